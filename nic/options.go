@@ -1,0 +1,25 @@
+package nic
+
+import (
+	"crypto/sha256"
+	"net/netip"
+)
+
+// Options is what a driver is told when it opens a link.
+type Options struct {
+	// Addrs are the stack's addresses, at least one. A driver that shares its
+	// device with the host takes only their traffic.
+	Addrs []netip.Addr
+	// Queues is how many queues to set up, where the driver has the choice; it
+	// may set up fewer. Zero leaves it to the driver.
+	Queues int
+}
+
+// StableMAC returns a locally administered address for a link that has none of
+// its own. It follows from the first of Addrs, so that neighbours' caches stay
+// right when a program restarts.
+func (o Options) StableMAC() MAC {
+	sum := sha256.Sum256(o.Addrs[0].AsSlice())
+	sum[0] = 0x02
+	return MAC(sum[:6])
+}
