@@ -1,0 +1,87 @@
+package testnet
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/duet/duet/internal/ethtool"
+)
+
+// A Device names a network interface in a namespace.
+type Device struct {
+	Namespace *Namespace
+	Name      string
+}
+
+// Device names an interface, which need not exist yet.
+func (ns *Namespace) Device(name string) Device { return Device{ns, name} }
+
+// Attrs returns the device's present state: index, hardware address, counters.
+func (d Device) Attrs() (attrs *netlink.LinkAttrs, err error) {
+	err = d.apply("read", func(link netlink.Link) error {
+		attrs = link.Attrs()
+		return nil
+	})
+	return attrs, err
+}
+
+// SetUp brings the device up or takes it down.
+func (d Device) SetUp(up bool) error {
+	if up {
+		return d.apply("bring up", d.Namespace.netlink.LinkSetUp)
+	}
+	return d.apply("take down", d.Namespace.netlink.LinkSetDown)
+}
+
+// SetMTU changes the device's MTU.
+func (d Device) SetMTU(mtu int) error {
+	return d.apply("set the MTU of", func(link netlink.Link) error { return d.Namespace.netlink.LinkSetMTU(link, mtu) })
+}
+
+// AddAddr gives the kernel an address on the device.
+func (d Device) AddAddr(p netip.Prefix) error {
+	addr := &netlink.Addr{IPNet: &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}}
+	return d.apply("add an address to", func(link netlink.Link) error { return d.Namespace.netlink.AddrAdd(link, addr) })
+}
+
+// DisableOffloads makes the device send what a real wire would carry: frames
+// within the MTU, with finished checksums.
+func (d Device) DisableOffloads() error {
+	return d.apply("turn off the offloads of", func(netlink.Link) error {
+		return d.Namespace.Do(func() error { return ethtool.DisableOffloads(d.Name) })
+	})
+}
+
+// Remove deletes the device, and with one end of a veth pair the other too.
+func (d Device) Remove() error { return d.apply("remove", d.Namespace.netlink.LinkDel) }
+
+// AwaitCarrier waits until the device can send. The kernel acts on a new
+// carrier in the background, and drops frames until it has.
+func (d Device) AwaitCarrier() error {
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		attrs, err := d.Attrs()
+		if err != nil {
+			return err
+		}
+		// A device that has had its carrier from the start reports no state.
+		if attrs.OperState == netlink.OperUp || attrs.OperState == netlink.OperUnknown {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s has no carrier", d.Name)
+}
+
+func (d Device) apply(verb string, f func(netlink.Link) error) error {
+	link, err := d.Namespace.netlink.LinkByName(d.Name)
+	if err == nil {
+		err = f(link)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", verb, d.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,52 @@
+package testrig
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testnet"
+)
+
+// Namespace makes a namespace that lasts until the test ends.
+func Namespace(t testing.TB) *testnet.Namespace {
+	t.Helper()
+	testenv.NeedRoot(t)
+	ns, err := testnet.NewNamespace()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = ns.Close() })
+	return ns
+}
+
+// Veth builds a rig that lasts until the test ends.
+func Veth(t testing.TB, o testnet.VethOptions) *testnet.Veth {
+	t.Helper()
+	testenv.NeedRoot(t)
+	v, err := testnet.NewVeth(o)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = v.Close() })
+	return v
+}
+
+// In returns what open makes inside ns: a socket, a listener, a link.
+func In[T any](t testing.TB, ns *testnet.Namespace, open func() (T, error)) (opened T) {
+	t.Helper()
+	require.NoError(t, ns.Do(func() (err error) {
+		opened, err = open()
+		return err
+	}))
+	return opened
+}
+
+// Start starts cmd inside ns, and kills it when the test ends. A test that
+// waits for the command itself must have done so by then.
+func Start(t testing.TB, ns *testnet.Namespace, cmd *exec.Cmd) {
+	t.Helper()
+	require.NoError(t, ns.Start(cmd))
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+}
