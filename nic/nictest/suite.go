@@ -1,0 +1,88 @@
+package nictest
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/duet/duet/nic"
+)
+
+// Config is the link that one test asks for.
+type Config struct {
+	// MTU is what the device must be set to: 1500 or 9000.
+	MTU int
+	// Options go to the driver. A device whose queues are fixed when it is
+	// made should be made with Options.Queues of them.
+	Options nic.Options
+}
+
+// A Harness is a fresh link and what the suite needs around it.
+type Harness struct {
+	// Link is the link under test. The suite closes it, once.
+	Link nic.Link
+	// Wire is its far end.
+	Wire Wire
+	// InMemory says that offloaded frames reach the wire as they were staged,
+	// uncut and unsummed, and that the link may vouch for any frame it receives.
+	InMemory bool
+	// SetUp, if not nil, takes the device down or brings it up.
+	SetUp func(up bool) error
+	// Remove, if not nil, takes the device away for good.
+	Remove func() error
+}
+
+// An Opener makes a harness. It releases all but the link with t.Cleanup, and
+// may skip a configuration that the driver does not have.
+type Opener func(t *testing.T, c Config) Harness
+
+var (
+	linkAddr = netip.MustParseAddr("198.18.0.2")
+	farAddr  = netip.MustParseAddr("198.18.0.1")
+)
+
+func config(mtu, queues int) Config {
+	return Config{MTU: mtu, Options: nic.Options{Addrs: []netip.Addr{linkAddr}, Queues: queues}}
+}
+
+// Run checks the contract of [nic.Link] and [nic.Queue], with a new harness
+// for each subtest. It counts the process's allocations and descriptors, so
+// it must not run beside other tests.
+func Run(t *testing.T, open Opener) {
+	plain, jumbo, spread := config(1500, 1), config(nic.MaxMTU, 1), config(1500, 4)
+	for _, test := range []struct {
+		name   string
+		config Config
+		run    func(*fixture)
+	}{
+		{"Info", plain, testInfo},
+		{"InfoJumbo", jumbo, testInfo},
+		{"Sizes", plain, testSizes},
+		{"SizesJumbo", jumbo, testSizes},
+		{"ARP", plain, testARP},
+		{"Batches", plain, testBatches},
+		{"BatchesJumbo", jumbo, testBatches},
+		{"HeldFramesSurvive", plain, testHeldFramesSurvive},
+		{"ReceiveOverflow", plain, testReceiveOverflow},
+		{"ReceiveOverflowJumbo", jumbo, testReceiveOverflow},
+		{"TransmitBurst", plain, testTransmitBurst},
+		{"TransmitBurstJumbo", jumbo, testTransmitBurst},
+		{"EveryQueueReceives", spread, testEveryQueueReceives},
+		{"EveryQueueTransmits", spread, testEveryQueueTransmits},
+		{"NoLostWakeUp", plain, testNoLostWakeUp},
+		{"ArmDuringWait", plain, testArmDuringWait},
+		{"IdleWaitSleeps", plain, testIdleWaitSleeps},
+		{"CloseEndsWait", spread, testCloseEndsWait},
+		{"FlushedFramesOutliveClose", plain, testFlushedFramesOutliveClose},
+		{"CorruptFrameIsNotGood", plain, testCorruptFrameIsNotGood},
+		{"ChecksumOffload", plain, testChecksumOffload},
+		{"SegmentationOffload", plain, testSegmentationOffload},
+		{"NoAllocation", plain, testNoAllocation},
+		{"NoAllocationJumbo", jumbo, testNoAllocation},
+		{"DownAndUp", plain, testDownAndUp},
+		{"RemovalEndsWait", plain, testRemovalEndsWait},
+		{"RemovalFailsPolling", plain, testRemovalFailsPolling},
+	} {
+		t.Run(test.name, func(t *testing.T) { test.run(newFixture(t, open, test.config)) })
+	}
+	t.Run("NoDescriptorLeak", func(t *testing.T) { testNoDescriptorLeak(t, open, spread) })
+}
