@@ -1,0 +1,10 @@
+// Package wire reads and writes protocol headers in place.
+//
+// A header is a byte slice with methods. Its View function checks it once, and
+// its methods then stay in bounds. The bytes must be private memory: shared
+// bytes could change after the check.
+package wire
+
+import "encoding/binary"
+
+var be = binary.BigEndian

@@ -1,0 +1,49 @@
+package tcpip
+
+import (
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+// inputARP follows "Packet Reception" in RFC 826.
+func (s *Stack) inputARP(frame wire.Ethernet, a *arrival) {
+	m, ok := wire.ParseARP(frame.Payload())
+	if !ok || wire.IsGroup(m.SenderMAC) {
+		s.drop(DropMalformed)
+		return
+	}
+	if s.owns(m.Sender) {
+		s.drop(DropNotForUs)
+		return
+	}
+	s.passToAll(a)
+	forUs := s.owns(m.Target)
+	n := s.neighbours.byAddr[m.Sender]
+	if source, onLink := s.subnetOf(m.Sender); n == nil && forUs && onLink && !m.Reply {
+		n = s.neighbour(m.Sender, source.Addr())
+	}
+	if n != nil {
+		n.learn(m.SenderMAC)
+	}
+	if forUs && !m.Reply && !a.passed {
+		s.sendARP(m.SenderMAC, wire.ARP{Reply: true, Sender: m.Target, Target: m.Sender, TargetMAC: m.SenderMAC})
+	}
+}
+
+func (s *Stack) sendARP(to nic.MAC, m wire.ARP) {
+	frame := s.stageFrame(nic.HeaderLen+wire.ARPLen, nic.Offload{})
+	if frame == nil {
+		s.drop(DropLinkFull)
+		return
+	}
+	frame.Put(to, s.link.MAC, wire.TypeARP)
+	m.SenderMAC = s.link.MAC
+	m.Put(frame.Payload())
+}
+
+// Announce tells the neighbours where the stack's addresses now are (RFC 5227 section 2.3).
+func (s *Stack) Announce() {
+	for _, prefix := range s.config.Addrs {
+		s.sendARP(wire.Broadcast, wire.ARP{Sender: prefix.Addr(), Target: prefix.Addr()})
+	}
+}

@@ -1,0 +1,218 @@
+package tcpip
+
+import (
+	"io"
+	"net/netip"
+	"syscall"
+)
+
+// State is a connection's state (RFC 9293 section 3.3.2).
+type State uint8
+
+// The states. LISTEN is a [Listener].
+const (
+	Closed State = iota
+	SynSent
+	SynReceived
+	Established
+	CloseWait
+	FinWait1
+	Closing
+	LastAck
+	FinWait2
+	TimeWait
+)
+
+func (s State) String() string {
+	return [...]string{
+		"CLOSED", "SYN-SENT", "SYN-RECEIVED", "ESTABLISHED", "CLOSE-WAIT",
+		"FIN-WAIT-1", "CLOSING", "LAST-ACK", "FIN-WAIT-2", "TIME-WAIT",
+	}[s]
+}
+
+// Opening reports whether the handshake is under way.
+func (s State) Opening() bool { return s == SynSent || s == SynReceived }
+
+// Draining reports whether a FIN is queued or sent, and not yet acknowledged.
+func (s State) Draining() bool { return s == FinWait1 || s == Closing || s == LastAck }
+
+func (s State) writable() bool { return s == Established || s == CloseWait }
+
+// Bounds on a connection's queues. Memory is taken only as they fill.
+const (
+	defaultBuffer = 384 << 10
+	minBuffer     = 2 << 10
+	maxBuffer     = 0xffff << windowScale
+)
+
+// maxConns bounds the connections of a stack, in all states.
+const maxConns = 1 << 21
+
+// A Conn is a TCP connection. Its user must Close or Abort it in the end.
+type Conn struct {
+	stack    *Stack
+	flow     Flow
+	state    State
+	queued   bool // in stack.due
+	orphaned bool // its user has let go
+	path     path
+	listener *Listener // until the handshake ends
+	watcher  Watcher
+
+	snd        sender
+	rcv        receiver
+	stamps     timestamps
+	rtt        rttEstimator
+	congestion congestionControl
+	recovery   lossRecovery
+	keepAlive  keepAlive
+
+	timer   timer   // for the earliest of all deadlines
+	closeAt Instant // the end of TIME-WAIT, or of an orphan's FIN-WAIT-2
+
+	err         syscall.Errno // what ended the connection
+	errReported bool
+	softErr     syscall.Errno // from ICMP; reported if the connection times out
+}
+
+func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
+	c := &Conn{stack: s, flow: flow, path: p, state: state, closeAt: Never}
+	c.timer.owner = c
+	iss, clockOffset := s.initialNumbers(flow)
+	c.snd = sender{una: iss, nxt: iss, max: iss, limit: defaultBuffer, deadline: Never}
+	c.rcv = receiver{limit: defaultBuffer, ackAt: Never}
+	c.stamps.offset = clockOffset
+	c.keepAlive.KeepAlive = DefaultKeepAlive
+	s.conns[flow] = c
+	c.markDue()
+	return c
+}
+
+// Watch sets who hears of the connection's events.
+func (c *Conn) Watch(w Watcher) { c.watcher = w }
+
+func (c *Conn) notify(events Events) {
+	if c.watcher != nil {
+		c.watcher.Ready(events)
+	}
+}
+
+// State returns the connection's state.
+func (c *Conn) State() State { return c.state }
+
+// LocalAddr returns our end.
+func (c *Conn) LocalAddr() netip.AddrPort { return netip.AddrPortFrom(c.path.local, c.flow.localPort) }
+
+// RemoteAddr returns the peer's end.
+func (c *Conn) RemoteAddr() netip.AddrPort {
+	return netip.AddrPortFrom(c.path.remote, c.flow.remotePort)
+}
+
+// Err returns what broke the connection, if anything has.
+func (c *Conn) Err() error {
+	if c.err == 0 {
+		return nil
+	}
+	return c.err
+}
+
+// Buffered returns the number of bytes that can be read.
+func (c *Conn) Buffered() int { return c.rcv.data.length }
+
+// Ended reports whether nothing will arrive beyond what is buffered.
+func (c *Conn) Ended() bool { return c.rcv.finished || c.state == Closed }
+
+// Read takes bytes that have arrived. After the last it returns io.EOF, or
+// the error that cut the stream short.
+func (c *Conn) Read(p []byte) (int, error) {
+	n := min(len(p), c.rcv.data.length)
+	switch {
+	case n > 0:
+		c.rcv.data.read(p[:n], 0)
+		c.rcv.data.discard(&c.stack.pool, n)
+		c.offerFreedRoom()
+		return n, nil
+	case len(p) == 0:
+		return 0, nil
+	case c.rcv.finished:
+		return 0, io.EOF
+	case c.err != 0:
+		c.errReported = true
+		return 0, c.err
+	}
+	return 0, ErrWouldBlock
+}
+
+// Write queues as much of p as there is room for, and returns ErrWouldBlock
+// with the count if that was not all.
+func (c *Conn) Write(p []byte) (int, error) {
+	switch {
+	case c.state.Opening():
+		return 0, ErrWouldBlock
+	case c.err != 0 && !c.errReported:
+		c.errReported = true
+		return 0, c.err
+	case !c.state.writable():
+		return 0, syscall.EPIPE
+	}
+	data := &c.snd.data
+	n := min(len(p), max(c.snd.limit-data.length, 0))
+	if n > 0 {
+		data.place(&c.stack.pool, data.length, p[:n])
+		data.length += n
+		c.markDue()
+	}
+	if n < len(p) {
+		c.snd.writerWaits = true
+		return n, ErrWouldBlock
+	}
+	return n, nil
+}
+
+// SetNoDelay turns Nagle's algorithm off, as it is at first, or on.
+func (c *Conn) SetNoDelay(noDelay bool) {
+	c.snd.nagle = !noDelay
+	c.markDue()
+}
+
+// SetReadBuffer bounds the receive window, within 2 KiB and 8 MiB.
+func (c *Conn) SetReadBuffer(bytes int) {
+	c.rcv.limit = min(max(bytes, minBuffer), maxBuffer)
+	c.offerFreedRoom()
+}
+
+// SetWriteBuffer bounds the bytes that are written and not acknowledged, within 2 KiB and 8 MiB.
+func (c *Conn) SetWriteBuffer(bytes int) {
+	c.snd.limit = min(max(bytes, minBuffer), maxBuffer)
+	c.wakeWriter()
+}
+
+func (c *Conn) markDue() {
+	if !c.queued {
+		c.queued = true
+		c.stack.due.Push(c)
+	}
+}
+
+// schedule is called whenever a deadline may have moved closer.
+func (c *Conn) schedule() {
+	if c.state != Closed {
+		c.stack.timers.fireBy(&c.timer, min(c.snd.deadline, c.rcv.ackAt, c.closeAt, c.keepAliveAt()))
+	}
+}
+
+func (c *Conn) expire() {
+	now := c.stack.now
+	if c.rcv.ackAt <= now {
+		c.onAckDelayed()
+	}
+	switch {
+	case c.closeAt <= now:
+		c.finish()
+	case c.snd.deadline <= now:
+		c.onSendTimer()
+	case c.keepAliveAt() <= now:
+		c.onKeepAlive()
+	}
+	c.schedule()
+}

@@ -1,0 +1,168 @@
+package tcpip
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"net/netip"
+	"syscall"
+
+	"github.com/duet/duet/internal/wire"
+)
+
+const (
+	windowScale    = 7
+	maxWindowScale = 14  // RFC 7323 section 2.3
+	defaultMSS     = 536 // RFC 9293 section 3.7.1
+	minMSS         = 64  // so that a peer cannot make us send mostly headers
+	tcpOverhead    = wire.IPv4Len + wire.TCPLen
+)
+
+// Dial starts an active open from an ephemeral port. The connection is
+// Writable once that has succeeded or failed.
+func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
+	p, err := s.route(netip.Addr{}, remote.Addr())
+	if err != nil {
+		return nil, err
+	}
+	if len(s.conns) >= maxConns {
+		return nil, syscall.ENOBUFS
+	}
+	var flow Flow
+	if _, ok := s.pickPort(func(port uint16) bool {
+		local := netip.AddrPortFrom(p.local, port)
+		if local == remote || lookup(s.listeners, local) != nil {
+			return false
+		}
+		flow = flowOf(local, remote)
+		if old := s.conns[flow]; old != nil {
+			if !old.reusable() {
+				return false
+			}
+			old.finish()
+		}
+		return s.claim(flow)
+	}); !ok {
+		return nil, syscall.EADDRNOTAVAIL
+	}
+	return s.newConn(flow, p, SynSent), nil
+}
+
+// initialNumbers returns the initial sequence number of RFC 6528, and the
+// offset that hides our clock (RFC 7323 section 7.1). Both only move forward
+// from one connection of a flow to the next.
+func (s *Stack) initialNumbers(flow Flow) (iss seq, clockOffset uint32) {
+	var input [32 + 16 + 16 + 4]byte
+	copy(input[:], s.config.Seed[:])
+	copy(input[32:], flow.local[:])
+	copy(input[48:], flow.remote[:])
+	binary.BigEndian.PutUint32(input[64:], uint32(flow.localPort)<<16|uint32(flow.remotePort))
+	hash := sha256.Sum256(input[:])
+	// The clock ticks every 64 ns, as Linux's does, to outrun today's links.
+	return seq(binary.BigEndian.Uint32(hash[:])) + seq(s.now>>6), binary.BigEndian.Uint32(hash[4:])
+}
+
+// synchronize takes what the peer's SYN says. Data in a SYN is left
+// unacknowledged, so the peer sends it again.
+func (c *Conn) synchronize(g *segment) {
+	c.rcv.nxt = g.seq + 1
+	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(c.initialWindow()), c.rcv.nxt
+	c.snd.peerMSS = defaultMSS
+	if g.options.MSS != 0 {
+		c.snd.peerMSS = max(int(g.options.MSS), minMSS)
+	}
+	if g.options.HasScale {
+		c.snd.scale, c.rcv.scale = min(g.options.Scale, maxWindowScale), windowScale
+	}
+	if g.options.HasTimestamp {
+		c.stamps.enabled, c.stamps.recent, c.stamps.recentAt = true, g.options.TSVal, c.stack.now
+	}
+	c.snd.setWindow(g, int(g.window)) // never scaled in a SYN
+}
+
+func (c *Conn) initialWindow() int { return min(c.rcv.limit, 0xffff) }
+
+func (c *Conn) sendSYN() bool {
+	h := c.header(c.snd.una, wire.SYN)
+	h.Window, h.MSS, h.Scale = uint16(c.initialWindow()), uint16(c.stack.link.MTU-tcpOverhead), windowScale
+	if c.state == SynSent {
+		h.HasScale, h.HasTimestamp, h.TSVal = true, true, c.stampNow()
+	} else {
+		h.Flags |= wire.ACK
+		h.HasScale = c.rcv.scale != 0
+	}
+	if !c.stack.stageSegment(&c.path, &h, payload{}) {
+		return false
+	}
+	c.noteSent(c.snd.una, c.snd.una+1)
+	c.snd.nxt = c.snd.max
+	return true
+}
+
+// inputSynSent follows RFC 9293 section 3.10.7.3.
+func (c *Conn) inputSynSent(g *segment) {
+	acks := g.flags.Has(wire.ACK)
+	switch {
+	case acks && !c.acksSYN(g):
+		c.stack.refuse(c.flow, &c.path, g)
+		// The peer has an old connection, which that reset ends. Its successor need not wait a second.
+		if !g.flags.Has(wire.RST) && c.snd.retries == 0 {
+			c.snd.deadline = min(c.snd.deadline, c.stack.now.add(staleRetry))
+			c.schedule()
+		}
+	case g.flags.Has(wire.RST):
+		if acks {
+			c.fail(syscall.ECONNREFUSED)
+		}
+	case !g.flags.Has(wire.SYN):
+		c.stack.drop(DropUnacceptable)
+	case acks:
+		c.synchronize(g)
+		c.establish(g)
+		c.ackSoon()
+	default: // simultaneous open
+		c.synchronize(g)
+		c.state = SynReceived
+		c.resendSYN()
+	}
+}
+
+func (c *Conn) acksSYN(g *segment) bool { return g.ack.after(c.snd.una) && !g.ack.after(c.snd.max) }
+
+func (c *Conn) resendSYN() {
+	c.snd.nxt = c.snd.una
+	c.markDue()
+}
+
+// finishPassiveOpen is the ACK check of SYN-RECEIVED. It reports whether the
+// rest of the segment is to be processed.
+func (c *Conn) finishPassiveOpen(g *segment) bool {
+	switch l := c.listener; {
+	case !c.acksSYN(g):
+		c.stack.refuse(c.flow, &c.path, g)
+	case l != nil && l.closed:
+		c.Abort()
+	case l != nil && l.full():
+		c.stack.drop(DropBacklogFull) // our next SYN-ACK draws another ACK
+	default:
+		c.establish(g)
+		return true
+	}
+	return false
+}
+
+func (c *Conn) establish(g *segment) {
+	c.state = Established
+	c.congestion, c.recovery = newReno(c.mss(), c.snd.retries > 1), newRenoRecovery(c.snd.una)
+	c.snd.una, c.snd.nxt = g.ack, g.ack
+	c.sampleRTT(g)
+	if c.snd.retries > 0 {
+		c.rtt.synWasLost()
+	}
+	c.snd.retries, c.snd.backoff, c.snd.deadline = 0, 0, Never
+	c.heardFromPeer()
+	c.schedule()
+	if l := c.leaveListener(); l != nil {
+		l.admit(c)
+	}
+	c.notify(Writable)
+}

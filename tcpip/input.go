@@ -1,0 +1,170 @@
+package tcpip
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/internal/wire"
+)
+
+// challengeInterval limits the ACKs that empty, unacceptable segments draw. It
+// is per connection: a shared limit would tell an attacker of other
+// connections (RFC 5961 section 7; CVE-2016-5696).
+const challengeInterval = 500 * time.Millisecond
+
+// input follows RFC 9293 section 3.10.7.4, with the checks of RFC 5961.
+func (c *Conn) input(g *segment) {
+	if c.state == SynSent {
+		c.inputSynSent(g)
+		return
+	}
+	if c.state == SynReceived && g.flags.Has(wire.SYN) && !g.flags.Has(wire.RST) && g.seq+1 == c.rcv.nxt {
+		if !g.flags.Has(wire.ACK) {
+			c.resendSYN()
+			return
+		}
+		// The SYN-ACK of a simultaneous open: only its ACK is news.
+		g.seq, g.flags, g.window = g.seq+1, g.flags&^wire.SYN, g.window>>c.snd.scale
+	}
+	switch {
+	case g.flags.Has(wire.RST):
+		c.inputReset(g)
+		return
+	case g.flags.Has(wire.SYN) || c.stamps.stale(g, c.stack.now) || !c.inWindow(g):
+		c.challenge(g)
+		return
+	case !g.flags.Has(wire.ACK):
+		c.stack.drop(DropUnacceptable)
+		return
+	case c.state == SynReceived:
+		if !c.finishPassiveOpen(g) {
+			return
+		}
+	case g.ack.after(c.snd.max) || g.ack.before(c.snd.una.add(-c.snd.maxWindow)): // RFC 5961 section 5.2
+		c.challenge(g)
+		return
+	}
+	c.heardFromPeer()
+	c.stamps.record(g, c.rcv.acked, c.stack.now)
+	c.inputAck(g)
+	if c.state != Closed && g.end() != g.seq {
+		c.inputData(g)
+	}
+}
+
+// inWindow is as lenient as Linux: a segment that only touches the window
+// passes, so that its ACK counts even while the window is shut.
+func (c *Conn) inWindow(g *segment) bool {
+	return !g.end().before(c.rcv.nxt) && !g.seq.after(c.rcv.nxt.add(c.rcv.offered()))
+}
+
+// inputReset follows RFC 5961 section 3.2.
+func (c *Conn) inputReset(g *segment) {
+	// Some stacks number a reset that follows their FIN as they did the FIN.
+	if g.seq != c.rcv.nxt && (!c.rcv.finished || g.seq+1 != c.rcv.nxt) {
+		if g.data = nil; c.inWindow(g) {
+			c.challenge(g)
+		} else {
+			c.stack.drop(DropUnacceptable)
+		}
+		return
+	}
+	switch c.state {
+	case SynReceived:
+		c.fail(syscall.ECONNREFUSED)
+	case CloseWait:
+		c.fail(syscall.EPIPE)
+	case TimeWait:
+		c.finish()
+	default:
+		c.fail(syscall.ECONNRESET)
+	}
+}
+
+// challenge drops a segment and tells the peer where we are.
+func (c *Conn) challenge(g *segment) {
+	c.stack.drop(DropUnacceptable)
+	if g.end() == g.seq || g.flags.Has(wire.SYN|wire.RST) {
+		if c.stack.now < c.rcv.quietUntil {
+			return
+		}
+		c.rcv.quietUntil = c.stack.now.add(challengeInterval)
+	}
+	c.ackSoon()
+}
+
+func (c *Conn) inputAck(g *segment) {
+	snd := &c.snd
+	acked := g.ack.since(snd.una)
+	if acked < 0 {
+		return
+	}
+	window := int(g.window) << snd.scale
+	duplicate := acked == 0 && snd.nxt != snd.una && g.end() == g.seq && window == snd.window // RFC 5681 section 2
+	if acked > 0 || g.seq.after(snd.windowSeq) || g.seq == snd.windowSeq && (window > snd.window || window == 0) {
+		snd.setWindow(g, window)
+	}
+	snd.unanswered = 0
+	if acked > 0 {
+		c.onAcked(g, acked)
+	} else if duplicate {
+		c.recovery.onDuplicateAck(c)
+	}
+	// What lies beyond a shrunk window was dropped, and goes again when it opens (RFC 9293 section 3.8.6).
+	if edge := snd.una.add(snd.window); snd.nxt.after(edge) {
+		snd.nxt = edge
+	}
+	if c.unsent() > 0 || duplicate || c.recovery.hasLost() {
+		c.markDue()
+	}
+}
+
+func (c *Conn) onAcked(g *segment, acked int) {
+	snd, s := &c.snd, c.stack
+	finAcked := acked > snd.data.length
+	snd.data.discard(&s.pool, min(acked, snd.data.length))
+	snd.una = g.ack
+	if snd.nxt.before(snd.una) {
+		snd.nxt = snd.una
+	}
+	c.sampleRTT(g)
+	snd.retries, c.softErr = 0, 0
+	if snd.deadline = Never; snd.nxt != snd.una { // RFC 6298 sections 5.2 and 5.3
+		c.startSendTimer()
+		c.schedule()
+	}
+	if hop := c.path.hop; hop != nil {
+		hop.confirmed = s.now
+	}
+	c.recovery.onAck(c, g, acked)
+	c.wakeWriter()
+	if finAcked {
+		c.onFinAcked()
+	}
+}
+
+// wakeWriter waits until a third of the queue is free, so that a writer fills it in large steps.
+func (c *Conn) wakeWriter() {
+	if snd := &c.snd; snd.writerWaits && snd.data.length <= snd.limit-snd.limit/3 {
+		snd.writerWaits = false
+		c.notify(Writable)
+	}
+}
+
+// onTrouble takes an ICMP error about the segment that began at sent. Only a
+// handshake gives up at once (RFC 5927 sections 4.1 and 5.2; RFC 5461 section 4.1).
+func (c *Conn) onTrouble(sent seq, t trouble) {
+	switch {
+	case sent.before(c.snd.una) || !sent.before(c.snd.max):
+		c.stack.drop(DropUnacceptable)
+	case t.mtu != 0: // RFC 1191 section 6.4
+		if !c.state.Opening() && t.mtu-tcpOverhead < c.snd.peerMSS {
+			c.snd.peerMSS, c.snd.nxt = t.mtu-tcpOverhead, c.snd.una
+			c.markDue()
+		}
+	case c.state.Opening():
+		c.fail(t.err)
+	default:
+		c.softErr = t.err
+	}
+}

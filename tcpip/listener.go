@@ -1,0 +1,92 @@
+package tcpip
+
+import (
+	"net/netip"
+
+	"github.com/duet/duet/internal/fifo"
+)
+
+// Backlog bounds a listener's unfinished handshakes, and also the connections
+// that wait to be accepted. Past it, clients are left to try again.
+const Backlog = 4096
+
+// A Listener accepts connections to a port.
+type Listener struct {
+	stack    *Stack
+	local    netip.AddrPort
+	watcher  Watcher
+	halfOpen int
+	ready    fifo.Queue[*Conn]
+	closed   bool
+}
+
+// Listen binds local, whose address may be unspecified and whose port may be zero.
+func (s *Stack) Listen(local netip.AddrPort, w Watcher) (*Listener, error) {
+	local, err := bind(s, s.listeners, local, func(uint16) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	l := &Listener{stack: s, local: local, watcher: w}
+	s.listeners[local] = l
+	return l, nil
+}
+
+// LocalAddr returns the bound port, with an invalid address if it is a wildcard.
+func (l *Listener) LocalAddr() netip.AddrPort { return l.local }
+
+// Accept returns the connection that has waited longest, or nil.
+func (l *Listener) Accept() *Conn {
+	if l.ready.Len() == 0 {
+		return nil
+	}
+	return l.ready.Pop()
+}
+
+// Close frees the port and resets the connections that were not accepted.
+// Unfinished handshakes end when they are next heard of.
+func (l *Listener) Close() {
+	if l.closed {
+		return
+	}
+	l.closed = true
+	delete(l.stack.listeners, l.local)
+	for l.ready.Len() > 0 {
+		l.ready.Pop().Abort()
+	}
+}
+
+func (l *Listener) full() bool { return l.ready.Len() >= Backlog }
+
+func (l *Listener) inputSYN(flow Flow, p path, g *segment) {
+	s := l.stack
+	switch {
+	case l.halfOpen >= Backlog || l.full():
+		s.drop(DropBacklogFull)
+	case len(s.conns) >= maxConns:
+		s.drop(DropTableFull)
+	case !s.claim(flow):
+		s.drop(DropUnacceptable) // a sibling got a copy of this SYN at the same moment
+	default:
+		c := s.newConn(flow, p, SynReceived)
+		c.listener = l
+		l.halfOpen++
+		c.synchronize(g)
+	}
+}
+
+// leaveListener frees the backlog slot of a handshake that has ended.
+func (c *Conn) leaveListener() *Listener {
+	l := c.listener
+	if l != nil {
+		l.halfOpen--
+		c.listener = nil
+	}
+	return l
+}
+
+func (l *Listener) admit(c *Conn) {
+	l.ready.Push(c)
+	if l.watcher != nil {
+		l.watcher.Ready(Readable)
+	}
+}

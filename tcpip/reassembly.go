@@ -1,0 +1,74 @@
+package tcpip
+
+import (
+	"slices"
+	"sort"
+)
+
+// maxEarlyRuns bounds the holes in a window. Past it, a segment that would
+// make another is dropped, and one that touches a run is still kept.
+const maxEarlyRuns = 4096
+
+type run struct{ start, end seq }
+
+// A reassembly records what has arrived beyond a hole. The bytes themselves
+// wait at their place in the receive buffer, so the window bounds their memory.
+type reassembly struct {
+	runs   []run // in order, none touching
+	fin    seq
+	hasFin bool
+}
+
+func (a *reassembly) empty() bool { return len(a.runs) == 0 && !a.hasFin }
+
+func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
+	r, end := &c.rcv, start.add(len(data))
+	if len(data) > 0 {
+		if !r.early.add(run{start, end}) {
+			c.stack.drop(DropTableFull)
+			return
+		}
+		r.data.place(&c.stack.pool, r.data.length+start.since(r.nxt), data)
+	}
+	if fin {
+		r.early.fin, r.early.hasFin = end, true
+	}
+}
+
+func (a *reassembly) add(r run) bool {
+	first := sort.Search(len(a.runs), func(i int) bool { return !a.runs[i].end.before(r.start) })
+	last := first
+	for ; last < len(a.runs) && !a.runs[last].start.after(r.end); last++ {
+		r = r.union(a.runs[last])
+	}
+	if first == last && len(a.runs) == maxEarlyRuns {
+		return false
+	}
+	a.runs = slices.Replace(a.runs, first, last, r)
+	return true
+}
+
+func (r run) union(other run) run {
+	if other.start.before(r.start) {
+		r.start = other.start
+	}
+	if other.end.after(r.end) {
+		r.end = other.end
+	}
+	return r
+}
+
+// join is told that the stream is whole up to end. It returns how far it is
+// whole with the runs that this reaches, and whether it ends there.
+func (a *reassembly) join(end seq) (_ seq, fin bool) {
+	for len(a.runs) > 0 && !a.runs[0].start.after(end) {
+		end, a.runs = a.runs[0].union(run{end, end}).end, a.runs[1:]
+	}
+	if len(a.runs) == 0 {
+		a.runs = nil
+	}
+	if a.hasFin && a.fin.before(end) {
+		a.hasFin = false // data went past it, so it was false
+	}
+	return end, a.hasFin && a.fin == end
+}

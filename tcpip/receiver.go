@@ -1,0 +1,165 @@
+package tcpip
+
+import (
+	"time"
+
+	"github.com/duet/duet/internal/wire"
+)
+
+const (
+	ackDelay = 40 * time.Millisecond
+	// eagerSegments is for how many segments after a loss every second one is
+	// acknowledged at once. Otherwise a batch gets one ACK, and a sender whose
+	// window is down to a batch would time out whenever that ACK was lost.
+	eagerSegments = 256
+)
+
+// A receiver is the incoming half of a connection.
+type receiver struct {
+	data  buffer
+	early reassembly
+	limit int
+
+	nxt   seq // the next byte in order
+	edge  seq // the furthest that any window has reached
+	acked seq // what our last ACK said
+	scale uint8
+
+	finished    bool // the FIN has come, and all before it
+	ackDue      bool
+	interactive bool // the application answers quickly, so an ACK may wait for it
+	eager       uint16
+	ackAt       Instant
+	dataAt      Instant // when data last came
+	quietUntil  Instant // no challenge ACK before this
+}
+
+func (r *receiver) offered() int { return max(r.edge.since(r.nxt), 0) }
+
+// inputData takes the data and FIN of an acceptable segment.
+func (c *Conn) inputData(g *segment) {
+	r := &c.rcv
+	if r.finished || !g.end().after(r.nxt) {
+		c.ackSoon()
+		if c.state == TimeWait && g.flags.Has(wire.FIN) {
+			c.enterTimeWait()
+		}
+		return
+	}
+	start, data, fin := g.seq, g.data, g.flags.Has(wire.FIN)
+	if old := r.nxt.since(start); old > 0 {
+		start, data = r.nxt, data[old:]
+	}
+	if c.orphaned && len(data) > 0 { // nobody will read it (RFC 1122 section 4.2.2.13)
+		c.Abort()
+		return
+	}
+	gap := start.since(r.nxt)
+	if room := r.offered() - gap; len(data) > room {
+		data, fin = data[:room], false
+		c.ackSoon()
+	}
+	if gap > 0 {
+		c.keepEarly(start, data, fin)
+		r.eager = eagerSegments
+		c.ackNow() // the sender counts these (RFC 5681 section 4.2)
+		return
+	}
+
+	mends := !r.early.empty()
+	if len(data) > 0 {
+		r.data.place(&c.stack.pool, r.data.length, data)
+	}
+	end := start.add(len(data))
+	if mends && !fin {
+		end, fin = r.early.join(end)
+	}
+	r.data.length += end.since(r.nxt)
+	r.nxt, r.dataAt = end, c.stack.now
+	if fin {
+		c.onFin()
+	} else if end == start {
+		return
+	}
+	c.notify(Readable)
+	c.planAck(mends)
+}
+
+// planAck decides when data in order is acknowledged (RFC 9293 section 3.8.6.3).
+func (c *Conn) planAck(mended bool) {
+	r := &c.rcv
+	twoSegments := r.nxt.since(r.acked) > c.mss()
+	switch {
+	case mended || r.eager > 0 && twoSegments:
+		c.ackNow()
+	case twoSegments || !r.interactive || r.finished:
+		c.ackSoon()
+	case r.ackAt == Never:
+		r.ackAt = c.stack.now.add(ackDelay)
+		c.schedule()
+	}
+	if r.eager > 0 {
+		r.eager--
+	}
+}
+
+// ackSoon sends an ACK at the end of this turn, on data if there is any.
+func (c *Conn) ackSoon() {
+	c.rcv.ackDue = true
+	c.markDue()
+}
+
+func (c *Conn) ackNow() {
+	if !c.sendAck(c.acceptableSeq()) {
+		c.ackSoon()
+	}
+}
+
+func (c *Conn) onAckDelayed() {
+	c.rcv.interactive, c.rcv.ackAt = false, Never
+	c.ackSoon()
+}
+
+// widerWindow returns the window that the free room allows, if that is enough
+// of a gain to offer (RFC 9293 section 3.8.6.2.2).
+func (c *Conn) widerWindow() (int, bool) {
+	r := &c.rcv
+	free := min(r.limit-r.data.length, 0xffff<<r.scale) >> r.scale << r.scale
+	return free, free >= r.offered()+min(c.mss(), r.limit/2)
+}
+
+// offerFreedRoom sends a window update if the window would at least double.
+func (c *Conn) offerFreedRoom() {
+	if c.Ended() || c.state.Opening() {
+		return
+	}
+	if window, wider := c.widerWindow(); wider && window >= 2*c.rcv.offered() {
+		c.ackSoon()
+	}
+}
+
+// window returns the window field for the next segment.
+func (c *Conn) window() uint16 {
+	r := &c.rcv
+	// A duplicate ACK counts only if its window is the same.
+	duplicate := !r.early.empty() && r.acked == r.nxt
+	if window, wider := c.widerWindow(); wider && !duplicate {
+		return uint16(window >> r.scale)
+	}
+	// Round up, so that the edge does not move left. Tiny segments could push
+	// it right for ever that way, so at twice the limit round down. What was
+	// offered is accepted all the same (RFC 7323 section 2.4).
+	window := r.offered()
+	if r.data.length < 2*r.limit {
+		window += 1<<r.scale - 1
+	}
+	return uint16(min(window>>r.scale, 0xffff))
+}
+
+// noteAckSent is called for each segment that has gone out with the given window.
+func (r *receiver) noteAckSent(window uint16) {
+	r.acked, r.ackDue, r.ackAt = r.nxt, false, Never
+	if edge := r.nxt.add(int(window) << r.scale); edge.after(r.edge) {
+		r.edge = edge
+	}
+}

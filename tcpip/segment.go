@@ -1,0 +1,126 @@
+package tcpip
+
+import (
+	"net/netip"
+
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+// seq is a place in a byte stream. It wraps, so never compare it with <.
+type seq uint32
+
+func (s seq) add(n int) seq     { return s + seq(n) }
+func (s seq) since(t seq) int   { return int(int32(s - t)) }
+func (s seq) after(t seq) bool  { return s.since(t) > 0 }
+func (s seq) before(t seq) bool { return s.since(t) < 0 }
+
+// A segment is a received TCP segment. Its data is the link's memory.
+type segment struct {
+	seq, ack seq
+	flags    wire.Flags
+	window   uint16
+	options  wire.TCPOptions
+	data     []byte
+}
+
+// end returns the number after the last one that the segment occupies.
+func (g *segment) end() seq {
+	end := g.seq.add(len(g.data))
+	if g.flags.Has(wire.SYN) {
+		end++
+	}
+	if g.flags.Has(wire.FIN) {
+		end++
+	}
+	return end
+}
+
+func (g *segment) opens() bool { return g.flags&(wire.SYN|wire.ACK|wire.RST|wire.FIN) == wire.SYN }
+
+func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
+	header, ok := wire.ViewTCP(packet.Payload())
+	if !ok {
+		s.drop(DropMalformed)
+		return
+	}
+	if !a.checksumOK(packet, header, header.Checksum()) {
+		s.drop(DropChecksum)
+		return
+	}
+	g := segment{
+		seq: seq(header.Seq()), ack: seq(header.Ack()), flags: header.Flags(),
+		window: header.Window(), options: header.Options(), data: header.Payload(),
+	}
+	local := netip.AddrPortFrom(packet.Dst(), header.DstPort())
+	flow := flowOf(local, netip.AddrPortFrom(packet.Src(), header.SrcPort()))
+	if c := s.conns[flow]; c != nil {
+		if !c.yieldsTo(&g) {
+			c.input(&g)
+			return
+		}
+		c.finish()
+	} else if s.passedTCP(flow, a) {
+		return
+	}
+
+	// RFC 9293 sections 3.10.7.1 and 3.10.7.2.
+	listener := lookup(s.listeners, local)
+	if listener == nil || !g.opens() {
+		s.drop(DropNoSocket)
+		if listener != nil && !g.flags.Has(wire.ACK) {
+			return
+		}
+	}
+	p, ok := s.replyPath(packet)
+	switch {
+	case !ok:
+	case listener != nil && g.opens():
+		listener.inputSYN(flow, p, &g)
+	default:
+		s.refuse(flow, &p, &g)
+	}
+}
+
+// refuse answers a segment that belongs to no connection with a reset, unless it is one.
+func (s *Stack) refuse(flow Flow, p *path, g *segment) {
+	if g.flags.Has(wire.RST) {
+		return
+	}
+	h := wire.TCPHeader{SrcPort: flow.localPort, DstPort: flow.remotePort, Flags: wire.RST, Seq: uint32(g.ack)}
+	if !g.flags.Has(wire.ACK) {
+		h.Flags, h.Seq, h.Ack = wire.RST|wire.ACK, 0, uint32(g.end())
+	}
+	if !s.stageSegment(p, &h, payload{}) {
+		s.drop(DropLinkFull)
+	}
+}
+
+// A payload is the part of a send queue that a segment carries.
+type payload struct {
+	from           *buffer
+	offset, length int
+	mss            int
+}
+
+// stageSegment reports false if the link is full.
+func (s *Stack) stageSegment(p *path, h *wire.TCPHeader, data payload) bool {
+	headerLen := h.Len()
+	length := headerLen + data.length
+	offload := nic.Offload{ChecksumStart: transportStart, ChecksumOffset: wire.TCPChecksumOffset}
+	if data.length > data.mss {
+		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), uint16(transportStart+headerLen)
+	}
+	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload)
+	if b == nil {
+		return false
+	}
+	h.Put(b, wire.PseudoSum(p.local, p.remote, wire.ProtoTCP, length))
+	if data.length > 0 {
+		data.from.read(b[headerLen:], data.offset)
+	}
+	if !offloaded {
+		wire.Finish(b, wire.TCPChecksumOffset)
+	}
+	return true
+}

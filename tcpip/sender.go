@@ -1,0 +1,234 @@
+package tcpip
+
+import (
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+// maxBurst is the most that a connection sends before the others have their
+// turn. With the longest headers it fits one super-frame.
+const maxBurst = nic.MaxSuperFrame - nic.HeaderLen - 120
+
+// A sender is the outgoing half of a connection.
+type sender struct {
+	data  buffer // from una on
+	limit int
+
+	una seq // the oldest byte that is not acknowledged
+	nxt seq // the next to send; it goes back after a timeout
+	max seq // the furthest that nxt has been
+
+	windowSeq         seq // the segment that gave window: SND.WL1
+	window, maxWindow int
+	peerMSS           int
+	scale             uint8
+
+	nagle       bool
+	writerWaits bool
+	probeDue    bool
+	overdue     bool // the timer has run out on a window too small to be worth using
+	congested   bool // the congestion window is what holds the sender back
+
+	backoff    uint8 // doublings of the retransmission timeout
+	probes     uint8 // and of the time between window probes
+	retries    uint8 // timeouts since the last progress
+	unanswered uint8 // window probes since the last ACK
+	deadline   Instant
+	sentAt     Instant
+}
+
+func (s *sender) setWindow(g *segment, window int) {
+	s.window, s.windowSeq, s.maxWindow = window, g.seq, max(s.maxWindow, window)
+}
+
+func (s *sender) outstanding() int { return s.nxt.since(s.una) }
+
+// mss returns the payload of a full segment. It is worked out each time,
+// because the link can change (RFC 6691: options come out of it).
+func (c *Conn) mss() int {
+	mss := min(c.snd.peerMSS, c.stack.link.MTU-tcpOverhead)
+	if c.stamps.enabled {
+		mss -= wire.TimestampLen
+	}
+	return mss
+}
+
+// unsent returns the sequence space from nxt on, a FIN included.
+func (c *Conn) unsent() int {
+	n := c.snd.data.length - c.snd.outstanding()
+	if c.state.Draining() {
+		n++
+	}
+	return n
+}
+
+// transmit stages what is due, and reports false if the link was full.
+func (c *Conn) transmit() bool {
+	if c.state == Closed {
+		return true
+	}
+	ok := c.sendDue()
+	if snd := &c.snd; snd.deadline == Never && (snd.nxt != snd.una || ok && c.unsent() > 0) {
+		c.startSendTimer()
+	}
+	c.schedule()
+	return ok
+}
+
+func (c *Conn) sendDue() bool {
+	snd := &c.snd
+	if c.state.Opening() {
+		if snd.nxt == snd.una && !c.sendSYN() {
+			return false
+		}
+	} else if !c.resendLost() || !c.sendNew() {
+		return false
+	}
+	if snd.probeDue {
+		// An old sequence number draws an ACK and risks no data.
+		if !c.sendAck(snd.una - 1) {
+			return false
+		}
+		snd.probeDue = false
+	}
+	return !c.rcv.ackDue || c.sendAck(c.acceptableSeq())
+}
+
+func (c *Conn) resendLost() bool {
+	for c.recovery.hasLost() {
+		lost := c.recovery.nextLost(c)
+		if n := min(lost.end.since(lost.start), c.mss()); n > 0 && !c.sendSpan(lost.start, n) {
+			return false
+		}
+		c.recovery.resent(lost)
+	}
+	return true
+}
+
+func (c *Conn) sendNew() bool {
+	snd := &c.snd
+	if c.unsent() <= 0 {
+		return true
+	}
+	mss := c.mss()
+	if snd.nxt == snd.una && c.stack.now.since(snd.sentAt) > c.rtt.timeout() {
+		c.congestion.onIdle(mss)
+	}
+	for sent := 0; sent < maxBurst; {
+		n := c.nextSpan(mss)
+		if n == 0 {
+			return true
+		}
+		if !c.sendSpan(snd.nxt, n) {
+			return false
+		}
+		if snd.nxt == snd.una {
+			snd.deadline, snd.probes = Never, 0 // it was timing a shut window
+		}
+		snd.nxt, snd.overdue = snd.nxt.add(n), false
+		sent += n
+	}
+	c.markDue()
+	return true
+}
+
+// nextSpan returns how much sequence space to send next in one frame.
+func (c *Conn) nextSpan(mss int) int {
+	snd := &c.snd
+	unsent, usable := c.unsent(), snd.window-snd.outstanding()
+	if unsent <= 0 || usable <= 0 {
+		return 0
+	}
+	window := c.congestion.window()
+	room := window - c.recovery.inFlight(c)
+	if room <= 0 {
+		snd.congested = true
+		return 0
+	}
+	data, frame := snd.data.length-snd.outstanding(), mss
+	if data > mss && c.stack.segments(&c.path) {
+		frame = min(room+mss-1, maxBurst)
+		if c.congestion.sawLoss() {
+			frame = min(frame, window/4) // a lost frame needs others behind it to be noticed
+		}
+		frame = max(frame/mss, 1) * mss
+	}
+	n := min(data, usable, frame)
+	switch {
+	case n == data && unsent > data:
+		return min(unsent, usable) // with the FIN, if the window has room for it
+	case n < data && n >= mss:
+		return n - n%mss
+	case n >= mss || snd.overdue:
+		return n
+	case snd.nagle && snd.nxt != snd.una: // RFC 9293 section 3.7.4
+		return 0
+	case n == data || n >= snd.maxWindow/2: // section 3.8.6.2.1
+		return n
+	}
+	return 0
+}
+
+// sendSpan sends n numbers of sequence space from start, the last of which may be the FIN.
+func (c *Conn) sendSpan(start seq, n int) bool {
+	snd := &c.snd
+	data := payload{from: &snd.data, offset: start.since(snd.una), length: n, mss: c.mss()}
+	flags := wire.ACK
+	if data.offset+n > snd.data.length {
+		flags |= wire.FIN
+		data.length--
+	}
+	if data.length > 0 && data.offset+data.length == snd.data.length {
+		flags |= wire.PSH
+	}
+	if !c.send(start, flags, data) {
+		return false
+	}
+	c.noteSent(start, start.add(n))
+	if c.stack.now.since(c.rcv.dataAt) < ackDelay && c.rcv.dataAt != 0 {
+		c.rcv.interactive = true
+	}
+	return true
+}
+
+func (c *Conn) noteSent(start, end seq) {
+	snd, s := &c.snd, c.stack
+	snd.sentAt = s.now
+	if start.before(snd.max) {
+		s.stats.Retransmits++
+		c.rtt.timing = false // Karn's rule (RFC 6298 section 3)
+	} else if !c.rtt.timing {
+		c.rtt.timing, c.rtt.timedEnd, c.rtt.timedAt = true, end, s.now
+	}
+	if end.after(snd.max) {
+		snd.max = end
+	}
+}
+
+// acceptableSeq numbers a segment without data so that it is within the peer's window.
+func (c *Conn) acceptableSeq() seq {
+	if edge := c.snd.una.add(c.snd.window); c.snd.max.after(edge) && !c.state.Opening() {
+		return edge
+	}
+	return c.snd.max
+}
+
+func (c *Conn) sendAck(at seq) bool { return c.send(at, wire.ACK, payload{}) }
+
+func (c *Conn) send(at seq, flags wire.Flags, data payload) bool {
+	h := c.header(at, flags)
+	h.Window = c.window()
+	if !c.stack.stageSegment(&c.path, &h, data) {
+		return false
+	}
+	c.rcv.noteAckSent(h.Window)
+	return true
+}
+
+func (c *Conn) header(at seq, flags wire.Flags) wire.TCPHeader {
+	h := wire.TCPHeader{SrcPort: c.flow.localPort, DstPort: c.flow.remotePort, Seq: uint32(at), Ack: uint32(c.rcv.nxt), Flags: flags}
+	if c.stamps.enabled {
+		h.HasTimestamp, h.TSVal, h.TSEcr = true, c.stampNow(), c.stamps.recent
+	}
+	return h
+}

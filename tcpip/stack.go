@@ -1,0 +1,148 @@
+package tcpip
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/nic"
+)
+
+// ErrWouldBlock means "not now".
+var ErrWouldBlock = errors.New("operation would block")
+
+// An Instant is a reading of a monotonic clock that starts at zero.
+type Instant time.Duration
+
+// Never is later than every instant.
+const Never Instant = math.MaxInt64
+
+func (t Instant) add(d time.Duration) Instant   { return t + Instant(d) }
+func (t Instant) since(u Instant) time.Duration { return time.Duration(t - u) }
+
+// Config is what stays fixed for the life of a stack.
+type Config struct {
+	// Addrs are the stack's IPv4 addresses, each with the length of its subnet.
+	Addrs []netip.Prefix
+	// Gateway, if valid, is the router to everything else.
+	Gateway netip.Addr
+	// Seed is the secret behind sequence numbers and ports. Outside tests it
+	// must be random, and the same for siblings.
+	Seed [32]byte
+	// Siblings is nil for a stack that has its addresses to itself.
+	Siblings Siblings
+}
+
+// A Sink takes outgoing frames, as [nic.Queue] does.
+type Sink interface {
+	Stage(size int, offload nic.Offload) []byte
+}
+
+// A Stack is one host on one link.
+type Stack struct {
+	config Config
+	random *rand.Rand
+	now    Instant
+	timers wheel
+	pool   pool
+	stats  Stats
+
+	sink       Sink
+	link       nic.Info
+	lost       []byte // where frames that go nowhere are built
+	looped     loopback
+	neighbours neighbourTable
+	icmpFreeAt Instant
+
+	conns     map[Flow]*Conn
+	listeners map[netip.AddrPort]*Listener
+	udp       map[netip.AddrPort]*UDPSocket
+	due       fifo.Queue[*Conn] // connections with something to send, each at most once
+}
+
+// New returns a stack without a link.
+func New(config Config) *Stack {
+	s := &Stack{
+		config:    config,
+		random:    rand.New(rand.NewChaCha8(config.Seed)),
+		link:      nic.Info{MTU: minMTU},
+		conns:     map[Flow]*Conn{},
+		listeners: map[netip.AddrPort]*Listener{},
+		udp:       map[netip.AddrPort]*UDPSocket{},
+	}
+	s.neighbours.byAddr = map[netip.Addr]*neighbour{}
+	s.pool.init(s)
+	return s
+}
+
+// Attach makes the stack send on a link, in place of any other. Connections
+// carry on. With a nil sink, frames are lost until the next Attach.
+func (s *Stack) Attach(sink Sink, link nic.Info) { s.sink, s.link = sink, link }
+
+// Advance tells the stack the time, and runs the timers that are due.
+func (s *Stack) Advance(now Instant) {
+	s.now = max(s.now, now)
+	s.timers.advance(s.now)
+}
+
+// NextTimer returns when Advance must be called at the latest.
+func (s *Stack) NextTimer() Instant { return s.timers.next() }
+
+// Input processes frames from the link. It keeps none of them.
+func (s *Stack) Input(frames []nic.Frame) {
+	for _, frame := range frames {
+		s.inputFrame(arrival{Frame: frame})
+	}
+}
+
+// Work is what a stack has left to do after Output.
+type Work uint8
+
+const (
+	// Idle waits for a frame, a timer or the application.
+	Idle Work = iota
+	// Blocked has more to send once the link has room.
+	Blocked
+	// Busy wants another turn at once.
+	Busy
+)
+
+// Output stages what is due, until the link is full. Connections take turns.
+func (s *Stack) Output() Work {
+	for s.due.Len() > 0 {
+		c := s.due.Pop()
+		c.queued = false
+		if !c.transmit() {
+			c.markDue()
+			break
+		}
+	}
+	switch {
+	case s.looped.deliver(s):
+		return Busy
+	case s.due.Len() > 0:
+		return Blocked
+	}
+	return Idle
+}
+
+// HasOutput reports whether Output has anything to do.
+func (s *Stack) HasOutput() bool { return s.due.Len() > 0 || s.looped.waiting() }
+
+// Events are changes in what a connection or listener can do.
+type Events uint8
+
+const (
+	// Readable is data, the end of it, an error, or a connection to accept.
+	Readable Events = 1 << iota
+	// Writable is room to write, the end of a handshake or a close, or an error.
+	Writable
+)
+
+// A Watcher hears of events as they happen. It must not call the stack.
+type Watcher interface {
+	Ready(Events)
+}

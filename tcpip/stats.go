@@ -1,0 +1,52 @@
+package tcpip
+
+// Stats are a stack's gauges and counters.
+type Stats struct {
+	// Conns counts connections in every state, and TimeWait those in TIME-WAIT.
+	Conns, TimeWait int
+	// Closing counts closed connections whose data or FIN is yet to be acknowledged.
+	Closing int
+	// BufferBytes is the memory that send and receive queues hold.
+	BufferBytes int
+
+	// Retransmits counts segments sent again, and Timeouts the times that only a timer noticed.
+	Retransmits, Timeouts uint64
+	// Drops counts lost frames, by reason.
+	Drops [dropReasons]uint64
+}
+
+// Stats returns the current figures.
+func (s *Stack) Stats() Stats {
+	stats := s.stats
+	stats.Conns, stats.BufferBytes = len(s.conns), s.pool.lent
+	return stats
+}
+
+// A DropReason says why a frame was not used or not sent.
+type DropReason uint8
+
+// The reasons.
+const (
+	DropMalformed DropReason = iota
+	DropChecksum
+	DropNotForUs
+	DropUnsupported
+	DropNoSocket
+	DropUnacceptable
+	DropBacklogFull
+	DropTableFull
+	DropNoRoute
+	DropUnresolved
+	DropLinkFull
+	DropNoLink
+	dropReasons
+)
+
+func (r DropReason) String() string {
+	return [dropReasons]string{
+		"malformed", "checksum", "not_for_us", "unsupported", "no_socket", "unacceptable",
+		"backlog_full", "table_full", "no_route", "unresolved", "link_full", "no_link",
+	}[r]
+}
+
+func (s *Stack) drop(reason DropReason) { s.stats.Drops[reason]++ }

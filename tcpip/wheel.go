@@ -1,0 +1,120 @@
+package tcpip
+
+import "math/bits"
+
+const (
+	tickShift = 20 // a tick is about a millisecond
+	slotBits  = 6
+	slots     = 1 << slotBits
+	levels    = 8 // enough for every Instant
+)
+
+// A timer is embedded in its owner, so that setting it allocates nothing.
+type timer struct {
+	owner       interface{ expire() }
+	next        *timer
+	prev        **timer // nil while stopped
+	tick        uint64
+	level, slot uint8
+}
+
+func (t *timer) running() bool { return t.prev != nil }
+
+// A wheel is a hierarchical timing wheel. A timer sits at the level of the
+// highest digit in which its tick differs from the wheel's, and moves down as
+// its time nears. Timers fire up to a tick late, never early.
+type wheel struct {
+	tick     uint64
+	nextTick uint64 // nothing happens before this
+	occupied [levels]uint64
+	heads    [levels][slots]*timer
+}
+
+// fireBy makes sure that t fires no later than when. An owner whose deadline
+// moves later leaves the timer alone and looks again when it fires, so steady
+// traffic does not touch the wheel.
+func (w *wheel) fireBy(t *timer, when Instant) {
+	if when == Never {
+		return
+	}
+	tick := max(uint64(when)>>tickShift, w.tick) + 1
+	if t.running() && t.tick <= tick {
+		return
+	}
+	w.stop(t)
+	t.tick = tick
+	w.insert(t)
+}
+
+func (w *wheel) insert(t *timer) {
+	level := (bits.Len64(t.tick^w.tick|1) - 1) / slotBits
+	slot := t.tick >> (level * slotBits) % slots
+	head := &w.heads[level][slot]
+	t.level, t.slot, t.next, t.prev = uint8(level), uint8(slot), *head, head
+	if t.next != nil {
+		t.next.prev = &t.next
+	}
+	*head = t
+	w.occupied[level] |= 1 << slot
+	w.nextTick = min(w.nextTick, w.slotStart(level, slot))
+}
+
+func (w *wheel) stop(t *timer) {
+	if !t.running() {
+		return
+	}
+	*t.prev = t.next
+	if t.next != nil {
+		t.next.prev = t.prev
+	}
+	t.next, t.prev = nil, nil
+	if w.heads[t.level][t.slot] == nil {
+		w.occupied[t.level] &^= 1 << t.slot
+	}
+}
+
+func (w *wheel) slotStart(level int, slot uint64) uint64 {
+	shift := level * slotBits
+	return (w.tick>>shift&^(slots-1) | slot) << shift
+}
+
+const noTick = uint64(Never) >> tickShift
+
+// first finds the earliest occupied slot, and the tick at which it starts.
+func (w *wheel) first() (head **timer, start uint64) {
+	for level, occupied := range w.occupied {
+		if occupied != 0 {
+			slot := uint64(bits.TrailingZeros64(occupied))
+			return &w.heads[level][slot], w.slotStart(level, slot)
+		}
+	}
+	return nil, noTick
+}
+
+func (w *wheel) next() Instant {
+	if w.nextTick == noTick {
+		return Never
+	}
+	return Instant(w.nextTick << tickShift)
+}
+
+func (w *wheel) advance(now Instant) {
+	target := uint64(now) >> tickShift
+	for w.nextTick <= target {
+		head, start := w.first()
+		if w.nextTick = start; head == nil || start > target {
+			break
+		}
+		w.tick = start
+		for *head != nil {
+			t := *head
+			w.stop(t)
+			if t.tick > start {
+				w.insert(t)
+			} else {
+				t.owner.expire()
+			}
+		}
+	}
+	w.tick = target
+}
