@@ -25,6 +25,7 @@ func (c *Cache) LoadUint32(m Memory, off int) (uint32, error) {
 	}
 	var live, fetched [wordSize]byte
 	binary.NativeEndian.PutUint32(live[:], loaded)
+	c.useIndex()
 	if c.profiler != nil {
 		c.profiler.observeBytes(&c.ranges, word, live[:], off)
 	}

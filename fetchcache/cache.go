@@ -4,6 +4,9 @@ package fetchcache
 // fetch and lasts until End; the Cache then serves the next. Make one with New,
 // and do not copy it.
 type Cache struct {
+	lone    loneRange
+	indexed bool // whether this call has gone beyond a lone range
+
 	ranges   index        // of bytes
 	elements index        // of the slice headers in vectors
 	data     region[byte] // apart from the metadata, to keep searches local (§7.2)
@@ -29,9 +32,14 @@ func New(o Options) *Cache {
 // End ends the call. It forgets all that was fetched, and lets go of the
 // untrusted memory and of the destinations given to FetchZeroCopy.
 func (c *Cache) End() {
-	if !Enabled {
-		return
+	c.lone = loneRange{}
+	if c.indexed {
+		c.endIndexed()
 	}
+}
+
+func (c *Cache) endIndexed() {
+	c.indexed = false
 	if c.profiler != nil {
 		c.profiler.endCall(c.ranges.len() + c.elements.len())
 	}

@@ -17,6 +17,7 @@ func (c *Cache) Fetch(dst []byte, m Memory, off int) error {
 		copy(dst, origin.bytes())
 		return nil
 	}
+	c.useIndex()
 	if c.profiler != nil {
 		c.profiler.observeBytes(&c.ranges, origin, origin.bytes(), off)
 	}
@@ -42,6 +43,12 @@ func (c *Cache) FetchZeroCopy(dst []byte, m Memory, off int) error {
 		copy(dst, origin.bytes())
 		return nil
 	}
+	if c.mayGoAlone(len(dst)) {
+		c.lone.origin, c.lone.cached = origin, Wrap(dst)
+		copy(dst, origin.bytes())
+		return nil
+	}
+	c.useIndex()
 	if c.profiler != nil {
 		c.profiler.observeBytes(&c.ranges, origin, origin.bytes(), off)
 	}

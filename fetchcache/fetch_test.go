@@ -26,6 +26,20 @@ func TestPartialHitFetchesGapsAndMerges(t *testing.T) {
 	require.Equal(t, 1, c.ranges.len())
 }
 
+func TestLoneRangeIsReplayedAndKeptCoherent(t *testing.T) {
+	shared, kept, c := []byte("abcd"), make([]byte, 4), New(Options{})
+	m := Wrap(shared)
+	require.NoError(t, c.FetchZeroCopy(kept, m, 0))
+	copy(shared, "ABCD")
+	require.Equal(t, "abcd", fetchString(t, c, m, 0, 4))
+	c.End()
+
+	require.NoError(t, c.FetchZeroCopy(kept, m, 0))
+	require.NoError(t, c.Write(m, 1, []byte("--")))
+	require.Equal(t, "A--D", fetchString(t, c, m, 0, 4))
+	require.Equal(t, "ABCD", string(kept))
+}
+
 func TestChainedOverlapsCopyOnlyWhatIsAskedFor(t *testing.T) {
 	c, m := New(Options{}), Wrap(make([]byte, 1001))
 	for off := range 1000 {

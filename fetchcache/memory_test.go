@@ -49,12 +49,13 @@ func TestFormattingCannotReadTheBytes(t *testing.T) {
 
 	// fmt calls no methods on unexported fields, so String alone would not do.
 	hidden := struct {
-		m Memory
-		v Vector
-	}{m, v}
+		m                Memory
+		v                Vector
+		ranges, elements []span
+	}{m, v, c.ranges.list, c.elements.list}
 	render := func() (s string) {
 		for _, verb := range []string{"v", "+v", "#v", "s", "q", "x", "d", "c"} {
-			s += fmt.Sprintf(fmt.Sprintf("%%%[1]s %%%[1]s %%%[1]s %%%[1]s %%%[1]s", verb), m, &m, v, &hidden, c)
+			s += fmt.Sprintf(fmt.Sprintf("%%%[1]s %%%[1]s %%%[1]s %%%[1]s", verb), m, &m, v, &hidden)
 		}
 		return s
 	}

@@ -204,7 +204,7 @@ func (m *model) checkInvariants() {
 	require.Equal(m.t, m.wantShared, m.shared)
 	edited := slices.IndexFunc(m.kept, func(k keptBuffer) bool { return !bytes.Equal(k.dst, k.want) })
 	require.Equal(m.t, -1, edited, "the cache changed a zero-copy destination")
-	require.Equal(m.t, len(m.seen), checkIndex(m.t, &c.ranges), "bytes cached")
+	require.Equal(m.t, len(m.seen), c.lone.origin.size+checkIndex(m.t, &c.ranges), "bytes cached")
 	require.LessOrEqual(m.t, c.ranges.len(), c.options.MaxRanges)
 	require.LessOrEqual(m.t, c.data.used, c.options.MaxBytes)
 	if c.options.OnChange != nil {

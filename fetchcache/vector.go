@@ -41,6 +41,7 @@ func (c *Cache) Element(v Vector, i int) (Memory, error) {
 	if !Enabled {
 		return elementAt(header), nil
 	}
+	c.useIndex()
 	// Headers have an index of their own, whose spans hold the element itself.
 	// Copied as bytes, its pointer would be hidden from the collector.
 	met := c.elements.first(header.start(), header.end())

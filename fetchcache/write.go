@@ -27,6 +27,7 @@ func (c *Cache) keepCoherent(target Memory, src []byte) error {
 	if !Enabled {
 		return nil
 	}
+	c.useIndex()
 	met := c.ranges.first(target.start(), target.end())
 	if met == nil {
 		return nil
