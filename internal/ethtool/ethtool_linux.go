@@ -26,6 +26,13 @@ func Queues(device string) (rx, tx int, err error) {
 	return int(c.rx + c.combined), int(c.tx + c.combined), err
 }
 
+// Driver returns the name of a device's driver.
+func Driver(device string) (string, error) {
+	info := unix.EthtoolDrvinfo{Cmd: unix.ETHTOOL_GDRVINFO}
+	err := ioctl(device, unsafe.Pointer(&info))
+	return unix.ByteSliceToString(info.Driver[:]), err
+}
+
 // DisableOffloads turns off transmit checksums, segmentation and the joining
 // of received segments, as far as the device has them.
 func DisableOffloads(device string) error {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
 
 	"github.com/duet/duet/internal/testenv"
 	"github.com/duet/duet/internal/testnet"
@@ -28,6 +29,25 @@ func Veth(t testing.TB, o testnet.VethOptions) *testnet.Veth {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = v.Close() })
 	return v
+}
+
+// Bridge joins devices of one namespace, which must have their carriers. The
+// bridge is up and sends nothing of its own.
+func Bridge(t testing.TB, first testnet.Device, others ...testnet.Device) testnet.Device {
+	t.Helper()
+	nl := first.Namespace.Netlink()
+	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+	bridge.Name = "bridge0"
+	require.NoError(t, nl.LinkAdd(bridge))
+	for _, port := range append([]testnet.Device{first}, others...) {
+		link, err := nl.LinkByName(port.Name)
+		require.NoError(t, err)
+		require.NoError(t, nl.LinkSetMaster(link, bridge))
+	}
+	device := first.Namespace.Device(bridge.Name)
+	require.NoError(t, device.SetUp(true))
+	require.NoError(t, device.AwaitCarrier())
+	return device
 }
 
 // In returns what open makes inside ns: a socket, a listener, a link.

@@ -1,0 +1,48 @@
+package tap
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+
+	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/nictest"
+)
+
+const deviceName = "duet0"
+
+// addDevice makes a lasting device, as `ip tuntap add` does, and brings it up.
+func addDevice(t *testing.T, ns *testnet.Namespace, multiQueue bool, owner uint32) testnet.Device {
+	tap := &netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP, Owner: owner, Group: owner}
+	tap.Name = deviceName
+	if multiQueue {
+		tap.Flags = netlink.TUNTAP_MULTI_QUEUE_DEFAULTS
+	}
+	require.NoError(t, ns.Do(func() error { return netlink.LinkAdd(tap) }))
+	for _, f := range tap.Fds {
+		require.NoError(t, f.Close())
+	}
+	device := ns.Device(deviceName)
+	require.NoError(t, device.SetUp(true))
+	return device
+}
+
+// The wire is beyond a bridge and a veth without offloads, so that the kernel
+// has to act on each header as it would for a real card.
+func TestConformance(t *testing.T) {
+	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU})
+		require.NoError(t, rig.Server.DisableOffloads())
+		ns := rig.Server.Namespace
+		device := addDevice(t, ns, c.Options.Queues > 1, 0)
+		require.NoError(t, device.SetMTU(c.MTU))
+		link := testrig.In(t, ns, func() (nic.Link, error) { return Open(deviceName, c.Options) })
+		require.Len(t, link.Queues(), c.Options.Queues)
+		require.NoError(t, device.AwaitCarrier())
+		testrig.Bridge(t, device, rig.Server)
+		return nictest.Harness{Link: link, Wire: nictest.PacketWire(t, rig.Client), SetUp: device.SetUp, Remove: device.Remove}
+	})
+}

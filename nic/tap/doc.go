@@ -1,0 +1,9 @@
+// Package tap is a [nic.Link] on a Linux TAP device. The stack is a host of its
+// own, and the kernel is at the other end of the wire. Frames carry virtio-net
+// headers, so neither side sums or cuts up what it sends to the other.
+//
+// It needs Linux 4.15 and access to /dev/net/tun. Creating a device needs
+// CAP_NET_ADMIN; the owner of one that exists needs no capability.
+//
+// The rules for goroutines are those of package nic.
+package tap

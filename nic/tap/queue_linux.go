@@ -1,0 +1,124 @@
+package tap
+
+import (
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/fdwait"
+	"github.com/duet/duet/nic"
+)
+
+const (
+	// maxRecord is the longest header and frame.
+	maxRecord = headerLen + nic.MaxSuperFrame
+	// batchSpace bounds the bytes of a batch, each way. Records are packed
+	// from its start, so a batch of small frames stays in the cache.
+	batchSpace = 8 * maxRecord
+	// maxStaged bounds the frames of an outgoing batch.
+	maxStaged = 256
+)
+
+var errRemoved = fmt.Errorf("tap: the device is gone: %w", unix.ENODEV)
+
+// A queue is one descriptor of the device, which takes a system call per frame.
+type queue struct {
+	*fdwait.Waiter
+	fd       int
+	received []byte
+	outgoing []byte   // the staged records, end to end
+	staged   [][]byte // each of them
+	sent     int      // how many of staged the kernel has taken
+}
+
+func openQueue(r request) (*queue, error) {
+	fd, err := attach(r)
+	if err != nil {
+		return nil, err
+	}
+	waiter, err := fdwait.New(fd)
+	if err != nil {
+		_ = detach(fd)
+		return nil, err
+	}
+	return &queue{
+		Waiter:   waiter,
+		fd:       fd,
+		received: make([]byte, batchSpace),
+		outgoing: make([]byte, 0, batchSpace),
+		staged:   make([][]byte, 0, maxStaged),
+	}, nil
+}
+
+func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
+	// The kernel cuts short a frame that does not fit, so every read has room for the longest.
+	for space := q.received; n < len(batch) && len(space) >= maxRecord; {
+		size, errno := q.transfer(unix.SYS_READ, space[:maxRecord])
+		if errno != 0 {
+			if n > 0 {
+				return n, nil // a lasting error comes again
+			}
+			return 0, fatal("tap: read", errno)
+		}
+		if size < headerLen+nic.HeaderLen || size > maxRecord {
+			break
+		}
+		batch[n] = nic.Frame{Data: space[headerLen:size:size], Checksum: (*header)(space).checksumState()}
+		space = space[size:]
+		n++
+	}
+	return n, nil
+}
+
+func (q *queue) Stage(size int, offload nic.Offload) []byte {
+	start := len(q.outgoing)
+	end := start + headerLen + size
+	if size < nic.HeaderLen || size > nic.MaxSuperFrame || end > batchSpace || len(q.staged) == maxStaged {
+		return nil
+	}
+	q.outgoing = q.outgoing[:end]
+	record := q.outgoing[start:end:end]
+	(*header)(record).set(offload)
+	q.staged = append(q.staged, record)
+	return record[headerLen:]
+}
+
+func (q *queue) Flush() (pending bool, err error) {
+	for ; q.sent < len(q.staged); q.sent++ {
+		_, errno := q.transfer(unix.SYS_WRITE, q.staged[q.sent])
+		if errno == unix.EAGAIN { // only on a device with a TUNSETSNDBUF limit
+			return true, nil
+		}
+		if err := fatal("tap: write", errno); err != nil {
+			return false, err
+		}
+	}
+	q.outgoing, q.staged, q.sent = q.outgoing[:0], q.staged[:0], 0
+	return false, nil
+}
+
+// transfer reads or writes one record. It never waits, so the scheduler need not know.
+func (q *queue) transfer(call uintptr, record []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall(call, uintptr(q.fd), uintptr(unsafe.Pointer(&record[0])), uintptr(len(record)))
+	return int(n), errno
+}
+
+// fatal returns nil for what costs at most one frame: nothing to read, a device
+// that is down (EIO), a frame that the kernel refuses (EINVAL), no memory.
+func fatal(call string, errno unix.Errno) error {
+	switch errno {
+	case 0, unix.EAGAIN, unix.EINTR, unix.EIO, unix.EINVAL, unix.ENOMEM, unix.ENOBUFS:
+		return nil
+	case unix.EBADFD:
+		return errRemoved
+	default:
+		return os.NewSyscallError(call, errno)
+	}
+}
+
+func (q *queue) close() error {
+	_ = q.Close()
+	return detach(q.fd)
+}

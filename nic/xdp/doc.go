@@ -1,0 +1,19 @@
+// Package xdp is a [nic.Link] on AF_XDP sockets, one for each receive queue of
+// a Linux interface. An XDP program hands them the IPv4 packets and ARP for the
+// stack's addresses; the host keeps all else. The program is attached through
+// a descriptor, so it goes when the process does.
+//
+// The program runs in the driver where the driver supports XDP, and in the
+// kernel's generic hook where not. Frames move without a copy where the driver
+// supports that. The link's String method says which it got.
+//
+// It needs Linux 5.9. It needs 6.6 for an MTU above 1774, and for a software
+// device without native XDP, such as a bridge or a macvlan.
+//
+// It needs CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF, and before Linux 6.6 also
+// CAP_PERFMON. Each queue locks 6 MiB, or 12 MiB above that MTU. Without
+// CAP_IPC_LOCK the queues shrink, to as little as a sixteenth, to fit in half
+// of RLIMIT_MEMLOCK.
+//
+// The rules for goroutines are those of package nic.
+package xdp

@@ -1,0 +1,85 @@
+package xdp
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+)
+
+// Open takes the traffic for o.Addrs from every receive queue of an interface
+// in the calling thread's network namespace. The interface's queues decide how
+// many the link has, whatever o.Queues says.
+func Open(iface string, o nic.Options) (nic.Link, error) {
+	l := &link{}
+	if err := l.open(iface, o); err != nil {
+		_ = l.Close()
+		if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
+			err = fmt.Errorf("%w; run as root or grant CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF (before Linux 6.6, CAP_PERFMON too)", err)
+		}
+		quoted := strconv.Quote(iface) // keeps any name on one line
+		return nil, fmt.Errorf("open xdp:%s: %w", quoted[1:len(quoted)-1], err)
+	}
+	return l, nil
+}
+
+func (l *link) open(iface string, o nic.Options) error {
+	dev, err := findDevice(iface)
+	if err != nil {
+		return err
+	}
+	if err := checkAddrs(o.Addrs); err != nil {
+		return err
+	}
+	// Subscribed before any socket is bound, so that no removal goes unheard.
+	if l.watcher, err = newWatcher(); err != nil {
+		return err
+	}
+	if l.program, err = attachProgram(dev, o.Addrs); err != nil {
+		return err
+	}
+	l.info = nic.Info{MAC: dev.mac, MTU: dev.mtu}
+	want := planLayout(dev, l.program.generic, lockBudget())
+	for id := range dev.queues {
+		s, err := createSocket(want)
+		if err != nil {
+			return err
+		}
+		// Before Linux 6.4 the rings of a bound socket cannot be mapped.
+		q, err := mapQueue(s, dev.mtu, dev.checksumState(l.program.generic))
+		if err != nil {
+			s.close()
+			return err
+		}
+		if q.zeroCopy, err = s.bind(dev, id, l.program.generic); err != nil {
+			q.close()
+			if id > 0 && dev.queuesGuessed && errors.Is(err, unix.EINVAL) {
+				break // past the last queue in use
+			}
+			return err
+		}
+		l.queues = append(l.queues, q)
+		if err := l.program.steer(id, s); err != nil {
+			return err
+		}
+	}
+	l.watcher.start(l.queues)
+	return nil
+}
+
+// releaseGrace bounds the wait for a predecessor: the kernel frees a dead
+// process's hold on a queue in the background.
+const releaseGrace = 3 * time.Second
+
+// whileBusy repeats try for as long as it says EBUSY, within releaseGrace.
+func whileBusy(try func() error) error {
+	for deadline := time.Now().Add(releaseGrace); ; time.Sleep(5 * time.Millisecond) {
+		if err := try(); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package xdp
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+)
+
+// A transmitter is a queue's outbound half. A chunk goes from free to the
+// user, to the tx ring, to the kernel, to the completion ring, and back to free.
+type transmitter struct {
+	tx         ring[unix.XDPDesc]
+	completion ring[uint64]
+	free       []uint64 // a stack, so that the chunks still in the cache go first
+	scratch    []byte   // as long as the longest frame
+	unsplit    int      // the length of a staged frame that is still in scratch
+	down       bool     // as of the last kick
+}
+
+func (q *queue) initTransmitter(mtu int) {
+	layout := q.socket.layout
+	q.scratch = make([]byte, nic.HeaderLen+mtu)
+	q.free = make([]uint64, layout.transmitChunks())
+	for i := range q.free {
+		q.free[i] = uint64((layout.receiveChunks + i) * layout.chunkSize)
+	}
+}
+
+func (q *queue) Stage(size int, _ nic.Offload) []byte {
+	if q.unsplit != 0 {
+		q.split()
+	}
+	if size < nic.HeaderLen || size > len(q.scratch) {
+		return nil
+	}
+	chunkSize := q.socket.layout.chunkSize
+	if size > len(q.free)*chunkSize {
+		if q.reclaim(); size > len(q.free)*chunkSize {
+			if q.down {
+				return q.scratch[:size:size] // to be lost: no Flush could make room
+			}
+			return nil
+		}
+	}
+	if size > chunkSize {
+		q.unsplit = size
+		return q.scratch[:size:size]
+	}
+	return q.stageChunk(size, 0)
+}
+
+func (q *queue) stageChunk(size int, options uint32) []byte {
+	chunk := q.free[len(q.free)-1]
+	q.free = q.free[:len(q.free)-1]
+	q.tx.put(unix.XDPDesc{Addr: chunk, Len: uint32(size), Options: options})
+	return q.bytes(chunk, size)
+}
+
+// split moves the frame in scratch to the chunks that Stage found free.
+func (q *queue) split() {
+	rest, chunkSize := q.scratch[:q.unsplit], q.socket.layout.chunkSize
+	for len(rest) > chunkSize {
+		rest = rest[copy(q.stageChunk(chunkSize, unix.XDP_PKT_CONTD), rest):]
+	}
+	copy(q.stageChunk(len(rest), 0), rest)
+	q.unsplit = 0
+}
+
+// reclaim frees the chunks that have been sent, and reports whether there were any.
+func (q *queue) reclaim() bool {
+	end := q.completion.producer.Load()
+	if end == q.completion.next {
+		return false
+	}
+	for ; q.completion.next != end; q.completion.next++ {
+		q.free = append(q.free, *q.completion.at(q.completion.next))
+	}
+	q.completion.consumer.Store(end)
+	return true
+}
+
+func (q *queue) Flush() (pending bool, err error) {
+	if q.unsplit != 0 {
+		q.split()
+	}
+	q.tx.publish()
+	// In copy mode one kick sends at most 32 descriptors, so kick for as long
+	// as that helps. Every round takes or completes one, which bounds the loop.
+	for taken := q.tx.consumer.Load(); taken != q.tx.next; {
+		if q.zeroCopy && !q.tx.needsWakeUp() {
+			return true, nil // the driver is at work
+		}
+		errno := q.kick()
+		q.down = errno == unix.ENETDOWN
+		switch errno {
+		case 0, unix.EAGAIN, unix.EBUSY, unix.ENOBUFS, unix.ENOMEM, unix.EINTR: // EBUSY: the device dropped a frame
+		case unix.ENETDOWN:
+			return false, nil // the frames go with the first Flush after it is up
+		case unix.ENXIO:
+			return false, errRemoved
+		default:
+			return false, os.NewSyscallError("xdp: sendto", errno)
+		}
+		// Older kernels advance the consumer only once the ring is empty.
+		before := taken
+		if taken = q.tx.consumer.Load(); !q.reclaim() && taken == before {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// kick asks the kernel to send what is published. It never waits for the device.
+func (q *queue) kick() unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(q.socket.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+	return errno
+}
+
+// drain waits until the kernel is done with every flushed frame.
+func (q *queue) drain(deadline time.Time) {
+	for q.completion.producer.Load() != q.tx.producer.Load() && time.Now().Before(deadline) {
+		switch q.kick() {
+		case unix.ENETDOWN, unix.ENXIO:
+			return
+		}
+		if !q.reclaim() {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
