@@ -1,0 +1,149 @@
+//go:build dpdk && linux && cgo
+
+package dpdk
+
+// The flags are spelt out because pkg-config's include -mrtm from DPDK 23.11
+// on, which cgo refuses. They find a distribution's DPDK and one in
+// /usr/local; CGO_CFLAGS and CGO_LDFLAGS come first and can name any other.
+
+/*
+#cgo CFLAGS: -I/usr/include/dpdk -include rte_config.h -D_GNU_SOURCE -DALLOW_EXPERIMENTAL_API
+#cgo amd64 CFLAGS: -I/usr/include/x86_64-linux-gnu/dpdk -march=corei7
+#cgo arm64 CFLAGS: -I/usr/include/aarch64-linux-gnu/dpdk -march=armv8-a+crc
+#cgo LDFLAGS: -lrte_ethdev -lrte_mbuf -lrte_mempool -lrte_eal -ldl
+#include <stdlib.h>
+#include "glue.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// control is held around every call into DPDK but those of a queue: its
+// control path is not safe for two threads.
+var control sync.Mutex
+
+// eal is the state of the environment layer, which gets one try in a process.
+var eal struct {
+	tried bool
+	err   error
+}
+
+// startEAL starts the environment layer if it has not been. The caller holds control.
+func startEAL() error {
+	if eal.tried {
+		return eal.err
+	}
+	// A fresh goroutine, so that DPDK's threads do not inherit, and keep
+	// alive, a namespace that the caller's thread is visiting.
+	done := make(chan error)
+	go func() { done <- chooseArgsAndStart(strings.Fields(os.Getenv(argsVariable))) }()
+	return <-done
+}
+
+func chooseArgsAndStart(extra []string) error {
+	var cpus unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &cpus); err != nil {
+		return os.NewSyscallError("sched_getaffinity", err)
+	}
+	prefix := fmt.Sprintf("duet%d", os.Getpid())
+	defer removeRuntimeDir(prefix)
+
+	// Free huge pages may still be out of this user's or container's reach.
+	args := ealArgs(extra, &cpus, prefix, true)
+	if freeHugeMiB("/sys") < hugeStartMiB || rehearse(args) != nil {
+		args = ealArgs(extra, &cpus, prefix, false)
+		if len(extra) > 0 {
+			if err := rehearse(args); err != nil {
+				return err
+			}
+		}
+	}
+
+	// DPDK keeps pointers into its arguments, so they are never freed.
+	argv := unsafe.Slice((**C.char)(C.calloc(C.size_t(len(args)+1), C.size_t(unsafe.Sizeof(uintptr(0))))), len(args))
+	for i, arg := range args {
+		argv[i] = C.CString(arg)
+	}
+	eal.tried = true
+	if code := C.duet_eal_start(C.int(len(args)), &argv[0], C.bool(!hasOption(extra, "--log-level"))); code < 0 {
+		eal.err = fmt.Errorf("start DPDK: %w; %s", dpdkError(code), seeLog)
+	}
+	return eal.err
+}
+
+// rehearse tries args in a child process. Given bad ones, DPDK prints pages
+// of usage, exits or aborts, depending on its version.
+func rehearse(args []string) error {
+	fd, err := unix.MemfdCreate("dpdk-log", unix.MFD_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("memfd_create", err)
+	}
+	log := os.NewFile(uintptr(fd), "dpdk-log")
+	defer log.Close()
+	argv := make([]*C.char, len(args)+1)
+	for i, arg := range args {
+		argv[i] = C.CString(arg)
+		defer C.free(unsafe.Pointer(argv[i]))
+	}
+	if C.duet_eal_rehearse(C.int(len(args)), &argv[0], C.int(fd)) {
+		return nil
+	}
+	text, _ := io.ReadAll(io.NewSectionReader(log, 0, C.DUET_LOG_LEN))
+	cause := firstLine(string(text))
+	if cause == "" {
+		cause = "it exits instead"
+	}
+	return fmt.Errorf("DPDK does not start with %s=%q: %s; correct or unset the variable",
+		argsVariable, os.Getenv(argsVariable), cause)
+}
+
+// removeRuntimeDir removes the empty folders that DPDK makes even when told
+// to share nothing.
+func removeRuntimeDir(prefix string) {
+	base := os.Getenv("RUNTIME_DIRECTORY")
+	switch {
+	case base != "":
+	case os.Getuid() == 0:
+		base = "/var/run"
+	case os.Getenv("XDG_RUNTIME_DIR") != "":
+		base = os.Getenv("XDG_RUNTIME_DIR")
+	default:
+		base = "/tmp"
+	}
+	if unix.Rmdir(filepath.Join(base, "dpdk", prefix)) == nil {
+		_ = unix.Rmdir(filepath.Join(base, "dpdk"))
+	}
+}
+
+// seeLog is the cure when only DPDK knows the cause.
+const seeLog = "set " + argsVariable + "=--log-level=*:debug to see DPDK's log"
+
+// takeLog returns the first line that DPDK logged since the last call.
+func takeLog() string {
+	var text [C.DUET_LOG_LEN]C.char
+	return firstLine(C.GoStringN(&text[0], C.int(C.duet_log_take(&text[0]))))
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return strings.TrimRight(line, ".! ")
+}
+
+// dpdkError is the error for a negative errno, with what DPDK said of it.
+func dpdkError(code C.int) error {
+	if said := takeLog(); said != "" {
+		return fmt.Errorf("%w (%s)", syscall.Errno(-code), said)
+	}
+	return syscall.Errno(-code)
+}

@@ -1,0 +1,98 @@
+//go:build dpdk && linux && cgo
+
+package dpdk
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	argsVariable = "DUET_DPDK_ARGS"
+
+	// hugeStartMiB of huge pages are taken at the start, and more on demand.
+	hugeStartMiB = 64
+	// plainMiB is all the memory there is without huge pages. Only what is
+	// touched becomes resident, unless a PCI device pins it.
+	plainMiB = 512
+
+	// noDevice is an address that no machine has. Allowing only it keeps DPDK
+	// from taking every device bound to vfio-pci, and leaves hot-plug working.
+	noDevice = "ffff:ff:1f.7"
+)
+
+// ealArgs returns DPDK's command line. A default gives way to an extra
+// argument on the same subject, as DPDK 25.11 refuses an option given twice.
+func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, huge bool) []string {
+	args := []string{"duet"}
+	add := func(arg string, rivals ...string) {
+		name, _, _ := strings.Cut(arg, "=")
+		if !hasOption(extra, append(rivals, name)...) {
+			args = append(args, arg)
+		}
+	}
+	// One lcore that may run wherever the process may: nothing gets pinned.
+	add("--lcores=0@("+cpuList(cpus)+")", "-l", "-c")
+	add("--file-prefix=" + prefix)
+	add("--no-telemetry", "--telemetry")
+	add("--log-level=error")
+	add("--allow="+noDevice, "-b", "--block", "--no-pci")
+
+	sized := []string{"--socket-mem", "--numa-mem", "--memory-size"}
+	huge = huge || hasOption(extra, "--in-memory", "--huge-dir", "--socket-mem", "--numa-mem")
+	size := plainMiB
+	if huge && !hasOption(extra, "--no-huge") {
+		size = hugeStartMiB
+		add("--in-memory", "--legacy-mem", "--huge-unlink", "--huge-dir")
+	} else {
+		add("--no-huge")
+	}
+	if !slices.Contains(args, "--in-memory") {
+		add("--no-shconf", "--in-memory")
+	}
+	if !hasOption(extra, append(sized, "-m")...) {
+		args = append(args, "-m", strconv.Itoa(size))
+	}
+	return append(args, extra...)
+}
+
+// hasOption reports whether args has one of the named options, with or without a value.
+func hasOption(args []string, names ...string) bool {
+	return slices.ContainsFunc(args, func(arg string) bool {
+		name, _, _ := strings.Cut(arg, "=")
+		if !strings.HasPrefix(arg, "--") && len(arg) > 2 {
+			name = arg[:2]
+		}
+		return slices.Contains(names, name)
+	})
+}
+
+func cpuList(cpus *unix.CPUSet) string {
+	var list []string
+	for cpu := 0; len(list) < cpus.Count(); cpu++ {
+		if cpus.IsSet(cpu) {
+			list = append(list, strconv.Itoa(cpu))
+		}
+	}
+	return strings.Join(list, ",")
+}
+
+// freeHugeMiB adds up the free huge pages of every size.
+func freeHugeMiB(sysfs string) int {
+	dirs, _ := filepath.Glob(filepath.Join(sysfs, "kernel/mm/hugepages/hugepages-*kB"))
+	total := 0
+	for _, dir := range dirs {
+		var pageKiB int
+		_, _ = fmt.Sscanf(filepath.Base(dir), "hugepages-%dkB", &pageKiB)
+		text, _ := os.ReadFile(filepath.Join(dir, "free_hugepages"))
+		free, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+		total += free * pageKiB
+	}
+	return total / 1024
+}
