@@ -8,7 +8,6 @@ import (
 
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/nictest"
 )
 
@@ -39,7 +38,8 @@ func TestConformance(t *testing.T) {
 		ns := rig.Server.Namespace
 		device := addDevice(t, ns, c.Options.Queues > 1, 0)
 		require.NoError(t, device.SetMTU(c.MTU))
-		link := testrig.In(t, ns, func() (nic.Link, error) { return Open(deviceName, c.Options) })
+		link, err := opener(device, c.Options)()
+		require.NoError(t, err)
 		require.Len(t, link.Queues(), c.Options.Queues)
 		require.NoError(t, device.AwaitCarrier())
 		testrig.Bridge(t, device, rig.Server)

@@ -3,20 +3,29 @@ package xdp
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/nictest"
 )
 
-func TestConformance(t *testing.T) {
+func TestConformanceNative(t *testing.T) {
 	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
 		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU, Queues: c.Options.Queues})
-		return nictest.Harness{
-			Link:   testrig.In(t, rig.Server.Namespace, func() (nic.Link, error) { return Open(rig.Server.Name, c.Options) }),
-			Wire:   nictest.PacketWire(t, rig.Client),
-			SetUp:  rig.SetUp,
-			Remove: rig.Server.Remove,
-		}
+		l := mustOpen(t, rig.Server, c.Options)
+		require.Len(t, l.Queues(), c.Options.Queues)
+		return nictest.Harness{Link: l, Wire: nictest.PacketWire(t, rig.Client), SetUp: rig.SetUp, Remove: rig.Server.Remove}
+	})
+}
+
+// A bridge has no XDP of its own.
+func TestConformanceGeneric(t *testing.T) {
+	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU})
+		bridge := testrig.Bridge(t, rig.Server)
+		l := mustOpen(t, bridge, c.Options)
+		require.True(t, l.program.generic)
+		return nictest.Harness{Link: l, Wire: nictest.PacketWire(t, rig.Client), SetUp: bridge.SetUp, Remove: bridge.Remove}
 	})
 }

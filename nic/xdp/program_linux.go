@@ -66,7 +66,7 @@ func (p *program) attach(dev device, addrs []netip.Addr) error {
 	case errors.Is(err, unix.EPERM):
 		return fmt.Errorf("attach the XDP program: %w", err)
 	default:
-		return fmt.Errorf("attach the XDP program: %w; it needs Linux 5.9, and some drivers a lower MTU or fewer queues (see dmesg)", err)
+		return fmt.Errorf("attach the XDP program: %w; it needs Linux 5.9, and some drivers fewer queues or a lower MTU (a veth at both ends)", err)
 	}
 }
 

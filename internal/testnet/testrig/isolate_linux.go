@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,14 +35,33 @@ func Isolate(t *testing.T) *testnet.Namespace {
 		t.Cleanup(func() { _ = ns.Close() })
 		return ns
 	}
-	output, err := Namespace(t).Run(Child(t))
-	require.NoError(t, err, "in its own namespace:\n%s", output)
+	runChild(t, Namespace(t), Child(t))
+	return nil
+}
+
+// Nobody is the user and group of [RunUnprivileged].
+const Nobody = 65534
+
+// RunUnprivileged runs the calling test again inside ns, with [IsChild] true,
+// as a user who has only the given capabilities, and reports the outcome.
+func RunUnprivileged(t *testing.T, ns *testnet.Namespace, capabilities ...uintptr) {
+	t.Helper()
+	cmd := Child(t)
+	cmd.Args = append(cmd.Args, "-test.gocoverdir=") // only root may write to ours
+	cmd.Env = append(cmd.Env, "TMPDIR=/tmp")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: Nobody, Gid: Nobody}, AmbientCaps: capabilities}
+	runChild(t, ns, cmd)
+}
+
+func runChild(t *testing.T, ns *testnet.Namespace, cmd *exec.Cmd) {
+	t.Helper()
+	output, err := ns.Run(cmd)
+	require.NoError(t, err, "in the child process:\n%s", output)
 	if strings.Contains(output, "--- SKIP: "+t.Name()+" ") {
 		t.Skip(output)
 	}
 	require.Contains(t, output, "--- PASS: "+t.Name()+" ", "the child did not run the test")
 	t.Log(output)
-	return nil
 }
 
 // Child returns a command that runs only the calling test, with [IsChild] true.
