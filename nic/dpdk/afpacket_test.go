@@ -69,7 +69,7 @@ func TestAFPacketReceivesASuperFrameWhole(t *testing.T) {
 	write(t, conn, payload)
 
 	var got []byte
-	for len(got) < len(payload) { // a kernel before 5.11 cuts up UDP for a veth
+	for len(got) < len(payload) { // an old kernel cuts up UDP for a veth
 		frame := nextFrame(t, l.Queues()[0])
 		assert.Equal(t, nic.ChecksumMaybeUnfinished, frame.Checksum)
 		got = append(got, frame.Data[udpPayload:]...)

@@ -97,6 +97,9 @@ int duet_port_configure(uint16_t port, struct duet_port_config *config)
 	conf.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
 	if ((err = rte_eth_dev_configure(port, config->queues, config->queues, &conf)) != 0)
 		return err;
+	// Some drivers, net_tap for one, take the MTU only from this call.
+	if (config->mtu != RTE_ETHER_MTU && (err = rte_eth_dev_set_mtu(port, config->mtu)) != 0 && err != -ENOTSUP)
+		return err;
 	if (config->promiscuous && (err = rte_eth_promiscuous_enable(port)) != 0)
 		return err;
 	return rte_eth_dev_adjust_nb_rx_tx_desc(port, &config->rx_ring, &config->tx_ring);

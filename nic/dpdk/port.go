@@ -91,8 +91,8 @@ func (p *port) plan() error {
 	p.info = nic.Info{
 		MAC:          cmp.Or(p.profile.mac, *(*nic.MAC)(unsafe.Pointer(&can.mac))),
 		MTU:          cmp.Or(p.profile.mtu, portMTU),
-		Checksum:     bool(can.checksum),
-		Segmentation: bool(can.segmentation) && !p.profile.noSegmentation,
+		Checksum:     bool(can.checksum) && !p.profile.noOffloads,
+		Segmentation: bool(can.segmentation) && !p.profile.noOffloads,
 	}
 	queues := min(p.profile.queues, int(can.max_queues))
 	if !bool(can.rss) && !p.profile.spreadsFlows {

@@ -32,8 +32,8 @@ type profile struct {
 	mac nic.MAC // the stack's, if not the port's
 	mtu int     // the wire's, if the port does not know it
 
-	rxRing, rxRoom int // mbufs that the driver holds, and bytes in each, if not the usual
-	noSegmentation bool
+	rxRing, rxRoom int  // mbufs that the driver holds, and bytes in each, if not the usual
+	noOffloads     bool // on transmit
 	promiscuous    bool
 	// synchronous says that a frame has left by the time the driver takes it.
 	synchronous bool

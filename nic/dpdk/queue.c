@@ -74,9 +74,10 @@ int duet_queue_setup(struct duet_queue *q, const struct duet_port_config *config
 	unsigned socket = rte_eth_dev_socket_id(q->port);
 	if (socket != (unsigned)((struct rte_mempool *)q->rx_pool)->socket_id)
 		socket = SOCKET_ID_ANY;
-	if ((err = rte_eth_rx_queue_setup(q->port, q->index, config->rx_ring, socket, NULL, q->rx_pool)) != 0)
+	// Transmit first, or later versions of net_tap skip a part of its set-up.
+	if ((err = rte_eth_tx_queue_setup(q->port, q->index, config->tx_ring, socket, NULL)) != 0)
 		return err;
-	return rte_eth_tx_queue_setup(q->port, q->index, config->tx_ring, socket, NULL);
+	return rte_eth_rx_queue_setup(q->port, q->index, config->rx_ring, socket, NULL, q->rx_pool);
 }
 
 void duet_queue_receive(struct duet_queue *q, bool interrupt)
@@ -187,7 +188,7 @@ uint16_t duet_queue_transmit(struct duet_queue *q, bool drop_refused)
 	struct rte_mbuf **backlog = mbufs(q->backlog);
 	uint16_t taken = 0;
 	while (taken < q->backlog_count && !duet_port_is_lost(q->port)) {
-		// net_memif of 23.03 to 23.11 miscounts a burst of more than 255.
+		// Some versions of net_memif crash on a burst of more than 255.
 		uint16_t offered = RTE_MIN(q->backlog_count - taken, DUET_TX_BATCH / 2);
 		uint16_t n = rte_eth_tx_burst(q->port, q->index, backlog + taken, offered);
 		taken += n;

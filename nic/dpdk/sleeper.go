@@ -3,6 +3,7 @@
 package dpdk
 
 import (
+	"encoding/binary"
 	"os"
 	"sync/atomic"
 	"time"
@@ -124,7 +125,7 @@ func (s *sleeper) wait() error {
 }
 
 // rouse ends the armed wait, and every later one.
-func (s *sleeper) rouse() { _, _ = unix.Write(s.alarm, []byte{1, 0, 0, 0, 0, 0, 0, 1}) }
+func (s *sleeper) rouse() { _, _ = unix.Write(s.alarm, binary.NativeEndian.AppendUint64(nil, 1)) }
 
 func (s *sleeper) close() {
 	if s.waiter != nil {

@@ -33,9 +33,10 @@ func prepareTAP(d *device, o nic.Options, p *profile) error {
 	p.spreadsFlows, p.synchronous, p.wake = true, true, wakeByDescriptor
 	p.refusalIsLoss = true // a write fails only while the interface is down
 	p.rxRing = 8           // the driver reads into one mbuf at a time
-	// The driver segments in software, at a system call a segment all the
-	// same, and refuses full segments: it counts the Ethernet header into the MTU.
-	p.noSegmentation = true
+	// The driver's offloads are software and save no system call. It refuses
+	// full segments, counting the Ethernet header into the MTU, and in 25.11
+	// loses an mbuf for each frame that it sums while the interface is down.
+	p.noOffloads = true
 	p.gone = func(port *port) bool {
 		var request unix.Ifreq
 		return errors.Is(unix.IoctlIfreq(port.interruptFD(0), unix.TUNGETIFF, &request), unix.EBADFD)

@@ -55,30 +55,38 @@ func TestTAPTalksToItsKernel(t *testing.T) {
 	assert.Equal(t, nic.ChecksumGood, frame.Checksum)
 }
 
+type transportLayer interface {
+	gopacket.SerializableLayer
+	SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
+}
+
 func tcpFrame(t *testing.T, id uint16, seq int, payload []byte) []byte {
+	return ipFrame(t, id, layers.IPProtocolTCP, &layers.TCP{SrcPort: 80, DstPort: 1024, Seq: uint32(seq), ACK: true}, payload)
+}
+
+func ipFrame(t *testing.T, id uint16, protocol layers.IPProtocol, transport transportLayer, payload []byte) []byte {
 	ip := &layers.IPv4{
-		Version: 4, TTL: 64, Id: id, Protocol: layers.IPProtocolTCP,
+		Version: 4, TTL: 64, Id: id, Protocol: protocol,
 		SrcIP: options.Addrs[0].AsSlice(), DstIP: testnet.ClientAddr.Addr().AsSlice(),
 	}
-	tcp := &layers.TCP{SrcPort: 80, DstPort: 1024, Seq: uint32(seq), ACK: true}
-	require.NoError(t, tcp.SetNetworkLayerForChecksum(ip))
+	require.NoError(t, transport.SetNetworkLayerForChecksum(ip))
 	ethernet := &layers.Ethernet{
 		SrcMAC: []byte{2, 0, 0, 0, 0, 2}, DstMAC: []byte{2, 0, 0, 0, 0, 1}, EthernetType: layers.EthernetTypeIPv4,
 	}
 	buffer := gopacket.NewSerializeBuffer()
 	require.NoError(t, gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
-		ethernet, ip, tcp, gopacket.Payload(payload)))
+		ethernet, ip, transport, gopacket.Payload(payload)))
 	return buffer.Bytes()
 }
 
-// net_tap's segmentation, which Open leaves off, stands in for a NIC's. It
-// works for segments well below the MTU, and ignores the checksum field.
-func TestSuperFramesBecomeChainsThatTheDriverCutsUp(t *testing.T) {
+// net_tap's offloads, which Open leaves off, stand in for a NIC's. They work
+// for segments well below the MTU, and ignore what the checksum field holds.
+func TestOffloadsReachTheDriver(t *testing.T) {
 	tap := testrig.Namespace(t).Device("tap0")
 	l := testrig.In(t, tap.Namespace, func() (*link, error) {
 		return open(tapDevice, options, func(d *device, o nic.Options) (*profile, error) {
 			p, err := prepare(d, o)
-			p.noSegmentation = false
+			p.noOffloads = false
 			return p, err
 		})
 	})
@@ -100,14 +108,28 @@ func TestSuperFramesBecomeChainsThatTheDriverCutsUp(t *testing.T) {
 
 	for _, payload := range payloads {
 		for seq := 0; seq < len(payload); seq += segment {
-			var got []byte
-			for start := time.Now(); got == nil && time.Since(start) < patience; {
-				got, err = wire.Capture()
-				require.NoError(t, err)
-			}
-			require.NotNil(t, got)
+			got := capture(t, wire)
 			want := tcpFrame(t, binary.BigEndian.Uint16(got[idField:]), seq, payload[seq:min(seq+segment, len(payload))])
 			require.Equal(t, want, got, "byte %d of %d", seq, len(payload))
 		}
 	}
+
+	const udpChecksumField = 40
+	want := ipFrame(t, 0, layers.IPProtocolUDP, &layers.UDP{SrcPort: 53, DstPort: 1024}, payloads[0])
+	staged := q.Stage(len(want), nic.Offload{ChecksumStart: 34, ChecksumOffset: 6})
+	copy(staged, want)
+	staged[udpChecksumField]++
+	_, err = q.Flush()
+	require.NoError(t, err)
+	assert.Equal(t, want, capture(t, wire))
+}
+
+func capture(t *testing.T, wire nictest.Wire) (frame []byte) {
+	for start := time.Now(); frame == nil; time.Sleep(100 * time.Microsecond) {
+		require.Less(t, time.Since(start), patience, "no frame came")
+		var err error
+		frame, err = wire.Capture()
+		require.NoError(t, err)
+	}
+	return frame
 }
