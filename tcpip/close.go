@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"cmp"
 	"syscall"
 	"time"
 
@@ -56,8 +57,11 @@ func (c *Conn) Close() {
 	c.orphaned = true
 	c.dropReceived()
 	_ = c.CloseWrite() // an error only says that it has ended already
-	if c.state == FinWait2 {
+	switch c.state {
+	case FinWait2:
 		c.enterFinWait2()
+	case TimeWait:
+		c.watcher = nil // let the user's state be collected
 	}
 }
 
@@ -66,12 +70,15 @@ func (c *Conn) Close() {
 func (c *Conn) Abort() {
 	c.orphaned = true
 	if c.state != Closed && c.state != SynSent && c.state != TimeWait {
-		if c.state.writable() {
+		if !c.state.Opening() {
 			c.sendNew()
 		}
 		c.sendReset()
 	}
 	c.fail(syscall.ECONNABORTED)
+	if c.rcv.data.length > 0 { // a stream that was cut short must not end in io.EOF
+		c.rcv.finished, c.err = false, cmp.Or(c.err, syscall.ECONNABORTED)
+	}
 	c.dropReceived()
 }
 
@@ -166,6 +173,16 @@ func (c *Conn) yieldsTo(g *segment) bool {
 // reusable reports whether a dial may take over the flow, with PAWS to keep old segments out.
 func (c *Conn) reusable() bool {
 	return c.state == TimeWait && c.stamps.enabled && c.stack.now.since(c.stamps.recentAt) > reuseAfter
+}
+
+// succeed starts a new connection's numbers beyond those of the one in
+// TIME-WAIT that it replaces (RFC 9293 section 3.6.1). The clock behind initial
+// numbers is slower than a fast transfer.
+func (c *Conn) succeed(old *Conn) {
+	if old != nil {
+		c.snd.startAt(old.snd.max.add(1 << 16))
+		c.stamps.floor = old.stampClock() + 1
+	}
 }
 
 func (c *Conn) fail(err syscall.Errno) {

@@ -79,7 +79,8 @@ func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	c := &Conn{stack: s, flow: flow, path: p, state: state, closeAt: Never}
 	c.timer.owner = c
 	iss, clockOffset := s.initialNumbers(flow)
-	c.snd = sender{una: iss, nxt: iss, max: iss, limit: defaultBuffer, deadline: Never}
+	c.snd = sender{limit: defaultBuffer, deadline: Never}
+	c.snd.startAt(iss)
 	c.rcv = receiver{limit: defaultBuffer, ackAt: Never}
 	c.stamps.offset = clockOffset
 	c.keepAlive.KeepAlive = DefaultKeepAlive

@@ -28,13 +28,14 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 		return nil, syscall.ENOBUFS
 	}
 	var flow Flow
+	var old *Conn
 	if _, ok := s.pickPort(func(port uint16) bool {
 		local := netip.AddrPortFrom(p.local, port)
 		if local == remote || lookup(s.listeners, local) != nil {
 			return false
 		}
 		flow = flowOf(local, remote)
-		if old := s.conns[flow]; old != nil {
+		if old = s.conns[flow]; old != nil {
 			if !old.reusable() {
 				return false
 			}
@@ -44,7 +45,9 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 	}); !ok {
 		return nil, syscall.EADDRNOTAVAIL
 	}
-	return s.newConn(flow, p, SynSent), nil
+	c := s.newConn(flow, p, SynSent)
+	c.succeed(old)
+	return c, nil
 }
 
 // initialNumbers returns the initial sequence number of RFC 6528, and the
@@ -64,8 +67,9 @@ func (s *Stack) initialNumbers(flow Flow) (iss seq, clockOffset uint32) {
 // synchronize takes what the peer's SYN says. Data in a SYN is left
 // unacknowledged, so the peer sends it again.
 func (c *Conn) synchronize(g *segment) {
+	offered := c.rcv.offered() // by our SYN, whatever the limit is by now
 	c.rcv.nxt = g.seq + 1
-	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(c.initialWindow()), c.rcv.nxt
+	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(offered), c.rcv.nxt
 	c.snd.peerMSS = defaultMSS
 	if g.options.MSS != 0 {
 		c.snd.peerMSS = max(int(g.options.MSS), minMSS)
@@ -79,11 +83,10 @@ func (c *Conn) synchronize(g *segment) {
 	c.snd.setWindow(g, int(g.window)) // never scaled in a SYN
 }
 
-func (c *Conn) initialWindow() int { return min(c.rcv.limit, 0xffff) }
-
 func (c *Conn) sendSYN() bool {
 	h := c.header(c.snd.una, wire.SYN)
-	h.Window, h.MSS, h.Scale = uint16(c.initialWindow()), uint16(c.stack.link.MTU-tcpOverhead), windowScale
+	window := max(min(c.rcv.limit, 0xffff), c.rcv.offered())
+	h.Window, h.MSS, h.Scale = uint16(min(window, 0xffff)), uint16(c.stack.link.MTU-tcpOverhead), windowScale
 	if c.state == SynSent {
 		h.HasScale, h.HasTimestamp, h.TSVal = true, true, c.stampNow()
 	} else {
@@ -94,7 +97,7 @@ func (c *Conn) sendSYN() bool {
 		return false
 	}
 	c.noteSent(c.snd.una, c.snd.una+1)
-	c.snd.nxt = c.snd.max
+	c.snd.nxt, c.rcv.edge = c.snd.max, c.rcv.nxt.add(window)
 	return true
 }
 
@@ -127,6 +130,18 @@ func (c *Conn) inputSynSent(g *segment) {
 }
 
 func (c *Conn) acksSYN(g *segment) bool { return g.ack.after(c.snd.una) && !g.ack.after(c.snd.max) }
+
+func (c *Conn) inputRepeatedSYN(g *segment) {
+	if l := c.listener; l != nil && l.closed {
+		c.Abort() // a SYN-ACK would make the dial seem to succeed
+		return
+	}
+	// Echoing the first SYN would add its timeout to the peer's round trip.
+	if !c.stamps.stale(g, c.stack.now) {
+		c.stamps.record(g, c.rcv.acked, c.stack.now)
+	}
+	c.resendSYN()
+}
 
 func (c *Conn) resendSYN() {
 	c.snd.nxt = c.snd.una

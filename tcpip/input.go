@@ -20,11 +20,12 @@ func (c *Conn) input(g *segment) {
 	}
 	if c.state == SynReceived && g.flags.Has(wire.SYN) && !g.flags.Has(wire.RST) && g.seq+1 == c.rcv.nxt {
 		if !g.flags.Has(wire.ACK) {
-			c.resendSYN()
+			c.inputRepeatedSYN(g)
 			return
 		}
 		// The SYN-ACK of a simultaneous open: only its ACK is news.
 		g.seq, g.flags, g.window = g.seq+1, g.flags&^wire.SYN, g.window>>c.snd.scale
+		c.ackSoon()
 	}
 	switch {
 	case g.flags.Has(wire.RST):
@@ -131,8 +132,8 @@ func (c *Conn) onAcked(g *segment, acked int) {
 	snd.retries, c.softErr = 0, 0
 	if snd.deadline = Never; snd.nxt != snd.una { // RFC 6298 sections 5.2 and 5.3
 		c.startSendTimer()
-		c.schedule()
 	}
+	c.schedule()
 	if hop := c.path.hop; hop != nil {
 		hop.confirmed = s.now
 	}

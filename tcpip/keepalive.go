@@ -14,8 +14,12 @@ type KeepAlive struct {
 // DefaultKeepAlive is that of package net, and of every new connection.
 var DefaultKeepAlive = KeepAlive{Enable: true, Idle: 15 * time.Second, Interval: 15 * time.Second, Count: 9}
 
-// maxKeepAliveTime is Linux's bound on Idle and Interval.
-const maxKeepAliveTime = 32767 * time.Second
+// Linux's bounds on Idle and Interval. Peers limit their answers to probes, so
+// faster ones would give up on a live peer.
+const (
+	minKeepAliveTime = time.Second
+	maxKeepAliveTime = 32767 * time.Second
+)
 
 type keepAlive struct {
 	KeepAlive
@@ -26,9 +30,11 @@ type keepAlive struct {
 // KeepAlive returns the connection's settings.
 func (c *Conn) KeepAlive() KeepAlive { return c.keepAlive.KeepAlive }
 
-// SetKeepAlive changes them.
+// SetKeepAlive changes them. Times are at least a second, and Count at least one.
 func (c *Conn) SetKeepAlive(k KeepAlive) {
-	k.Idle, k.Interval = min(k.Idle, maxKeepAliveTime), min(k.Interval, maxKeepAliveTime)
+	k.Idle = min(max(k.Idle, minKeepAliveTime), maxKeepAliveTime)
+	k.Interval = min(max(k.Interval, minKeepAliveTime), maxKeepAliveTime)
+	k.Count = max(k.Count, 1)
 	c.keepAlive.KeepAlive = k
 	c.schedule()
 }

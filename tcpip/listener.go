@@ -57,7 +57,7 @@ func (l *Listener) Close() {
 
 func (l *Listener) full() bool { return l.ready.Len() >= Backlog }
 
-func (l *Listener) inputSYN(flow Flow, p path, g *segment) {
+func (l *Listener) inputSYN(flow Flow, p path, g *segment, predecessor *Conn) {
 	s := l.stack
 	switch {
 	case l.halfOpen >= Backlog || l.full():
@@ -68,6 +68,7 @@ func (l *Listener) inputSYN(flow Flow, p path, g *segment) {
 		s.drop(DropUnacceptable) // a sibling got a copy of this SYN at the same moment
 	default:
 		c := s.newConn(flow, p, SynReceived)
+		c.succeed(predecessor)
 		c.listener = l
 		l.halfOpen++
 		c.synchronize(g)

@@ -14,7 +14,14 @@ const (
 // pickPort returns an ephemeral port that take accepts, searching from a
 // random one (RFC 6056 section 3.3.1).
 func (s *Stack) pickPort(take func(port uint16) bool) (uint16, bool) {
-	start := s.random.IntN(ephemeralPorts)
+	// Siblings share a seed, so each takes its own share of the numbers.
+	index, count := s.position()
+	var start int
+	for i := range count {
+		if n := s.random.IntN(ephemeralPorts); i == index {
+			start = n
+		}
+	}
 	for i := range ephemeralPorts {
 		if port := uint16(firstEphemeral + (start+i)%ephemeralPorts); take(port) {
 			return port, true

@@ -94,7 +94,7 @@ func (c *Conn) onSendTimer() {
 	if !c.state.Opening() {
 		c.recovery.onTimeout(c)
 	}
-	snd.nxt = snd.una
+	snd.nxt, snd.overdue = snd.una, !c.state.Opening()
 }
 
 // onPersistTimer probes a shut window, for as long as the peer answers (RFC
@@ -108,6 +108,9 @@ func (c *Conn) onPersistTimer() {
 	}
 	snd.probes = min(snd.probes+1, maxBackoff)
 	snd.overdue, snd.probeDue = snd.window > 0, snd.window == 0
+	if snd.overdue {
+		snd.peerBuffer = snd.window // it may have shrunk below a segment for good
+	}
 }
 
 func (c *Conn) retryLimit() uint8 {

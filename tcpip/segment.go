@@ -54,7 +54,8 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	}
 	local := netip.AddrPortFrom(packet.Dst(), header.DstPort())
 	flow := flowOf(local, netip.AddrPortFrom(packet.Src(), header.SrcPort()))
-	if c := s.conns[flow]; c != nil {
+	c := s.conns[flow]
+	if c != nil {
 		if !c.yieldsTo(&g) {
 			c.input(&g)
 			return
@@ -76,7 +77,7 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	switch {
 	case !ok:
 	case listener != nil && g.opens():
-		listener.inputSYN(flow, p, &g)
+		listener.inputSYN(flow, p, &g, c)
 	default:
 		s.refuse(flow, &p, &g)
 	}

@@ -20,13 +20,14 @@ type sender struct {
 
 	windowSeq         seq // the segment that gave window: SND.WL1
 	window, maxWindow int
+	peerBuffer        int // a guess: the widest window since waiting for a wider one last failed
 	peerMSS           int
 	scale             uint8
 
 	nagle       bool
 	writerWaits bool
 	probeDue    bool
-	overdue     bool // the timer has run out on a window too small to be worth using
+	overdue     bool // the timer has run out, so even a small window is worth using
 	congested   bool // the congestion window is what holds the sender back
 
 	backoff    uint8 // doublings of the retransmission timeout
@@ -37,8 +38,11 @@ type sender struct {
 	sentAt     Instant
 }
 
+func (s *sender) startAt(iss seq) { s.una, s.nxt, s.max = iss, iss, iss }
+
 func (s *sender) setWindow(g *segment, window int) {
-	s.window, s.windowSeq, s.maxWindow = window, g.seq, max(s.maxWindow, window)
+	s.window, s.windowSeq = window, g.seq
+	s.maxWindow, s.peerBuffer = max(s.maxWindow, window), max(s.peerBuffer, window)
 }
 
 func (s *sender) outstanding() int { return s.nxt.since(s.una) }
@@ -163,7 +167,7 @@ func (c *Conn) nextSpan(mss int) int {
 		return n
 	case snd.nagle && snd.nxt != snd.una: // RFC 9293 section 3.7.4
 		return 0
-	case n == data || n >= snd.maxWindow/2: // section 3.8.6.2.1
+	case n == data || n >= snd.peerBuffer/2: // section 3.8.6.2.1
 		return n
 	}
 	return 0

@@ -80,7 +80,12 @@ func New(config Config) *Stack {
 
 // Attach makes the stack send on a link, in place of any other. Connections
 // carry on. With a nil sink, frames are lost until the next Attach.
-func (s *Stack) Attach(sink Sink, link nic.Info) { s.sink, s.link = sink, link }
+func (s *Stack) Attach(sink Sink, link nic.Info) {
+	// Connections go on sizing their segments while there is no link.
+	if s.sink = sink; link.MTU > 0 {
+		s.link = link
+	}
+}
 
 // Advance tells the stack the time, and runs the timers that are due.
 func (s *Stack) Advance(now Instant) {

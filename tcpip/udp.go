@@ -81,7 +81,7 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 
 func (s *Stack) inputUDP(packet wire.IPv4, a *arrival) {
 	datagram, ok := wire.ViewUDP(packet.Payload())
-	if !ok {
+	if !ok || !s.isHost(packet.Src()) && !s.owns(packet.Src()) { // RFC 1122 section 4.1.3.6
 		s.drop(DropMalformed)
 		return
 	}

@@ -1,0 +1,58 @@
+package tcpip
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// brokenInvariant names what is wrong with a connection between turns, if anything is.
+func brokenInvariant(c *Conn) string {
+	snd, rcv := &c.snd, &c.rcv
+	deadline := min(snd.deadline, rcv.ackAt, c.closeAt, c.keepAliveAt())
+	switch {
+	case c.state == Closed:
+		return "closed, yet in the table"
+	case snd.nxt.before(snd.una) || snd.max.before(snd.nxt):
+		return "una, nxt and max are out of order"
+	case snd.max.since(snd.una) > snd.data.length+1:
+		return "more was sent than written"
+	case (snd.data.length > 0 || c.state.Draining() || c.state.Opening()) && snd.deadline == Never && !c.queued:
+		return "nothing will send what is queued"
+	case rcv.ackDue && !c.queued:
+		return "nothing will send the ACK"
+	case deadline != Never && !c.queued && (!c.timer.running() || c.timer.tick > uint64(max(deadline, c.stack.now))>>tickShift+1):
+		return "the timer will miss a deadline"
+	case rcv.data.length > rcv.data.extent || rcv.data.extent > len(rcv.data.ring):
+		return "the receive buffer overflows"
+	case rcv.data.extent == 0 && rcv.data.ring != nil, snd.data.length == 0 && snd.data.ring != nil:
+		return "an empty queue holds memory"
+	case len(rcv.early.runs) > 0 && !rcv.early.runs[0].start.after(rcv.nxt):
+		return "data in order waits for reassembly"
+	}
+	return ""
+}
+
+func requireInvariants(t testing.TB, s *Stack) {
+	for _, c := range s.conns {
+		if broken := brokenInvariant(c); broken != "" {
+			require.Failf(t, broken, "%v from %v to %v at %d", c.state, c.LocalAddr(), c.RemoteAddr(), s.now)
+		}
+	}
+}
+
+// requireEmpty checks that a stack which has run out of timers holds nothing.
+func requireEmpty(t testing.TB, s *Stack) {
+	t.Helper()
+	stats := s.Stats()
+	require.Equal(t, Stats{Retransmits: stats.Retransmits, Timeouts: stats.Timeouts, Drops: stats.Drops}, stats)
+	require.Equal(t, Never, s.NextTimer())
+	require.False(t, s.HasOutput())
+	require.Zero(t, s.neighbours.parkedBytes)
+	for _, class := range s.pool.classes {
+		require.Empty(t, class.free)
+	}
+	for _, l := range s.listeners {
+		require.Zero(t, l.halfOpen)
+	}
+}

@@ -1,0 +1,208 @@
+package tcpip
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// noise is what streams are cut from. Its length is odd, so that a byte which
+// is misplaced by the size of a ring shows.
+var noise = sync.OnceValue(func() []byte {
+	b := make([]byte, 1<<20+7)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return b
+})
+
+// streamAt returns at most n bytes of the endless stream, from offset on.
+func streamAt(offset, n int) []byte {
+	rest := noise()[offset%len(noise()):]
+	return rest[:min(n, len(rest))]
+}
+
+// A simEnd is the application at one end of a connection. It acts only when
+// its watcher or its own alarm says so, so a lost event is a stall.
+type simEnd struct {
+	size, origin            int // of the stream that it writes
+	chunk                   int
+	pause                   time.Duration // between reads
+	readBuffer, writeBuffer int
+	nagle                   bool
+	answers                 bool // writes only after the end of the peer's stream
+	hasty                   bool // closes without waiting for that end
+
+	peer          *simEnd
+	queue         *simQueue
+	target        netip.AddrPort // valid at the end that dials
+	conn          *Conn
+	events        Events
+	alarm         Instant
+	written, read int
+	opened, eof   bool
+	shut, closed  bool
+}
+
+func (e *simEnd) Ready(events Events) { e.events |= events }
+
+// A simulation runs applications on a simWire.
+type simulation struct {
+	*simWire
+	wraps     bool // sequence numbers start just below 2^32
+	ends      []*simEnd
+	listeners map[*simQueue]*Listener
+	awaited   map[Flow]*simEnd
+	scratch   []byte
+	doneAt    Instant // when the last byte was read
+}
+
+func newSimulation(t *testing.T, seed uint64) *simulation {
+	return &simulation{
+		simWire:   newSimWire(t, seed),
+		listeners: map[*simQueue]*Listener{}, awaited: map[Flow]*simEnd{}, scratch: make([]byte, 1<<17),
+	}
+}
+
+func (s *simulation) connect(from, to *simHost, client, server *simEnd) {
+	client.peer, server.peer, server.alarm = server, client, Never
+	client.queue, client.target = from.queues[s.random.IntN(len(from.queues))], netip.AddrPortFrom(to.addr, 80)
+	s.ends = append(s.ends, client, server)
+	for _, q := range to.queues {
+		if s.listeners[q] == nil {
+			l, err := q.Listen(wildcard(80), nil)
+			require.NoError(s.t, err)
+			s.listeners[q] = l
+		}
+	}
+}
+
+// run goes on until nothing is left to happen, and checks that nothing is left over.
+func (s *simulation) run() {
+	for turns := 0; ; turns++ {
+		next := s.turn(s.serve)
+		for _, e := range s.ends {
+			if next = min(next, e.alarm); e.events != 0 && !e.closed {
+				next = s.now
+			}
+		}
+		if next == Never {
+			break
+		}
+		if s.now = max(s.now, next); s.now > Instant(time.Hour) || turns > 5e6 {
+			break
+		}
+	}
+	for i, e := range s.ends {
+		require.Truef(s.t, e.closed, "end %d stalled: %+v", i, *e)
+	}
+	for _, h := range s.hosts {
+		require.Empty(s.t, h.owners)
+		for _, q := range h.queues {
+			requireEmpty(s.t, q.Stack)
+		}
+	}
+}
+
+func (s *simulation) serve(q *simQueue) {
+	for l := s.listeners[q]; l != nil && l.ready.Len() > 0; {
+		c := l.Accept()
+		e := s.awaited[c.flow]
+		require.NotNil(s.t, e, "accepted a connection that nobody dialled")
+		delete(s.awaited, c.flow)
+		e.queue, e.events = q, Readable|Writable
+		e.adopt(c)
+	}
+	for _, e := range s.ends {
+		if e.queue == q && !e.closed && (e.events != 0 || e.alarm <= s.now) {
+			s.step(e)
+		}
+	}
+	for _, c := range q.conns {
+		if s.wraps && c.state.Opening() && c.snd.max == c.snd.una {
+			c.snd.startAt(seq(0).add(-1 - int(s.now%9973)))
+		}
+	}
+	requireInvariants(s.t, q.Stack)
+}
+
+func (e *simEnd) adopt(c *Conn) {
+	e.conn = c
+	c.Watch(e)
+	c.SetNoDelay(!e.nagle)
+	if e.readBuffer > 0 {
+		c.SetReadBuffer(e.readBuffer)
+	}
+	if e.writeBuffer > 0 {
+		c.SetWriteBuffer(e.writeBuffer)
+	}
+}
+
+func (s *simulation) step(e *simEnd) {
+	events := e.events
+	e.events = 0
+	if e.conn == nil || e.target.IsValid() && !e.opened && e.conn.Err() != nil && s.loss > 0 {
+		s.dial(e) // again, if three ARP requests in a row were lost
+		return
+	}
+	if e.opened = !e.conn.State().Opening(); !e.opened {
+		return
+	}
+	if e.alarm <= s.now || e.alarm == Never && events&Readable != 0 {
+		s.read(e)
+	}
+	if events&Writable != 0 && !e.answers || e.answers && e.eof {
+		s.write(e)
+	}
+	if e.shut && (e.eof || e.hasty && e.read == e.peer.size) {
+		e.conn.Close()
+		e.closed, e.alarm = true, Never
+	}
+}
+
+func (s *simulation) dial(e *simEnd) {
+	c, err := e.queue.Dial(e.target)
+	require.NoError(s.t, err)
+	e.adopt(c)
+	e.alarm = Never
+	s.awaited[flowOf(c.RemoteAddr(), c.LocalAddr())] = e.peer
+}
+
+func (s *simulation) read(e *simEnd) {
+	for e.alarm = Never; !e.eof; {
+		n, err := e.conn.Read(s.scratch[:len(streamAt(e.peer.origin+e.read, 1+s.random.IntN(e.chunk)))])
+		switch {
+		case errors.Is(err, ErrWouldBlock):
+			return
+		case errors.Is(err, io.EOF):
+			require.Equal(s.t, e.peer.size, e.read, "length of the stream")
+			e.eof = true
+			return
+		case err != nil || !bytes.Equal(s.scratch[:n], streamAt(e.peer.origin+e.read, n)):
+			require.Failf(s.t, "bad read", "%d bytes at %d, error %v, time %v", n, e.read, err, time.Duration(s.now))
+		}
+		if e.read, s.doneAt = e.read+n, s.now; e.pause > 0 {
+			e.alarm = s.now.add(e.pause)
+			return
+		}
+	}
+}
+
+func (s *simulation) write(e *simEnd) {
+	for e.written < e.size {
+		n, err := e.conn.Write(streamAt(e.origin+e.written, min(1+s.random.IntN(e.chunk), e.size-e.written)))
+		if e.written += n; errors.Is(err, ErrWouldBlock) {
+			return
+		}
+		require.NoError(s.t, err)
+	}
+	if !e.shut {
+		require.NoError(s.t, e.conn.CloseWrite())
+		e.shut = true
+	}
+}

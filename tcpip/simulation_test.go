@@ -1,0 +1,130 @@
+package tcpip
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/nic"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed of the simulation")
+	seedCount = flag.Uint64("seeds", 200, "how many seeds to simulate")
+)
+
+func oneOf[T int | float64 | time.Duration](random *rand.Rand, choices ...T) T {
+	return choices[random.IntN(len(choices))]
+}
+
+// randomSimulation draws the wire, the hosts and their traffic from a seed.
+func randomSimulation(t *testing.T, seed uint64) *simulation {
+	s := newSimulation(t, seed)
+	r := s.random
+	s.wraps = s.chance(0.5)
+	s.delay = oneOf(r, 5*time.Microsecond, 50*time.Microsecond, time.Millisecond, 30*time.Millisecond)
+	if s.chance(0.85) {
+		s.loss, s.duplication = oneOf(r, 0, 0.005, 0.02, 0.08), oneOf(r, 0, 0.01, 0.2)
+		s.late, s.lateBy = oneOf(r, 0, 0.02, 0.3), oneOf(r, s.delay, 10*s.delay, 500*time.Millisecond)
+		s.bitFlips = oneOf(r, 0, 0.02)
+	}
+	for range 1 + r.IntN(3) {
+		offloads := r.IntN(3)
+		h := s.addHost(nic.Info{MTU: oneOf(r, 1500, 1500, 9000), Checksum: offloads > 0, Segmentation: offloads > 1}, oneOf(r, 1, 1, 2, 4))
+		h.veth, h.ring = s.chance(0.3), oneOf(r, 0, 0, 1, 4, 32)
+	}
+	for range 1 + r.IntN(5) {
+		from := r.IntN(len(s.hosts))
+		to := (from + oneOf(r, 0, 1, 1, 1, 1, 2)) % len(s.hosts)
+		client, server := randomEnd(s), randomEnd(s)
+		client.alarm, server.answers = Instant(oneOf(r, 0, 0, time.Millisecond, 20*time.Second)), s.chance(0.3)
+		s.connect(s.hosts[from], s.hosts[to], client, server)
+	}
+	return s
+}
+
+func randomEnd(s *simulation) *simEnd {
+	r := s.random
+	return &simEnd{
+		size: r.IntN(oneOf(r, 1, 100, 20_000, 200_000, 800_000)), origin: r.IntN(1 << 20),
+		chunk: oneOf(r, 700, 5000, 1<<17), pause: oneOf(r, 0, 0, 0, time.Millisecond, 15*time.Millisecond),
+		readBuffer: oneOf(r, 0, 0, minBuffer, 5001, 70_000), writeBuffer: oneOf(r, 0, 0, minBuffer, 30_000),
+		nagle: s.chance(0.2), hasty: s.chance(0.3),
+	}
+}
+
+func TestSimulation(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { randomSimulation(t, seed).run() }) {
+			t.Errorf("repeat with: go test ./tcpip -run 'TestSimulation$' -seed %d -seeds 1", seed)
+		}
+	}
+}
+
+func TestSimulationRepeatsExactly(t *testing.T) {
+	traces := map[uint32]bool{}
+	for seed := range uint64(20) {
+		first, second := randomSimulation(t, seed), randomSimulation(t, seed)
+		first.run()
+		second.run()
+		require.Equal(t, first.trace, second.trace, "seed %d", seed)
+		traces[first.trace] = true
+	}
+	assert.Greater(t, len(traces), 5)
+}
+
+// oneWay sets up a transfer between two hosts, with a round trip of 100 µs.
+func oneWay(t *testing.T, link nic.Info, size int) (s *simulation, sender *simEnd) {
+	s, sender = newSimulation(t, 1), &simEnd{size: size, chunk: 1 << 17}
+	s.connect(s.addHost(link, 1), s.addHost(link, 1), sender, &simEnd{chunk: 1 << 17, answers: true})
+	return s, sender
+}
+
+var plainAndOffloaded = map[string]nic.Info{
+	"plain":     {MTU: 1500},
+	"offloaded": {MTU: 1500, Checksum: true, Segmentation: true},
+}
+
+func TestBulkWithoutLossSendsNothingTwice(t *testing.T) {
+	for name, link := range plainAndOffloaded {
+		t.Run(name, func(t *testing.T) {
+			s, sender := oneWay(t, link, 4<<20)
+			s.run()
+			assert.Zero(t, sender.queue.Stats().Retransmits)
+		})
+	}
+}
+
+func TestBulkWithLossSeldomTimesOut(t *testing.T) {
+	for name, link := range plainAndOffloaded {
+		t.Run(name, func(t *testing.T) {
+			s, sender := oneWay(t, link, 64<<20)
+			s.loss = 0.02
+			s.run()
+			stats := sender.queue.Stats()
+			t.Logf("64 MiB at 2%% loss each way: %v of virtual time, %d timeouts, %d retransmissions",
+				time.Duration(s.doneAt), stats.Timeouts, stats.Retransmits)
+			assert.Less(t, stats.Timeouts, stats.Retransmits/10)
+		})
+	}
+}
+
+func TestLatePacketsDoNotCollapseTheWindow(t *testing.T) {
+	s, sender := oneWay(t, nic.Info{MTU: 1500}, 8<<20)
+	s.lateEvery, s.lateBy = 10, 20*time.Microsecond
+	s.run()
+	assert.Zero(t, sender.queue.Stats().Timeouts)
+	assert.Greater(t, sender.conn.congestion.window(), 4*initialWindow(1448))
+}
+
+func TestSmallWindowOnJumboLinkDoesNotWaitForTimers(t *testing.T) {
+	s, sender := oneWay(t, nic.Info{MTU: 9000}, 1<<20)
+	sender.peer.readBuffer = 4096
+	s.run()
+	assert.Less(t, time.Duration(s.doneAt), 3*minVariance, "virtual time")
+}
