@@ -1,0 +1,94 @@
+package gnetrun
+
+import (
+	"io"
+	"net"
+
+	"github.com/panjf2000/gnet/v2"
+	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
+)
+
+func (c *stream) Write(p []byte) (int, error) {
+	if c.finished {
+		return 0, net.ErrClosed
+	}
+	taken := 0
+	if c.unsent == nil {
+		var err error
+		if taken, err = c.tcp.Offer(p); err != nil || taken == len(p) {
+			return taken, err
+		}
+	}
+	if err := c.keep(p[taken:]); err != nil {
+		return taken, err
+	}
+	return len(p), nil
+}
+
+// keep holds on to what the stack has no room for.
+func (c *stream) keep(p []byte) error {
+	if c.OutboundBuffered()+len(p) > maxBuffered {
+		c.unsent = nil
+		_ = c.tcp.SetLinger(0) // the stream has a hole, so it must not end cleanly
+		_ = c.tcp.Close()
+		_ = c.later(nil, func() error {
+			c.close(errUnsent)
+			return nil
+		})
+		return errUnsent
+	}
+	if c.unsent == nil {
+		c.unsent = borrow()
+	}
+	c.unsent.Write(p)
+	return nil
+}
+
+func (c *stream) Writev(vector [][]byte) (written int, err error) {
+	for _, p := range vector {
+		n, err := c.Write(p)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (c *stream) ReadFrom(r io.Reader) (int64, error) {
+	return io.Copy(struct{ io.Writer }{c}, r) // hides this method from io.Copy
+}
+
+func (c *stream) Flush() error {
+	if c.unsent == nil {
+		return nil
+	}
+	n, err := c.tcp.Offer(c.unsent.Bytes())
+	if c.unsent.Next(n); c.unsent.Len() == 0 || err != nil {
+		giveBack(c.unsent)
+		c.unsent = nil
+	}
+	return err
+}
+
+func (c *stream) OutboundBuffered() int {
+	if c.unsent == nil {
+		return 0
+	}
+	return c.unsent.Len()
+}
+
+func (c *stream) AsyncWrite(p []byte, callback gnet.AsyncCallback) error {
+	return c.later(callback, func() error {
+		_, err := c.Write(p)
+		return err
+	})
+}
+
+func (c *stream) AsyncWritev(vector [][]byte, callback gnet.AsyncCallback) error {
+	return c.later(callback, func() error {
+		_, err := c.Writev(vector)
+		return err
+	})
+}
+
+func (c *stream) SendTo([]byte, net.Addr) (int, error) { return 0, gneterrors.ErrUnsupportedOp }

@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/duet/duet/tcpip"
+)
+
+// A Conn is a TCP connection that behaves as *net.TCPConn does.
+type Conn struct {
+	socket
+	tcp      *tcpip.Conn
+	writing  bool // a Write is waiting for room, and others must not cut in
+	readShut bool
+	linger   int
+	onClose  context.CancelFunc // if adopted
+}
+
+// newConn needs the loop's lock.
+func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
+	c := &Conn{tcp: tcp, linger: -1}
+	c.init(l, network)
+	c.local, c.remote = net.TCPAddrFromAddrPort(tcp.LocalAddr()), net.TCPAddrFromAddrPort(tcp.RemoteAddr())
+	tcp.Watch((*connWatcher)(c))
+	l.conns[c] = struct{}{}
+	return c
+}
+
+type connWatcher Conn
+
+func (w *connWatcher) Ready(events tcpip.Events) {
+	w.events.fire(w.loop)
+	if events&tcpip.Readable != 0 {
+		w.wake(&w.readers)
+	}
+	if events&tcpip.Writable != 0 {
+		w.wake(&w.writers)
+	}
+}
+
+// Dial opens a connection. Its error is bare, for the caller to wrap.
+func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort) (*Conn, error) {
+	l := e.pickLoop()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e.closing.Err() != nil {
+		return nil, net.ErrClosed
+	}
+	l.stack.Advance(clock())
+	tcp, err := l.stack.Dial(remote)
+	if err != nil {
+		return nil, asSyscall("connect", err)
+	}
+	c := l.newConn(tcp, network)
+	l.push()
+	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.open() }) })()
+	for tcp.State().Opening() && ctx.Err() == nil {
+		c.wait(&c.writers)
+	}
+	switch {
+	case c.closed:
+		return nil, net.ErrClosed
+	case tcp.State().Opening():
+		err = ctx.Err()
+	case tcp.Err() != nil && tcp.Buffered() == 0:
+		err = asSyscall("connect", tcp.Err())
+	default:
+		return c, nil
+	}
+	c.release()
+	l.push()
+	return nil, err
+}
+
+// Read implements net.Conn.
+func (c *Conn) Read(p []byte) (int, error) {
+	c.loop.mu.Lock()
+	n, err := c.read(p)
+	c.loop.mu.Unlock()
+	if err != nil && err != io.EOF {
+		err = c.fail("read", err)
+	}
+	return n, err
+}
+
+func (c *Conn) read(p []byte) (int, error) {
+	for {
+		if err := c.usable(&c.readers); err != nil {
+			return 0, err
+		}
+		n, err := c.tcp.Read(p)
+		switch {
+		case err != tcpip.ErrWouldBlock: //nolint:errorlint // never wrapped
+			c.loop.push() // a window update
+			return n, err
+		case c.readShut:
+			return 0, io.EOF
+		}
+		c.wait(&c.readers)
+	}
+}
+
+// Write implements net.Conn.
+func (c *Conn) Write(p []byte) (int, error) {
+	c.loop.mu.Lock()
+	n, err := c.write(p)
+	c.loop.mu.Unlock()
+	if err != nil {
+		err = c.fail("write", err)
+	}
+	return n, err
+}
+
+func (c *Conn) write(p []byte) (written int, err error) {
+	holding := false
+	for err = c.usable(&c.writers); err == nil; err = c.usable(&c.writers) {
+		if holding || !c.writing {
+			var n int
+			n, err = c.tcp.Write(p[written:])
+			written += n
+			if err != tcpip.ErrWouldBlock { //nolint:errorlint // never wrapped
+				c.loop.push()
+				break
+			}
+			holding, c.writing = true, true
+			// Pushing may take in the very ACK that makes room, so be waiting first.
+			c.writers.waiting = true
+			if c.loop.push(); !c.writers.waiting {
+				continue
+			}
+		}
+		c.wait(&c.writers)
+	}
+	if holding {
+		c.writing = false
+		c.writers.open()
+	}
+	return written, err
+}
+
+// Close implements net.Conn.
+func (c *Conn) Close() error {
+	l := c.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.closed {
+		return c.fail("close", net.ErrClosed)
+	}
+	subscribed := c.events.task != nil
+	c.events.task = nil
+	l.stack.Advance(clock())
+	c.release()
+	l.pushAt(clock())
+	if c.linger > 0 && !subscribed {
+		c.writers.setDeadline(clock() + tcpip.Instant(time.Duration(min(c.linger, 1<<31))*time.Second))
+		for c.tcp.State().Draining() && !c.writers.expired() {
+			c.wait(&c.writers)
+		}
+		c.writers.shut()
+	}
+	return nil
+}
+
+// release closes the connection, under the lock.
+func (c *Conn) release() {
+	c.markClosed()
+	delete(c.loop.conns, c)
+	if c.linger == 0 {
+		c.tcp.Abort()
+	} else {
+		c.tcp.Close()
+	}
+	if c.onClose != nil {
+		c.onClose()
+	}
+}

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"net"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/tcpip"
+)
+
+// Poll is Read for a subscribed task. It does not wait: with nothing to read
+// it returns zero. It can return data and the end of the stream together.
+func (c *Conn) Poll(p []byte) (n int, err error) {
+	l := c.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.closed {
+		return 0, net.ErrClosed
+	}
+	c.events.queued = false
+	if c.tcp.Buffered() > 0 {
+		n, _ = c.tcp.Read(p)
+	}
+	if c.tcp.Buffered() > 0 {
+		c.events.fire(l)
+	} else if c.tcp.Ended() {
+		_, err = c.tcp.Read(p)
+	}
+	return n, err
+}
+
+// Offer is Write for a subscribed task. It does not wait: it takes what there
+// is room for, and the task runs again when there is more.
+func (c *Conn) Offer(p []byte) (int, error) {
+	c.loop.mu.Lock()
+	defer c.loop.mu.Unlock()
+	if c.closed {
+		return 0, net.ErrClosed
+	}
+	n, err := c.tcp.Write(p)
+	c.loop.push()
+	if err == tcpip.ErrWouldBlock { //nolint:errorlint // never wrapped
+		err = nil
+	}
+	return n, err
+}
+
+const (
+	finishStep    = 64 << 10
+	finishTimeout = 2 * time.Minute // for each step
+)
+
+// Finish is Close for a subscribed task that still has something to write.
+// The rest goes out in the background, and Shutdown waits for it.
+func (c *Conn) Finish(rest []byte) {
+	e := c.loop.engine
+	e.relaying.Add(1)
+	_ = c.set(func() {
+		c.events.task = nil
+		delete(c.loop.conns, c)
+	})
+	go func() {
+		defer e.relaying.Add(-1)
+		for step := range slices.Chunk(rest, finishStep) {
+			_ = c.SetWriteDeadline(time.Now().Add(finishTimeout))
+			if _, err := c.Write(step); err != nil {
+				reset(c)
+				return
+			}
+		}
+		_ = c.Close()
+	}()
+}

@@ -1,0 +1,134 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
+)
+
+// Polling says how a loop waits for frames.
+type Polling uint8
+
+const (
+	// Adaptive spins briefly while traffic flows, and else sleeps.
+	Adaptive Polling = iota
+	// Busy never sleeps.
+	Busy
+	// Sleepy never spins, for a link whose other end needs the same processor.
+	Sleepy
+)
+
+// Config describes an engine.
+type Config struct {
+	// Name is the link's, for messages.
+	Name string
+	// Open opens the link, at first and again whenever it has failed.
+	Open    func() (nic.Link, error)
+	Addrs   []netip.Prefix
+	Gateway netip.Addr
+	// Loops is zero for one a queue, up to GOMAXPROCS.
+	Loops   int
+	Polling Polling
+}
+
+// An Engine is a running stack.
+type Engine struct {
+	config   Config
+	loops    []*Loop
+	nextLoop atomic.Uint32
+	failures chan error // from queues, for the supervisor
+
+	// closing ends when Shutdown begins, and running when it is done with the link.
+	closing, running context.Context
+	close, stop      context.CancelFunc
+	linkClosed       chan struct{}
+	relaying         atomic.Int64 // goroutines with written data yet to pass on
+
+	mu      sync.Mutex
+	sockets map[io.Closer]struct{} // listeners and packet conns; loops track connections
+}
+
+// Start opens the link and starts the loops.
+func Start(config Config) (*Engine, error) {
+	link, err := config.Open()
+	if err != nil {
+		return nil, err
+	}
+	count, queues := config.Loops, len(link.Queues())
+	if count == 0 {
+		count = min(queues, runtime.GOMAXPROCS(0))
+	}
+	if count > queues {
+		_ = link.Close()
+		return nil, fmt.Errorf("%s has too few queues for %d loops; set DUET_QUEUES=%d or leave it unset", config.Name, count, queues)
+	}
+	e := &Engine{config: config, failures: make(chan error, 1), linkClosed: make(chan struct{}), sockets: map[io.Closer]struct{}{}}
+	e.closing, e.close = context.WithCancel(context.Background())
+	e.running, e.stop = context.WithCancel(context.Background())
+	stack := tcpip.Config{Addrs: config.Addrs, Gateway: config.Gateway}
+	_, _ = rand.Read(stack.Seed[:]) // never fails
+	flows := new(directory)
+	for index := range count {
+		if count > 1 {
+			stack.Siblings = &sibling{engine: e, flows: flows, index: index}
+		}
+		l, err := newLoop(e, stack)
+		if err != nil {
+			for _, made := range e.loops {
+				made.poller.close()
+			}
+			_ = link.Close()
+			return nil, err
+		}
+		e.loops = append(e.loops, l)
+	}
+	e.attach(link)
+	for _, l := range e.loops {
+		go l.run()
+	}
+	go e.supervise(link)
+	return e, nil
+}
+
+// Loops returns the engine's loops.
+func (e *Engine) Loops() []*Loop { return e.loops }
+
+func (e *Engine) pickLoop() *Loop { return e.loops[int(e.nextLoop.Add(1))%len(e.loops)] }
+
+// Stats returns each stack's figures.
+func (e *Engine) Stats() []tcpip.Stats {
+	var all []tcpip.Stats
+	for _, l := range e.loops {
+		l.mu.Lock()
+		all = append(all, l.stack.Stats())
+		l.mu.Unlock()
+	}
+	return all
+}
+
+// track has Shutdown close a socket. If it is too late for that, it closes it now.
+func (e *Engine) track(socket io.Closer) error {
+	e.mu.Lock()
+	e.sockets[socket] = struct{}{}
+	e.mu.Unlock()
+	if e.closing.Err() != nil {
+		_ = socket.Close()
+		return net.ErrClosed
+	}
+	return nil
+}
+
+func (e *Engine) forget(socket io.Closer) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.sockets, socket)
+}

@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"bytes"
+	"net/netip"
+
+	"github.com/duet/duet/internal/fifo"
+)
+
+const (
+	defaultInbox = 1 << 20
+	maxInbox     = 64 << 20
+	// datagramOverhead is charged for each datagram, so that empty ones are bounded too.
+	datagramOverhead = 64
+	// keptInbox is the most memory that an empty inbox holds on to.
+	keptInbox = 128 << 10
+)
+
+// An inbox queues datagrams up to a limit in bytes, and drops the rest.
+type inbox struct {
+	limit    int
+	payloads bytes.Buffer
+	headers  fifo.Queue[datagramHeader]
+}
+
+type datagramHeader struct {
+	from   netip.AddrPort
+	length int
+}
+
+func (b *inbox) empty() bool { return b.headers.Len() == 0 }
+
+func (b *inbox) put(from netip.AddrPort, payload []byte) {
+	if b.empty() || b.payloads.Len()+datagramOverhead*b.headers.Len()+len(payload) <= b.limit {
+		b.payloads.Write(payload)
+		b.headers.Push(datagramHeader{from, len(payload)})
+	}
+}
+
+// take removes the first datagram. What does not fit p is lost, as with a kernel socket.
+func (b *inbox) take(p []byte) (int, netip.AddrPort) {
+	h := b.headers.Pop()
+	n := copy(p, b.payloads.Next(h.length))
+	if b.empty() && b.payloads.Cap() > keptInbox {
+		b.payloads = bytes.Buffer{}
+	}
+	return n, h.from
+}

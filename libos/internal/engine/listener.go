@@ -1,0 +1,249 @@
+package engine
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/duet/duet/tcpip"
+)
+
+// acceptRetry is the pause after a kernel listener has run out of descriptors or memory.
+const acceptRetry = 50 * time.Millisecond
+
+// A Listener accepts from every loop, and from the kernel listeners that feed it.
+type Listener struct {
+	engine  *Engine
+	network string
+	addr    net.Addr
+	stacks  []*tcpip.Listener // by loop
+	turn    atomic.Uint32
+	fed     chan net.Conn
+	done    chan struct{}
+
+	mu        sync.Mutex // taken after a loop's
+	acceptors gate
+	arrivals  uint64
+	closed    bool
+	feeders   []net.Listener
+}
+
+func (e *Engine) newListener(network string) *Listener {
+	ln := &Listener{engine: e, network: network, fed: make(chan net.Conn, 1), done: make(chan struct{})}
+	ln.acceptors.init(&ln.mu)
+	return ln
+}
+
+// Listen binds local on every loop. Its error is bare, for the caller to wrap.
+func (e *Engine) Listen(network string, local netip.AddrPort) (*Listener, error) {
+	ln := e.newListener(network)
+	if err := ln.bind(local); err != nil {
+		_ = ln.Close()
+		return nil, asSyscall("bind", err)
+	}
+	return ln, e.track(ln)
+}
+
+func (ln *Listener) bind(local netip.AddrPort) error {
+	// One at a time, or two listeners could each get the port on some of the loops.
+	ln.engine.mu.Lock()
+	defer ln.engine.mu.Unlock()
+	for _, l := range ln.engine.loops {
+		l.mu.Lock()
+		bound, err := l.stack.Listen(local, listenerWatcher{ln, l})
+		l.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		ln.stacks, local = append(ln.stacks, bound), bound.LocalAddr()
+	}
+	ln.addr = net.TCPAddrFromAddrPort(boundAddr(local))
+	return nil
+}
+
+// boundAddr gives a wildcard its usual form.
+func boundAddr(local netip.AddrPort) netip.AddrPort {
+	if !local.Addr().IsValid() {
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), local.Port())
+	}
+	return local
+}
+
+// Front returns a listener whose connections all come from kernel, each
+// carried across to e from relay.
+func (e *Engine) Front(kernel net.Listener, relay *Engine) (*Listener, error) {
+	ln := e.newListener(kernel.Addr().Network())
+	ln.addr = kernel.Addr()
+	ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return e.Adopt(c, relay, Accepted) })
+	return ln, e.track(ln)
+}
+
+// JoinKernel makes the listener also accept on its port of a kernel address.
+func (ln *Listener) JoinKernel(addr netip.Addr) error {
+	kernel, err := net.ListenTCP("tcp", &net.TCPAddr{IP: addr.AsSlice(), Port: ln.addr.(*net.TCPAddr).Port})
+	if err == nil {
+		ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return c, nil })
+	}
+	return err
+}
+
+func (ln *Listener) feed(kernel net.Listener, convert func(net.Conn) (net.Conn, error)) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if ln.closed {
+		_ = kernel.Close()
+		return
+	}
+	ln.feeders = append(ln.feeders, kernel)
+	go func() {
+		defer ln.discardFed()
+		for {
+			c, err := kernel.Accept()
+			if err == nil {
+				c, err = convert(c)
+			}
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			if err != nil {
+				time.Sleep(acceptRetry)
+				continue
+			}
+			select {
+			case ln.fed <- c:
+				ln.announce()
+			case <-ln.done:
+				_ = c.Close()
+			}
+		}
+	}()
+}
+
+func (ln *Listener) discardFed() {
+	select {
+	case c := <-ln.fed:
+		_ = c.Close()
+	default:
+	}
+}
+
+type listenerWatcher struct {
+	listener *Listener
+	loop     *Loop
+}
+
+func (w listenerWatcher) Ready(tcpip.Events) {
+	if w.listener.announce() {
+		w.loop.readied = true
+	}
+}
+
+func (ln *Listener) announce() bool {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.arrivals++
+	return ln.acceptors.open()
+}
+
+// Accept implements net.Listener.
+func (ln *Listener) Accept() (net.Conn, error) {
+	for seen := ^uint64(0); ; {
+		var err error
+		if seen, err = ln.awaitArrival(seen); err != nil {
+			return nil, ln.fail("accept", err)
+		}
+		if c := ln.take(); c != nil {
+			return c, nil
+		}
+	}
+}
+
+func (ln *Listener) awaitArrival(seen uint64) (uint64, error) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	for {
+		switch {
+		case ln.closed:
+			return 0, net.ErrClosed
+		case ln.acceptors.expired():
+			return 0, os.ErrDeadlineExceeded
+		case ln.arrivals != seen:
+			return ln.arrivals, nil
+		}
+		ln.acceptors.wait()
+	}
+}
+
+func (ln *Listener) take() net.Conn {
+	select {
+	case c := <-ln.fed:
+		return c
+	default:
+	}
+	first := int(ln.turn.Add(1))
+	for i := range ln.stacks {
+		if c := ln.takeFrom((first + i) % len(ln.stacks)); c != nil {
+			return c
+		}
+	}
+	return nil
+}
+
+func (ln *Listener) takeFrom(index int) *Conn {
+	l := ln.engine.loops[index]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if tcp := ln.stacks[index].Accept(); tcp != nil {
+		return l.newConn(tcp, ln.network)
+	}
+	l.beforeBlocking()
+	return nil
+}
+
+// Addr implements net.Listener.
+func (ln *Listener) Addr() net.Addr { return ln.addr }
+
+// SetDeadline is that of net.TCPListener.
+func (ln *Listener) SetDeadline(t time.Time) error {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if ln.closed {
+		return ln.fail("set", net.ErrClosed)
+	}
+	ln.acceptors.setDeadline(deadlineOf(t))
+	return nil
+}
+
+// Close implements net.Listener.
+func (ln *Listener) Close() error {
+	ln.mu.Lock()
+	closed := ln.closed
+	ln.closed = true
+	ln.acceptors.shut()
+	ln.mu.Unlock()
+	// Even a second Close returns only once nothing more can be accepted.
+	for index, bound := range ln.stacks {
+		l := ln.engine.loops[index]
+		l.mu.Lock()
+		bound.Close()
+		l.pushAt(clock())
+		l.mu.Unlock()
+	}
+	if closed {
+		return ln.fail("close", net.ErrClosed)
+	}
+	close(ln.done)
+	for _, kernel := range ln.feeders {
+		_ = kernel.Close()
+	}
+	ln.engine.forget(ln)
+	return nil
+}
+
+func (ln *Listener) fail(op string, err error) error {
+	return &net.OpError{Op: op, Net: ln.network, Addr: ln.addr, Err: err}
+}

@@ -1,0 +1,236 @@
+package engine
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
+)
+
+const (
+	// batchSize is the most frames that a turn takes from one queue.
+	batchSize = 32
+	// maxHold is how long writes wait for the loop to send them as one batch.
+	maxHold = 50 * time.Microsecond
+	// maxNeglect is how long the link waits for a loop that is stuck behind
+	// other goroutines, before one of those polls it.
+	maxNeglect = 5 * time.Millisecond
+)
+
+type loopState uint8
+
+const (
+	polling     loopState = iota // the loop will soon flush
+	dispatching                  // the same, once its tasks have returned
+	paused                       // for the netpoller's sake
+	asleep
+	stopped
+)
+
+// A Loop is one stack and the goroutine that drives it.
+type Loop struct {
+	engine *Engine
+	wake   chan struct{}
+	passed mailbox
+	poller *pollerGuard
+	spin   spinner
+	alarm  *time.Timer // wakes the sleeping loop for the stack's timers
+	deputy *time.Timer // polls while a task blocks
+
+	mu       sync.Mutex
+	stack    *tcpip.Stack
+	ports    []port
+	link     nic.Info
+	batch    [batchSize]nic.Frame
+	state    loopState
+	alarmAt  tcpip.Instant
+	deputed  bool
+	readied  bool // a goroutine was woken, so the loop should yield
+	tasks    taskList
+	conns    map[*Conn]struct{}
+	received tcpip.Instant
+	flushed  tcpip.Instant
+}
+
+func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
+	poller, err := newPollerGuard()
+	if err != nil {
+		return nil, err
+	}
+	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), conns: map[*Conn]struct{}{}}
+	l.spin.mode = e.config.Polling
+	l.alarm, l.deputy = stoppedTimer(l.signal), stoppedTimer(l.standIn)
+	return l, nil
+}
+
+func stoppedTimer(f func()) *time.Timer {
+	t := time.AfterFunc(time.Hour, f)
+	t.Stop()
+	return t
+}
+
+func (l *Loop) signal() { post(l.wake) }
+
+// post leaves a token in a channel that has room for one.
+func post(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// run receives a batch, lets the application answer, and transmits once.
+func (l *Loop) run() {
+	defer l.poller.close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.state != stopped {
+		now := clock()
+		active := l.receive(now) > 0
+		if l.readied || l.tasks.waiting() {
+			l.serve()
+			now, active = clock(), true
+		}
+		work := l.flush(now)
+		if active || work == tcpip.Busy || l.readied || l.tasks.waiting() {
+			l.spin.sawWork(now)
+		} else if l.spin.givesUp(now) && l.sleep(now, work) {
+			continue
+		}
+		if l.poller.starved(now) {
+			l.away(paused, l.poller.letRun)
+		} else if !active {
+			l.away(polling, runtime.Gosched)
+		}
+	}
+	l.alarm.Stop()
+	for l.tasks.waiting() {
+		l.serve()
+	}
+}
+
+// away runs f without the lock.
+func (l *Loop) away(state loopState, f func()) {
+	l.enter(state)
+	l.mu.Unlock()
+	f()
+	l.mu.Lock()
+	l.enter(polling)
+}
+
+func (l *Loop) enter(state loopState) {
+	if l.state != stopped {
+		l.state = state
+	}
+}
+
+func (l *Loop) receive(now tcpip.Instant) (frames int) {
+	l.received = now
+	l.stack.Advance(now)
+	for _, p := range l.ports {
+		n, err := p.Receive(l.batch[:])
+		l.stack.Input(l.batch[:n])
+		if frames += n; err != nil {
+			l.linkFailed(err)
+			break
+		}
+	}
+	if passed := l.passed.take(); len(passed) > 0 {
+		l.stack.InputPassed(passed)
+		frames += len(passed)
+	}
+	return frames
+}
+
+// serve runs the tasks, and yields so that the goroutines just woken run on this P.
+func (l *Loop) serve() {
+	if l.tasks.waiting() {
+		l.tasks.begin()
+		l.away(dispatching, l.tasks.run)
+	}
+	if l.readied {
+		l.readied = false
+		l.away(polling, runtime.Gosched)
+	}
+}
+
+func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
+	l.flushed = now
+	l.stack.Advance(now)
+	work := l.stack.Output()
+	if len(l.ports) > 0 {
+		pending, err := l.ports[0].Flush()
+		if err != nil {
+			l.linkFailed(err)
+		}
+		if pending {
+			work = max(work, tcpip.Blocked)
+		}
+	}
+	return work
+}
+
+// sleep waits for a frame, a timer or a signal, unless there is a frame already.
+func (l *Loop) sleep(now tcpip.Instant, work tcpip.Work) bool {
+	for _, p := range l.ports {
+		if !p.Arm() {
+			return false
+		}
+		post(p.armed)
+	}
+	if l.alarmAt <= now {
+		l.alarmAt = tcpip.Never
+	}
+	l.setAlarm(now, work)
+	l.away(asleep, func() { <-l.wake })
+	woke := clock()
+	l.spin.slept(woke)
+	l.poller.ran(woke)
+	return true
+}
+
+// linkRetry is how soon a sleeping loop tries a full link again.
+const linkRetry = 500 * time.Microsecond
+
+func (l *Loop) setAlarm(now tcpip.Instant, work tcpip.Work) {
+	at := l.stack.NextTimer()
+	if work != tcpip.Idle {
+		at = min(at, now+tcpip.Instant(linkRetry))
+	}
+	if at < l.alarmAt {
+		l.alarmAt = at
+		l.alarm.Reset(since(at, now))
+	}
+}
+
+// push is called, with the lock, after anything that may have given the stack
+// something to send. It leaves that to a loop that will soon flush anyway.
+func (l *Loop) push() {
+	if l.stack.HasOutput() {
+		l.pushAt(clock())
+	}
+}
+
+func (l *Loop) pushAt(now tcpip.Instant) {
+	if l.state <= dispatching && since(now, l.flushed) < maxHold || l.state == stopped {
+		return
+	}
+	if l.state <= dispatching && since(now, l.received) > maxNeglect {
+		l.receive(now)
+	}
+	l.flushNow(now)
+}
+
+// flushNow sends on the loop's behalf.
+func (l *Loop) flushNow(now tcpip.Instant) {
+	work := l.flush(now)
+	if l.state != asleep {
+		return
+	}
+	if work == tcpip.Busy {
+		l.signal()
+	}
+	l.setAlarm(now, work)
+}

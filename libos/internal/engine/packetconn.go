@@ -1,0 +1,286 @@
+package engine
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/tcpip"
+)
+
+var errNoDestination = errors.New("the socket is not connected; use WriteTo")
+
+// A PacketConn is a UDP socket that behaves as *net.UDPConn does.
+type PacketConn struct {
+	socket
+	udp     *tcpip.UDPSocket // nil if it only fronts kernel sockets
+	peer    netip.AddrPort
+	inbox   inbox
+	refused syscall.Errno
+	kernel  []*net.UDPConn
+}
+
+func newPacketConn(l *Loop, network string) *PacketConn {
+	c := &PacketConn{inbox: inbox{limit: defaultInbox}}
+	c.init(l, network)
+	return c
+}
+
+// BindUDP binds local and, if peer is valid, connects to it. Its error is
+// bare, for the caller to wrap.
+func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketConn, error) {
+	l, call := e.pickLoop(), "bind"
+	if local.Port() != 0 {
+		l = e.loops[int(local.Port())%len(e.loops)]
+	}
+	c := newPacketConn(l, network)
+	if c.peer = peer; peer.IsValid() {
+		c.remote, call = net.UDPAddrFromAddrPort(peer), "connect"
+	}
+	var err error
+	l.mu.Lock()
+	c.udp, err = l.stack.BindUDP(local, peer, (*packetReceiver)(c))
+	l.mu.Unlock()
+	if err != nil {
+		return nil, asSyscall(call, err)
+	}
+	c.local = net.UDPAddrFromAddrPort(boundAddr(c.udp.LocalAddr()))
+	return c, e.track(c)
+}
+
+// ListenUDP is BindUDP without a peer.
+func (e *Engine) ListenUDP(network string, local netip.AddrPort) (*PacketConn, error) {
+	return e.BindUDP(network, local, netip.AddrPort{})
+}
+
+// FrontUDP returns a socket of e whose datagrams all pass through kernel.
+func (e *Engine) FrontUDP(kernel *net.UDPConn) (*PacketConn, error) {
+	c := newPacketConn(e.pickLoop(), "udp")
+	c.local, c.remote = kernel.LocalAddr(), kernel.RemoteAddr()
+	if peer, ok := c.remote.(*net.UDPAddr); ok {
+		c.peer = peer.AddrPort()
+	}
+	c.feed(kernel)
+	return c, e.track(c)
+}
+
+// JoinKernel makes the socket also receive on its port of a loopback address, and send from there to loopback.
+func (c *PacketConn) JoinKernel(loopback netip.Addr) error {
+	kernel, err := net.ListenUDP("udp", &net.UDPAddr{IP: loopback.AsSlice(), Port: c.local.(*net.UDPAddr).Port})
+	if err == nil {
+		c.feed(kernel)
+	}
+	return err
+}
+
+func (c *PacketConn) feed(kernel *net.UDPConn) {
+	if c.set(func() { c.kernel = append(c.kernel, kernel) }) != nil {
+		_ = kernel.Close()
+		return
+	}
+	go func() {
+		for payload := make([]byte, 1<<16); ; {
+			n, from, err := kernel.ReadFromUDPAddrPort(payload)
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			_ = c.set(func() {
+				if errno, ok := errors.AsType[syscall.Errno](err); ok {
+					(*packetReceiver)(c).Refused(errno)
+				} else if err == nil {
+					(*packetReceiver)(c).Datagram(from, payload[:n])
+				}
+			})
+		}
+	}()
+}
+
+type packetReceiver PacketConn
+
+func (r *packetReceiver) Datagram(from netip.AddrPort, payload []byte) {
+	r.inbox.put(from, payload)
+	r.events.fire(r.loop)
+	r.wake(&r.readers)
+}
+
+func (r *packetReceiver) Refused(err syscall.Errno) {
+	r.refused = err
+	r.wake(&r.readers)
+}
+
+func (c *PacketConn) takeRefusal() error {
+	err := c.refused
+	c.refused = 0
+	return err
+}
+
+// ReadFromUDPAddrPort is that of net.UDPConn.
+func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) {
+	c.loop.mu.Lock()
+	defer c.loop.mu.Unlock()
+	for {
+		err := c.usable(&c.readers)
+		if err == nil && c.refused != 0 {
+			err = c.takeRefusal()
+		}
+		if err != nil {
+			return 0, netip.AddrPort{}, c.fail("read", err)
+		}
+		if !c.inbox.empty() {
+			n, from := c.inbox.take(p)
+			return n, from, nil
+		}
+		c.wait(&c.readers)
+	}
+}
+
+// Poll is ReadFromUDPAddrPort for a subscribed task. It does not wait: with
+// nothing to read, from is not valid.
+func (c *PacketConn) Poll(p []byte) (n int, from netip.AddrPort, err error) {
+	c.loop.mu.Lock()
+	defer c.loop.mu.Unlock()
+	if c.closed {
+		return 0, from, net.ErrClosed
+	}
+	if c.events.queued = false; !c.inbox.empty() {
+		n, from = c.inbox.take(p)
+	}
+	return n, from, nil
+}
+
+// ReadFromUDP is that of net.UDPConn.
+func (c *PacketConn) ReadFromUDP(p []byte) (int, *net.UDPAddr, error) {
+	n, from, err := c.ReadFromUDPAddrPort(p)
+	if err != nil {
+		return 0, nil, err
+	}
+	return n, net.UDPAddrFromAddrPort(from), nil
+}
+
+// ReadFrom implements net.PacketConn.
+func (c *PacketConn) ReadFrom(p []byte) (int, net.Addr, error) {
+	n, from, err := c.ReadFromUDP(p)
+	if err != nil {
+		return 0, nil, err
+	}
+	return n, from, nil
+}
+
+// Read implements net.Conn.
+func (c *PacketConn) Read(p []byte) (int, error) {
+	n, _, err := c.ReadFromUDPAddrPort(p)
+	return n, err
+}
+
+// Write implements net.Conn.
+func (c *PacketConn) Write(p []byte) (int, error) {
+	if !c.peer.IsValid() {
+		return 0, c.fail("write", errNoDestination)
+	}
+	return c.send(p, c.peer)
+}
+
+// WriteTo implements net.PacketConn.
+func (c *PacketConn) WriteTo(p []byte, addr net.Addr) (int, error) {
+	to, ok := addr.(*net.UDPAddr)
+	if !ok {
+		return 0, c.fail("write", syscall.EINVAL)
+	}
+	return c.WriteToUDP(p, to)
+}
+
+// WriteToUDP is that of net.UDPConn.
+func (c *PacketConn) WriteToUDP(p []byte, to *net.UDPAddr) (int, error) {
+	return c.WriteToUDPAddrPort(p, to.AddrPort())
+}
+
+// WriteToUDPAddrPort is that of net.UDPConn.
+func (c *PacketConn) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error) {
+	if c.peer.IsValid() {
+		return 0, c.fail("write", net.ErrWriteToConnected)
+	}
+	return c.send(p, netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+}
+
+func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
+	for attempt := 0; ; attempt++ {
+		kernel, err := c.trySend(p, to)
+		switch {
+		case kernel != nil && c.peer.IsValid():
+			return kernel.Write(p)
+		case kernel != nil:
+			return kernel.WriteToUDPAddrPort(p, to)
+		case err == nil:
+			return len(p), nil
+		case !errors.Is(err, tcpip.ErrWouldBlock):
+			return 0, &net.OpError{Op: "write", Net: c.network, Source: c.local, Addr: net.UDPAddrFromAddrPort(to), Err: asSyscall("sendto", err)}
+		case attempt == maxSendAttempts:
+			return len(p), nil // lost, as when a kernel's queue overflows
+		case attempt > 0:
+			time.Sleep(linkRetry)
+		}
+	}
+}
+
+// maxSendAttempts bounds the wait for a full link, which the caller may be the loop of.
+const maxSendAttempts = 20
+
+// trySend stages the datagram, or returns the kernel socket that must carry it.
+func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) {
+	l := c.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := c.usable(&c.writers); err != nil {
+		return nil, err
+	}
+	if c.refused != 0 {
+		return nil, c.takeRefusal()
+	}
+	if c.udp == nil {
+		return c.kernel[0], nil
+	}
+	if to.Addr().IsLoopback() {
+		for _, kernel := range c.kernel {
+			if kernel.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().Is4() == to.Addr().Is4() {
+				return kernel, nil
+			}
+		}
+	}
+	now := clock()
+	l.stack.Advance(now)
+	err := c.udp.Send(p, to)
+	if err == nil {
+		l.pushAt(now)
+	} else {
+		l.flushNow(now)
+	}
+	return nil, err
+}
+
+// SetReadBuffer bounds the datagrams that wait to be read, at up to 64 MiB.
+func (c *PacketConn) SetReadBuffer(bytes int) error {
+	return c.set(func() { c.inbox.limit = min(bytes, maxInbox) })
+}
+
+// SetWriteBuffer changes nothing: datagrams go straight to the link.
+func (c *PacketConn) SetWriteBuffer(int) error { return c.set(func() {}) }
+
+// Close implements net.PacketConn.
+func (c *PacketConn) Close() error {
+	if c.set(func() {
+		c.markClosed()
+		c.inbox = inbox{}
+		if c.udp != nil {
+			c.udp.Close()
+		}
+	}) != nil {
+		return c.fail("close", net.ErrClosed)
+	}
+	for _, kernel := range c.kernel {
+		_ = kernel.Close()
+	}
+	c.loop.engine.forget(c)
+	return nil
+}

@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"errors"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+// A socket is what Conn and PacketConn share. The loop's lock guards it.
+type socket struct {
+	loop             *Loop
+	closed           bool
+	events           subscription
+	readers, writers gate
+	network          string
+	local, remote    net.Addr
+}
+
+func (s *socket) init(l *Loop, network string) {
+	s.loop, s.network = l, network
+	s.readers.init(&l.mu)
+	s.writers.init(&l.mu)
+}
+
+// Loop returns the loop that the socket belongs to.
+func (s *socket) Loop() *Loop { return s.loop }
+
+// LocalAddr implements net.Conn.
+func (s *socket) LocalAddr() net.Addr { return s.local }
+
+// RemoteAddr implements net.Conn.
+func (s *socket) RemoteAddr() net.Addr { return s.remote }
+
+// Subscribe has the loop run task once now, and then whenever the socket may
+// be ready or has closed. The task must poll the socket each time.
+func (s *socket) Subscribe(task Task) error {
+	s.loop.mu.Lock()
+	defer s.loop.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	s.events = subscription{task: task}
+	s.events.fire(s.loop)
+	return nil
+}
+
+// Poke has the subscribed task run again.
+func (s *socket) Poke() { _ = s.set(func() { s.events.fire(s.loop) }) }
+
+func (s *socket) wake(g *gate) {
+	if g.open() {
+		s.loop.readied = true
+	}
+}
+
+func (s *socket) markClosed() {
+	s.closed = true
+	s.readers.shut()
+	s.writers.shut()
+	s.events.fire(s.loop)
+}
+
+// usable returns why a call that uses g cannot go on.
+func (s *socket) usable(g *gate) error {
+	switch {
+	case s.closed:
+		return net.ErrClosed
+	case g.expired():
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+func (s *socket) wait(g *gate) {
+	s.loop.beforeBlocking()
+	g.wait()
+}
+
+// set changes an option under the lock.
+func (s *socket) set(change func()) error {
+	l := s.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s.closed {
+		return s.fail("set", net.ErrClosed)
+	}
+	change()
+	return nil
+}
+
+// SetDeadline implements net.Conn.
+func (s *socket) SetDeadline(t time.Time) error {
+	at := deadlineOf(t)
+	return s.set(func() {
+		s.readers.setDeadline(at)
+		s.writers.setDeadline(at)
+	})
+}
+
+// SetReadDeadline implements net.Conn.
+func (s *socket) SetReadDeadline(t time.Time) error {
+	at := deadlineOf(t)
+	return s.set(func() { s.readers.setDeadline(at) })
+}
+
+// SetWriteDeadline implements net.Conn.
+func (s *socket) SetWriteDeadline(t time.Time) error {
+	at := deadlineOf(t)
+	return s.set(func() { s.writers.setDeadline(at) })
+}
+
+func (s *socket) fail(op string, err error) error {
+	if s.remote == nil {
+		return &net.OpError{Op: op, Net: s.network, Addr: s.local, Err: asSyscall(op, err)}
+	}
+	return &net.OpError{Op: op, Net: s.network, Source: s.local, Addr: s.remote, Err: asSyscall(op, err)}
+}
+
+// asSyscall wraps an errno as package net does, for code that looks inside its errors.
+func asSyscall(call string, err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return os.NewSyscallError(call, errno)
+	}
+	return err
+}

@@ -1,0 +1,92 @@
+package libos
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+// newResolver returns Go's own resolver, which reads /etc/hosts and
+// /etc/resolv.conf, with its queries sent through the stack.
+func (st *Stack) newResolver(servers []netip.AddrPort) *net.Resolver {
+	if !st.ownsLink() && len(servers) == 0 {
+		return net.DefaultResolver
+	}
+	var current atomic.Uint32
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
+		if len(servers) == 0 {
+			return st.DialContext(ctx, network, server)
+		}
+		index := current.Load()
+		failed := func() { current.CompareAndSwap(index, (index+1)%uint32(len(servers))) }
+		c, err := st.DialContext(ctx, network, servers[index].String())
+		if udp, ok := c.(UDPConn); ok {
+			return watchedQuery{udp, failed}, nil
+		}
+		if err != nil {
+			failed()
+		}
+		return c, err
+	}}
+}
+
+// A watchedQuery moves on to the next server when this one does not answer.
+type watchedQuery struct {
+	UDPConn
+	failed func()
+}
+
+func (q watchedQuery) Read(p []byte) (int, error) {
+	n, err := q.UDPConn.Read(p)
+	if err != nil {
+		q.failed()
+	}
+	return n, err
+}
+
+// Resolver returns the resolver that the stack's dials use.
+func (st *Stack) Resolver() *net.Resolver { return st.resolver }
+
+func isTCP(network string) bool { return network == "tcp" || network == "tcp4" || network == "tcp6" }
+func isUDP(network string) bool { return network == "udp" || network == "udp4" || network == "udp6" }
+
+// resolve returns what address stands for, IPv4 first. An empty host is the unspecified address.
+func (st *Stack) resolve(ctx context.Context, network, address string) ([]netip.AddrPort, error) {
+	if address == "" {
+		address = ":0"
+	}
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := st.resolver.LookupPort(ctx, network, service)
+	if err != nil {
+		return nil, err
+	}
+	family := "ip" + strings.TrimLeft(network, "tcpud")
+	addrs := []netip.Addr{netip.IPv4Unspecified()}
+	if host != "" {
+		if addrs, err = st.resolver.LookupNetIP(ctx, family, host); err != nil {
+			return nil, err
+		}
+	} else if family == "ip6" {
+		addrs[0] = netip.IPv6Unspecified()
+	}
+	found := make([]netip.AddrPort, len(addrs))
+	for i, addr := range addrs {
+		found[i] = netip.AddrPortFrom(addr.Unmap(), uint16(port))
+	}
+	slices.SortStableFunc(found, func(a, b netip.AddrPort) int { return a.Addr().BitLen() - b.Addr().BitLen() })
+	return found, nil
+}
+
+// netAddr returns addr as package net would put it in an error.
+func netAddr(network string, addr netip.AddrPort) net.Addr {
+	if isUDP(network) {
+		return net.UDPAddrFromAddrPort(addr)
+	}
+	return net.TCPAddrFromAddrPort(addr)
+}

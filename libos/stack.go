@@ -1,0 +1,86 @@
+package libos
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/duet/duet/libos/internal/engine"
+)
+
+// handle is embedded under an unexported name, so that only gnetrun can reach the engine.
+type handle = engine.Handle
+
+// A Stack is a TCP/IP stack on one link.
+type Stack struct {
+	handle
+	engine   *engine.Engine // nil on the kernel link
+	relay    *engine.Engine // the second stack of the local link
+	resolver *net.Resolver
+	kernel   kernelSockets
+	closing  context.Context // ends when Shutdown begins
+	close    context.CancelFunc
+}
+
+// New opens a stack. A link that cannot be opened is an error, never a fallback to another.
+func New(config Config) (*Stack, error) {
+	st, err := open(config)
+	if err != nil {
+		return nil, fmt.Errorf("duet: %w", err)
+	}
+	return st, nil
+}
+
+func open(config Config) (*Stack, error) {
+	s, err := config.parse()
+	if err != nil {
+		return nil, err
+	}
+	st := new(Stack)
+	switch s.link.kind {
+	case kernelLink:
+	case localLink:
+		st.engine, st.relay, err = startLocal()
+	default:
+		opener := s.openLink
+		if config.Device != nil {
+			opener = once(config.Device)
+		}
+		st.engine, err = engine.Start(engine.Config{
+			Name: s.link.String(), Open: opener, Addrs: s.addrs, Gateway: s.gateway, Loops: s.queues, Polling: s.polling,
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	st.closing, st.close = context.WithCancel(context.Background())
+	st.handle, st.resolver = engine.NewHandle(st.engine, st.closing), st.newResolver(s.dns)
+	return st, nil
+}
+
+// ownsLink reports whether the stack has addresses of its own on a network.
+func (st *Stack) ownsLink() bool { return st.engine != nil && st.relay == nil }
+
+// Shutdown does what the kernel would after the process had exited. It closes
+// the stack's listeners and connections, waits until peers have acknowledged
+// all that was written, and closes the link. If ctx ends first, it resets the
+// connections that remain and returns ctx's error.
+//
+// It does not wait for requests to be answered, so shut servers down first.
+// Connections that are kernel sockets stay open. Afterwards, calls on the
+// stack fail with an error that matches [net.ErrClosed].
+func (st *Stack) Shutdown(ctx context.Context) error {
+	st.close()
+	st.kernel.closeAll()
+	if st.engine == nil {
+		return nil
+	}
+	err := st.engine.Shutdown(ctx)
+	if st.relay != nil {
+		// Its peer is gone, so there is nothing to wait for.
+		now, cancel := context.WithCancel(ctx)
+		cancel()
+		_ = st.relay.Shutdown(now)
+	}
+	return err
+}
