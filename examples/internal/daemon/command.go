@@ -1,0 +1,43 @@
+package daemon
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+)
+
+// Main calls run with a set of flags to fill in and [Parse]. If run fails, Main
+// says why in one line and ends the process.
+func Main(name string, run func(*flag.FlagSet) error) {
+	flags := flag.NewFlagSet(name, flag.ContinueOnError)
+	flags.SetOutput(io.Discard) // or the usage would follow every mistake
+	switch err := run(flags); {
+	case errors.Is(err, flag.ErrHelp):
+		flags.SetOutput(os.Stdout)
+		flags.Usage()
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "%s: %s\n", name, oneLine(err.Error()))
+		os.Exit(1)
+	}
+}
+
+// Parse reads the command line, which may hold only flags.
+func Parse(flags *flag.FlagSet) error {
+	err := flags.Parse(os.Args[1:])
+	if err == nil && flags.NArg() > 0 {
+		err = fmt.Errorf("%q is not a flag", flags.Arg(0))
+	}
+	if err != nil {
+		return fmt.Errorf("%w; see %s --help", err, flags.Name())
+	}
+	return nil
+}
+
+// oneLine keeps what the user typed from breaking the line or steering the terminal.
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
+}

@@ -1,0 +1,99 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/libos"
+)
+
+// Together these stay under the 30 s that orchestrators commonly allow.
+const (
+	requestGrace = 20 * time.Second // for requests to be answered
+	drainGrace   = 5 * time.Second  // for peers to acknowledge the answers
+)
+
+// A Server serves on the default stack.
+type Server struct {
+	// Run listens on address, calls ready with the address it got, and serves until stopped.
+	Run func(address string, ready func(address string)) error
+	// Stop lets requests finish, until the context ends.
+	Stop func(context.Context) error
+}
+
+// OnListener makes a Server of one that takes a [net.Listener].
+func OnListener(serve func(net.Listener) error, stop func(context.Context) error) Server {
+	return Server{Stop: stop, Run: func(address string, ready func(string)) error {
+		ln, err := libos.Listen("tcp", address)
+		if err != nil {
+			return err
+		}
+		ready(ln.Addr().String())
+		return serve(ln)
+	}}
+}
+
+// Serve runs the server until it fails or a signal arrives. A second signal
+// ends the process at once.
+func (s Server) Serve(address string) error {
+	if err := checkAddress(address); err != nil {
+		return err
+	}
+	signalled, restoreSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer restoreSignals()
+	ended := make(chan error, 1)
+	go func() { ended <- s.Run(address, func(bound string) { slog.Info("ready", "address", bound) }) }()
+
+	var err error
+	select {
+	case err = <-ended:
+		err = withCure(err)
+	case <-signalled.Done():
+		restoreSignals()
+		err = within(requestGrace, "finish requests", s.Stop)
+	}
+	// No kernel will deliver what the stack still holds once the process is gone.
+	return errors.Join(err, within(drainGrace, "deliver the last responses", libos.Shutdown))
+}
+
+func within(limit time.Duration, task string, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	if err := do(ctx); err != nil {
+		return fmt.Errorf("could not %s in %v: %w", task, limit, err)
+	}
+	return nil
+}
+
+// checkAddress finds a mistyped address before a link is opened for it.
+func checkAddress(address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil {
+		return fmt.Errorf("--listen %q: %w; write it as :PORT or HOST:PORT", address, err)
+	}
+	return nil
+}
+
+// withCure explains a failure to listen. The stack explains its link's.
+func withCure(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "listen" {
+		return err
+	}
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("%w; stop the program that has the port, or give --listen another", err)
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w; give --listen a port from 1024 up, or grant CAP_NET_BIND_SERVICE", err)
+	}
+	return err
+}
