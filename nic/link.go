@@ -45,7 +45,12 @@ type Queue interface {
 	// Stage adds a frame of size bytes to the outgoing batch and returns its
 	// memory, all of which the caller must fill before it calls Stage or
 	// Flush again. It returns nil when there is no room; Flush and time make
-	// room. Without segmentation, size is at most the MTU plus [HeaderLen].
+	// room.
+	//
+	// Size is at least [HeaderLen], and at most the MTU plus that, or with
+	// segmentation [MaxSuperFrame]. For a size that the link can never carry,
+	// Stage stages nothing and returns nil however often it is asked, so a
+	// caller that retries on nil must check the size first.
 	Stage(size int, offload Offload) []byte
 
 	// Flush hands the staged frames to the device, in order. It is cheap when
@@ -63,6 +68,25 @@ type Queue interface {
 	// an error to give. It may return early. Once the link is closed it
 	// returns an error that matches [net.ErrClosed]. One goroutine may wait.
 	Wait() error
+}
+
+// A Carrier is a [Link] that knows the state of its wire.
+type Carrier interface {
+	// Up reports whether the device is up and has a carrier. Any goroutine may
+	// call it at any time, without privilege. It is false after Close.
+	Up() bool
+}
+
+// A Pollable is a [Queue] whose user may sleep in an epoll set of its own, in
+// place of Arm and Wait.
+type Pollable interface {
+	// Descriptor returns a descriptor that is readable while Receive has a
+	// frame. It is only for polling, and is valid until the link is closed.
+	// Take it out of the set before that: closing does not, if the link is held.
+	//
+	// It may stay silent while the device is down or gone, so a sleeper must
+	// also call Receive now and then.
+	Descriptor() int
 }
 
 // A MAC is an Ethernet hardware address.

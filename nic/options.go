@@ -17,9 +17,13 @@ type Options struct {
 
 // StableMAC returns a locally administered address for a link that has none of
 // its own. It follows from the first of Addrs, so that neighbours' caches stay
-// right when a program restarts.
+// right when a program restarts. Without Addrs it is one fixed address.
 func (o Options) StableMAC() MAC {
-	sum := sha256.Sum256(o.Addrs[0].AsSlice())
+	var first netip.Addr
+	if len(o.Addrs) > 0 {
+		first = o.Addrs[0]
+	}
+	sum := sha256.Sum256(first.AsSlice())
 	sum[0] = 0x02
 	return MAC(sum[:6])
 }

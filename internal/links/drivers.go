@@ -1,0 +1,64 @@
+package links
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/dpdk"
+	"github.com/duet/duet/nic/tap"
+	"github.com/duet/duet/nic/xdp"
+)
+
+// A driver lacks hold and resume if its links die with their process.
+type driver struct {
+	open   func(device string, o nic.Options) (nic.Link, error)
+	hold   func(device string, o nic.Options) (nic.Holder, error)
+	resume func(h nic.Handover) (nic.Link, error)
+}
+
+var drivers = map[string]driver{
+	"tap":  {open: tap.Open},
+	"xdp":  {open: xdp.Open},
+	"dpdk": {open: dpdk.Open},
+}
+
+// Open opens the link for this process alone.
+func (n Name) Open(o nic.Options) (nic.Link, error) {
+	d, known := drivers[n.Kind]
+	if !known {
+		return nil, errNoLink(n.String())
+	}
+	return d.open(n.Device, o)
+}
+
+// Hold opens the link for runners to resume. If the error matches
+// [errors.ErrUnsupported], each runner must open the link itself.
+func (n Name) Hold(o nic.Options) (nic.Holder, error) {
+	d, err := n.holdingDriver()
+	if err != nil {
+		return nil, err
+	}
+	return d.hold(n.Device, o)
+}
+
+// Resume runs a held link, by the rules of [nic.Holder]. The descriptors in h
+// remain the caller's.
+func (n Name) Resume(h nic.Handover) (nic.Link, error) {
+	d, err := n.holdingDriver()
+	if err != nil {
+		return nil, err
+	}
+	return d.resume(h)
+}
+
+func (n Name) holdingDriver() (driver, error) {
+	switch d, known := drivers[n.Kind]; {
+	case !known:
+		return driver{}, errNoLink(n.String())
+	case d.hold == nil:
+		return driver{}, fmt.Errorf("hand over %q: %w: this kind of link ends with its process; open it in the process that runs it", n, errors.ErrUnsupported)
+	default:
+		return d, nil
+	}
+}
