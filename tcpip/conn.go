@@ -81,7 +81,8 @@ func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	iss, clockOffset := s.initialNumbers(flow)
 	c.snd = sender{limit: defaultBuffer, deadline: Never}
 	c.snd.startAt(iss)
-	c.rcv = receiver{limit: defaultBuffer, ackAt: Never}
+	c.rcv = receiver{ackAt: Never}
+	c.rcv.setLimit(defaultBuffer)
 	c.stamps.offset = clockOffset
 	c.keepAlive.KeepAlive = DefaultKeepAlive
 	s.conns[flow] = c
@@ -178,7 +179,7 @@ func (c *Conn) SetNoDelay(noDelay bool) {
 
 // SetReadBuffer bounds the receive window, within 2 KiB and 8 MiB.
 func (c *Conn) SetReadBuffer(bytes int) {
-	c.rcv.limit = min(max(bytes, minBuffer), maxBuffer)
+	c.rcv.setLimit(min(max(bytes, minBuffer), maxBuffer))
 	c.offerFreedRoom()
 }
 

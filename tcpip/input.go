@@ -137,7 +137,7 @@ func (c *Conn) onAcked(g *segment, acked int) {
 	if hop := c.path.hop; hop != nil {
 		hop.confirmed = s.now
 	}
-	c.recovery.onAck(c, g, acked)
+	c.recovery.onAck(c, acked, g.options)
 	c.wakeWriter()
 	if finAcked {
 		c.onFinAcked()

@@ -19,6 +19,8 @@ type receiver struct {
 	data  buffer
 	early reassembly
 	limit int
+	// ceiling is how far rounding may push the window beyond limit.
+	ceiling int
 
 	nxt   seq // the next byte in order
 	edge  seq // the furthest that any window has reached
@@ -35,6 +37,11 @@ type receiver struct {
 }
 
 func (r *receiver) offered() int { return max(r.edge.since(r.nxt), 0) }
+
+// setLimit leaves the ceiling high enough for a window that is already on offer.
+func (r *receiver) setLimit(limit int) {
+	r.limit, r.ceiling = limit, max(2*limit, min(r.ceiling, 2*(r.data.length+r.offered())))
+}
 
 // inputData takes the data and FIN of an acceptable segment.
 func (c *Conn) inputData(g *segment) {
@@ -147,10 +154,10 @@ func (c *Conn) window() uint16 {
 		return uint16(window >> r.scale)
 	}
 	// Round up, so that the edge does not move left. Tiny segments could push
-	// it right for ever that way, so at twice the limit round down. What was
+	// it right for ever that way, so at the ceiling round down. What was
 	// offered is accepted all the same (RFC 7323 section 2.4).
 	window := r.offered()
-	if r.data.length < 2*r.limit {
+	if r.data.length < r.ceiling {
 		window += 1<<r.scale - 1
 	}
 	return uint16(min(window>>r.scale, 0xffff))

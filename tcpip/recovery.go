@@ -1,10 +1,13 @@
 package tcpip
 
+import "github.com/duet/duet/internal/wire"
+
 // A lossRecovery works out from ACKs what was lost and what is still in the
 // network, and tells the congestion control.
 type lossRecovery interface {
-	// onAck is called once snd.una has moved by acked.
-	onAck(c *Conn, g *segment, acked int)
+	// onAck is called once snd.una has moved by acked. The options go by
+	// value: a pointer through an interface would put every segment on the heap.
+	onAck(c *Conn, acked int, options wire.TCPOptions)
 	onDuplicateAck(c *Conn)
 	// onTimeout is called before the sender goes back to snd.una.
 	onTimeout(c *Conn)
@@ -89,9 +92,9 @@ func (r *renoRecovery) onTimeout(c *Conn) {
 	r.duplicates, r.threshold, r.resend = 0, duplicateThreshold, false
 }
 
-func (r *renoRecovery) onAck(c *Conn, g *segment, acked int) {
+func (r *renoRecovery) onAck(c *Conn, acked int, options wire.TCPOptions) {
 	snd, mss := &c.snd, c.mss()
-	if r.undoable && g.options.HasTimestamp && stampBefore(g.options.TSEcr, r.stamp) {
+	if r.undoable && options.HasTimestamp && stampBefore(options.TSEcr, r.stamp) {
 		r.undo(c)
 	}
 	r.undoable = false

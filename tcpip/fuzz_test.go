@@ -1,0 +1,218 @@
+package tcpip
+
+import (
+	"math"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+// A tape hands out a fuzzer's bytes, and zeros after them.
+type tape []byte
+
+func (t *tape) take(n int) []byte {
+	b := make([]byte, n)
+	*t = (*t)[copy(b, *t):]
+	return b
+}
+
+func (t *tape) byte() int { return int(t.take(1)[0]) }
+
+// size is mostly small, and now and then up to 64 KiB.
+func (t *tape) size() int {
+	b := t.byte()
+	return b & 15 << (b >> 4 % 13)
+}
+
+// near is mostly close to zero, and now and then half a turn away.
+func (t *tape) near() int {
+	switch b := t.byte(); b % 8 {
+	case 4, 5:
+		return t.size()
+	case 6:
+		return -t.size()
+	case 7:
+		return math.MinInt32 + b/8 - 16
+	}
+	return 0
+}
+
+// A fuzzRun is a stack under a hostile peer and an erratic application.
+type fuzzRun struct {
+	*script
+	tape
+	sockets []*Conn
+}
+
+func (f *fuzzRun) Stage(size int, offload nic.Offload) []byte {
+	if offload.SegmentSize != 0 {
+		require.True(f.t, f.link.Segmentation && size <= nic.MaxSuperFrame)
+		require.LessOrEqual(f.t, int(offload.PayloadStart+offload.SegmentSize), nic.HeaderLen+f.link.MTU)
+	} else if size > nic.HeaderLen+f.link.MTU {
+		require.Failf(f.t, "frame exceeds the MTU", "%d bytes", size)
+	}
+	if f.linkFull {
+		return nil
+	}
+	return make([]byte, size)
+}
+
+// aim picks a connection for the next segment or call.
+func (f *fuzzRun) aim() *Conn {
+	c := f.sockets[f.byte()%len(f.sockets)]
+	f.peer, f.port = c.RemoteAddr(), c.flow.localPort
+	f.iss, f.irs = c.snd.una, c.rcv.nxt
+	return c
+}
+
+func (f *fuzzRun) segment() {
+	c := f.aim()
+	shape := f.byte()
+	p := pkt{flags: wire.ACK, seq: f.near(), ack: f.near(), data: filler(f.size()), window: f.near()}
+	if shape&1 != 0 {
+		p.flags = wire.Flags(f.byte())
+	}
+	if shape&2 != 0 {
+		f.iss = c.snd.max
+	}
+	if shape&4 != 0 {
+		f.irs = c.rcv.edge
+	}
+	if shape&8 != 0 {
+		p.mss, p.scale = f.size(), f.byte()
+	}
+	if shape&16 != 0 {
+		p.ts, p.echo = c.stamps.recent+uint32(f.near()), c.stampNow()+uint32(f.near())
+	}
+	if shape&32 != 0 {
+		f.from(f.byte())
+	}
+	for range 1 + shape>>6 {
+		f.in(p)
+	}
+}
+
+func (f *fuzzRun) icmpError() {
+	c := f.aim()
+	quote := make([]byte, wire.IPv4Len+wire.TCPLen)
+	wire.IPv4(quote).Put(c.path.local, c.path.remote, wire.ProtoTCP, len(quote))
+	h := wire.TCPHeader{SrcPort: f.port, DstPort: f.peer.Port(), Seq: uint32(f.iss.add(f.near()))}
+	h.Put(quote[wire.IPv4Len:], 0)
+	f.inICMP(unreachable, uint8(f.byte()%6), uint16(f.size()), quote)
+}
+
+// rawFrame mends the IP checksum half of the time, so that the bytes get further.
+func (f *fuzzRun) rawFrame() {
+	mode := f.byte()
+	frame := f.take(f.byte())
+	if mode&4 != 0 && len(frame) >= transportStart {
+		wire.Ethernet(frame).Put(ourMAC, peerMAC, wire.TypeIPv4)
+		packet := wire.IPv4(frame[nic.HeaderLen:])
+		packet.Put(packet.Src(), ourAddr, packet.Protocol(), len(packet))
+	}
+	f.Input([]nic.Frame{{Data: frame, Checksum: nic.ChecksumState(mode % 3)}})
+}
+
+func (f *fuzzRun) call() {
+	c := f.aim()
+	switch f.byte() % 12 {
+	case 0, 1, 2:
+		_, _ = c.Write(make([]byte, f.size()))
+	case 3, 4:
+		b := make([]byte, f.size())
+		n, _ := c.Read(b)
+		require.Equal(f.t, filler(n), string(b[:n]), "read bytes that never arrived")
+	case 5:
+		_ = c.CloseWrite()
+	case 6:
+		c.Close()
+	case 7:
+		c.Abort()
+	case 8:
+		c.SetReadBuffer(f.near())
+	case 9:
+		c.SetWriteBuffer(f.near())
+	case 10:
+		c.SetNoDelay(f.byte()%2 == 0)
+	case 11:
+		c.SetKeepAlive(KeepAlive{f.byte()%2 == 0, time.Duration(f.near()) * time.Second, time.Duration(f.near()) * time.Second, f.byte()})
+	}
+}
+
+func (f *fuzzRun) step() {
+	switch op := f.byte(); op % 16 {
+	default:
+		f.segment()
+	case 6, 7, 8, 9:
+		f.call()
+	case 10:
+		f.Advance(f.now.add(time.Duration(f.size()) * time.Millisecond))
+	case 11:
+		f.Advance(min(f.NextTimer(), f.now.add(time.Hour)))
+	case 12:
+		f.rawFrame()
+	case 13:
+		f.icmpError()
+	case 14:
+		if op&16 != 0 {
+			f.inARP(uint16(op>>5), peerMAC, peerAddr, ourAddr)
+		} else if c, err := f.Dial(netip.AddrPortFrom([]netip.Addr{peerAddr, ourAddr, farAddr}[op%3], 80)); err == nil {
+			f.sockets = append(f.sockets, c)
+		}
+	case 15:
+		f.linkFull = op&16 != 0
+		f.Attach(f, nic.Info{MAC: ourMAC, MTU: []int{1500, 9000, 576}[op%3], Checksum: op&32 != 0, Segmentation: op&96 == 96})
+	}
+}
+
+func (f *fuzzRun) endTurn() {
+	for turns := 0; f.Output() == Busy; turns++ {
+		require.Less(f.t, turns, 10_000, "the stack talks to itself for ever")
+	}
+	for c := f.listener.Accept(); c != nil; c = f.listener.Accept() {
+		f.sockets = append(f.sockets, c)
+	}
+	requireInvariants(f.t, f.Stack)
+}
+
+// drain lets go of everything, after which a silent peer must cost nothing.
+func (f *fuzzRun) drain() {
+	f.linkFull = false
+	f.listener.Close()
+	for _, c := range f.sockets {
+		c.Close()
+	}
+	for turns := 0; f.HasOutput() || f.NextTimer() != Never; turns++ {
+		require.Less(f.t, turns, 100_000, "timers run for ever")
+		f.endTurn()
+		f.Advance(min(f.NextTimer(), f.now.add(time.Hour)))
+	}
+	requireEmpty(f.t, f.Stack)
+}
+
+func FuzzFrames(f *testing.F) {
+	for i := range 100 {
+		f.Add(streamAt(1000*i, 10*i))
+	}
+	f.Fuzz(func(t *testing.T, program []byte) {
+		s := establishedBy(t, pkt{mss: 1460, scale: 7, ts: 1})
+		run := &fuzzRun{script: s, tape: program[:min(len(program), 4096)], sockets: []*Conn{s.conn}}
+		s.from(5001)
+		s.handshake(pkt{})
+		s.from(1)
+		s.in(pkt{flags: syn})
+		run.sockets = append(run.sockets, s.conn, s.conns[flowOf(s.conn.LocalAddr(), s.peer)])
+		s.Attach(run, s.link)
+		for len(run.tape) > 0 {
+			if run.step(); run.byte()%4 != 3 {
+				run.endTurn()
+			}
+		}
+		run.drain()
+	})
+}

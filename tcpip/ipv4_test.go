@@ -1,0 +1,66 @@
+package tcpip
+
+import (
+	"encoding/binary"
+	"testing"
+
+	"github.com/google/gopacket/layers"
+
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+func TestPacketsThatAreDropped(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*layers.IPv4)
+		want   DropReason
+	}{
+		"another host's":   {func(ip *layers.IPv4) { ip.DstIP = gatewayAddr.AsSlice() }, DropNotForUs},
+		"from our address": {func(ip *layers.IPv4) { ip.SrcIP = ourAddr.AsSlice() }, DropMalformed},
+		"from a group":     {func(ip *layers.IPv4) { ip.SrcIP = []byte{224, 0, 0, 1} }, DropNoRoute},
+		"version 6":        {func(ip *layers.IPv4) { ip.Version = 6 }, DropMalformed},
+		"first fragment":   {func(ip *layers.IPv4) { ip.Flags = layers.IPv4MoreFragments }, DropUnsupported},
+		"last fragment":    {func(ip *layers.IPv4) { ip.FragOffset = 1 }, DropUnsupported},
+		"source route": {func(ip *layers.IPv4) {
+			ip.Options = []layers.IPv4Option{{OptionType: 131, OptionLength: 4, OptionData: []byte{4, 0}}}
+		}, DropUnsupported},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t)
+			ip := s.ipToUs(layers.IPProtocolICMPv4)
+			c.change(ip)
+			s.inFrame(s.ipFrame(ip, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0)}))
+			s.silent()
+			s.dropped(c.want, 1)
+		})
+	}
+}
+
+func TestCorruptOrCutFramesAreDropped(t *testing.T) {
+	s := established(t)
+	frame := s.tcpFrame(pkt{seq: 1, ack: 1, data: "some payload"})
+	for i := range frame {
+		s.inFrame(frame[:i])
+		if isSourceMAC := i >= 6 && i < 12; !isSourceMAC {
+			frame[i] ^= 0x10
+			s.Input([]nic.Frame{{Data: frame}, {Data: frame, Checksum: nic.ChecksumMaybeUnfinished}})
+			frame[i] ^= 0x10
+		}
+	}
+	s.silent()
+	s.inFrame(append(frame, "link padding"...))
+	s.read("some payload")
+}
+
+func TestUnfinishedChecksumIsTakenOnlyWhereTheLinkSaysSo(t *testing.T) {
+	for state, want := range map[nic.ChecksumState]string{
+		nic.ChecksumUnknown: "", nic.ChecksumMaybeUnfinished: "payload", nic.ChecksumGood: "payload",
+	} {
+		s := established(t)
+		frame := s.tcpFrame(pkt{seq: 1, ack: 1, data: "payload"})
+		segment := frame[transportStart:]
+		binary.BigEndian.PutUint16(segment[wire.TCPChecksumOffset:], wire.PseudoSum(peerAddr, ourAddr, wire.ProtoTCP, len(segment)))
+		s.Input([]nic.Frame{{Data: frame, Checksum: state}})
+		s.read(want)
+	}
+}

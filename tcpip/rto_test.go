@@ -1,0 +1,104 @@
+package tcpip
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestEstimatorFollowsRFC6298(t *testing.T) {
+	var e rttEstimator
+	assert.Equal(t, time.Second, e.timeout())
+	e.add(400 * time.Millisecond)
+	assert.Equal(t, 1200*time.Millisecond, e.timeout())
+	e.add(800 * time.Millisecond)
+	assert.Equal(t, (450+4*250)*time.Millisecond, e.timeout())
+	e.add(time.Hour)
+	assert.Equal(t, maxRTO, e.timeout())
+}
+
+func TestRetransmissionBacksOffAndGivesUp(t *testing.T) {
+	s := established(t)
+	s.write(filler(3000))
+	s.out(full(0, 2)...)
+	for i := range maxRetries {
+		s.outAfter(min(rto<<i, maxRTO), full(0, 0)...)
+	}
+	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 3001, ack: 1})
+	s.readUntil("", syscall.ETIMEDOUT)
+}
+
+func TestOrphanGivesUpSooner(t *testing.T) {
+	s := established(t)
+	s.conn.Close()
+	s.endsAfter(rto<<(maxOrphanRetries+1) - rto)
+}
+
+func TestAckRestartsTheTimer(t *testing.T) {
+	s := established(t)
+	s.write(filler(2000))
+	s.frames()
+	s.wait(10 * time.Millisecond)
+	s.in(pkt{seq: 1, ack: 1001})
+	s.outAfter(rto+time.Millisecond, full(1, 1)...)
+}
+
+func TestBackoffStaysUntilAnUnambiguousSample(t *testing.T) {
+	s := established(t)
+	s.write("a")
+	s.frames()
+	s.outAfter(rto, pkt{seq: 1, ack: 1, data: "a"})
+	s.in(pkt{seq: 1, ack: 2})
+	s.write("b")
+	s.frames()
+	s.outAfter(2*rto, pkt{seq: 2, ack: 1, data: "b"})
+	s.in(pkt{seq: 1, ack: 3})
+	s.write("c")
+	s.frames()
+	s.in(pkt{seq: 1, ack: 4})
+	s.write("d")
+	s.frames()
+	s.outAfter(rto, pkt{seq: 4, ack: 1, data: "d"})
+}
+
+func TestLostSynMakesTheFirstTimeoutThreeSeconds(t *testing.T) {
+	s := dialling(t)
+	s.outAfter(time.Second, pkt{flags: syn})
+	s.in(pkt{flags: synAck, ack: 1})
+	s.write("a")
+	s.frames()
+	s.outAfter(lostSynRTO, pkt{seq: 1, ack: 1, data: "a"})
+}
+
+func TestShutWindowIsProbedForAsLongAsThePeerAnswers(t *testing.T) {
+	s := establishedBy(t, pkt{window: shut})
+	s.write("abc")
+	for i := range 2 * maxRetries {
+		s.outAfter(min(rto<<i, maxRTO), pkt{seq: 0, ack: 1})
+		s.in(pkt{seq: 1, ack: 1, window: shut})
+	}
+	s.in(pkt{seq: 1, ack: 1})
+	s.out(pkt{seq: 1, ack: 1, data: "abc"})
+	s.outAfter(rto, pkt{seq: 1, ack: 1, data: "abc"})
+}
+
+func TestUnansweredProbesEndTheConnection(t *testing.T) {
+	s := establishedBy(t, pkt{window: shut})
+	s.write("abc")
+	s.wait(time.Hour)
+	assert.Len(t, s.segments(), maxRetries+1)
+	assert.ErrorIs(t, s.conn.Err(), syscall.ETIMEDOUT)
+}
+
+func TestOrphanDoesNotProbeForEver(t *testing.T) {
+	s := establishedBy(t, pkt{window: shut})
+	s.write("abc")
+	s.conn.Close()
+	for i := range maxBackoff {
+		s.outAfter(rto<<i, pkt{seq: 0, ack: 1})
+		s.in(pkt{seq: 1, ack: 1, window: shut})
+	}
+	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 1, ack: 1})
+}

@@ -1,0 +1,66 @@
+package tcpip
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/google/gopacket/layers"
+	"github.com/stretchr/testify/assert"
+)
+
+// twoSiblings returns scripts for two stacks that share an address.
+func twoSiblings(t *testing.T) (a, b *script, deliver func()) {
+	host := &simHost{owners: map[Flow]int{}}
+	scripts := []*script{newScript(t), newScript(t)}
+	for index, s := range scripts {
+		host.queues = append(host.queues, &simQueue{Stack: s.Stack, host: host, index: index})
+		s.config.Siblings = host.queues[index]
+	}
+	return scripts[0], scripts[1], func() {
+		for _, q := range host.queues {
+			q.InputPassed(q.passed)
+			q.passed = nil
+		}
+	}
+}
+
+func TestDialOpensWhenItsAnswersLandOnAnotherQueue(t *testing.T) {
+	a, b, deliver := twoSiblings(t)
+	a.manualARP = true
+	a.dial()
+	a.frames()
+	b.inARP(layers.ARPReply, peerMAC, peerAddr, ourAddr)
+	deliver()
+	a.out(pkt{flags: syn})
+	b.inFrame(a.tcpFrame(pkt{flags: synAck, ack: 1}))
+	deliver()
+	b.silent()
+	a.inState(Established)
+}
+
+func TestOneSiblingAnswersARP(t *testing.T) {
+	a, b, deliver := twoSiblings(t)
+	a.manualARP, b.manualARP = true, true
+	a.inARP(layers.ARPRequest, peerMAC, peerAddr, ourAddr)
+	deliver()
+	a.oneFrame()
+	b.silent()
+	assert.Contains(t, b.neighbours.byAddr, peerAddr)
+}
+
+func TestDatagramGoesToTheSiblingThatOwnsItsPort(t *testing.T) {
+	a, b, deliver := twoSiblings(t)
+	_, in := a.bindUDP(netip.AddrPort{})
+	b.inFrame(b.udpFrame("hi"))
+	deliver()
+	b.silent()
+	assert.Equal(t, inbox{"198.18.0.2:5000 hi"}, *in)
+}
+
+func TestSiblingsDrawDifferentPorts(t *testing.T) {
+	a, b, _ := twoSiblings(t)
+	a.dial()
+	a.conn.Abort()
+	b.dial()
+	assert.NotEqual(t, a.port, b.port)
+}
