@@ -22,7 +22,7 @@ func Example() {
 	settle()
 
 	server := listener.Accept()
-	server.Write([]byte("Hello, world"))
+	_, _ = server.Write([]byte("Hello, world"))
 	server.Close()
 	settle()
 

@@ -58,19 +58,33 @@ func TestAMillionConnectionsLeaveNothingBehind(t *testing.T) {
 		count /= 20
 	}
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
-	listeners := p.listen(10)
+	listener, clients := p.listen(1)[0], make([]*Conn, 100)
+	p.exchange(p.connect(listener)) // resolves the addresses
+	p.client.AbortAll()
 	before := liveHeap()
-	for i := range count {
-		client, server := p.connect(listeners[i%len(listeners)])
-		p.move(client, server, 40)
-		if i%8 == 0 {
-			client.Abort()
+	for range count / len(clients) {
+		for i := range clients {
+			c, err := p.client.Dial(listener.LocalAddr())
+			p.check(err)
+			clients[i] = c
 		}
-		server.Close()
 		p.settle()
-		client.Close()
+		for range clients {
+			server := listener.Accept()
+			_, err := server.Write(p.scratch[:40])
+			p.check(err)
+			server.Close()
+		}
 		p.settle()
-		p.advance(100 * time.Millisecond)
+		for i, c := range clients {
+			if i%8 != 0 { // the others close with unread data, and so reset
+				_, err := c.Read(p.scratch)
+				p.check(err)
+			}
+			c.Close()
+		}
+		p.settle()
+		p.advance(10 * time.Second)
 	}
 	for range 10 {
 		p.advance(10 * time.Second)

@@ -18,6 +18,9 @@ func TestBindConflicts(t *testing.T) {
 	assert.ErrorIs(t, listen(ourAddr, 80), syscall.EADDRINUSE)
 	assert.NoError(t, listen(ourAddr, 81))
 	assert.ErrorIs(t, listen(netip.IPv4Unspecified(), 81), syscall.EADDRINUSE)
+	l, err := s.Listen(wildcard(0), nil)
+	require.NoError(t, err)
+	assert.ErrorIs(t, listen(ourAddr, l.LocalAddr().Port()), syscall.EADDRINUSE)
 	assert.ErrorIs(t, listen(peerAddr, 82), syscall.EADDRNOTAVAIL)
 }
 

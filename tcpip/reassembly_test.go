@@ -21,6 +21,13 @@ func TestEarlyFinWaitsForData(t *testing.T) {
 	s.readUntil("abc", io.EOF)
 }
 
+func TestEarlyFinThatDataPassesIsForgotten(t *testing.T) {
+	s := established(t)
+	s.in(pkt{flags: fin, seq: 3, ack: 1}, pkt{seq: 1, ack: 1, data: "abc"})
+	s.read("abc")
+	assert.True(t, s.conn.rcv.early.empty())
+}
+
 func TestReassemblyAcrossTheWrap(t *testing.T) {
 	s := listening(t)
 	s.irs = math.MaxUint32 - 4
