@@ -14,6 +14,11 @@ import (
 // serve translates between fasthttp and the site.
 func serve(site *static.Site, ctx *fasthttp.RequestCtx) {
 	header := &ctx.Request.Header
+	if hasTwoFramings(header.RawHeaders()) {
+		ctx.SetConnectionClose()
+		send(ctx, static.StatusPage(fasthttp.StatusBadRequest))
+		return
+	}
 	response := site.Respond(ctx.Time(), static.Request{
 		Method: header.Method(), Path: ctx.Path(), Query: ctx.URI().QueryString(),
 		IfNoneMatch: header.Peek(fasthttp.HeaderIfNoneMatch), IfModifiedSince: header.Peek(fasthttp.HeaderIfModifiedSince),
