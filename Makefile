@@ -1,0 +1,60 @@
+# sudo resets PATH, so look where Go is usually installed too.
+GO_PLACES := /usr/local/go/bin/go /usr/lib/go/bin/go /snap/bin/go
+GO ?= $(or $(shell command -v go),$(firstword $(wildcard $(GO_PLACES))),$(error $(NO_GO)))
+NO_GO = go is not on PATH; install it, or under sudo run: sudo env "PATH=$$PATH" make $(MAKECMDGOALS)
+
+# TAGS= builds without DPDK.
+TAGS ?= $(shell pkg-config --exists libdpdk 2>/dev/null && [ "$$($(GO) env CGO_ENABLED)" = 1 ] && echo dpdk)
+FUZZTIME ?= 10s
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod test/*/go.mod))
+PROGRAMS := $(addprefix ./,$(addsuffix /...,$(wildcard cmd examples)))
+
+# The build tags that gnet offers for speed, so that it is at its best as a peer.
+GNET_TAGS := poll_opt,gc_opt
+
+# Runs a command in each module, and fails at the end if it failed in any.
+each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
+
+.PHONY: help build test race lint fuzz bench demo clean
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## build every command and example into bin/, with DPDK if it is installed
+	@$(GO) build -tags '$(TAGS)' -o bin/ $(PROGRAMS)
+ifeq ($(shell uname -s),Linux)
+	@$(GO) build -C bench -tags '$(TAGS)' -o ../bin/bench/ ./cmd/...
+	@$(GO) build -C bench -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
+endif
+	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin 2>/dev/null || true # or the next build needs sudo too
+
+test: ## run the tests of every module; those that need root skip without it
+	@$(call each_module,$(GO) test -tags '$(TAGS)' $(ARGS) ./...)
+
+race: ## run the tests under the race detector
+	@$(call each_module,$(GO) test -race -tags '$(TAGS)' $(ARGS) ./...)
+
+lint: ## check formatting, and run go vet and golangci-lint
+	@command -v golangci-lint >/dev/null || { echo 'golangci-lint is not on PATH; install it from https://golangci-lint.run' >&2; exit 1; }
+	@! "$$($(GO) env GOROOT)/bin/gofmt" -l . | sed 's/^/needs gofmt: /' | grep .
+	@$(call each_module,$(GO) vet -tags '$(TAGS)' ./... && golangci-lint run --allow-parallel-runners)
+
+fuzz: ## run each fuzz target for FUZZTIME (10s)
+	@$(call each_module,$(fuzz_module))
+
+# go test fuzzes one target of one package at a time. It lists a package's targets, then "ok PACKAGE".
+fuzz_module = listing=$$($(GO) test -tags '$(TAGS)' -list '^Fuzz' ./...) || { echo "$$listing"; exit 1; }; \
+	echo "$$listing" | awk '/^Fuzz/ { names[n++] = $$1 } /^ok/ { while (n) print $$2, names[--n] }' | \
+	while read -r package name; do \
+		echo "$$name in $$package"; \
+		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $$package || exit 1; \
+	done
+
+bench: build ## compare Duet with its peers (root); ARGS=--help lists the options
+	@bin/bench/bench $(ARGS)
+
+demo: build ## run wrk against Duet and against the kernel, in 15 s (root)
+	@bin/bench/bench --cases gnet --contestants xdp,kernel --rounds 3 --duration 2s --warmup 0s --verbose
+
+clean: ## remove what was built
+	rm -rf bin

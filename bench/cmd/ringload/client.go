@@ -1,0 +1,146 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/panjf2000/gnet/v2"
+
+	"github.com/duet/duet/bench/internal/measure"
+	"github.com/duet/duet/libos"
+	"github.com/duet/duet/libos/gnetrun"
+)
+
+const (
+	// patience bounds the wait for the server to listen, and for its last answers.
+	patience    = 5 * time.Second
+	redialPause = 20 * time.Millisecond
+)
+
+// A client keeps one request under way on each connection until its time is up.
+// Its handlers never run at once.
+type client struct {
+	gnet.BuiltinEventEngine
+	request  []byte
+	start    time.Time
+	duration time.Duration
+	recorder *measure.Recorder
+	open     int
+	// finish is when the last connection closed.
+	finish          time.Duration
+	booted, drained chan struct{}
+}
+
+// An exchange is the state of one connection.
+type exchange struct {
+	sent          time.Duration
+	started, done bool
+}
+
+func drive(stack *libos.Stack, addr net.Addr, connections int, d time.Duration) (measure.Traffic, error) {
+	c := &client{
+		request:  fmt.Appendf(nil, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", addr), // as wrk's
+		duration: d, recorder: measure.NewRecorder(), open: connections,
+		booted: make(chan struct{}), drained: make(chan struct{}),
+	}
+	server := &gnetrun.Server{Handler: c, Stack: stack}
+	ended := make(chan error, 1)
+	go func() { ended <- server.Run() }()
+	select {
+	case <-c.booted:
+	case err := <-ended:
+		return measure.Traffic{}, errors.Join(errors.New("the client did not start"), err)
+	}
+	err := c.run(server, addr, connections)
+	if err := errors.Join(err, server.Stop(context.Background()), <-ended); err != nil {
+		return measure.Traffic{}, err
+	}
+	return c.recorder.Traffic(c.finish), nil
+}
+
+func (c *client) run(server *gnetrun.Server, addr net.Addr, connections int) (err error) {
+	conns := make([]gnet.Conn, connections)
+	for i := range conns {
+		if conns[i], err = dial(server, addr); err != nil {
+			return err
+		}
+	}
+	c.start = time.Now()
+	for _, conn := range conns {
+		if err := conn.Wake(nil); err != nil {
+			return err
+		}
+	}
+	select {
+	case <-c.drained:
+	case <-time.After(c.duration + patience): // Stop will fail the requests that remain
+	}
+	return nil
+}
+
+func dial(server *gnetrun.Server, addr net.Addr) (gnet.Conn, error) {
+	ctx, cancel := context.WithTimeout(gnet.NewNetAddrContext(context.Background(), addr), patience)
+	defer cancel()
+	for {
+		results, err := server.Register(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if r := <-results; r.Err == nil || ctx.Err() != nil {
+			return r.Conn, r.Err
+		}
+		time.Sleep(redialPause)
+	}
+}
+
+func (c *client) OnBoot(gnet.Engine) gnet.Action {
+	close(c.booted)
+	return gnet.None
+}
+
+func (c *client) OnOpen(conn gnet.Conn) ([]byte, gnet.Action) {
+	conn.SetContext(new(exchange))
+	return nil, gnet.None
+}
+
+func (c *client) OnTraffic(conn gnet.Conn) gnet.Action {
+	x, now := conn.Context().(*exchange), time.Since(c.start)
+	if x.started {
+		response, _ := conn.Peek(-1)
+		switch judge(response) {
+		case partial:
+			return gnet.None
+		case wrong:
+			return gnet.Close
+		}
+		c.recorder.Answered(now - x.sent)
+		_, _ = conn.Discard(len(response))
+		if x.done = now >= c.duration; x.done {
+			return gnet.Close
+		}
+	}
+	x.started, x.sent = true, now
+	if _, err := conn.Write(c.request); err != nil {
+		return gnet.Close
+	}
+	return gnet.None
+}
+
+func (c *client) OnClose(conn gnet.Conn, _ error) gnet.Action {
+	x := conn.Context().(*exchange)
+	if !x.done {
+		c.recorder.Failed()
+	}
+	if x.started { // else the start may not be set yet
+		c.finish = time.Since(c.start)
+	}
+	if c.open--; c.open == 0 {
+		close(c.drained)
+	}
+	return gnet.None
+}

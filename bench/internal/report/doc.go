@@ -1,0 +1,3 @@
+// Package report judges a case's samples against its peer and its targets.
+// [Judge] makes a [Case], which prints as text and marshals as JSON.
+package report

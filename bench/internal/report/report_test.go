@@ -1,0 +1,82 @@
+package report
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/bench/internal/measure"
+)
+
+var rules = Rules{
+	Name: "case", Main: measure.Rate, Others: []*measure.Metric{measure.P99},
+	Targets: []Target{{Metric: measure.Rate, TimesPeer: 1.5}, {Metric: measure.P99, Limit: 0.002, Except: []string{"exempt"}}},
+}
+
+func duet(name string, p99 time.Duration, rates ...int64) Rounds {
+	r := Rounds{Name: name}
+	for _, rate := range rates {
+		r.Samples = append(r.Samples, measure.Sample{
+			Traffic: measure.Traffic{Requests: rate, Elapsed: time.Second, P99: p99},
+			Usage:   measure.Usage{ServerCPU: time.Second},
+		})
+	}
+	return r
+}
+
+func peer(name string, p99 time.Duration, rates ...int64) Rounds {
+	r := duet(name, p99, rates...)
+	r.IsPeer = true
+	return r
+}
+
+func TestTheBestPeerSetsTheBar(t *testing.T) {
+	contestants := []Rounds{
+		duet("fast", 3*time.Millisecond, 300, 10, 310), duet("slow", time.Millisecond, 280),
+		peer("lucky once", time.Millisecond, 100, 100, 900), peer("steady", 2*time.Millisecond, 200), peer("absent", 0),
+	}
+	c := Judge(rules, contestants)
+	assert.Equal(t, "steady", c.Peer)
+	assert.Equal(t, []Verdict{{"requests/s at least 1.50x", "1.50x", true}, {"p99 at most 2.00ms", "3.00ms", false}}, c.Rows[0].Verdicts)
+	assert.Equal(t, []Verdict{{"requests/s at least 1.50x", "1.40x", false}, {"p99 at most 2.00ms", "1.00ms", true}}, c.Rows[1].Verdicts)
+	assert.Empty(t, c.Rows[2].Verdicts)
+	assert.False(t, c.Failed())
+	assert.Regexp(t, `fast +300 +10-310 +1.50x +3.00ms`, c.String())
+
+	assert.Equal(t, "lucky once", Judge(Rules{Main: measure.P99}, contestants).Peer, "a lower latency is better")
+}
+
+func TestAFailureMissesEveryTarget(t *testing.T) {
+	for name, spoil := range map[string]func(*Rounds){
+		"request": func(r *Rounds) { r.Samples[0].Traffic.Failures = 1 },
+		"probe":   func(r *Rounds) { r.Samples[0].Probe.Failures = 1 },
+		"round":   func(r *Rounds) { r.Errors = []string{"wrong body"} },
+	} {
+		fast := duet("fast", time.Millisecond, 900)
+		spoil(&fast)
+		c := Judge(rules, []Rounds{fast, peer("kernel", time.Millisecond, 100)})
+		assert.True(t, c.Failed(), name)
+		assert.Contains(t, c.String(), "MISSED, with failures", name)
+		assert.NotContains(t, c.String(), ": met", name)
+	}
+}
+
+func TestTargetsThatCannotApplyGiveNoVerdict(t *testing.T) {
+	c := Judge(rules, []Rounds{duet("exempt", time.Second, 100), {Name: "broken", Errors: []string{"no link"}}})
+	assert.Empty(t, c.Rows[0].Verdicts)
+	assert.Empty(t, c.Rows[1].Verdicts)
+	assert.Contains(t, c.String(), "broken: FAILED: no link")
+
+	encoded, err := json.Marshal(c)
+	require.NoError(t, err)
+	assert.Contains(t, string(encoded), `"requests/s":{"median":100,"min":100,"max":100}`)
+}
+
+func TestAFullLoadCoreBringsTheCPURatio(t *testing.T) {
+	fast := duet("fast", 0, 200)
+	fast.Samples[0].Usage = measure.Usage{ServerCPU: time.Second / 2, LoadCores: measure.CoreLoad{Busy: 1}}
+	assert.Contains(t, Judge(rules, []Rounds{fast, peer("kernel", 0, 100)}).String(), "per server CPU second are 4.00x")
+}

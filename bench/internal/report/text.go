@@ -1,0 +1,93 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/duet/duet/bench/internal/measure"
+)
+
+const (
+	// fullCore is the load from which a generator may be what limits the rate.
+	fullCore = 0.95
+	// muchStolen is the hypervisor's share from which figures are in doubt.
+	muchStolen = 0.05
+)
+
+// String is a table of medians, followed by verdicts, errors and caveats.
+func (c Case) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s: %s\n", c.Name, c.Title)
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, cells := range c.table() {
+		fmt.Fprintf(table, "  %s\n", strings.Join(cells, "\t"))
+	}
+	_ = table.Flush() // a Builder takes everything
+	for _, row := range c.Rows {
+		for _, note := range c.notes(row) {
+			fmt.Fprintf(&text, "  %s: %s\n", row.Name, note)
+		}
+	}
+	return text.String()
+}
+
+func (c Case) table() [][]string {
+	header := []string{"", c.Main.Name, "min-max", "ratio"}
+	for _, m := range c.Others {
+		header = append(header, m.Name)
+	}
+	table := [][]string{append(header, "server core (softirq)", "load core (softirq)", "failures")}
+	for _, row := range c.Rows {
+		if len(row.Samples) > 0 {
+			table = append(table, c.cells(row))
+		}
+	}
+	return table
+}
+
+func (c Case) cells(row Row) []string {
+	median := func(m *measure.Metric) string { return m.Format(m.Over(row.Samples).Median) }
+	spread, ratio := row.Figures[c.Main.Name], formatRatio(row.Ratio)
+	switch {
+	case row.Name == c.Peer:
+		ratio = "peer"
+	case row.Ratio == 0:
+		ratio = "-"
+	}
+	cells := []string{row.Name, median(c.Main), c.Main.Format(spread.Min) + "-" + c.Main.Format(spread.Max), ratio}
+	for _, m := range c.Others {
+		cells = append(cells, median(m))
+	}
+	return append(cells,
+		fmt.Sprintf("%s (%s)", median(measure.ServerBusy), median(measure.ServerSoftirq)),
+		fmt.Sprintf("%s (%s)", median(measure.LoadBusy), median(measure.LoadSoftirq)),
+		fmt.Sprint(row.Failures))
+}
+
+func (c Case) notes(row Row) (notes []string) {
+	for _, v := range row.Verdicts {
+		outcome := "MISSED"
+		if v.Met {
+			outcome = "met"
+		} else if row.failed() {
+			outcome = "MISSED, with failures"
+		}
+		notes = append(notes, fmt.Sprintf("%s, got %s: %s", v.Target, v.Got, outcome))
+	}
+	for _, err := range slices.Compact(slices.Clone(row.Errors)) {
+		notes = append(notes, "FAILED: "+err)
+	}
+	if c.Main == measure.Rate && measure.LoadBusy.Over(row.Samples).Median >= fullCore {
+		note := "the load generator's core is full"
+		if cost, _ := ratio(measure.CPUPerRequest, row, c.bestPeer()); cost > 0 && !row.IsPeer {
+			note += fmt.Sprintf("; requests per server CPU second are %s the peer's", formatRatio(1/cost))
+		}
+		notes = append(notes, note)
+	}
+	if stolen := measure.Stolen.Over(row.Samples).Median; stolen >= muchStolen {
+		notes = append(notes, fmt.Sprintf("the hypervisor took %s of a core", measure.Stolen.Format(stolen)))
+	}
+	return notes
+}

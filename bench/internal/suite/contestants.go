@@ -1,0 +1,45 @@
+//go:build linux
+
+package suite
+
+import (
+	"slices"
+
+	"github.com/duet/duet/bench/internal/process"
+)
+
+func (w *Workspace) hello(kind string) process.Command {
+	return w.program("hello", "--listen", listenAddr, "--server", kind)
+}
+
+func (w *Workspace) server(kind string, args ...string) process.Command {
+	return w.program("bench/server", slices.Concat([]string{"--listen", listenAddr, "--server", kind}, args)...)
+}
+
+// duet enters the servers once for each link.
+func (w *Workspace) duet(servers ...process.Command) []Contestant {
+	all := []Contestant{{Name: "xdp", newRig: xdpRig, servers: servers}, {Name: "tap", newRig: tapRig, servers: servers}}
+	if w.hasDPDK {
+		all = append(all, Contestant{Name: "dpdk", newRig: dpdkRig, servers: servers})
+	}
+	return all
+}
+
+func (w *Workspace) duetAndKernel(server process.Command) []Contestant {
+	return append(w.duet(server), peer("kernel", kernelRig, server))
+}
+
+// gnetPeers are gnet as hello has it, then built with the tags that gnet offers
+// for speed, level-triggered and edge-triggered.
+func (w *Workspace) gnetPeers(newRig func() (*rig, error)) []Contestant {
+	tuned := []string{"--listen", listenAddr, "--server", "gnet"}
+	return []Contestant{
+		peer("kernel", newRig, w.hello("gnet")),
+		peer("kernel-lt", newRig, w.program("bench/server-tuned", tuned...)),
+		peer("kernel-et", newRig, w.program("bench/server-tuned", append(tuned, "--edge-triggered")...)),
+	}
+}
+
+func peer(name string, newRig func() (*rig, error), servers ...process.Command) Contestant {
+	return Contestant{Name: name, isPeer: true, newRig: newRig, servers: servers}
+}

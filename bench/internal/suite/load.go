@@ -1,0 +1,26 @@
+//go:build linux
+
+package suite
+
+import (
+	"context"
+	"time"
+
+	"github.com/duet/duet/bench/internal/measure"
+)
+
+// A load is what a case's clients do.
+type load interface {
+	// programs are those that it runs.
+	programs() []string
+	open(*rig) (driver, error)
+}
+
+// A driver is a load on one rig.
+type driver interface {
+	// check makes a request and compares the answer. It is repeated until the server is up.
+	check(context.Context) error
+	// drive loads the server for d, and leaves the sample's Usage to the caller.
+	drive(ctx context.Context, d time.Duration) (measure.Sample, error)
+	close()
+}

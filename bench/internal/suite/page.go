@@ -1,0 +1,68 @@
+//go:build linux
+
+package suite
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	// dialTimeout is short, as a SYN to a server that is still starting is lost for a second.
+	dialTimeout  = 250 * time.Millisecond
+	fetchTimeout = 5 * time.Second
+)
+
+// A page is a request and the body that must answer it.
+type page struct{ path, body string }
+
+func (p page) url(r *rig) string { return "http://" + r.target() + p.path }
+
+// check fetches the page on a new connection.
+func (p page) check(ctx context.Context, r *rig) error {
+	c, err := dial(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return p.fetch(c)
+}
+
+func dial(ctx context.Context, r *rig) (c net.Conn, err error) {
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
+	err = r.client.Do(func() error {
+		c, err = dialer.DialContext(ctx, "tcp", r.target())
+		return err
+	})
+	return c, err
+}
+
+// fetch requests the page on c, which stays open.
+func (p page) fetch(c net.Conn) error {
+	if err := c.SetDeadline(time.Now().Add(fetchTimeout)); err != nil {
+		return err
+	}
+	if _, err := fmt.Fprintf(c, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", p.path, c.RemoteAddr()); err != nil {
+		return err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(c), nil)
+	if err != nil {
+		return fmt.Errorf("GET %s: %w", p.path, err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	switch {
+	case err != nil:
+		return fmt.Errorf("GET %s: %w", p.path, err)
+	case response.StatusCode != http.StatusOK:
+		return fmt.Errorf("GET %s: status %s", p.path, response.Status)
+	case string(body) != p.body:
+		return fmt.Errorf("GET %s: wrong body of %d bytes, starting %.32q", p.path, len(body), body)
+	}
+	return nil
+}

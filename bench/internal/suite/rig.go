@@ -1,0 +1,112 @@
+//go:build linux
+
+package suite
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/duet/duet/bench/internal/shmlink"
+	"github.com/duet/duet/internal/testnet"
+)
+
+// Every rig has namespaces of its own, so these are always free.
+const (
+	port     = 80
+	echoAddr = "127.0.0.1:7"
+	tapName  = "tap0"
+)
+
+var listenAddr = fmt.Sprint(":", port)
+
+// A rig joins a client to a server.
+type rig struct {
+	client, server *testnet.Namespace
+	// addr is where the client finds the server.
+	addr netip.Addr
+	// env tells a Duet program its link.
+	env []string
+	// files are for both ends to inherit.
+	files []*os.File
+	parts []io.Closer
+}
+
+func (r *rig) target() string { return netip.AddrPortFrom(r.addr, port).String() }
+
+func (r *rig) close() {
+	for _, part := range r.parts {
+		_ = part.Close() // the kernel removes what remains when we exit
+	}
+}
+
+func linkEnv(link string) []string {
+	return []string{"DUET_LINK=" + link, "DUET_ADDR=" + testnet.DuetAddr.String(), "DUET_GATEWAY="}
+}
+
+func kernelRig() (*rig, error) { return vethRig("kernel", testnet.KernelAddr) }
+func xdpRig() (*rig, error)    { return vethRig("xdp:"+testnet.ServerDevice, testnet.DuetAddr) }
+func dpdkRig() (*rig, error) {
+	return vethRig("dpdk:net_af_packet0,iface="+testnet.ServerDevice, testnet.DuetAddr)
+}
+
+func vethRig(link string, addr netip.Prefix) (*rig, error) {
+	veth, err := testnet.NewVeth(testnet.VethOptions{KernelAddr: addr == testnet.KernelAddr})
+	if err != nil {
+		return nil, err
+	}
+	return &rig{
+		client: veth.Client.Namespace, server: veth.Server.Namespace,
+		addr: addr.Addr(), env: linkEnv(link), parts: []io.Closer{veth},
+	}, nil
+}
+
+// soleNamespaceRig puts client and server in one namespace.
+func soleNamespaceRig(link string, addr netip.Addr) (*rig, error) {
+	ns, err := testnet.NewNamespace()
+	if err != nil {
+		return nil, err
+	}
+	return &rig{client: ns, server: ns, addr: addr, env: linkEnv(link), parts: []io.Closer{ns}}, nil
+}
+
+func loopbackRig(link string) func() (*rig, error) {
+	return func() (*rig, error) { return soleNamespaceRig(link, netip.MustParseAddr("127.0.0.1")) }
+}
+
+// tapRig has the client's kernel on one side of a TAP device, and leaves the other to Duet.
+func tapRig() (*rig, error) {
+	r, err := soleNamespaceRig("tap:"+tapName, testnet.DuetAddr.Addr())
+	if err != nil {
+		return nil, err
+	}
+	tap := &netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP}
+	tap.Name = tapName
+	if err = r.client.Do(func() error { return netlink.LinkAdd(tap) }); err == nil {
+		device := r.client.Device(tapName)
+		err = errors.Join(device.AddAddr(testnet.ClientAddr), device.SetUp(true))
+	}
+	if err != nil {
+		r.close()
+		return nil, fmt.Errorf("make a TAP device: %w", err)
+	}
+	return r, nil
+}
+
+func ringRig() (*rig, error) {
+	r, err := soleNamespaceRig("", testnet.DuetAddr.Addr())
+	if err != nil {
+		return nil, err
+	}
+	files, err := shmlink.Create()
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	r.files, r.parts = files, append(r.parts, files)
+	return r, nil
+}
