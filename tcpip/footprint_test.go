@@ -30,6 +30,15 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	}
 }
 
+// scaled shrinks a long test under the race detector, which has nothing to
+// find in a single goroutine, and with -short.
+func scaled(size int) int {
+	if raceEnabled || testing.Short() {
+		return size / 10
+	}
+	return size
+}
+
 func liveHeap() int {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -38,7 +47,7 @@ func liveHeap() int {
 }
 
 func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
-	const count = 100_000
+	count := scaled(100_000)
 	p := newPair(t, nic.Info{MTU: 1500})
 	listeners := p.listen(10)
 	before := liveHeap()
@@ -53,10 +62,7 @@ func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
 }
 
 func TestAMillionConnectionsLeaveNothingBehind(t *testing.T) {
-	count := 1_000_000
-	if testing.Short() || raceEnabled {
-		count /= 20
-	}
+	count := scaled(1_000_000)
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	listener, clients := p.listen(1)[0], make([]*Conn, 100)
 	p.exchange(p.connect(listener)) // resolves the addresses

@@ -103,12 +103,12 @@ func TestBulkWithoutLossSendsNothingTwice(t *testing.T) {
 func TestBulkWithLossSeldomTimesOut(t *testing.T) {
 	for name, link := range plainAndOffloaded {
 		t.Run(name, func(t *testing.T) {
-			s, sender := oneWay(t, link, 64<<20)
+			s, sender := oneWay(t, link, scaled(64<<20))
 			s.loss = 0.02
 			s.run()
 			stats := sender.queue.Stats()
-			t.Logf("64 MiB at 2%% loss each way: %v of virtual time, %d timeouts, %d retransmissions",
-				time.Duration(s.doneAt), stats.Timeouts, stats.Retransmits)
+			t.Logf("%d MiB at 2%% loss each way: %v of virtual time, %d timeouts, %d retransmissions",
+				sender.size>>20, time.Duration(s.doneAt), stats.Timeouts, stats.Retransmits)
 			assert.Less(t, stats.Timeouts, stats.Retransmits/10)
 		})
 	}
