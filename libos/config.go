@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -38,7 +39,8 @@ type Config struct {
 	// Poll (DUET_POLL) is "adaptive", the default, or "busy", which never sleeps.
 	Poll string
 
-	// Device is a link that is already open, to be used in place of Link. The stack closes it.
+	// Device is a link that is already open, to be used in place of Link. The
+	// stack closes it, even if New fails, and cannot open it again if it breaks.
 	Device nic.Link
 }
 
@@ -106,6 +108,11 @@ func isUnicast4(addr netip.Addr) bool {
 	return addr.Is4() && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast())
 }
 
+// isReservedIn reports whether addr is the subnet's first or last, which no host may have (but see RFC 3021).
+func isReservedIn(subnet netip.Prefix, addr netip.Addr) bool {
+	return subnet.Bits() < 31 && subnet.Contains(addr) && (addr == subnet.Masked().Addr() || !subnet.Contains(addr.Next()))
+}
+
 func parseAddrs(text string) (addrs []netip.Prefix, err error) {
 	const cure = "give a free IPv4 address of the link's network and its prefix length, such as DUET_ADDR=198.18.0.2/24"
 	for _, item := range splitList(text) {
@@ -115,8 +122,10 @@ func parseAddrs(text string) (addrs []netip.Prefix, err error) {
 			return nil, fmt.Errorf("DUET_ADDR: %q is not an address with a prefix length; %s", item, cure)
 		case !isUnicast4(prefix.Addr()):
 			return nil, fmt.Errorf("DUET_ADDR: %s is not an IPv4 unicast address; %s", prefix.Addr(), cure)
-		case prefix.Bits() < 31 && (prefix == prefix.Masked() || !prefix.Contains(prefix.Addr().Next())):
+		case isReservedIn(prefix, prefix.Addr()):
 			return nil, fmt.Errorf("DUET_ADDR: %s is its subnet's own or broadcast address; %s", prefix, cure)
+		case slices.ContainsFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == prefix.Addr() }):
+			return nil, fmt.Errorf("DUET_ADDR: %s is there twice; give each address once", prefix.Addr())
 		}
 		addrs = append(addrs, prefix)
 	}
@@ -139,6 +148,9 @@ func parseGateway(text string, addrs []netip.Prefix) (netip.Addr, error) {
 		if prefix.Addr() == gateway {
 			return gateway, fmt.Errorf("DUET_GATEWAY=%s is the stack's own address; give the router's", gateway)
 		}
+		if isReservedIn(prefix, gateway) {
+			return gateway, fmt.Errorf("DUET_GATEWAY=%s is the subnet's own or broadcast address; give the router's", gateway)
+		}
 		reachable = reachable || prefix.Contains(gateway) || prefix.IsSingleIP()
 	}
 	if !reachable {
@@ -150,10 +162,10 @@ func parseGateway(text string, addrs []netip.Prefix) (netip.Addr, error) {
 func parseServers(text string) (servers []netip.AddrPort, err error) {
 	for _, item := range splitList(text) {
 		server, err := netip.ParseAddrPort(item)
-		if addr, addrErr := netip.ParseAddr(item); addrErr == nil {
+		if addr, addrErr := netip.ParseAddr(strings.Trim(item, "[]")); addrErr == nil {
 			server = netip.AddrPortFrom(addr, 53)
-		} else if err != nil {
-			return nil, fmt.Errorf("DUET_DNS: %q is not an IP address; give one such as 198.18.0.1 or 198.18.0.1:53", item)
+		} else if err != nil || server.Port() == 0 {
+			return nil, fmt.Errorf("DUET_DNS: %q is not a server's IP address; give one such as 198.18.0.1 or 198.18.0.1:53", item)
 		}
 		servers = append(servers, server)
 	}

@@ -3,6 +3,7 @@ package libos
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"time"
@@ -13,12 +14,30 @@ import (
 // minAttempt is the least time that one of several addresses is given, as in package net.
 const minAttempt = 2 * time.Second
 
+var errMissingAddress = errors.New("missing address")
+
 // DialContext is [net.Dialer.DialContext]. Names are looked up through the stack.
 func (st *Stack) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	fail := func(err error) (net.Conn, error) { return nil, &net.OpError{Op: "dial", Net: network, Err: err} }
+	closed := &net.OpError{Op: "dial", Net: network, Err: net.ErrClosed}
 	if st.closing.Err() != nil {
-		return fail(net.ErrClosed)
+		return nil, closed
 	}
+	// Shutdown must also end lookups and the kernel's dials.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(st.closing, cancel)()
+	c, err := st.dial(ctx, network, address)
+	if err != nil && st.closing.Err() != nil {
+		return nil, closed
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		st.servers.blame(failure)
+	}
+	return c, err
+}
+
+func (st *Stack) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	fail := func(err error) (net.Conn, error) { return nil, &net.OpError{Op: "dial", Net: network, Err: err} }
 	if !st.ownsLink() || !isTCP(network) && !isUDP(network) {
 		c, err := (&net.Dialer{Resolver: st.resolver}).DialContext(ctx, network, address)
 		if err != nil || st.relay == nil || !isTCP(network) {
@@ -28,6 +47,9 @@ func (st *Stack) DialContext(ctx context.Context, network, address string) (net.
 			return fail(err)
 		}
 		return c, nil
+	}
+	if address == "" {
+		return fail(errMissingAddress)
 	}
 	targets, err := st.resolve(ctx, network, address)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/dpdk"
@@ -29,6 +30,7 @@ func parseLink(text string) (linkName, error) {
 	switch {
 	case name == linkName{}:
 		return linkName{kind: localLink}, nil
+	case strings.ContainsFunc(name.device, unicode.IsControl):
 	case drivers[name.kind] != nil && name.device != "", name.usesHostAddrs() && name.device == "":
 		return name, nil
 	}

@@ -24,7 +24,7 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 		}
 		return ln, nil
 	}
-	ln, err := net.Listen(network, address)
+	ln, err := net.Listen(network, kernelAddress(local, address))
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 		}
 		return c, nil
 	}
-	c, err := net.ListenPacket(network, address)
+	c, err := net.ListenPacket(network, kernelAddress(local, address))
 	if err != nil {
 		return nil, err
 	}
@@ -62,12 +62,23 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 	return c, nil
 }
 
+// kernelAddress keeps package net from looking up a name that the stack has resolved.
+func kernelAddress(resolved netip.AddrPort, asked string) string {
+	if resolved.IsValid() {
+		return resolved.String()
+	}
+	return asked
+}
+
 func listenError(network string, addr net.Addr, err error) error {
 	return &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
 }
 
 // placeListener decides whether an address is the stack's to bind, or the kernel's.
 func (st *Stack) placeListener(network, address string, spoken bool) (local netip.AddrPort, onStack bool, err error) {
+	if st.closing.Err() != nil {
+		return local, false, listenError(network, nil, net.ErrClosed)
+	}
 	if !st.ownsLink() || !spoken {
 		return local, false, nil
 	}

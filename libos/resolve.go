@@ -6,45 +6,18 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 )
 
 // newResolver returns Go's own resolver, which reads /etc/hosts and
 // /etc/resolv.conf, with its queries sent through the stack.
-func (st *Stack) newResolver(servers []netip.AddrPort) *net.Resolver {
-	if !st.ownsLink() && len(servers) == 0 {
-		return net.DefaultResolver
+func (st *Stack) newResolver() *net.Resolver {
+	switch {
+	case len(st.servers.addrs) > 0:
+		return &net.Resolver{PreferGo: true, Dial: st.servers.connect}
+	case st.ownsLink():
+		return &net.Resolver{PreferGo: true, Dial: st.DialContext}
 	}
-	var current atomic.Uint32
-	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
-		if len(servers) == 0 {
-			return st.DialContext(ctx, network, server)
-		}
-		index := current.Load()
-		failed := func() { current.CompareAndSwap(index, (index+1)%uint32(len(servers))) }
-		c, err := st.DialContext(ctx, network, servers[index].String())
-		if udp, ok := c.(UDPConn); ok {
-			return watchedQuery{udp, failed}, nil
-		}
-		if err != nil {
-			failed()
-		}
-		return c, err
-	}}
-}
-
-// A watchedQuery moves on to the next server when this one does not answer.
-type watchedQuery struct {
-	UDPConn
-	failed func()
-}
-
-func (q watchedQuery) Read(p []byte) (int, error) {
-	n, err := q.UDPConn.Read(p)
-	if err != nil {
-		q.failed()
-	}
-	return n, err
+	return net.DefaultResolver
 }
 
 // Resolver returns the resolver that the stack's dials use.

@@ -16,6 +16,7 @@ type Stack struct {
 	handle
 	engine   *engine.Engine // nil on the kernel link
 	relay    *engine.Engine // the second stack of the local link
+	servers  nameServers
 	resolver *net.Resolver
 	kernel   kernelSockets
 	closing  context.Context // ends when Shutdown begins
@@ -34,6 +35,9 @@ func New(config Config) (*Stack, error) {
 func open(config Config) (*Stack, error) {
 	s, err := config.parse()
 	if err != nil {
+		if config.Device != nil {
+			_ = config.Device.Close()
+		}
 		return nil, err
 	}
 	st := new(Stack)
@@ -54,7 +58,8 @@ func open(config Config) (*Stack, error) {
 		return nil, err
 	}
 	st.closing, st.close = context.WithCancel(context.Background())
-	st.handle, st.resolver = engine.NewHandle(st.engine, st.closing), st.newResolver(s.dns)
+	st.servers.addrs, st.servers.dial = s.dns, st.DialContext
+	st.handle, st.resolver = engine.NewHandle(st.engine, st.closing), st.newResolver()
 	return st, nil
 }
 

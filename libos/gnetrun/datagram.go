@@ -52,7 +52,7 @@ func (d *datagramSocket) Run() {
 		c := &datagram{common: common{loop: l, unread: l.buffer[:n]}, udp: d.udp, from: from}
 		action := l.service.handler.OnTraffic(c)
 		if c.unread = nil; action == gnet.Shutdown {
-			l.service.server.stop()
+			l.service.stopByHandler()
 		}
 	}
 	d.udp.Poke()
@@ -68,8 +68,14 @@ type datagram struct {
 func (c *datagram) LocalAddr() net.Addr  { return c.udp.LocalAddr() }
 func (c *datagram) RemoteAddr() net.Addr { return net.UDPAddrFromAddrPort(c.from) }
 
-func (c *datagram) Write(p []byte) (int, error)               { return c.udp.WriteToUDPAddrPort(p, c.from) }
-func (c *datagram) SendTo(p []byte, to net.Addr) (int, error) { return c.udp.WriteTo(p, to) }
+func (c *datagram) Write(p []byte) (int, error) { return c.udp.WriteToUDPAddrPort(p, c.from) }
+
+func (c *datagram) SendTo(p []byte, to net.Addr) (int, error) {
+	if to, ok := to.(interface{ AddrPort() netip.AddrPort }); ok {
+		return c.udp.WriteToUDPAddrPort(p, to.AddrPort())
+	}
+	return 0, gneterrors.ErrInvalidNetworkAddress
+}
 
 // AsyncWrite is not asynchronous for UDP, in gnet either.
 func (c *datagram) AsyncWrite(p []byte, callback gnet.AsyncCallback) error {

@@ -14,13 +14,14 @@
 // Register in its place.
 //
 // A connection has no descriptor: Fd returns -1, and Dup an error. Only stream
-// connections can be registered or enrolled.
+// connections can be registered or enrolled, and they are taken over, not
+// duplicated, so the caller must not close them.
 //
 // The options that apply are Ticker, Multicore, NumEventLoop (as a switch: the
-// number of loops is the stack's), ReadBufferCap, TCPNoDelay, the keep-alive
-// settings, SocketRecvBuffer and SocketSendBuffer. The rest concern kernel
-// sockets, threads or gnet's log, and are ignored. Keep-alive is on unless a
-// connection turns it off.
+// number of loops is the stack's), ReadBufferCap (from 64 KiB up), TCPNoDelay,
+// the keep-alive settings, SocketRecvBuffer and SocketSendBuffer. The rest
+// concern kernel sockets, threads or gnet's log, and are ignored. Keep-alive is
+// on unless a connection turns it off.
 //
 // A connection that holds more than 1 GiB unread, or as much unsent, is closed
 // with an error. What is unsent when it closes otherwise still goes out.

@@ -2,6 +2,7 @@ package gnetrun
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"time"
@@ -53,12 +54,16 @@ func (l *eventLoop) Enroll(ctx context.Context, c net.Conn) (<-chan gnet.Registe
 
 func (l *eventLoop) Execute(ctx context.Context, runnable gnet.Runnable) error {
 	switch {
-	case l.service.ctx.Err() != nil:
+	case l.service.stopping.Load():
 		return gneterrors.ErrEngineInShutdown
 	case runnable == nil:
 		return gneterrors.ErrNilRunnable
 	}
-	return l.post(func() { _ = runnable.Run(ctx) })
+	return l.post(func() {
+		if errors.Is(runnable.Run(ctx), gneterrors.ErrEngineShutdown) {
+			l.service.stopByHandler()
+		}
+	})
 }
 
 // Schedule is unsupported in gnet too.

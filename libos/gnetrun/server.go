@@ -3,6 +3,8 @@ package gnetrun
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
 	"sync"
 
 	"github.com/panjf2000/gnet/v2"
@@ -71,6 +73,8 @@ func (s *Server) Run(protoAddrs ...string) (err error) {
 	switch {
 	case stopped:
 		return nil
+	case closing.Err() != nil:
+		return fmt.Errorf("gnetrun: the stack was shut down: %w", net.ErrClosed)
 	case e == nil:
 		return gnet.Rotate(&kernelHandler{EventHandler: s.Handler, server: s, ctx: ctx}, protoAddrs, s.Options...)
 	}

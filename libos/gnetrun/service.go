@@ -3,7 +3,6 @@ package gnetrun
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -27,7 +26,8 @@ type service struct {
 	engine   *engine.Engine
 	loops    map[*engine.Loop]*eventLoop
 	ctx      context.Context
-	stopping atomic.Bool
+	asked    atomic.Bool    // a handler asked for the stop
+	stopping atomic.Bool    // connections must close
 	working  sync.WaitGroup // sockets and goroutines that may yet call the handler
 
 	mu    sync.Mutex
@@ -85,28 +85,35 @@ func (s *service) run(protoAddrs []string) error {
 		s.working.Go(s.tick)
 	}
 	<-s.ctx.Done()
+	// The order is gnet's: a stop from outside lets OnShutdown write to the connections.
+	if !s.asked.Load() {
+		s.handler.OnShutdown(gnet.Engine{})
+	} else {
+		defer s.handler.OnShutdown(gnet.Engine{})
+	}
+	s.awaitPosted()
 	closeSockets()
 	s.closeConns()
-	s.handler.OnShutdown(gnet.Engine{})
 	return nil
 }
 
-func (s *service) listen(protoAddr string) (io.Closer, error) {
-	const cure = "write it as tcp://HOST:PORT, udp://HOST:PORT or unix://PATH"
-	network, address, _ := strings.Cut(protoAddr, "://")
-	switch network = strings.ToLower(network); {
-	case address == "":
-		return nil, fmt.Errorf("%q: %w; %s", protoAddr, gneterrors.ErrInvalidNetworkAddress, cure)
-	case strings.HasPrefix(network, "tcp") || network == "unix":
-		return s.stack.Listen(network, address)
-	case strings.HasPrefix(network, "udp"):
-		c, err := s.stack.ListenPacket(network, address)
-		if kernel, ok := c.(*net.UDPConn); ok {
-			return s.engine.FrontUDP(kernel)
-		}
-		return c, err
+func (s *service) stopByHandler() {
+	if s.ctx.Err() == nil {
+		s.asked.Store(true)
+		s.server.stop()
 	}
-	return nil, fmt.Errorf("%q: %w; %s", protoAddr, gneterrors.ErrUnsupportedProtocol, cure)
+}
+
+// awaitPosted waits for the asynchronous calls that have been made so far.
+func (s *service) awaitPosted() {
+	var posted sync.WaitGroup
+	for l := range s.loops {
+		posted.Add(1)
+		if l.Post(engine.TaskFunc(posted.Done)) != nil {
+			posted.Done()
+		}
+	}
+	posted.Wait()
 }
 
 // acceptRetry is the pause after a kernel listener has run out of descriptors or memory.
@@ -191,7 +198,7 @@ func (s *service) tick() {
 		}
 		delay, action := s.handler.OnTick()
 		if action == gnet.Shutdown {
-			s.server.stop()
+			s.stopByHandler()
 			return
 		}
 		timer.Reset(delay)

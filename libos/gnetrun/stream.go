@@ -95,7 +95,7 @@ func (c *stream) act(action gnet.Action) {
 	case gnet.Close:
 		c.close(nil)
 	case gnet.Shutdown:
-		c.loop.service.server.stop()
+		c.loop.service.stopByHandler()
 	}
 }
 

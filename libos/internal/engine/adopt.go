@@ -83,12 +83,18 @@ func closedIfClosing(e *Engine, err error) error {
 	return err
 }
 
+// lastWordsTimeout is how long what a kernel peer sent before its reset may take to be passed on.
+const lastWordsTimeout = 100 * time.Millisecond
+
 // splice copies both ways, and passes on half-closes and resets.
 func (e *Engine) splice(kernel net.Conn, far *Conn, nearClosed context.Context) {
 	defer kernel.Close()
 	defer far.Close()
-	defer context.AfterFunc(e.running, func() { _ = kernel.Close() })()
+	// A stream that Shutdown cuts short must not end cleanly.
+	spare := context.AfterFunc(e.running, func() { reset(kernel) })
+	inboundDone := make(chan struct{})
 	go func() {
+		defer close(inboundDone)
 		// A failed write needs no action here: the other direction meets the same reset.
 		if readErr, writeErr := pump(far, kernel); readErr != nil {
 			reset(far)
@@ -97,6 +103,13 @@ func (e *Engine) splice(kernel net.Conn, far *Conn, nearClosed context.Context) 
 		}
 	}()
 	readErr, writeErr := pump(kernel, far)
+	spare()
+	if writeErr != nil {
+		select {
+		case <-inboundDone:
+		case <-time.After(lastWordsTimeout):
+		}
+	}
 	if readErr != nil || writeErr != nil {
 		reset(kernel)
 		reset(far)

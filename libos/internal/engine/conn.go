@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"time"
@@ -16,6 +17,7 @@ type Conn struct {
 	tcp      *tcpip.Conn
 	writing  bool // a Write is waiting for room, and others must not cut in
 	readShut bool
+	evicted  bool // Shutdown waits for the subscribed task to close it
 	linger   int
 	onClose  context.CancelFunc // if adopted
 }
@@ -59,7 +61,7 @@ func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort
 	l.push()
 	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.open() }) })()
 	for tcp.State().Opening() && ctx.Err() == nil {
-		c.wait(&c.writers)
+		c.writers.wait()
 	}
 	switch {
 	case c.closed:
@@ -88,6 +90,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 }
 
 func (c *Conn) read(p []byte) (int, error) {
+	if len(p) == 0 && !c.closed {
+		return 0, nil
+	}
 	for {
 		if err := c.usable(&c.readers); err != nil {
 			return 0, err
@@ -100,7 +105,7 @@ func (c *Conn) read(p []byte) (int, error) {
 		case c.readShut:
 			return 0, io.EOF
 		}
-		c.wait(&c.readers)
+		c.readers.wait()
 	}
 }
 
@@ -133,7 +138,7 @@ func (c *Conn) write(p []byte) (written int, err error) {
 				continue
 			}
 		}
-		c.wait(&c.writers)
+		c.writers.wait()
 	}
 	if holding {
 		c.writing = false
@@ -156,9 +161,9 @@ func (c *Conn) Close() error {
 	c.release()
 	l.pushAt(clock())
 	if c.linger > 0 && !subscribed {
-		c.writers.setDeadline(clock() + tcpip.Instant(time.Duration(min(c.linger, 1<<31))*time.Second))
+		c.writers.setDeadline(clock() + tcpip.Instant(time.Duration(min(c.linger, math.MaxInt32))*time.Second))
 		for c.tcp.State().Draining() && !c.writers.expired() {
-			c.wait(&c.writers)
+			c.writers.wait()
 		}
 		c.writers.shut()
 	}

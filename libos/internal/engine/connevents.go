@@ -10,11 +10,12 @@ import (
 
 // Poll is Read for a subscribed task. It does not wait: with nothing to read
 // it returns zero. It can return data and the end of the stream together.
+// After [net.ErrClosed] the task must call Close or Finish, and may write until then.
 func (c *Conn) Poll(p []byte) (n int, err error) {
 	l := c.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.closed {
+	if c.closed || c.evicted {
 		return 0, net.ErrClosed
 	}
 	c.events.queued = false
@@ -58,6 +59,9 @@ func (c *Conn) Finish(rest []byte) {
 	_ = c.set(func() {
 		c.events.task = nil
 		delete(c.loop.conns, c)
+		if c.linger == 0 {
+			rest = nil
+		}
 	})
 	go func() {
 		defer e.relaying.Add(-1)

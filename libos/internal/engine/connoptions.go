@@ -30,10 +30,13 @@ func (c *Conn) CloseWrite() (err error) {
 
 // CloseRead is that of net.TCPConn on Linux: Read no longer waits for data.
 func (c *Conn) CloseRead() error {
-	return c.set(func() {
+	if c.set(func() {
 		c.readShut = true
 		c.readers.open()
-	})
+	}) != nil {
+		return c.fail("close", net.ErrClosed)
+	}
+	return nil
 }
 
 // SetLinger is that of net.TCPConn.

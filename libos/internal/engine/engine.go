@@ -102,16 +102,21 @@ func Start(config Config) (*Engine, error) {
 // Loops returns the engine's loops.
 func (e *Engine) Loops() []*Loop { return e.loops }
 
-func (e *Engine) pickLoop() *Loop { return e.loops[int(e.nextLoop.Add(1))%len(e.loops)] }
+// eachLoop calls f under each loop's lock.
+func (e *Engine) eachLoop(f func(*Loop)) {
+	for _, l := range e.loops {
+		l.mu.Lock()
+		f(l)
+		l.mu.Unlock()
+	}
+}
+
+func (e *Engine) pickLoop() *Loop { return e.loops[e.nextLoop.Add(1)%uint32(len(e.loops))] }
 
 // Stats returns each stack's figures.
 func (e *Engine) Stats() []tcpip.Stats {
 	var all []tcpip.Stats
-	for _, l := range e.loops {
-		l.mu.Lock()
-		all = append(all, l.stack.Stats())
-		l.mu.Unlock()
-	}
+	e.eachLoop(func(l *Loop) { all = append(all, l.stack.Stats()) })
 	return all
 }
 

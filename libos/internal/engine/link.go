@@ -2,6 +2,7 @@ package engine
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/duet/duet/nic"
@@ -21,10 +22,20 @@ type port struct {
 // watch turns the queue's readiness into a signal, so that a loop can sleep on several things.
 func (p port) watch(l *Loop) {
 	for range p.armed {
-		if p.Wait() != nil {
+		if err := p.Wait(); err != nil {
+			l.waitFailed(p, err)
 			return
 		}
 		l.signal()
+	}
+}
+
+// waitFailed reports a queue that can no longer wake the loop, unless the loop has let go of it.
+func (l *Loop) waitFailed(p port, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.ContainsFunc(l.ports, func(held port) bool { return held.armed == p.armed }) {
+		l.linkFailed(err)
 	}
 }
 
@@ -74,11 +85,7 @@ func (e *Engine) supervise(link nic.Link) {
 			slog.Warn("duet: the link failed; connections wait while it is opened again", "link", e.config.Name, "error", err)
 		case <-e.running.Done():
 		}
-		for _, l := range e.loops {
-			l.mu.Lock()
-			l.detach()
-			l.mu.Unlock()
-		}
+		e.eachLoop((*Loop).detach)
 		_ = link.Close()
 		select {
 		case <-e.failures: // another queue's word on the same failure

@@ -200,7 +200,6 @@ func (ln *Listener) takeFrom(index int) *Conn {
 	if tcp := ln.stacks[index].Accept(); tcp != nil {
 		return l.newConn(tcp, ln.network)
 	}
-	l.beforeBlocking()
 	return nil
 }
 

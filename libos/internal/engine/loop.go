@@ -88,20 +88,22 @@ func (l *Loop) run() {
 	defer l.mu.Unlock()
 	for l.state != stopped {
 		now := clock()
-		active := l.receive(now) > 0
-		if l.readied || l.tasks.waiting() {
+		frames := l.receive(now)
+		served := l.readied || l.tasks.waiting()
+		if served {
 			l.serve()
-			now, active = clock(), true
+			now = clock()
 		}
 		work := l.flush(now)
-		if active || work == tcpip.Busy || l.readied || l.tasks.waiting() {
+		if frames > 0 || served || work == tcpip.Busy || l.readied || l.tasks.waiting() {
 			l.spin.sawWork(now)
 		} else if l.spin.givesUp(now) && l.sleep(now, work) {
 			continue
 		}
 		if l.poller.starved(now) {
 			l.away(paused, l.poller.letRun)
-		} else if !active {
+		} else if !served {
+			// Even with frames to read, or a flood that wakes no one would keep the lock for good.
 			l.away(polling, runtime.Gosched)
 		}
 	}
@@ -148,6 +150,7 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 func (l *Loop) serve() {
 	if l.tasks.waiting() {
 		l.tasks.begin()
+		l.depute()
 		l.away(dispatching, l.tasks.run)
 	}
 	if l.readied {

@@ -10,8 +10,6 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-var errNoDestination = errors.New("the socket is not connected; use WriteTo")
-
 // A PacketConn is a UDP socket that behaves as *net.UDPConn does.
 type PacketConn struct {
 	socket
@@ -132,7 +130,7 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 			n, from := c.inbox.take(p)
 			return n, from, nil
 		}
-		c.wait(&c.readers)
+		c.readers.wait()
 	}
 }
 
@@ -177,7 +175,7 @@ func (c *PacketConn) Read(p []byte) (int, error) {
 // Write implements net.Conn.
 func (c *PacketConn) Write(p []byte) (int, error) {
 	if !c.peer.IsValid() {
-		return 0, c.fail("write", errNoDestination)
+		return 0, c.fail("write", syscall.EDESTADDRREQ)
 	}
 	return c.send(p, c.peer)
 }
@@ -201,7 +199,11 @@ func (c *PacketConn) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error
 	if c.peer.IsValid() {
 		return 0, c.fail("write", net.ErrWriteToConnected)
 	}
-	return c.send(p, netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+	addr := to.Addr().Unmap()
+	if !addr.IsValid() || addr.IsUnspecified() { // this host, as for package net
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return c.send(p, netip.AddrPortFrom(addr, to.Port()))
 }
 
 func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {

@@ -7,23 +7,26 @@ import (
 	"time"
 )
 
-const drainPoll = 2 * time.Millisecond
+const (
+	drainPoll = 2 * time.Millisecond
+	// evictionGrace is how long tasks have to close their connections. It runs
+	// out only if one blocks, as when it is the caller of Shutdown.
+	evictionGrace = 2 * time.Second
+)
 
 // Shutdown closes every socket, waits until peers have acknowledged what was
 // written or ctx ends, resets what is left, and closes the link.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.closeSockets()
 	err := e.drain(ctx)
-	for _, l := range e.loops {
-		l.mu.Lock()
+	e.eachLoop(func(l *Loop) {
 		if l.state != stopped {
 			l.stack.AbortAll()
-			l.flush(clock())
+			l.releaseAll()
 			l.state = stopped
+			l.signal()
 		}
-		l.mu.Unlock()
-		l.signal()
-	}
+	})
 	e.stop()
 	<-e.linkClosed
 	return err
@@ -37,44 +40,64 @@ func (e *Engine) closeSockets() {
 	for _, socket := range sockets {
 		_ = socket.Close()
 	}
-	for _, l := range e.loops {
-		l.mu.Lock()
+	e.eachLoop(func(l *Loop) {
 		now := clock()
 		l.stack.Advance(now)
 		for c := range l.conns {
-			c.release()
+			if c.events.task == nil {
+				c.release()
+			}
+		}
+		if len(l.conns) > 0 {
+			l.queue(TaskFunc(l.evict))
 		}
 		l.flushNow(now)
-		l.mu.Unlock()
+	})
+}
+
+// evict asks tasks to close their connections, since they may hold data that
+// the stack has not seen. It is a task itself, to follow the writes already posted.
+func (l *Loop) evict() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for c := range l.conns {
+		c.evicted = true
+		c.events.fire(l)
 	}
+}
+
+func (l *Loop) releaseAll() {
+	now := clock()
+	l.stack.Advance(now)
+	for c := range l.conns {
+		c.release()
+	}
+	l.flushNow(now)
 }
 
 func (e *Engine) drain(ctx context.Context) error {
 	tick := time.NewTicker(drainPoll)
 	defer tick.Stop()
+	grace := time.After(evictionGrace)
 	for !e.drained() {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-e.running.Done():
 			return nil
+		case <-grace:
+			e.eachLoop((*Loop).releaseAll)
 		case <-tick.C:
 		}
 	}
 	return nil
 }
 
+// drained looks where data can be in the order that data moves, so that it misses none.
 func (e *Engine) drained() bool {
-	// First, because a relay that ends leaves a connection closing.
-	relaying := e.relaying.Load()
-	for _, l := range e.loops {
-		l.mu.Lock()
-		l.beforeBlocking()
-		closing := l.stack.Stats().Closing
-		l.mu.Unlock()
-		if closing > 0 {
-			return false
-		}
-	}
-	return relaying == 0
+	var left int64
+	e.eachLoop(func(l *Loop) { left += int64(len(l.conns)) })
+	left += e.relaying.Load()
+	e.eachLoop(func(l *Loop) { left += int64(l.stack.Stats().Closing) })
+	return left == 0
 }

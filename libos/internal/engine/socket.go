@@ -73,11 +73,6 @@ func (s *socket) usable(g *gate) error {
 	return nil
 }
 
-func (s *socket) wait(g *gate) {
-	s.loop.beforeBlocking()
-	g.wait()
-}
-
 // set changes an option under the lock.
 func (s *socket) set(change func()) error {
 	l := s.loop

@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"net"
-	"time"
 )
 
 // A Task runs on a loop's own goroutine, without its lock, between receiving and sending.
@@ -65,28 +64,5 @@ func (s *subscription) fire(l *Loop) {
 	if !s.queued && s.task != nil {
 		s.queued = true
 		l.queue(s.task)
-	}
-}
-
-// deputyInterval is how often the link is polled while a task blocks.
-const deputyInterval = time.Millisecond
-
-// beforeBlocking is called with the lock. The caller may be a task, such as a
-// handler that dials a database, and would then wait for the loop that it is holding up.
-func (l *Loop) beforeBlocking() {
-	if l.state == dispatching && !l.deputed {
-		l.deputed = true
-		l.deputy.Reset(deputyInterval)
-	}
-}
-
-func (l *Loop) standIn() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.deputed = false; l.state == dispatching {
-		now := clock()
-		l.receive(now)
-		l.flush(now)
-		l.beforeBlocking()
 	}
 }
