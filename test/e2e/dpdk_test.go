@@ -1,0 +1,5 @@
+//go:build linux && dpdk
+
+package e2e
+
+const withDPDK = true
