@@ -11,7 +11,8 @@ const MaxDescriptors = 250
 // A runner gives a [Handover] to the driver's Resume, which needs no privilege
 // and returns a [Link]. There is one runner at a time: the next may resume only
 // once the last has closed its link, or all of its threads are dead. Closing a
-// resumed link leaves the device as it is.
+// resumed link leaves the device as it is. A runner should begin with a Flush on
+// each queue, as the last one may have left frames pending.
 //
 // Across such a Close, no frame that was flushed or had yet to be received is
 // lost or repeated. A runner that is killed costs only the frames that it had in
@@ -22,7 +23,9 @@ type Holder interface {
 	// the holder's, and are valid until Close.
 	Handover() Handover
 
-	// Close ends the link for good, even if a runner still has it.
+	// Close ends the link for good. A runner that still has it gets an error
+	// from Receive, but the device cannot be opened again until that runner
+	// lets go of the descriptors. A holder that dies leaves its runner running.
 	Close() error
 }
 

@@ -18,8 +18,8 @@ type driver struct {
 }
 
 var drivers = map[string]driver{
-	"tap":  {open: tap.Open},
-	"xdp":  {open: xdp.Open},
+	"tap":  {open: tap.Open, hold: tap.Hold, resume: tap.Resume},
+	"xdp":  {open: xdp.Open, hold: xdp.Hold, resume: xdp.Resume},
 	"dpdk": {open: dpdk.Open},
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/netdev"
 )
 
 const (
@@ -73,8 +74,15 @@ func prepareAFPacket(d *device, o nic.Options, p *profile) error {
 		_ = unix.Close(fd)
 		return fmt.Errorf("%s: %w; close this process's other link on it first", iface.Name, unix.EBUSY)
 	}
+	probe, err := netdev.ProbeThrough(fd, iface.Index)
+	if err != nil {
+		_ = unix.Close(fd)
+		return fmt.Errorf("%w; raise ulimit -n", err)
+	}
 	packetInterfaces[id] = true
+	p.up = probe.Up
 	p.release = func() {
+		probe.Close()
 		delete(packetInterfaces, id)
 		_ = unix.Close(fd)
 	}

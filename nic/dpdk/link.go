@@ -53,6 +53,7 @@ type link struct {
 
 	failure  atomic.Pointer[error] // set once the device is lost
 	closing  atomic.Bool
+	asking   sync.Mutex // held while Up uses the port
 	stop     chan struct{}
 	watching sync.WaitGroup
 }
@@ -143,6 +144,26 @@ func (l *link) err() error {
 
 func (l *link) Info() nic.Info { return l.port.info }
 
+func (l *link) Up() bool {
+	l.asking.Lock()
+	defer l.asking.Unlock()
+	switch {
+	case l.closing.Load() || l.err() != nil:
+		return false
+	case l.port.profile.up != nil:
+		return l.port.profile.up()
+	default:
+		return l.port.hasCarrier()
+	}
+}
+
+// beginClose reports whether it is the first call. After it, Up leaves the port alone.
+func (l *link) beginClose() bool {
+	l.asking.Lock()
+	defer l.asking.Unlock()
+	return !l.closing.Swap(true)
+}
+
 func (l *link) Queues() []nic.Queue {
 	queues := make([]nic.Queue, len(l.queues))
 	for index, q := range l.queues {
@@ -152,7 +173,7 @@ func (l *link) Queues() []nic.Queue {
 }
 
 func (l *link) Close() error {
-	if l.closing.Swap(true) {
+	if !l.beginClose() {
 		return net.ErrClosed
 	}
 	close(l.stop)

@@ -48,6 +48,7 @@ type profile struct {
 	// The hooks may be nil.
 	started func(*port) error // has the last word on Open
 	gone    func(*port) bool  // finds a loss for which DPDK has no event
+	up      func() bool       // stands in for a driver that does not follow its carrier
 	release func()            // runs once the port is closed, or failed to open
 }
 

@@ -79,6 +79,9 @@ func Run(t *testing.T, open Opener) {
 		{"NoAllocation", plain, testNoAllocation},
 		{"NoAllocationJumbo", jumbo, testNoAllocation},
 		{"DownAndUp", plain, testDownAndUp},
+		{"Carrier", plain, testCarrier},
+		{"CarrierEndsWithClose", plain, testCarrierEndsWithClose},
+		{"Descriptor", plain, testDescriptor},
 		{"RemovalEndsWait", plain, testRemovalEndsWait},
 		{"RemovalFailsPolling", plain, testRemovalFailsPolling},
 	} {

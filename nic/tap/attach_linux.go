@@ -69,9 +69,18 @@ func enableOffloads(fd int) error {
 	return os.NewSyscallError("TUNSETOFFLOAD", unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4))
 }
 
-// detach turns the offloads off again, because a device that outlives the link
-// would keep them for a next user who may not understand them.
-func detach(fd int) error {
+// disableOffloads is for a device that outlives the link, which would keep
+// them for a next user who may not understand them.
+func disableOffloads(fd int) {
 	_ = unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, 0) // fails if the device is gone
-	return os.NewSyscallError("close", unix.Close(fd))
+}
+
+// checkAttached fails unless fd is a queue of a device that still exists.
+func checkAttached(fd int) error {
+	var request unix.Ifreq
+	err := unix.IoctlIfreq(fd, unix.TUNGETIFF, &request)
+	if errors.Is(err, unix.EBADFD) {
+		return errRemoved
+	}
+	return os.NewSyscallError("TUNGETIFF", err)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/nictest"
 )
 
@@ -29,16 +30,30 @@ func addDevice(t *testing.T, ns *testnet.Namespace, multiQueue bool, owner uint3
 	return device
 }
 
+func TestConformance(t *testing.T) {
+	conform(t, func(t *testing.T, device testnet.Device, o nic.Options) (nic.Link, error) { return opener(device, o)() })
+}
+
+func TestConformanceResumed(t *testing.T) {
+	conform(t, func(t *testing.T, device testnet.Device, o nic.Options) (nic.Link, error) {
+		h := mustHold(t, device, o)
+		first, err := Resume(h.Handover())
+		require.NoError(t, err)
+		require.NoError(t, first.Close())
+		return Resume(h.Handover())
+	})
+}
+
 // The wire is beyond a bridge and a veth without offloads, so that the kernel
 // has to act on each header as it would for a real card.
-func TestConformance(t *testing.T) {
+func conform(t *testing.T, open func(*testing.T, testnet.Device, nic.Options) (nic.Link, error)) {
 	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
 		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU})
 		require.NoError(t, rig.Server.DisableOffloads())
 		ns := rig.Server.Namespace
 		device := addDevice(t, ns, c.Options.Queues > 1, 0)
 		require.NoError(t, device.SetMTU(c.MTU))
-		link, err := opener(device, c.Options)()
+		link, err := open(t, device, c.Options)
 		require.NoError(t, err)
 		require.Len(t, link.Queues(), c.Options.Queues)
 		require.NoError(t, device.AwaitCarrier())

@@ -5,5 +5,8 @@
 // It needs Linux 4.15 and access to /dev/net/tun. Creating a device needs
 // CAP_NET_ADMIN; the owner of one that exists needs no capability.
 //
+// The link's Up says whether the kernel's side of the device is up. The device
+// has a carrier for as long as it is open.
+//
 // The rules for goroutines are those of package nic.
 package tap

@@ -1,17 +1,16 @@
 package tap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"strings"
-	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/netdev"
 )
 
 // maxQueues is the kernel's MAX_TAP_QUEUES.
@@ -22,25 +21,45 @@ const maxQueues = 256
 // with the link. The link has o.Queues queues, or one if that is zero or the
 // device was made without multi_queue.
 func Open(name string, o nic.Options) (nic.Link, error) {
-	// As dev_valid_name, and without the % that asks the kernel to pick a number.
-	if name == "" || name == "." || name == ".." || len(name) >= unix.IFNAMSIZ || strings.ContainsAny(name, "/:% \t\n\v\f\r\x00") {
-		return nil, fmt.Errorf("open tap:%q: %w; use a name of 1 to 15 bytes without spaces, '/', ':' or '%%'", name, unix.EINVAL)
+	d, err := openDevice(name, o)
+	if err != nil {
+		return nil, err
 	}
-	l := &link{}
-	if err := l.open(name, o); err != nil {
+	defer d.closeQueues() // the link has its own
+	l := &link{info: d.info, sole: true}
+	if l.probe, err = netdev.NewProbe(d.index); err == nil {
+		err = l.addQueues(d.queues)
+	}
+	if err != nil {
 		_ = l.Close()
+		disableOffloads(d.queues[0])
 		return nil, fmt.Errorf("open tap:%s: %w", name, err)
 	}
 	return l, nil
 }
 
-type link struct {
-	info      nic.Info
-	queues    []*queue
-	closeOnce sync.Once
+// A device is a TAP device that this process has attached to.
+type device struct {
+	info    nic.Info
+	index   int
+	created bool
+	queues  []int // descriptors
 }
 
-func (l *link) open(name string, o nic.Options) error {
+func openDevice(name string, o nic.Options) (device, error) {
+	// As dev_valid_name, and without the % that asks the kernel to pick a number.
+	if name == "" || name == "." || name == ".." || len(name) >= unix.IFNAMSIZ || strings.ContainsAny(name, "/:% \t\n\v\f\r\x00") {
+		return device{}, fmt.Errorf("open tap:%q: %w; use a name of 1 to 15 bytes without spaces, '/', ':' or '%%'", name, unix.EINVAL)
+	}
+	var d device
+	if err := d.open(name, o); err != nil {
+		d.close()
+		return device{}, fmt.Errorf("open tap:%s: %w", name, err)
+	}
+	return d, nil
+}
+
+func (d *device) open(name string, o nic.Options) error {
 	if len(o.Addrs) == 0 {
 		return fmt.Errorf("%w: no address; set DUET_ADDR", unix.EINVAL)
 	}
@@ -60,26 +79,43 @@ func (l *link) open(name string, o nic.Options) error {
 	if !r.multiQueue {
 		count = 1
 	}
-	created := r.create
+	d.created = r.create
 	for range count {
-		q, err := openQueue(r)
+		fd, err := attach(r)
 		if err != nil {
 			return err
 		}
-		l.queues = append(l.queues, q)
+		d.queues = append(d.queues, fd)
 		r.create = false
 	}
-	device, err := netlink.LinkByName(name)
+	found, err := netlink.LinkByName(name)
 	if err != nil {
 		return fmt.Errorf("look up the device: %w", err)
 	}
-	if created {
-		if err := netlink.LinkSetUp(device); err != nil {
+	if d.created {
+		if err := netlink.LinkSetUp(found); err != nil {
 			return fmt.Errorf("bring the device up: %w", err)
 		}
 	}
-	l.info = nic.Info{MAC: o.StableMAC(), MTU: min(device.Attrs().MTU, nic.MaxMTU), Checksum: true, Segmentation: true}
+	d.index, d.info = found.Attrs().Index, infoFor(o.StableMAC(), min(found.Attrs().MTU, nic.MaxMTU))
 	return nil
+}
+
+func infoFor(mac nic.MAC, mtu int) nic.Info {
+	return nic.Info{MAC: mac, MTU: mtu, Checksum: true, Segmentation: true}
+}
+
+func (d *device) close() {
+	if len(d.queues) > 0 {
+		disableOffloads(d.queues[0])
+	}
+	d.closeQueues()
+}
+
+func (d *device) closeQueues() {
+	for _, fd := range d.queues {
+		_ = unix.Close(fd)
+	}
 }
 
 // checkExisting refuses a device that the link could not have to itself.
@@ -95,23 +131,4 @@ func checkExisting(device netlink.Link) (multiQueue bool, err error) {
 		return false, fmt.Errorf("%w; run `ip link set %s up`", unix.ENETDOWN, tap.Name)
 	}
 	return tap.Flags&netlink.TUNTAP_MULTI_QUEUE != 0, nil
-}
-
-func (l *link) Info() nic.Info { return l.info }
-
-func (l *link) Queues() []nic.Queue {
-	queues := make([]nic.Queue, len(l.queues))
-	for i, q := range l.queues {
-		queues[i] = q
-	}
-	return queues
-}
-
-func (l *link) Close() (err error) {
-	l.closeOnce.Do(func() {
-		for _, q := range l.queues {
-			err = cmp.Or(q.close(), err)
-		}
-	})
-	return err
 }

@@ -13,3 +13,14 @@ import (
 func Open(name string, _ nic.Options) (nic.Link, error) {
 	return nil, fmt.Errorf("open tap:%s: %w: this link is Linux only; set DUET_LINK=local", name, errors.ErrUnsupported)
 }
+
+// Hold fails as Open does.
+func Hold(name string, o nic.Options) (nic.Holder, error) {
+	_, err := Open(name, o)
+	return nil, err
+}
+
+// Resume fails as Open does.
+func Resume(nic.Handover) (nic.Link, error) {
+	return nil, fmt.Errorf("resume a held link: %w: tap: is Linux only", errors.ErrUnsupported)
+}

@@ -3,12 +3,13 @@ package tap
 import (
 	"fmt"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/fdwait"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/sleeper"
 )
 
 const (
@@ -25,26 +26,24 @@ var errRemoved = fmt.Errorf("tap: the device is gone: %w", unix.ENODEV)
 
 // A queue is one descriptor of the device, which takes a system call per frame.
 type queue struct {
-	*fdwait.Waiter
+	sleeper  *sleeper.Sleeper
 	fd       int
 	received []byte
 	outgoing []byte   // the staged records, end to end
 	staged   [][]byte // each of them
+	flushed  int      // how many of staged Flush has seen
 	sent     int      // how many of staged the kernel has taken
 }
 
-func openQueue(r request) (*queue, error) {
-	fd, err := attach(r)
+// newQueue owns fd, and closes it on failure.
+func newQueue(fd int) (*queue, error) {
+	s, err := sleeper.New(fd)
 	if err != nil {
-		return nil, err
-	}
-	waiter, err := fdwait.New(fd)
-	if err != nil {
-		_ = detach(fd)
+		_ = unix.Close(fd)
 		return nil, err
 	}
 	return &queue{
-		Waiter:   waiter,
+		sleeper:  s,
 		fd:       fd,
 		received: make([]byte, batchSpace),
 		outgoing: make([]byte, 0, batchSpace),
@@ -53,6 +52,9 @@ func openQueue(r request) (*queue, error) {
 }
 
 func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
+	if err := q.sleeper.Err(); err != nil {
+		return 0, err
+	}
 	// The kernel cuts short a frame that does not fit, so every read has room for the longest.
 	for space := q.received; n < len(batch) && len(space) >= maxRecord; {
 		size, errno := q.transfer(unix.SYS_READ, space[:maxRecord])
@@ -86,7 +88,7 @@ func (q *queue) Stage(size int, offload nic.Offload) []byte {
 }
 
 func (q *queue) Flush() (pending bool, err error) {
-	for ; q.sent < len(q.staged); q.sent++ {
+	for q.flushed = len(q.staged); q.sent < len(q.staged); q.sent++ {
 		_, errno := q.transfer(unix.SYS_WRITE, q.staged[q.sent])
 		if errno == unix.EAGAIN { // only on a device with a TUNSETSNDBUF limit
 			return true, nil
@@ -95,7 +97,7 @@ func (q *queue) Flush() (pending bool, err error) {
 			return false, err
 		}
 	}
-	q.outgoing, q.staged, q.sent = q.outgoing[:0], q.staged[:0], 0
+	q.outgoing, q.staged, q.flushed, q.sent = q.outgoing[:0], q.staged[:0], 0, 0
 	return false, nil
 }
 
@@ -118,7 +120,19 @@ func fatal(call string, errno unix.Errno) error {
 	}
 }
 
+func (q *queue) Arm() bool       { return q.sleeper.Arm() }
+func (q *queue) Wait() error     { return q.sleeper.Wait() }
+func (q *queue) Descriptor() int { return q.fd }
+
+// drain offers again the frames that a Flush left pending, and drops those only staged.
+func (q *queue) drain(deadline time.Time) {
+	q.staged = q.staged[:q.flushed]
+	for pending, _ := q.Flush(); pending && time.Now().Before(deadline); pending, _ = q.Flush() {
+		time.Sleep(time.Millisecond)
+	}
+}
+
 func (q *queue) close() error {
-	_ = q.Close()
-	return detach(q.fd)
+	q.sleeper.Close()
+	return os.NewSyscallError("close", unix.Close(q.fd))
 }

@@ -29,3 +29,12 @@ func TestConformanceGeneric(t *testing.T) {
 		return nictest.Harness{Link: l, Wire: nictest.PacketWire(t, rig.Client), SetUp: bridge.SetUp, Remove: bridge.Remove}
 	})
 }
+
+func TestConformanceResumed(t *testing.T) {
+	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU, Queues: c.Options.Queues})
+		h := mustHold(t, rig.Server, c.Options)
+		require.NoError(t, mustResume(t, h).Close())
+		return nictest.Harness{Link: mustResume(t, h), Wire: nictest.PacketWire(t, rig.Client), SetUp: rig.SetUp, Remove: rig.Server.Remove}
+	})
+}

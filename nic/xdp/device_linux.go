@@ -81,6 +81,9 @@ func checkAddrs(addrs []netip.Addr) error {
 	if len(addrs) == 0 {
 		return fmt.Errorf("%w: no address; set DUET_ADDR", unix.EINVAL)
 	}
+	if len(addrs) > maxAddrs {
+		return fmt.Errorf("%w: %d addresses; give at most %d", unix.EINVAL, len(addrs), maxAddrs)
+	}
 	held, err := netlink.AddrList(nil, netlink.FAMILY_V4)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return fmt.Errorf("list the host's addresses: %w", err)

@@ -1,7 +1,7 @@
 // Package xdp is a [nic.Link] on AF_XDP sockets, one for each receive queue of
 // a Linux interface. An XDP program hands them the IPv4 packets and ARP for the
-// stack's addresses; the host keeps all else. The program is attached through
-// a descriptor, so it goes when the process does.
+// stack's addresses, up to 1024 of them; the host keeps all else. The program
+// is attached through a descriptor, so it goes when the process does.
 //
 // The program runs in the driver where the driver supports XDP, and in the
 // kernel's generic hook where not. Frames move without a copy where the driver
@@ -14,6 +14,9 @@
 // CAP_PERFMON. Each queue locks 6 MiB, or 12 MiB above that MTU. Without
 // CAP_IPC_LOCK the queues shrink, to as little as a sixteenth, to fit in half
 // of RLIMIT_MEMLOCK.
+//
+// [Hold] needs Linux 6.4, and [Resume] no privilege. The program of a held link
+// goes when the holder closes it, or when holder and runner are both dead.
 //
 // The rules for goroutines are those of package nic.
 package xdp

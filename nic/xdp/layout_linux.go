@@ -29,6 +29,9 @@ type layout struct {
 func (l layout) transmitChunks() int { return l.receiveChunks / 2 }
 func (l layout) size() int           { return (l.receiveChunks + l.transmitChunks()) * l.chunkSize }
 
+// fileSize is that of the memfd: the chunks, then the [ledger].
+func (l layout) fileSize() int { return l.size() + ledgerSize(l.size()) }
+
 // shrink halves the memory, if it is not yet the least.
 func (l *layout) shrink() bool {
 	if l.receiveChunks == minReceiveChunks {
@@ -43,13 +46,18 @@ func isJumbo(mtu int) bool {
 	return unix.XDP_PACKET_HEADROOM+nic.HeaderLen+vlanTagLen+mtu > smallChunk
 }
 
+// fullLayout has the most chunks, of the size that mtu needs.
+func fullLayout(mtu int) layout {
+	if isJumbo(mtu) {
+		return layout{chunkSize: largeChunk, receiveChunks: maxReceiveChunks, multiBuffer: true}
+	}
+	return layout{chunkSize: smallChunk, receiveChunks: maxReceiveChunks}
+}
+
 // planLayout fits all of the device's queues in budget bytes, if it can.
 func planLayout(dev device, generic bool, budget int) layout {
-	l := layout{chunkSize: smallChunk, receiveChunks: maxReceiveChunks}
-	if isJumbo(dev.mtu) {
-		l.chunkSize = largeChunk
-	}
-	l.multiBuffer = isJumbo(dev.mtu) || generic && dev.passesOffloads(generic)
+	l := fullLayout(dev.mtu)
+	l.multiBuffer = l.multiBuffer || generic && dev.passesOffloads(generic)
 	for l.size()*dev.queues > budget && l.shrink() {
 	}
 	return l

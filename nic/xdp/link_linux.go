@@ -5,22 +5,34 @@ import (
 	"time"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/netdev"
 )
 
 // drainLimit bounds how long Close waits for the device to send what was flushed.
 const drainLimit = 250 * time.Millisecond
 
-type link struct {
+// running is what opened and resumed links have in common.
+type running struct {
 	info      nic.Info
-	program   *program
+	generic   bool
 	queues    []*queue
-	watcher   *watcher
+	probe     *netdev.Probe
 	closeOnce sync.Once
 }
 
-func (l *link) Info() nic.Info { return l.info }
+// A link is one that this process opened.
+type link struct {
+	running
+	device  device
+	program *program
+	watcher *watcher
+}
 
-func (l *link) Queues() []nic.Queue {
+func (l *running) Info() nic.Info { return l.info }
+
+func (l *running) Up() bool { return l.probe.Up() && l.queues[0].sleeper.Err() == nil }
+
+func (l *running) Queues() []nic.Queue {
 	queues := make([]nic.Queue, len(l.queues))
 	for i, q := range l.queues {
 		queues[i] = q
@@ -29,14 +41,21 @@ func (l *link) Queues() []nic.Queue {
 }
 
 // String names the modes that the kernel granted, which decide the speed.
-func (l *link) String() string {
+func (l *running) String() string {
 	switch {
-	case l.program.generic:
+	case l.generic:
 		return "generic XDP, copy mode"
 	case l.queues[0].zeroCopy:
 		return "native XDP, zero-copy"
 	default:
 		return "native XDP, copy mode"
+	}
+}
+
+// fail makes Receive report err and Wait return. Any goroutine may call it.
+func (l *running) fail(err error) {
+	for _, q := range l.queues {
+		q.sleeper.Fail(err)
 	}
 }
 
@@ -46,6 +65,7 @@ func (l *link) Close() (err error) {
 		if l.watcher != nil {
 			l.watcher.close()
 		}
+		l.probe.Close()
 		// First, because detaching the program resets many devices.
 		deadline := time.Now().Add(drainLimit)
 		for _, q := range l.queues {

@@ -3,12 +3,14 @@ package xdp
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/netdev"
 )
 
 // Open takes the traffic for o.Addrs from every receive queue of an interface
@@ -16,18 +18,28 @@ import (
 // many the link has, whatever o.Queues says.
 func Open(iface string, o nic.Options) (nic.Link, error) {
 	l := &link{}
-	if err := l.open(iface, o); err != nil {
-		_ = l.Close()
-		if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
-			err = fmt.Errorf("%w; run as root or grant CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF (before Linux 6.6, CAP_PERFMON too)", err)
-		}
-		quoted := strconv.Quote(iface) // keeps any name on one line
-		return nil, fmt.Errorf("open xdp:%s: %w", quoted[1:len(quoted)-1], err)
+	// Subscribed before any socket is bound, so that no removal goes unheard.
+	var err error
+	if l.watcher, err = newWatcher(); err == nil {
+		err = l.open(iface, o, math.MaxInt)
 	}
+	if err != nil {
+		_ = l.Close()
+		return nil, explainOpen(iface, err)
+	}
+	l.watcher.start(l)
 	return l, nil
 }
 
-func (l *link) open(iface string, o nic.Options) error {
+func explainOpen(iface string, err error) error {
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
+		err = fmt.Errorf("%w; run as root or grant CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF (before Linux 6.6, CAP_PERFMON too)", err)
+	}
+	quoted := strconv.Quote(iface) // keeps any name on one line
+	return fmt.Errorf("open xdp:%s: %w", quoted[1:len(quoted)-1], err)
+}
+
+func (l *link) open(iface string, o nic.Options, mostQueues int) error {
 	dev, err := findDevice(iface)
 	if err != nil {
 		return err
@@ -35,39 +47,44 @@ func (l *link) open(iface string, o nic.Options) error {
 	if err := checkAddrs(o.Addrs); err != nil {
 		return err
 	}
-	// Subscribed before any socket is bound, so that no removal goes unheard.
-	if l.watcher, err = newWatcher(); err != nil {
+	if dev.queues > mostQueues && !dev.queuesGuessed {
+		return errTooManyQueues
+	}
+	if l.probe, err = netdev.NewProbe(dev.index); err != nil {
 		return err
 	}
 	if l.program, err = attachProgram(dev, o.Addrs); err != nil {
 		return err
 	}
-	l.info = nic.Info{MAC: dev.mac, MTU: dev.mtu}
-	want := planLayout(dev, l.program.generic, lockBudget())
+	l.device, l.info, l.generic = dev, nic.Info{MAC: dev.mac, MTU: dev.mtu}, l.program.generic
+	want := planLayout(dev, l.generic, lockBudget())
 	for id := range dev.queues {
 		s, err := createSocket(want)
 		if err != nil {
 			return err
 		}
 		// Before Linux 6.4 the rings of a bound socket cannot be mapped.
-		q, err := mapQueue(s, dev.mtu, dev.checksumState(l.program.generic))
+		q, err := mapQueue(s, dev.mtu, dev.checksumState(l.generic), unix.MAP_POPULATE)
 		if err != nil {
 			s.close()
 			return err
 		}
-		if q.zeroCopy, err = s.bind(dev, id, l.program.generic); err != nil {
+		q.stockFillRing()
+		q.collectFree()
+		if q.zeroCopy, err = s.bind(dev, id, l.generic); err != nil {
 			q.close()
 			if id > 0 && dev.queuesGuessed && errors.Is(err, unix.EINVAL) {
 				break // past the last queue in use
 			}
 			return err
 		}
-		l.queues = append(l.queues, q)
+		if l.queues = append(l.queues, q); len(l.queues) > mostQueues {
+			return errTooManyQueues
+		}
 		if err := l.program.steer(id, s); err != nil {
 			return err
 		}
 	}
-	l.watcher.start(l.queues)
 	return nil
 }
 

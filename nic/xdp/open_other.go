@@ -13,3 +13,14 @@ import (
 func Open(iface string, _ nic.Options) (nic.Link, error) {
 	return nil, fmt.Errorf("open xdp:%s: %w: AF_XDP is Linux only; set DUET_LINK=local", iface, errors.ErrUnsupported)
 }
+
+// Hold fails as Open does.
+func Hold(iface string, o nic.Options) (nic.Holder, error) {
+	_, err := Open(iface, o)
+	return nil, err
+}
+
+// Resume fails as Open does.
+func Resume(nic.Handover) (nic.Link, error) {
+	return nil, fmt.Errorf("resume a held link: %w: xdp: is Linux only", errors.ErrUnsupported)
+}

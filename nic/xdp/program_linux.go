@@ -17,7 +17,7 @@ import (
 // A program is the attached XDP program and its table of sockets.
 type program struct {
 	sockets    *ebpf.Map // by receive queue
-	attachment bpflink.Link
+	attachment *bpflink.RawLink
 	generic    bool
 }
 
@@ -50,7 +50,9 @@ func (p *program) attach(dev device, addrs []netip.Addr) error {
 
 	attachIn := func(mode bpflink.XDPAttachFlags) error {
 		return whileBusy(func() (err error) {
-			p.attachment, err = bpflink.AttachXDP(bpflink.XDPOptions{Program: loaded, Interface: dev.index, Flags: mode})
+			p.attachment, err = bpflink.AttachRawLink(bpflink.RawLinkOptions{
+				Program: loaded, Attach: ebpf.AttachXDP, Target: dev.index, Flags: uint32(mode),
+			})
 			return err
 		})
 	}
@@ -93,7 +95,7 @@ func (p *program) steer(queue int, s socket) error {
 }
 
 func (p *program) close() error {
-	// Closing alone would wait for any child between fork and exec.
+	// Closing alone would wait for any runner, and any child between fork and exec.
 	_ = p.attachment.Detach()
 	return errors.Join(p.attachment.Close(), p.sockets.Close())
 }
@@ -116,7 +118,6 @@ func filter(addrs []netip.Addr, sockets *ebpf.Map) asm.Instructions {
 	)
 	// Loads are in the host's byte order, so constants are put in it too.
 	half := func(v uint16) int32 { return int32(binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, v))) }
-	word := func(b [4]byte) int32 { return int32(binary.NativeEndian.Uint32(b[:])) }
 
 	code := asm.Instructions{
 		asm.LoadMem(data, context, dataField, asm.Word),
@@ -139,12 +140,9 @@ func filter(addrs []netip.Addr, sockets *ebpf.Map) asm.Instructions {
 		asm.Ja.Label("match"),
 
 		asm.LoadMem(value, data, ipDestination, asm.Word).WithSymbol("ipv4"),
+		asm.HostTo(asm.BE, value, asm.Word).WithSymbol("match"),
 	}
-	match := len(code)
-	for _, addr := range addrs {
-		code = append(code, asm.JEq.Imm32(value, word(addr.As4()), "take"))
-	}
-	code[match] = code[match].WithSymbol("match")
+	code = append(code, search(value, spansOf(addrs), "take", "pass")...)
 	return append(code,
 		asm.Mov.Imm(asm.R0, pass).WithSymbol("pass"),
 		asm.Return(),

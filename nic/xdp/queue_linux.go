@@ -3,14 +3,11 @@ package xdp
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/fdwait"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/sleeper"
 )
 
 var errRemoved = fmt.Errorf("xdp: the interface is gone: %w", unix.ENODEV)
@@ -18,24 +15,20 @@ var errRemoved = fmt.Errorf("xdp: the interface is gone: %w", unix.ENODEV)
 // A queue runs one mapped socket.
 type queue struct {
 	socket   socket
-	frames   []byte
+	frames   []byte // the chunks, then the ledger
 	zeroCopy bool
+	sleeper  *sleeper.Sleeper
 	receiver
 	transmitter
-
-	waiter  *fdwait.Waiter
-	arming  sync.Mutex // keeps Arm off a waiter that markRemoved is closing
-	removed atomic.Bool
-	closed  atomic.Bool
 }
 
-// mapQueue maps an unused socket and hands the kernel its receive chunks. On
-// success the queue owns the socket.
-func mapQueue(s socket, mtu int, checksum nic.ChecksumState) (*queue, error) {
+// mapQueue maps a socket's memory, with extra flags for mmap, and changes
+// nothing in it. On success the queue owns the socket.
+func mapQueue(s socket, mtu int, checksum nic.ChecksumState, flags int) (*queue, error) {
 	q := &queue{socket: s}
-	err := q.mapMemory()
+	err := q.mapMemory(flags)
 	if err == nil {
-		q.waiter, err = fdwait.New(s.fd)
+		q.sleeper, err = sleeper.New(s.fd)
 	}
 	if err != nil {
 		q.unmapMemory()
@@ -46,13 +39,13 @@ func mapQueue(s socket, mtu int, checksum nic.ChecksumState) (*queue, error) {
 	return q, nil
 }
 
-func (q *queue) mapMemory() error {
+func (q *queue) mapMemory(flags int) error {
 	fd, layout := q.socket.fd, q.socket.layout
 	at, err := ringOffsets(fd)
 	if err != nil {
 		return err
 	}
-	if q.frames, err = mapShared(q.socket.memory, 0, layout.size()); err != nil {
+	if q.frames, err = mapShared(q.socket.memory, 0, layout.fileSize(), flags); err != nil {
 		return err
 	}
 	return cmp.Or(
@@ -78,30 +71,16 @@ func (q *queue) bytes(offset uint64, size int) []byte {
 }
 
 func (q *queue) Arm() bool {
-	q.arming.Lock()
-	defer q.arming.Unlock()
 	// The socket does not report its frames while the interface is down.
-	return !q.removed.Load() && q.rx.producer.Load() == q.rx.next && q.waiter.Arm()
+	return q.rx.producer.Load() == q.rx.next && q.sleeper.Arm()
 }
 
-func (q *queue) Wait() error {
-	if err := q.waiter.Wait(); err != nil && q.closed.Load() {
-		return net.ErrClosed
-	}
-	return nil
-}
+func (q *queue) Wait() error { return q.sleeper.Wait() }
 
-// markRemoved makes Receive fail and Wait return. Any goroutine may call it.
-func (q *queue) markRemoved() {
-	q.arming.Lock()
-	defer q.arming.Unlock()
-	q.removed.Store(true)
-	_ = q.waiter.Close()
-}
+func (q *queue) Descriptor() int { return q.socket.fd }
 
 func (q *queue) close() {
-	q.closed.Store(true)
-	_ = q.waiter.Close()
+	q.sleeper.Close()
 	q.unmapMemory()
 	q.socket.close()
 }

@@ -13,6 +13,10 @@ const joinSpace = 4 * nic.MaxSuperFrame
 
 // A receiver is a queue's inbound half. A chunk goes from the fill ring to the
 // kernel, to the rx ring, to the user, and back to the fill ring.
+//
+// With n chunks, fill entry k+n is the chunk of rx entry k. So the fill
+// producer alone says which frames the user has finished with, and the kernel
+// has no chunk with which to overwrite the rx entries of the others.
 type receiver struct {
 	fill     ring[uint64]
 	rx       ring[unix.XDPDesc]
@@ -21,11 +25,15 @@ type receiver struct {
 }
 
 func (q *queue) initReceiver(checksum nic.ChecksumState) {
-	layout := q.socket.layout
 	q.checksum = checksum
-	if layout.multiBuffer {
+	if q.socket.layout.multiBuffer {
 		q.joined = make([]byte, 0, joinSpace)
 	}
+}
+
+// stockFillRing gives a new socket its receive chunks.
+func (q *queue) stockFillRing() {
+	layout := q.socket.layout
 	for i := range layout.receiveChunks {
 		q.fill.put(uint64(i * layout.chunkSize))
 	}
@@ -36,8 +44,8 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	q.fill.publish() // the last batch's chunks
 	end := q.rx.producer.Load()
 	if end == q.rx.next {
-		if q.removed.Load() {
-			return 0, errRemoved
+		if err := q.sleeper.Err(); err != nil {
+			return 0, err
 		}
 		if q.fill.needsWakeUp() {
 			q.wakeDriver()

@@ -22,7 +22,7 @@ type ring[T slot] struct {
 }
 
 func (r *ring[T]) mapFrom(fd int, page int64, at unix.XDPRingOffset, slots int) (err error) {
-	if r.mapping, err = mapShared(fd, page, int(at.Desc)+slots*int(unsafe.Sizeof(r.slots[0]))); err != nil {
+	if r.mapping, err = mapShared(fd, page, int(at.Desc)+slots*int(unsafe.Sizeof(r.slots[0])), 0); err != nil {
 		return err
 	}
 	word := func(offset uint64) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&r.mapping[offset])) }
@@ -58,7 +58,7 @@ func ringOffsets(fd int) (at unix.XDPMmapOffsets, err error) {
 	return at, nil
 }
 
-func mapShared(fd int, offset int64, size int) ([]byte, error) {
-	memory, err := unix.Mmap(fd, offset, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
+func mapShared(fd int, offset int64, size, flags int) ([]byte, error) {
+	memory, err := unix.Mmap(fd, offset, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|flags)
 	return memory, os.NewSyscallError("mmap", err)
 }

@@ -24,7 +24,7 @@ func createSocket(want layout) (socket, error) {
 	if s.fd, err = unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0); err != nil {
 		return socket{}, fmt.Errorf("create an AF_XDP socket: %w", err)
 	}
-	if s.memory, err = unix.MemfdCreate("duet-frames", unix.MFD_CLOEXEC); err != nil {
+	if s.memory, err = unix.MemfdCreate("duet-frames", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
 		_ = unix.Close(s.fd)
 		return socket{}, os.NewSyscallError("memfd_create", err)
 	}
@@ -33,6 +33,9 @@ func createSocket(want layout) (socket, error) {
 	}
 	if errors.Is(err, unix.ENOBUFS) {
 		err = fmt.Errorf("lock %d KiB of frames for a queue: %w; raise `ulimit -l` or grant CAP_IPC_LOCK", s.layout.size()>>10, unix.ENOBUFS)
+	}
+	if err == nil {
+		err = s.sealMemory()
 	}
 	if err == nil {
 		err = s.createRings()
@@ -45,10 +48,10 @@ func createSocket(want layout) (socket, error) {
 }
 
 func (s socket) registerMemory() error {
-	if err := unix.Ftruncate(s.memory, int64(s.layout.size())); err != nil {
+	if err := unix.Ftruncate(s.memory, int64(s.layout.fileSize())); err != nil {
 		return os.NewSyscallError("ftruncate", err)
 	}
-	memory, err := mapShared(s.memory, 0, s.layout.size())
+	memory, err := mapShared(s.memory, 0, s.layout.size(), unix.MAP_POPULATE)
 	if err != nil {
 		return err
 	}
@@ -60,6 +63,12 @@ func (s socket) registerMemory() error {
 	}
 	bytes := unsafe.String((*byte)(unsafe.Pointer(&region)), unsafe.Sizeof(region))
 	return os.NewSyscallError("register frame memory", unix.SetsockoptString(s.fd, unix.SOL_XDP, unix.XDP_UMEM_REG, bytes))
+}
+
+// sealMemory fixes the size, which tells a runner the layout and keeps every mapping whole.
+func (s socket) sealMemory() error {
+	_, err := unix.FcntlInt(uintptr(s.memory), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	return os.NewSyscallError("seal frame memory", err)
 }
 
 func (s socket) createRings() error {
@@ -94,9 +103,22 @@ func (s socket) bind(dev device, queue int, generic bool) (zeroCopy bool, err er
 	case err != nil:
 		return false, fmt.Errorf("bind to queue %d: %w", queue, err)
 	}
+	return s.isZeroCopy()
+}
+
+func (s socket) isZeroCopy() (bool, error) {
 	options, err := unix.GetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_OPTIONS)
 	return options&unix.XDP_OPTIONS_ZEROCOPY != 0, os.NewSyscallError("read the socket's mode", err)
 }
+
+// kick asks the kernel to send what is published. It never waits for the device.
+func (s socket) kick() unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+	return errno
+}
+
+// isUnbound reports whether the socket's interface has been removed.
+func (s socket) isUnbound() bool { return s.kick() == unix.ENXIO }
 
 func (s socket) close() {
 	_ = unix.Close(s.fd)

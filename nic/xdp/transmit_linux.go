@@ -14,6 +14,7 @@ import (
 type transmitter struct {
 	tx         ring[unix.XDPDesc]
 	completion ring[uint64]
+	ledger     ledger
 	free       []uint64 // a stack, so that the chunks still in the cache go first
 	scratch    []byte   // as long as the longest frame
 	unsplit    int      // the length of a staged frame that is still in scratch
@@ -23,9 +24,20 @@ type transmitter struct {
 func (q *queue) initTransmitter(mtu int) {
 	layout := q.socket.layout
 	q.scratch = make([]byte, nic.HeaderLen+mtu)
-	q.free = make([]uint64, layout.transmitChunks())
-	for i := range q.free {
-		q.free[i] = uint64((layout.receiveChunks + i) * layout.chunkSize)
+	q.ledger = ledgerIn(q.frames[layout.size():])
+	q.free = make([]uint64, 0, layout.transmitChunks())
+}
+
+// collectFree lists the transmit chunks that the kernel does not have, which on
+// a new socket is all of them. It takes back those that a dead runner only staged.
+func (q *queue) collectFree() {
+	layout := q.socket.layout
+	q.tx.next, q.free = q.tx.producer.Load(), q.free[:0]
+	for i := range layout.transmitChunks() {
+		if chunk := uint64((layout.receiveChunks + i) * layout.chunkSize); !q.ledger.isPublished(chunk, q.tx.next) {
+			q.ledger.release(chunk)
+			q.free = append(q.free, chunk)
+		}
 	}
 }
 
@@ -55,6 +67,7 @@ func (q *queue) Stage(size int, _ nic.Offload) []byte {
 func (q *queue) stageChunk(size int, options uint32) []byte {
 	chunk := q.free[len(q.free)-1]
 	q.free = q.free[:len(q.free)-1]
+	q.ledger.lend(chunk, q.tx.next)
 	q.tx.put(unix.XDPDesc{Addr: chunk, Len: uint32(size), Options: options})
 	return q.bytes(chunk, size)
 }
@@ -76,7 +89,9 @@ func (q *queue) reclaim() bool {
 		return false
 	}
 	for ; q.completion.next != end; q.completion.next++ {
-		q.free = append(q.free, *q.completion.at(q.completion.next))
+		chunk := *q.completion.at(q.completion.next)
+		q.ledger.release(chunk)
+		q.free = append(q.free, chunk)
 	}
 	q.completion.consumer.Store(end)
 	return true
@@ -93,7 +108,7 @@ func (q *queue) Flush() (pending bool, err error) {
 		if q.zeroCopy && !q.tx.needsWakeUp() {
 			return true, nil // the driver is at work
 		}
-		errno := q.kick()
+		errno := q.socket.kick()
 		q.down = errno == unix.ENETDOWN
 		switch errno {
 		case 0, unix.EAGAIN, unix.EBUSY, unix.ENOBUFS, unix.ENOMEM, unix.EINTR: // EBUSY: the device dropped a frame
@@ -113,20 +128,19 @@ func (q *queue) Flush() (pending bool, err error) {
 	return false, nil
 }
 
-// kick asks the kernel to send what is published. It never waits for the device.
-func (q *queue) kick() unix.Errno {
-	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(q.socket.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
-	return errno
-}
-
-// drain waits until the kernel is done with every flushed frame.
+// drain waits until the kernel is done with every frame flushed so far. It
+// writes to no ring, so a holder may call it while a runner is at work.
 func (q *queue) drain(deadline time.Time) {
-	for q.completion.producer.Load() != q.tx.producer.Load() && time.Now().Before(deadline) {
-		switch q.kick() {
+	for end := q.tx.producer.Load(); time.Now().Before(deadline); {
+		done := q.completion.producer.Load()
+		if int32(end-done) <= 0 {
+			return
+		}
+		switch q.socket.kick() {
 		case unix.ENETDOWN, unix.ENXIO:
 			return
 		}
-		if !q.reclaim() {
+		if q.completion.producer.Load() == done {
 			time.Sleep(time.Millisecond)
 		}
 	}

@@ -29,17 +29,15 @@ func newWatcher() (*watcher, error) {
 
 // start takes each notice only as a cue to ask a socket whether it is still
 // bound. That needs no parsing, and holds when notices were lost.
-func (w *watcher) start(queues []*queue) {
+func (w *watcher) start(l *link) {
 	w.running.Go(func() {
 		var notice [unix.SizeofNlMsghdr]byte
-		for queues[0].kick() != unix.ENXIO {
+		for !l.queues[0].socket.isUnbound() {
 			if _, err := w.notices.Read(notice[:]); err != nil && !errors.Is(err, unix.ENOBUFS) {
 				return
 			}
 		}
-		for _, q := range queues {
-			q.markRemoved()
-		}
+		l.fail(errRemoved)
 	})
 }
 

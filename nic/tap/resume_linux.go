@@ -1,0 +1,46 @@
+package tap
+
+import (
+	"fmt"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/handover"
+	"github.com/duet/duet/nic/internal/netdev"
+)
+
+// Resume runs a link that [Hold] opened, by the rules of [nic.Holder].
+func Resume(h nic.Handover) (nic.Link, error) {
+	l := &link{}
+	if err := l.resume(h); err != nil {
+		_ = l.Close()
+		return nil, fmt.Errorf("resume a tap: link: %w", err)
+	}
+	return l, nil
+}
+
+func (l *link) resume(h nic.Handover) error {
+	s, err := handover.Unpack[state](format, h)
+	if err != nil {
+		return err
+	}
+	if len(h.Descriptors) <= queuesAt || s.MTU > nic.MaxMTU {
+		return handover.ErrState
+	}
+	tether := h.Descriptors[tetherAt]
+	if handover.HasEnded(tether) {
+		return handover.ErrEnded
+	}
+	l.info = infoFor(s.MAC, int(s.MTU))
+	if l.probe, err = netdev.ProbeThrough(tether, int(s.Index)); err != nil {
+		return err
+	}
+	if err := l.addQueues(h.Descriptors[queuesAt:]); err != nil {
+		return err
+	}
+	l.listener, err = handover.Listen(tether, func() {
+		for _, q := range l.queues {
+			q.sleeper.Fail(handover.ErrEnded)
+		}
+	})
+	return err
+}
