@@ -76,9 +76,16 @@ func (s *Server) Run(protoAddrs ...string) (err error) {
 	case closing.Err() != nil:
 		return fmt.Errorf("gnetrun: the stack was shut down: %w", net.ErrClosed)
 	case e == nil:
-		return gnet.Rotate(&kernelHandler{EventHandler: s.Handler, server: s, ctx: ctx}, protoAddrs, s.Options...)
+		return s.runOnKernel(ctx, protoAddrs)
 	}
 	return newService(ctx, s, stack, e).run(protoAddrs)
+}
+
+func (s *Server) options() (o gnet.Options) {
+	for _, option := range s.Options {
+		option(&o)
+	}
+	return o
 }
 
 func (s *Server) booted(r registry) {
@@ -128,18 +135,4 @@ func (s *Server) Register(ctx context.Context) (<-chan gnet.RegisteredResult, er
 		return r.Register(ctx)
 	}
 	return nil, gneterrors.ErrEmptyEngine
-}
-
-// A kernelHandler ties gnet's own engine to a Server.
-type kernelHandler struct {
-	gnet.EventHandler
-	server *Server
-	ctx    context.Context
-}
-
-func (h *kernelHandler) OnBoot(e gnet.Engine) gnet.Action {
-	h.server.booted(e)
-	// The context has ended by then, so Stop only gives the signal; Run does the waiting.
-	context.AfterFunc(h.ctx, func() { _ = e.Stop(h.ctx) })
-	return h.EventHandler.OnBoot(e)
 }

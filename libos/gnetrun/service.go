@@ -36,11 +36,8 @@ type service struct {
 
 func newService(ctx context.Context, server *Server, stack *libos.Stack, e *engine.Engine) *service {
 	s := &service{
-		server: server, handler: server.Handler, stack: stack, engine: e, ctx: ctx,
+		server: server, handler: server.Handler, options: server.options(), stack: stack, engine: e, ctx: ctx,
 		loops: map[*engine.Loop]*eventLoop{}, conns: map[*stream]struct{}{},
-	}
-	for _, option := range server.Options {
-		option(&s.options)
 	}
 	var serial *sync.Mutex
 	parallel := s.options.NumEventLoop > 1 || s.options.NumEventLoop == 0 && s.options.Multicore

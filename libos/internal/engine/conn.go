@@ -83,7 +83,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	c.loop.mu.Lock()
 	n, err := c.read(p)
 	c.loop.mu.Unlock()
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // never wrapped
 		err = c.fail("read", err)
 	}
 	return n, err

@@ -32,7 +32,7 @@ func deadlineOf(t time.Time) tcpip.Instant {
 	if t.IsZero() {
 		return tcpip.Never
 	}
-	if t != t.Round(0) { //nolint:staticcheck // != is how to tell that t has a monotonic reading
+	if t != t.Round(0) { // != is how to tell that t has a monotonic reading
 		return max(tcpip.Instant(t.Sub(epoch)), longPast)
 	}
 	left := time.Until(t)

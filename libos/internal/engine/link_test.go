@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
+)
+
+const patience = 20 * time.Second
+
+var errBroken = errors.New("broken")
+
+// A fragileLink is one opening of a ring of one queue, which outlives it.
+type fragileLink struct {
+	nic.Queue
+	info    nic.Info
+	failing string // the method that fails once the link is broken
+	broken  chan struct{}
+	closed  chan struct{}
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *fragileLink) Info() nic.Info      { return l.info }
+func (l *fragileLink) Queues() []nic.Queue { return []nic.Queue{l} }
+
+func (l *fragileLink) Close() error {
+	close(l.closed)
+	return nil
+}
+
+func (l *fragileLink) Receive(batch []nic.Frame) (int, error) {
+	if l.failing == "Receive" && isClosed(l.broken) {
+		return 0, errBroken
+	}
+	return l.Queue.Receive(batch)
+}
+
+func (l *fragileLink) Flush() (bool, error) {
+	if l.failing == "Flush" && isClosed(l.broken) {
+		return false, errBroken
+	}
+	return l.Queue.Flush()
+}
+
+// Wait polls, since closing this link does not end a wait on the ring.
+func (l *fragileLink) Wait() error {
+	time.Sleep(time.Millisecond)
+	switch {
+	case isClosed(l.closed):
+		return net.ErrClosed
+	case l.failing == "Wait" && isClosed(l.broken):
+		return errBroken
+	}
+	return nil
+}
+
+func start(t *testing.T, addr string, open func() (nic.Link, error)) *Engine {
+	e, err := Start(Config{Name: "test", Open: open, Addrs: []netip.Prefix{netip.MustParsePrefix(addr)}})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = e.Shutdown(t.Context()) }) // which has ended by then
+	return e
+}
+
+func TestFailedLinkIsOpenedAgain(t *testing.T) {
+	for _, failing := range []string{"Receive", "Flush", "Wait"} {
+		t.Run(failing, func(t *testing.T) {
+			t.Parallel()
+			left, right := ring.Pair(1500, 1)
+			opened, attempts := make(chan *fragileLink, 3), 0
+			server := start(t, "198.18.0.2/24", func() (nic.Link, error) {
+				if attempts++; attempts == 2 {
+					return nil, errBroken
+				}
+				link := &fragileLink{left.Queues()[0], left.Info(), failing, make(chan struct{}), make(chan struct{})}
+				opened <- link
+				return link, nil
+			})
+			client := start(t, "198.18.0.1/24", func() (nic.Link, error) { return right, nil })
+			near, far, err := pair(client, server)
+			require.NoError(t, err)
+			require.NoError(t, near.SetDeadline(time.Now().Add(patience)))
+			go func() { _, _ = io.Copy(far, far) }()
+
+			for range 2 {
+				link := <-opened
+				close(link.broken)
+				require.Eventually(t, func() bool { return isClosed(link.closed) }, patience, time.Millisecond)
+				_, err = near.Write([]byte("a"))
+				require.NoError(t, err)
+				_, err = near.Read(make([]byte, 1))
+				require.NoError(t, err)
+			}
+		})
+	}
+}
