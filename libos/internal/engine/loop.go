@@ -103,7 +103,7 @@ func (l *Loop) run() {
 		if l.poller.starved(now) {
 			l.away(paused, l.poller.letRun)
 		} else if !served {
-			// Even with frames to read, or a flood that wakes no one would keep the lock for good.
+			// Even with frames to read, or a flood that wakes no one would keep others from the lock.
 			l.away(polling, runtime.Gosched)
 		}
 	}
