@@ -145,11 +145,13 @@ func runUntilKilled(t *testing.T) {
 	l, err := Resume(nictest.Inherited(t))
 	require.NoError(t, err)
 	q := l.(*resumed).queues[0]
-	for range 100_000 {
-		clear(q.Stage(nic.HeaderLen+l.Info().MTU, nic.Offload{}))
+	const ownFrames = 1500 // few enough for the wire to hold, however late the kill
+	for turn, end := 0, time.Now().Add(time.Minute); time.Now().Before(end); turn++ {
+		if turn < ownFrames {
+			clear(q.Stage(nic.HeaderLen+l.Info().MTU, nic.Offload{}))
+		}
 		echo(t, q)
 	}
-	time.Sleep(time.Minute)
 }
 
 // startAndKill calls meanwhile between the runner's start and its death.

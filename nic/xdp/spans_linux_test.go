@@ -23,6 +23,22 @@ func TestSpansJoinNeighboursAndRepeats(t *testing.T) {
 	assert.Equal(t, []span{{base + 254, base + 256}, {base + 258, base + 258}}, spansOf(addrs))
 }
 
+// The verifier is stricter with a loader that is not root.
+func TestLargestFilterLoadsWithFewCapabilities(t *testing.T) {
+	if !testrig.IsChild(t) {
+		rig := testrig.Veth(t, testnet.VethOptions{})
+		testrig.RunUnprivileged(t, rig.Server.Namespace, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_BPF, unix.CAP_IPC_LOCK)
+		return
+	}
+	var o nic.Options
+	for i := range maxAddrs {
+		o.Addrs = append(o.Addrs, poolAddr(2*i))
+	}
+	l, err := Open(testnet.ServerDevice, o)
+	require.NoError(t, err)
+	require.NoError(t, l.Close())
+}
+
 func TestFilterTakesAWholePoolAndNoMore(t *testing.T) {
 	for name, pick := range map[string]func(int) int{
 		"consecutive": func(i int) int { return 1 + i },
