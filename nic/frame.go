@@ -5,6 +5,9 @@ const (
 	HeaderLen = 14
 	// MaxSuperFrame is the longest frame that a link cuts up or has joined.
 	MaxSuperFrame = HeaderLen + 65535
+	// MinSegmentSize and MaxSegments bound the cutting that a link may be asked for.
+	MinSegmentSize = 256
+	MaxSegments    = 64
 )
 
 // A Frame is a received Ethernet frame, without its frame check sequence. It

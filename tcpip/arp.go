@@ -43,6 +43,9 @@ func (s *Stack) sendARP(to nic.MAC, m wire.ARP) {
 
 // Announce tells the neighbours where the stack's addresses now are (RFC 5227 section 2.3).
 func (s *Stack) Announce() {
+	if s.config.Sharing == Tenant {
+		return
+	}
 	for _, prefix := range s.config.Addrs {
 		s.sendARP(wire.Broadcast, wire.ARP{Sender: prefix.Addr(), Target: prefix.Addr()})
 	}

@@ -21,6 +21,9 @@ const (
 func (c *Conn) setState(state State) {
 	c.stack.stats.count(c.state, -1)
 	c.stack.stats.count(state, 1)
+	if c.state != TimeWait && (state == TimeWait || state == Closed) {
+		c.countPortUser(-1)
+	}
 	c.state = state
 }
 

@@ -86,6 +86,7 @@ func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	c.stamps.offset = clockOffset
 	c.keepAlive.KeepAlive = DefaultKeepAlive
 	s.conns[flow] = c
+	c.countPortUser(1)
 	c.markDue()
 	return c
 }
@@ -160,7 +161,8 @@ func (c *Conn) Write(p []byte) (int, error) {
 	data := &c.snd.data
 	n := min(len(p), max(c.snd.limit-data.length, 0))
 	if n > 0 {
-		data.place(&c.stack.pool, data.length, p[:n])
+		first, second := data.reserve(&c.stack.pool, data.length, n)
+		c.stack.fetch(p, first, second)
 		data.length += n
 		c.markDue()
 	}

@@ -12,7 +12,7 @@ func (s *Stack) inputFrame(a arrival) {
 		s.drop(DropMalformed)
 	case frame.Type() == wire.TypeARP:
 		s.inputARP(frame, &a)
-	case frame.Dst() != s.link.MAC:
+	case frame.Dst() != s.link.MAC && (frame.Dst() != s.otherMAC || s.otherMAC == nic.MAC{}):
 		s.drop(DropNotForUs)
 	case frame.Type() == wire.TypeIPv4:
 		s.inputIPv4(frame.Payload(), &a)

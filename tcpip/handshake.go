@@ -24,6 +24,9 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p.hop == s.server && lookup(s.listeners, remote) != nil {
+		p.hop = nil // our own port of a shared address
+	}
 	if len(s.conns) >= maxConns {
 		return nil, syscall.ENOBUFS
 	}
@@ -43,7 +46,7 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 		}
 		return s.claim(flow)
 	}); !ok {
-		return nil, syscall.EADDRNOTAVAIL
+		return nil, s.noPorts(syscall.EADDRNOTAVAIL)
 	}
 	c := s.newConn(flow, p, SynSent)
 	c.succeed(old)

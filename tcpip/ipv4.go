@@ -1,6 +1,8 @@
 package tcpip
 
 import (
+	"time"
+
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
@@ -20,10 +22,14 @@ func (s *Stack) inputIPv4(b []byte, a *arrival) {
 		s.drop(DropChecksum)
 	case !s.owns(packet.Dst()):
 		s.drop(DropNotForUs)
-	case !a.looped && !a.passed && s.owns(packet.Src()):
+	case !a.looped && !a.passed && s.config.Sharing == Alone && s.owns(packet.Src()):
 		s.drop(DropMalformed) // only a forger sends from our address
-	case packet.IsFragment() || !packet.OptionsOK():
+	case !packet.OptionsOK():
 		s.drop(DropUnsupported)
+	case packet.IsFragment():
+		if whole := s.fragments.Add(a.Data, packet, time.Duration(s.now)); whole != nil {
+			s.inputFrame(arrival{Frame: nic.Frame{Data: whole}})
+		}
 	case packet.Protocol() == wire.ProtoTCP:
 		s.inputTCP(packet, a)
 	case packet.Protocol() == wire.ProtoUDP:

@@ -5,25 +5,42 @@ import (
 	"syscall"
 )
 
+// A PortBlock is a run of ports.
+type PortBlock struct {
+	First uint16
+	Count int
+}
+
 // Linux's range of ephemeral ports.
 const (
 	firstEphemeral = 32768
 	ephemeralPorts = 61000 - firstEphemeral
 )
 
+var linuxEphemeral = PortBlock{firstEphemeral, ephemeralPorts}
+
+// SetEphemeral replaces the ports that the stack picks from, with blocks of one size, which it keeps.
+func (s *Stack) SetEphemeral(blocks []PortBlock) { s.ephemeral = blocks }
+
 // pickPort returns an ephemeral port that take accepts, searching from a
 // random one (RFC 6056 section 3.3.1).
 func (s *Stack) pickPort(take func(port uint16) bool) (uint16, bool) {
+	if len(s.ephemeral) == 0 {
+		return 0, false
+	}
+	size := s.ephemeral[0].Count
+	total := size * len(s.ephemeral)
 	// Siblings share a seed, so each takes its own share of the numbers.
 	index, count := s.position()
 	var start int
 	for i := range count {
-		if n := s.random.IntN(ephemeralPorts); i == index {
+		if n := s.random.IntN(total); i == index {
 			start = n
 		}
 	}
-	for i := range ephemeralPorts {
-		if port := uint16(firstEphemeral + (start+i)%ephemeralPorts); take(port) {
+	for i := range total {
+		n := (start + i) % total
+		if port := s.ephemeral[n/size].First + uint16(n%size); take(port) {
 			return port, true
 		}
 	}
@@ -59,13 +76,13 @@ func bind[S Listener | UDPSocket](s *Stack, bound map[netip.AddrPort]*S, at neti
 		}
 		return suits(port)
 	}
-	port, ok := at.Port(), false
+	port := at.Port()
 	if port == 0 {
-		port, ok = s.pickPort(free)
-	} else {
-		ok = free(port)
-	}
-	if !ok {
+		var ok bool
+		if port, ok = s.pickPort(free); !ok {
+			return at, s.noPorts(syscall.EADDRINUSE)
+		}
+	} else if !free(port) {
 		return at, syscall.EADDRINUSE
 	}
 	return netip.AddrPortFrom(addr, port), nil

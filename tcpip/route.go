@@ -50,7 +50,7 @@ func (s *Stack) route(local, remote netip.Addr) (path, error) {
 		if !local.IsValid() {
 			local = remote
 		}
-		return path{local: local, remote: remote}, nil
+		return path{local: local, remote: remote, hop: s.server}, nil
 	}
 	if !remote.Is4() || !s.isHost(remote) {
 		return path{}, syscall.ENETUNREACH

@@ -56,6 +56,9 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	flow := flowOf(local, netip.AddrPortFrom(packet.Src(), header.SrcPort()))
 	c := s.conns[flow]
 	if c != nil {
+		if c.mayBePredecessors(&g) && s.handedBack(packet, a) {
+			return
+		}
 		if !c.yieldsTo(&g) {
 			c.input(&g)
 			return
@@ -68,12 +71,18 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	// RFC 9293 sections 3.10.7.1 and 3.10.7.2.
 	listener := lookup(s.listeners, local)
 	if listener == nil || !g.opens() {
+		if s.handedBack(packet, a) {
+			return
+		}
 		s.drop(DropNoSocket)
 		if listener != nil && !g.flags.Has(wire.ACK) {
 			return
 		}
 	}
 	p, ok := s.replyPath(packet)
+	if a.looped {
+		p.hop = nil
+	}
 	switch {
 	case !ok:
 	case listener != nil && g.opens():

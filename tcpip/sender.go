@@ -150,8 +150,8 @@ func (c *Conn) nextSpan(mss int) int {
 		return 0
 	}
 	data, frame := snd.data.length-snd.outstanding(), mss
-	if data > mss && c.stack.segments(&c.path) {
-		frame = min(room+mss-1, maxBurst)
+	if data > mss && mss >= nic.MinSegmentSize && c.stack.segments(&c.path) {
+		frame = min(room+mss-1, maxBurst, mss*nic.MaxSegments)
 		if c.congestion.sawLoss() {
 			frame = min(frame, window/4) // a lost frame needs others behind it to be noticed
 		}

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/defrag"
 	"github.com/duet/duet/internal/fifo"
 	"github.com/duet/duet/nic"
 )
@@ -34,6 +36,8 @@ type Config struct {
 	Seed [32]byte
 	// Siblings is nil for a stack that has its addresses to itself.
 	Siblings Siblings
+	// Sharing says whether other programs use the addresses too.
+	Sharing Sharing
 }
 
 // A Sink takes outgoing frames, as [nic.Queue] does.
@@ -48,6 +52,7 @@ type Stack struct {
 	now    Instant
 	timers wheel
 	pool   pool
+	cache  *fetchcache.Cache // all that the application writes comes in through it
 	stats  Stats
 
 	sink       Sink
@@ -56,7 +61,12 @@ type Stack struct {
 	looped     loopback
 	neighbours neighbourTable
 	icmpFreeAt Instant
+	fragments  defrag.Table
+	otherMAC   nic.MAC
+	server     *neighbour // the way to other programs on a shared address
 
+	ephemeral []PortBlock
+	portUsers []int32 // connections by local port, if the address is shared
 	conns     map[Flow]*Conn
 	listeners map[netip.AddrPort]*Listener
 	udp       map[netip.AddrPort]*UDPSocket
@@ -67,6 +77,8 @@ type Stack struct {
 func New(config Config) *Stack {
 	s := &Stack{
 		config:    config,
+		cache:     fetchcache.New(fetchcache.Options{}),
+		ephemeral: []PortBlock{linuxEphemeral},
 		random:    rand.New(rand.NewChaCha8(config.Seed)),
 		link:      nic.Info{MTU: minMTU},
 		conns:     map[Flow]*Conn{},
@@ -75,17 +87,27 @@ func New(config Config) *Stack {
 	}
 	s.neighbours.byAddr = map[netip.Addr]*neighbour{}
 	s.pool.init(s)
+	s.initSharing()
 	return s
 }
 
 // Attach makes the stack send on a link, in place of any other. Connections
-// carry on. With a nil sink, frames are lost until the next Attach.
+// carry on, and frames for the former hardware address are still taken. With a
+// nil sink, frames are lost until the next Attach.
 func (s *Stack) Attach(sink Sink, link nic.Info) {
 	// Connections go on sizing their segments while there is no link.
 	if s.sink = sink; link.MTU > 0 {
-		s.link = link
+		if link.MAC != s.link.MAC {
+			s.otherMAC = s.link.MAC
+		}
+		if s.link = link; s.server != nil {
+			s.server.mac = link.MAC
+		}
 	}
 }
+
+// Expect makes the stack take frames for a link that it receives on and has yet to send on.
+func (s *Stack) Expect(mac nic.MAC) { s.otherMAC = mac }
 
 // Advance tells the stack the time, and runs the timers that are due.
 func (s *Stack) Advance(now Instant) {

@@ -72,7 +72,7 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 		return ErrWouldBlock
 	}
 	wire.UDP(b).Put(u.local.Port(), to.Port(), wire.PseudoSum(p.local, p.remote, wire.ProtoUDP, length))
-	copy(b[wire.UDPLen:], payload)
+	s.fetch(payload, b[wire.UDPLen:], nil)
 	if !offloaded {
 		wire.Finish(b, wire.UDPChecksumOffset)
 	}
@@ -95,8 +95,10 @@ func (s *Stack) inputUDP(packet wire.IPv4, a *arrival) {
 	from := netip.AddrPortFrom(packet.Src(), datagram.SrcPort())
 	u := lookup(s.udp, netip.AddrPortFrom(packet.Dst(), datagram.DstPort()))
 	if u == nil || u.remote.IsValid() && u.remote != from {
-		s.drop(DropNoSocket)
-		s.sendUnreachable(packet, wire.CodePortUnreachable)
+		if !s.handedBack(packet, a) {
+			s.drop(DropNoSocket)
+			s.sendUnreachable(packet, wire.CodePortUnreachable)
+		}
 		return
 	}
 	u.receiver.Datagram(from, datagram.Payload())

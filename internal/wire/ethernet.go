@@ -18,6 +18,10 @@ const (
 // Broadcast is the hardware address of every station.
 var Broadcast = nic.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 
+// HandBack addresses a frame that an application returns to the network server
+// because it has no socket for it. It never appears on a wire.
+var HandBack = nic.MAC{0x02, 'b', 'a', 'c', 'k'}
+
 // IsGroup reports whether mac is a multicast or broadcast address.
 func IsGroup(mac nic.MAC) bool { return mac[0]&1 != 0 }
 

@@ -142,3 +142,6 @@ func (q *Queue) Arm() bool {
 
 // Wait implements [nic.Queue].
 func (q *Queue) Wait() error { return q.bell.Wait() }
+
+// Drained reports whether the other end is done with every frame that was flushed.
+func (q *Queue) Drained() bool { return q.tx.tail.Load() == q.flushed }

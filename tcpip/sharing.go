@@ -1,0 +1,89 @@
+package tcpip
+
+import (
+	"errors"
+	"net/netip"
+	"syscall"
+
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+// Sharing is a stack's part in an address that a network server shares out by port.
+type Sharing uint8
+
+const (
+	// Alone has every port.
+	Alone Sharing = iota
+	// Host is the server's own stack. It reaches its address through the link.
+	Host
+	// Tenant has only some ports, and no ephemeral ones until [Stack.SetEphemeral].
+	// It too reaches its address through the link. It refuses nothing itself, but
+	// hands the frame back: a process that had the port earlier may want it.
+	Tenant
+)
+
+// ErrNoPorts is a tenant's error when it needs more ephemeral ports.
+var ErrNoPorts = errors.New("no ephemeral port is free")
+
+// noPorts returns the error for having run out of ports, which is errno unless more can be had.
+func (s *Stack) noPorts(errno syscall.Errno) error {
+	if s.config.Sharing == Tenant {
+		return ErrNoPorts
+	}
+	return errno
+}
+
+func (s *Stack) initSharing() {
+	if s.config.Sharing != Alone {
+		// Always in mid-probe, so that it is never probed.
+		s.server = &neighbour{stack: s, resolved: true, probes: 1}
+	}
+	if s.config.Sharing == Tenant {
+		s.ephemeral, s.portUsers = nil, make([]int32, 1<<16)
+	}
+}
+
+// handedBack returns a packet to the server, if the stack is a tenant.
+func (s *Stack) handedBack(packet wire.IPv4, a *arrival) bool {
+	if s.config.Sharing != Tenant || a.looped {
+		return false
+	}
+	payload := packet.Payload()
+	frame := s.stageFrame(transportStart+len(payload), nic.Offload{})
+	if frame == nil {
+		s.drop(DropLinkFull)
+		return true
+	}
+	frame.Put(wire.HandBack, s.link.MAC, wire.TypeIPv4)
+	wire.IPv4(frame.Payload()).Put(packet.Src(), packet.Dst(), packet.Protocol(), wire.IPv4Len+len(payload))
+	copy(frame[transportStart:], payload)
+	return true
+}
+
+// mayBePredecessors reports whether g answers a SYN-ACK that is not ours. The
+// port's last holder may have had the first copy of the SYN, and we the second.
+func (c *Conn) mayBePredecessors(g *segment) bool {
+	return c.listener != nil && g.flags.Has(wire.ACK) && !c.acksSYN(g)
+}
+
+func (c *Conn) countPortUser(delta int32) {
+	if users := c.stack.portUsers; users != nil {
+		users[c.flow.localPort] += delta
+	}
+}
+
+// UsesTCP reports whether a tenant has a listener on a port, or a connection that is not in TIME-WAIT.
+func (s *Stack) UsesTCP(port uint16) bool {
+	return s.portUsers[port] > 0 || s.Listens(port)
+}
+
+// Listens reports whether a tenant has a listener on a port.
+func (s *Stack) Listens(port uint16) bool { return lookup(s.listeners, s.ownPort(port)) != nil }
+
+// UsesUDP reports whether a tenant has a socket on a port.
+func (s *Stack) UsesUDP(port uint16) bool { return lookup(s.udp, s.ownPort(port)) != nil }
+
+func (s *Stack) ownPort(port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(s.config.Addrs[0].Addr(), port)
+}
