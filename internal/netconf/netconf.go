@@ -1,0 +1,117 @@
+// Package netconf reads addresses as people type them. Each function is told
+// the name of the flag or variable that the text came from, for its errors.
+package netconf
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func isUnicast4(addr netip.Addr) bool {
+	return addr.Is4() && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast())
+}
+
+// isReservedIn reports whether addr is the subnet's first or last, which no host may have (but see RFC 3021).
+func isReservedIn(subnet netip.Prefix, addr netip.Addr) bool {
+	return subnet.Bits() < 31 && subnet.Contains(addr) && (addr == subnet.Masked().Addr() || !subnet.Contains(addr.Next()))
+}
+
+// Addrs reads addresses with prefix lengths, at least one.
+func Addrs(setting, text string) (addrs []netip.Prefix, err error) {
+	cure := "give a free IPv4 address of the link's network and its prefix length, such as " + setting + "=198.18.0.2/24"
+	for _, item := range splitList(text) {
+		prefix, err := netip.ParsePrefix(item)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s: %q is not an address with a prefix length; %s", setting, item, cure)
+		case !isUnicast4(prefix.Addr()):
+			return nil, fmt.Errorf("%s: %s is not an IPv4 unicast address; %s", setting, prefix.Addr(), cure)
+		case isReservedIn(prefix, prefix.Addr()):
+			return nil, fmt.Errorf("%s: %s is its subnet's own or broadcast address; %s", setting, prefix, cure)
+		case slices.ContainsFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == prefix.Addr() }):
+			return nil, fmt.Errorf("%s: %s is there twice; give each address once", setting, prefix.Addr())
+		}
+		addrs = append(addrs, prefix)
+	}
+	if len(addrs) == 0 {
+		return nil, fmt.Errorf("%s is not set; %s", setting, cure)
+	}
+	return addrs, nil
+}
+
+// Gateway reads a router's address, or nothing.
+func Gateway(setting, text string, addrs []netip.Prefix) (netip.Addr, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return netip.Addr{}, nil
+	}
+	gateway, err := netip.ParseAddr(text)
+	if err != nil || !isUnicast4(gateway) {
+		return gateway, fmt.Errorf("%s=%q is not an IPv4 unicast address; give the router's, without a prefix length", setting, text)
+	}
+	reachable := false
+	for _, prefix := range addrs {
+		if prefix.Addr() == gateway {
+			return gateway, fmt.Errorf("%s=%s is the stack's own address; give the router's", setting, gateway)
+		}
+		if isReservedIn(prefix, gateway) {
+			return gateway, fmt.Errorf("%s=%s is the subnet's own or broadcast address; give the router's", setting, gateway)
+		}
+		reachable = reachable || prefix.Contains(gateway) || prefix.IsSingleIP()
+	}
+	if !reachable {
+		return gateway, fmt.Errorf("%s=%s is outside the stack's subnet; give a router on the link", setting, gateway)
+	}
+	return gateway, nil
+}
+
+// Servers reads name servers, with or without ports.
+func Servers(setting, text string) (servers []netip.AddrPort, err error) {
+	for _, item := range splitList(text) {
+		server, err := netip.ParseAddrPort(item)
+		if addr, addrErr := netip.ParseAddr(strings.Trim(item, "[]")); addrErr == nil {
+			server = netip.AddrPortFrom(addr, 53)
+		} else if err != nil || server.Port() == 0 {
+			return nil, fmt.Errorf("%s: %q is not a server's IP address; give one such as 198.18.0.1 or 198.18.0.1:53", setting, item)
+		}
+		servers = append(servers, server)
+	}
+	return servers, nil
+}
+
+// MaxPool bounds a pool, which with the shared address must fit a link's filter.
+const MaxPool = 1000
+
+// Pool reads FIRST-LAST, one address, or nothing. They must be free hosts in the subnet of own.
+func Pool(setting, text string, own netip.Prefix, gateway netip.Addr) (pool []netip.Addr, err error) {
+	if strings.TrimSpace(text) == "" {
+		return nil, nil
+	}
+	from, to, isRange := strings.Cut(text, "-")
+	if !isRange {
+		to = from
+	}
+	first, firstErr := netip.ParseAddr(strings.TrimSpace(from))
+	last, lastErr := netip.ParseAddr(strings.TrimSpace(to))
+	if firstErr != nil || lastErr != nil || last.Less(first) {
+		return nil, fmt.Errorf("%s=%q is not a range of addresses; write it as 198.18.0.10-198.18.0.19", setting, text)
+	}
+	for addr := first; !last.Less(addr); addr = addr.Next() {
+		switch {
+		case !own.Contains(addr) || isReservedIn(own, addr) || !isUnicast4(addr):
+			return nil, fmt.Errorf("%s: %s is not a host in %s; give a range within that subnet", setting, addr, own.Masked())
+		case addr == own.Addr() || addr == gateway:
+			return nil, fmt.Errorf("%s: %s is the shared address or the gateway; give a range without it", setting, addr)
+		case len(pool) == MaxPool:
+			return nil, fmt.Errorf("%s has more than %d addresses; give a shorter range", setting, MaxPool)
+		}
+		pool = append(pool, addr)
+	}
+	return pool, nil
+}

@@ -1,0 +1,183 @@
+package vif
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
+)
+
+// Config describes an application to netd.
+type Config struct {
+	// Dir is netd's folder; if empty, the usual ones are tried.
+	Dir string
+	// NetdUser may run netd, besides root and this process's user.
+	NetdUser string
+	// Name is what `duet status` calls the application.
+	Name string
+	// Queues is the number of ring pairs, up to 16; zero means one.
+	Queues int
+	// Takeover lets Bind take a port from another process of the same user.
+	Takeover bool
+	// Dedicated asks for an address that is not shared: Addr, or any if that is not valid.
+	Dedicated bool
+	Addr      netip.Addr
+}
+
+// Network is what netd says of the network.
+type Network struct {
+	Addr    netip.Prefix
+	Gateway netip.Addr
+	DNS     []netip.AddrPort
+}
+
+// A Client is an application's standing with netd, which outlasts any one keeper.
+type Client struct {
+	config  Config
+	orders  chan control.Mode
+	current atomic.Pointer[session] // for messages that need no answer
+
+	mu      sync.Mutex // held for the whole of a call
+	token   string
+	network Network
+	ports   map[control.Port]bool // whether listening
+	blocks  map[uint16]struct{}
+	vf      string
+}
+
+// NewClient returns a client that has yet to attach.
+func NewClient(config Config) *Client {
+	return &Client{config: config, orders: make(chan control.Mode, 1), ports: map[control.Port]bool{}, blocks: map[uint16]struct{}{}}
+}
+
+// Network returns what the first Open learnt.
+func (c *Client) Network() Network {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.network
+}
+
+// Open attaches. Closing the link detaches, and a keeper that sees that frees
+// the ports. Open may be called again once the link is closed.
+func (c *Client) Open() (nic.Link, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	conn, err := control.Dial(c.config.Dir, c.config.NetdUser)
+	if err != nil {
+		return nil, err
+	}
+	s := newSession(conn, c.orders)
+	link, err := c.attach(s)
+	if err != nil {
+		s.close()
+		return nil, fmt.Errorf("attach to netd: %w", err)
+	}
+	c.current.Store(s)
+	return link, nil
+}
+
+func (c *Client) attach(s *session) (nic.Link, error) {
+	attach := &control.Attach{
+		Name: c.config.Name, Queues: max(c.config.Queues, 1), Takeover: c.config.Takeover,
+		Dedicated: c.config.Dedicated, Addr: c.config.Addr,
+		Token: c.token, VF: c.vf, Blocks: slices.Collect(maps.Keys(c.blocks)),
+	}
+	if c.token != "" {
+		attach.Addr = c.network.Addr.Addr()
+	}
+	for port, listening := range c.ports {
+		attach.Claims = append(attach.Claims, control.Claim{Port: port, Listening: listening})
+	}
+	reply, descriptors, err := s.call(control.Request{Op: control.OpAttach, Attach: attach})
+	defer control.CloseAll(descriptors)
+	welcome := reply.Welcome
+	switch {
+	case err != nil:
+		return nil, err
+	case welcome == nil || len(descriptors) != attach.Queues*control.DescriptorsPerQueue:
+		return nil, errors.New("its answer is malformed; run a netd of the same release")
+	case c.token != "" && welcome.Addr.Addr() != c.network.Addr.Addr():
+		return nil, fmt.Errorf("its address has changed from %s to %s; restart this program", c.network.Addr, welcome.Addr)
+	}
+	if c.token == "" {
+		c.network = Network{welcome.Addr, welcome.Gateway, welcome.DNS}
+	}
+	c.token = welcome.Token
+	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {
+		slog.Error("duet: other programs took ports while this one was away from netd; restart it",
+			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
+	}
+	return newLink(s, nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}, descriptors)
+}
+
+func portOf(network string, number uint16) control.Port {
+	if network == "udp" {
+		return control.Port{Proto: wire.ProtoUDP, Number: number}
+	}
+	return control.Port{Proto: wire.ProtoTCP, Number: number}
+}
+
+func (c *Client) call(op control.Op, port control.Port) (control.Reply, error) {
+	reply, descriptors, err := c.current.Load().call(control.Request{Op: op, Port: port})
+	control.CloseAll(descriptors)
+	return reply, err
+}
+
+// Bind claims a "tcp" or "udp" port. A taken one is [syscall.EADDRINUSE].
+func (c *Client) Bind(network string, number uint16) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	port := portOf(network, number)
+	_, err := c.call(control.OpBind, port)
+	if err == nil {
+		c.ports[port] = true
+	}
+	return err
+}
+
+// The calls that give something up cannot fail: a keeper that misses one learns of it at the next Open.
+
+// Unlisten keeps a TCP port for its connections, and lets the same user's other processes bind it.
+func (c *Client) Unlisten(number uint16) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	port := portOf("tcp", number)
+	c.ports[port] = false
+	_, _ = c.call(control.OpUnlisten, port)
+}
+
+// Release gives a port back.
+func (c *Client) Release(network string, number uint16) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	port := portOf(network, number)
+	delete(c.ports, port)
+	_, _ = c.call(control.OpRelease, port)
+}
+
+// Lease claims a block of ephemeral ports, for both protocols.
+func (c *Client) Lease() (first uint16, count int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	reply, err := c.call(control.OpLease, control.Port{})
+	if err == nil {
+		c.blocks[reply.Block] = struct{}{}
+	}
+	return reply.Block, control.BlockSize, err
+}
+
+// Return gives a block back.
+func (c *Client) Return(first uint16) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.blocks, first)
+	_, _ = c.call(control.OpReturn, control.Port{Number: first})
+}

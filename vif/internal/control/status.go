@@ -1,0 +1,42 @@
+package control
+
+import "net/netip"
+
+// NetdStatus describes the server.
+type NetdStatus struct {
+	Link      string       `json:"link"`
+	Addr      netip.Prefix `json:"addr"`
+	MAC       string       `json:"mac"`
+	MTU       int          `json:"mtu"`
+	KeeperPID int          `json:"keeper_pid"`
+	// ForwarderPID is zero while no forwarder is running.
+	ForwarderPID int    `json:"forwarder_pid"`
+	Restarts     uint64 `json:"restarts"`
+	Upgrades     uint64 `json:"upgrades"`
+	// Counters has frames forwarded, and frames dropped by reason.
+	Counters map[string]uint64 `json:"counters"`
+	VFs      []VFStatus        `json:"vfs"`
+}
+
+// VFStatus describes a direct link.
+type VFStatus struct {
+	Link string `json:"link"`
+	// Holder is a program's name, and HolderPID its process, while the link is leased.
+	Holder    string `json:"holder,omitzero"`
+	HolderPID int    `json:"holder_pid,omitzero"`
+}
+
+// AppStatus describes an application.
+type AppStatus struct {
+	Name string     `json:"name"`
+	Addr netip.Addr `json:"addr"`
+	// Mode is "shared", "direct", or "absent" for one that has yet to return to a new keeper.
+	Mode      string   `json:"mode"`
+	PID       int      `json:"pid"`
+	UID       int      `json:"uid"`
+	Dedicated bool     `json:"dedicated"`
+	Auto      bool     `json:"auto"`
+	Ports     []string `json:"ports"`
+	// Ephemeral is the number of ports that it has leased for dialling.
+	Ephemeral int `json:"ephemeral"`
+}

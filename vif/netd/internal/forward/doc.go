@@ -1,0 +1,9 @@
+// Package forward moves frames between a link and applications' rings. It
+// keeps nothing that matters between turns: ring positions are in the rings
+// and ports in the portmap, so a new [Forwarder] carries on where a dead one stopped.
+//
+// It trusts no application. Their memory is only ever a fetchcache.Memory, and
+// each frame is one call of the cache, so what was checked is what is sent.
+//
+// A Forwarder belongs to one goroutine.
+package forward

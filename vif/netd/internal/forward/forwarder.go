@@ -1,0 +1,188 @@
+package forward
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/defrag"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/netd/internal/portmap"
+)
+
+const (
+	batchSize = 64
+	// idleTurns is for how many turns a busy forwarder polls a silent ring before it leaves it to its bell.
+	idleTurns = 32
+)
+
+// Config describes the network.
+type Config struct {
+	Addr    netip.Prefix
+	Gateway netip.Addr
+}
+
+// A Forwarder serves one link.
+type Forwarder struct {
+	config Config
+	ports  *portmap.Map
+	cache  *fetchcache.Cache
+	now    time.Duration
+	counts [counters]uint64
+
+	info   nic.Info
+	nics   []nic.Queue // all are read, and the first is written
+	batch  [batchSize]nic.Frame
+	header [maxHeaders]byte
+	whole  []byte // a frame on its way from one application to another
+
+	apps      [portmap.MaxSlot + 1]*App
+	dedicated map[netip.Addr]*App
+	active    []*Queue // those that are polled
+	first     int      // which of them goes first
+	filled    []*Queue // those with frames that their application has yet to be shown
+
+	host      host
+	askers    askers
+	fragments defrag.Table
+}
+
+// New returns a forwarder that touches no ring until Start.
+func New(config Config, ports *portmap.Map) *Forwarder {
+	return &Forwarder{
+		config: config, ports: ports, cache: fetchcache.New(fetchcache.Options{}),
+		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{},
+	}
+}
+
+// Start takes over the link and the rings. No other forwarder may be using them.
+func (f *Forwarder) Start(link nic.Link) {
+	f.info, f.nics = link.Info(), link.Queues()
+	f.host.start(f)
+	for _, app := range f.apps {
+		if app != nil {
+			f.resume(app)
+		}
+	}
+}
+
+// Add serves an application, whose slot must be free.
+func (f *Forwarder) Add(app *App) {
+	f.apps[app.Slot] = app
+	if app.Addr != f.config.Addr.Addr() {
+		app.dedicated, f.dedicated[app.Addr] = true, app
+	}
+	if f.nics != nil {
+		f.resume(app)
+	}
+}
+
+func (f *Forwarder) resume(app *App) {
+	for _, q := range app.Queues {
+		q.app = app
+		q.resume(f.cache)
+		f.Wake(q)
+	}
+}
+
+// Remove stops serving a slot, between turns, and returns who had it.
+func (f *Forwarder) Remove(slot portmap.Slot) *App {
+	app := f.apps[slot]
+	if app != nil {
+		f.apps[slot] = nil
+		if f.dedicated[app.Addr] == app {
+			delete(f.dedicated, app.Addr)
+		}
+		f.active = slices.DeleteFunc(f.active, func(q *Queue) bool { return q.app == app })
+	}
+	return app
+}
+
+// current reports whether app is still its slot's occupant.
+func (f *Forwarder) current(app *App) bool {
+	return app != nil && app.Generation == f.ports.Generation(app.Slot)
+}
+
+// Wake polls a queue whose application has rung.
+func (f *Forwarder) Wake(q *Queue) {
+	if q.idle = 0; !q.active && f.nics != nil {
+		q.active = true
+		f.active = append(f.active, q)
+	}
+}
+
+// Work is what a turn found.
+type Work uint8
+
+const (
+	// Idle may sleep, if Arm agrees.
+	Idle Work = iota
+	// Blocked has frames that the link has no room for yet.
+	Blocked
+	// Busy moved frames.
+	Busy
+)
+
+// Turn moves a batch from each of the link's queues, and a fair share from
+// each application. An error is the link's.
+func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
+	f.now = now
+	f.host.advance()
+	for _, queue := range f.nics {
+		n, err := queue.Receive(f.batch[:])
+		for _, frame := range f.batch[:n] {
+			f.inbound(frame)
+			work = Busy
+		}
+		// Before the next Receive lets go of the frames, so that a crash loses none.
+		if f.publish(); err != nil {
+			return work, err
+		}
+	}
+	work = max(work, f.serveActive())
+	f.host.route()
+	f.publish()
+	pending, err := f.nics[0].Flush()
+	if pending {
+		work = max(work, Blocked)
+	}
+	// After the flush, for the same reason. A crash may send some frames twice.
+	f.active = slices.DeleteFunc(f.active, func(q *Queue) bool {
+		q.release(f.cache)
+		return q.idle >= idleTurns && q.arm(f.cache)
+	})
+	return work, err
+}
+
+func (f *Forwarder) serveActive() (work Work) {
+	for i := range f.active {
+		index := (f.first + i) % len(f.active)
+		moved, full := f.serve(f.active[index])
+		if moved {
+			work = Busy
+		}
+		if full {
+			// The one that was cut short has had its turn, unless it got nothing.
+			if f.first = index; moved {
+				f.first++
+			}
+			return max(work, Blocked)
+		}
+	}
+	return work
+}
+
+// Arm asks every application to ring when it next sends, and reports false if one has sent already.
+func (f *Forwarder) Arm() bool {
+	f.active = slices.DeleteFunc(f.active, func(q *Queue) bool { return q.arm(f.cache) })
+	return len(f.active) == 0
+}
+
+func (f *Forwarder) publish() {
+	for i, q := range f.filled {
+		q.publish(f.cache)
+		f.filled[i] = nil
+	}
+	f.filled = f.filled[:0]
+}

@@ -1,0 +1,60 @@
+package netd
+
+import (
+	"net/netip"
+
+	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/netd/internal/portmap"
+)
+
+// orderVersion covers orders, reports, the portmap and the rings. A keeper and
+// a forwarder may be of different releases as long as it is the same.
+const orderVersion = 1
+
+// The descriptors that a forwarder starts with.
+const (
+	ordersFd = 3 + iota
+	programFd
+)
+
+// An order goes from the keeper to a forwarder. With no field set it is a heartbeat.
+type order struct {
+	Setup  *setup       `json:"setup,omitzero"`  // first; with the portmap, read-only
+	Attach *attachOrder `json:"attach,omitzero"` // with descriptorsPerQueue for each queue
+	Detach portmap.Slot `json:"detach,omitzero"`
+	Run    *runOrder    `json:"run,omitzero"` // with the link's descriptors, if it is held
+	Stop   bool         `json:"stop,omitzero"`
+}
+
+type setup struct {
+	Version  int          `json:"version"`
+	Link     links.Name   `json:"link"`
+	Addr     netip.Prefix `json:"addr"`
+	Pool     []netip.Addr `json:"pool"`
+	Gateway  netip.Addr   `json:"gateway"`
+	BusyPoll bool         `json:"busy_poll"`
+}
+
+func (s *setup) linkOptions() nic.Options {
+	return nic.Options{Addrs: append([]netip.Addr{s.Addr.Addr()}, s.Pool...), Queues: 1}
+}
+
+type attachOrder struct {
+	Slot       portmap.Slot `json:"slot"`
+	Generation uint32       `json:"generation"`
+	Addr       netip.Addr   `json:"addr"`
+}
+
+type runOrder struct {
+	// Held is the state of a handover, or empty if the forwarder must open the link itself.
+	Held []byte `json:"held"`
+}
+
+// A report answers each order. One with Failure is a forwarder's last, and may come at any time.
+type report struct {
+	Running    *nic.Info         `json:"running,omitzero"`
+	Counters   map[string]uint64 `json:"counters,omitzero"`
+	Failure    string            `json:"failure,omitzero"`
+	LinkFailed bool              `json:"link_failed,omitzero"`
+}

@@ -1,0 +1,256 @@
+package netd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/duet/duet/nic"
+)
+
+const (
+	// spareDelay lets a new forwarder catch up before its spare competes for the processor.
+	spareDelay    = 10 * time.Millisecond
+	firstRetry    = 10 * time.Millisecond
+	longestRetry  = time.Second
+	maxSpareDelay = 5 * time.Second
+)
+
+// A supervisor keeps one forwarder running and a spare ready. It is one goroutine.
+type supervisor struct {
+	*keeper
+	program       *os.File // the last that is known to work
+	active, spare *child
+	cannotHold    bool
+}
+
+// supervise reports on started whether the first forwarder runs, and goes on until ctx ends.
+func (k *keeper) supervise(ctx context.Context, started chan<- error) {
+	// A child's Pdeathsig follows the thread that started it.
+	runtime.LockOSThread()
+	s := &supervisor{keeper: k}
+	defer s.close()
+	var err error
+	if s.program, err = os.Open("/proc/self/exe"); err == nil {
+		err = s.restart(ctx)
+	}
+	if started <- err; err != nil {
+		return
+	}
+	spareTimer, delay := time.NewTimer(spareDelay), spareDelay
+	for ctx.Err() == nil {
+		var spareExited <-chan struct{}
+		if s.spare != nil {
+			spareExited = s.spare.exited
+		}
+		select {
+		case <-ctx.Done():
+		case <-spareTimer.C:
+			if s.spare == nil {
+				if s.spare, err = k.spawn(s.program); err != nil {
+					spareTimer.Reset(maxSpareDelay)
+				}
+			}
+			continue
+		case <-spareExited:
+			s.spare, delay = nil, min(2*delay, maxSpareDelay)
+			spareTimer.Reset(delay)
+			continue
+		case <-s.active.exited:
+			s.recover(ctx)
+		case done := <-k.upgrades:
+			done <- s.upgrade(ctx)
+		}
+		delay = spareDelay
+		spareTimer.Reset(delay)
+	}
+}
+
+// recover replaces a forwarder that has exited, however long that takes.
+func (s *supervisor) recover(ctx context.Context) {
+	dead := s.active
+	s.retire()
+	err := s.restart(ctx)
+	s.log.Warn("the forwarder has gone", "pid", dead.cmd.Process.Pid, "cause", dead.failure)
+	s.persist(ctx, err)
+	s.mu.Lock()
+	s.restarts++
+	s.mu.Unlock()
+}
+
+// persist repeats a restart that has failed with err.
+func (s *supervisor) persist(ctx context.Context, err error) {
+	var reported string
+	for delay := firstRetry; err != nil && ctx.Err() == nil; delay = min(2*delay, longestRetry) {
+		if err.Error() != reported {
+			reported = err.Error()
+			s.log.Error("cannot forward; trying again", "cause", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(delay):
+			err = s.restart(ctx)
+		}
+	}
+}
+
+// retire forgets the active forwarder, which has exited, and the link too if that was the cause.
+func (s *supervisor) retire() {
+	s.mu.Lock()
+	s.forwarderPID = 0
+	s.mu.Unlock()
+	if s.active.linkFailed {
+		s.releaseLink()
+	}
+	s.active = nil
+}
+
+// restart makes the spare the active forwarder, or else a new process.
+func (s *supervisor) restart(ctx context.Context) (err error) {
+	if err := s.holdLink(); err != nil {
+		return err
+	}
+	next := s.spare
+	if s.spare = nil; next == nil {
+		if next, err = s.spawn(s.program); err != nil {
+			return err
+		}
+	}
+	return s.promote(ctx, next)
+}
+
+func (s *supervisor) promote(ctx context.Context, c *child) error {
+	s.active = c
+	s.order(c, order{Run: &runOrder{}})
+	select {
+	case info := <-c.running:
+		s.nowRunning(c, info)
+		return nil
+	case <-c.exited:
+		s.retire()
+		return c.failure
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (k *keeper) nowRunning(c *child, info nic.Info) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if info.MAC != k.info.MAC || info.MTU != k.info.MTU {
+		for _, s := range k.sessions {
+			s.recall()
+		}
+	}
+	k.info, k.forwarderPID = info, c.cmd.Process.Pid
+}
+
+// stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.
+func (s *supervisor) stop() {
+	s.order(s.active, order{Stop: true})
+	<-s.active.exited
+	s.retire()
+}
+
+// upgrade starts the new program beside the old, so that the link is idle only while it changes hands.
+func (s *supervisor) upgrade(ctx context.Context) error {
+	program, err := os.Open(s.programPath)
+	if err != nil {
+		return err
+	}
+	if err := s.changeTo(ctx, program); err != nil {
+		_ = program.Close()
+		s.log.Error("the upgrade failed", "cause", err)
+		return fmt.Errorf("the new forwarder failed to start (%w); the old one carries on", err)
+	}
+	_ = s.program.Close()
+	s.program = program
+	if s.spare != nil {
+		s.spare.kill()
+		s.spare = nil
+	}
+	s.mu.Lock()
+	s.upgraded++
+	s.mu.Unlock()
+	s.log.Info("upgraded", "forwarder_pid", s.active.cmd.Process.Pid)
+	return nil
+}
+
+func (s *supervisor) changeTo(ctx context.Context, program *os.File) error {
+	candidate, err := s.spawn(program)
+	if err != nil {
+		return err
+	}
+	for ready := false; !ready; {
+		select {
+		case <-candidate.ready:
+			ready = true
+		case <-candidate.exited:
+			return candidate.failure
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.active.exited:
+			if s.recover(ctx); ctx.Err() != nil {
+				return ctx.Err()
+			}
+		}
+	}
+	s.stop()
+	if err = s.holdLink(); err == nil {
+		err = s.promote(ctx, candidate)
+	}
+	if err != nil && ctx.Err() == nil {
+		candidate.kill()
+		s.persist(ctx, s.restart(ctx))
+	}
+	return err
+}
+
+// holdLink opens the link in the keeper, where its kind allows that.
+func (s *supervisor) holdLink() error {
+	if s.holder != nil || s.cannotHold {
+		return nil
+	}
+	holder, err := s.setup.Link.Hold(s.setup.linkOptions())
+	if s.cannotHold = errors.Is(err, errors.ErrUnsupported); s.cannotHold {
+		s.log.Info("each forwarder will open the link anew, which loses frames but no connection", "link", s.setup.Link.String())
+		return nil
+	}
+	if err == nil {
+		s.mu.Lock()
+		s.holder = holder
+		s.mu.Unlock()
+	}
+	return err
+}
+
+func (s *supervisor) releaseLink() {
+	s.mu.Lock()
+	holder := s.holder
+	s.holder = nil
+	s.mu.Unlock()
+	if holder != nil {
+		_ = holder.Close()
+	}
+}
+
+func (s *supervisor) close() {
+	if s.active != nil {
+		s.stop()
+	}
+	s.mu.Lock()
+	var others []*child
+	for c := range s.children {
+		others = append(others, c)
+	}
+	s.mu.Unlock()
+	for _, c := range others {
+		c.kill()
+		<-c.exited
+	}
+	s.releaseLink()
+	_ = s.program.Close()
+}

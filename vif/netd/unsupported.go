@@ -1,0 +1,16 @@
+//go:build !linux
+
+package netd
+
+import (
+	"context"
+	"errors"
+)
+
+var errNeedsLinux = errors.New("netd needs Linux; elsewhere, run programs with DUET_LINK=local")
+
+// Run needs Linux.
+func Run(context.Context, Config) error { return errNeedsLinux }
+
+// Forward needs Linux.
+func Forward() error { return errNeedsLinux }

@@ -1,0 +1,25 @@
+package vif
+
+import "time"
+
+// PolicyInterval is how often applications report their load, and a [Policy] is asked.
+const PolicyInterval = 250 * time.Millisecond
+
+// A Policy is shown the applications that leave switching to netd, and how many direct links are free.
+type Policy func(now time.Duration, apps []Candidate, free int) []Move
+
+// A Candidate is an application as a policy sees it.
+type Candidate struct {
+	// ID is the same from one call to the next.
+	ID string
+	// Load is frames received a second.
+	Load   float64
+	Direct bool
+}
+
+// A Move is a policy's decision. Moves are made in order, until one fails.
+type Move struct {
+	ID     string
+	Direct bool
+	Reason string
+}
