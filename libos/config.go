@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
+	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif"
 )
 
 // Config describes a stack. The zero value is the local link. Each field names
@@ -18,17 +18,20 @@ import (
 type Config struct {
 	// Link (DUET_LINK) is what carries the stack's frames:
 	//
-	//	local         a relay to kernel sockets; needs no privilege, and is not fast
-	//	tap:NAME      a TAP device
-	//	xdp:IFACE     AF_XDP sockets on an interface, which the host goes on using
-	//	dpdk:DEVICE   a PCI address or a virtual device, in a build with -tags dpdk
-	//	kernel        no stack at all: plain package net
+	//	local             a relay to kernel sockets; needs no privilege, and is not fast
+	//	tap:NAME          a TAP device
+	//	xdp:IFACE         AF_XDP sockets on an interface, which the host goes on using
+	//	dpdk:DEVICE       a PCI address or a virtual device, in a build with -tags dpdk
+	//	shared            ports of the network server's address
+	//	shared:dedicated  an address from the network server, which [Stack.Switch] can move
+	//	kernel            no stack at all: plain package net
 	Link string
 	// Addr (DUET_ADDR) is the stack's IPv4 address with the length of its
 	// subnet, such as "198.18.0.2/24", or several with commas between. The
-	// links local and kernel use the host's addresses, and ignore it.
+	// links local, kernel and shared ignore it. On shared:dedicated it asks
+	// for one address of the pool.
 	Addr string
-	// Gateway (DUET_GATEWAY) is the router to other subnets.
+	// Gateway (DUET_GATEWAY) is the router to other subnets. The network server has its own.
 	Gateway string
 	// DNS (DUET_DNS) lists name servers, with or without ports, in place of
 	// those in /etc/resolv.conf.
@@ -38,6 +41,18 @@ type Config struct {
 	Queues int
 	// Poll (DUET_POLL) is "adaptive", the default, or "busy", which never sleeps.
 	Poll string
+
+	// Name (DUET_NAME) is what duet commands call the stack; if empty, the program's name.
+	Name string
+	// Dir (DUET_DIR) is the folder of the network server's socket. If empty,
+	// $XDG_RUNTIME_DIR/duet and /run/duet are tried.
+	Dir string
+	// NetdUser (DUET_NETD_USER) is trusted to run the network server, as root
+	// and the program's own user always are.
+	NetdUser string
+	// Takeover (DUET_TAKEOVER) lets a listener on the shared link take its port
+	// from another process of the same user, which keeps its open connections.
+	Takeover bool
 
 	// Device is a link that is already open, to be used in place of Link. The
 	// stack closes it, even if New fails, and cannot open it again if it breaks.
@@ -49,6 +64,13 @@ func ConfigFromEnv() (Config, error) {
 	c := Config{
 		Link: os.Getenv("DUET_LINK"), Addr: os.Getenv("DUET_ADDR"), Gateway: os.Getenv("DUET_GATEWAY"),
 		DNS: os.Getenv("DUET_DNS"), Poll: os.Getenv("DUET_POLL"),
+		Name: os.Getenv("DUET_NAME"), Dir: os.Getenv("DUET_DIR"), NetdUser: os.Getenv("DUET_NETD_USER"),
+	}
+	if text := strings.TrimSpace(os.Getenv("DUET_TAKEOVER")); text != "" {
+		var err error
+		if c.Takeover, err = strconv.ParseBool(strings.ToLower(text)); err != nil {
+			return c, fmt.Errorf("duet: DUET_TAKEOVER=%q is not a truth value; use 1 or 0", text)
+		}
 	}
 	if text := strings.TrimSpace(os.Getenv("DUET_QUEUES")); text != "" {
 		var err error
@@ -72,6 +94,7 @@ type settings struct {
 	dns     []netip.AddrPort
 	queues  int
 	polling engine.Polling
+	shared  vif.Config
 }
 
 func (c Config) parse() (s settings, err error) {
@@ -90,84 +113,16 @@ func (c Config) parse() (s settings, err error) {
 	default:
 		return s, fmt.Errorf("DUET_POLL=%q is unknown; use adaptive or busy", c.Poll)
 	}
-	if s.dns, err = parseServers(c.DNS); err != nil || s.link.usesHostAddrs() {
+	if s.dns, err = netconf.Servers("DUET_DNS", c.DNS); err != nil || s.link.usesHostAddrs() {
 		return s, err
 	}
-	if s.addrs, err = parseAddrs(c.Addr); err != nil {
+	if s.link.kind == sharedLink {
+		s.shared, err = c.parseShared(s.link)
 		return s, err
 	}
-	s.gateway, err = parseGateway(c.Gateway, s.addrs)
+	if s.addrs, err = netconf.Addrs("DUET_ADDR", c.Addr); err != nil {
+		return s, err
+	}
+	s.gateway, err = netconf.Gateway("DUET_GATEWAY", c.Gateway, s.addrs)
 	return s, err
-}
-
-func splitList(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-}
-
-func isUnicast4(addr netip.Addr) bool {
-	return addr.Is4() && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast())
-}
-
-// isReservedIn reports whether addr is the subnet's first or last, which no host may have (but see RFC 3021).
-func isReservedIn(subnet netip.Prefix, addr netip.Addr) bool {
-	return subnet.Bits() < 31 && subnet.Contains(addr) && (addr == subnet.Masked().Addr() || !subnet.Contains(addr.Next()))
-}
-
-func parseAddrs(text string) (addrs []netip.Prefix, err error) {
-	const cure = "give a free IPv4 address of the link's network and its prefix length, such as DUET_ADDR=198.18.0.2/24"
-	for _, item := range splitList(text) {
-		prefix, err := netip.ParsePrefix(item)
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("DUET_ADDR: %q is not an address with a prefix length; %s", item, cure)
-		case !isUnicast4(prefix.Addr()):
-			return nil, fmt.Errorf("DUET_ADDR: %s is not an IPv4 unicast address; %s", prefix.Addr(), cure)
-		case isReservedIn(prefix, prefix.Addr()):
-			return nil, fmt.Errorf("DUET_ADDR: %s is its subnet's own or broadcast address; %s", prefix, cure)
-		case slices.ContainsFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == prefix.Addr() }):
-			return nil, fmt.Errorf("DUET_ADDR: %s is there twice; give each address once", prefix.Addr())
-		}
-		addrs = append(addrs, prefix)
-	}
-	if len(addrs) == 0 {
-		return nil, fmt.Errorf("DUET_ADDR is not set; %s", cure)
-	}
-	return addrs, nil
-}
-
-func parseGateway(text string, addrs []netip.Prefix) (netip.Addr, error) {
-	if text = strings.TrimSpace(text); text == "" {
-		return netip.Addr{}, nil
-	}
-	gateway, err := netip.ParseAddr(text)
-	if err != nil || !isUnicast4(gateway) {
-		return gateway, fmt.Errorf("DUET_GATEWAY=%q is not an IPv4 unicast address; give the router's, without a prefix length", text)
-	}
-	reachable := false
-	for _, prefix := range addrs {
-		if prefix.Addr() == gateway {
-			return gateway, fmt.Errorf("DUET_GATEWAY=%s is the stack's own address; give the router's", gateway)
-		}
-		if isReservedIn(prefix, gateway) {
-			return gateway, fmt.Errorf("DUET_GATEWAY=%s is the subnet's own or broadcast address; give the router's", gateway)
-		}
-		reachable = reachable || prefix.Contains(gateway) || prefix.IsSingleIP()
-	}
-	if !reachable {
-		return gateway, fmt.Errorf("DUET_GATEWAY=%s is outside the subnet of DUET_ADDR; give a router on the link", gateway)
-	}
-	return gateway, nil
-}
-
-func parseServers(text string) (servers []netip.AddrPort, err error) {
-	for _, item := range splitList(text) {
-		server, err := netip.ParseAddrPort(item)
-		if addr, addrErr := netip.ParseAddr(strings.Trim(item, "[]")); addrErr == nil {
-			server = netip.AddrPortFrom(addr, 53)
-		} else if err != nil || server.Port() == 0 {
-			return nil, fmt.Errorf("DUET_DNS: %q is not a server's IP address; give one such as 198.18.0.1 or 198.18.0.1:53", item)
-		}
-		servers = append(servers, server)
-	}
-	return servers, nil
 }

@@ -43,6 +43,7 @@ func (st *Stack) dial(ctx context.Context, network, address string) (net.Conn, e
 		if err != nil || st.relay == nil || !isTCP(network) {
 			return c, err
 		}
+		sayLocalIsSlow()
 		if c, err = st.engine.Adopt(c, st.relay, engine.Dialled); err != nil {
 			return fail(err)
 		}

@@ -6,20 +6,16 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/dpdk"
-	"github.com/duet/duet/nic/tap"
-	"github.com/duet/duet/nic/xdp"
 )
 
 const (
 	localLink  = "local"
 	kernelLink = "kernel"
+	sharedLink = "shared"
+	dedicated  = "dedicated"
 )
-
-var drivers = map[string]func(device string, o nic.Options) (nic.Link, error){
-	"tap": tap.Open, "xdp": xdp.Open, "dpdk": dpdk.Open,
-}
 
 // A linkName is a parsed DUET_LINK.
 type linkName struct{ kind, device string }
@@ -27,14 +23,17 @@ type linkName struct{ kind, device string }
 func parseLink(text string) (linkName, error) {
 	kind, device, _ := strings.Cut(strings.TrimSpace(text), ":")
 	name := linkName{strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(device)}
+	_, noDriver := links.Parse(text)
 	switch {
 	case name == linkName{}:
 		return linkName{kind: localLink}, nil
 	case strings.ContainsFunc(name.device, unicode.IsControl):
-	case drivers[name.kind] != nil && name.device != "", name.usesHostAddrs() && name.device == "":
+	case name.kind == sharedLink && (name.device == "" || strings.EqualFold(name.device, dedicated)):
+		return linkName{sharedLink, strings.ToLower(name.device)}, nil
+	case noDriver == nil, name.usesHostAddrs() && name.device == "":
 		return name, nil
 	}
-	return name, fmt.Errorf("DUET_LINK=%q is not a link; use local, kernel, tap:NAME, xdp:IFACE or dpdk:DEVICE", text)
+	return name, fmt.Errorf("DUET_LINK=%q is not a link; use local, kernel, shared, shared:dedicated, tap:NAME, xdp:IFACE or dpdk:DEVICE", text)
 }
 
 func (n linkName) usesHostAddrs() bool { return n.kind == localLink || n.kind == kernelLink }
@@ -51,7 +50,7 @@ func (s settings) openLink() (nic.Link, error) {
 	for _, prefix := range s.addrs {
 		options.Addrs = append(options.Addrs, prefix.Addr())
 	}
-	return drivers[s.link.kind](s.link.device, options)
+	return links.Name{Kind: s.link.kind, Device: s.link.device}.Open(options)
 }
 
 // once is the opener of a link that is open already.

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Listen is [net.Listen].
@@ -18,7 +19,7 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 		return nil, err
 	}
 	if onStack {
-		ln, err := listenOnStack(network, local, st.engine.Listen)
+		ln, err := listenOnStack(network, local, st.takeover, st.engine.Listen)
 		if err != nil {
 			return nil, err
 		}
@@ -29,6 +30,7 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 		return nil, err
 	}
 	if st.relay != nil && isTCP(network) {
+		sayLocalIsSlow()
 		ln, err = st.engine.Front(ln, st.relay)
 	} else {
 		err = st.kernel.add(ln.(kernelSocket))
@@ -46,7 +48,7 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 		return nil, err
 	}
 	if onStack {
-		c, err := listenOnStack(network, local, st.engine.ListenUDP)
+		c, err := listenOnStack(network, local, st.takeover, st.engine.ListenUDP)
 		if err != nil {
 			return nil, err
 		}
@@ -104,10 +106,10 @@ type stackSocket interface {
 const maxPortAttempts = 8
 
 // listenOnStack binds a socket and, if it is a wildcard, joins the kernel's loopback to it where it can.
-func listenOnStack[S stackSocket](network string, local netip.AddrPort, bind func(string, netip.AddrPort) (S, error)) (S, error) {
+func listenOnStack[S stackSocket](network string, local netip.AddrPort, takeover bool, bind func(string, netip.AddrPort) (S, error)) (S, error) {
 	for attempt := 1; ; attempt++ {
 		socket, err := bind(network, local)
-		if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		if errors.Is(err, syscall.EADDRNOTAVAIL) && !local.Addr().IsUnspecified() {
 			err = fmt.Errorf("%w; listen on DUET_ADDR, or leave the host out", err)
 		}
 		if err != nil {
@@ -116,14 +118,29 @@ func listenOnStack[S stackSocket](network string, local netip.AddrPort, bind fun
 		if !local.Addr().IsUnspecified() {
 			return socket, nil
 		}
-		err = socket.JoinKernel(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+		err = joinLoopback(socket, network)
 		if errors.Is(err, syscall.EADDRINUSE) && local.Port() == 0 && attempt < maxPortAttempts {
 			_ = socket.Close()
 			continue
 		}
-		if err == nil && !strings.HasSuffix(network, "4") {
-			_ = socket.JoinKernel(netip.IPv6Loopback())
+		if errors.Is(err, syscall.EADDRINUSE) && takeover {
+			go inheritLoopback(socket, network)
 		}
 		return socket, nil
+	}
+}
+
+func joinLoopback(socket stackSocket, network string) error {
+	err := socket.JoinKernel(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	if err == nil && !strings.HasSuffix(network, "4") {
+		_ = socket.JoinKernel(netip.IPv6Loopback())
+	}
+	return err
+}
+
+// inheritLoopback waits for the process whose port was taken over to leave the kernel's loopback too.
+func inheritLoopback(socket stackSocket, network string) {
+	for errors.Is(joinLoopback(socket, network), syscall.EADDRINUSE) {
+		time.Sleep(100 * time.Millisecond)
 	}
 }

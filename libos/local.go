@@ -34,6 +34,5 @@ func startLocal() (app, relay *engine.Engine, err error) {
 		_ = app.Shutdown(context.Background())
 		return nil, nil, err
 	}
-	sayLocalIsSlow()
 	return app, relay, nil
 }

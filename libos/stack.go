@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/switcher"
 )
 
 // handle is embedded under an unexported name, so that only gnetrun can reach the engine.
@@ -14,11 +15,13 @@ type handle = engine.Handle
 // A Stack is a TCP/IP stack on one link.
 type Stack struct {
 	handle
-	engine   *engine.Engine // nil on the kernel link
-	relay    *engine.Engine // the second stack of the local link
+	engine   *engine.Engine     // nil on the kernel link
+	relay    *engine.Engine     // the second stack of the local link
+	switcher *switcher.Switcher // nil unless the address is dedicated
 	servers  nameServers
 	resolver *net.Resolver
 	kernel   kernelSockets
+	takeover bool
 	closing  context.Context // ends when Shutdown begins
 	close    context.CancelFunc
 }
@@ -45,6 +48,8 @@ func open(config Config) (*Stack, error) {
 	case kernelLink:
 	case localLink:
 		st.engine, st.relay, err = startLocal()
+	case sharedLink:
+		err = st.startShared(&s)
 	default:
 		opener := s.openLink
 		if config.Device != nil {
@@ -81,6 +86,9 @@ func (st *Stack) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	err := st.engine.Shutdown(ctx)
+	if st.switcher != nil {
+		st.switcher.Close()
+	}
 	if st.relay != nil {
 		// Its peer is gone, so there is nothing to wait for.
 		now, cancel := context.WithCancel(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/panjf2000/gnet/v2"
 	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
 
+	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/libos/internal/engine"
 )
 
@@ -17,8 +18,9 @@ import (
 type eventLoop struct {
 	service *service
 	loop    *engine.Loop
-	serial  *sync.Mutex // if handlers on different loops must take turns
-	buffer  []byte      // what the handler is reading
+	serial  *sync.Mutex       // if handlers on different loops must take turns
+	cache   *fetchcache.Cache // for what handlers write that does not go straight to the stack
+	buffer  []byte            // what the handler is reading
 }
 
 func (l *eventLoop) enter() {

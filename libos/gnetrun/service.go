@@ -13,6 +13,7 @@ import (
 	"github.com/panjf2000/gnet/v2"
 	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
 
+	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/internal/engine"
 )
@@ -45,7 +46,10 @@ func newService(ctx context.Context, server *Server, stack *libos.Stack, e *engi
 		serial = new(sync.Mutex)
 	}
 	for _, l := range e.Loops() {
-		s.loops[l] = &eventLoop{service: s, loop: l, serial: serial, buffer: make([]byte, max(s.options.ReadBufferCap, maxDatagram))}
+		s.loops[l] = &eventLoop{
+			service: s, loop: l, serial: serial, cache: fetchcache.New(fetchcache.Options{}),
+			buffer: make([]byte, max(s.options.ReadBufferCap, maxDatagram)),
+		}
 	}
 	return s
 }

@@ -1,11 +1,15 @@
 package gnetrun
 
 import (
+	"bytes"
 	"io"
 	"net"
+	"slices"
 
 	"github.com/panjf2000/gnet/v2"
 	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
+
+	"github.com/duet/duet/fetchcache"
 )
 
 func (c *stream) Write(p []byte) (int, error) {
@@ -40,18 +44,49 @@ func (c *stream) keep(p []byte) error {
 	if c.unsent == nil {
 		c.unsent = borrow()
 	}
-	c.unsent.Write(p)
+	c.loop.fetch(c.unsent, fetchcache.Wrap(p))
+	c.loop.cache.End()
 	return nil
 }
 
+// Writev gathers the vector in one call of the cache, so that the lengths that it adds up are those that it copies.
 func (c *stream) Writev(vector [][]byte) (written int, err error) {
-	for _, p := range vector {
-		n, err := c.Write(p)
+	gathered, cache := borrow(), c.loop.cache
+	defer giveBack(gathered)
+	for part := range slices.Chunk(vector, maxVector) {
+		v, total := fetchcache.WrapVector(part), 0
+		for i := range v.Len() {
+			element, _ := cache.Element(v, i) // within the cache's limits
+			total += element.Len()
+		}
+		if total > maxBuffered {
+			cache.End()
+			return written, errUnsent
+		}
+		gathered.Reset()
+		gathered.Grow(total) // now, since the cache points into it
+		for i := range v.Len() {
+			element, _ := cache.Element(v, i)
+			c.loop.fetch(gathered, element)
+		}
+		cache.End()
+		n, err := c.Write(gathered.Bytes())
 		if written += n; err != nil {
 			return written, err
 		}
 	}
 	return written, nil
+}
+
+// maxVector is the most elements for one call of the cache: Linux's IOV_MAX.
+const maxVector = 1024
+
+// fetch appends the application's bytes to a buffer of ours.
+func (l *eventLoop) fetch(to *bytes.Buffer, from fetchcache.Memory) {
+	to.Grow(from.Len())
+	room := to.AvailableBuffer()[:from.Len()]
+	_ = l.cache.FetchZeroCopy(room, from, 0) // in range, and within the cache's limits
+	to.Write(room)
 }
 
 func (c *stream) ReadFrom(r io.Reader) (int64, error) {

@@ -47,18 +47,27 @@ func (w *connWatcher) Ready(events tcpip.Events) {
 // Dial opens a connection. Its error is bare, for the caller to wrap.
 func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort) (*Conn, error) {
 	l := e.pickLoop()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if e.closing.Err() != nil {
-		return nil, net.ErrClosed
-	}
-	l.stack.Advance(clock())
-	tcp, err := l.stack.Dial(remote)
+	var c *Conn
+	err := e.ports.take(0, func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if e.closing.Err() != nil {
+			return net.ErrClosed
+		}
+		l.stack.Advance(clock())
+		tcp, err := l.stack.Dial(remote)
+		if err == nil {
+			c = l.newConn(tcp, network)
+			l.push()
+		}
+		return err
+	})
 	if err != nil {
 		return nil, asSyscall("connect", err)
 	}
-	c := l.newConn(tcp, network)
-	l.push()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	tcp := c.tcp
 	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.open() }) })()
 	for tcp.State().Opening() && ctx.Err() == nil {
 		c.writers.wait()

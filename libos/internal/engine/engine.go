@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -38,6 +39,11 @@ type Config struct {
 	// Loops is zero for one a queue, up to GOMAXPROCS.
 	Loops   int
 	Polling Polling
+	// HomeIsNeighbour says that the link that Open returns leads to a process
+	// on the same processor, so that adaptive polling must not spin on it.
+	HomeIsNeighbour bool
+	// Ports is the network server, if the address is shared.
+	Ports Landlord
 }
 
 // An Engine is a running stack.
@@ -45,7 +51,7 @@ type Engine struct {
 	config   Config
 	loops    []*Loop
 	nextLoop atomic.Uint32
-	failures chan error // from queues, for the supervisor
+	ports    *portLedger // nil unless the address is shared
 
 	// closing ends when Shutdown begins, and running when it is done with the link.
 	closing, running context.Context
@@ -71,10 +77,13 @@ func Start(config Config) (*Engine, error) {
 		_ = link.Close()
 		return nil, fmt.Errorf("%s has too few queues for %d loops; set DUET_QUEUES=%d or leave it unset", config.Name, count, queues)
 	}
-	e := &Engine{config: config, failures: make(chan error, 1), linkClosed: make(chan struct{}), sockets: map[io.Closer]struct{}{}}
+	e := &Engine{config: config, linkClosed: make(chan struct{}), sockets: map[io.Closer]struct{}{}}
 	e.closing, e.close = context.WithCancel(context.Background())
 	e.running, e.stop = context.WithCancel(context.Background())
 	stack := tcpip.Config{Addrs: config.Addrs, Gateway: config.Gateway}
+	if config.Ports != nil {
+		stack.Sharing, e.ports = tcpip.Tenant, newPortLedger(e, config.Ports)
+	}
 	_, _ = rand.Read(stack.Seed[:]) // never fails
 	flows := new(directory)
 	for index := range count {
@@ -91,16 +100,19 @@ func Start(config Config) (*Engine, error) {
 		}
 		e.loops = append(e.loops, l)
 	}
-	e.attach(link)
+	home := e.attachHome(link)
 	for _, l := range e.loops {
 		go l.run()
 	}
-	go e.supervise(link)
+	go e.supervise(home)
 	return e, nil
 }
 
 // Loops returns the engine's loops.
 func (e *Engine) Loops() []*Loop { return e.loops }
+
+// Addrs returns the stack's addresses.
+func (e *Engine) Addrs() []netip.Prefix { return slices.Clone(e.config.Addrs) }
 
 // eachLoop calls f under each loop's lock.
 func (e *Engine) eachLoop(f func(*Loop)) {

@@ -21,6 +21,7 @@ type Listener struct {
 	network string
 	addr    net.Addr
 	stacks  []*tcpip.Listener // by loop
+	claimed bool              // its port is held with the network server
 	turn    atomic.Uint32
 	fed     chan net.Conn
 	done    chan struct{}
@@ -41,7 +42,12 @@ func (e *Engine) newListener(network string) *Listener {
 // Listen binds local on every loop. Its error is bare, for the caller to wrap.
 func (e *Engine) Listen(network string, local netip.AddrPort) (*Listener, error) {
 	ln := e.newListener(network)
-	if err := ln.bind(local); err != nil {
+	err := e.ports.take(local.Port(), func() error { return ln.bind(local) })
+	if err == nil && local.Port() != 0 {
+		err = e.ports.claim("tcp", local.Port())
+		ln.claimed = err == nil
+	}
+	if err != nil {
 		_ = ln.Close()
 		return nil, asSyscall("bind", err)
 	}
@@ -84,6 +90,11 @@ func (e *Engine) Front(kernel net.Listener, relay *Engine) (*Listener, error) {
 
 // JoinKernel makes the listener also accept on its port of a kernel address.
 func (ln *Listener) JoinKernel(addr netip.Addr) error {
+	select {
+	case <-ln.done:
+		return net.ErrClosed
+	default:
+	}
 	kernel, err := net.ListenTCP("tcp", &net.TCPAddr{IP: addr.AsSlice(), Port: ln.addr.(*net.TCPAddr).Port})
 	if err == nil {
 		ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return c, nil })
@@ -238,6 +249,9 @@ func (ln *Listener) Close() error {
 	close(ln.done)
 	for _, kernel := range ln.feeders {
 		_ = kernel.Close()
+	}
+	if ln.claimed {
+		ln.engine.ports.closed("tcp", ln.stacks[0].LocalAddr().Port())
 	}
 	ln.engine.forget(ln)
 	return nil

@@ -39,19 +39,21 @@ type Loop struct {
 	alarm  *time.Timer // wakes the sleeping loop for the stack's timers
 	deputy *time.Timer // polls while a task blocks
 
-	mu       sync.Mutex
-	stack    *tcpip.Stack
-	ports    []port
-	link     nic.Info
-	batch    [batchSize]nic.Frame
-	state    loopState
-	alarmAt  tcpip.Instant
-	deputed  bool
-	readied  bool // a goroutine was woken, so the loop should yield
-	tasks    taskList
-	conns    map[*Conn]struct{}
-	received tcpip.Instant
-	flushed  tcpip.Instant
+	mu            sync.Mutex
+	stack         *tcpip.Stack
+	ports         []port
+	home, sending *attachment // nil while there is none
+	tx            nic.Queue   // of sending
+	frames        uint64
+	batch         [batchSize]nic.Frame
+	state         loopState
+	alarmAt       tcpip.Instant
+	deputed       bool
+	readied       bool // a goroutine was woken, so the loop should yield
+	tasks         taskList
+	conns         map[*Conn]struct{}
+	received      tcpip.Instant
+	flushed       tcpip.Instant
 }
 
 func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
@@ -97,7 +99,7 @@ func (l *Loop) run() {
 		work := l.flush(now)
 		if frames > 0 || served || work == tcpip.Busy || l.readied || l.tasks.waiting() {
 			l.spin.sawWork(now)
-		} else if l.spin.givesUp(now) && l.sleep(now, work) {
+		} else if l.spin.givesUp(now, l.engine.config.HomeIsNeighbour && l.sending == l.home) && l.sleep(now, work) {
 			continue
 		}
 		if l.poller.starved(now) {
@@ -132,10 +134,8 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 	l.received = now
 	l.stack.Advance(now)
 	for _, p := range l.ports {
-		n, err := p.Receive(l.batch[:])
-		l.stack.Input(l.batch[:n])
-		if frames += n; err != nil {
-			l.linkFailed(err)
+		n, ok := l.receiveFrom(p)
+		if frames += n; !ok {
 			break
 		}
 	}
@@ -144,6 +144,19 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 		frames += len(passed)
 	}
 	return frames
+}
+
+// receiveFrom reports false if the link has failed, which changes l.ports.
+func (l *Loop) receiveFrom(p port) (int, bool) {
+	n, err := p.Receive(l.batch[:])
+	l.stack.Input(l.batch[:n])
+	l.frames += uint64(n)
+	if err != nil {
+		l.linkFailed(p.of, err)
+	} else if n > 0 && p.of != l.sending {
+		p.of.lastFrame.Store(int64(l.received))
+	}
+	return n, err == nil
 }
 
 // serve runs the tasks, and yields so that the goroutines just woken run on this P.
@@ -163,10 +176,10 @@ func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
 	l.flushed = now
 	l.stack.Advance(now)
 	work := l.stack.Output()
-	if len(l.ports) > 0 {
-		pending, err := l.ports[0].Flush()
+	if l.tx != nil {
+		pending, err := l.tx.Flush()
 		if err != nil {
-			l.linkFailed(err)
+			l.linkFailed(l.sending, err)
 		}
 		if pending {
 			work = max(work, tcpip.Blocked)

@@ -15,6 +15,7 @@ type PacketConn struct {
 	socket
 	udp     *tcpip.UDPSocket // nil if it only fronts kernel sockets
 	peer    netip.AddrPort
+	claimed bool // its port is held with the network server
 	inbox   inbox
 	refused syscall.Errno
 	kernel  []*net.UDPConn
@@ -37,10 +38,18 @@ func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketCon
 	if c.peer = peer; peer.IsValid() {
 		c.remote, call = net.UDPAddrFromAddrPort(peer), "connect"
 	}
-	var err error
-	l.mu.Lock()
-	c.udp, err = l.stack.BindUDP(local, peer, (*packetReceiver)(c))
-	l.mu.Unlock()
+	err := e.ports.take(local.Port(), func() (err error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		c.udp, err = l.stack.BindUDP(local, peer, (*packetReceiver)(c))
+		return err
+	})
+	if err == nil && local.Port() != 0 {
+		if err = e.ports.claim("udp", local.Port()); err != nil {
+			_ = c.Close()
+		}
+		c.claimed = err == nil
+	}
 	if err != nil {
 		return nil, asSyscall(call, err)
 	}
@@ -66,6 +75,9 @@ func (e *Engine) FrontUDP(kernel *net.UDPConn) (*PacketConn, error) {
 
 // JoinKernel makes the socket also receive on its port of a loopback address, and send from there to loopback.
 func (c *PacketConn) JoinKernel(loopback netip.Addr) error {
+	if err := c.set(func() {}); err != nil {
+		return err
+	}
 	kernel, err := net.ListenUDP("udp", &net.UDPAddr{IP: loopback.AsSlice(), Port: c.local.(*net.UDPAddr).Port})
 	if err == nil {
 		c.feed(kernel)
@@ -282,6 +294,9 @@ func (c *PacketConn) Close() error {
 	}
 	for _, kernel := range c.kernel {
 		_ = kernel.Close()
+	}
+	if c.claimed {
+		c.loop.engine.ports.closed("udp", c.udp.LocalAddr().Port())
 	}
 	c.loop.engine.forget(c)
 	return nil

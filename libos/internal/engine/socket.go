@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"net"
 	"os"
 	"syscall"
@@ -115,7 +114,7 @@ func (s *socket) fail(op string, err error) error {
 
 // asSyscall wraps an errno as package net does, for code that looks inside its errors.
 func asSyscall(call string, err error) error {
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // one that is wrapped has more to say
 		return os.NewSyscallError(call, errno)
 	}
 	return err

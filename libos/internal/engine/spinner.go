@@ -19,8 +19,8 @@ type spinner struct {
 
 func (s *spinner) sawWork(now tcpip.Instant) { s.lastWork = now }
 
-func (s *spinner) givesUp(now tcpip.Instant) bool {
-	return s.mode == Sleepy || s.mode == Adaptive && since(now, s.lastWork) >= s.budget
+func (s *spinner) givesUp(now tcpip.Instant, inTheWay bool) bool {
+	return s.mode == Sleepy || s.mode == Adaptive && (inTheWay || since(now, s.lastWork) >= s.budget)
 }
 
 func (s *spinner) slept(woke tcpip.Instant) {

@@ -1,0 +1,52 @@
+// Command duet runs and operates the network server.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	if err := newRoot().Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "duet:", strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " "))
+		os.Exit(1)
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use: "duet", Short: "Run and operate Duet's network server",
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	dir := root.PersistentFlags().String("dir", "", "netd's folder (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
+	root.AddCommand(newNetd(dir), newForwarder(), newStatus(dir), newUpgrade(dir), newSwitch(dir))
+	return root
+}
+
+// takes checks the number of a command's arguments.
+func takes(count int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != count {
+			return fmt.Errorf("%s takes %d arguments, not %d; run `%s`", cmd.Name(), count, len(args), cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// within gives a command's request to netd a time limit.
+func within(limit time.Duration, run func(ctx context.Context, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := context.WithTimeout(cmd.Context(), limit)
+		defer cancel()
+		return run(ctx, cmd, args)
+	}
+}

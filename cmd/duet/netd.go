@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/duet/duet/internal/netconf"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/vif/netd"
+)
+
+// forwarderCommand is how a keeper starts forwarders, those of later releases too.
+const forwarderCommand = "forwarder"
+
+const maxDrain = time.Minute
+
+func newForwarder() *cobra.Command {
+	return &cobra.Command{Use: forwarderCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return netd.Forward() }}
+}
+
+type netdFlags struct {
+	netd.Config
+	addr, gateway, dns, pool, mode, poll string
+}
+
+func newNetd(dir *string) *cobra.Command {
+	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, Policy: switcher.NewPolicy()}}
+	cmd := &cobra.Command{
+		Use: "netd --link LINK --addr PREFIX", Short: "Share a link and an address among programs", Args: takes(0),
+		Example: "  duet netd --link xdp:eth1 --addr 198.18.0.2/24 --gateway 198.18.0.1",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			f.Dir = *dir
+			if err := f.parse(); err != nil {
+				return err
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			return netd.Run(ctx, f.Config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.Link, "link", "", "the link to share: xdp:IFACE, tap:NAME or dpdk:DEVICE")
+	flags.StringVar(&f.addr, "addr", "", "the shared address and its prefix length")
+	flags.StringVar(&f.gateway, "gateway", "", "the router to other subnets")
+	flags.StringVar(&f.dns, "dns", "", "name servers for the programs (default: their /etc/resolv.conf)")
+	flags.StringVar(&f.pool, "pool", "", "FIRST-LAST: addresses for programs with DUET_LINK=shared:dedicated")
+	flags.StringArrayVar(&f.VFs, "vf", nil, "a direct link to lease to such programs; may be repeated")
+	flags.StringSliceVar(&f.VFUsers, "vf-user", nil, "a user besides root who may have a direct link; may be repeated")
+	flags.DurationVar(&f.Drain, "drain", 2*time.Second, "the longest that a direct link is served after a switch away from it")
+	flags.StringVar(&f.mode, "socket-mode", "0666", "the socket's mode, which decides who may attach")
+	flags.StringVar(&f.SocketGroup, "socket-group", "", "the socket's group")
+	flags.IntVar(&f.PortQuota, "port-quota", netd.DefaultPortQuota, "the most ports for one user, bound and ephemeral")
+	flags.Uint16Var(&f.FirstUnprivilegedPort, "first-unprivileged-port", 1024, "lower ports need root or CAP_NET_BIND_SERVICE")
+	flags.StringVar(&f.poll, "poll", "adaptive", "adaptive, or busy to never sleep")
+	return cmd
+}
+
+func (f *netdFlags) parse() error {
+	if strings.TrimSpace(f.Link) == "" {
+		return errors.New("--link is not set; name the link to share, such as --link xdp:eth1")
+	}
+	addrs, err := netconf.Addrs("--addr", f.addr)
+	if err != nil {
+		return err
+	}
+	if f.Addr = addrs[0]; len(addrs) > 1 {
+		return errors.New("--addr has several addresses; give one, and the others as --pool")
+	}
+	if f.Gateway, err = netconf.Gateway("--gateway", f.gateway, addrs); err != nil {
+		return err
+	}
+	if f.DNS, err = netconf.Servers("--dns", f.dns); err != nil {
+		return err
+	}
+	if f.Pool, err = netconf.Pool("--pool", f.pool, f.Addr, f.Gateway); err != nil {
+		return err
+	}
+	mode, err := strconv.ParseUint(strings.TrimSpace(f.mode), 8, 9)
+	poll := strings.ToLower(strings.TrimSpace(f.poll))
+	switch {
+	case err != nil:
+		return fmt.Errorf("--socket-mode=%q is not a mode; give it in octal, such as 0660", f.mode)
+	case poll != "adaptive" && poll != "busy":
+		return fmt.Errorf("--poll=%q is unknown; use adaptive or busy", f.poll)
+	case f.PortQuota < 1:
+		return fmt.Errorf("--port-quota=%d admits nobody; give a positive number", f.PortQuota)
+	case f.Drain < 0 || f.Drain > maxDrain:
+		return fmt.Errorf("--drain=%v is out of range; give up to %v", f.Drain, maxDrain)
+	}
+	f.SocketMode, f.BusyPoll = fs.FileMode(mode), poll == "busy"
+	return nil
+}

@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/duet/duet/nic"
+)
+
+// An attachment is a link that the loops receive on.
+type attachment struct {
+	link      nic.Link
+	info      nic.Info
+	tx        []nic.Queue  // by loop
+	failures  chan error   // has the first
+	lastFrame atomic.Int64 // when it last received while the stack sent on another
+}
+
+// A port is a queue that a loop serves.
+type port struct {
+	nic.Queue
+	of    *attachment
+	armed chan struct{} // closed when the loop lets go of the queue
+}
+
+// attach deals a link's queues out to the loops. Each will send on its first.
+func (e *Engine) attach(link nic.Link) *attachment {
+	queues := shareQueues(link.Queues(), len(e.loops))
+	a := &attachment{link: link, info: link.Info(), tx: queues[:len(e.loops)], failures: make(chan error, 1)}
+	for index, l := range e.loops {
+		l.mu.Lock()
+		for i := index; i < len(link.Queues()); i += len(e.loops) {
+			p := port{queues[i], a, make(chan struct{}, 1)}
+			l.ports = append(l.ports, p)
+			go p.watch(l)
+		}
+		if l.sending != nil {
+			l.stack.Expect(a.info.MAC)
+		}
+		l.mu.Unlock()
+		l.signal()
+	}
+	return a
+}
+
+// watch turns the queue's readiness into a signal, so that a loop can sleep on several things.
+func (p port) watch(l *Loop) {
+	for range p.armed {
+		if err := p.Wait(); err != nil {
+			l.waitFailed(p, err)
+			return
+		}
+		l.signal()
+	}
+}
+
+// waitFailed reports a queue that can no longer wake the loop, unless the loop has let go of it.
+func (l *Loop) waitFailed(p port, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.ContainsFunc(l.ports, func(held port) bool { return held.armed == p.armed }) {
+		l.linkFailed(p.of, err)
+	}
+}
+
+// sendOn changes the link that the loop sends on. With none, what it sends is lost.
+func (l *Loop) sendOn(a *attachment) {
+	if l.sending = a; a == nil {
+		l.tx = nil
+		l.stack.Attach(nil, nic.Info{})
+		return
+	}
+	index := slices.Index(l.engine.loops, l)
+	l.tx = a.tx[index]
+	l.stack.Attach(l.tx, a.info)
+	if index == 0 {
+		l.stack.Announce()
+	}
+	l.signal()
+}
+
+// detach lets go of a link. If the loop was sending on it, it goes home.
+func (l *Loop) detach(a *attachment) {
+	l.ports = slices.DeleteFunc(l.ports, func(p port) bool {
+		if p.of == a {
+			close(p.armed)
+		}
+		return p.of == a
+	})
+	if l.home == a {
+		l.home = nil
+	}
+	if l.sending == a {
+		l.sendOn(l.home)
+	}
+}
+
+func (l *Loop) linkFailed(a *attachment, err error) {
+	l.detach(a)
+	select {
+	case a.failures <- err:
+	default:
+	}
+}

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/tcpip"
+)
+
+const (
+	// settleLimit bounds the wait for a link to send what it was given. It is
+	// long enough for a busy machine to schedule the network server.
+	settleLimit = 50 * time.Millisecond
+	// maxCatchUps bounds the reading of the old link, to which a peer may go on sending.
+	maxCatchUps = 8
+)
+
+var errNoHome = errors.New("the link to netd is down; start `duet netd` again")
+
+// A settler is a queue whose Flush only hands frames to another process.
+type settler interface {
+	// Settle waits until that process has taken a turn, and sent all that was flushed.
+	Settle(limit time.Duration)
+}
+
+// A detour is a second link beside the home link. It implements switcher.Detour.
+type detour struct {
+	engine *Engine
+	*attachment
+}
+
+// Join implements switcher.Stack.
+func (e *Engine) Join(link nic.Link) (switcher.Detour, error) {
+	var home *attachment
+	e.eachLoop(func(l *Loop) { home = l.home })
+	if home == nil {
+		return nil, errNoHome
+	}
+	if mtu := link.Info().MTU; mtu < home.info.MTU {
+		return nil, fmt.Errorf("its MTU of %d is below the %d that peers were promised; raise it, or restart netd and this program", mtu, home.info.MTU)
+	}
+	d := &detour{e, e.attach(link)}
+	d.info.MTU = home.info.MTU
+	return d, nil
+}
+
+// Frames implements switcher.Stack.
+func (e *Engine) Frames() (frames uint64) {
+	e.eachLoop(func(l *Loop) { frames += l.frames })
+	return frames
+}
+
+// Announce implements switcher.Stack.
+func (e *Engine) Announce() {
+	l := e.loops[0]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stack.Announce()
+	l.pushAt(clock())
+}
+
+func (d *detour) Failed() <-chan error { return d.failures }
+func (d *detour) Leave()               { d.engine.eachLoop(func(l *Loop) { l.detach(d.attachment) }) }
+
+func (d *detour) Silence() time.Duration {
+	return since(clock(), tcpip.Instant(d.lastFrame.Load()))
+}
+
+// Use moves all sending to the detour, or back home. Every loop stands still
+// meanwhile, so that frames stay in order each way and nothing seems lost.
+func (d *detour) Use(on bool) (pause time.Duration, err error) {
+	loops := d.engine.loops
+	for _, l := range loops {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+	}
+	began := clock()
+	from, to := loops[0].home, d.attachment
+	if !on {
+		from, to = to, from
+	}
+	switch {
+	case to == nil:
+		return 0, errNoHome
+	case loops[0].state == stopped:
+		return 0, net.ErrClosed
+	case len(to.failures) > 0:
+		return 0, errors.New("the link has just failed; try again")
+	}
+	for _, l := range loops {
+		l.settle()
+	}
+	for _, l := range loops {
+		l.sendOn(to)
+	}
+	loops[0].settle() // the announcement
+	catchUp(loops, from)
+	d.lastFrame.Store(int64(clock()))
+	return since(clock(), began), nil
+}
+
+// settle waits until what the loop has staged is on the wire.
+func (l *Loop) settle() {
+	for limit := clock() + tcpip.Instant(settleLimit); l.tx != nil; {
+		if pending, err := l.tx.Flush(); !pending || err != nil || clock() > limit {
+			break
+		}
+	}
+	if s, ok := l.tx.(settler); ok {
+		s.Settle(settleLimit)
+	}
+}
+
+// catchUp reads what peers sent to the old link before they heard of the new,
+// until it has been found empty twice running.
+func catchUp(loops []*Loop, old *attachment) {
+	for round, empty := 0, 0; round < maxCatchUps && empty < 2; round++ {
+		empty++
+		for _, l := range loops {
+			for _, p := range slices.Clone(l.ports) {
+				if p.of == old && l.exhaust(p) {
+					empty = 0
+				}
+			}
+		}
+	}
+}
+
+// exhaust reads up to a few rings' worth from a port, and reports whether there was anything.
+func (l *Loop) exhaust(p port) (found bool) {
+	const maxBatches = 128
+	if s, ok := p.Queue.(settler); ok {
+		s.Settle(settleLimit)
+	}
+	for range maxBatches {
+		if n, ok := l.receiveFrom(p); n == 0 || !ok {
+			break
+		}
+		found = true
+	}
+	return found
+}

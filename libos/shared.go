@@ -1,0 +1,107 @@
+package libos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/vif"
+)
+
+func (c Config) parseShared(link linkName) (vif.Config, error) {
+	shared := vif.Config{
+		Dir: c.Dir, NetdUser: c.NetdUser, Name: cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])),
+		Queues: c.Queues, Takeover: c.Takeover, Dedicated: link.device == dedicated,
+	}
+	if text := strings.TrimSpace(c.Addr); shared.Dedicated && text != "" {
+		addr, _, _ := strings.Cut(text, "/") // netd knows the subnet
+		var err error
+		if shared.Addr, err = netip.ParseAddr(addr); err != nil || strings.Contains(text, ",") {
+			return shared, fmt.Errorf("DUET_ADDR=%q is not one address; give one from netd's --pool, or unset it to get any", text)
+		}
+	}
+	return shared, nil
+}
+
+// startShared attaches to the network server, which supplies the addresses.
+func (st *Stack) startShared(s *settings) error {
+	client := vif.NewClient(s.shared)
+	first, err := client.Open()
+	if err != nil {
+		return err
+	}
+	network := client.Network()
+	config := engine.Config{
+		Name: s.link.String(), Addrs: []netip.Prefix{network.Addr}, Gateway: network.Gateway, Loops: len(first.Queues()), Polling: s.polling,
+		Open: func() (nic.Link, error) {
+			if link := first; link != nil {
+				first = nil
+				return link, nil
+			}
+			return client.Open()
+		},
+		// With one processor, netd may be waiting for the very one that a spinning loop would hold.
+		HomeIsNeighbour: runtime.NumCPU() == 1,
+	}
+	if !s.shared.Dedicated {
+		config.Ports, st.takeover = client, s.shared.Takeover
+	}
+	if len(s.dns) == 0 {
+		s.dns = network.DNS
+	}
+	if st.engine, err = engine.Start(config); err == nil && s.shared.Dedicated {
+		st.switcher = switcher.New(st.engine, client)
+	}
+	return err
+}
+
+// A Mode is where a stack on the link shared:dedicated sends its frames.
+type Mode uint8
+
+const (
+	// Shared is through the network server. Every stack starts there.
+	Shared Mode = iota
+	// Direct is on a link of its own, leased from the network server.
+	Direct
+	// Auto lets the network server give its direct links to the busiest programs.
+	Auto
+)
+
+var errCannotSwitch = errors.New("only a dedicated address can move; set DUET_LINK=shared:dedicated")
+
+// Switch moves the stack with its connections open, and returns when that is
+// done. After an error the stack is where it was. If a direct link fails later,
+// the stack returns to the network server by itself.
+func (st *Stack) Switch(ctx context.Context, mode Mode) (err error) {
+	switch {
+	case st.switcher == nil:
+		err = errCannotSwitch
+	case mode > Auto:
+		err = fmt.Errorf("%d is not a mode; use Shared, Direct or Auto", mode)
+	case mode == Auto:
+		err = st.switcher.Auto()
+	default:
+		_, err = st.switcher.Switch(ctx, mode == Direct)
+	}
+	if err != nil {
+		return fmt.Errorf("duet: switch: %w", err)
+	}
+	return nil
+}
+
+// Addrs returns the stack's own addresses, which the links local and kernel do not have.
+func (st *Stack) Addrs() []netip.Prefix {
+	if !st.ownsLink() {
+		return nil
+	}
+	return st.engine.Addrs()
+}
