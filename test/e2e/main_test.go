@@ -15,7 +15,7 @@ import (
 
 const moduleRoot = "../.."
 
-// binDir holds hello, nginxlike and peer, and in its folder plain a hello without cgo or DPDK.
+// binDir holds duet, hello, nginxlike and peer, and in its folder plain a hello without cgo or DPDK.
 var binDir string
 
 func TestMain(m *testing.M) {
@@ -42,7 +42,7 @@ func buildPrograms() error {
 	if err := os.Chmod(binDir, 0o755); err != nil { // some tests run them as another user
 		return err
 	}
-	args := []string{"-o", binDir + "/", "./examples/hello", "./examples/nginxlike", "./test/e2e/peer"}
+	args := []string{"-o", binDir + "/", "./cmd/duet", "./examples/hello", "./examples/nginxlike", "./test/e2e/peer"}
 	if withDPDK {
 		args = append([]string{"-tags", "dpdk"}, args...)
 	}
@@ -64,7 +64,7 @@ func goBuild(env []string, args ...string) error {
 // dependOnSources keeps go test from reusing a result after the programs have
 // changed. It watches only what a running test opens, and this imports none of them.
 var dependOnSources = sync.OnceFunc(func() {
-	for _, dir := range []string{"examples", "fetchcache", "internal", "libos", "nic", "tcpip", "test"} {
+	for _, dir := range []string{"cmd", "examples", "fetchcache", "internal", "libos", "nic", "switcher", "tcpip", "test", "vif"} {
 		_ = filepath.WalkDir(filepath.Join(moduleRoot, dir), func(string, fs.DirEntry, error) error { return nil })
 	}
 })
