@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/duet/duet/nic/internal/virtio"
 	"golang.org/x/sys/unix"
 )
 
@@ -63,7 +64,7 @@ func (r request) join(fd int) error {
 
 func enableOffloads(fd int) error {
 	// A device keeps the header size that its last user chose.
-	if err := unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, headerLen); err != nil {
+	if err := unix.IoctlSetPointerInt(fd, unix.TUNSETVNETHDRSZ, virtio.HeaderLen); err != nil {
 		return os.NewSyscallError("TUNSETVNETHDRSZ", err)
 	}
 	return os.NewSyscallError("TUNSETOFFLOAD", unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4))

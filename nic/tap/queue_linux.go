@@ -10,11 +10,12 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/sleeper"
+	"github.com/duet/duet/nic/internal/virtio"
 )
 
 const (
 	// maxRecord is the longest header and frame.
-	maxRecord = headerLen + nic.MaxSuperFrame
+	maxRecord = virtio.HeaderLen + nic.MaxSuperFrame
 	// batchSpace bounds the bytes of a batch, each way. Records are packed
 	// from its start, so a batch of small frames stays in the cache.
 	batchSpace = 8 * maxRecord
@@ -64,10 +65,10 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 			}
 			return 0, fatal("tap: read", errno)
 		}
-		if size < headerLen+nic.HeaderLen || size > maxRecord {
+		if size < virtio.HeaderLen+nic.HeaderLen || size > maxRecord {
 			break
 		}
-		batch[n] = nic.Frame{Data: space[headerLen:size:size], Checksum: (*header)(space).checksumState()}
+		batch[n] = nic.Frame{Data: space[virtio.HeaderLen:size:size], Checksum: (*virtio.Header)(space).ChecksumState()}
 		space = space[size:]
 		n++
 	}
@@ -76,15 +77,15 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 
 func (q *queue) Stage(size int, offload nic.Offload) []byte {
 	start := len(q.outgoing)
-	end := start + headerLen + size
+	end := start + virtio.HeaderLen + size
 	if size < nic.HeaderLen || size > nic.MaxSuperFrame || end > batchSpace || len(q.staged) == maxStaged {
 		return nil
 	}
 	q.outgoing = q.outgoing[:end]
 	record := q.outgoing[start:end:end]
-	(*header)(record).set(offload)
+	(*virtio.Header)(record).Set(offload)
 	q.staged = append(q.staged, record)
-	return record[headerLen:]
+	return record[virtio.HeaderLen:]
 }
 
 func (q *queue) Flush() (pending bool, err error) {

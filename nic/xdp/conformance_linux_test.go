@@ -13,7 +13,9 @@ import (
 func TestConformanceNative(t *testing.T) {
 	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
 		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU, Queues: c.Options.Queues})
+		require.NoError(t, rig.Server.DisableOffloads()) // so that the kernel cuts super-frames before the wire
 		l := mustOpen(t, rig.Server, c.Options)
+		require.True(t, l.Info().Segmentation)
 		require.Len(t, l.Queues(), c.Options.Queues)
 		return nictest.Harness{Link: l, Wire: nictest.PacketWire(t, rig.Client), SetUp: rig.SetUp, Remove: rig.Server.Remove}
 	})

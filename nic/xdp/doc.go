@@ -7,6 +7,9 @@
 // kernel's generic hook where not. Frames move without a copy where the driver
 // supports that. The link's String method says which it got.
 //
+// AF_XDP has no segmentation offload. On a veth, as in a container, the link
+// offers it all the same, by sending super-frames through a packet socket.
+//
 // It needs Linux 5.9. It needs 6.6 for an MTU above 1774, and for a software
 // device without native XDP, such as a bridge or a macvlan.
 //

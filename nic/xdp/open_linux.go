@@ -27,6 +27,7 @@ func Open(iface string, o nic.Options) (nic.Link, error) {
 		_ = l.Close()
 		return nil, explainOpen(iface, err)
 	}
+	l.offerOffloads(l.device.index)
 	l.watcher.start(l)
 	return l, nil
 }

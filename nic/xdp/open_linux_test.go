@@ -53,7 +53,7 @@ func TestOpenTakesTheInterfaceAsItIs(t *testing.T) {
 	attrs, err := rig.Server.Attrs()
 	require.NoError(t, err)
 	l := mustOpen(t, rig.Server, nic.Options{Addrs: options.Addrs, Queues: 1})
-	assert.Equal(t, nic.Info{MAC: nic.MAC(attrs.HardwareAddr), MTU: nic.MaxMTU}, l.Info())
+	assert.Equal(t, nic.Info{MAC: nic.MAC(attrs.HardwareAddr), MTU: nic.MaxMTU, Checksum: true, Segmentation: true}, l.Info())
 	assert.Len(t, l.Queues(), 4)
 	assert.Equal(t, "native XDP, copy mode", l.String())
 	assert.True(t, hasProgram(t, rig.Server))

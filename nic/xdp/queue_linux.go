@@ -83,4 +83,7 @@ func (q *queue) close() {
 	q.sleeper.Close()
 	q.unmapMemory()
 	q.socket.close()
+	if q.bulk != nil {
+		_ = unix.Close(q.bulk.fd)
+	}
 }

@@ -64,6 +64,7 @@ func (l *resumed) resume(h nic.Handover) error {
 			return err
 		}
 	}
+	l.offerOffloads(int(s.Index))
 	l.listener, err = handover.Listen(tether, func() { l.fail(handover.ErrEnded) })
 	return err
 }

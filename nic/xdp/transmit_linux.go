@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
 
@@ -15,10 +16,13 @@ type transmitter struct {
 	tx         ring[unix.XDPDesc]
 	completion ring[uint64]
 	ledger     ledger
-	free       []uint64 // a stack, so that the chunks still in the cache go first
-	scratch    []byte   // as long as the longest frame
-	unsplit    int      // the length of a staged frame that is still in scratch
-	down       bool     // as of the last kick
+	free       []uint64    // a stack, so that the chunks still in the cache go first
+	scratch    []byte      // as long as the longest frame
+	unsplit    int         // the length of a staged frame that is still in scratch
+	bulk       *bulkSender // nil if the link has no offloads
+	unsummed   []byte      // the staged frame's transport packet, if its checksum is yet to be finished
+	sumAt      int
+	down       bool // as of the last kick
 }
 
 func (q *queue) initTransmitter(mtu int) {
@@ -41,10 +45,34 @@ func (q *queue) collectFree() {
 	}
 }
 
-func (q *queue) Stage(size int, _ nic.Offload) []byte {
+func (q *queue) Stage(size int, offload nic.Offload) []byte {
+	q.finishStaged()
+	// Frames that follow a super-frame take its way, so that they stay behind it.
+	if q.bulk != nil && (offload.SegmentSize != 0 || q.bulk.waiting()) {
+		if offload.SegmentSize == 0 && size > len(q.scratch) {
+			return nil
+		}
+		return q.bulk.stage(size, offload)
+	}
+	frame := q.stageOnRing(size)
+	if frame != nil && offload.ChecksumStart != 0 {
+		q.unsummed, q.sumAt = frame[offload.ChecksumStart:], int(offload.ChecksumOffset)
+	}
+	return frame
+}
+
+// finishStaged does what had to wait until the user had filled the last frame.
+func (q *queue) finishStaged() {
+	if q.unsummed != nil {
+		wire.Finish(q.unsummed, q.sumAt)
+		q.unsummed = nil
+	}
 	if q.unsplit != 0 {
 		q.split()
 	}
+}
+
+func (q *queue) stageOnRing(size int) []byte {
 	if size < nic.HeaderLen || size > len(q.scratch) {
 		return nil
 	}
@@ -98,9 +126,14 @@ func (q *queue) reclaim() bool {
 }
 
 func (q *queue) Flush() (pending bool, err error) {
-	if q.unsplit != 0 {
-		q.split()
+	q.finishStaged()
+	if pending, err = q.flushRing(); pending || err != nil || q.bulk == nil {
+		return pending, err
 	}
+	return q.bulk.flush(), nil
+}
+
+func (q *queue) flushRing() (pending bool, err error) {
 	q.tx.publish()
 	// In copy mode one kick sends at most 32 descriptors, so kick for as long
 	// as that helps. Every round takes or completes one, which bounds the loop.

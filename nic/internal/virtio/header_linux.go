@@ -1,4 +1,5 @@
-package tap
+// Package virtio is the header in which Linux's TAP devices and packet sockets carry offloads.
+package virtio
 
 import (
 	"encoding/binary"
@@ -8,11 +9,11 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// headerLen is the length of struct virtio_net_hdr without num_buffers.
-const headerLen = 10
+// HeaderLen is the length of struct virtio_net_hdr without num_buffers.
+const HeaderLen = 10
 
-// A header precedes each frame, in the host's byte order (virtio 1.2 section 5.1.6).
-type header [headerLen]byte
+// A Header precedes each frame, in the host's byte order (virtio 1.2 section 5.1.6).
+type Header [HeaderLen]byte
 
 const (
 	flagsField          = 0
@@ -23,8 +24,9 @@ const (
 	checksumOffsetField = 8
 )
 
-func (h *header) set(o nic.Offload) {
-	*h = header{}
+// Set asks for an offload.
+func (h *Header) Set(o nic.Offload) {
+	*h = Header{}
 	if o.ChecksumStart != 0 {
 		h[flagsField] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM
 		binary.NativeEndian.PutUint16(h[checksumStartField:], o.ChecksumStart)
@@ -37,7 +39,8 @@ func (h *header) set(o nic.Offload) {
 	}
 }
 
-func (h *header) checksumState() nic.ChecksumState {
+// ChecksumState returns what the kernel says of a received frame.
+func (h *Header) ChecksumState() nic.ChecksumState {
 	if h[flagsField]&(unix.VIRTIO_NET_HDR_F_NEEDS_CSUM|unix.VIRTIO_NET_HDR_F_DATA_VALID) != 0 {
 		return nic.ChecksumGood
 	}

@@ -1,0 +1,113 @@
+package xdp
+
+import (
+	"bytes"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/virtio"
+)
+
+// Bounds on a batch for the packet socket.
+const (
+	bulkFrames = 64
+	bulkBytes  = 4 * (virtio.HeaderLen + nic.MaxSuperFrame)
+)
+
+// offerOffloads gives each queue a bulkSender, if the device is a veth and the
+// process may open packet sockets there. The kernel at the other end then
+// handles one super-frame where it would have handled up to 44 frames.
+//
+// Without a queueing discipline both kinds of socket deliver before the system
+// call returns, which keeps their frames in order.
+func (l *running) offerOffloads(index int) {
+	// The hardware address shows that the index means the same in this namespace.
+	device, err := netlink.LinkByIndex(index)
+	if err != nil || device.Type() != "veth" || !bytes.Equal(device.Attrs().HardwareAddr, l.info.MAC[:]) {
+		return
+	}
+	disciplines, err := netlink.QdiscList(device)
+	for _, d := range disciplines {
+		if d.Attrs().Parent == netlink.HANDLE_ROOT && d.Type() != "noqueue" {
+			return
+		}
+	}
+	for _, q := range l.queues {
+		if err == nil {
+			q.bulk, err = newBulkSender(index)
+		}
+	}
+	l.info.Checksum, l.info.Segmentation = err == nil, err == nil
+}
+
+// A bulkSender sends frames with offloads through a packet socket (packet(7), PACKET_VNET_HDR).
+type bulkSender struct {
+	fd           int
+	to           unix.RawSockaddrLinklayer
+	space        []byte
+	vectors      [bulkFrames]unix.Iovec
+	messages     [bulkFrames]mmsghdr
+	staged, sent int
+}
+
+type mmsghdr struct {
+	unix.Msghdr
+	sent uint32
+}
+
+func newBulkSender(index int) (*bulkSender, error) {
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0) // protocol 0 receives nothing
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	b := &bulkSender{fd: fd, space: make([]byte, 0, bulkBytes)}
+	b.to = unix.RawSockaddrLinklayer{Family: unix.AF_PACKET, Ifindex: int32(index)} // the kernel reads the protocol from each frame
+	for i := range b.messages {
+		m := &b.messages[i].Msghdr
+		m.Name, m.Namelen, m.Iov = (*byte)(unsafe.Pointer(&b.to)), unix.SizeofSockaddrLinklayer, &b.vectors[i]
+		m.SetIovlen(1)
+	}
+	return b, nil
+}
+
+func (b *bulkSender) waiting() bool { return b.staged > 0 }
+
+func (b *bulkSender) stage(size int, offload nic.Offload) []byte {
+	start := len(b.space)
+	end := start + virtio.HeaderLen + size
+	if size < nic.HeaderLen || size > nic.MaxSuperFrame || end > bulkBytes || b.staged == bulkFrames {
+		return nil
+	}
+	b.space = b.space[:end]
+	record := b.space[start:end:end]
+	(*virtio.Header)(record).Set(offload)
+	b.vectors[b.staged].Base = &record[0]
+	b.vectors[b.staged].SetLen(len(record))
+	b.staged++
+	return record[virtio.HeaderLen:]
+}
+
+// flush loses a frame that the kernel refuses. If the device has gone, the AF_XDP socket says so.
+func (b *bulkSender) flush() (pending bool) {
+	for b.sent < b.staged {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(b.fd),
+			uintptr(unsafe.Pointer(&b.messages[b.sent])), uintptr(b.staged-b.sent), unix.MSG_DONTWAIT, 0, 0)
+		switch errno {
+		case 0:
+			b.sent += int(n)
+		case unix.EAGAIN:
+			return true
+		default:
+			b.sent++
+		}
+	}
+	b.space, b.staged, b.sent = b.space[:0], 0, 0
+	return false
+}
