@@ -1,0 +1,164 @@
+//go:build guest && linux
+
+package guest
+
+import (
+	"context"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testnet/guest"
+)
+
+const (
+	// patience bounds each step, on an emulated processor of a busy host.
+	patience = 30 * time.Second
+	retry    = 200 * time.Millisecond
+
+	root, nobody user = 0, 65534
+)
+
+type user uint32
+
+// A rig is the guest's network. The test is the client, on the kernel's
+// stack. Duet's programs run in a namespace that has only netd's NIC, so
+// whatever passes between the two crosses the hub.
+type rig struct {
+	client, netd testnet.Device
+}
+
+func newRig(t *testing.T) *rig {
+	here, err := testnet.CurrentNamespace()
+	require.NoError(t, err)
+	servers, err := testnet.NewNamespace()
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, servers.Close()) })
+	r := &rig{client: here.Device(interfaceIn(t, clientSlot)), netd: servers.Device(interfaceIn(t, netdSlot))}
+
+	link, err := netlink.LinkByName(r.netd.Name)
+	require.NoError(t, err)
+	require.NoError(t, servers.Do(func() error { return here.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
+	require.NoError(t, r.client.AddAddr(testnet.ClientAddr))
+	for _, device := range []testnet.Device{r.client, r.netd} {
+		require.NoError(t, device.SetUp(true))
+		require.NoError(t, device.AwaitCarrier())
+	}
+	require.NoError(t, os.MkdirAll("/etc", 0o755))
+	require.NoError(t, os.WriteFile("/etc/passwd", []byte("root:x:0:0::/:\nnobody:x:65534:65534::/:\n"), 0o644))
+	return r
+}
+
+func interfaceIn(t *testing.T, slot guest.Slot) string {
+	name, err := slot.Interface()
+	require.NoError(t, err)
+	return name
+}
+
+// useDir gives the test's programs a folder for control sockets that every user can reach.
+func useDir(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Chmod(dir+"/..", 0o755))
+	t.Setenv("DUET_DIR", dir)
+}
+
+func reserveHugePages(t *testing.T, count int) {
+	require.NoError(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte(strconv.Itoa(count)), 0))
+}
+
+// limitLockedMemory sets the limit that the test's programs inherit.
+func limitLockedMemory(t *testing.T, bytes uint64) {
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes}))
+}
+
+func command(ctx context.Context, as user, env []string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Env = append(os.Environ(), env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(as), Gid: uint32(as)}}
+	return cmd
+}
+
+// run runs a program to its end, and returns what it printed.
+func (r *rig) run(t *testing.T, as user, env []string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	return r.netd.Namespace.Run(command(ctx, as, env, args...))
+}
+
+// A server is a program that runs until it is stopped or the test ends.
+type server struct {
+	cmd   *exec.Cmd
+	ended chan struct{}
+}
+
+func (r *rig) start(t *testing.T, as user, env []string, args ...string) *server {
+	s := &server{cmd: command(t.Context(), as, env, args...), ended: make(chan struct{})}
+	s.cmd.Stdout, s.cmd.Stderr = os.Stdout, os.Stdout
+	s.cmd.Cancel = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }
+	s.cmd.WaitDelay = patience
+	require.NoError(t, r.netd.Namespace.Start(s.cmd))
+	go func() {
+		defer close(s.ended)
+		_ = s.cmd.Wait()
+	}()
+	t.Cleanup(func() { <-s.ended })
+	return s
+}
+
+// stop sends the signal and returns the exit code.
+func (s *server) stop(t *testing.T, signal syscall.Signal) int {
+	require.NoError(t, s.cmd.Process.Signal(signal))
+	select {
+	case <-s.ended:
+	case <-time.After(patience):
+		require.FailNow(t, "the program does not end", "%v", s.cmd)
+	}
+	return s.cmd.ProcessState.ExitCode()
+}
+
+// await tries until the server, which is starting, lets try succeed.
+func (s *server) await(t *testing.T, try func() error) {
+	for start, err := time.Now(), try(); err != nil; err = try() {
+		require.Less(t, time.Since(start), patience, "%v: %v", s.cmd, err)
+		select {
+		case <-s.ended:
+			require.FailNow(t, "the program ended", "%v: %v", s.cmd, s.cmd.ProcessState)
+		case <-time.After(retry):
+		}
+	}
+}
+
+func (s *server) dial(t *testing.T, address string) (conn net.Conn) {
+	s.await(t, func() (err error) {
+		conn, err = net.DialTimeout("tcp", address, time.Second)
+		return err
+	})
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// requireNeighbour checks which NIC the client sends to for an address.
+func (r *rig) requireNeighbour(t *testing.T, host string, slot guest.Slot, want bool) {
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		neighbours, err := r.client.Namespace.Netlink().NeighList(0, netlink.FAMILY_V4)
+		require.NoError(c, err)
+		var mac string
+		for _, n := range neighbours {
+			if n.IP.String() == host {
+				mac = n.HardwareAddr.String()
+			}
+		}
+		require.NotEmpty(c, mac)
+		require.Equal(c, want, mac == slot.MAC(), "%s is at %s", host, mac)
+	}, patience, retry)
+}
