@@ -15,24 +15,31 @@ GNET_TAGS := poll_opt,gc_opt
 # Runs a command in each module, and fails at the end if it failed in any.
 each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
 
-.PHONY: help build test race lint fuzz bench demo clean
+# Gives files back to the user behind sudo, or the next build needs sudo too.
+disown = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(1) 2>/dev/null || true
+
+.PHONY: help build bench-programs test race test-guest lint fuzz bench plot demo demo-switch clean
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## build every command and example into bin/, with DPDK if it is installed
 	@$(GO) build -tags '$(TAGS)' -o bin/ $(PROGRAMS)
-ifeq ($(shell uname -s),Linux)
+	@$(call disown,bin)
+
+bench-programs: build
+	@[ "$$(uname -s)" = Linux ] || { echo 'benchmarks and demos need network namespaces; run them on Linux' >&2; exit 1; }
 	@$(GO) build -C bench -tags '$(TAGS)' -o ../bin/bench/ ./cmd/...
-	@$(GO) build -C bench -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
-endif
-	@[ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" bin 2>/dev/null || true # or the next build needs sudo too
+	@$(call disown,bin)
 
 test: ## run the tests of every module; those that need root skip without it
-	@$(call each_module,$(GO) test -tags '$(TAGS)' $(ARGS) ./...)
+	@$(call each_module,$(GO) test -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
 
 race: ## run the tests under the race detector
-	@$(call each_module,$(GO) test -race -tags '$(TAGS)' $(ARGS) ./...)
+	@$(call each_module,$(GO) test -race -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
+
+test-guest: ## run the PCI tests in a QEMU guest
+	@$(GO) test -tags dpdk,guest -count=1 -timeout 30m -v ./test/guest
 
 lint: ## check formatting, and run go vet and golangci-lint
 	@command -v golangci-lint >/dev/null || { echo 'golangci-lint is not on PATH; install it from https://golangci-lint.run' >&2; exit 1; }
@@ -47,14 +54,24 @@ fuzz_module = listing=$$($(GO) test -tags '$(TAGS)' -list '^Fuzz' ./...) || { ec
 	echo "$$listing" | awk '/^Fuzz/ { names[n++] = $$1 } /^ok/ { while (n) print $$2, names[--n] }' | \
 	while read -r package name; do \
 		echo "$$name in $$package"; \
-		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $$package || exit 1; \
+		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || exit 1; \
 	done
 
-bench: build ## compare Duet with its peers (root); ARGS=--help lists the options
+bench: bench-programs ## compare Duet with its peers, in about ten minutes (root); ARGS=--help lists the options
+	@$(GO) build -C bench -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
+	@$(GO) build -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
+	@$(call disown,bin)
 	@bin/bench/bench $(ARGS)
 
-demo: build ## run wrk against Duet and against the kernel, in 15 s (root)
-	@bin/bench/bench --cases gnet --contestants xdp,kernel --rounds 3 --duration 2s --warmup 0s --verbose
+plot: bench-programs ## draw throughput across switches, a crash and an upgrade in docs/timeline.svg (root)
+	@bin/bench/timeline --phase 1s --svg docs/timeline.svg $(ARGS)
+	@$(call disown,docs/timeline.svg)
+
+demo: bench-programs ## run wrk against Duet and against the kernel, in 15 s (root)
+	@bin/bench/bench --cases gnet --contestants xdp,kernel --rounds 6 --duration 1s --verbose
+
+demo-switch: bench-programs ## watch a loaded server switch links and outlive netd's forwarder, in 15 s (root)
+	@bin/bench/timeline $(ARGS)
 
 clean: ## remove what was built
 	rm -rf bin

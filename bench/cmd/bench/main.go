@@ -4,7 +4,7 @@
 //
 //	make bench ARGS='--list'
 //	make bench ARGS='--cases gnet,ring --json result.json'
-//	make bench ARGS='--cases gnet --contestants xdp --rounds 1 --wrap "perf record -g -o {name}.data"'
+//	make bench ARGS='--cases gnet --contestants xdp --rounds 1 --duration 5s --wrap "perf record -g -o {name}.data"'
 //
 // Servers inherit the environment, such as DUET_POLL. A wrong answer or a failed
 // request gives a non-zero exit, and a missed target does not.
@@ -29,13 +29,13 @@ import (
 )
 
 var (
-	bin         = flag.String("bin", "bin", "the `folder` that make build filled")
+	bin         = flag.String("bin", "bin", "the `folder` that make filled")
 	caseNames   = flag.String("cases", "", "the `names` of the cases to run, with commas between (default all)")
 	contestants = flag.String("contestants", "", "the `names` of the contestants to run (default all)")
 	list        = flag.Bool("list", false, "list the cases and their contestants")
-	rounds      = flag.Int("rounds", 5, "rounds for each contestant")
-	duration    = flag.Duration("duration", 3*time.Second, "the length of a round, in whole seconds")
-	warmup      = flag.Duration("warmup", time.Second, "the load before each round, in whole seconds")
+	rounds      = flag.Int("rounds", 0, "rounds, each with a turn for every contestant (default: the case's own)")
+	duration    = flag.Duration("duration", 0, "the length of a turn (default: the case's own)")
+	warmup      = flag.Duration("warmup", 500*time.Millisecond, "the load before a contestant's first turn")
 	jsonPath    = flag.String("json", "", "a `file` for the results, with every round")
 	wrap        = flag.String("wrap", "", "a `command` to put before each server's, whose CPU counts too; {name} is CASE-CONTESTANT")
 	verbose     = flag.Bool("verbose", false, "print each round as it ends")
@@ -68,7 +68,7 @@ func run(ctx context.Context) error {
 	}
 	if *list {
 		for _, c := range cases {
-			fmt.Printf("%-12s %s\n%-12s %s\n", c.Name, c.Title, "", strings.Join(c.Names(), ", "))
+			fmt.Printf("%-14s %s\n%-14s %s\n", c.Name, c.Title, "", strings.Join(c.Names(), ", "))
 		}
 		return nil
 	}
@@ -86,20 +86,18 @@ func optionsFromFlags() (suite.Options, error) {
 	switch {
 	case flag.NArg() > 0:
 		return o, fmt.Errorf("%q is no flag; name cases with --cases", flag.Arg(0))
-	case o.Rounds < 1:
-		return o, errors.New("there is nothing to measure; give --rounds at least 1")
-	case o.Duration <= 0 || o.Warmup < 0 || o.Duration%time.Second != 0 || o.Warmup%time.Second != 0:
-		return o, errors.New("wrk runs for whole seconds; give --duration 1s or more, and --warmup 0s or more, without fractions")
+	case o.Rounds < 0 || o.Duration < 0 || o.Warmup < 0:
+		return o, errors.New("--rounds, --duration and --warmup cannot be negative; leave them out for the defaults")
 	}
 	return o, nil
 }
 
 func runCases(ctx context.Context, cases []suite.Case, o suite.Options) error {
-	turns := 0
+	var total time.Duration
 	for _, c := range cases {
-		turns += o.Rounds * len(c.Contestants)
+		total += c.Length(o)
 	}
-	fmt.Printf("Medians of %d rounds of %v. This takes a little over %v.\n", o.Rounds, o.Duration, time.Duration(turns)*(o.Warmup+o.Duration))
+	fmt.Printf("Figures are medians over rounds; a ratio is the median of each round's ratio to the peer. This takes about %v.\n", total.Round(time.Second))
 	record := newRecord(o)
 	if err := record.save(*jsonPath); err != nil { // find a bad path now
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/panjf2000/gnet/v2"
 
 	"github.com/duet/duet/bench/internal/measure"
+	"github.com/duet/duet/bench/internal/reply"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/gnetrun"
 )
@@ -112,10 +113,10 @@ func (c *client) OnTraffic(conn gnet.Conn) gnet.Action {
 	x, now := conn.Context().(*exchange), time.Since(c.start)
 	if x.started {
 		response, _ := conn.Peek(-1)
-		switch judge(response) {
-		case partial:
+		switch reply.Judge(response) {
+		case reply.Partial:
 			return gnet.None
-		case wrong:
+		case reply.Wrong:
 			return gnet.Close
 		}
 		c.recorder.Answered(now - x.sent)

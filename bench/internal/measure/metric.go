@@ -24,6 +24,12 @@ var (
 	CPUShare = &Metric{Name: "CPU share", Format: formatFineShare, Of: func(s Sample) float64 {
 		return quotient(s.Usage.ServerCPU.Seconds(), s.Usage.Elapsed.Seconds())
 	}}
+	NetdPerRequest = &Metric{Name: "of it netd", Format: formatSeconds, Of: func(s Sample) float64 {
+		return quotient(s.Usage.NetdCPU.Seconds(), float64(s.Traffic.Requests))
+	}}
+	NetdShare = &Metric{Name: "netd's CPU share", Format: formatFineShare, Of: func(s Sample) float64 {
+		return quotient(s.Usage.NetdCPU.Seconds(), s.Usage.Elapsed.Seconds())
+	}}
 
 	P50      = latency("p50", func(s Sample) time.Duration { return s.Traffic.P50 })
 	P99      = latency("p99", func(s Sample) time.Duration { return s.Traffic.P99 })

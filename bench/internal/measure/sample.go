@@ -24,7 +24,9 @@ type CoreLoad struct {
 type Usage struct {
 	Elapsed time.Duration `json:"elapsed_ns"`
 	// ServerCPU adds up all of the server's processes.
-	ServerCPU   time.Duration `json:"server_cpu_ns"`
+	ServerCPU time.Duration `json:"server_cpu_ns"`
+	// NetdCPU is the part of ServerCPU that the network server took.
+	NetdCPU     time.Duration `json:"netd_cpu_ns,omitempty"`
 	ServerCores CoreLoad      `json:"server_cores"`
 	LoadCores   CoreLoad      `json:"load_cores"`
 }

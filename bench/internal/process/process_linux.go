@@ -70,6 +70,11 @@ func (c Command) Run(ctx context.Context, ns *testnet.Namespace, cores cpu.Cores
 	if err != nil {
 		return "", err
 	}
+	return p.Wait(ctx)
+}
+
+// Wait returns the output once the process ends, and stops it if ctx ends first.
+func (p *Process) Wait(ctx context.Context) (string, error) {
 	defer p.Stop()
 	select {
 	case <-ctx.Done():
@@ -101,13 +106,17 @@ func (p *Process) Ended() error {
 	}
 }
 
+// Signal signals the whole group, if any of it is left.
+func (p *Process) Signal(s syscall.Signal) { _ = syscall.Kill(-p.ID(), s) }
+
 // Stop ends the whole group, by force if it must, and waits for the process.
 func (p *Process) Stop() {
-	_ = syscall.Kill(-p.ID(), syscall.SIGTERM)
+	p.Signal(syscall.SIGTERM)
+	p.Signal(syscall.SIGCONT)
 	select {
 	case <-p.done:
 	case <-time.After(stopGrace):
 	}
-	_ = syscall.Kill(-p.ID(), syscall.SIGKILL)
+	p.Signal(syscall.SIGKILL)
 	<-p.done
 }

@@ -18,10 +18,11 @@ type Rules struct {
 
 // Rounds are all that one contestant did.
 type Rounds struct {
-	Name    string           `json:"name"`
-	IsPeer  bool             `json:"is_peer"`
+	Name   string `json:"name"`
+	IsPeer bool   `json:"is_peer"`
+	// Samples has one for each round, up to the first that failed.
 	Samples []measure.Sample `json:"samples"`
-	// Errors has a line for each round that gave no sample.
+	// Errors tell why the contestant dropped out.
 	Errors []string `json:"errors,omitempty"`
 }
 
@@ -30,8 +31,9 @@ type Row struct {
 	Rounds
 	Failures int64                     `json:"failures"`
 	Figures  map[string]measure.Spread `json:"figures,omitempty"`
-	Ratio    float64                   `json:"ratio,omitempty"`
-	Verdicts []Verdict                 `json:"verdicts,omitempty"`
+	// Ratios compare the main metric, and the CPU per request, with the peer's.
+	Ratios   map[string]measure.Ratio `json:"ratios,omitempty"`
+	Verdicts []Verdict                `json:"verdicts,omitempty"`
 }
 
 func (r Row) failed() bool { return r.Failures > 0 || len(r.Errors) > 0 }
@@ -59,7 +61,12 @@ func Judge(rules Rules, contestants []Rounds) Case {
 		if len(row.Samples) == 0 {
 			continue
 		}
-		row.Ratio, _ = ratio(c.Main, *row, peer)
+		row.Ratios = map[string]measure.Ratio{}
+		for _, m := range []*measure.Metric{c.Main, measure.CPUPerRequest} {
+			if r, ok := ratio(m, *row, peer); ok && row != peer {
+				row.Ratios[m.Name] = r
+			}
+		}
 		for _, target := range c.Targets {
 			if verdict, ok := target.judge(*row, peer); ok && !row.IsPeer {
 				row.Verdicts = append(row.Verdicts, verdict)

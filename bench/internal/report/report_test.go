@@ -36,15 +36,15 @@ func peer(name string, p99 time.Duration, rates ...int64) Rounds {
 func TestTheBestPeerSetsTheBar(t *testing.T) {
 	contestants := []Rounds{
 		duet("fast", 3*time.Millisecond, 300, 10, 310), duet("slow", time.Millisecond, 280),
-		peer("lucky once", time.Millisecond, 100, 100, 900), peer("steady", 2*time.Millisecond, 200), peer("absent", 0),
+		peer("lucky once", time.Millisecond, 100, 100, 900), peer("steady", 2*time.Millisecond, 200, 200, 200), peer("absent", 0),
 	}
 	c := Judge(rules, contestants)
 	assert.Equal(t, "steady", c.Peer)
-	assert.Equal(t, []Verdict{{"requests/s at least 1.50x", "1.50x", true}, {"p99 at most 2.00ms", "3.00ms", false}}, c.Rows[0].Verdicts)
-	assert.Equal(t, []Verdict{{"requests/s at least 1.50x", "1.40x", false}, {"p99 at most 2.00ms", "1.00ms", true}}, c.Rows[1].Verdicts)
+	assert.Equal(t, []Verdict{{"requests/s at least 1.500x", "1.500x", true, false}, {"p99 at most 2.00ms", "3.00ms", false, false}}, c.Rows[0].Verdicts)
+	assert.Equal(t, []Verdict{{"requests/s at least 1.500x", "1.400x", false, false}, {"p99 at most 2.00ms", "1.00ms", true, false}}, c.Rows[1].Verdicts)
 	assert.Empty(t, c.Rows[2].Verdicts)
 	assert.False(t, c.Failed())
-	assert.Regexp(t, `fast +300 +10-310 +1.50x +3.00ms`, c.String())
+	assert.Regexp(t, `fast +300 +10-310 +1.500x +0.05-1.55 +- +3.00ms`, c.String())
 
 	assert.Equal(t, "lucky once", Judge(Rules{Main: measure.P99}, contestants).Peer, "a lower latency is better")
 }
@@ -75,8 +75,16 @@ func TestTargetsThatCannotApplyGiveNoVerdict(t *testing.T) {
 	assert.Contains(t, string(encoded), `"requests/s":{"median":100,"min":100,"max":100}`)
 }
 
-func TestAFullLoadCoreBringsTheCPURatio(t *testing.T) {
+func TestARateComesWithTheCPURatio(t *testing.T) {
 	fast := duet("fast", 0, 200)
 	fast.Samples[0].Usage = measure.Usage{ServerCPU: time.Second / 2, LoadCores: measure.CoreLoad{Busy: 1}}
-	assert.Contains(t, Judge(rules, []Rounds{fast, peer("kernel", 0, 100)}).String(), "per server CPU second are 4.00x")
+	assert.Contains(t, Judge(rules, []Rounds{fast, peer("kernel", 0, 100)}).String(), "CPU per request is 0.250x")
+}
+
+func TestABoundWithinTheIntervalIsDoubtful(t *testing.T) {
+	kernel := peer("kernel", 0, 100, 100, 100, 100, 100, 100)
+	near, far := duet("near", 0, 140, 151, 152, 152, 153, 160), duet("far", 0, 151, 160, 170, 180, 190, 200)
+	text := Judge(rules, []Rounds{near, far, kernel}).String()
+	assert.Contains(t, text, "got 1.520x: met (within the noise)\n")
+	assert.Contains(t, text, "got 1.750x: met\n")
 }

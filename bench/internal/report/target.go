@@ -10,7 +10,7 @@ import (
 // A Target bounds the median of a metric, on the side that is worse.
 type Target struct {
 	Metric *measure.Metric
-	// TimesPeer is the bound as a multiple of the peer's median. If it is zero, Limit is the bound.
+	// TimesPeer is the bound on the median ratio to the peer. If it is zero, Limit is the bound.
 	TimesPeer, Limit float64
 	// Except names contestants that are only reported.
 	Except []string
@@ -21,6 +21,8 @@ type Verdict struct {
 	Target string `json:"target"`
 	Got    string `json:"got"`
 	Met    bool   `json:"met"`
+	// Doubtful is set if the bound lies within the confidence interval.
+	Doubtful bool `json:"doubtful,omitempty"`
 }
 
 // judge reports false if the target does not apply, or needs a peer and has none.
@@ -29,33 +31,32 @@ func (t Target) judge(row Row, peer *Row) (Verdict, bool) {
 		return Verdict{}, false
 	}
 	got, bound, format := t.Metric.Over(row.Samples).Median, t.Limit, t.Metric.Format
+	doubtful := false
 	if t.TimesPeer != 0 {
-		var ok bool
-		if got, ok = ratio(t.Metric, row, peer); !ok {
+		r, ok := ratio(t.Metric, row, peer)
+		if !ok {
 			return Verdict{}, false
 		}
-		bound, format = t.TimesPeer, formatRatio
+		got, bound, format = r.Median, t.TimesPeer, formatRatio
+		doubtful = r.Low < bound && bound < r.High
 	}
 	side := "at most"
 	if t.Metric.HigherIsBetter {
 		side = "at least"
 	}
 	return Verdict{
-		Target: fmt.Sprintf("%s %s %s", t.Metric.Name, side, format(bound)),
-		Got:    format(got),
-		Met:    t.Metric.AtLeastAsGood(got, bound) && !row.failed(),
+		Target:   fmt.Sprintf("%s %s %s", t.Metric.Name, side, format(bound)),
+		Got:      format(got),
+		Met:      t.Metric.AtLeastAsGood(got, bound) && !row.failed(),
+		Doubtful: doubtful,
 	}, true
 }
 
-func ratio(m *measure.Metric, row Row, peer *Row) (float64, bool) {
+func ratio(m *measure.Metric, row Row, peer *Row) (measure.Ratio, bool) {
 	if peer == nil {
-		return 0, false
+		return measure.Ratio{}, false
 	}
-	base := m.Over(peer.Samples).Median
-	if base == 0 {
-		return 0, false
-	}
-	return m.Over(row.Samples).Median / base, true
+	return m.Ratio(row.Samples, peer.Samples)
 }
 
-func formatRatio(r float64) string { return fmt.Sprintf("%.2fx", r) }
+func formatRatio(r float64) string { return fmt.Sprintf("%.3fx", r) }

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -34,7 +33,7 @@ func (c Case) String() string {
 }
 
 func (c Case) table() [][]string {
-	header := []string{"", c.Main.Name, "min-max", "ratio"}
+	header := []string{"", c.Main.Name, "min-max", "ratio", "min-max", "95% interval"}
 	for _, m := range c.Others {
 		header = append(header, m.Name)
 	}
@@ -49,14 +48,13 @@ func (c Case) table() [][]string {
 
 func (c Case) cells(row Row) []string {
 	median := func(m *measure.Metric) string { return m.Format(m.Over(row.Samples).Median) }
-	spread, ratio := row.Figures[c.Main.Name], formatRatio(row.Ratio)
-	switch {
-	case row.Name == c.Peer:
+	spread, ratio, extremes, interval := row.Figures[c.Main.Name], "-", "-", "-"
+	if r, ok := row.Ratios[c.Main.Name]; ok {
+		ratio, extremes, interval = formatRatio(r.Median), fmt.Sprintf("%.2f-%.2f", r.Min, r.Max), formatInterval(r)
+	} else if row.Name == c.Peer {
 		ratio = "peer"
-	case row.Ratio == 0:
-		ratio = "-"
 	}
-	cells := []string{row.Name, median(c.Main), c.Main.Format(spread.Min) + "-" + c.Main.Format(spread.Max), ratio}
+	cells := []string{row.Name, median(c.Main), c.Main.Format(spread.Min) + "-" + c.Main.Format(spread.Max), ratio, extremes, interval}
 	for _, m := range c.Others {
 		cells = append(cells, median(m))
 	}
@@ -74,20 +72,33 @@ func (c Case) notes(row Row) (notes []string) {
 		} else if row.failed() {
 			outcome = "MISSED, with failures"
 		}
+		if v.Doubtful {
+			outcome += " (within the noise)"
+		}
 		notes = append(notes, fmt.Sprintf("%s, got %s: %s", v.Target, v.Got, outcome))
 	}
-	for _, err := range slices.Compact(slices.Clone(row.Errors)) {
+	for _, err := range row.Errors {
 		notes = append(notes, "FAILED: "+err)
 	}
-	if c.Main == measure.Rate && measure.LoadBusy.Over(row.Samples).Median >= fullCore {
-		note := "the load generator's core is full"
-		if cost, _ := ratio(measure.CPUPerRequest, row, c.bestPeer()); cost > 0 && !row.IsPeer {
-			note += fmt.Sprintf("; requests per server CPU second are %s the peer's", formatRatio(1/cost))
+	if cost, ok := row.Ratios[measure.CPUPerRequest.Name]; ok && c.Main == measure.Rate && !row.IsPeer {
+		note := fmt.Sprintf("CPU per request is %s the peer's", formatRatio(cost.Median))
+		if cost.High > 0 {
+			note += fmt.Sprintf(" (95%% interval %s)", formatInterval(cost))
 		}
 		notes = append(notes, note)
+	}
+	if c.Main == measure.Rate && measure.LoadBusy.Over(row.Samples).Median >= fullCore {
+		notes = append(notes, "the load generator's core is full, so CPU per request says more than the rate")
 	}
 	if stolen := measure.Stolen.Over(row.Samples).Median; stolen >= muchStolen {
 		notes = append(notes, fmt.Sprintf("the hypervisor took %s of a core", measure.Stolen.Format(stolen)))
 	}
 	return notes
+}
+
+func formatInterval(r measure.Ratio) string {
+	if r.High == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.3f-%.3f", r.Low, r.High)
 }

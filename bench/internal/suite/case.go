@@ -24,6 +24,8 @@ type Case struct {
 	report.Rules
 	Contestants []Contestant
 	load        load
+	// pace is brisk if zero.
+	pace pace
 	// serverCores is serverCore if nil.
 	serverCores cpu.Cores
 }
@@ -33,6 +35,8 @@ type Contestant struct {
 	Name   string
 	isPeer bool
 	newRig func() (*rig, error)
+	// netd, if set, is started before the servers, and measured with them.
+	netd *network
 	// servers are started in order, and measured together.
 	servers []process.Command
 	// load, if set, takes the place of the case's.

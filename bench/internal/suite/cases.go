@@ -20,7 +20,7 @@ var helloPage = page{path: "/", body: gnethello.Body}
 // Cases returns every benchmark, with its targets.
 func Cases(w *Workspace) []Case {
 	steps := work.StepsFor(time.Millisecond) // once, so that all contestants do the same
-	return []Case{
+	return append([]Case{
 		{
 			Rules: byRate("gnet", "veth, gnet handler, 13 B, 64 connections",
 				timesPeer(measure.Rate, 1.35), timesPeer(measure.P99, 1)),
@@ -41,7 +41,7 @@ func Cases(w *Workspace) []Case {
 			Rules: byRate("nginx", "veth, nginxlike, 8 KiB, 50 connections", timesPeer(measure.Rate, 1.3)),
 			load:  wrkLoad{filePage, 50},
 			Contestants: slices.Concat(
-				w.duet(w.program("nginxlike", "--listen", listenAddr, "--root", w.siteDir())), w.nginxPeers()),
+				w.duet(w.nginxlike("nginxlike")), w.nginxPeers()),
 		},
 		{
 			Rules: report.Rules{
@@ -58,7 +58,7 @@ func Cases(w *Workspace) []Case {
 		w.socketCase("gnet"),
 		w.socketCase("http"),
 		w.idleCase(),
-	}
+	}, w.sharedCases()...)
 }
 
 func (w *Workspace) ringCase() Case {
@@ -83,6 +83,7 @@ func (w *Workspace) busyCase(name, where string, cores cpu.Cores, steps int) Cas
 		},
 		load:        wrkLoad{helloPage, 64},
 		serverCores: cores,
+		pace:        long,
 		Contestants: w.duetAndKernel(w.server("http", "--work", strconv.Itoa(steps))),
 	}
 }
@@ -94,6 +95,7 @@ func (w *Workspace) socketCase(kind string) Case {
 			Main: measure.ProbeP99, Others: []*measure.Metric{measure.ProbeP50, measure.Rate, measure.CPUPerRequest, measure.P50, measure.P99},
 			Targets: []report.Target{{Metric: measure.ProbeP99, Limit: (2 * time.Millisecond).Seconds()}},
 		},
+		pace:        long,
 		load:        probedLoad{wrkLoad{helloPage, 64}, w.path("bench/probe")},
 		Contestants: w.duetAndKernel(w.server(kind, "--echo", echoAddr)),
 	}
@@ -108,6 +110,7 @@ func (w *Workspace) idleCase() Case {
 			// Without receive interrupts, as here, DPDK has to poll.
 			Targets: []report.Target{{Metric: measure.CPUShare, Limit: 0.01, Except: []string{"dpdk"}}},
 		},
+		pace:        resting,
 		load:        idleLoad{helloPage, 8},
 		Contestants: append([]Contestant{local}, w.duetAndKernel(hello)...),
 	}

@@ -12,6 +12,10 @@ func (w *Workspace) hello(kind string) process.Command {
 	return w.program("hello", "--listen", listenAddr, "--server", kind)
 }
 
+func (w *Workspace) nginxlike(program string) process.Command {
+	return w.program(program, "--listen", listenAddr, "--root", w.siteDir())
+}
+
 func (w *Workspace) server(kind string, args ...string) process.Command {
 	return w.program("bench/server", slices.Concat([]string{"--listen", listenAddr, "--server", kind}, args)...)
 }

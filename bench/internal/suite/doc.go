@@ -3,9 +3,13 @@
 // Package suite defines the benchmarks and runs them.
 //
 // A [Case] pairs a load with its contestants and its rules. A contestant is some
-// commands on a kind of rig. In every round each contestant gets a new rig and
-// new processes, since a link changes its rig: an XDP program, for one, turns
-// off the segmentation offload of the veth's other end.
+// commands on a kind of rig. Each gets a rig of its own, since a link changes
+// its rig: an XDP program, for one, turns off the segmentation offload of the
+// veth's other end. All of a case's contestants stay up, frozen between their
+// turns, and take short bursts of load in rotation. So the turns of a round are
+// close in time, and their ratio is little moved by a machine whose speed drifts.
+//
+// [Workspace.Timeline] follows one program through switches and failures.
 //
 // To add a benchmark, add a Case to [Cases]. A new protocol needs a driver, and
 // a new way to join client and server needs a function that makes a rig.

@@ -32,6 +32,9 @@ func CheckMachine(cases []Case) error {
 	for _, c := range cases {
 		for _, contestant := range c.Contestants {
 			programs = append(programs, c.loadFor(contestant).programs()...)
+			if contestant.netd != nil {
+				programs = append(programs, contestant.netd.program)
+			}
 			for _, server := range contestant.servers {
 				programs = append(programs, server.Args[0])
 			}
@@ -47,7 +50,7 @@ func CheckMachine(cases []Case) error {
 
 func missing(program string) error {
 	if filepath.IsAbs(program) {
-		return fmt.Errorf("%s is not built; run make build", program)
+		return fmt.Errorf("%s is not built; run it through make, which builds it", program)
 	}
 	pkg, ok := debianPackages[program]
 	if !ok {

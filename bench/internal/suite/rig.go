@@ -20,6 +20,8 @@ const (
 	port     = 80
 	echoAddr = "127.0.0.1:7"
 	tapName  = "tap0"
+	// The two ports of a bridged rig.
+	sharedLink, vfLink = "xdp:server0", "xdp:server1"
 )
 
 var listenAddr = fmt.Sprint(":", port)
@@ -29,8 +31,8 @@ type rig struct {
 	client, server *testnet.Namespace
 	// addr is where the client finds the server.
 	addr netip.Addr
-	// env tells a Duet program its link.
-	env []string
+	// link is what a Duet program or netd opens.
+	link string
 	// files are for both ends to inherit.
 	files []*os.File
 	parts []io.Closer
@@ -44,8 +46,8 @@ func (r *rig) close() {
 	}
 }
 
-func linkEnv(link string) []string {
-	return []string{"DUET_LINK=" + link, "DUET_ADDR=" + testnet.DuetAddr.String(), "DUET_GATEWAY="}
+func (r *rig) env() []string {
+	return []string{"DUET_LINK=" + r.link, "DUET_ADDR=" + testnet.DuetAddr.String(), "DUET_GATEWAY="}
 }
 
 func kernelRig() (*rig, error) { return vethRig("kernel", testnet.KernelAddr) }
@@ -61,7 +63,19 @@ func vethRig(link string, addr netip.Prefix) (*rig, error) {
 	}
 	return &rig{
 		client: veth.Client.Namespace, server: veth.Server.Namespace,
-		addr: addr.Addr(), env: linkEnv(link), parts: []io.Closer{veth},
+		addr: addr.Addr(), link: link, parts: []io.Closer{veth},
+	}, nil
+}
+
+// bridgedRig leads to dedicatedAddr through either of two links.
+func bridgedRig() (*rig, error) {
+	bridge, err := testnet.NewBridge(testnet.PortOptions{}, testnet.PortOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return &rig{
+		client: bridge.Client.Namespace, server: bridge.Server,
+		addr: dedicatedAddr.Addr(), link: sharedLink, parts: []io.Closer{bridge},
 	}, nil
 }
 
@@ -71,7 +85,7 @@ func soleNamespaceRig(link string, addr netip.Addr) (*rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &rig{client: ns, server: ns, addr: addr, env: linkEnv(link), parts: []io.Closer{ns}}, nil
+	return &rig{client: ns, server: ns, addr: addr, link: link, parts: []io.Closer{ns}}, nil
 }
 
 func loopbackRig(link string) func() (*rig, error) {

@@ -7,71 +7,148 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"syscall"
 	"time"
 
-	"github.com/duet/duet/bench/internal/measure"
 	"github.com/duet/duet/bench/internal/report"
 )
 
 // Options say how to run a case.
 type Options struct {
-	Rounds   int           `json:"rounds"`
+	// Rounds and Duration, that of a turn, are the case's own if zero.
+	Rounds   int           `json:"rounds,omitempty"`
+	Duration time.Duration `json:"duration_ns,omitempty"`
 	Warmup   time.Duration `json:"warmup_ns"`
-	Duration time.Duration `json:"duration_ns"`
 	// Wrap is put before each server's command line, with {name} replaced by CASE-CONTESTANT.
 	Wrap string `json:"wrap,omitempty"`
-	// Progress gets a line for each round.
+	// Progress gets a line for each turn.
 	Progress *log.Logger `json:"-"`
 }
 
-// Run alternates the contestants. A round that fails is part of the result,
-// and the only error is the end of ctx.
+// A pace is how many turns each contestant takes, and how long they are.
+type pace struct {
+	rounds int
+	turn   time.Duration
+}
+
+var (
+	brisk = pace{12, 500 * time.Millisecond}
+	// fine resolves a difference of a few percent.
+	fine = pace{100, 300 * time.Millisecond}
+	// long gives a p99 enough requests at a thousand a second.
+	long    = pace{3, 2 * time.Second}
+	resting = pace{2, 2 * time.Second}
+)
+
+// settling lets a contestant catch up on its timers before a turn.
+const settling = 20 * time.Millisecond
+
+func (c Case) paceFor(o Options) pace {
+	own := cmp.Or(c.pace, brisk)
+	return pace{cmp.Or(o.Rounds, own.rounds), cmp.Or(o.Duration, own.turn)}
+}
+
+// Length is roughly how long Run takes.
+func (c Case) Length(o Options) time.Duration {
+	p := c.paceFor(o)
+	return time.Duration(len(c.Contestants)) * (o.Warmup + time.Duration(p.rounds)*(settling+p.turn))
+}
+
+// An entrant is a contestant in a run. It has no stage once it has dropped out.
+type entrant struct {
+	report.Rounds
+	stage *stage
+}
+
+// Run alternates the contestants. One that fails drops out, which is part of
+// the result, and the only error is the end of ctx.
 func (c Case) Run(ctx context.Context, o Options) (report.Case, error) {
-	results := make([]report.Rounds, len(c.Contestants))
-	for round := range o.Rounds {
-		for turn := range c.Contestants {
-			i := (turn + round) % len(c.Contestants) // so that none is always first
-			contestant, result := c.Contestants[i], &results[i]
-			result.Name, result.IsPeer = contestant.Name, contestant.isPeer
-			sample, err := c.round(ctx, contestant, o)
-			switch {
-			case ctx.Err() != nil:
+	entrants := make([]entrant, len(c.Contestants))
+	for i, contestant := range c.Contestants {
+		e := &entrants[i]
+		defer e.leave()
+		e.Name, e.IsPeer = contestant.Name, contestant.isPeer
+		var err error
+		if e.stage, err = newStage(ctx, c, contestant, o.Wrap); err == nil {
+			err = e.warmUp(ctx, o.Warmup)
+		}
+		e.rest(err)
+		if ctx.Err() != nil {
+			return report.Case{}, context.Cause(ctx)
+		}
+	}
+	p := c.paceFor(o)
+	for round := range p.rounds {
+		for turn := range entrants {
+			e := &entrants[(turn+round)%len(entrants)] // so that none is always first
+			if e.stage == nil {
+				continue
+			}
+			e.rest(e.takeTurn(ctx, p.turn))
+			if ctx.Err() != nil {
 				return report.Case{}, context.Cause(ctx)
-			case err != nil:
-				result.Errors = append(result.Errors, err.Error())
-				o.Progress.Printf("%s %s round %d: %v", c.Name, contestant.Name, round+1, err)
-			default:
-				result.Samples = append(result.Samples, sample)
-				o.Progress.Printf("%s %s round %d: %s %s", c.Name, contestant.Name, round+1, c.Main.Name, c.Main.Format(c.Main.Of(sample)))
+			}
+			if len(e.Samples) > round {
+				o.Progress.Printf("%s %s round %d: %s %s", c.Name, e.Name, round+1, c.Main.Name, c.Main.Format(c.Main.Of(e.Samples[round])))
 			}
 		}
+	}
+	var results []report.Rounds
+	for _, e := range entrants {
+		results = append(results, e.Rounds)
 	}
 	return report.Judge(c.Rules, results), nil
 }
 
-func (c Case) round(ctx context.Context, contestant Contestant, o Options) (measure.Sample, error) {
-	s, err := newStage(ctx, c, contestant, o.Wrap)
-	if err != nil {
-		return measure.Sample{}, err
+func (e *entrant) warmUp(ctx context.Context, d time.Duration) error {
+	if d == 0 {
+		return nil
 	}
-	defer s.close()
-	sample, err := warmAndSample(ctx, s, o)
-	return sample, cmp.Or(s.ended(), err) // a crash explains the rest
+	sample, err := e.stage.sample(ctx, d)
+	if failures := sample.Traffic.Failures + sample.Probe.Failures; err == nil && failures > 0 {
+		err = fmt.Errorf("%d requests failed", failures)
+	}
+	if err == nil {
+		err = e.stage.check(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("in the warm-up: %w", err)
+	}
+	return nil
 }
 
-func warmAndSample(ctx context.Context, s *stage, o Options) (sample measure.Sample, err error) {
-	var warmup measure.Sample
-	if o.Warmup > 0 {
-		if warmup, err = s.sample(ctx, o.Warmup); err != nil {
-			return sample, fmt.Errorf("in the warm-up: %w", err)
-		}
+func (e *entrant) takeTurn(ctx context.Context, d time.Duration) error {
+	e.stage.signal(syscall.SIGCONT)
+	time.Sleep(settling)
+	sample, err := e.stage.sample(ctx, d)
+	if err == nil {
+		err = e.stage.check(ctx)
 	}
-	if sample, err = s.sample(ctx, o.Duration); err != nil {
-		return sample, err
+	if err != nil {
+		return fmt.Errorf("in round %d: %w", len(e.Samples)+1, err)
 	}
-	sample.Traffic.Failures += warmup.Traffic.Failures
-	if err := s.check(ctx); err != nil {
-		return sample, fmt.Errorf("after the round: %w", err)
+	e.Samples = append(e.Samples, sample)
+	return nil
+}
+
+// rest freezes the contestant, so that its polling and timers cost the others
+// nothing. After an error it drops out.
+func (e *entrant) rest(err error) {
+	if e.stage != nil {
+		err = cmp.Or(e.stage.ended(), err) // a crash explains the rest
 	}
-	return sample, nil
+	if err != nil {
+		e.Errors = append(e.Errors, err.Error())
+		e.leave()
+		return
+	}
+	e.stage.signal(syscall.SIGSTOP)
+}
+
+func (e *entrant) leave() {
+	if e.stage != nil {
+		e.stage.signal(syscall.SIGCONT)
+		e.stage.close()
+		e.stage = nil
+	}
 }

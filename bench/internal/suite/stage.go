@@ -5,8 +5,10 @@ package suite
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/duet/duet/bench/internal/cpu"
@@ -15,7 +17,7 @@ import (
 )
 
 const (
-	startTimeout = 15 * time.Second
+	startTimeout = 30 * time.Second
 	startRetry   = 20 * time.Millisecond
 	// overtime is how much longer than asked a load generator may take.
 	overtime = 15 * time.Second
@@ -23,9 +25,13 @@ const (
 
 // A stage is one contestant, running on a rig of its own.
 type stage struct {
-	rig     *rig
-	cores   cpu.Cores
+	rig   *rig
+	cores cpu.Cores
+	// dir is DUET_DIR.
+	dir string
+	// servers include netd, which may be nil.
 	servers []*process.Process
+	netd    *process.Process
 	driver  driver
 }
 
@@ -46,31 +52,52 @@ func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (
 	return s, nil
 }
 
-func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap string) error {
-	wrapper := strings.Fields(strings.ReplaceAll(wrap, "{name}", c.Name+"-"+contestant.Name))
-	for _, command := range contestant.servers {
-		command.Args, command.Env = slices.Concat(wrapper, command.Args), slices.Concat(s.rig.env, command.Env)
-		command.Files = s.rig.files
-		server, err := command.Start(s.rig.server, s.cores)
-		if err != nil {
+func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap string) (err error) {
+	if s.dir, err = os.MkdirTemp("", "duet-bench-"); err != nil {
+		return err
+	}
+	wrapper := func(suffix string) []string {
+		return strings.Fields(strings.ReplaceAll(wrap, "{name}", c.Name+"-"+contestant.Name+suffix))
+	}
+	if contestant.netd != nil {
+		if err := contestant.netd.start(ctx, s, wrapper("-netd")); err != nil {
 			return err
 		}
-		s.servers = append(s.servers, server)
+	}
+	for _, command := range contestant.servers {
+		if _, err := s.launch(command, wrapper("")); err != nil {
+			return err
+		}
 	}
 	d, err := c.loadFor(contestant).open(s.rig)
 	if err != nil {
 		return err
 	}
 	s.driver = d
-	return s.awaitAnswer(ctx)
+	if err := s.await(ctx, "no right answer", d.check); err != nil || contestant.netd == nil {
+		return err
+	}
+	return contestant.netd.place(ctx, s)
 }
 
-func (s *stage) awaitAnswer(ctx context.Context) error {
+func (s *stage) launch(command process.Command, wrapper []string) (*process.Process, error) {
+	command.Args = slices.Concat(wrapper, command.Args)
+	command.Env = slices.Concat(s.rig.env(), []string{"DUET_DIR=" + s.dir}, command.Env)
+	command.Files = s.rig.files
+	server, err := command.Start(s.rig.server, s.cores)
+	if err == nil {
+		s.servers = append(s.servers, server)
+	}
+	return server, err
+}
+
+// await repeats try until it succeeds, a server ends, or the time is up.
+func (s *stage) await(ctx context.Context, complaint string, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	var failure error
 	for {
-		err := s.driver.check(ctx)
+		err := try(ctx)
 		if ended := s.ended(); ended != nil || err == nil {
 			return ended
 		}
@@ -78,7 +105,7 @@ func (s *stage) awaitAnswer(ctx context.Context) error {
 			failure = err
 		}
 		if sleep(ctx, startRetry) != nil {
-			return fmt.Errorf("no right answer in %v: %w", startTimeout, failure)
+			return fmt.Errorf("%s in %v: %w", complaint, startTimeout, failure)
 		}
 	}
 }
@@ -93,6 +120,13 @@ func (s *stage) ended() error {
 	return nil
 }
 
+// signal reaches every process of the contestant.
+func (s *stage) signal(signal syscall.Signal) {
+	for _, server := range s.servers {
+		server.Signal(signal)
+	}
+}
+
 func (s *stage) groups() (ids []int) {
 	for _, server := range s.servers {
 		ids = append(ids, server.ID())
@@ -102,13 +136,16 @@ func (s *stage) groups() (ids []int) {
 
 // A reading is the CPU counters at one moment.
 type reading struct {
-	at     time.Time
-	server time.Duration
-	cores  cpu.Times
+	at           time.Time
+	server, netd time.Duration
+	cores        cpu.Times
 }
 
 func (s *stage) read() (r reading, err error) {
-	if r.server, err = cpu.GroupTime(s.groups()...); err == nil {
+	if r.server, err = cpu.GroupTime(s.groups()...); err == nil && s.netd != nil {
+		r.netd, err = cpu.GroupTime(s.netd.ID())
+	}
+	if err == nil {
 		r.cores, err = cpu.ReadTimes()
 	}
 	r.at = time.Now()
@@ -131,6 +168,7 @@ func (s *stage) sample(ctx context.Context, d time.Duration) (measure.Sample, er
 	sample.Usage = measure.Usage{
 		Elapsed:     after.at.Sub(before.at),
 		ServerCPU:   after.server - before.server,
+		NetdCPU:     after.netd - before.netd,
 		ServerCores: s.cores.Load(before.cores, after.cores),
 		LoadCores:   loadCore.Load(before.cores, after.cores),
 	}
@@ -151,4 +189,5 @@ func (s *stage) close() {
 		server.Stop()
 	}
 	s.rig.close()
+	_ = os.RemoveAll(s.dir)
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/duet/duet/bench/internal/measure"
 )
 
-// Command runs one thread for d, in whole seconds, and asks for what [Parse] needs.
+// Command runs one thread for d, rounded up to whole seconds, and asks for what
+// [Parse] needs. SIGINT makes it report sooner, within a tenth of a second.
 func Command(url string, connections int, d time.Duration) []string {
 	return []string{
 		"wrk", "--latency", "--threads", "1", "--connections", strconv.Itoa(connections),

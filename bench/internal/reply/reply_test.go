@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package reply
 
 import (
 	"strings"
@@ -13,9 +11,9 @@ const response = "HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world\n"
 
 func TestJudgeWaitsForTheLastByte(t *testing.T) {
 	for n := range len(response) {
-		assert.Equal(t, partial, judge([]byte(response[:n])), "%d bytes", n)
+		assert.Equal(t, Partial, Judge([]byte(response[:n])), "%d bytes", n)
 	}
-	assert.Equal(t, right, judge([]byte(response)))
+	assert.Equal(t, Right, Judge([]byte(response)))
 }
 
 func TestJudgeRefuses(t *testing.T) {
@@ -25,6 +23,6 @@ func TestJudgeRefuses(t *testing.T) {
 		"a byte more":    response + "!",
 		"two responses":  response + response,
 	} {
-		assert.Equal(t, wrong, judge([]byte(text)), name)
+		assert.Equal(t, Wrong, Judge([]byte(text)), name)
 	}
 }

@@ -1,0 +1,48 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/duet/duet/bench/internal/timeline"
+)
+
+// A tally sorts outcomes into buckets. The last stays open until flush, for
+// the failures among the requests that are still under way at the end.
+type tally struct {
+	out                  *json.Encoder
+	bucket               timeline.Bucket
+	now, lastAnswer, end time.Time
+}
+
+func newTally(out io.Writer, start time.Time, d time.Duration) *tally {
+	return &tally{out: json.NewEncoder(out), bucket: timeline.Bucket{Start: start}, now: start, lastAnswer: start, end: start.Add(d)}
+}
+
+// advance prints the buckets that have ended, empty ones too.
+func (t *tally) advance(now time.Time) error {
+	t.now = now
+	for {
+		next := t.bucket.Start.Add(timeline.BucketWidth)
+		if now.Before(next) || !next.Before(t.end) {
+			return nil
+		}
+		if err := t.flush(); err != nil {
+			return err
+		}
+		t.bucket = timeline.Bucket{Start: next}
+	}
+}
+
+func (t *tally) over() bool   { return !t.now.Before(t.end) }
+func (t *tally) flush() error { return t.out.Encode(t.bucket) }
+
+func (t *tally) answered() {
+	t.bucket.Gap, t.lastAnswer = max(t.bucket.Gap, t.now.Sub(t.lastAnswer)), t.now
+	if !t.over() {
+		t.bucket.Requests++
+	}
+}
