@@ -40,18 +40,18 @@ var eal struct {
 }
 
 // startEAL starts the environment layer if it has not been. The caller holds control.
-func startEAL() error {
+func startEAL(first bus) error {
 	if eal.tried {
 		return eal.err
 	}
 	// A fresh goroutine, so that DPDK's threads do not inherit, and keep
 	// alive, a namespace that the caller's thread is visiting.
 	done := make(chan error)
-	go func() { done <- chooseArgsAndStart(strings.Fields(os.Getenv(argsVariable))) }()
+	go func() { done <- chooseArgsAndStart(first, strings.Fields(os.Getenv(argsVariable))) }()
 	return <-done
 }
 
-func chooseArgsAndStart(extra []string) error {
+func chooseArgsAndStart(first bus, extra []string) error {
 	var cpus unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &cpus); err != nil {
 		return os.NewSyscallError("sched_getaffinity", err)
@@ -60,9 +60,9 @@ func chooseArgsAndStart(extra []string) error {
 	defer removeRuntimeDir(prefix)
 
 	// Free huge pages may still be out of this user's or container's reach.
-	args := ealArgs(extra, &cpus, prefix, true)
+	args := ealArgs(extra, &cpus, prefix, first, true)
 	if freeHugeMiB("/sys") < hugeStartMiB || rehearse(args) != nil {
-		args = ealArgs(extra, &cpus, prefix, false)
+		args = ealArgs(extra, &cpus, prefix, first, false)
 		if len(extra) > 0 {
 			if err := rehearse(args); err != nil {
 				return err

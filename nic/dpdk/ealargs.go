@@ -21,15 +21,19 @@ const (
 	// plainMiB is all the memory there is without huge pages. Only what is
 	// touched becomes resident, unless a PCI device pins it.
 	plainMiB = 512
+	// pinnedMiB replaces it for a PCI device. Newer DPDKs map each 4 KiB page by
+	// itself, and VFIO allows 65,535 mappings unless dma_entry_limit is raised.
+	pinnedMiB = 192
 
 	// noDevice is an address that no machine has. Allowing only it keeps DPDK
 	// from taking every device bound to vfio-pci, and leaves hot-plug working.
 	noDevice = "ffff:ff:1f.7"
 )
 
-// ealArgs returns DPDK's command line. A default gives way to an extra
-// argument on the same subject, as DPDK 25.11 refuses an option given twice.
-func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, huge bool) []string {
+// ealArgs returns DPDK's command line, given the bus of the first device. A
+// default gives way to an extra argument on the same subject, as DPDK 25.11
+// refuses an option given twice.
+func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, first bus, huge bool) []string {
 	args := []string{"duet"}
 	add := func(arg string, rivals ...string) {
 		name, _, _ := strings.Cut(arg, "=")
@@ -47,6 +51,9 @@ func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, huge bool) []stri
 	sized := []string{"--socket-mem", "--numa-mem", "--memory-size"}
 	huge = huge || hasOption(extra, "--in-memory", "--huge-dir", "--socket-mem", "--numa-mem")
 	size := plainMiB
+	if first == pciBus {
+		size = pinnedMiB
+	}
 	if huge && !hasOption(extra, "--no-huge") {
 		size = hugeStartMiB
 		add("--in-memory", "--legacy-mem", "--huge-unlink", "--huge-dir")

@@ -38,6 +38,7 @@ const (
 //	net_memif0,role=server,socket=/run/duet.memif
 //
 // The argument mtu is Duet's own, as a DPDK port has no MTU to inherit.
+// A PCI device gets up to nine seconds to find its carrier.
 // Interfaces and sockets are those of the calling thread's network namespace.
 func Open(device string, o nic.Options) (nic.Link, error) {
 	l, err := open(device, o, prepare)
@@ -76,7 +77,7 @@ func open(text string, o nic.Options, prepare func(*device, nic.Options) (*profi
 		return nil, err
 	}
 	l := &link{stop: make(chan struct{})}
-	if err = startEAL(); err == nil {
+	if err = startEAL(d.bus); err == nil {
 		l.port, err = openPort(d, profile)
 	}
 	if err == nil {

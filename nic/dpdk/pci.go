@@ -6,10 +6,59 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
 )
+
+const (
+	// carrierLimit is what DPDK's own drivers allow for negotiating a link.
+	carrierLimit = 9 * time.Second
+	carrierCheck = 10 * time.Millisecond
+)
+
+func preparePCI(d *device, o nic.Options, p *profile) error {
+	if o.Queues <= 0 {
+		p.queues = min(runtime.GOMAXPROCS(0), maxQueues)
+	}
+	p.started = func(port *port) error {
+		// Without MSI-X, frames share one interrupt with the device's other
+		// events, and drivers do not reliably raise it again.
+		if !usesMSIX("/", d.name) {
+			p.wake = wakeByTimer
+		}
+		// Starting a port resets its link. Until that is back, an announcement
+		// would be lost and a switch refused. No cable is no error, though.
+		for start := time.Now(); !port.hasCarrier() && time.Since(start) < carrierLimit; {
+			time.Sleep(carrierCheck)
+		}
+		return nil
+	}
+	return checkPCI("/", d.name)
+}
+
+// usesMSIX reports whether the device at address has MSI-X vectors in use.
+func usesMSIX(root, address string) bool {
+	vectors, _ := filepath.Glob(filepath.Join(root, "sys/bus/pci/devices", address, "msi_irqs/*"))
+	return slices.ContainsFunc(vectors, func(vector string) bool {
+		kind, _ := os.ReadFile(vector)
+		return strings.TrimSpace(string(kind)) == "msix"
+	})
+}
+
+// pciCure is for a device that DPDK could not attach. Only its log tells the causes apart.
+func pciCure(err error) string {
+	if strings.Contains(err.Error(), "DMA remapping") {
+		return "raise ulimit -l or grant CAP_IPC_LOCK; failing that, reserve huge pages or raise vfio_iommu_type1's dma_entry_limit"
+	}
+	return "check the arguments, that DPDK has a driver for it, that no other process has it, " +
+		"that ulimit -l is unlimited, and that there is an IOMMU or free huge pages"
+}
 
 // checkPCI says why DPDK cannot take the device at address, in the file system at root.
 func checkPCI(root, address string) error {

@@ -47,3 +47,14 @@ func TestPCIAddressesGetDPDKsSpelling(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, &device{bus: pciBus, name: "0000:3b:00.1", args: []string{"rxq_cqe_comp_en=0"}, mtu: 9000}, d)
 }
+
+func TestOnlyMSIXVectorsCount(t *testing.T) {
+	root := fakeRoot(t, "0x020000", "vfio-pci", "7")
+	assert.False(t, usesMSIX(root, fakeAddress), "a legacy interrupt")
+	vectors := filepath.Join(root, "sys/bus/pci/devices", fakeAddress, "msi_irqs")
+	require.NoError(t, os.Mkdir(vectors, 0o755))
+	for kind, want := range map[string]bool{"msi\n": false, "msix\n": true} {
+		require.NoError(t, os.WriteFile(filepath.Join(vectors, "31"), []byte(kind), 0o644))
+		assert.Equal(t, want, usesMSIX(root, fakeAddress), kind)
+	}
+}

@@ -56,11 +56,11 @@ func openPort(d *device, profile *profile) (*port, error) {
 	id := C.duet_port_attach(bus, name, args)
 	if id < 0 {
 		cure := "check the name and arguments against DPDK's guide to the driver, and that the driver is installed"
+		err := dpdkError(id)
 		if d.bus == pciBus {
-			cure = "check the arguments, that DPDK has a driver for it, that no other process has it, " +
-				"that ulimit -l is unlimited, and that there is an IOMMU or free huge pages"
+			cure = pciCure(err)
 		}
-		return nil, fmt.Errorf("DPDK cannot attach the device: %w; %s", dpdkError(id), cure)
+		return nil, fmt.Errorf("DPDK cannot attach the device: %w; %s", err, cure)
 	}
 	attached[d.name] = true
 	p := &port{id: C.uint16_t(id), device: d, profile: profile}

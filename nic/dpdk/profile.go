@@ -4,7 +4,6 @@ package dpdk
 
 import (
 	"fmt"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
@@ -58,10 +57,7 @@ func prepare(d *device, o nic.Options) (*profile, error) {
 	p := &profile{queues: min(max(o.Queues, 1), maxQueues), wake: wakeByInterrupt}
 	switch {
 	case d.bus == pciBus:
-		if o.Queues <= 0 {
-			p.queues = min(runtime.GOMAXPROCS(0), maxQueues)
-		}
-		return p, checkPCI("/", d.name)
+		return p, preparePCI(d, o, p)
 	case d.is("net_af_packet"):
 		return p, prepareAFPacket(d, o, p)
 	case d.is("net_tap"):

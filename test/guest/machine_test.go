@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -49,6 +50,7 @@ func networkMachine(t *testing.T) guest.Machine {
 	}
 
 	return guest.Machine{
+		Timeout: 8 * time.Minute,
 		Files:   files,
 		Modules: append([]string{"virtio_pci", "virtio_net"}, guest.VFIOModules...),
 		Devices: slices.Concat(

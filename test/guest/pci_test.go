@@ -40,7 +40,7 @@ func TestPCI(t *testing.T) {
 
 	require.NoError(t, os.Chown(virtioGroup, int(nobody), int(nobody)))
 	limitLockedMemory(t, 8<<20)
-	t.Run("refused-with-low-memlock", func(t *testing.T) { r.refuses(t, nobody, virtioSlot, "ulimit -l") })
+	t.Run("refused-with-low-memlock", func(t *testing.T) { r.refuses(t, nobody, virtioSlot, "raise ulimit -l") })
 
 	limitLockedMemory(t, unix.RLIM_INFINITY)
 	t.Run("http-virtio-unprivileged", func(t *testing.T) { r.servesHTTP(t, nobody, virtioSlot, "198.18.0.22") })

@@ -44,10 +44,11 @@ func (r *rig) switches(t *testing.T, as user, slot guest.Slot, host string) {
 	transfer := startTransfer(t, busy)
 
 	move := func(mode string) {
+		start := time.Now()
 		output, err := r.run(t, root, nil, "duet", "switch", "peer", mode)
 		require.NoError(t, err, output)
 		require.Contains(t, output, "is now "+mode)
-		t.Log(strings.TrimSpace(output))
+		t.Logf("after %.1f s: %s", time.Since(start).Seconds(), strings.TrimSpace(output))
 		r.requireNeighbour(t, host, slot, mode == "direct")
 	}
 	transfer.awaitProgress(t)

@@ -104,6 +104,7 @@ func commandLine(t *testing.T) string {
 		pattern += "/" + subtests
 	}
 	// On a busy host, the kernel's check of its timer fails for no fault of the timer.
+	// CI makes a test that lacks something fail, as a skip would count as a pass.
 	return "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check mitigations=off cryptomgr.notests " +
-		insideVariable + "=1 PATH=/bin -- -test.v -test.run=" + pattern
+		insideVariable + "=1 CI=true PATH=/bin -- -test.v -test.run=" + pattern
 }
