@@ -31,6 +31,5 @@ func run(flags *flag.FlagSet) error {
 		return fmt.Errorf("%w; give --root a directory that this user can read", err)
 	}
 	defer root.Close()
-	server := newServer(static.NewSite(root, cacheLimits))
-	return daemon.OnListener(server.Serve, server.ShutdownWithContext).Serve(*address)
+	return daemon.FastHTTP(newServer(static.NewSite(root, cacheLimits))).Serve(*address)
 }

@@ -1,6 +1,10 @@
 package gnethello
 
-import "github.com/panjf2000/gnet/v2"
+import (
+	"sync/atomic"
+
+	"github.com/panjf2000/gnet/v2"
+)
 
 // MaxUnsentBytes bounds the responses that wait for a client beyond its socket's buffer.
 const MaxUnsentBytes = 4 << 20
@@ -10,6 +14,8 @@ type Handler struct {
 	gnet.BuiltinEventEngine
 	// Ready, if set, is called once the server listens.
 	Ready func()
+	// Leaving makes each connection's next response its last.
+	Leaving atomic.Bool
 
 	responses responseCache
 }
@@ -25,7 +31,7 @@ func (h *Handler) OnBoot(gnet.Engine) gnet.Action {
 // OnTraffic answers every whole request, and leaves a partial head in c's buffer.
 func (h *Handler) OnTraffic(c gnet.Conn) gnet.Action {
 	in, _ := c.Peek(-1)
-	out := output{conn: c, responses: h.responses.get()}
+	out := output{conn: c, responses: h.responses.get(), leaving: h.Leaving.Load()}
 	rest, action := out.answer(in)
 	out.flush()
 	if used := len(in) - len(rest); used > 0 { // to gnet, 0 means everything
@@ -65,7 +71,9 @@ func (o *output) answer(in []byte) (rest []byte, _ gnet.Action) {
 			*waiting = request{bodyLen: r.bodyLen - int64(len(in)), reply: r.reply}
 			return nil, gnet.None
 		}
-		in = in[r.bodyLen:]
+		if in = in[r.bodyLen:]; o.leaving && len(in) == 0 { // a pipeline is answered to its end
+			r.reply = r.reply&headOnly | closing
+		}
 		if o.reply(r.reply); r.reply&closing != 0 {
 			return nil, gnet.Close
 		}

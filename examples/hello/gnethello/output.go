@@ -9,6 +9,7 @@ type output struct {
 	responses *responses
 	owed      int
 	failed    bool
+	leaving   bool
 }
 
 func (o *output) reply(variant reply) {

@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -26,19 +28,33 @@ type Server struct {
 	Run func(address string, ready func(address string)) error
 	// Stop lets requests finish, until the context ends.
 	Stop func(context.Context) error
+	// LameDuck comes before Stop.
+	LameDuck LameDuck
 }
 
 // OnListener makes a Server of one that takes a [net.Listener].
-func OnListener(serve func(net.Listener) error, stop func(context.Context) error) Server {
-	return Server{Stop: stop, Run: func(address string, ready func(string)) error {
+func OnListener(serve func(net.Listener) error, stop func(context.Context) error, duck LameDuck) Server {
+	accepting, stopAccepting := context.WithCancel(context.Background())
+	duck.stopAccepting = stopAccepting
+	return Server{Stop: stop, LameDuck: duck, Run: func(address string, ready func(string)) error {
 		ln, err := libos.Listen("tcp", address)
 		if err != nil {
 			return err
 		}
+		ln = sharedListener{ln, sync.OnceValue(ln.Close)}
+		defer context.AfterFunc(accepting, func() { _ = ln.Close() })()
 		ready(ln.Addr().String())
 		return serve(ln)
 	}}
 }
+
+// A sharedListener may be closed by both the lame duck and the server.
+type sharedListener struct {
+	net.Listener
+	close func() error
+}
+
+func (ln sharedListener) Close() error { return ln.close() }
 
 // Serve runs the server until it fails or a signal arrives. A second signal
 // ends the process at once.
@@ -57,6 +73,7 @@ func (s Server) Serve(address string) error {
 		err = withCure(err)
 	case <-signalled.Done():
 		restoreSignals()
+		s.LameDuck.run()
 		err = within(requestGrace, "finish requests", s.Stop)
 	}
 	// No kernel will deliver what the stack still holds once the process is gone.
@@ -90,6 +107,7 @@ func withCure(err error) error {
 		return err
 	}
 	switch {
+	case strings.Contains(err.Error(), "; "): // the network server has given its own
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%w; stop the program that has the port, or give --listen another", err)
 	case errors.Is(err, syscall.EACCES):
