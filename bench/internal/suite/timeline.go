@@ -28,7 +28,7 @@ var acts = []act{
 	{"switch to direct", switchTo("direct")},
 	{"switch to shared", switchTo("shared")},
 	{"SIGKILL forwarder", killForwarder},
-	{"upgrade forwarder", upgrade},
+	{"duet upgrade", upgrade},
 }
 
 func switchTo(mode string) func(context.Context, string) (time.Duration, error) {
