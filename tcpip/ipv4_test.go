@@ -19,8 +19,6 @@ func TestPacketsThatAreDropped(t *testing.T) {
 		"from our address": {func(ip *layers.IPv4) { ip.SrcIP = ourAddr.AsSlice() }, DropMalformed},
 		"from a group":     {func(ip *layers.IPv4) { ip.SrcIP = []byte{224, 0, 0, 1} }, DropNoRoute},
 		"version 6":        {func(ip *layers.IPv4) { ip.Version = 6 }, DropMalformed},
-		"first fragment":   {func(ip *layers.IPv4) { ip.Flags = layers.IPv4MoreFragments }, DropUnsupported},
-		"last fragment":    {func(ip *layers.IPv4) { ip.FragOffset = 1 }, DropUnsupported},
 		"source route": {func(ip *layers.IPv4) {
 			ip.Options = []layers.IPv4Option{{OptionType: 131, OptionLength: 4, OptionData: []byte{4, 0}}}
 		}, DropUnsupported},

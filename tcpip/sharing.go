@@ -56,7 +56,11 @@ func (s *Stack) handedBack(packet wire.IPv4, a *arrival) bool {
 		return true
 	}
 	frame.Put(wire.HandBack, s.link.MAC, wire.TypeIPv4)
-	wire.IPv4(frame.Payload()).Put(packet.Src(), packet.Dst(), packet.Protocol(), wire.IPv4Len+len(payload))
+	if packet.HeaderLen() == wire.IPv4Len {
+		copy(frame.Payload(), packet[:wire.IPv4Len]) // with the TTL, in which the server notes a second round
+	} else { // it takes no options
+		wire.IPv4(frame.Payload()).Put(packet.Src(), packet.Dst(), packet.Protocol(), wire.IPv4Len+len(payload))
+	}
 	copy(frame[transportStart:], payload)
 	return true
 }
@@ -75,7 +79,7 @@ func (c *Conn) countPortUser(delta int32) {
 
 // UsesTCP reports whether a tenant has a listener on a port, or a connection that is not in TIME-WAIT.
 func (s *Stack) UsesTCP(port uint16) bool {
-	return s.portUsers[port] > 0 || s.Listens(port)
+	return s.portUsers != nil && s.portUsers[port] > 0 || s.Listens(port)
 }
 
 // Listens reports whether a tenant has a listener on a port.

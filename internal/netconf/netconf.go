@@ -99,8 +99,8 @@ func Pool(setting, text string, own netip.Prefix, gateway netip.Addr) (pool []ne
 	}
 	first, firstErr := netip.ParseAddr(strings.TrimSpace(from))
 	last, lastErr := netip.ParseAddr(strings.TrimSpace(to))
-	if firstErr != nil || lastErr != nil || last.Less(first) {
-		return nil, fmt.Errorf("%s=%q is not a range of addresses; write it as 198.18.0.10-198.18.0.19", setting, text)
+	if firstErr != nil || lastErr != nil || !first.Is4() || !last.Is4() || last.Less(first) {
+		return nil, fmt.Errorf("%s=%q is not a range of IPv4 addresses; write it as 198.18.0.10-198.18.0.19", setting, text)
 	}
 	for addr := first; !last.Less(addr); addr = addr.Next() {
 		switch {

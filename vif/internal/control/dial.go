@@ -41,6 +41,8 @@ func Dial(dir, trusted string) (*Client, error) {
 			first = cmp.Or(first, fmt.Errorf("netd is not running (%s: %w); start `duet netd` first, or set DUET_DIR to its folder", path, errno))
 		case syscall.EACCES:
 			return nil, fmt.Errorf("%s: %w; run as a user that netd's --socket-mode and --socket-group admit", path, errno)
+		case syscall.EAGAIN:
+			return nil, fmt.Errorf("%s: %w; netd is stopped or has too many callers waiting, so try again", path, errno)
 		default:
 			return nil, fmt.Errorf("%w; netd needs Linux, and a DUET_DIR of under 97 bytes", err)
 		}
@@ -50,8 +52,15 @@ func Dial(dir, trusted string) (*Client, error) {
 
 func checkKeeper(c *net.UnixConn, trusted string) error {
 	peer, err := PeerOf(c)
-	if err != nil || peer.UID == 0 || peer.UID == os.Geteuid() {
+	if err != nil {
 		return err
+	}
+	return peer.mayServe(trusted)
+}
+
+func (peer Peer) mayServe(trusted string) error {
+	if peer.UID == 0 || peer.UID == os.Geteuid() {
+		return nil
 	}
 	if trusted = strings.TrimSpace(trusted); trusted != "" {
 		if uid, err := LookupUser(trusted); err != nil || uid == peer.UID {

@@ -36,7 +36,12 @@ func (a *askers) add(target netip.Addr, app *App, now time.Duration) {
 }
 
 func (a *askers) take(target netip.Addr) []*App {
-	apps := append(a.recent[target], a.older[target]...)
+	apps := a.recent[target]
+	for _, app := range a.older[target] {
+		if !slices.Contains(apps, app) {
+			apps = append(apps, app)
+		}
+	}
 	delete(a.recent, target)
 	delete(a.older, target)
 	return apps
@@ -51,8 +56,8 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 	in := nic.Frame{Data: frame[:nic.HeaderLen+wire.ARPLen]}
 	if m.Target == f.config.Addr.Addr() {
 		for _, app := range f.askers.take(m.Sender) {
-			if f.apps[app.Slot] == app {
-				f.put(app.Queues[0], in)
+			if f.apps[app.Slot] == app && f.current(app) {
+				f.put(app.Queues[0], f.asAnswer(m))
 			}
 		}
 	}
@@ -62,6 +67,15 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 	} else {
 		f.host.input(in)
 	}
+}
+
+// asAnswer rewrites a neighbour's message as a reply, since an application that was shown a question would answer it.
+func (f *Forwarder) asAnswer(m wire.ARP) nic.Frame {
+	frame := wire.Ethernet(f.whole[:nic.HeaderLen+wire.ARPLen])
+	frame.Put(f.info.MAC, m.SenderMAC, wire.TypeARP)
+	m.Reply, m.TargetMAC = true, f.info.MAC
+	m.Put(frame.Payload())
+	return nic.Frame{Data: frame}
 }
 
 // outboundARP builds the frame anew from what was checked.
@@ -85,7 +99,7 @@ func (f *Forwarder) outboundARP(app *App, frame wire.Ethernet) counter {
 		f.put(app.Queues[0], f.answerForOurs(m))
 		return forward
 	}
-	if to := frame.Dst(); to != wire.Broadcast && wire.IsGroup(to) {
+	if to := frame.Dst(); to == wire.HandBack || to != wire.Broadcast && wire.IsGroup(to) {
 		return dropForbidden
 	}
 	out := f.nics[0].Stage(nic.HeaderLen+wire.ARPLen, nic.Offload{})

@@ -13,6 +13,8 @@ const (
 	transportStart = nic.HeaderLen + wire.IPv4Len
 	// maxHeaders is the longest run of headers that passes.
 	maxHeaders = transportStart + 60
+
+	ttlOffset, ipChecksumOffset = 8, 10
 )
 
 // checked is an application's IPv4 frame and what its headers were found to
@@ -27,6 +29,7 @@ type checked struct {
 
 	handedBack  bool
 	nextHolders portmap.Holders
+	secondRound bool // of the holders, from the first
 }
 
 func (f *Forwarder) isOurs(addr netip.Addr) bool {
@@ -101,11 +104,17 @@ func (f *Forwarder) checkHandBack(app *App, p *checked) counter {
 	if app.dedicated || p.ip.Dst() != app.Addr {
 		return dropSpoofed
 	}
-	holders := f.ports.Holders(p.ip.Protocol(), wire.Quote(p.ip.Payload()).DstPort()).From(app.Slot)
+	all := f.ports.Holders(p.ip.Protocol(), wire.Quote(p.ip.Payload()).DstPort())
+	holders := all.From(app.Slot)
 	if holders == 0 || !f.current(app) {
 		return dropSpoofed
 	}
-	p.nextHolders = holders.Rest()
+	// A SYN may have waited in a ring while the port was taken over and the old
+	// listener closed. It gets one more round, marked by a TTL of zero.
+	if p.nextHolders = holders.Rest(); p.nextHolders == 0 && holders != all && p.ip[ttlOffset] != 0 &&
+		p.ip.Protocol() == wire.ProtoTCP && wire.TCP(p.ip.Payload()).Flags()&(wire.SYN|wire.ACK|wire.RST) == wire.SYN {
+		p.nextHolders, p.secondRound = all, true
+	}
 	return forward
 }
 

@@ -3,7 +3,8 @@
 // and ports in the portmap, so a new [Forwarder] carries on where a dead one stopped.
 //
 // It trusts no application. Their memory is only ever a fetchcache.Memory, and
-// each frame is one call of the cache, so what was checked is what is sent.
+// a frame is checked and copied in one call of the cache, so what was checked
+// is what is sent.
 //
 // A Forwarder belongs to one goroutine.
 package forward

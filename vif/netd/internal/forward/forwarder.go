@@ -7,6 +7,7 @@ import (
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/defrag"
+	"github.com/duet/duet/internal/ringmem"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
@@ -31,11 +32,12 @@ type Forwarder struct {
 	now    time.Duration
 	counts [counters]uint64
 
-	info   nic.Info
-	nics   []nic.Queue // all are read, and the first is written
-	batch  [batchSize]nic.Frame
-	header [maxHeaders]byte
-	whole  []byte // a frame on its way from one application to another
+	info       nic.Info
+	nics       []nic.Queue // all are read, and the first is written
+	batch      [batchSize]nic.Frame
+	descriptor [ringmem.DescriptorLen]byte
+	header     [maxHeaders]byte // serves as the cache, so it is never edited
+	whole      []byte           // a frame on its way from one application to another
 
 	apps      [portmap.MaxSlot + 1]*App
 	dedicated map[netip.Addr]*App
@@ -140,11 +142,16 @@ func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 			return work, err
 		}
 	}
+	if f.host.owed {
+		f.host.send()
+	}
+	before := f.counts[sent]
 	work = max(work, f.serveActive())
-	f.host.route()
+	f.host.owed = f.host.owed || f.counts[sent] != before
+	f.host.send()
 	f.publish()
 	pending, err := f.nics[0].Flush()
-	if pending {
+	if pending || len(f.host.outgoing) > 0 {
 		work = max(work, Blocked)
 	}
 	// After the flush, for the same reason. A crash may send some frames twice.

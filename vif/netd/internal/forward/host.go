@@ -9,7 +9,7 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// maxAnswerBytes bounds what the host says in one turn.
+// maxAnswerBytes bounds the answers that wait for the link.
 const maxAnswerBytes = 256 << 10
 
 // A host is a stack without sockets that speaks for the shared address: it
@@ -18,7 +18,12 @@ type host struct {
 	forwarder *Forwarder
 	stack     *tcpip.Stack
 	space     []byte
-	answers   []wire.Ethernet
+	answers   []wire.Ethernet // in space, and not yet routed
+	outgoing  []wire.Ethernet // in space, for the link
+	taken     int             // how many of those it has
+	// owed says that applications have sent since the host last did. Taking
+	// turns keeps a flooder from silencing ARP, and a ping flood from silencing them.
+	owed bool
 }
 
 func (h *host) start(f *Forwarder) {
@@ -36,6 +41,7 @@ func (h *host) input(frame nic.Frame) { h.stack.Input([]nic.Frame{frame}) }
 func (h *host) Stage(size int, _ nic.Offload) []byte {
 	start := len(h.space)
 	if start+size > cap(h.space) {
+		h.forwarder.counts[dropLinkFull]++
 		return nil
 	}
 	h.space = h.space[:start+size]
@@ -43,7 +49,7 @@ func (h *host) Stage(size int, _ nic.Offload) []byte {
 	return h.space[start:]
 }
 
-// route sends the answers, to the link or to the application that drew them.
+// route passes answers to the applications that drew them, and queues the rest for the link.
 func (h *host) route() {
 	f := h.forwarder
 	for i := 0; i < len(h.answers); i++ { // routing one may add another
@@ -56,11 +62,23 @@ func (h *host) route() {
 			f.route(nic.Frame{Data: frame}, packet)
 		case isARP && !question.Reply && f.dedicated[question.Target] != nil:
 			h.input(f.answerForOurs(question))
-		case copy(f.nics[0].Stage(len(frame), nic.Offload{}), frame) == 0:
-			f.counts[dropLinkFull]++
 		default:
-			f.counts[sent]++
+			h.outgoing = append(h.outgoing, frame)
 		}
 	}
-	h.space, h.answers = h.space[:0], h.answers[:0]
+	h.answers = h.answers[:0]
+}
+
+// send routes the answers, and gives the link as many as it has room for.
+func (h *host) send() {
+	f := h.forwarder
+	for h.route(); h.taken < len(h.outgoing); h.taken++ {
+		frame := h.outgoing[h.taken]
+		if copy(f.nics[0].Stage(len(frame), nic.Offload{}), frame) == 0 {
+			return
+		}
+		f.counts[sent]++
+		h.owed = false
+	}
+	h.space, h.outgoing, h.taken = h.space[:0], h.outgoing[:0], 0
 }

@@ -26,6 +26,10 @@ func (f *Forwarder) inbound(in nic.Frame) {
 		f.counts[dropMalformed]++
 	case packet.Src() == f.config.Addr.Addr():
 		f.counts[dropSpoofed]++
+	case !f.isOurs(packet.Dst()):
+		f.counts[dropNotForUs]++
+	case !packet.OptionsOK(): // here, since reassembly would hide a source route from the owner
+		f.counts[dropForbidden]++
 	case !packet.IsFragment():
 		f.route(nic.Frame{Data: frame[:nic.HeaderLen+packet.TotalLen()], Checksum: in.Checksum}, packet)
 	default:

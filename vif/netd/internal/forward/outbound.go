@@ -38,9 +38,10 @@ func (f *Forwarder) serve(q *Queue) (moved, full bool) {
 // that makes no sense, all that is waiting is skipped.
 func (f *Forwarder) serveRecord(q *Queue, waiting uint32) (size uint32, full bool) {
 	offset, room := q.place(q.read)
-	var raw [ringmem.DescriptorLen]byte
-	_ = f.cache.Fetch(raw[:], q.tx, offset)
-	d := ringmem.ParseDescriptor(&raw)
+	// The descriptor is read once and is no part of the frame, so it can be a call of its own, the cheapest kind.
+	_ = f.cache.FetchZeroCopy(f.descriptor[:], q.tx, offset)
+	f.cache.End()
+	d := ringmem.ParseDescriptor(&f.descriptor)
 	if size = room; d.Length != ringmem.Skip {
 		size = ringmem.RecordLen(int(min(d.Length, nic.MaxSuperFrame)))
 	}
@@ -62,7 +63,7 @@ func (f *Forwarder) serveRecord(q *Queue, waiting uint32) (size uint32, full boo
 // outbound checks one frame and sends it on. A frame that the link has no room for is not dropped but tried again.
 func (f *Forwarder) outbound(q *Queue, frame fetchcache.Memory, segmentSize int) counter {
 	header := wire.Ethernet(f.header[:min(frame.Len(), maxHeaders)])
-	if f.cache.Fetch(header, frame, 0) != nil || len(header) < nic.HeaderLen {
+	if f.cache.FetchZeroCopy(header, frame, 0) != nil || len(header) < nic.HeaderLen {
 		return dropMalformed
 	}
 	if header.Src() != f.info.MAC {
@@ -99,6 +100,10 @@ func (f *Forwarder) sendLocally(p *checked) {
 	switch {
 	case !ok: // only in a build without the cache
 	case p.handedBack:
+		if p.secondRound {
+			packet[ttlOffset], packet[ipChecksumOffset], packet[ipChecksumOffset+1] = 0, 0, 0
+			wire.Finish(packet[:wire.IPv4Len], ipChecksumOffset)
+		}
 		f.deliverToFirst(p.nextHolders, frame, packet)
 	default:
 		f.route(frame, packet)

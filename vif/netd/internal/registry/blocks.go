@@ -18,18 +18,25 @@ const (
 
 func blockOf(port uint16) uint16 { return port &^ (control.BlockSize - 1) }
 
+func isEphemeral(port uint16) bool {
+	return port >= firstEphemeral && port < firstEphemeral+blockCount*control.BlockSize
+}
+
 // Lease gives a tenant a free block, chosen at random (RFC 6056).
 func (r *Registry) Lease(t *Tenant) (uint16, *control.Error) {
 	for _, i := range rand.Perm(blockCount) {
 		if block := uint16(firstEphemeral + i*control.BlockSize); r.blockIsFree(block) {
-			return block, r.leaseBlock(t, block)
+			if err := r.leaseBlock(t, block); err != nil {
+				return 0, err
+			}
+			return block, nil
 		}
 	}
 	return 0, control.Refuse(syscall.EADDRNOTAVAIL, "every ephemeral port of the shared address is leased; close connections, or use a dedicated address")
 }
 
 func (r *Registry) blockIsFree(block uint16) bool {
-	if block != blockOf(block) || block < firstEphemeral || block >= firstEphemeral+blockCount*control.BlockSize {
+	if block != blockOf(block) || !isEphemeral(block) {
 		return false
 	}
 	for port := block; port < block+control.BlockSize; port++ {
@@ -44,7 +51,7 @@ func (r *Registry) leaseBlock(t *Tenant, block uint16) *control.Error {
 	if t.Addr.IsValid() || !r.blockIsFree(block) {
 		return control.Refuse(syscall.EINVAL, "block %d is not to be had", block)
 	}
-	if err := r.withinQuota(t, control.BlockSize); err != nil {
+	if err := r.withinQuota(t, block); err != nil {
 		return err
 	}
 	t.Blocks, r.blocks[block] = append(t.Blocks, block), t

@@ -81,18 +81,19 @@ func (r *Registry) Tenants() iter.Seq[*Tenant] {
 	}
 }
 
-func (r *Registry) usage(uid int) (apps, ports int) {
-	for t := range r.Tenants() {
-		if t.UID == uid {
-			apps, ports = apps+1, ports+len(t.Ports)+t.Ephemeral()
+func (r *Registry) ofUser(uid int) iter.Seq[*Tenant] {
+	return func(yield func(*Tenant) bool) {
+		for t := range r.Tenants() {
+			if t.UID == uid && !yield(t) {
+				return
+			}
 		}
 	}
-	return apps, ports
 }
 
 // Admit gives a slot to a tenant that holds nothing.
 func (r *Registry) Admit(t *Tenant) *control.Error {
-	if apps, _ := r.usage(t.UID); apps >= MaxAppsPerUser {
+	if apps := len(slices.Collect(r.ofUser(t.UID))); apps >= MaxAppsPerUser {
 		return control.Refuse(syscall.EUSERS, "user %d has %d programs attached, which is the limit; stop one", t.UID, apps)
 	}
 	free := slices.Index(r.tenants[1:], nil)
@@ -106,6 +107,9 @@ func (r *Registry) Admit(t *Tenant) *control.Error {
 
 // Evict frees all that a tenant holds.
 func (r *Registry) Evict(t *Tenant) {
+	if r.tenants[t.Slot] != t {
+		return // gone already, and the slot may be another's
+	}
 	for len(t.Ports) > 0 {
 		r.Release(t, t.Ports[0].Port)
 	}
