@@ -8,6 +8,9 @@
 // of any frame. The stack's loops serve both links' queues themselves, so a
 // stack that can switch is as fast as one that cannot.
 //
+// If GOMAXPROCS is 1, it is 2 while a direct link is being opened or closed, so
+// that the stack goes on running.
+//
 // [Decide] is the policy of mode auto, as a pure function.
 //
 // Any goroutine may call a Switcher.

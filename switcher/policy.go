@@ -15,10 +15,9 @@ const (
 	// A program is worth a direct link from busyLoad up.
 	busyLoad = 1000
 	// It takes one from a holder only with advantage times the holder's load.
-	// That is more than the direct link itself can account for.
-	advantage = 3
-	// Either must have been so for patience.
-	patience = 600 * time.Millisecond
+	advantage = 2
+	// Either must have been so for patience, which is three reports running.
+	patience = 450 * time.Millisecond
 	// A holder gives its link back after idlePatience below idleLoad.
 	idleLoad     = 100
 	idlePatience = 5 * time.Second
@@ -49,18 +48,19 @@ func Decide(before Memory, now time.Duration, apps []vif.Candidate, free int) (m
 			waiting = append(waiting, app)
 		}
 	}
+	// Each is timed, not only the first in line, or two that take turns at being the busiest would both wait for ever.
+	outdoes := func(app vif.Candidate) bool { return len(holders) > 0 && app.Load >= advantage*holders[0].Load }
+	waiting = slices.DeleteFunc(waiting, func(app vif.Candidate) bool { return free <= 0 && !outdoes(app) || !due(app, patience) })
 	for _, app := range slices.Backward(waiting) {
 		switch {
 		case free > 0:
-			if free--; due(app, patience) {
-				moves = append(moves, vif.Move{ID: app.ID, Direct: true, Reason: fmt.Sprintf("%.0f frames/s, and a direct link is free", app.Load)})
-			}
-		case len(holders) > 0 && app.Load >= advantage*holders[0].Load:
-			if weakest := holders[0]; due(app, patience) {
-				reason := fmt.Sprintf("%s has %.0f frames/s, and %s %.0f", app.ID, app.Load, weakest.ID, weakest.Load)
-				moves = append(moves, vif.Move{ID: weakest.ID, Reason: reason}, vif.Move{ID: app.ID, Direct: true, Reason: reason})
-			}
+			free--
+			moves = append(moves, vif.Move{ID: app.ID, Direct: true, Reason: fmt.Sprintf("%.0f frames/s, and a direct link is free", app.Load)})
+		case outdoes(app):
+			weakest := holders[0]
 			holders = holders[1:]
+			reason := fmt.Sprintf("%s has %.0f frames/s, and %s %.0f", app.ID, app.Load, weakest.ID, weakest.Load)
+			moves = append(moves, vif.Move{ID: weakest.ID, Reason: reason}, vif.Move{ID: app.ID, Direct: true, Reason: reason})
 		}
 	}
 	for _, app := range holders {

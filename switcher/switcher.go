@@ -51,6 +51,8 @@ var errNoCarrier = errors.New("it is down or has no carrier; bring it up")
 
 const (
 	carrierCheck = 20 * time.Millisecond
+	// Opening a link resets many devices, which then take a while to find their carrier.
+	carrierPatience = 3 * time.Second
 	// A link counts as drained once it has been silent for this part of its drain time.
 	silentPart = 8
 )
@@ -82,87 +84,120 @@ func New(stack Stack, server Server) *Switcher {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.workers.Go(s.reportLoad)
 	s.workers.Go(func() {
-		server.Obey(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct) })
+		server.Obey(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct, func() {}) })
 	})
 	return s
 }
 
 // Switch moves the stack, and keeps it there unless a direct link fails. It
 // returns how long the stack stood still, which is zero if it was there
-// already. After an error the stack is where it was.
+// already. After an error the stack is where it was. If ctx ends after the
+// stack has moved, Switch succeeds at once and the old link goes on draining.
 func (s *Switcher) Switch(ctx context.Context, direct bool) (pause time.Duration, err error) {
-	if pause, err = s.move(ctx, direct); err == nil {
-		_ = s.server.SetAuto(false) // fails only without a server, which then orders nothing
-	}
-	return pause, err
+	// SetAuto fails only without a server, which then orders nothing.
+	return s.move(ctx, direct, func() { _ = s.server.SetAuto(false) })
 }
 
 // Auto leaves it to the server.
 func (s *Switcher) Auto() error { return s.server.SetAuto(true) }
 
-func (s *Switcher) move(ctx context.Context, direct bool) (time.Duration, error) {
+// move works on a goroutine of its own, because a call to the server cannot be cut short.
+func (s *Switcher) move(ctx context.Context, direct bool, onSuccess func()) (time.Duration, error) {
 	if !s.moving.TryLock() {
 		return 0, ErrBusy
 	}
-	defer s.moving.Unlock()
-	switch {
-	case s.ctx.Err() != nil:
-		return 0, net.ErrClosed
-	case ctx.Err() != nil:
-		return 0, ctx.Err()
-	case direct == (s.direct != nil):
-		return 0, nil
-	case direct:
-		return s.toDirect(ctx)
+	a, done := &attempt{ctx: ctx}, make(chan error, 1)
+	go func() {
+		err := s.perform(a, direct)
+		if err == nil {
+			onSuccess()
+		}
+		s.moving.Unlock()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return a.outcome(err)
+	case <-ctx.Done():
+		return a.outcome(ctx.Err())
 	}
-	return s.toShared(ctx)
 }
 
-func (s *Switcher) toDirect(ctx context.Context) (pause time.Duration, err error) {
+func (s *Switcher) perform(a *attempt, direct bool) error {
+	switch {
+	case s.ctx.Err() != nil:
+		return net.ErrClosed
+	case a.ctx.Err() != nil:
+		return a.ctx.Err()
+	case direct == (s.direct != nil):
+		return nil
+	case direct:
+		return s.toDirect(a)
+	}
+	return s.toShared(a)
+}
+
+func (s *Switcher) toDirect(a *attempt) error {
+	giveBack := borrowProcessor()
 	link, err := s.server.Acquire()
+	giveBack()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	l := &lease{Direct: link, ended: make(chan struct{})}
-	if err = ctx.Err(); err == nil && !l.up() {
-		err = errNoCarrier
-	}
-	if err == nil {
+	if err = s.awaitCarrier(a.ctx, l); err == nil {
 		l.Detour, err = s.stack.Join(link.Link)
 	}
 	if err == nil {
-		pause, err = l.Use(true)
+		err = a.commit(l.Detour, true)
 	}
 	if err != nil {
-		s.end(l, ctx.Err() == nil)
-		return 0, fmt.Errorf("%s: %w", link.Name, err)
+		s.end(l, a.ctx.Err() == nil && s.ctx.Err() == nil)
+		return fmt.Errorf("%s: %w", link.Name, err)
 	}
 	s.direct = l
 	s.repeatAnnouncement()
 	go s.watch(l)
-	return pause, nil
+	return nil
 }
 
-func (s *Switcher) toShared(ctx context.Context) (time.Duration, error) {
+func (s *Switcher) awaitCarrier(ctx context.Context, l *lease) error {
+	for deadline := time.Now().Add(carrierPatience); !l.up(); {
+		if time.Now().After(deadline) {
+			return errNoCarrier
+		}
+		select {
+		case <-time.After(carrierCheck):
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.ctx.Done():
+			return net.ErrClosed
+		}
+	}
+	return nil
+}
+
+func (s *Switcher) toShared(a *attempt) error {
 	l := s.direct
-	pause, err := l.Use(false)
-	if err != nil {
-		return 0, err
+	if err := a.commit(l.Detour, false); err != nil {
+		return err
 	}
 	s.repeatAnnouncement()
-	// The hardware address stays behind, so serve the peers that have not heard.
-	ctx, cancel := context.WithTimeout(ctx, l.Drain)
+	s.drain(l)
+	s.end(l, false)
+	return nil
+}
+
+// drain serves the peers that have not heard, since the hardware address stays behind.
+func (s *Switcher) drain(l *lease) {
+	ctx, cancel := context.WithTimeout(s.ctx, l.Drain)
 	defer cancel()
 	for needed := l.Drain / silentPart; l.Silence() < needed && ctx.Err() == nil; {
 		select {
 		case <-time.After(needed - l.Silence()):
 		case <-ctx.Done():
-		case <-s.ctx.Done():
-			cancel()
 		}
 	}
-	s.end(l, false)
-	return pause, nil
 }
 
 func (s *Switcher) end(l *lease, broken bool) {
@@ -170,7 +205,9 @@ func (s *Switcher) end(l *lease, broken bool) {
 		l.Leave()
 	}
 	close(l.ended)
+	giveBack := borrowProcessor()
 	_ = l.Close()
+	giveBack()
 	s.server.Yield(broken)
 	s.direct = nil
 }

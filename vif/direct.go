@@ -1,7 +1,9 @@
 package vif
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -29,7 +31,7 @@ func (c *Client) Acquire() (*Direct, error) {
 	}
 	c.mu.Unlock()
 	if grant == nil {
-		return nil, err
+		return nil, cmp.Or(err, errors.New("netd's answer is malformed; run a netd of the same release"))
 	}
 	d := &Direct{Name: grant.Link.String(), Drain: grant.Drain}
 	if len(grant.Held) > 0 {
@@ -61,7 +63,9 @@ func (c *Client) SetAuto(on bool) error {
 }
 
 // ReportLoad tells netd how many frames a second the application receives.
-func (c *Client) ReportLoad(load float64) { c.tell(control.Request{Op: control.OpLoad, Load: load}) }
+func (c *Client) ReportLoad(load float64) {
+	c.current.Load().tell(control.Request{Op: control.OpLoad, Load: load})
+}
 
 // Obey calls move for each of netd's orders to switch, until ctx ends.
 func (c *Client) Obey(ctx context.Context, move func(direct bool) (pause time.Duration, err error)) {
@@ -70,17 +74,18 @@ func (c *Client) Obey(ctx context.Context, move func(direct bool) (pause time.Du
 		case <-ctx.Done():
 			return
 		case mode := <-c.orders:
+			asker := c.current.Load() // a later keeper would take the outcome for that of its own order
 			pause, err := move(mode == control.Direct)
 			outcome := &control.Outcome{Pause: pause}
 			if err != nil {
 				outcome.Error = err.Error()
 			}
-			c.tell(control.Request{Op: control.OpDone, Outcome: outcome})
+			asker.tell(control.Request{Op: control.OpDone, Outcome: outcome})
 		}
 	}
 }
 
-func (c *Client) tell(request control.Request) {
+func (s *session) tell(request control.Request) {
 	request.Version = control.Version
-	_ = c.current.Load().conn.Send(request) // a keeper that has gone has no use for it
+	_ = s.conn.Send(request) // a keeper that has gone has no use for it
 }

@@ -14,7 +14,7 @@ import (
 func newSwitch(dir *string) *cobra.Command {
 	return &cobra.Command{
 		Use: "switch NAME direct|shared|auto", Short: "Move a program between the network server and a direct link", Args: takes(2),
-		Long: "Move a program, given by name or pid, with its connections open. With auto, netd moves it as the load changes.",
+		Long: "Move a program, given by name, pid or address, with its connections open. With auto, netd moves it as the load changes.",
 		RunE: within(maxDrain+time.Minute, func(ctx context.Context, cmd *cobra.Command, args []string) error {
 			name, mode := args[0], strings.ToLower(strings.TrimSpace(args[1]))
 			pause, err := netd.Switch(ctx, *dir, name, mode)

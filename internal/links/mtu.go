@@ -10,15 +10,17 @@ import (
 
 // ExpectedMTU returns the MTU that the link would have, without opening it.
 func (n Name) ExpectedMTU() int {
-	const ethernet = 1500
+	const ethernet, leastForIPv4 = 1500, 68
 	iface := n.Device
 	for argument := range strings.SplitSeq(n.Device, ",") {
-		switch key, value, _ := strings.Cut(argument, "="); key {
+		key, value, _ := strings.Cut(argument, "=")
+		switch value = strings.TrimSpace(value); strings.TrimSpace(key) {
 		case "iface":
 			iface = value
 		case "mtu":
-			if mtu, err := strconv.Atoi(value); err == nil {
-				return mtu
+			// One out of range is for the driver to refuse. It must not spoil the shared link.
+			if mtu, err := strconv.Atoi(value); err == nil && mtu >= leastForIPv4 {
+				return min(mtu, nic.MaxMTU)
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package netd
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -33,21 +32,14 @@ func (k *keeper) switchFor(ctx context.Context, c caller, name string, mode cont
 func (k *keeper) prepareSwitch(c caller, name string, mode control.Mode) (*session, *control.Error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	var found []*session
-	var pids []int
-	for _, s := range k.sessions {
-		if s.tenant.Name == name || strconv.Itoa(s.PID) == name && s.tenant.Addr.IsValid() {
-			found, pids = append(found, s), append(pids, s.PID)
-		}
-	}
+	found := k.sessionsCalled(name)
 	switch {
 	case mode != control.Direct && mode != control.Shared && mode != control.Auto:
 		return nil, control.Refuse(syscall.EINVAL, "%.32q is not a mode; use direct, shared or auto", mode)
 	case len(found) == 0:
 		return nil, control.Refuse(syscall.ESRCH, "no program is called %.64q; see `duet status`", name)
-	case len(found) > 1:
-		slices.Sort(pids)
-		return nil, control.Refuse(syscall.EINVAL, "%d programs answer to %q; give a pid (%v), or each its own DUET_NAME", len(found), name, pids)
+	case len(found) > 1 && found[0].tenant.Addr.IsValid():
+		return nil, control.Refuse(syscall.EINVAL, "%d programs answer to %q; give a pid or an address from `duet status`, or each its own DUET_NAME", len(found), name)
 	case !c.isOperator() && c.UID != found[0].UID:
 		return nil, control.Refuse(syscall.EPERM, "%q is another user's; run this as that user, or as root", name)
 	}
@@ -60,6 +52,24 @@ func (k *keeper) prepareSwitch(c caller, name string, mode control.Mode) (*sessi
 		return s, k.mayHaveVF(s.tenant)
 	}
 	return s, nil
+}
+
+// sessionsCalled matches a name, a pid or a dedicated address. It leaves out
+// those on the shared address if there are others, since only those can be meant.
+func (k *keeper) sessionsCalled(name string) []*session {
+	var dedicated, sharing []*session
+	for _, s := range k.sessions {
+		named := s.tenant.Name == name || strconv.Itoa(s.PID) == name
+		if addr := s.tenant.Addr; addr.IsValid() && (named || addr.String() == name) {
+			dedicated = append(dedicated, s)
+		} else if named {
+			sharing = append(sharing, s)
+		}
+	}
+	if len(dedicated) > 0 {
+		return dedicated
+	}
+	return sharing
 }
 
 func (k *keeper) setAuto(t *registry.Tenant, on bool) (err *control.Error) {
@@ -97,7 +107,7 @@ func (k *keeper) move(ctx context.Context, s *session, mode control.Mode, reason
 	case <-s.ended:
 		failure = "it has left netd; see whether it is still running"
 	case <-time.After(switchPatience + k.config.Drain):
-		failure = "it does not answer; see whether it is stopped"
+		failure = "it does not answer, and may yet obey; see whether it is stopped"
 	case <-ctx.Done():
 		failure = "netd is stopping"
 	}
@@ -133,11 +143,22 @@ func (k *keeper) balance(ctx context.Context) {
 			if m.Direct {
 				mode = control.Direct
 			}
-			if _, err := k.move(ctx, sessions[m.ID], mode, m.Reason); err != nil {
+			// An earlier move takes a while, in which this program may have been pinned.
+			s := sessions[m.ID]
+			if s == nil || !k.isAuto(s) {
+				break
+			}
+			if _, err := k.move(ctx, s, mode, m.Reason); err != nil {
 				break
 			}
 		}
 	}
+}
+
+func (k *keeper) isAuto(s *session) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return s.tenant.Auto
 }
 
 func (k *keeper) candidates() (apps []vif.Candidate, sessions map[string]*session, free int) {

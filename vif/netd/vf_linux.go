@@ -24,7 +24,7 @@ type vf struct {
 	name     links.Name
 	failedAt time.Time // under the keeper's lock
 
-	// Opening and closing take a while, so they have a lock of their own.
+	// Opening and closing take a while, so they have a lock of their own, taken before the keeper's.
 	mu     sync.Mutex
 	holder nic.Holder
 	heldBy *registry.Tenant
@@ -146,10 +146,14 @@ func (v *vf) hold(t *registry.Tenant) (nic.Handover, error) {
 	return holder.Handover(), nil
 }
 
-func (v *vf) release(t *registry.Tenant) {
+// release closes a link whose lease has ended. It may run late, when the link has been leased again.
+func (k *keeper) release(v *vf) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.heldBy == t {
+	k.mu.Lock()
+	leased := k.lessee(v) == v.heldBy
+	k.mu.Unlock()
+	if !leased {
 		v.closeHolder()
 	}
 }
@@ -171,14 +175,14 @@ func (k *keeper) yield(t *registry.Tenant, broken bool) {
 	k.save()
 	k.mu.Unlock()
 	if v != nil {
-		v.release(t)
+		k.release(v)
 	}
 }
 
 // dropVF ends a lease, under the keeper's lock.
 func (k *keeper) dropVF(t *registry.Tenant) {
 	if v := k.vfNamed(t.VF); v != nil {
-		go v.release(t)
+		go k.release(v)
 	}
 	t.VF = ""
 }

@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// settleLimit bounds the wait for a link to send what it was given. It is
-	// long enough for a busy machine to schedule the network server.
-	settleLimit = 50 * time.Millisecond
+	// settleLimit bounds all of one switch's waits for links to send what they were
+	// given. It is long enough for a busy machine to schedule the network server,
+	// and shorter than the time after which Linux retransmits.
+	settleLimit = 100 * time.Millisecond
 	// maxCatchUps bounds the reading of the old link, to which a peer may go on sending.
 	maxCatchUps = 8
 )
@@ -92,38 +93,39 @@ func (d *detour) Use(on bool) (pause time.Duration, err error) {
 	case len(to.failures) > 0:
 		return 0, errors.New("the link has just failed; try again")
 	}
+	deadline := began + tcpip.Instant(settleLimit)
 	for _, l := range loops {
-		l.settle()
+		l.settle(deadline)
 	}
 	for _, l := range loops {
 		l.sendOn(to)
 	}
-	loops[0].settle() // the announcement
-	catchUp(loops, from)
+	loops[0].settle(deadline) // the announcement
+	catchUp(loops, from, deadline)
 	d.lastFrame.Store(int64(clock()))
 	return since(clock(), began), nil
 }
 
 // settle waits until what the loop has staged is on the wire.
-func (l *Loop) settle() {
-	for limit := clock() + tcpip.Instant(settleLimit); l.tx != nil; {
-		if pending, err := l.tx.Flush(); !pending || err != nil || clock() > limit {
+func (l *Loop) settle(deadline tcpip.Instant) {
+	for l.tx != nil {
+		if pending, err := l.tx.Flush(); !pending || err != nil || clock() > deadline {
 			break
 		}
 	}
 	if s, ok := l.tx.(settler); ok {
-		s.Settle(settleLimit)
+		s.Settle(since(deadline, clock()))
 	}
 }
 
 // catchUp reads what peers sent to the old link before they heard of the new,
 // until it has been found empty twice running.
-func catchUp(loops []*Loop, old *attachment) {
+func catchUp(loops []*Loop, old *attachment, deadline tcpip.Instant) {
 	for round, empty := 0, 0; round < maxCatchUps && empty < 2; round++ {
 		empty++
 		for _, l := range loops {
 			for _, p := range slices.Clone(l.ports) {
-				if p.of == old && l.exhaust(p) {
+				if p.of == old && l.exhaust(p, deadline) {
 					empty = 0
 				}
 			}
@@ -132,10 +134,10 @@ func catchUp(loops []*Loop, old *attachment) {
 }
 
 // exhaust reads up to a few rings' worth from a port, and reports whether there was anything.
-func (l *Loop) exhaust(p port) (found bool) {
+func (l *Loop) exhaust(p port, deadline tcpip.Instant) (found bool) {
 	const maxBatches = 128
 	if s, ok := p.Queue.(settler); ok {
-		s.Settle(settleLimit)
+		s.Settle(since(deadline, clock()))
 	}
 	for range maxBatches {
 		if n, ok := l.receiveFrom(p); n == 0 || !ok {
