@@ -109,6 +109,8 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 	}
 	if c.token == "" {
 		c.network = Network{welcome.Addr, welcome.Gateway, welcome.DNS}
+	} else if welcome.Addr != c.network.Addr || welcome.Gateway != c.network.Gateway || !slices.Equal(welcome.DNS, c.network.DNS) {
+		slog.Warn("duet: netd's subnet, gateway or name servers have changed; restart this program to use the new ones")
 	}
 	c.token = welcome.Token
 	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +41,7 @@ type child struct {
 
 	ready      chan struct{} // closed once it has answered every order, for the first time
 	running    chan nic.Info
+	letGo      chan struct{} // closed once another may run the link
 	exited     chan struct{}
 	failure    error // after exited
 	linkFailed bool
@@ -65,7 +68,7 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
 		conn: control.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
-		ready: make(chan struct{}), running: make(chan nic.Info, 1), exited: make(chan struct{}),
+		ready: make(chan struct{}), running: make(chan nic.Info, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
 	}
 	if err := c.cmd.Start(); err != nil {
 		_ = conn.Close()
@@ -130,22 +133,25 @@ func (k *keeper) order(c *child, o order) {
 
 // listenTo takes a child's reports until it is dead, all its threads included.
 func (k *keeper) listenTo(c *child) {
-	for {
-		r, _, err := c.conn.Receive()
-		if errors.Is(err, unix.ECONNRESET) {
-			continue // it left orders unread; its last words may follow
+	var err error
+	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
+		var r report
+		if r, _, err = c.conn.Receive(); err == nil {
+			k.take(c, r)
 		}
-		if err != nil {
-			break
-		}
-		k.take(c, r)
 	}
+	letGo := sync.OnceFunc(func() { close(c.letGo) })
+	defer letGo()
 	k.mu.Lock()
 	delete(k.children, c)
+	// Its socket closes after its last thread has stopped. A held link need not wait for its other files.
+	if errors.Is(err, io.EOF) && k.holder != nil {
+		letGo()
+	}
 	k.mu.Unlock()
 	_ = c.conn.Close()
 	c.kill()
-	err := c.cmd.Wait()
+	err = c.cmd.Wait()
 	c.failure = cmp.Or(c.failure, err, errors.New("it exited"))
 	close(c.exited)
 }
@@ -161,6 +167,9 @@ func (k *keeper) take(c *child, r report) {
 		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed
 		return
 	}
+	if r.Unfit != nil {
+		k.renewRings(r.Unfit)
+	}
 	if r.Running != nil && len(c.running) == 0 {
 		c.running <- *r.Running
 	}
@@ -172,6 +181,14 @@ func (k *keeper) take(c *child, r report) {
 	case <-c.ready:
 	default:
 		close(c.ready)
+	}
+}
+
+// renewRings recalls an application, which then attaches with new descriptors.
+func (k *keeper) renewRings(unfit *unfitReport) {
+	if s := k.sessions[unfit.Slot]; s != nil && !s.recalled && k.portmap.Generation(unfit.Slot) == unfit.Generation {
+		k.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unfit.Cause)
+		s.recall()
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/duet/duet/vif/internal/control"
@@ -18,6 +19,9 @@ import (
 // lockFolder makes the folder if need be, and keeps other keepers out of it until the file is closed.
 func lockFolder(dir string) (*os.File, error) {
 	const cure = "set DUET_DIR to a folder that only netd's user can write"
+	if len(filepath.Join(dir, control.SocketName)) >= len(syscall.RawSockaddrUnix{}.Path) {
+		return nil, fmt.Errorf("%s is too long for a socket's name; use a DUET_DIR of under 97 bytes", dir)
+	}
 	_, missing := os.Stat(dir)
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil && missing != nil {
@@ -37,17 +41,22 @@ func lockFolder(dir string) (*os.File, error) {
 	return lock, nil
 }
 
-func listen(config Config) (*net.UnixListener, error) {
-	gid := -1
-	if name := config.SocketGroup; name != "" {
-		if group, err := user.LookupGroup(name); err == nil {
-			name = group.Gid
-		}
-		var err error
-		if gid, err = strconv.Atoi(name); err != nil {
-			return nil, fmt.Errorf("there is no group %q; give --socket-group an existing name or a number", name)
-		}
+// socketGroup returns -1, which chown ignores, for no name.
+func socketGroup(name string) (int, error) {
+	if name = strings.TrimSpace(name); name == "" {
+		return -1, nil
 	}
+	if group, err := user.LookupGroup(name); err == nil {
+		name = group.Gid
+	}
+	gid, err := strconv.ParseUint(name, 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("there is no group %q; give --socket-group an existing name or a number", name)
+	}
+	return int(gid), nil
+}
+
+func listen(config Config, gid int) (*net.UnixListener, error) {
 	// It gets its name only once it has its mode.
 	path := filepath.Join(config.Dir, control.SocketName)
 	private := filepath.Join(config.Dir, ".netd")
@@ -59,12 +68,12 @@ func listen(config Config) (*net.UnixListener, error) {
 	unnamed := filepath.Join(private, "s")
 	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: unnamed})
 	if err != nil {
-		return nil, fmt.Errorf("%w; use a DUET_DIR of under 97 bytes", err)
+		return nil, err
 	}
 	listener.SetUnlinkOnClose(false)
 	if err := errors.Join(os.Chown(unnamed, -1, gid), os.Chmod(unnamed, config.SocketMode&fs.ModePerm), os.Rename(unnamed, path)); err != nil {
 		_ = listener.Close()
-		return nil, err
+		return nil, fmt.Errorf("%w; netd's user must own its folder and belong to --socket-group", err)
 	}
 	return listener, nil
 }

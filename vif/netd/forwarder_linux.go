@@ -41,6 +41,7 @@ type attachment struct {
 	app         *forward.App
 	descriptors []int
 	mappings    [][]byte
+	added       bool // to the forwarder
 }
 
 // Forward is the body of a forwarder process, which only [Run] starts. It
@@ -53,6 +54,8 @@ func Forward() error {
 		return errors.New("a forwarder is started by netd; run `duet netd`")
 	}
 	defer file.Close()
+	// Started from a descriptor, it would go by that number in ps and top.
+	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole group. The keeper decides.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	p := &forwarderProcess{keeper: control.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}, began: time.Now()}
@@ -117,7 +120,11 @@ func (p *forwarderProcess) obey() error {
 	case p.forwarder == nil:
 		err = errors.New("the keeper sent no set-up")
 	case o.Attach != nil:
-		err = p.attach(o.Attach, descriptors)
+		// Not fatal: an application can make its own descriptors unfit, as by nesting them in too many epoll sets.
+		if err := p.attach(o.Attach, descriptors); err != nil {
+			p.detach(o.Attach.Slot)
+			answer.Unfit = &unfitReport{o.Attach.Slot, o.Attach.Generation, err.Error()}
+		}
 		descriptors = nil
 	case o.Detach != 0:
 		p.detach(o.Detach)
@@ -156,18 +163,23 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *nic.Info, e
 		return nil, linkError{err}
 	}
 	p.link = link
+	// A dead process's files are released from the highest descriptor down, and
+	// a packet socket takes some 10 ms. This lets the keeper hear of it first.
+	_, _ = unix.FcntlInt(ordersFd, unix.F_DUPFD_CLOEXEC, 0)
 	p.forwarder.Start(link)
 	return new(link.Info()), p.events.addLink(link)
 }
 
 func (p *forwarderProcess) attach(o *attachOrder, descriptors []int) error {
 	a := &attachment{app: &forward.App{Slot: o.Slot, Generation: o.Generation, Addr: o.Addr}, descriptors: descriptors}
+	p.attached[o.Slot] = a
 	for rest := descriptors; len(rest) >= control.DescriptorsPerQueue; rest = rest[control.DescriptorsPerQueue:] {
 		memory, kick, bell := rest[0], rest[1], rest[2]
 		mapping, err := mapMemory(memory, ringmem.Size(ringBytes), unix.PROT_READ|unix.PROT_WRITE)
 		if err != nil {
 			return err
 		}
+		a.mappings = append(a.mappings, mapping)
 		q, err := forward.NewQueue(fetchcache.Wrap(mapping), func() { ring(bell) })
 		if err == nil {
 			err = p.events.addKick(kick, o.Slot, len(a.app.Queues))
@@ -175,17 +187,21 @@ func (p *forwarderProcess) attach(o *attachOrder, descriptors []int) error {
 		if err != nil {
 			return err
 		}
-		a.mappings, a.app.Queues = append(a.mappings, mapping), append(a.app.Queues, q)
+		a.app.Queues = append(a.app.Queues, q)
 	}
-	p.attached[o.Slot] = a
+	a.added = true
 	p.forwarder.Add(a.app)
 	return nil
 }
 
 func (p *forwarderProcess) detach(slot portmap.Slot) {
 	a := p.attached[slot]
-	delete(p.attached, slot)
-	p.forwarder.Remove(slot)
+	if a == nil { // it was unfit
+		return
+	}
+	if delete(p.attached, slot); a.added {
+		p.forwarder.Remove(slot)
+	}
 	for i, mapping := range a.mappings {
 		p.events.remove(a.descriptors[i*control.DescriptorsPerQueue+1])
 		_ = unix.Munmap(mapping)

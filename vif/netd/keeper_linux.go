@@ -22,6 +22,7 @@ type keeper struct {
 	log         *slog.Logger
 	setup       *setup
 	programPath string
+	socketGroup int
 	portmap     *portmap.Map
 	portmapFd   int
 	upgrades    chan chan<- error
@@ -61,6 +62,9 @@ func Run(ctx context.Context, config Config) error {
 	if err := k.configureVFs(); err != nil {
 		return err
 	}
+	if k.socketGroup, err = socketGroup(config.SocketGroup); err != nil {
+		return err
+	}
 	if k.programPath, err = programPath(); err != nil {
 		return err
 	}
@@ -95,7 +99,7 @@ func (k *keeper) serve(ctx context.Context) error {
 	if err := <-started; err != nil {
 		return err
 	}
-	listener, err := listen(k.config)
+	listener, err := listen(k.config, k.socketGroup)
 	if err != nil {
 		return err
 	}

@@ -55,6 +55,14 @@ type runOrder struct {
 type report struct {
 	Running    *nic.Info         `json:"running,omitzero"`
 	Counters   map[string]uint64 `json:"counters,omitzero"`
+	Unfit      *unfitReport      `json:"unfit,omitzero"`
 	Failure    string            `json:"failure,omitzero"`
 	LinkFailed bool              `json:"link_failed,omitzero"`
+}
+
+// An unfitReport names an application whose rings the forwarder could not take.
+type unfitReport struct {
+	Slot       portmap.Slot `json:"slot"`
+	Generation uint32       `json:"generation"`
+	Cause      string       `json:"cause"`
 }

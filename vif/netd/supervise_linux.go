@@ -40,6 +40,9 @@ func (k *keeper) supervise(ctx context.Context, started chan<- error) {
 	if started <- err; err != nil {
 		return
 	}
+	if s.cannotHold {
+		s.log.Info("each forwarder will open the link anew, which loses frames but no connection", "link", s.setup.Link.String())
+	}
 	spareTimer, delay := time.NewTimer(spareDelay), spareDelay
 	for ctx.Err() == nil {
 		var spareExited <-chan struct{}
@@ -59,7 +62,7 @@ func (k *keeper) supervise(ctx context.Context, started chan<- error) {
 			s.spare, delay = nil, min(2*delay, maxSpareDelay)
 			spareTimer.Reset(delay)
 			continue
-		case <-s.active.exited:
+		case <-s.active.letGo:
 			s.recover(ctx)
 		case done := <-k.upgrades:
 			done <- s.upgrade(ctx)
@@ -74,6 +77,7 @@ func (s *supervisor) recover(ctx context.Context) {
 	dead := s.active
 	s.retire()
 	err := s.restart(ctx)
+	<-dead.exited
 	s.log.Warn("the forwarder has gone", "pid", dead.cmd.Process.Pid, "cause", dead.failure)
 	s.persist(ctx, err)
 	s.mu.Lock()
@@ -159,7 +163,7 @@ func (s *supervisor) stop() {
 func (s *supervisor) upgrade(ctx context.Context) error {
 	program, err := os.Open(s.programPath)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w; put the new program there, and until then the old one carries on", err)
 	}
 	if err := s.changeTo(ctx, program); err != nil {
 		_ = program.Close()
@@ -216,7 +220,6 @@ func (s *supervisor) holdLink() error {
 	}
 	holder, err := s.setup.Link.Hold(s.setup.linkOptions())
 	if s.cannotHold = errors.Is(err, errors.ErrUnsupported); s.cannotHold {
-		s.log.Info("each forwarder will open the link anew, which loses frames but no connection", "link", s.setup.Link.String())
 		return nil
 	}
 	if err == nil {
