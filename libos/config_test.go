@@ -35,6 +35,7 @@ func TestConfigAsPeopleWriteIt(t *testing.T) {
 func TestLinkNames(t *testing.T) {
 	for text, want := range map[string]linkName{
 		"": {kind: "local"}, "\r\n": {kind: "local"}, "LOCAL": {kind: "local"}, "Kernel ": {kind: "kernel"},
+		"Shared": {kind: "shared"}, "shared: Dedicated\r": {"shared", "dedicated"},
 		"dpdk:0000:3b:00.1": {"dpdk", "0000:3b:00.1"}, "dpdk:net_tap0,iface=Tap0": {"dpdk", "net_tap0,iface=Tap0"},
 	} {
 		got, err := parseLink(text)
@@ -48,15 +49,16 @@ const causeAndCure = `^(duet: )?DUET_[A-Z]+[^\r\n]+; (give|use) [^\r\n]+$`
 
 func TestBadConfigGivesCauseAndCure(t *testing.T) {
 	for variable, values := range map[string][]string{
-		"DUET_LINK": {"eth0", "xdp", "xdp:", "tap: ", "local:x", ":eth0", `"local"`, "xdp:a\nb"},
+		"DUET_LINK": {"eth0", "xdp", "xdp:", "tap: ", "local:x", "shared:eth0", ":eth0", `"local"`, "xdp:a\nb"},
 		"DUET_ADDR": {
 			"", ",", "198.18.0.2", "198.18.0.2/33", "198.18.0.0/24", "198.18.0.255/24", "127.0.0.2/8", "224.0.0.1/24",
 			"0.0.0.0/0", "2001:db8::2/64", "::ffff:198.18.0.2/120", "host.test/24", "198.18.0.2/24,198.18.0.2/16",
 		},
-		"DUET_GATEWAY": {"router", "198.18.0.1/24", "198.18.0.2", "198.19.0.1", "198.18.0.0", "198.18.0.255", "::1", "a\nb"},
-		"DUET_DNS":     {"dns.test", "198.18.0.1:dns", "198.18.0.1:0", "198.18.0.1:65536"},
-		"DUET_QUEUES":  {"four", "-1", "257", "1.5", "99999999999999999999"},
-		"DUET_POLL":    {"fast", "busy\nadaptive"},
+		"DUET_GATEWAY":  {"router", "198.18.0.1/24", "198.18.0.2", "198.19.0.1", "198.18.0.0", "198.18.0.255", "::1", "a\nb"},
+		"DUET_DNS":      {"dns.test", "198.18.0.1:dns", "198.18.0.1:0", "198.18.0.1:65536"},
+		"DUET_QUEUES":   {"four", "-1", "257", "1.5", "99999999999999999999"},
+		"DUET_TAKEOVER": {"please", "2"},
+		"DUET_POLL":     {"fast", "busy\nadaptive"},
 	} {
 		for _, value := range values {
 			t.Run(variable+"="+value, func(t *testing.T) {
@@ -87,6 +89,7 @@ func FuzzConfig(f *testing.F) {
 	f.Add("xdp:eth1", "198.18.0.2/24, 198.19.0.2/32", "198.18.0.1", "198.18.0.1:53 ::1", "busy", 2)
 	f.Add(" LOCAL\r\n", "", "", "[fe80::1%eth0]", "", 0)
 	f.Add("tap:a", "255.255.255.254/0", "0.0.0.0", "", "adaptive", -1)
+	f.Add("shared:dedicated", "198.18.0.10/24", "", "", "", 2)
 	oneLine := regexp.MustCompile(causeAndCure)
 	f.Fuzz(func(t *testing.T, link, addr, gateway, dns, poll string, queues int) {
 		s, err := Config{Link: link, Addr: addr, Gateway: gateway, DNS: dns, Poll: poll, Queues: queues}.parse()
@@ -97,7 +100,7 @@ func FuzzConfig(f *testing.F) {
 		again, err := parseLink(s.link.String())
 		require.NoError(t, err)
 		require.Equal(t, s.link, again)
-		require.Equal(t, s.link.usesHostAddrs(), len(s.addrs) == 0)
+		require.Equal(t, s.link.usesHostAddrs() || s.link.kind == sharedLink, len(s.addrs) == 0)
 		for _, prefix := range s.addrs {
 			require.True(t, prefix.Addr().Is4())
 			require.NotEqual(t, prefix.Addr(), s.gateway)

@@ -177,3 +177,17 @@ func BenchmarkRequest(b *testing.B) {
 		c.receive("GET / HTTP/1.1\r\nHost: 198.18.0.2\r\n\r\n", whole).out.Reset()
 	}
 }
+
+func TestLeavingClosesAfterTheLastRequestInHand(t *testing.T) {
+	for in, out := range map[string]string{
+		get:       okClosing,
+		get + get: ok + okClosing,
+		"GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n": okClosing,
+		"HEAD / HTTP/1.1\r\nHost: a\r\n\r\n":               strings.TrimSuffix(okClosing, Body),
+	} {
+		c := newConn()
+		c.handler.Leaving.Store(true)
+		assert.Equal(t, out, c.receive(in, whole).undated())
+		assert.True(t, c.closed, in)
+	}
+}
