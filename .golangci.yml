@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [dpdk]
+  build-tags: [dpdk, guest]
 linters:
   default: standard
   enable: [bodyclose, errorlint, misspell, nolintlint, unconvert, usetesting]

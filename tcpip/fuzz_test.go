@@ -122,7 +122,12 @@ func (f *fuzzRun) call() {
 	c := f.aim()
 	switch f.byte() % 12 {
 	case 0, 1, 2:
-		_, _ = c.Write(make([]byte, f.size()))
+		// Zeros show up if send memory leaks into a stream, unless we are the reader too.
+		data := make([]byte, f.size())
+		if c.path.hop == nil {
+			data = []byte(filler(len(data)))
+		}
+		_, _ = c.Write(data)
 	case 3, 4:
 		b := make([]byte, f.size())
 		n, _ := c.Read(b)
