@@ -94,7 +94,9 @@ func (k *keeper) restore() {
 func (k *keeper) expireAbsent() {
 	before := len(k.absent)
 	for t, until := range k.absent {
-		if time.Now().After(until) || t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH) {
+		// A direct link stays with its holder for as long as that lives, since it may have it open.
+		overdue := time.Now().After(until) && (t.VF == "" || t.PID == 0)
+		if overdue || t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH) {
 			k.log.Info("a program did not return", "name", t.Name, "pid", t.PID)
 			delete(k.absent, t)
 			k.evict(t)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"slices"
 	"sync/atomic"
 
@@ -14,6 +15,11 @@ type attachment struct {
 	tx        []nic.Queue  // by loop
 	failures  chan error   // has the first
 	lastFrame atomic.Int64 // when it last received while the stack sent on another
+}
+
+// isAddressee tells a peer that still sends to the link from broadcasts, which never stop.
+func (a *attachment) isAddressee(frame nic.Frame) bool {
+	return bytes.HasPrefix(frame.Data, a.info.MAC[:])
 }
 
 // A port is a queue that a loop serves.

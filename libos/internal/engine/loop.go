@@ -2,6 +2,7 @@ package engine
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -153,7 +154,7 @@ func (l *Loop) receiveFrom(p port) (int, bool) {
 	l.frames += uint64(n)
 	if err != nil {
 		l.linkFailed(p.of, err)
-	} else if n > 0 && p.of != l.sending {
+	} else if p.of != l.sending && slices.ContainsFunc(l.batch[:n], p.of.isAddressee) {
 		p.of.lastFrame.Store(int64(l.received))
 	}
 	return n, err == nil
