@@ -14,8 +14,9 @@ const (
 	maxConnections = 65536    // more are answered with 503
 	maxHeadBytes   = 8 << 10  // request line and fields; more is 431
 	maxBodyBytes   = 64 << 10 // bodies are read only to be dropped; more is 413
-	// A response that fits leaves in one Write. Each connection that has been answered holds this much.
-	writeBufferBytes = 32 << 10
+	// A body that does not fit goes from the cache to the stack without a copy
+	// in between. The stack joins it to its header, since it sends in batches.
+	writeBufferBytes = 1 << 10
 
 	requestTimeout = 30 * time.Second // to send a whole request
 	sendTimeout    = 60 * time.Second // to take a cached file, or each piece of a streamed one

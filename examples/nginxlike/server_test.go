@@ -129,14 +129,14 @@ func FuzzAnyInputGetsAWellFormedAnswer(f *testing.F) {
 	})
 }
 
-func TestCachedFileTakesOneWriteAndNoAllocation(t *testing.T) {
+func TestCachedFileTakesTwoWritesAndNoAllocation(t *testing.T) {
 	const requests = 2000
 	for _, path := range []string{"/8k", "/31k"} {
 		server := testServer()
 		perConnection := testing.AllocsPerRun(1, func() {
 			c := &scriptedConn{request: request("GET " + path), times: requests, out: io.Discard}
 			require.NoError(t, server.ServeConn(c))
-			require.Equal(t, requests, c.writes)
+			require.Equal(t, 2*requests, c.writes)
 		})
 		assert.Less(t, perConnection, requests/10.0, path)
 	}

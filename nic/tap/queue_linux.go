@@ -83,7 +83,7 @@ func (q *queue) Stage(size int, offload nic.Offload) []byte {
 	}
 	q.outgoing = q.outgoing[:end]
 	record := q.outgoing[start:end:end]
-	(*virtio.Header)(record).Set(offload)
+	(*virtio.Header)(record).Set(offload, size)
 	q.staged = append(q.staged, record)
 	return record[virtio.HeaderLen:]
 }

@@ -87,7 +87,7 @@ func (b *bulkSender) stage(size int, offload nic.Offload) []byte {
 	}
 	b.space = b.space[:end]
 	record := b.space[start:end:end]
-	(*virtio.Header)(record).Set(offload)
+	(*virtio.Header)(record).Set(offload, size)
 	b.vectors[b.staged].Base = &record[0]
 	b.vectors[b.staged].SetLen(len(record))
 	b.staged++

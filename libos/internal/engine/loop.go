@@ -14,7 +14,7 @@ const (
 	// batchSize is the most frames that a turn takes from one queue.
 	batchSize = 32
 	// maxHold is how long writes wait for the loop to send them as one batch.
-	maxHold = 50 * time.Microsecond
+	maxHold = 300 * time.Microsecond
 	// maxNeglect is how long the link waits for a loop that is stuck behind
 	// other goroutines, before one of those polls it.
 	maxNeglect = 5 * time.Millisecond

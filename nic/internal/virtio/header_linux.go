@@ -18,14 +18,14 @@ type Header [HeaderLen]byte
 const (
 	flagsField          = 0
 	gsoTypeField        = 1
-	payloadStartField   = 2
+	linearField         = 2
 	segmentSizeField    = 4
 	checksumStartField  = 6
 	checksumOffsetField = 8
 )
 
-// Set asks for an offload.
-func (h *Header) Set(o nic.Offload) {
+// Set asks for an offload of a frame of the given size.
+func (h *Header) Set(o nic.Offload, size int) {
 	*h = Header{}
 	if o.ChecksumStart != 0 {
 		h[flagsField] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM
@@ -34,9 +34,20 @@ func (h *Header) Set(o nic.Offload) {
 	}
 	if o.SegmentSize != 0 {
 		h[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV4
-		binary.NativeEndian.PutUint16(h[payloadStartField:], o.PayloadStart)
+		binary.NativeEndian.PutUint16(h[linearField:], linearPart(size, o.PayloadStart))
 		binary.NativeEndian.PutUint16(h[segmentSizeField:], o.SegmentSize)
 	}
+}
+
+// linearPart is hdr_len, which must cover the headers. Linux puts that much in
+// the skb itself and the rest in whole pages, which it may have to zero, so a
+// short remainder goes with the headers and saves a page.
+func linearPart(size int, headers uint16) uint16 {
+	const page = 4096
+	if remainder := uint16(size % page); remainder <= page/2 {
+		return max(remainder, headers)
+	}
+	return headers
 }
 
 // ChecksumState returns what the kernel says of a received frame.
