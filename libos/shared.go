@@ -60,6 +60,8 @@ func (st *Stack) startShared(s *settings) error {
 	}
 	if st.engine, err = engine.Start(config); err == nil && s.shared.Dedicated {
 		st.switcher = switcher.New(st.engine, client)
+		// Leaving netd frees the direct link, so that must be closed first.
+		st.engine.BeforeDetach = st.switcher.Close
 	}
 	return err
 }

@@ -86,9 +86,6 @@ func (st *Stack) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	err := st.engine.Shutdown(ctx)
-	if st.switcher != nil {
-		st.switcher.Close()
-	}
 	if st.relay != nil {
 		// Its peer is gone, so there is nothing to wait for.
 		now, cancel := context.WithCancel(ctx)

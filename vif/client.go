@@ -42,7 +42,7 @@ type Network struct {
 // A Client is an application's standing with netd, which outlasts any one keeper.
 type Client struct {
 	config  Config
-	orders  chan control.Mode
+	orders  chan order
 	current atomic.Pointer[session] // for messages that need no answer
 
 	mu      sync.Mutex // held for the whole of a call
@@ -55,7 +55,7 @@ type Client struct {
 
 // NewClient returns a client that has yet to attach.
 func NewClient(config Config) *Client {
-	return &Client{config: config, orders: make(chan control.Mode, 1), ports: map[control.Port]bool{}, blocks: map[uint16]struct{}{}}
+	return &Client{config: config, orders: make(chan order, 1), ports: map[control.Port]bool{}, blocks: map[uint16]struct{}{}}
 }
 
 // Network returns what the first Open learnt.

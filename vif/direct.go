@@ -73,14 +73,13 @@ func (c *Client) Obey(ctx context.Context, move func(direct bool) (pause time.Du
 		select {
 		case <-ctx.Done():
 			return
-		case mode := <-c.orders:
-			asker := c.current.Load() // a later keeper would take the outcome for that of its own order
-			pause, err := move(mode == control.Direct)
+		case o := <-c.orders:
+			pause, err := move(o.mode == control.Direct)
 			outcome := &control.Outcome{Pause: pause}
 			if err != nil {
 				outcome.Error = err.Error()
 			}
-			asker.tell(control.Request{Op: control.OpDone, Outcome: outcome})
+			o.from.tell(control.Request{Op: control.OpDone, Outcome: outcome})
 		}
 	}
 }

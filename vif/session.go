@@ -15,9 +15,15 @@ var errKeeperGone = fmt.Errorf("netd has stopped (%w); start `duet netd` again",
 type session struct {
 	conn    *control.Client
 	answers chan answer // closed when the connection ends
-	orders  chan<- control.Mode
+	orders  chan<- order
 	ended   atomic.Bool
 	done    chan struct{}
+}
+
+// An order is answered to the keeper that gave it: a later one would take the outcome for that of its own.
+type order struct {
+	mode control.Mode
+	from *session
 }
 
 type answer struct {
@@ -25,7 +31,7 @@ type answer struct {
 	descriptors []int
 }
 
-func newSession(conn *control.Client, orders chan<- control.Mode) *session {
+func newSession(conn *control.Client, orders chan<- order) *session {
 	s := &session{conn: conn, orders: orders, answers: make(chan answer, 1), done: make(chan struct{})}
 	go s.read()
 	return s
@@ -43,7 +49,7 @@ func (s *session) read() {
 		}
 		if reply.Order != "" {
 			select {
-			case s.orders <- reply.Order:
+			case s.orders <- order{reply.Order, s}:
 			default: // netd gives one at a time
 			}
 			continue

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestExamplesCrossCompile(t *testing.T) {
+func TestProgramsCrossCompile(t *testing.T) {
 	if testing.Short() {
 		t.Skip("compiles the standard library twice")
 	}
@@ -17,7 +17,7 @@ func TestExamplesCrossCompile(t *testing.T) {
 	for _, system := range []string{"darwin", "linux"} {
 		t.Run(system+"-arm64", func(t *testing.T) {
 			env := []string{"CGO_ENABLED=0", "GOOS=" + system, "GOARCH=arm64"}
-			require.NoError(t, goBuild(env, "-o", t.TempDir(), "./examples/..."))
+			require.NoError(t, goBuild(env, "-o", t.TempDir(), "./examples/...", "./cmd/..."))
 		})
 	}
 }

@@ -230,3 +230,12 @@ func TestSharedUnwatchableDescriptorCostsOnlyItsOwner(t *testing.T) {
 	n.awaitForwarderAfter(t, n.signalForwarder(t, syscall.SIGKILL))
 	requireEcho(t, c, 100)
 }
+
+func TestSharedProgramExitsWhileTheKeeperIsStopped(t *testing.T) {
+	n := startXDPNetd(t)
+	hello := n.launch(t, n.helloOn(80))
+	require.NoError(t, n.keeper.cmd.Process.Signal(syscall.SIGSTOP))
+	defer func() { _ = n.keeper.cmd.Process.Signal(syscall.SIGCONT) }()
+	n.requireGreeting(t, 80)
+	hello.stopWith(t, syscall.SIGTERM)
+}

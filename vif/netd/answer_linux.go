@@ -21,6 +21,7 @@ const maxCallers = 2*registry.MaxAppsPerUser + 16
 type caller struct {
 	*control.Conn[control.Reply, control.Request]
 	control.Peer
+	account *account
 }
 
 func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
@@ -30,9 +31,10 @@ func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
 	if err != nil {
 		return
 	}
-	c := caller{control.Wary[control.Reply, control.Request](conn), peer}
-	defer k.countCaller(peer.UID, -1)
-	if k.countCaller(peer.UID, 1) > maxCallers {
+	account, callers := k.accounts.open(peer.UID)
+	defer k.accounts.close(peer.UID)
+	c := caller{control.Wary[control.Reply, control.Request](conn), peer, account}
+	if callers > maxCallers {
 		c.refuse(control.Refuse(syscall.EUSERS, "user %d has %d connections to netd, which is the limit; close some", peer.UID, maxCallers))
 		return
 	}
@@ -56,16 +58,6 @@ func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
 
 func unknownOp(op control.Op) *control.Error {
 	return control.Refuse(syscall.EOPNOTSUPP, "netd does not take %.32q here; restart it from the same release as this program", op)
-}
-
-func (k *keeper) countCaller(uid, delta int) int {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	count := k.callers[uid] + delta
-	if k.callers[uid] = count; count == 0 {
-		delete(k.callers, uid)
-	}
-	return count
 }
 
 func (c caller) refuse(err *control.Error) { _ = c.Send(control.Reply{Error: err}) }

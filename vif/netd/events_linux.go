@@ -148,10 +148,3 @@ func (s *eventSet) sleep() {
 	}
 	<-s.woken
 }
-
-var bellByte byte
-
-// ring wakes an application. If its socket is full it has been woken already.
-func ring(bell int) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(bell), uintptr(unsafe.Pointer(&bellByte)), 1, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
-}

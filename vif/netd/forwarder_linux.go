@@ -34,6 +34,7 @@ type forwarderProcess struct {
 	forwarder *forward.Forwarder
 	link      nic.Link
 	attached  map[portmap.Slot]*attachment
+	unfit     []*unfitReport // for the next heartbeats; at most one for each queue
 	began     time.Time
 }
 
@@ -134,6 +135,9 @@ func (p *forwarderProcess) obey() error {
 		return errStopped
 	default:
 		answer.Counters = p.forwarder.TakeCounters()
+		if len(p.unfit) > 0 {
+			answer.Unfit, p.unfit = p.unfit[0], p.unfit[1:]
+		}
 	}
 	if control.CloseAll(descriptors); err != nil {
 		return err
@@ -174,13 +178,16 @@ func (p *forwarderProcess) attach(o *attachOrder, descriptors []int) error {
 	a := &attachment{app: &forward.App{Slot: o.Slot, Generation: o.Generation, Addr: o.Addr}, descriptors: descriptors}
 	p.attached[o.Slot] = a
 	for rest := descriptors; len(rest) >= control.DescriptorsPerQueue; rest = rest[control.DescriptorsPerQueue:] {
-		memory, kick, bell := rest[0], rest[1], rest[2]
+		memory, kick, bell := rest[0], rest[1], &bell{fd: rest[2]}
+		bell.onCostly = func() {
+			p.unfit = append(p.unfit, &unfitReport{o.Slot, o.Generation, "waking it takes too long"})
+		}
 		mapping, err := mapMemory(memory, ringmem.Size(ringBytes), unix.PROT_READ|unix.PROT_WRITE)
 		if err != nil {
 			return err
 		}
 		a.mappings = append(a.mappings, mapping)
-		q, err := forward.NewQueue(fetchcache.Wrap(mapping), func() { ring(bell) })
+		q, err := forward.NewQueue(fetchcache.Wrap(mapping), bell.ring)
 		if err == nil {
 			err = p.events.addKick(kick, o.Slot, len(a.app.Queues))
 		}

@@ -26,12 +26,12 @@ type keeper struct {
 	portmap     *portmap.Map
 	portmapFd   int
 	upgrades    chan chan<- error
+	accounts    accounts
 
 	mu       sync.Mutex
 	registry *registry.Registry
 	sessions map[portmap.Slot]*session
 	absent   map[*registry.Tenant]time.Time // until when each is waited for
-	callers  map[int]int                    // open connections, by user
 	unsaved  bool                           // the last save failed
 
 	vfs     []*vf
@@ -56,7 +56,7 @@ func Run(ctx context.Context, config Config) error {
 	k := &keeper{
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
 		setup:    &setup{Version: orderVersion, Link: link, Addr: config.Addr, Pool: config.Pool, Gateway: config.Gateway, BusyPoll: config.BusyPoll},
-		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{}, callers: map[int]int{},
+		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{},
 	}
 	if err := k.configureVFs(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 	"unicode"
@@ -36,6 +37,12 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 		c.refuse(control.Refuse(syscall.EINVAL, "a program may have 1 to %d queues and %d bound ports; lower DUET_QUEUES", control.MaxQueues, control.MaxPorts))
 		return
 	}
+	if !c.account.beginWelcome() {
+		c.refuse(control.Refuse(syscall.EBUSY, "%d programs of user %d have yet to take their rings; see whether they are stopped", maxUnreadWelcomes, c.UID))
+		return
+	}
+	endWelcome := sync.OnceFunc(c.account.endWelcome)
+	defer endWelcome()
 	rings, err := newRings(attach.Queues)
 	if err != nil {
 		c.refuse(control.Refuse(syscall.ENOBUFS, "%v", err))
@@ -52,6 +59,8 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 	defer k.dismiss(ctx, s)
 	err = c.Send(control.Reply{Welcome: welcome}, rings.app...)
 	control.CloseAll(rings.theirs)
+	c.awaitRead()
+	endWelcome()
 	for err == nil {
 		request, ok := c.next()
 		if !ok {
@@ -64,10 +73,12 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 			reply, descriptors := k.acquire(s.tenant)
 			err = c.Send(reply, descriptors...)
 		case control.OpYield:
+			c.account.turn.Lock()
 			k.yield(s.tenant, request.On)
+			c.account.turn.Unlock()
 			err = c.Send(control.Reply{})
 		default:
-			err = c.Send(k.perform(s.tenant, request))
+			err = c.Send(k.perform(s, request))
 		}
 	}
 }
@@ -84,10 +95,9 @@ func printableText(name string, limit int) string {
 }
 
 func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (*control.Welcome, *control.Error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	defer k.lockFor(s.caller)()
 	k.expireAbsent()
-	t, err := k.tenantFor(s.UID, attach)
+	t, err := k.tenantFor(s.Peer, attach)
 	if err != nil {
 		return nil, err
 	}
@@ -106,9 +116,10 @@ func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (*co
 }
 
 // tenantFor finds the absent tenant that an application was, or else makes one.
-func (k *keeper) tenantFor(uid int, attach *control.Attach) (*registry.Tenant, *control.Error) {
+func (k *keeper) tenantFor(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
 	for t := range k.registry.Tenants() {
-		if t.Token != attach.Token || t.UID != uid {
+		// One that began as root may have given that up since.
+		if t.Token != attach.Token || t.UID != peer.UID && t.UID != 0 {
 			continue
 		}
 		if _, absent := k.absent[t]; !absent {
@@ -117,7 +128,7 @@ func (k *keeper) tenantFor(uid int, attach *control.Attach) (*registry.Tenant, *
 		delete(k.absent, t)
 		return t, nil
 	}
-	t := &registry.Tenant{Token: rand.Text(), UID: uid}
+	t := &registry.Tenant{Token: rand.Text(), UID: peer.UID}
 	err := k.registry.Admit(t)
 	if err == nil && attach.Dedicated {
 		if err = k.registry.Dedicate(t, attach.Addr); err != nil {
@@ -128,8 +139,7 @@ func (k *keeper) tenantFor(uid int, attach *control.Attach) (*registry.Tenant, *
 }
 
 func (k *keeper) dismiss(ctx context.Context, s *session) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	defer k.lockFor(s.caller)()
 	t := s.tenant
 	delete(k.sessions, t.Slot)
 	close(s.ended)
@@ -144,9 +154,9 @@ func (k *keeper) dismiss(ctx context.Context, s *session) {
 	k.briefAll()
 }
 
-func (k *keeper) perform(t *registry.Tenant, request control.Request) (reply control.Reply) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (k *keeper) perform(s *session, request control.Request) (reply control.Reply) {
+	defer k.lockFor(s.caller)()
+	t := s.tenant
 	switch request.Op {
 	case control.OpBind:
 		reply.Error = k.registry.Bind(t, request.Port)

@@ -30,8 +30,7 @@ func (k *keeper) switchFor(ctx context.Context, c caller, name string, mode cont
 }
 
 func (k *keeper) prepareSwitch(c caller, name string, mode control.Mode) (*session, *control.Error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	defer k.lockFor(c)()
 	found := k.sessionsCalled(name)
 	switch {
 	case mode != control.Direct && mode != control.Shared && mode != control.Auto:

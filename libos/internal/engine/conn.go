@@ -48,7 +48,7 @@ func (w *connWatcher) Ready(events tcpip.Events) {
 func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort) (*Conn, error) {
 	l := e.pickLoop()
 	var c *Conn
-	err := e.ports.take(0, func() error {
+	err := e.ports.take(ctx, 0, func() error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if e.closing.Err() != nil {

@@ -48,6 +48,9 @@ type Config struct {
 
 // An Engine is a running stack.
 type Engine struct {
+	// BeforeDetach, if set, is called by Shutdown between the last frame and the closing of the link.
+	BeforeDetach func()
+
 	config   Config
 	loops    []*Loop
 	nextLoop atomic.Uint32

@@ -42,7 +42,7 @@ func (e *Engine) newListener(network string) *Listener {
 // Listen binds local on every loop. Its error is bare, for the caller to wrap.
 func (e *Engine) Listen(network string, local netip.AddrPort) (*Listener, error) {
 	ln := e.newListener(network)
-	err := e.ports.take(local.Port(), func() error { return ln.bind(local) })
+	err := e.ports.take(e.closing, local.Port(), func() error { return ln.bind(local) })
 	if err == nil && local.Port() != 0 {
 		err = e.ports.claim("tcp", local.Port())
 		ln.claimed = err == nil

@@ -38,7 +38,7 @@ func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketCon
 	if c.peer = peer; peer.IsValid() {
 		c.remote, call = net.UDPAddrFromAddrPort(peer), "connect"
 	}
-	err := e.ports.take(local.Port(), func() (err error) {
+	err := e.ports.take(e.closing, local.Port(), func() (err error) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		c.udp, err = l.stack.BindUDP(local, peer, (*packetReceiver)(c))

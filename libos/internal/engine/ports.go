@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -21,6 +22,8 @@ type Landlord interface {
 }
 
 const (
+	// releasePatience is how long closing waits for the network server, which may be stopped.
+	releasePatience = time.Second
 	// drainCheck is how often a closed listener's port is looked at, to see whether its connections have ended.
 	drainCheck = 100 * time.Millisecond
 	// blockCheck is how often spare blocks of ephemeral ports are given back.
@@ -48,7 +51,7 @@ func newPortLedger(e *Engine, landlord Landlord) *portLedger {
 }
 
 // take calls bind. If that is for any port and finds none, it leases more and tries again.
-func (p *portLedger) take(port uint16, bind func() error) error {
+func (p *portLedger) take(ctx context.Context, port uint16, bind func() error) error {
 	if p == nil || port != 0 {
 		return bind()
 	}
@@ -57,8 +60,15 @@ func (p *portLedger) take(port uint16, bind func() error) error {
 		if err := bind(); !errors.Is(err, tcpip.ErrNoPorts) {
 			return err
 		}
-		if err := p.lease(seen); err != nil {
-			return err
+		leased := make(chan error, 1)
+		go func() { leased <- p.lease(seen) }()
+		select {
+		case err := <-leased:
+			if err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return closedIfClosing(p.engine, ctx.Err())
 		}
 	}
 }
@@ -133,6 +143,23 @@ func (p *portLedger) closed(network string, port uint16) {
 	if p == nil {
 		return
 	}
+	within(releasePatience, func() { p.release(network, port) })
+}
+
+// within waits a while for f, which then carries on in the background.
+func within(patience time.Duration, f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
+}
+
+func (p *portLedger) release(network string, port uint16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var rebound bool

@@ -27,6 +27,9 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 			l.signal()
 		}
 	})
+	if e.BeforeDetach != nil {
+		within(releasePatience, e.BeforeDetach)
+	}
 	e.stop()
 	<-e.linkClosed
 	return err

@@ -36,6 +36,13 @@ func (f *Forwarder) isOurs(addr netip.Addr) bool {
 	return addr == f.config.Addr.Addr() || len(f.dedicated) > 0 && f.dedicated[addr] != nil
 }
 
+// isHost rules out multicast and broadcast, the subnet's own included.
+func (f *Forwarder) isHost(addr netip.Addr) bool {
+	subnet := f.config.Addr
+	last := subnet.Bits() < 31 && subnet.Contains(addr) && !subnet.Contains(addr.Next())
+	return !last && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast())
+}
+
 // check admits only what an honest stack sends. So it needs no rule against
 // VLAN tags, IPv6 router messages, source routes or overlapping fragments:
 // other frame types, IP options and fragments are refused altogether.
@@ -48,7 +55,7 @@ func (f *Forwarder) check(app *App, header wire.Ethernet, p *checked) counter {
 		return dropMalformed
 	}
 	dst := p.ip.Dst()
-	if p.ip.HeaderLen() != wire.IPv4Len || p.ip.IsFragment() || wire.IsGroup(header.Dst()) || !dst.IsGlobalUnicast() && !dst.IsLinkLocalUnicast() {
+	if p.ip.HeaderLen() != wire.IPv4Len || p.ip.IsFragment() || wire.IsGroup(header.Dst()) || !f.isHost(dst) {
 		return dropForbidden
 	}
 	if verdict := checkTransport(app, p); verdict != forward {

@@ -51,6 +51,7 @@ func rules() []rule {
 		{"source route", shared, outward(udp(us, them, nil, sourceRoute)), 0, dropForbidden},
 		{"first fragment", shared, outward(fragment(packet, 0, 16)), 0, dropForbidden},
 		{"overlapping fragment", shared, outward(fragment(packet, 8, 40)), 0, dropForbidden},
+		{"the subnet's broadcast address", shared, edited(good, 33, 255), 0, dropForbidden},
 		{"broadcast MAC", shared, edited(good, 0, wire.Broadcast[:]...), 0, dropForbidden},
 		{"multicast", shared, edited(good, 30, 224, 0, 0, 5), 0, dropForbidden},
 		{"loopback", shared, edited(good, 30, 127, 0, 0, 1), 0, dropForbidden},
