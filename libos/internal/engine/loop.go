@@ -13,6 +13,10 @@ import (
 const (
 	// batchSize is the most frames that a turn takes from one queue.
 	batchSize = 32
+	// It takes fewer, down to minBatch, while the application needs more than
+	// longTurn for them, because the kernel's sockets wait for whole turns.
+	minBatch = 8
+	longTurn = 300 * time.Microsecond
 	// maxHold is how long writes wait for the loop to send them as one batch.
 	maxHold = 300 * time.Microsecond
 	// maxNeglect is how long the link waits for a loop that is stuck behind
@@ -47,6 +51,7 @@ type Loop struct {
 	tx            nic.Queue   // of sending
 	frames        uint64
 	batch         [batchSize]nic.Frame
+	appetite      int // how much of batch to fill
 	state         loopState
 	alarmAt       tcpip.Instant
 	deputed       bool
@@ -63,6 +68,7 @@ func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
 		return nil, err
 	}
 	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), conns: map[*Conn]struct{}{}}
+	l.appetite = batchSize
 	l.spin.mode = e.config.Polling
 	l.alarm, l.deputy = stoppedTimer(l.signal), stoppedTimer(l.standIn)
 	return l, nil
@@ -94,8 +100,10 @@ func (l *Loop) run() {
 		frames := l.receive(now)
 		served := l.readied || l.tasks.waiting()
 		if served {
+			began := now
 			l.serve()
 			now = clock()
+			l.adjustAppetite(since(now, began))
 		}
 		work := l.flush(now)
 		if frames > 0 || served || work == tcpip.Busy || l.readied || l.tasks.waiting() {
@@ -113,6 +121,14 @@ func (l *Loop) run() {
 	l.alarm.Stop()
 	for l.tasks.waiting() {
 		l.serve()
+	}
+}
+
+func (l *Loop) adjustAppetite(turn time.Duration) {
+	if turn > longTurn {
+		l.appetite = max(l.appetite*3/4, minBatch)
+	} else {
+		l.appetite = min(l.appetite+1, batchSize)
 	}
 }
 
@@ -149,7 +165,7 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 
 // receiveFrom reports false if the link has failed, which changes l.ports.
 func (l *Loop) receiveFrom(p port) (int, bool) {
-	n, err := p.Receive(l.batch[:])
+	n, err := p.Receive(l.batch[:l.appetite])
 	l.stack.Input(l.batch[:n])
 	l.frames += uint64(n)
 	if err != nil {
