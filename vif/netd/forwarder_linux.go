@@ -33,6 +33,7 @@ type forwarderProcess struct {
 	setup     *setup
 	forwarder *forward.Forwarder
 	link      nic.Link
+	held      bool // by the keeper
 	attached  map[portmap.Slot]*attachment
 	unfit     []*unfitReport // for the next heartbeats; at most one for each queue
 	began     time.Time
@@ -63,9 +64,7 @@ func Forward() error {
 	if p.events, err = newEventSet(ordersFd); err == nil {
 		err = p.run()
 	}
-	if p.link != nil {
-		_ = p.link.Close()
-	}
+	p.leaveLink()
 	if errors.Is(err, errStopped) {
 		return p.keeper.Send(report{Counters: p.forwarder.TakeCounters()})
 	}
@@ -74,6 +73,19 @@ func Forward() error {
 	}
 	_, ofLink := errors.AsType[linkError](err)
 	return p.keeper.Send(report{Failure: err.Error(), LinkFailed: ofLink})
+}
+
+// leaveLink does not close a held link, which can take 10 ms that its successor
+// would have to wait. It only gives back the last batch, or that would come again.
+func (p *forwarderProcess) leaveLink() {
+	switch {
+	case p.held:
+		for _, q := range p.link.Queues() {
+			_, _ = q.Receive(nil)
+		}
+	case p.link != nil:
+		_ = p.link.Close()
+	}
 }
 
 func (p *forwarderProcess) run() error {
@@ -166,7 +178,7 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *nic.Info, e
 	if err != nil {
 		return nil, linkError{err}
 	}
-	p.link = link
+	p.link, p.held = link, len(o.Held) > 0
 	// A dead process's files are released from the highest descriptor down, and
 	// a packet socket takes some 10 ms. This lets the keeper hear of it first.
 	_, _ = unix.FcntlInt(ordersFd, unix.F_DUPFD_CLOEXEC, 0)

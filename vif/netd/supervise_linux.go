@@ -155,7 +155,7 @@ func (k *keeper) nowRunning(c *child, info nic.Info) {
 // stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.
 func (s *supervisor) stop() {
 	s.order(s.active, order{Stop: true})
-	<-s.active.exited
+	<-s.active.letGo
 	s.retire()
 }
 
@@ -241,8 +241,9 @@ func (s *supervisor) releaseLink() {
 }
 
 func (s *supervisor) close() {
-	if s.active != nil {
+	if last := s.active; last != nil {
 		s.stop()
+		<-last.exited
 	}
 	s.mu.Lock()
 	var others []*child
