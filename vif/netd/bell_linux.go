@@ -11,6 +11,8 @@ const (
 	// A ring takes a few microseconds. But it runs the callback of every epoll
 	// set that watches the other end, and an application can make very many.
 	costlyRing = 200 * time.Microsecond
+	// On a slow machine, such as an emulated one, it must also cost this many simple system calls.
+	costlyCalls = 2000
 	// A bell is given up once costly rings in a row have taken this much
 	// processor time. One alone proves nothing: it may have met an interrupt.
 	maxCost    = 2 * time.Millisecond
@@ -37,7 +39,9 @@ func (b *bell) ring() {
 	switch {
 	case b.silent:
 	case b.suspect:
-		b.charge(b.send(threadTime))
+		began := threadTime()
+		call := threadTime() - began
+		b.charge(b.send(threadTime), max(costlyRing, costlyCalls*call))
 	default:
 		b.suspect = b.send(func() time.Duration { return time.Since(bellEpoch) }) > costlyRing
 	}
@@ -50,8 +54,8 @@ func (b *bell) send(clock func() time.Duration) time.Duration {
 	return clock() - began
 }
 
-func (b *bell) charge(took time.Duration) {
-	if took <= costlyRing {
+func (b *bell) charge(took, fair time.Duration) {
+	if took <= fair {
 		b.suspect, b.strikes, b.cost = false, 0, 0
 		return
 	}
