@@ -1,9 +1,10 @@
 package tcpip
 
 import (
-	"encoding/binary"
 	"net/netip"
 	"syscall"
+
+	"github.com/duet/duet/internal/wire"
 )
 
 // A path is the way from one of our addresses to another host.
@@ -33,15 +34,8 @@ func (s *Stack) subnetOf(addr netip.Addr) (best netip.Prefix, found bool) {
 
 // isHost reports whether addr can name one other host (RFC 1122 section 3.2.1.3).
 func (s *Stack) isHost(addr netip.Addr) bool {
-	if !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() {
-		return false
-	}
-	subnet, onLink := s.subnetOf(addr)
-	if !onLink || subnet.Bits() >= 31 { // RFC 3021
-		return true
-	}
-	bytes, hostMask := addr.As4(), ^uint32(0)>>subnet.Bits()
-	return binary.BigEndian.Uint32(bytes[:])&hostMask != hostMask
+	subnet, _ := s.subnetOf(addr)
+	return wire.IsUnicast(addr) && !wire.IsBroadcastOf(subnet, addr)
 }
 
 // route finds the path to remote. If local is not valid it picks one.

@@ -3,7 +3,6 @@ package defrag
 
 import (
 	"container/list"
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"time"
@@ -70,9 +69,8 @@ func (t *Table) Add(frame wire.Ethernet, packet wire.IPv4, now time.Duration) wi
 		t.byKey[k] = entry
 	}
 	p := entry.Value.(*partial)
-	const moreFragments = 0x2000
 	before := p.charge()
-	ok := p.add(piece{packet.FragmentOffset(), packet.Payload()}, binary.BigEndian.Uint16(packet[6:])&moreFragments == 0)
+	ok := p.add(piece{packet.FragmentOffset(), packet.Payload()}, !packet.MoreFragments())
 	t.bytes += p.charge() - before
 	if ok && p.have != p.total {
 		return nil

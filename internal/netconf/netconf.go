@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/duet/duet/internal/wire"
 )
 
 func splitList(text string) []string {
@@ -15,12 +17,12 @@ func splitList(text string) []string {
 }
 
 func isUnicast4(addr netip.Addr) bool {
-	return addr.Is4() && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast())
+	return addr.Is4() && wire.IsUnicast(addr)
 }
 
 // isReservedIn reports whether addr is the subnet's first or last, which no host may have (but see RFC 3021).
 func isReservedIn(subnet netip.Prefix, addr netip.Addr) bool {
-	return subnet.Bits() < 31 && subnet.Contains(addr) && (addr == subnet.Masked().Addr() || !subnet.Contains(addr.Next()))
+	return subnet.Bits() < 31 && addr == subnet.Masked().Addr() || wire.IsBroadcastOf(subnet, addr)
 }
 
 // Addrs reads addresses with prefix lengths, at least one.

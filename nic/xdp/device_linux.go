@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/ethtool"
+	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
 
@@ -89,7 +90,7 @@ func checkAddrs(addrs []netip.Addr) error {
 		return fmt.Errorf("list the host's addresses: %w", err)
 	}
 	for _, addr := range addrs {
-		if !addr.Is4() || !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() {
+		if !addr.Is4() || !wire.IsUnicast(addr) {
 			return fmt.Errorf("%w: %s is no IPv4 unicast address; set DUET_ADDR to one", unix.EINVAL, addr)
 		}
 		if slices.ContainsFunc(held, func(h netlink.Addr) bool { return h.IP.Equal(addr.AsSlice()) }) {

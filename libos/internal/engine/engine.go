@@ -128,13 +128,6 @@ func (e *Engine) eachLoop(f func(*Loop)) {
 
 func (e *Engine) pickLoop() *Loop { return e.loops[e.nextLoop.Add(1)%uint32(len(e.loops))] }
 
-// Stats returns each stack's figures.
-func (e *Engine) Stats() []tcpip.Stats {
-	var all []tcpip.Stats
-	e.eachLoop(func(l *Loop) { all = append(all, l.stack.Stats()) })
-	return all
-}
-
 // track has Shutdown close a socket. If it is too late for that, it closes it now.
 func (e *Engine) track(socket io.Closer) error {
 	e.mu.Lock()

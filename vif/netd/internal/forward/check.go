@@ -38,9 +38,7 @@ func (f *Forwarder) isOurs(addr netip.Addr) bool {
 
 // isHost rules out multicast and broadcast, the subnet's own included.
 func (f *Forwarder) isHost(addr netip.Addr) bool {
-	subnet := f.config.Addr
-	last := subnet.Bits() < 31 && subnet.Contains(addr) && !subnet.Contains(addr.Next())
-	return !last && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast())
+	return wire.IsUnicast(addr) && !wire.IsBroadcastOf(f.config.Addr, addr)
 }
 
 // check admits only what an honest stack sends. So it needs no rule against
