@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"syscall"
 	"testing"
 	"time"
 
@@ -32,6 +33,17 @@ func tell(t *testing.T, c net.Conn, command string) {
 	t.Helper()
 	_, err := io.WriteString(c, command+"\n")
 	require.NoError(t, err)
+}
+
+// requireReset expects that the other end has forgotten the connection. The reset
+// answers the write, or else a delayed acknowledgement that went before it.
+func requireReset(t *testing.T, c net.Conn) {
+	t.Helper()
+	_, err := io.WriteString(c, "still there?\n")
+	if err == nil {
+		_, err = c.Read(make([]byte, 1))
+	}
+	require.ErrorIs(t, err, syscall.ECONNRESET)
 }
 
 func randomBytes(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{1}), size) }

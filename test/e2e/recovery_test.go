@@ -5,7 +5,6 @@ package e2e
 import (
 	"net"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
@@ -99,9 +98,7 @@ func TestRestartResetsOldClients(t *testing.T) {
 		killed := time.Now()
 		r.start(t, "peer")
 
-		tell(t, old, "still there?")
-		_, err := old.Read(make([]byte, 1))
-		require.ErrorIs(t, err, syscall.ECONNRESET)
+		requireReset(t, old)
 		r.openEcho(t)
 		t.Logf("serving again %v after SIGKILL", time.Since(killed).Round(time.Millisecond))
 	})

@@ -220,9 +220,7 @@ func TestSharedKilledApplicationFreesEverything(t *testing.T) {
 		c := n.openEcho(t)
 		peer.kill()
 		n.awaitStatus(t, "no programs", func(s netd.Status) bool { return len(s.Apps) == 0 })
-		tell(t, c, "still there?")
-		_, err := c.Read(make([]byte, 1))
-		require.ErrorIs(t, err, syscall.ECONNRESET)
+		requireReset(t, c)
 	}
 	requireNoLeak()
 }
