@@ -95,6 +95,7 @@ func (s *service) run(protoAddrs []string) error {
 	s.awaitPosted()
 	closeSockets()
 	s.closeConns()
+	s.awaitPosted() // and so for a poller that is running
 	return nil
 }
 

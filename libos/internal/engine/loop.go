@@ -57,6 +57,7 @@ type Loop struct {
 	deputed       bool
 	readied       bool // a goroutine was woken, so the loop should yield
 	tasks         taskList
+	guests        guestList
 	conns         map[*Conn]struct{}
 	received      tcpip.Instant
 	flushed       tcpip.Instant
@@ -105,10 +106,11 @@ func (l *Loop) run() {
 			now = clock()
 			l.adjustAppetite(since(now, began))
 		}
+		polled := len(l.guests.all) > 0 && l.pollGuests()
 		work := l.flush(now)
-		if frames > 0 || served || work == tcpip.Busy || l.readied || l.tasks.waiting() {
+		if frames > 0 || served || polled || work == tcpip.Busy || l.readied || l.tasks.waiting() {
 			l.spin.sawWork(now)
-		} else if l.spin.givesUp(now, l.engine.config.HomeIsNeighbour && l.sending == l.home) && l.sleep(now, work) {
+		} else if l.spin.givesUp(now, l.engine.config.HomeIsNeighbour && l.sending == l.home) && l.guests.maySleep() && l.sleep(now, work) {
 			continue
 		}
 		if l.poller.starved(now) {
