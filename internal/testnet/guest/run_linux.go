@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"flag"
@@ -28,7 +27,7 @@ const (
 
 // A Machine is what a guest has besides one processor, 1 GiB and an IOMMU.
 type Machine struct {
-	// Devices are further arguments for QEMU, such as those from [NIC].
+	// Devices are further arguments for QEMU, such as those from [NIC], [Image] and [NVMe].
 	Devices []string
 	// Modules names the kernel modules to load. Those that they need come along.
 	Modules []string
@@ -43,6 +42,12 @@ type Machine struct {
 // copies the console to t's output, and fails t unless the test passes there.
 func Run(t *testing.T, m Machine) {
 	t.Helper()
+	Start(t, m).Wait(t)
+}
+
+// Start is [Run] for a test whose two sides work at once. The guest is killed when t ends.
+func Start(t *testing.T, m Machine) *Guest {
+	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		testenv.Missing(t, "the guest runs this binary, so it must be built for amd64")
 	}
@@ -55,7 +60,7 @@ func Run(t *testing.T, m Machine) {
 	require.NoError(t, err)
 
 	ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(m.Timeout, defaultTimeout))
-	defer cancel()
+	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, qemu, append([]string{
 		"-accel", "tcg", "-M", "q35,kernel-irqchip=split", "-smp", "1", "-m", "1G",
 		"-cpu", "Nehalem", // the oldest that DPDK runs on
@@ -64,19 +69,7 @@ func Run(t *testing.T, m Machine) {
 		"-kernel", k.image(), "-initrd", initramfs, "-append", commandLine(t),
 	}, m.Devices...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	console, err := cmd.StdoutPipe()
-	require.NoError(t, err)
-	cmd.Stderr = cmd.Stdout
-	require.NoError(t, cmd.Start())
-	passed := false
-	for lines := bufio.NewScanner(console); lines.Scan(); {
-		fmt.Fprintln(t.Output(), "|", lines.Text())
-		passed = passed || strings.Contains(lines.Text(), passMark)
-	}
-	err = cmd.Wait()
-	require.NoError(t, ctx.Err(), "the guest ran out of time")
-	require.NoError(t, err, qemu)
-	require.True(t, passed, "the test failed in the guest; its console is above")
+	return launch(ctx, t, cmd)
 }
 
 func (m Machine) contents(k kernel) (map[string]string, error) {
