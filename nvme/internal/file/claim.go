@@ -1,0 +1,95 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var errInUse = fmt.Errorf("it is open elsewhere: %w; close it there, or make every opener read-only", unix.EBUSY)
+
+// claim opens path for one writer, or for any number of readers.
+func claim(path string, readOnly bool) (*os.File, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, explainOpen(err)
+	}
+	access := os.O_RDWR
+	if readOnly {
+		access = os.O_RDONLY
+	}
+	switch info.Mode().Type() {
+	case 0:
+		if err := refuseLoopBacking(info); err != nil {
+			return nil, err
+		}
+		return openLocked(path, access)
+	case fs.ModeDevice:
+		// udev locks a device for a moment after each close.
+		for tries := 1; ; tries++ {
+			f, err := claimDevice(path, access)
+			if !errors.Is(err, unix.EBUSY) || tries == 20 {
+				return f, err
+			}
+			time.Sleep(25 * time.Millisecond)
+		}
+	}
+	return nil, errors.New("it is not a file or a block device; name a disk or its image")
+}
+
+// claimDevice relies on O_EXCL, which fails on a mounted device and keeps it
+// from being mounted. A reader only tries it, so as to let other readers in.
+func claimDevice(path string, access int) (*os.File, error) {
+	f, err := openLocked(path, access|os.O_EXCL)
+	if err != nil || access != os.O_RDONLY {
+		return f, err
+	}
+	release(f)
+	return openLocked(path, access)
+}
+
+func openLocked(path string, flags int) (*os.File, error) {
+	f, err := os.OpenFile(path, flags, 0)
+	if err != nil {
+		return nil, explainOpen(err)
+	}
+	exclusive, how := flags&os.O_RDWR != 0, unix.LOCK_SH
+	if exclusive {
+		how = unix.LOCK_EX
+	}
+	if err = unix.Flock(int(f.Fd()), how|unix.LOCK_NB); err == nil {
+		err = lockBytes(f, exclusive)
+	}
+	if err == nil {
+		return f, nil
+	}
+	release(f)
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return nil, errInUse
+	}
+	return nil, fmt.Errorf("lock it against other openers: %w; move it to a file system that has locks", err)
+}
+
+// release unlocks f by hand, since a child between fork and exec keeps it open.
+func release(f *os.File) {
+	unlockBytes(f)
+	_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
+	_ = f.Close()
+}
+
+func explainOpen(err error) error {
+	err = errors.Unwrap(err) // package nvme adds the path
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return fmt.Errorf("%w; check the path, or make an image, as with truncate -s 1G", err)
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("it is mounted or open elsewhere: %w; unmount it or close it there", err)
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS):
+		return fmt.Errorf("%w; grant access to it, or add ?readonly if reading is enough", err)
+	}
+	return err
+}

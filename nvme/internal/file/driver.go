@@ -1,0 +1,115 @@
+package file
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nvme/internal/block"
+)
+
+type driver struct {
+	file   *os.File
+	fd     int
+	plain  bool
+	info   block.Info
+	memory []byte
+}
+
+// Open opens the file or block device at path, which must exist.
+func Open(path string, values url.Values, config block.Config) (block.Driver, error) {
+	o, err := parseOptions(values)
+	if err != nil {
+		return nil, err
+	}
+	f, err := claim(path, config.ReadOnly)
+	if err != nil {
+		return nil, err
+	}
+	d := &driver{file: f, fd: int(f.Fd()), plain: o.plain}
+	if err := d.setUp(o, config); err != nil {
+		release(f)
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *driver) setUp(o options, config block.Config) error {
+	size, err := d.file.Seek(0, io.SeekEnd) // unlike Stat, right for a block device
+	if err != nil {
+		return err
+	}
+	if !o.cached {
+		if err := bypassCache(d.fd); err != nil {
+			return fmt.Errorf("its file system has no direct I/O: %w; add ?direct=false to go through the page cache", err)
+		}
+	}
+	least := leastBlockSize(d.fd)
+	blockSize := cmp.Or(o.blockSize, least)
+	if blockSize < least {
+		return fmt.Errorf("its disk has blocks of %d bytes; leave out block=%d", least, blockSize)
+	}
+	if size < int64(blockSize) {
+		return fmt.Errorf("it has %d bytes, less than a block; give it a size, as with truncate -s 1G", size)
+	}
+	d.info = block.Info{
+		Transport: "file", Size: size - size%int64(blockSize), BlockSize: blockSize,
+		MaxTransfer: 4 << 20, MaxErase: 1 << 30, Queues: config.Queues, Depth: config.Depth,
+		ReadOnly: config.ReadOnly, WriteCache: true, FUA: !d.plain, Discard: canErase, WriteZeroes: canErase,
+	}
+	d.memory, err = unix.Mmap(-1, 0, config.Memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", config.Memory, err)
+	}
+	return nil
+}
+
+func (d *driver) Info() block.Info { return d.info }
+func (d *driver) Memory() []byte   { return d.memory }
+
+func (d *driver) NewQueue() (block.Queue, error) {
+	if d.plain {
+		return newPlainQueue(d), nil
+	}
+	return newUringQueue(d)
+}
+
+func (d *driver) Close() error {
+	release(d.file)
+	return unix.Munmap(d.memory)
+}
+
+var errShrunk = fmt.Errorf("%w: the file has shrunk since it was opened", block.StatusOutOfRange)
+
+// statusOf gives the kernel's error for op the status that a drive would give.
+func statusOf(op block.Op, err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, io.EOF) {
+		return errShrunk
+	}
+	var errno unix.Errno
+	if errors.As(err, &errno) {
+		err = errno // without the path, which package nvme adds
+	}
+	status := block.MediaError(op)
+	switch {
+	case errno == unix.ENOSPC, errno == unix.EDQUOT, errno == unix.EFBIG:
+		status = block.StatusCapacityExceeded
+	case errno == unix.EROFS, errno == unix.EPERM:
+		status = block.StatusWriteProtected
+	case errors.Is(errno, errors.ErrUnsupported):
+		status = block.StatusInvalidOpcode
+	case errno == unix.EINVAL:
+		status = block.StatusInvalidField
+	case errno == unix.ETIMEDOUT:
+		status = block.StatusTimeout
+	}
+	return fmt.Errorf("%w: %w", status, err)
+}

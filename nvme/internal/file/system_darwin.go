@@ -1,0 +1,31 @@
+package file
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nvme/internal/block"
+)
+
+const canErase = false
+
+func bypassCache(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_NOCACHE, 1)
+	return err
+}
+
+func leastBlockSize(int) int              { return 512 }
+func lockBytes(*os.File, bool) error      { return nil }
+func unlockBytes(*os.File)                {}
+func refuseLoopBacking(fs.FileInfo) error { return nil }
+func erase(int, *block.Command) error     { return unix.ENOTSUP }
+
+// flush uses Sync because that asks for F_FULLFSYNC, which reaches the drive.
+func flush(f *os.File) error { return f.Sync() }
+
+func newUringQueue(*driver) (block.Queue, error) {
+	return nil, errors.New("only Linux has io_uring; add ?io=plain")
+}

@@ -1,0 +1,85 @@
+package nvme
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"strings"
+
+	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/file"
+)
+
+const urlForms = "file:PATH, pci:ADDRESS, tcp://HOST:PORT/NQN or vhost-user:SOCKET"
+
+// transports is the table of schemes.
+var transports = map[string]func(target string, options url.Values, config block.Config) (block.Driver, error){
+	"file": file.Open,
+}
+
+// Open opens the device at url with the default [Config].
+func Open(url string) (*Device, error) { return Config{}.Open(url) }
+
+// Open opens the device at url. The package comment lists the forms.
+func (c Config) Open(url string) (*Device, error) {
+	d, err := c.open(url)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: url, Err: err}
+	}
+	return d, nil
+}
+
+func (c Config) open(url string) (*Device, error) {
+	at, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.takeOptions(at.options); err != nil {
+		return nil, err
+	}
+	config, err := c.forTransport()
+	if err != nil {
+		return nil, err
+	}
+	driver, err := transports[at.scheme](at.target, at.options, config)
+	if err != nil {
+		return nil, err
+	}
+	return newDevice(url, driver, config.ReadOnly)
+}
+
+// A location is a parsed URL. Its scheme is in transports, and each option has one value.
+type location struct {
+	scheme, target string
+	options        url.Values
+}
+
+// parseURL takes the target literally, unlike url.Parse, since paths and NQNs
+// hold '%', '#' and ':' as they please.
+func parseURL(s string) (location, error) {
+	query := ""
+	if i := strings.LastIndexByte(s, '?'); i >= 0 {
+		s, query = s[:i], s[i+1:]
+	}
+	options, err := url.ParseQuery(query)
+	if err != nil {
+		return location{}, fmt.Errorf("%w; write options like ?timeout=5s&readonly", err)
+	}
+	for name, values := range options {
+		if len(values) > 1 {
+			return location{}, fmt.Errorf("option %q is given %d times; keep one", name, len(values))
+		}
+	}
+	at := location{scheme: "file", target: s, options: options}
+	if scheme, rest, ok := strings.Cut(s, ":"); ok && !strings.Contains(scheme, "/") {
+		at.scheme, at.target = scheme, strings.TrimPrefix(rest, "//")
+	}
+	if transports[at.scheme] == nil {
+		return location{}, fmt.Errorf("unknown scheme %q; use %s", at.scheme, urlForms)
+	}
+	if at.target == "" {
+		return location{}, errors.New("no device is named; use " + urlForms)
+	}
+	return at, nil
+}
