@@ -1,0 +1,312 @@
+package tcp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/spec"
+)
+
+// maxStrikes is how many connections a command may break before it fails.
+const maxStrikes = 3
+
+// A task is a command from Submit to its completion, through any number of connections.
+type task struct {
+	block.Command
+	request
+	// extent is the data of a Discard.
+	extent [spec.RangeSize]byte
+
+	open     bool
+	number   uint64 // the order of submission
+	deadline time.Time
+	// reserved says that the journal has promised it room.
+	reserved bool
+	// mark is what a Flush covers in the journal.
+	mark uint64
+}
+
+func (t *task) build(namespace *spec.Namespace) {
+	namespace.Build(&t.entry, &t.Command)
+	t.send, t.receive = nil, nil
+	switch t.Op {
+	case block.Read:
+		t.receive = t.Data
+	case block.Write:
+		t.send = t.Data
+	case block.Discard:
+		t.send = t.extent[:]
+		namespace.PutRange(t.send, &t.Command)
+	case block.Flush, block.WriteZeroes:
+	}
+}
+
+func (t *task) changes() bool { return t.Op != block.Read && t.Op != block.Flush }
+
+// A queue keeps commands until they end, whatever becomes of its connections.
+type queue struct {
+	namespace spec.Namespace
+	// journal is nil if every write is durable.
+	journal *journal
+	timeout time.Duration
+
+	mu sync.Mutex
+	// tasks has a place for each tag, and then trim: the Flush that makes room in the journal.
+	tasks     []task
+	trim      *task
+	open      int
+	submitted uint64
+	// Each task is in at most one of these.
+	waiting []*task
+	ended   fifo.Queue[block.Completion]
+
+	// connection is nil between associations, and trouble says why.
+	connection *connection
+	trouble    error
+	// unsettled says that a connection was left with a change unanswered.
+	unsettled bool
+
+	// watchdog runs only while commands are open. busySince is when the target last came to owe an answer.
+	watchdog  *time.Timer
+	watching  bool
+	busySince time.Time
+
+	armed bool
+	bell  chan struct{}
+}
+
+func newQueue(namespace spec.Namespace, j *journal, depth int, timeout time.Duration) *queue {
+	q := &queue{namespace: namespace, journal: j, timeout: timeout, bell: make(chan struct{}, 1)}
+	q.tasks, q.waiting = make([]task, depth+1), make([]*task, 0, depth)
+	q.trim = &q.tasks[depth]
+	for i := range q.tasks {
+		t := &q.tasks[i]
+		t.done = func() { q.answered(t) }
+	}
+	q.watchdog = time.AfterFunc(timeout, q.watch)
+	q.watchdog.Stop()
+	return q
+}
+
+func (q *queue) Submit(batch []block.Command) {
+	now := time.Now()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i := range batch {
+		t := &q.tasks[batch[i].Tag]
+		q.begin(t, &batch[i], now)
+		q.waiting = append(q.waiting, t)
+	}
+	q.dispatch()
+}
+
+func (q *queue) Poll(done []block.Completion) (n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for ; n < len(done) && q.ended.Len() > 0; n++ {
+		done[n] = q.ended.Pop()
+	}
+	return n
+}
+
+func (q *queue) Arm() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	// An earlier Arm has fired already if there are completions.
+	q.armed = q.ended.Len() == 0
+	return q.armed
+}
+
+func (q *queue) begin(t *task, c *block.Command, now time.Time) {
+	t.Command, t.open, t.number, t.deadline = *c, true, q.submitted, now.Add(q.timeout)
+	t.sent, t.strikes = false, 0
+	t.build(&q.namespace)
+	q.submitted++
+	if q.open++; q.open == 1 {
+		q.busySince = now
+	}
+	if !q.watching {
+		q.watching = true
+		q.watchdog.Reset(q.timeout / 2)
+	}
+}
+
+// dispatch hands waiting tasks to the connection, in order, as far as the journal has room.
+func (q *queue) dispatch() {
+	if q.connection == nil {
+		return
+	}
+	admitted := 0
+	for ; admitted < len(q.waiting) && q.admit(q.waiting[admitted]); admitted++ {
+		q.start(q.waiting[admitted])
+	}
+	q.waiting = slices.Delete(q.waiting, 0, admitted)
+	q.connection.flush()
+}
+
+func (q *queue) admit(t *task) bool {
+	if q.journal == nil || !t.changes() {
+		return true
+	}
+	var crowded bool
+	if t.reserved, crowded = q.journal.reserve(&t.Command); crowded && !q.trim.open {
+		// Its answer is also what makes a queue that found no room look again.
+		q.begin(q.trim, &block.Command{Op: block.Flush}, time.Now())
+		q.start(q.trim)
+	}
+	return t.reserved
+}
+
+func (q *queue) start(t *task) {
+	if t.Op == block.Flush && q.journal != nil {
+		t.mark = q.journal.mark()
+	}
+	q.connection.start(&t.request)
+}
+
+// answered is called by the stream, with mu held.
+func (q *queue) answered(t *task) {
+	err := t.answer.Status.Err()
+	switch {
+	case t.reserved:
+		q.settle(t, err == nil)
+	case t.Op == block.Flush && q.journal != nil && err == nil:
+		err = q.journal.flushed(t.mark)
+	case t == q.trim:
+		// The target may report a failed write-back only once, and nobody was listening.
+		q.journal.abandon(t.mark, fmt.Errorf("the target failed to flush them: %w", err))
+	}
+	q.end(t, err)
+	if len(q.waiting) > 0 {
+		q.dispatch()
+	}
+}
+
+func (q *queue) settle(t *task, acknowledged bool) {
+	if t.reserved {
+		t.reserved = false
+		q.journal.settle(&t.Command, acknowledged)
+	}
+}
+
+func (q *queue) end(t *task, err error) {
+	t.open = false
+	q.open--
+	if t == q.trim {
+		return
+	}
+	q.ended.Push(block.Completion{Tag: t.Tag, Err: err})
+	if q.armed {
+		q.armed = false
+		signal(q.bell)
+	}
+}
+
+// attach sends the open commands through c.
+func (q *queue) attach(c *connection) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.connection, q.trouble, q.busySince = c, nil, time.Now()
+	q.dispatch()
+}
+
+// detach takes the commands back from a failed association, and reports whether it may still change blocks.
+func (q *queue) detach(cause error) (unsettled bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.disconnect(cause)
+	q.requeue(func(t *task) error {
+		switch {
+		case errors.Is(cause, errChanged):
+			return failure(block.StatusHostPath, cause)
+		case t.strikes >= maxStrikes:
+			return failure(block.StatusHostPath, t.fault)
+		}
+		return nil
+	})
+	unsettled, q.unsettled = q.unsettled, false
+	return unsettled
+}
+
+// disconnect must be followed by requeue.
+func (q *queue) disconnect(cause error) {
+	q.trouble = cause
+	if c := q.connection; c != nil {
+		c.stream, q.connection = nil, nil
+		_ = c.association.fail(cause)
+	}
+}
+
+// requeue ends the tasks for which verdict gives an error, and has the others wait in their first order.
+func (q *queue) requeue(verdict func(*task) error) {
+	q.waiting = q.waiting[:0]
+	for i := range q.tasks {
+		t := &q.tasks[i]
+		if !t.open {
+			continue
+		}
+		q.unsettled = q.unsettled || t.sent && t.changes()
+		t.sent = false
+		q.settle(t, false)
+		if err := verdict(t); err != nil || t == q.trim {
+			q.end(t, err)
+		} else {
+			q.waiting = append(q.waiting, t)
+		}
+	}
+	slices.SortFunc(q.waiting, func(a, b *task) int { return cmp.Compare(a.number, b.number) })
+}
+
+// watch ends the commands that are overdue, and leaves a connection that has one, or has gone silent.
+func (q *queue) watch() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now := time.Now()
+	if q.open > 0 && !q.due(now).After(now) {
+		if q.connection != nil {
+			q.disconnect(errSilent)
+		}
+		overdue := failure(block.StatusTimeout, q.trouble)
+		q.requeue(func(t *task) error {
+			if t.deadline.After(now) {
+				return nil
+			}
+			return overdue
+		})
+	}
+	if q.watching = q.open > 0; q.watching {
+		q.watchdog.Reset(q.due(now).Sub(now))
+	}
+}
+
+// due is when watch must run next. Nothing that starts after now needs it sooner.
+func (q *queue) due(now time.Time) time.Time {
+	quietSince := now
+	if c := q.connection; c != nil {
+		quietSince = c.heard
+		if q.busySince.After(quietSince) {
+			quietSince = q.busySince
+		}
+	}
+	due := quietSince.Add(q.timeout / 2)
+	for i := range q.tasks {
+		if t := &q.tasks[i]; t.open && t.deadline.Before(due) {
+			due = t.deadline
+		}
+	}
+	return due
+}
+
+// failure is the error of a command that the host ends. It matches only status.
+func failure(status block.Status, cause error) error {
+	if cause == errSilent { //nolint:errorlint // a wrapped one has more to say
+		return fmt.Errorf("%w: the target did not answer", status)
+	}
+	return fmt.Errorf("%w: %s", status, cause.Error())
+}
