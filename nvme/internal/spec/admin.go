@@ -67,14 +67,16 @@ func Abort(queue, id uint16) Command {
 
 const contiguous = 1
 
-// CreateCompletionQueue makes a PCIe completion queue at address, which interrupts on vector.
-func CreateCompletionQueue(queue uint16, entries int, address uint64, vector uint16) Command {
-	const interrupts = 2
+// CreateCompletionQueue makes a PCIe completion queue at address.
+func CreateCompletionQueue(queue uint16, entries int, address uint64) Command {
 	return Command{
 		Opcode: OpCreateCompletionQueue, Pointer: [2]uint64{address},
-		Dword10: uint32(entries-1)<<16 | uint32(queue), Dword11: uint32(vector)<<16 | interrupts | contiguous,
+		Dword10: uint32(entries-1)<<16 | uint32(queue), Dword11: contiguous,
 	}
 }
+
+// InterruptOn is the bits of [CreateCompletionQueue]'s Dword11 that make the queue interrupt.
+func InterruptOn(vector uint16) uint32 { return uint32(vector)<<16 | 1<<1 }
 
 // CreateSubmissionQueue makes a PCIe submission queue at address, for the completion queue of the same number.
 func CreateSubmissionQueue(queue uint16, entries int, address uint64) Command {

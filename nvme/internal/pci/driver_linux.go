@@ -1,0 +1,84 @@
+package pci
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/spec"
+)
+
+// patience is the least that an admin command of a reset, or a shutdown, is
+// given. A short timeout should fail commands, not lose the controller.
+const patience = 10 * time.Second
+
+// A driver is one namespace of an open controller.
+type driver struct {
+	info         block.Info
+	namespace    spec.Namespace
+	data         []byte
+	queues       []*queue
+	bells        []bell
+	timeout      time.Duration
+	shutdownTime time.Duration
+	plan         schedule
+	began        time.Time
+
+	busy             chan struct{}
+	healthRequests   chan chan<- healthReply
+	closing, stopped chan struct{}
+	closed           atomic.Bool
+	// deadline, unless zero, ends every wait for the controller. It is a value of now.
+	deadline atomic.Int64
+
+	// The rest is the supervisor's while it runs.
+	controller
+	swept time.Duration
+	// failure says why the controller is lost.
+	failure error
+}
+
+func (d *driver) Info() block.Info { return d.info }
+
+func (d *driver) Memory() []byte { return d.data }
+
+func (d *driver) adminLimit() time.Duration { return max(d.timeout, patience) }
+
+// Close shuts the controller down, so that its cache is written.
+func (d *driver) Close() error {
+	if d.closed.Swap(true) {
+		return os.ErrClosed
+	}
+	d.deadline.Store(int64(d.now() + d.timeout)) // for a reset that is under way
+	close(d.closing)
+	<-d.stopped
+	if d.failure == nil && (d.needsReset || d.state().Fatal()) {
+		d.recover()
+	}
+	if d.failure != nil {
+		return cmp.Or(d.release(), d.failure)
+	}
+	return errors.Join(d.stop(), d.release())
+}
+
+// stop follows "Memory-based Controller Shutdown".
+func (d *driver) stop() error {
+	for _, q := range d.queues {
+		q.suspend()
+		_ = d.deleteQueue(&q.ring, d.timeout) // the shutdown matters more, and works without
+	}
+	d.deadline.Store(0)
+	return d.shutDown(max(d.shutdownTime, patience))
+}
+
+func (d *driver) release() error {
+	_ = d.hw.SetBusMaster(false) // as closing does, only sooner
+	err := d.hw.Close()
+	for _, b := range d.bells {
+		b.close()
+	}
+	return err
+}
