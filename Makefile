@@ -18,7 +18,7 @@ each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || st
 # Gives files back to the user behind sudo, or the next build needs sudo too.
 disown = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(1) 2>/dev/null || true
 
-.PHONY: help build bench-programs test race test-guest lint fuzz bench plot demo demo-switch clean
+.PHONY: help build bench-programs test race test-guest lint fuzz bench bench-plots plot demo demo-switch clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -57,11 +57,15 @@ fuzz_module = listing=$$($(GO) test -tags '$(TAGS)' -list '^Fuzz' ./...) || { ec
 		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || exit 1; \
 	done
 
-bench: bench-programs ## compare Duet with its peers, in about ten minutes (root); ARGS=--help lists the options
+bench: bench-programs ## compare Duet with its peers (root); ARGS=--list gives the groups of cases and their times, ARGS=--help the options
 	@$(GO) build -C bench -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
 	@$(GO) build -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
 	@$(call disown,bin)
 	@bin/bench/bench $(ARGS)
+
+bench-plots: bench-programs ## run the group servers (root), or read RESULTS=FILE.json, and draw its plots in docs/
+	@bin/bench/bench --plots docs $(if $(RESULTS),--replot '$(RESULTS)',--cases servers) $(ARGS)
+	@$(call disown,docs/files.svg docs/pingpong.svg docs/keyvalue.svg)
 
 plot: bench-programs ## draw throughput across switches, a crash and an upgrade in docs/timeline.svg (root)
 	@bin/bench/timeline --phase 1s --svg docs/timeline.svg $(ARGS)

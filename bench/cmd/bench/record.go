@@ -4,7 +4,9 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"time"
 
@@ -22,11 +24,15 @@ type record struct {
 	Kernel  string        `json:"kernel,omitempty"`
 	Go      string        `json:"go"`
 	Options suite.Options `json:"options"`
-	Cases   []report.Case `json:"cases"`
+	// LeftOut tells which programs were missing.
+	LeftOut []string `json:"left_out,omitempty"`
+	// Took is the time that each group took.
+	Took  map[string]time.Duration `json:"took_ns"`
+	Cases []report.Case            `json:"cases"`
 }
 
 func newRecord(o suite.Options) *record {
-	r := &record{Started: time.Now(), Go: runtime.Version(), Options: o}
+	r := &record{Started: time.Now(), Go: runtime.Version(), Options: o, Took: map[string]time.Duration{}}
 	var system unix.Utsname
 	if unix.Uname(&system) == nil {
 		r.Kernel = unix.ByteSliceToString(system.Release[:])
@@ -37,6 +43,31 @@ func newRecord(o suite.Options) *record {
 		}
 	}
 	return r
+}
+
+func loadRecord(path string) (*record, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	r := new(record)
+	if err := json.Unmarshal(text, r); err != nil {
+		return nil, fmt.Errorf("%s: %w; name a file that --json wrote", path, err)
+	}
+	return r, nil
+}
+
+// plot does nothing without a folder.
+func (r *record) plot(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	for name, svg := range report.Plots(r.Cases) {
+		if err := os.WriteFile(filepath.Join(dir, name), svg, 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // save does nothing without a path.

@@ -1,4 +1,4 @@
-// Package cpu reads how much CPU processes and cores have used.
+// Package cpu reads how much CPU processes and cores have used, and what memory processes hold.
 package cpu
 
 import (

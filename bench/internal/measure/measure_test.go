@@ -44,3 +44,8 @@ func TestRecorderFindsPercentiles(t *testing.T) {
 	assert.InEpsilon(t, 500e-6, got.P50.Seconds(), 0.002)
 	assert.InEpsilon(t, 990e-6, got.P99.Seconds(), 0.002)
 }
+
+func TestCombineAddsRates(t *testing.T) {
+	both := Combine(Traffic{Requests: 100, Elapsed: time.Second, P99: 1}, Traffic{Requests: 100, Failures: 1, Elapsed: time.Second / 2})
+	assert.Equal(t, Traffic{Requests: 300, Failures: 1, Elapsed: time.Second}, both)
+}

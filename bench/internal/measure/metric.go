@@ -15,8 +15,19 @@ type Metric struct {
 
 // The metrics. Times are in seconds, and shares run from 0 to 1.
 var (
-	Rate = &Metric{Name: "requests/s", Format: formatWhole, HigherIsBetter: true, Of: func(s Sample) float64 {
-		return quotient(float64(s.Traffic.Requests), s.Traffic.Elapsed.Seconds())
+	Rate       = count("requests/s", func(s Sample) float64 { return s.Traffic.rate() })
+	IOPS       = count("IOPS", Rate.Of)
+	RatePerCPU = count("requests/CPU s", func(s Sample) float64 {
+		return quotient(float64(s.Traffic.Requests), s.Usage.ServerCPU.Seconds())
+	})
+	Throughput = &Metric{Name: "MB/s", Format: formatTenths, HigherIsBetter: true, Of: func(s Sample) float64 {
+		return quotient(float64(s.Traffic.Bytes)/1e6, s.Traffic.Elapsed.Seconds())
+	}}
+	Memory = &Metric{Name: "resident MiB", Format: formatTenths, Of: func(s Sample) float64 {
+		return float64(s.Usage.ServerMemory) / (1 << 20)
+	}}
+	CPUPerMB = &Metric{Name: "CPU/MB", Format: formatSeconds, Of: func(s Sample) float64 {
+		return quotient(s.Usage.ServerCPU.Seconds(), float64(s.Traffic.Bytes)/1e6)
 	}}
 	CPUPerRequest = &Metric{Name: "CPU/request", Format: formatSeconds, Of: func(s Sample) float64 {
 		return quotient(s.Usage.ServerCPU.Seconds(), float64(s.Traffic.Requests))
@@ -33,6 +44,7 @@ var (
 
 	P50      = latency("p50", func(s Sample) time.Duration { return s.Traffic.P50 })
 	P99      = latency("p99", func(s Sample) time.Duration { return s.Traffic.P99 })
+	OneWay   = latency("one way", func(s Sample) time.Duration { return s.Traffic.P50 / 2 })
 	ProbeP50 = latency("probe p50", func(s Sample) time.Duration { return s.Probe.P50 })
 	ProbeP99 = latency("probe p99", func(s Sample) time.Duration { return s.Probe.P99 })
 
@@ -42,6 +54,11 @@ var (
 	LoadSoftirq   = share("load softirq", func(s Sample) float64 { return s.Usage.LoadCores.Softirq })
 	Stolen        = share("stolen", func(s Sample) float64 { return max(s.Usage.ServerCores.Stolen, s.Usage.LoadCores.Stolen) })
 )
+
+// PartRate is the rate of Parts[i], which every sample must have.
+func PartRate(name string, i int) *Metric {
+	return count(name, func(s Sample) float64 { return s.Parts[i].rate() })
+}
 
 // Over summarises the metric over rounds.
 func (m *Metric) Over(samples []Sample) Spread {
@@ -58,6 +75,10 @@ func (m *Metric) AtLeastAsGood(value, other float64) bool {
 		return value >= other
 	}
 	return value <= other
+}
+
+func count(name string, of func(Sample) float64) *Metric {
+	return &Metric{Name: name, Format: formatWhole, HigherIsBetter: true, Of: of}
 }
 
 func latency(name string, of func(Sample) time.Duration) *Metric {
@@ -77,11 +98,14 @@ func quotient(dividend, divisor float64) float64 {
 }
 
 func formatWhole(v float64) string     { return fmt.Sprintf("%.0f", v) }
+func formatTenths(v float64) string    { return fmt.Sprintf("%.1f", v) }
 func formatShare(v float64) string     { return fmt.Sprintf("%.0f%%", 100*v) }
 func formatFineShare(v float64) string { return fmt.Sprintf("%.2f%%", 100*v) }
 
 func formatSeconds(v float64) string {
 	switch {
+	case v == 0: // not measured
+		return "-"
 	case v >= 1e-3:
 		return fmt.Sprintf("%.2fms", v*1e3)
 	case v >= 1e-5:

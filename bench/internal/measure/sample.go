@@ -7,9 +7,25 @@ type Traffic struct {
 	Requests int64         `json:"requests"`
 	Failures int64         `json:"failures"`
 	Elapsed  time.Duration `json:"elapsed_ns"`
-	P50      time.Duration `json:"p50_ns"`
-	P99      time.Duration `json:"p99_ns"`
+	// P50 and P99 are zero if the generator does not give them.
+	P50 time.Duration `json:"p50_ns"`
+	P99 time.Duration `json:"p99_ns"`
+	// Bytes is the payload, where its size is what a case is about.
+	Bytes int64 `json:"bytes,omitempty"`
 }
+
+// Combine is the traffic of generators that ran side by side, over the first
+// one's time. It has no latencies, as percentiles do not add up.
+func Combine(first Traffic, others ...Traffic) Traffic {
+	all := Traffic{Requests: first.Requests, Failures: first.Failures, Elapsed: first.Elapsed}
+	for _, t := range others {
+		all.Requests += int64(t.rate() * first.Elapsed.Seconds())
+		all.Failures += t.Failures
+	}
+	return all
+}
+
+func (t Traffic) rate() float64 { return quotient(float64(t.Requests), t.Elapsed.Seconds()) }
 
 // CoreLoad is how some cores spent their time, in shares from 0 to 1.
 type CoreLoad struct {
@@ -20,7 +36,7 @@ type CoreLoad struct {
 	Stolen float64 `json:"stolen"`
 }
 
-// Usage is the CPU that a round took.
+// Usage is the CPU and memory that a round took.
 type Usage struct {
 	Elapsed time.Duration `json:"elapsed_ns"`
 	// ServerCPU adds up all of the server's processes.
@@ -29,6 +45,8 @@ type Usage struct {
 	NetdCPU     time.Duration `json:"netd_cpu_ns,omitempty"`
 	ServerCores CoreLoad      `json:"server_cores"`
 	LoadCores   CoreLoad      `json:"load_cores"`
+	// ServerMemory adds up the resident sets of the server's processes, at the round's end.
+	ServerMemory int64 `json:"server_memory_bytes,omitempty"`
 }
 
 // A Sample is one round of one contestant.
@@ -36,5 +54,7 @@ type Sample struct {
 	Traffic Traffic `json:"traffic"`
 	// Probe is the traffic of a kernel socket in the server, if the case has one.
 	Probe Traffic `json:"probe,omitzero"`
-	Usage Usage   `json:"usage"`
+	// Parts are what Traffic combines, if several generators ran.
+	Parts []Traffic `json:"parts,omitempty"`
+	Usage Usage     `json:"usage"`
 }

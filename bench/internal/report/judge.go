@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"time"
 
 	"github.com/duet/duet/bench/internal/measure"
 )
@@ -10,10 +11,21 @@ import (
 type Rules struct {
 	Name  string `json:"name"`
 	Title string `json:"title"`
+	Group string `json:"group"`
+	// Notes say what a reader must know to weigh the figures.
+	Notes []string `json:"notes,omitempty"`
+	// Place is where the plots show the case, if they do.
+	Place Place `json:"place,omitzero"`
 	// Main is the metric that ratios compare, and that picks the best peer.
 	Main    *measure.Metric   `json:"-"`
 	Others  []*measure.Metric `json:"-"`
 	Targets []Target          `json:"-"`
+}
+
+// A Place is a position on the horizontal axis of a sweep.
+type Place struct {
+	Sweep string `json:"sweep"`
+	Label string `json:"label"`
 }
 
 // Rounds are all that one contestant did.
@@ -31,19 +43,28 @@ type Row struct {
 	Rounds
 	Failures int64                     `json:"failures"`
 	Figures  map[string]measure.Spread `json:"figures,omitempty"`
-	// Ratios compare the main metric, and the CPU per request, with the peer's.
+	// Ratios compare the main metric, and the CPU per request, with the peer's,
+	// and the requests per CPU second with the frugal peer's.
 	Ratios   map[string]measure.Ratio `json:"ratios,omitempty"`
 	Verdicts []Verdict                `json:"verdicts,omitempty"`
 }
 
 func (r Row) failed() bool { return r.Failures > 0 || len(r.Errors) > 0 }
 
+// loadIsFull reports whether the generator, and not the server, may have set the rate.
+func (r Row) loadIsFull() bool { return measure.LoadBusy.Over(r.Samples).Median >= fullCore }
+
 // A Case is the judged result of one benchmark.
 type Case struct {
 	Rules
-	// Peer names the best of the peers, which all ratios refer to.
+	// Peer names the best of the peers, which ratios refer to.
 	Peer string `json:"peer,omitempty"`
-	Rows []Row  `json:"contestants"`
+	// FrugalPeer names the peer with the most requests per CPU second. A full
+	// load generator gives all peers one rate, so it need not be Peer.
+	FrugalPeer string `json:"frugal_peer,omitempty"`
+	Rows       []Row  `json:"contestants"`
+	// Took is the wall time of the whole case.
+	Took time.Duration `json:"took_ns"`
 }
 
 // Judge compares each contestant with the best peer. One that had a failure meets no target.
@@ -52,9 +73,9 @@ func Judge(rules Rules, contestants []Rounds) Case {
 	for _, rounds := range contestants {
 		c.Rows = append(c.Rows, c.summarise(rounds))
 	}
-	peer := c.bestPeer()
+	peer, frugal := c.bestPeer(c.Main), c.bestPeer(measure.RatePerCPU)
 	if peer != nil {
-		c.Peer = peer.Name
+		c.Peer, c.FrugalPeer = peer.Name, frugal.Name
 	}
 	for i := range c.Rows {
 		row := &c.Rows[i]
@@ -67,13 +88,36 @@ func Judge(rules Rules, contestants []Rounds) Case {
 				row.Ratios[m.Name] = r
 			}
 		}
-		for _, target := range c.Targets {
-			if verdict, ok := target.judge(*row, peer); ok && !row.IsPeer {
-				row.Verdicts = append(row.Verdicts, verdict)
-			}
+		if r, ok := ratio(measure.RatePerCPU, *row, frugal); ok && row != frugal {
+			row.Ratios[measure.RatePerCPU.Name] = r
+		}
+		if !row.IsPeer {
+			row.Verdicts = c.verdicts(*row, peer, frugal)
 		}
 	}
 	return c
+}
+
+func (c Case) verdicts(row Row, peer, frugal *Row) (all []Verdict) {
+	for _, target := range c.Targets {
+		if verdict, ok := target.judge(row, peer); ok {
+			all = append(all, verdict)
+		}
+		if !target.PerCPUIfLoadIsFull || !c.loadLimits(row) {
+			continue
+		}
+		target.Metric = measure.RatePerCPU
+		if verdict, ok := target.judge(row, frugal); ok {
+			all = append(all, verdict)
+		}
+	}
+	return all
+}
+
+// loadLimits reports whether the generator may have set a row's ratio. It can
+// flatter a contestant by holding back the peer alone.
+func (c Case) loadLimits(row Row) bool {
+	return c.Main == measure.Rate && (row.loadIsFull() || slices.ContainsFunc(c.Rows, func(r Row) bool { return r.Name == c.Peer && r.loadIsFull() }))
 }
 
 // Failed reports whether any request or round went wrong. A missed target is no failure.
@@ -94,12 +138,12 @@ func (c Case) summarise(rounds Rounds) Row {
 	return row
 }
 
-func (c Case) bestPeer() (best *Row) {
+func (c Case) bestPeer(m *measure.Metric) (best *Row) {
 	for i, row := range c.Rows {
 		if !row.IsPeer || len(row.Samples) == 0 {
 			continue
 		}
-		if best == nil || c.Main.AtLeastAsGood(row.Figures[c.Main.Name].Median, best.Figures[c.Main.Name].Median) {
+		if best == nil || m.AtLeastAsGood(m.Over(row.Samples).Median, m.Over(best.Samples).Median) {
 			best = &c.Rows[i]
 		}
 	}

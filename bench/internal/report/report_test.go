@@ -2,6 +2,7 @@ package report
 
 import (
 	"encoding/json"
+	"encoding/xml"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/bench/internal/measure"
+	"github.com/duet/duet/bench/internal/plot"
 )
 
 var rules = Rules{
@@ -87,4 +89,46 @@ func TestABoundWithinTheIntervalIsDoubtful(t *testing.T) {
 	text := Judge(rules, []Rounds{near, far, kernel}).String()
 	assert.Contains(t, text, "got 1.520x: met (within the noise)\n")
 	assert.Contains(t, text, "got 1.750x: met\n")
+}
+
+func using(r Rounds, serverCPU time.Duration, loadCore float64) Rounds {
+	r.Samples[0].Usage = measure.Usage{ServerCPU: serverCPU, LoadCores: measure.CoreLoad{Busy: loadCore}}
+	return r
+}
+
+func TestAFullLoadCoreAddsAVerdictPerCPUSecond(t *testing.T) {
+	rules := Rules{Name: "case", Main: measure.Rate, Targets: []Target{{Metric: measure.Rate, TimesPeer: 1.5, PerCPUIfLoadIsFull: true}}}
+	judge := func(ours, theirs float64) Case {
+		return Judge(rules, []Rounds{
+			using(duet("duet", 0, 200), time.Second, ours),
+			using(peer("fast", 0, 100), time.Second, theirs), using(peer("frugal", 0, 80), time.Second/2, 0),
+		})
+	}
+	byRate, byCPU := Verdict{"requests/s at least 1.500x", "2.000x", true, false}, Verdict{"requests/CPU s at least 1.500x", "1.250x", false, false}
+	assert.Equal(t, []Verdict{byRate}, judge(0.5, 0.5).Rows[0].Verdicts)
+	assert.NotContains(t, judge(0.5, 0.5).String(), "full")
+	for _, c := range []Case{judge(1, 0.5), judge(0.5, 1)} {
+		assert.Equal(t, []Verdict{byRate, byCPU}, c.Rows[0].Verdicts)
+		assert.Contains(t, c.String(), "requests per server CPU second are 1.250x frugal's")
+		assert.Contains(t, Summary([]Case{c}), "| case | fast, 100 requests/s | 2.00x; load full, per CPU second 1.25x |")
+	}
+}
+
+func TestPlotsComeFromJSONAndLeaveFailuresOut(t *testing.T) {
+	placed, broken := rules, duet("broken", 0, 900)
+	placed.Place, broken.Errors = Place{KeyValueSweep, "GET <1>"}, []string{"wrong reply"}
+	c := Judge(placed, []Rounds{duet("duet", 0, 200), broken, peer("slower", 0, 50), peer("faster", 0, 100)})
+	assert.Contains(t, Summary([]Case{c}), "| 2.00x | FAILED |")
+	encoded, err := json.Marshal([]Case{c})
+	require.NoError(t, err)
+	var cases []Case
+	require.NoError(t, json.Unmarshal(encoded, &cases))
+
+	assert.Equal(t, []plot.Series{
+		{Name: "duet", Points: []plot.Point{{Value: 2}}},
+		{Name: bestPeerSeries, Baseline: true, Points: []plot.Point{{Value: 1}}},
+	}, figures["keyvalue.svg"][0].panel(cases).Series)
+	files := Plots(cases)
+	require.Len(t, files, 1)
+	assert.NoError(t, xml.Unmarshal(files["keyvalue.svg"], new(struct{})))
 }

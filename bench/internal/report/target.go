@@ -12,6 +12,9 @@ type Target struct {
 	Metric *measure.Metric
 	// TimesPeer is the bound on the median ratio to the peer. If it is zero, Limit is the bound.
 	TimesPeer, Limit float64
+	// PerCPUIfLoadIsFull adds a verdict on requests per server CPU second, with
+	// the same bound, where the load generator's core is full for the contestant or the peer.
+	PerCPUIfLoadIsFull bool
 	// Except names contestants that are only reported.
 	Except []string
 }

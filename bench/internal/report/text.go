@@ -29,6 +29,9 @@ func (c Case) String() string {
 			fmt.Fprintf(&text, "  %s: %s\n", row.Name, note)
 		}
 	}
+	for _, note := range c.Notes {
+		fmt.Fprintf(&text, "  note: %s\n", note)
+	}
 	return text.String()
 }
 
@@ -81,19 +84,23 @@ func (c Case) notes(row Row) (notes []string) {
 		notes = append(notes, "FAILED: "+err)
 	}
 	if cost, ok := row.Ratios[measure.CPUPerRequest.Name]; ok && c.Main == measure.Rate && !row.IsPeer {
-		note := fmt.Sprintf("CPU per request is %s the peer's", formatRatio(cost.Median))
-		if cost.High > 0 {
-			note += fmt.Sprintf(" (95%% interval %s)", formatInterval(cost))
-		}
-		notes = append(notes, note)
+		notes = append(notes, "CPU per request is "+compared(cost, "the peer"))
 	}
-	if c.Main == measure.Rate && measure.LoadBusy.Over(row.Samples).Median >= fullCore {
-		notes = append(notes, "the load generator's core is full, so CPU per request says more than the rate")
+	if r, ok := row.Ratios[measure.RatePerCPU.Name]; ok && c.loadLimits(row) && !row.IsPeer {
+		notes = append(notes, "the load generator's core is full, here or for the peer; requests per server CPU second are "+compared(r, c.FrugalPeer))
 	}
 	if stolen := measure.Stolen.Over(row.Samples).Median; stolen >= muchStolen {
 		notes = append(notes, fmt.Sprintf("the hypervisor took %s of a core", measure.Stolen.Format(stolen)))
 	}
 	return notes
+}
+
+func compared(r measure.Ratio, with string) string {
+	text := fmt.Sprintf("%s %s's", formatRatio(r.Median), with)
+	if r.High > 0 {
+		text += fmt.Sprintf(" (95%% interval %s)", formatInterval(r))
+	}
+	return text
 }
 
 func formatInterval(r measure.Ratio) string {

@@ -4,6 +4,7 @@ package suite
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -28,6 +29,8 @@ type Case struct {
 	pace pace
 	// serverCores is serverCore if nil.
 	serverCores cpu.Cores
+	// tune, if set, changes each contestant's rig before anything runs on it.
+	tune func(*rig) error
 }
 
 // A Contestant is one way to serve a case.
@@ -35,6 +38,10 @@ type Contestant struct {
 	Name   string
 	isPeer bool
 	newRig func() (*rig, error)
+	// prepare, if set, makes the files that the contestant needs.
+	prepare func() error
+	// tools are the programs that it runs besides those of its commands and its load.
+	tools []string
 	// netd, if set, is started before the servers, and measured with them.
 	netd *network
 	// servers are started in order, and measured together.
@@ -58,13 +65,14 @@ func (c Case) Names() (names []string) {
 	return names
 }
 
-// Select keeps the named cases and contestants. An empty list names all.
+// Select keeps the named cases and contestants. An empty list names all. A name
+// may be a pattern, as of a file, and a group's name stands for its cases.
 func Select(all []Case, cases, contestants []string) ([]Case, error) {
 	var chosen []Case
 	var knownCases, knownContestants []string
 	for _, c := range all {
-		knownCases = append(knownCases, c.Name)
-		if !admits(cases, c.Name) {
+		knownCases = append(knownCases, c.Name, c.Group)
+		if !admits(cases, c.Name) && !admits(cases, c.Group) {
 			continue
 		}
 		knownContestants = append(knownContestants, c.Names()...)
@@ -79,11 +87,18 @@ func Select(all []Case, cases, contestants []string) ([]Case, error) {
 	return chosen, checkNames("contestant", contestants, knownContestants)
 }
 
-func admits(names []string, name string) bool { return len(names) == 0 || slices.Contains(names, name) }
+func admits(patterns []string, name string) bool {
+	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name) })
+}
+
+func matches(pattern, name string) bool {
+	matched, _ := path.Match(pattern, name) // a bad pattern matches nothing, which checkNames reports
+	return matched
+}
 
 func checkNames(kind string, names, known []string) error {
 	for _, name := range names {
-		if !slices.Contains(known, name) {
+		if !slices.ContainsFunc(known, func(k string) bool { return matches(name, k) }) {
 			slices.Sort(known)
 			return fmt.Errorf("there is no %s %q here; choose from %s", kind, name, strings.Join(slices.Compact(known), ", "))
 		}

@@ -19,27 +19,44 @@ var helloPage = page{path: "/", body: gnethello.Body}
 
 // Cases returns every benchmark, with its targets.
 func Cases(w *Workspace) []Case {
+	return slices.Concat(
+		group("stack", w.stackCases()),
+		group("netd", w.sharedCases()),
+		group("servers", w.webCases(), w.keyValueCases(), w.mixedCases(), w.pingPongCases()),
+		group("storage", w.diskCases(), w.durableCases(), w.nfsCases()),
+	)
+}
+
+func group(name string, parts ...[]Case) []Case {
+	cases := slices.Concat(parts...)
+	for i := range cases {
+		cases[i].Group = name
+	}
+	return cases
+}
+
+func (w *Workspace) stackCases() []Case {
 	steps := work.StepsFor(time.Millisecond) // once, so that all contestants do the same
-	return append([]Case{
+	return []Case{
 		{
 			Rules: byRate("gnet", "veth, gnet handler, 13 B, 64 connections",
 				timesPeer(measure.Rate, 1.35), timesPeer(measure.P99, 1)),
-			load:        wrkLoad{helloPage, 64},
+			load:        wrkLoad{page: helloPage, connections: 64},
 			Contestants: slices.Concat(w.duet(w.hello("gnet")), w.gnetPeers(kernelRig)),
 		},
 		{
 			Rules:       byRate("http", "veth, net/http, 13 B, 64 connections", timesPeer(measure.Rate, 1.25)),
-			load:        wrkLoad{helloPage, 64},
+			load:        wrkLoad{page: helloPage, connections: 64},
 			Contestants: w.duetAndKernel(w.hello("http")),
 		},
 		{
 			Rules:       byRate("fasthttp", "veth, fasthttp, 13 B, 64 connections"),
-			load:        wrkLoad{helloPage, 64},
+			load:        wrkLoad{page: helloPage, connections: 64},
 			Contestants: w.duetAndKernel(w.hello("fasthttp")),
 		},
 		{
 			Rules: byRate("nginx", "veth, nginxlike, 8 KiB, 50 connections", timesPeer(measure.Rate, 1.3)),
-			load:  wrkLoad{filePage, 50},
+			load:  wrkLoad{page: filePage, connections: 50},
 			Contestants: slices.Concat(
 				w.duet(w.nginxlike("nginxlike")), w.nginxPeers()),
 		},
@@ -49,7 +66,7 @@ func Cases(w *Workspace) []Case {
 				Main: measure.P50, Others: []*measure.Metric{measure.P99, measure.Rate, measure.CPUPerRequest},
 				Targets: []report.Target{timesPeer(measure.P50, 1)},
 			},
-			load:        wrkLoad{helloPage, 1},
+			load:        wrkLoad{page: helloPage, connections: 1},
 			Contestants: slices.Concat(w.duet(w.hello("gnet")), w.gnetPeers(kernelRig)),
 		},
 		w.ringCase(),
@@ -58,7 +75,7 @@ func Cases(w *Workspace) []Case {
 		w.socketCase("gnet"),
 		w.socketCase("http"),
 		w.idleCase(),
-	}, w.sharedCases()...)
+	}
 }
 
 func (w *Workspace) ringCase() Case {
@@ -69,7 +86,7 @@ func (w *Workspace) ringCase() Case {
 	}
 	return Case{
 		Rules:       byRate("ring", "ring against loopback, gnet handler, 13 B, 64 connections", timesPeer(measure.Rate, 6)),
-		load:        wrkLoad{helloPage, connections},
+		load:        wrkLoad{page: helloPage, connections: connections},
 		Contestants: append([]Contestant{duet}, w.gnetPeers(loopbackRig("kernel"))...),
 	}
 }
@@ -81,7 +98,7 @@ func (w *Workspace) busyCase(name, where string, cores cpu.Cores, steps int) Cas
 			Main: measure.P99, Others: []*measure.Metric{measure.P50, measure.Rate, measure.CPUPerRequest},
 			Targets: []report.Target{timesPeer(measure.P99, 1.5)},
 		},
-		load:        wrkLoad{helloPage, 64},
+		load:        wrkLoad{page: helloPage, connections: 64},
 		serverCores: cores,
 		pace:        long,
 		Contestants: w.duetAndKernel(w.server("http", "--work", strconv.Itoa(steps))),
@@ -96,7 +113,7 @@ func (w *Workspace) socketCase(kind string) Case {
 			Targets: []report.Target{{Metric: measure.ProbeP99, Limit: (2 * time.Millisecond).Seconds()}},
 		},
 		pace:        long,
-		load:        probedLoad{wrkLoad{helloPage, 64}, w.path("bench/probe")},
+		load:        probedLoad{wrkLoad{page: helloPage, connections: 64}, w.path("bench/probe")},
 		Contestants: w.duetAndKernel(w.server(kind, "--echo", echoAddr)),
 	}
 }

@@ -28,7 +28,7 @@ type idleDriver struct {
 // check opens the connections, and shows afterwards that they lasted.
 func (i *idleDriver) check(ctx context.Context) error {
 	for len(i.conns) < i.connections {
-		c, err := dial(ctx, i.rig)
+		c, err := dial(ctx, i.rig, port)
 		if err != nil {
 			return err
 		}

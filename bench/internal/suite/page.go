@@ -12,11 +12,7 @@ import (
 	"time"
 )
 
-const (
-	// dialTimeout is short, as a SYN to a server that is still starting is lost for a second.
-	dialTimeout  = 250 * time.Millisecond
-	fetchTimeout = 5 * time.Second
-)
+const fetchTimeout = 5 * time.Second
 
 // A page is a request and the body that must answer it.
 type page struct{ path, body string }
@@ -25,21 +21,7 @@ func (p page) url(r *rig) string { return "http://" + r.target() + p.path }
 
 // check fetches the page on a new connection.
 func (p page) check(ctx context.Context, r *rig) error {
-	c, err := dial(ctx, r)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	return p.fetch(c)
-}
-
-func dial(ctx context.Context, r *rig) (c net.Conn, err error) {
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	err = r.client.Do(func() error {
-		c, err = dialer.DialContext(ctx, "tcp", r.target())
-		return err
-	})
-	return c, err
+	return converse(ctx, r, port, p.fetch)
 }
 
 // fetch requests the page on c, which stays open.

@@ -33,12 +33,15 @@ type rig struct {
 	addr netip.Addr
 	// link is what a Duet program or netd opens.
 	link string
+	// devices are the ends of what joins the two.
+	devices []testnet.Device
 	// files are for both ends to inherit.
 	files []*os.File
 	parts []io.Closer
 }
 
-func (r *rig) target() string { return netip.AddrPortFrom(r.addr, port).String() }
+func (r *rig) at(port uint16) netip.AddrPort { return netip.AddrPortFrom(r.addr, port) }
+func (r *rig) target() string                { return r.at(port).String() }
 
 func (r *rig) close() {
 	for _, part := range r.parts {
@@ -63,7 +66,7 @@ func vethRig(link string, addr netip.Prefix) (*rig, error) {
 	}
 	return &rig{
 		client: veth.Client.Namespace, server: veth.Server.Namespace,
-		addr: addr.Addr(), link: link, parts: []io.Closer{veth},
+		addr: addr.Addr(), link: link, devices: []testnet.Device{veth.Client, veth.Server}, parts: []io.Closer{veth},
 	}, nil
 }
 
@@ -102,6 +105,7 @@ func tapRig() (*rig, error) {
 	tap.Name = tapName
 	if err = r.client.Do(func() error { return netlink.LinkAdd(tap) }); err == nil {
 		device := r.client.Device(tapName)
+		r.devices = []testnet.Device{device}
 		err = errors.Join(device.AddAddr(testnet.ClientAddr), device.SetUp(true))
 	}
 	if err != nil {

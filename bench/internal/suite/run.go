@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"sync"
 	"syscall"
 	"time"
 
@@ -29,29 +30,47 @@ type Options struct {
 type pace struct {
 	rounds int
 	turn   time.Duration
+	// fixed says that a turn is a set amount of work, and its length a guess. It has no warm-up.
+	fixed bool
 }
 
 var (
-	brisk = pace{12, 500 * time.Millisecond}
+	brisk = pace{rounds: 12, turn: 500 * time.Millisecond}
+	// thrifty suits the many cases of a sweep. With under six rounds there is no interval.
+	thrifty = pace{rounds: 7, turn: 400 * time.Millisecond}
 	// fine resolves a difference of a few percent.
-	fine = pace{100, 300 * time.Millisecond}
+	fine = pace{rounds: 100, turn: 300 * time.Millisecond}
 	// long gives a p99 enough requests at a thousand a second.
-	long    = pace{3, 2 * time.Second}
-	resting = pace{2, 2 * time.Second}
+	long    = pace{rounds: 3, turn: 2 * time.Second}
+	resting = pace{rounds: 2, turn: 2 * time.Second}
 )
 
-// settling lets a contestant catch up on its timers before a turn.
-const settling = 20 * time.Millisecond
+const (
+	// settling lets a contestant catch up on its timers before a turn.
+	settling = 20 * time.Millisecond
+	// staging is about what it takes to start and stop a contestant.
+	staging = 200 * time.Millisecond
+)
 
 func (c Case) paceFor(o Options) pace {
-	own := cmp.Or(c.pace, brisk)
-	return pace{cmp.Or(o.Rounds, own.rounds), cmp.Or(o.Duration, own.turn)}
+	p := cmp.Or(c.pace, brisk)
+	if p.rounds = cmp.Or(o.Rounds, p.rounds); !p.fixed {
+		p.turn = cmp.Or(o.Duration, p.turn)
+	}
+	return p
+}
+
+func (p pace) warmup(o Options) time.Duration {
+	if p.fixed {
+		return 0
+	}
+	return min(o.Warmup, p.turn)
 }
 
 // Length is roughly how long Run takes.
 func (c Case) Length(o Options) time.Duration {
 	p := c.paceFor(o)
-	return time.Duration(len(c.Contestants)) * (o.Warmup + time.Duration(p.rounds)*(settling+p.turn))
+	return time.Duration(len(c.Contestants)) * (staging + p.warmup(o) + time.Duration(p.rounds)*(settling+p.turn))
 }
 
 // An entrant is a contestant in a run. It has no stage once it has dropped out.
@@ -64,20 +83,20 @@ type entrant struct {
 // the result, and the only error is the end of ctx.
 func (c Case) Run(ctx context.Context, o Options) (report.Case, error) {
 	entrants := make([]entrant, len(c.Contestants))
+	defer leaveTogether(entrants)
+	p := c.paceFor(o)
 	for i, contestant := range c.Contestants {
 		e := &entrants[i]
-		defer e.leave()
 		e.Name, e.IsPeer = contestant.Name, contestant.isPeer
 		var err error
 		if e.stage, err = newStage(ctx, c, contestant, o.Wrap); err == nil {
-			err = e.warmUp(ctx, o.Warmup)
+			err = e.warmUp(ctx, p.warmup(o))
 		}
 		e.rest(err)
 		if ctx.Err() != nil {
 			return report.Case{}, context.Cause(ctx)
 		}
 	}
-	p := c.paceFor(o)
 	for round := range p.rounds {
 		for turn := range entrants {
 			e := &entrants[(turn+round)%len(entrants)] // so that none is always first
@@ -143,6 +162,15 @@ func (e *entrant) rest(err error) {
 		return
 	}
 	e.stage.signal(syscall.SIGSTOP)
+}
+
+// leaveTogether overlaps the waits for servers to end and devices to go.
+func leaveTogether(entrants []entrant) {
+	var leaving sync.WaitGroup
+	for i := range entrants {
+		leaving.Go(entrants[i].leave)
+	}
+	leaving.Wait()
 }
 
 func (e *entrant) leave() {

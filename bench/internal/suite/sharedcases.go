@@ -18,7 +18,7 @@ const (
 // sharedCases have netd on the server's core, and count its CPU as the server's.
 func (w *Workspace) sharedCases() []Case {
 	hello, nginxlike := w.hello("gnet"), w.nginxlike("nginxlike")
-	helloLoad, fileLoad := wrkLoad{helloPage, 64}, wrkLoad{filePage, 50}
+	helloLoad, fileLoad := wrkLoad{page: helloPage, connections: 64}, wrkLoad{page: filePage, connections: 50}
 	uncached := w.shared("nofetchcache", xdpRig, w.nginxlike("bench/nofetchcache/nginxlike"))
 	uncached.netd.program = w.path("bench/nofetchcache/duet")
 	return []Case{

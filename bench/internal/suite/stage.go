@@ -21,6 +21,8 @@ const (
 	startRetry   = 20 * time.Millisecond
 	// overtime is how much longer than asked a load generator may take.
 	overtime = 15 * time.Second
+	// fixedOvertime allows for a slow disk.
+	fixedOvertime = 3 * time.Minute
 )
 
 // A stage is one contestant, running on a rig of its own.
@@ -33,6 +35,8 @@ type stage struct {
 	servers []*process.Process
 	netd    *process.Process
 	driver  driver
+	// overtime is how much longer than asked a turn or a check may take.
+	overtime time.Duration
 }
 
 // newStage returns once the contestant gives the right answer.
@@ -41,7 +45,10 @@ func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{rig: r, cores: c.serverCores}
+	s := &stage{rig: r, cores: c.serverCores, overtime: overtime}
+	if c.pace.fixed {
+		s.overtime = fixedOvertime
+	}
 	if s.cores == nil {
 		s.cores = serverCore
 	}
@@ -55,6 +62,16 @@ func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (
 func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap string) (err error) {
 	if s.dir, err = os.MkdirTemp("", "duet-bench-"); err != nil {
 		return err
+	}
+	if c.tune != nil {
+		if err := c.tune(s.rig); err != nil {
+			return err
+		}
+	}
+	if contestant.prepare != nil {
+		if err := contestant.prepare(); err != nil {
+			return err
+		}
 	}
 	wrapper := func(suffix string) []string {
 		return strings.Fields(strings.ReplaceAll(wrap, "{name}", c.Name+"-"+contestant.Name+suffix))
@@ -93,7 +110,8 @@ func (s *stage) launch(command process.Command, wrapper []string) (*process.Proc
 
 // await repeats try until it succeeds, a server ends, or the time is up.
 func (s *stage) await(ctx context.Context, complaint string, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	limit := max(startTimeout, s.overtime)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var failure error
 	for {
@@ -105,7 +123,7 @@ func (s *stage) await(ctx context.Context, complaint string, try func(context.Co
 			failure = err
 		}
 		if sleep(ctx, startRetry) != nil {
-			return fmt.Errorf("%s in %v: %w", complaint, startTimeout, failure)
+			return fmt.Errorf("%s in %v: %w", complaint, limit, failure)
 		}
 	}
 }
@@ -154,7 +172,7 @@ func (s *stage) read() (r reading, err error) {
 
 // sample loads the server for d.
 func (s *stage) sample(ctx context.Context, d time.Duration) (measure.Sample, error) {
-	ctx, cancel := context.WithTimeout(ctx, d+overtime)
+	ctx, cancel := context.WithTimeout(ctx, d+s.overtime)
 	defer cancel()
 	before, err := s.read()
 	if err != nil {
@@ -165,18 +183,23 @@ func (s *stage) sample(ctx context.Context, d time.Duration) (measure.Sample, er
 		return sample, err
 	}
 	after, err := s.read()
+	if err != nil {
+		return sample, err
+	}
+	memory, err := cpu.GroupMemory(s.groups()...)
 	sample.Usage = measure.Usage{
-		Elapsed:     after.at.Sub(before.at),
-		ServerCPU:   after.server - before.server,
-		NetdCPU:     after.netd - before.netd,
-		ServerCores: s.cores.Load(before.cores, after.cores),
-		LoadCores:   loadCore.Load(before.cores, after.cores),
+		Elapsed:      after.at.Sub(before.at),
+		ServerCPU:    after.server - before.server + sample.Usage.ServerCPU,
+		ServerMemory: memory,
+		NetdCPU:      after.netd - before.netd,
+		ServerCores:  s.cores.Load(before.cores, after.cores),
+		LoadCores:    loadCore.Load(before.cores, after.cores),
 	}
 	return sample, err
 }
 
 func (s *stage) check(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, overtime)
+	ctx, cancel := context.WithTimeout(ctx, s.overtime)
 	defer cancel()
 	return s.driver.check(ctx)
 }

@@ -3,7 +3,6 @@
 package suite
 
 import (
-	"crypto/rand"
 	"debug/buildinfo"
 	"errors"
 	"os"
@@ -12,16 +11,21 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/duet/duet/bench/internal/image"
 	"github.com/duet/duet/bench/internal/process"
 )
 
-// filePage is the file that the file servers are asked for.
-var filePage = randomPage("/8k.bin", 8<<10)
+// fileSizes are those of the files that the web servers are asked for.
+var fileSizes = []int{4 << 10, 8 << 10, 32 << 10, 128 << 10, 1 << 20}
+
+var filePage = sizedPage(8 << 10)
 
 // A Workspace holds the built programs, and a temporary folder of what they read.
 type Workspace struct {
 	bin, scratch string
 	hasDPDK      bool
+	hasMemtier   bool
+	disk         disk
 }
 
 // NewWorkspace uses the programs that `make bench` has put in bin. The caller must close it.
@@ -32,26 +36,34 @@ func NewWorkspace(bin string) (*Workspace, error) {
 	}
 	w := &Workspace{bin: bin}
 	w.hasDPDK = builtWithTag(w.path("hello"), "dpdk")
+	w.hasMemtier = isInstalled(memtier)
 	if w.scratch, err = os.MkdirTemp("", "duet-bench-"); err != nil {
 		return nil, err
 	}
-	file := filepath.Join(w.siteDir(), filePage.path)
-	err = errors.Join(
-		os.Mkdir(w.siteDir(), 0o755),
-		os.WriteFile(file, []byte(filePage.body), 0o644),
-		w.writeNginxConfigs(),
-		// Whatever the umask, nginx's worker must get in, and it is not root.
-		os.Chmod(w.scratch, 0o755), os.Chmod(w.siteDir(), 0o755), os.Chmod(file, 0o644),
-	)
-	if err != nil {
+	if err := errors.Join(w.writeSite(), w.writeNginxConfigs()); err != nil {
 		_ = w.Close()
 		return nil, err
 	}
 	return w, nil
 }
 
-// Close removes the temporary folder.
-func (w *Workspace) Close() error { return os.RemoveAll(w.scratch) }
+// writeSite sets modes whatever the umask, as nginx's worker must get in, and it is not root.
+func (w *Workspace) writeSite() error {
+	err := errors.Join(os.Mkdir(w.siteDir(), 0o755), os.Chmod(w.scratch, 0o755), os.Chmod(w.siteDir(), 0o755))
+	for _, size := range fileSizes {
+		p := sizedPage(size)
+		file := filepath.Join(w.siteDir(), p.path)
+		err = errors.Join(err, os.WriteFile(file, []byte(p.body), 0o644), os.Chmod(file, 0o644))
+	}
+	return err
+}
+
+// Close removes the temporary folders.
+func (w *Workspace) Close() error {
+	return errors.Join(os.RemoveAll(w.scratch), os.RemoveAll(w.disk.dir))
+}
+
+func (w *Workspace) scratchPath(name string) string { return filepath.Join(w.scratch, name) }
 
 func (w *Workspace) siteDir() string { return filepath.Join(w.scratch, "site") }
 
@@ -61,10 +73,10 @@ func (w *Workspace) program(name string, args ...string) process.Command {
 	return process.Command{Args: append([]string{w.path(name)}, args...)}
 }
 
-func randomPage(path string, size int) page {
+func sizedPage(size int) page {
 	body := make([]byte, size)
-	rand.Read(body)
-	return page{path: path, body: string(body)}
+	image.Noise(body)
+	return page{path: "/" + sizeName(size) + ".bin", body: string(body)}
 }
 
 func builtWithTag(program, tag string) bool {

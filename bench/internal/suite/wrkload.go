@@ -4,13 +4,9 @@ package suite
 
 import (
 	"context"
-	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/duet/duet/bench/internal/measure"
-	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/bench/internal/wrk"
 )
 
@@ -21,6 +17,7 @@ const wrkLag = 50 * time.Millisecond
 type wrkLoad struct {
 	page        page
 	connections int
+	headers     []string
 }
 
 func (wrkLoad) programs() []string            { return []string{"wrk"} }
@@ -35,27 +32,12 @@ func (w wrkDriver) check(ctx context.Context) error { return w.page.check(ctx, w
 func (wrkDriver) close()                            {}
 
 func (w wrkDriver) drive(ctx context.Context, d time.Duration) (measure.Sample, error) {
-	// wrk counts in whole seconds, so it is asked for more and interrupted.
-	p, err := process.Command{Args: wrk.Command(w.page.url(w.rig), w.connections, d+overtime)}.Start(w.rig.client, loadCore)
-	if err != nil {
-		return measure.Sample{}, err
-	}
-	for !hasWorker(p) && p.Ended() == nil && ctx.Err() == nil {
-		time.Sleep(time.Millisecond)
-	}
-	if p.Ended() == nil && sleep(ctx, max(d-wrkLag, wrkLag)) == nil {
-		p.Signal(syscall.SIGINT)
-	}
-	output, err := p.Wait(ctx)
+	command := wrk.Command(w.page.url(w.rig), w.connections, d+overtime, w.headers...)
+	output, err := generateFor(ctx, w.rig, command, max(d-wrkLag, wrkLag))
 	if err != nil {
 		return measure.Sample{}, err
 	}
 	traffic, err := wrk.Parse(output)
+	traffic.Bytes = traffic.Requests * int64(len(w.page.body))
 	return measure.Sample{Traffic: traffic}, err
-}
-
-// hasWorker reports whether wrk has begun. Before that, an interrupt would kill it.
-func hasWorker(wrk *process.Process) bool {
-	threads, err := procfs.AllThreads(wrk.ID())
-	return err == nil && len(threads) > 1
 }

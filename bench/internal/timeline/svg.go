@@ -6,6 +6,8 @@ import (
 	"html"
 	"math"
 	"time"
+
+	"github.com/duet/duet/bench/internal/plot"
 )
 
 // The picture, and the edges of the plot within it.
@@ -17,8 +19,6 @@ const (
 // There is no background, and these colours show on white and on black. A media
 // query would follow the system's theme, which need not be the page's.
 const ink, curve, mark = "#768390", "#2f81f7", "#c9690c"
-
-const mostTicks = 6
 
 type canvas struct {
 	bytes.Buffer
@@ -35,7 +35,7 @@ func (t Timeline) SVG() []byte {
 		}
 		c.topRate = max(c.topRate, rate(b))
 	}
-	rateStep := tickStep(c.topRate)
+	rateStep := plot.TickStep(c.topRate)
 	c.topRate = math.Ceil(c.topRate/rateStep) * rateStep
 
 	c.addf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13" text-anchor="middle" fill="%s">`, width, height, ink)
@@ -63,7 +63,7 @@ func (c *canvas) axes(rateStep float64) {
 		c.addf(`<path d="M%g %.1fH%g" stroke="%s" opacity=".3"/>`, left, c.y(rate), right, ink)
 		c.addf(`<text x="%g" y="%.1f" text-anchor="end">%g</text>`, left-8, c.y(rate)+4, rate/1000)
 	}
-	for s := 0.0; s <= c.seconds; s += tickStep(c.seconds) {
+	for s := 0.0; s <= c.seconds; s += plot.TickStep(c.seconds) {
 		c.addf(`<path d="M%.1f %gv5" stroke="%s"/><text x="%.1[1]f" y="%[4]g">%.4[5]g</text>`, c.x(s), bottom, ink, bottom+19, s)
 	}
 	c.addf(`<text transform="translate(16 %g) rotate(-90)">thousand requests per second</text>`, (top+bottom)/2)
@@ -76,15 +76,4 @@ func (c *canvas) plot(buckets []Bucket) {
 		fmt.Fprintf(c, "%.1f,%.0f ", c.x((b.Start.Sub(c.start) + BucketWidth/2).Seconds()), c.y(rate(b)))
 	}
 	c.addf(`"/>`)
-}
-
-// tickStep is a power of ten times 1, 2 or 5.
-func tickStep(span float64) float64 {
-	unit := math.Pow10(int(math.Floor(math.Log10(span / mostTicks))))
-	for _, times := range []float64{1, 2, 5} {
-		if span <= mostTicks*times*unit {
-			return times * unit
-		}
-	}
-	return 10 * unit
 }

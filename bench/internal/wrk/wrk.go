@@ -14,11 +14,15 @@ import (
 
 // Command runs one thread for d, rounded up to whole seconds, and asks for what
 // [Parse] needs. SIGINT makes it report sooner, within a tenth of a second.
-func Command(url string, connections int, d time.Duration) []string {
-	return []string{
+func Command(url string, connections int, d time.Duration, headers ...string) []string {
+	args := []string{
 		"wrk", "--latency", "--threads", "1", "--connections", strconv.Itoa(connections),
-		"--duration", fmt.Sprintf("%.0fs", math.Ceil(d.Seconds())), url,
+		"--duration", fmt.Sprintf("%.0fs", math.Ceil(d.Seconds())),
 	}
+	for _, header := range headers {
+		args = append(args, "--header", header)
+	}
+	return append(args, url)
 }
 
 // The limits on digits keep sums far from overflow.
