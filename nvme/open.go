@@ -9,13 +9,19 @@ import (
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/file"
+	"github.com/duet/duet/nvme/internal/pci"
+	"github.com/duet/duet/nvme/internal/tcp"
+	"github.com/duet/duet/nvme/internal/vhostuser"
 )
 
 const urlForms = "file:PATH, pci:ADDRESS, tcp://HOST:PORT/NQN or vhost-user:SOCKET"
 
 // transports is the table of schemes.
 var transports = map[string]func(target string, options url.Values, config block.Config) (block.Driver, error){
-	"file": file.Open,
+	"file":       file.Open,
+	"pci":        pci.Open,
+	"tcp":        tcp.Open,
+	"vhost-user": vhostuser.Open,
 }
 
 // Open opens the device at url with the default [Config].

@@ -1,0 +1,196 @@
+package vhostuser_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/nvme"
+	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/nvmetest"
+)
+
+// A daemon is qemu-storage-daemon, serving one image.
+type daemon struct {
+	t             *testing.T
+	image, socket string
+	node, export  string // options
+	process       *exec.Cmd
+}
+
+func newDaemon(t *testing.T) *daemon {
+	testenv.NeedPrograms(t, "qemu-storage-daemon")
+	dir, err := os.MkdirTemp("", "vhost") //nolint:usetesting // a socket's path must be short
+	require.NoError(t, err)
+	d := &daemon{
+		t: t, image: nvmetest.NewImage(t, dir, 16<<20), socket: filepath.Join(dir, "socket"),
+		node: "driver=raw,file=image", export: "writable=on",
+	}
+	t.Cleanup(func() {
+		d.kill()
+		assert.NoError(t, os.RemoveAll(dir))
+	})
+	return d
+}
+
+func (d *daemon) start() *daemon {
+	// The daemon writes this file once it listens.
+	pidFile := d.socket + ".pid"
+	_ = os.Remove(pidFile)
+	d.process = exec.Command("qemu-storage-daemon", "--pidfile", pidFile,
+		"--blockdev", "driver=file,node-name=image,discard=unmap,filename="+d.image,
+		"--blockdev", d.node+",node-name=disk,discard=unmap",
+		"--export", "type=vhost-user-blk,id=e,node-name=disk,addr.type=unix,addr.path="+d.socket+","+d.export)
+	d.process.Stderr = d.t.Output()
+	require.NoError(d.t, d.process.Start())
+	require.Eventually(d.t, func() bool { _, err := os.Stat(pidFile); return err == nil }, time.Minute, 5*time.Millisecond)
+	return d
+}
+
+func (d *daemon) kill() {
+	if d.process != nil {
+		_ = d.process.Process.Kill()
+		_ = d.process.Wait()
+		d.process = nil
+	}
+}
+
+func (d *daemon) restart() {
+	d.kill()
+	d.start()
+}
+
+func (d *daemon) freeze() (thaw func()) {
+	process := d.process.Process
+	require.NoError(d.t, process.Signal(syscall.SIGSTOP))
+	for {
+		if err := unix.Waitid(unix.P_PID, process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil); err != unix.EINTR { //nolint:errorlint // a bare errno
+			require.NoError(d.t, err)
+			return func() { assert.NoError(d.t, process.Signal(syscall.SIGCONT)) }
+		}
+	}
+}
+
+func (d *daemon) target() nvmetest.Target {
+	return nvmetest.Target{URL: "vhost-user:" + d.socket, ReadBack: nvmetest.ReadImage(d.image), Restart: d.restart}
+}
+
+func (d *daemon) open(options string) *nvme.Device {
+	dev, err := nvme.Open(d.target().URL + options)
+	require.NoError(d.t, err)
+	d.t.Cleanup(func() { _ = dev.Close() })
+	return dev
+}
+
+func TestConformsWithOneVirtqueue(t *testing.T) {
+	d := newDaemon(t).start()
+	target := d.target()
+	target.BlockSize, target.Freeze = 512, d.freeze
+	nvmetest.Run(t, target)
+}
+
+func TestConformsWithSeveralVirtqueues(t *testing.T) {
+	d := newDaemon(t)
+	d.export += ",logical-block-size=4096,num-queues=2"
+	target := d.start().target()
+	target.BlockSize = 4096
+	nvmetest.Run(t, target)
+}
+
+func TestMediaError(t *testing.T) {
+	const bad = 4 << 20
+	d := newDaemon(t)
+	d.node = "driver=raw,file.driver=blkdebug,file.image=image"
+	for i, rule := range [][2]string{{"read_aio", "read"}, {"write_aio", "write"}} {
+		d.node += fmt.Sprintf(",%[1]s.event=%[2]s,%[1]s.iotype=%[3]s,%[1]s.sector=%[4]d", fmt.Sprint("file.inject-error.", i), rule[0], rule[1], bad/512)
+	}
+	nvmetest.RunMediaError(t, d.start().target(), bad)
+}
+
+func TestFullDiskIsAWriteFault(t *testing.T) {
+	d := newDaemon(t)
+	d.image = nvmetest.NewImage(t, nvmetest.SmallDir(t, 1<<20), 4<<20)
+	assert.ErrorIs(t, nvmetest.RunFullDisk(t, d.start().target()), block.StatusWriteFault)
+}
+
+func TestReadOnlyExport(t *testing.T) {
+	d := newDaemon(t)
+	d.export = "writable=off"
+	dev := d.start().open("")
+	assert.NotEmpty(t, dev.Info().Serial)
+	_, err := dev.WriteAt([]byte{1}, 0)
+	assert.ErrorIs(t, err, syscall.EROFS)
+}
+
+func TestServedImageIsRefusedAsAFile(t *testing.T) {
+	_, err := nvme.Open(newDaemon(t).start().image)
+	assert.ErrorIs(t, err, syscall.EBUSY)
+}
+
+func TestOpenCommandsAreSentAgain(t *testing.T) {
+	d := newDaemon(t).start()
+	dev := d.open("?timeout=5m")
+	q, err := dev.NewQueue()
+	require.NoError(t, err)
+	b, err := dev.Alloc(512)
+	require.NoError(t, err)
+	copy(b, "again")
+
+	d.freeze()
+	_, err = q.Submit([]nvme.Command{{Op: nvme.Write, Data: b}})
+	require.NoError(t, err)
+	d.restart()
+	var done [1]nvme.Completion
+	require.Eventually(t, func() bool { return q.Poll(done[:]) == 1 }, time.Minute, time.Millisecond)
+	require.NoError(t, done[0].Err)
+	got := make([]byte, 5)
+	require.NoError(t, nvmetest.ReadImage(d.image)(got, 0))
+	assert.Equal(t, "again", string(got))
+}
+
+func TestVolatileBackEndFailsOneFlushAfterARestart(t *testing.T) {
+	d := newDaemon(t).start()
+	dev := d.open("?volatile")
+	require.NoError(t, dev.Sync())
+	d.restart()
+	assert.ErrorIs(t, dev.Sync(), block.StatusWriteFault)
+	assert.NoError(t, dev.Sync())
+}
+
+func TestAnotherDiskIsNotTakenForTheSame(t *testing.T) {
+	d := newDaemon(t).start()
+	var dev *nvme.Device
+	require.Eventually(t, func() bool {
+		dev, _ = nvme.Open(d.target().URL + "?timeout=500ms")
+		return dev != nil
+	}, time.Minute, time.Millisecond)
+	defer dev.Close()
+	d.kill()
+	require.NoError(t, os.Truncate(d.image, 32<<20))
+	d.start()
+	assert.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.ErrorContains(c, dev.Sync(), "another disk")
+	}, time.Minute, time.Millisecond)
+}
+
+func TestOpenSaysWhatIsWrong(t *testing.T) {
+	socket := "vhost-user:" + newDaemon(t).socket
+	for url, want := range map[string]string{
+		socket:                   "start the target",
+		socket + "/in/a/file":    "name a socket in a folder",
+		socket + "?io=plain":     "unknown option",
+		socket + "?volatile=yes": "unknown option",
+	} {
+		_, err := nvme.Open(url)
+		assert.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,203 @@
+package vhostuser
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nvme/internal/block"
+)
+
+const (
+	// maxShares bounds the queues on one virtqueue, since each costs the others depth.
+	maxShares = 4
+	// QEMU's library takes no more than this.
+	maxVirtqueues = 128
+
+	firstRetry = 5 * time.Millisecond
+	lastRetry  = 250 * time.Millisecond
+)
+
+var errCacheLost = fmt.Errorf("%w: the connection to the back end was lost, and perhaps the writes since the last flush", block.StatusWriteFault)
+
+type driver struct {
+	path    string
+	options options
+	timeout time.Duration
+	disk    disk
+	info    block.Info
+	memory  []byte
+
+	virtqueues []*virtqueue
+	// cacheLost makes the next Flush fail.
+	cacheLost atomic.Bool
+
+	stop       context.CancelFunc
+	supervisor sync.WaitGroup
+	release    func()
+}
+
+// Open connects to the back end that listens at path.
+func Open(path string, values url.Values, config block.Config) (block.Driver, error) {
+	o, err := parseOptions(values)
+	if err != nil {
+		return nil, err
+	}
+	// A reconnect must not depend on the working directory.
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	if most := len(unix.RawSockaddrUnix{}.Path) - 1; len(path) > most {
+		return nil, fmt.Errorf("the socket's full path has %d bytes; keep it to %d", len(path), most)
+	}
+	d := &driver{path: path, options: o, timeout: config.Timeout}
+	if d.release, err = claim(path); err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	d.stop = stop
+	if err := d.open(ctx, config); err != nil {
+		_ = d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *driver) open(ctx context.Context, config block.Config) (err error) {
+	d.memory, err = unix.Mmap(-1, 0, config.Memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", config.Memory, err)
+	}
+	s, err := connect(ctx, d.path, d.timeout)
+	if err != nil {
+		return err
+	}
+	d.plan(s.disk, config)
+	if err := d.start(s); err != nil {
+		return err
+	}
+	d.supervisor.Go(func() { d.supervise(ctx, s) })
+	return d.identify()
+}
+
+// plan spreads the queues over the disk's virtqueues.
+func (d *driver) plan(disk disk, config block.Config) {
+	virtqueues := min(disk.virtqueues, config.Queues, maxVirtqueues)
+	shares := min((config.Queues+virtqueues-1)/virtqueues, maxShares)
+	d.disk, d.info = disk, disk.info()
+	d.info.ReadOnly = d.info.ReadOnly || config.ReadOnly
+	d.info.Queues, d.info.Depth = min(config.Queues, virtqueues*shares), min(config.Depth, maxSlots/shares)
+	for range virtqueues {
+		d.virtqueues = append(d.virtqueues, newVirtqueue(shares, d.info.Depth, d.timeout))
+	}
+}
+
+// start puts s to work, or closes it.
+func (d *driver) start(s *session) error {
+	err := errors.New("the back end now serves another disk, or with other settings; restore them, or open the device again")
+	if s.disk == d.disk {
+		err = s.start(len(d.virtqueues), len(d.virtqueues[0].slots), d.options.hugePages)
+	}
+	if err != nil {
+		s.close()
+		return err
+	}
+	for i, v := range d.virtqueues {
+		v.attach(s.channels[i])
+	}
+	return nil
+}
+
+// identify reads the serial number, which also shows that the rings work.
+func (d *driver) identify() error {
+	q := d.virtqueues[0].openShare(d, 0)
+	defer q.Close()
+	serial := make([]byte, serialLen)
+	q.Submit([]block.Command{{Op: opIdentify, Data: serial}})
+	var done [1]block.Completion
+	for q.Poll(done[:]) == 0 {
+		if q.Arm() {
+			_ = q.Wait() // only this function closes q
+		}
+	}
+	if errors.Is(done[0].Err, block.StatusTimeout) {
+		return done[0].Err
+	}
+	text, _, _ := strings.Cut(string(serial), "\x00")
+	d.info.Serial = strings.TrimSpace(strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
+			return '?'
+		}
+		return r
+	}, text))
+	return nil
+}
+
+// supervise replaces each session that ends, until ctx does.
+func (d *driver) supervise(ctx context.Context, s *session) {
+	for s != nil {
+		d.detach(s.watch())
+		s.close()
+		d.cacheLost.Store(d.options.volatile)
+		s = d.reconnect(ctx)
+	}
+}
+
+func (d *driver) reconnect(ctx context.Context) *session {
+	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pause):
+		}
+		s, err := connect(ctx, d.path, d.timeout)
+		if err == nil {
+			err = d.start(s)
+		}
+		if err == nil {
+			return s
+		}
+		d.detach(err)
+	}
+}
+
+func (d *driver) detach(trouble error) {
+	for _, v := range d.virtqueues {
+		v.detach(trouble)
+	}
+}
+
+func (d *driver) Info() block.Info { return d.info }
+func (d *driver) Memory() []byte   { return d.memory }
+
+func (d *driver) NewQueue() (block.Queue, error) {
+	for share := range d.virtqueues[0].queues {
+		for _, v := range d.virtqueues {
+			if q := v.openShare(d, share); q != nil {
+				return q, nil
+			}
+		}
+	}
+	return nil, unix.EBUSY
+}
+
+func (d *driver) Close() error {
+	d.stop()
+	d.supervisor.Wait()
+	for _, v := range d.virtqueues {
+		v.watchdog.Stop()
+	}
+	d.release()
+	if d.memory == nil {
+		return nil
+	}
+	return unix.Munmap(d.memory)
+}

@@ -1,0 +1,25 @@
+package vhostuser
+
+import (
+	"fmt"
+	"net/url"
+)
+
+type options struct {
+	hugePages bool
+	// volatile says that the back end holds unflushed writes in its own memory.
+	volatile bool
+}
+
+func parseOptions(values url.Values) (options, error) {
+	var o options
+	flags := map[string]*bool{"hugepages": &o.hugePages, "volatile": &o.volatile}
+	for name := range values {
+		flag, value := flags[name], values.Get(name)
+		if flag == nil || value != "" && value != "true" && value != "false" {
+			return o, fmt.Errorf("unknown option %q; vhost-user: takes hugepages and volatile", name+"="+value)
+		}
+		*flag = value != "false"
+	}
+	return o, nil
+}

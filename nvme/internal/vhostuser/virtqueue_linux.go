@@ -1,0 +1,132 @@
+package vhostuser
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/duet/duet/nvme/internal/block"
+)
+
+var errSilent = errors.New("the back end does not answer")
+
+// A virtqueue holds commands from session to session. Back ends often have only
+// one, so several queues may share it, each with a run of Info.Depth slots.
+type virtqueue struct {
+	depth   int
+	timeout time.Duration
+
+	mu      sync.Mutex
+	channel *channel // nil between sessions
+	trouble error    // why it is
+	slots   []slot
+	queues  []*queue // nil where closed
+	// watchdog is pending whenever a command is open, and is left to run out when none is.
+	watchdog *time.Timer
+	watching bool
+}
+
+type slot struct {
+	block.Command
+	open     bool
+	deadline time.Time
+}
+
+func newVirtqueue(queues, depth int, timeout time.Duration) *virtqueue {
+	v := &virtqueue{depth: depth, timeout: timeout, slots: make([]slot, queues*depth), queues: make([]*queue, queues)}
+	v.watchdog = time.AfterFunc(time.Hour, v.expire)
+	v.watchdog.Stop()
+	return v
+}
+
+// attach sends the open commands again over c.
+func (v *virtqueue) attach(c *channel) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.channel, v.trouble = c, nil
+	for i := range v.slots {
+		if s := &v.slots[i]; s.open {
+			c.offer(i, &s.Command)
+		}
+	}
+	c.publish()
+	c.listen(v.interrupt)
+}
+
+// detach ends the use of the session's memory.
+func (v *virtqueue) detach(trouble error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.reap()
+	v.channel, v.trouble = nil, trouble
+}
+
+func (v *virtqueue) hangUp(cause error) {
+	if v.channel != nil {
+		v.channel.session.end(cause)
+		v.channel, v.trouble = nil, cause
+	}
+}
+
+// interrupt wakes the armed queues, which then poll for themselves.
+func (v *virtqueue) interrupt() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.channel != nil {
+		v.channel.wantInterrupts(false)
+	}
+	for _, q := range v.queues {
+		if q != nil {
+			q.fire()
+		}
+	}
+}
+
+// reap passes what the back end has ended to the queues that submitted it.
+func (v *virtqueue) reap() {
+	for v.channel != nil {
+		i, status, err := v.channel.next()
+		if err != nil {
+			v.hangUp(err)
+		}
+		if i < 0 {
+			return
+		}
+		v.complete(i, v.channel.outcome(i, status, &v.slots[i].Command))
+	}
+}
+
+func (v *virtqueue) complete(i int, err error) {
+	s, q := &v.slots[i], v.queues[i/v.depth]
+	s.open = false
+	if err == nil && s.Op == block.Flush && q.driver.cacheLost.Swap(false) {
+		err = errCacheLost
+	}
+	q.ended.Push(block.Completion{Tag: s.Tag, Err: err})
+	q.fire()
+}
+
+// expire fails the commands that are past their deadline. Their slots cannot be
+// taken back from the back end, so that costs the session.
+func (v *virtqueue) expire() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.reap()
+	now, soonest := time.Now(), v.timeout
+	v.watching = false
+	for i := range v.slots {
+		switch s := &v.slots[i]; {
+		case !s.open:
+		case s.deadline.After(now):
+			v.watching, soonest = true, min(soonest, s.deadline.Sub(now))
+		default:
+			v.hangUp(errSilent)
+			// The trouble is only told: its errno is not the command's.
+			v.complete(i, fmt.Errorf("%w: %s", block.StatusTimeout, v.trouble.Error()))
+		}
+	}
+	if v.watching {
+		v.watchdog.Reset(soonest)
+	}
+}
