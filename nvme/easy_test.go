@@ -1,0 +1,58 @@
+package nvme
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/duet/duet/nvme/internal/block"
+)
+
+func TestTransferCountsTheBytesBeforeAnError(t *testing.T) {
+	d := newFake(plainInfo)
+	d.outcome = func(c block.Command) error {
+		if c.Offset == 2*chunkSize {
+			return block.MediaError(c.Op)
+		}
+		return nil
+	}
+	dev, p := d.device(t), make([]byte, 4<<20)
+	n, err := dev.ReadAt(p, 7)
+	assert.Equal(t, 2*chunkSize-7, n)
+	assert.EqualError(t, err, "read fake: unrecovered read error (NVMe status 0x281)")
+	n, err = dev.WriteAt(p, 0)
+	assert.Equal(t, 2*chunkSize, n)
+	assert.ErrorIs(t, err, block.StatusWriteFault)
+	assert.Len(t, dev.lane.unused, len(dev.lane.steps))
+}
+
+// Together they want more staging memory than there is.
+func TestLargeTransfersShareTheStaging(t *testing.T) {
+	d := newFake(plainInfo)
+	d.info.Depth, d.info.MaxTransfer = 64, 1<<20
+	dev := d.device(t)
+	var group errgroup.Group
+	for i := range 8 {
+		group.Go(func() error {
+			want, got := bytes.Repeat([]byte{byte(i + 1)}, 1<<20-1), make([]byte, 1<<20-1)
+			for range 5 {
+				_, writeErr := dev.WriteAt(want, int64(i*len(want)))
+				_, readErr := dev.ReadAt(got, int64(i*len(want)))
+				if !assert.True(t, bytes.Equal(want, got)) || writeErr != nil || readErr != nil {
+					return errors.Join(writeErr, readErr)
+				}
+			}
+			return nil
+		})
+	}
+	require.NoError(t, group.Wait())
+}
+
+func TestNoHealthWithoutALog(t *testing.T) {
+	_, err := newFake(plainInfo).device(t).Health()
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+}
