@@ -89,6 +89,13 @@ type Pollable interface {
 	Descriptor() int
 }
 
+// A Gatherer is a [Queue] that can send the end of a super-frame from where it is.
+type Gatherer interface {
+	// StageHead is Stage for a frame of size bytes and then tail. The head holds
+	// at least the headers, offload has a SegmentSize, and tail never changes.
+	StageHead(size int, tail []byte, offload Offload) []byte
+}
+
 // A MAC is an Ethernet hardware address.
 type MAC [6]byte
 

@@ -148,7 +148,12 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Write queues as much of p as there is room for, and returns ErrWouldBlock
 // with the count if that was not all.
-func (c *Conn) Write(p []byte) (int, error) {
+func (c *Conn) Write(p []byte) (int, error) { return c.write(p, false) }
+
+// WriteBlob is Write without the copy.
+func (c *Conn) WriteBlob(b Blob) (int, error) { return c.write(b.data, true) }
+
+func (c *Conn) write(p []byte, unchanging bool) (int, error) {
 	switch {
 	case c.state.Opening():
 		return 0, ErrWouldBlock
@@ -161,9 +166,10 @@ func (c *Conn) Write(p []byte) (int, error) {
 	data := &c.snd.data
 	n := min(len(p), max(c.snd.limit-data.length, 0))
 	if n > 0 {
-		first, second := data.reserve(&c.stack.pool, data.length, n)
-		c.stack.fetch(p, first, second)
-		data.length += n
+		if !unchanging || !data.borrow(&c.stack.pool, p[:n]) {
+			first, second := data.extend(&c.stack.pool, n)
+			c.stack.fetch(p, first, second)
+		}
 		c.markDue()
 	}
 	if n < len(p) {

@@ -40,7 +40,7 @@ func (s *Stack) sendICMP(cause wire.IPv4, t wire.ICMPType, code uint8, rest uint
 	if !ok {
 		return
 	}
-	m, _ := s.stagePacket(&p, wire.ProtoICMP, wire.ICMPLen+len(payload), nic.Offload{})
+	m, _ := s.stagePacket(&p, wire.ProtoICMP, wire.ICMPLen+len(payload), nic.Offload{}, nil)
 	if m == nil {
 		s.drop(DropLinkFull)
 		return

@@ -59,13 +59,16 @@ func (s *Stack) segments(p *path) bool {
 // stagePacket starts a packet and returns the room for its payload, or nil if
 // the link is full. The link is asked for the offload if it has it, and
 // offloaded says whether the caller is spared the checksum.
-func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload nic.Offload) (payload []byte, offloaded bool) {
+// If the link takes tail, the end of a super-frame, from where it is, the room leaves it out.
+func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload nic.Offload, tail []byte) (payload []byte, offloaded bool) {
 	var frame wire.Ethernet
 	size, to := transportStart+length, s.link.MAC
 	if hop := s.nextHop(p); hop == nil {
 		frame, offloaded = s.looped.stage(size), true
 	} else if hop.use(); !hop.resolved {
 		frame = hop.park(size)
+	} else if len(tail) > 0 && s.gatherer != nil {
+		frame, to, offloaded = s.gatherer.StageHead(size-len(tail), tail, offload), hop.mac, true
 	} else {
 		if offloaded = s.link.Checksum; !offloaded {
 			offload = nic.Offload{}

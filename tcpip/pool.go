@@ -19,8 +19,9 @@ type pool struct {
 		free   [][]byte
 		unused int // the fewest that free has held since the last trim
 	}
-	lent int // bytes
-	trim timer
+	lent       int // bytes
+	spareLoans []*loanList
+	trim       timer
 }
 
 func (p *pool) init(s *Stack) { p.stack, p.trim.owner = s, p }

@@ -108,7 +108,7 @@ func (s *Stack) refuse(flow Flow, p *path, g *segment) {
 
 // A payload is the part of a send queue that a segment carries.
 type payload struct {
-	from           *buffer
+	from           *sendQueue
 	offset, length int
 	mss            int
 }
@@ -118,15 +118,17 @@ func (s *Stack) stageSegment(p *path, h *wire.TCPHeader, data payload) bool {
 	headerLen := h.Len()
 	length := headerLen + data.length
 	offload := nic.Offload{ChecksumStart: transportStart, ChecksumOffset: wire.TCPChecksumOffset}
+	var tail []byte
 	if data.length > data.mss {
+		tail = data.from.borrowedTail(data.offset, data.length)
 		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), uint16(transportStart+headerLen)
 	}
-	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload)
+	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload, tail)
 	if b == nil {
 		return false
 	}
 	h.Put(b, wire.PseudoSum(p.local, p.remote, wire.ProtoTCP, length))
-	if data.length > 0 {
+	if len(b) > headerLen {
 		data.from.read(b[headerLen:], data.offset)
 	}
 	if !offloaded {

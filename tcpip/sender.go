@@ -11,7 +11,7 @@ const maxBurst = nic.MaxSuperFrame - nic.HeaderLen - 120
 
 // A sender is the outgoing half of a connection.
 type sender struct {
-	data  buffer // from una on
+	data  sendQueue
 	limit int
 
 	una seq // the oldest byte that is not acknowledged

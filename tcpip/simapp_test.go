@@ -195,7 +195,8 @@ func (s *simulation) read(e *simEnd) {
 
 func (s *simulation) write(e *simEnd) {
 	for e.written < e.size {
-		n, err := e.conn.Write(streamAt(e.origin+e.written, min(1+s.random.IntN(e.chunk), e.size-e.written)))
+		piece := streamAt(e.origin+e.written, min(1+s.random.IntN(e.chunk), e.size-e.written))
+		n, err := e.conn.write(piece, len(piece)%2 == 0) // every other piece is a blob's
 		if e.written += n; errors.Is(err, ErrWouldBlock) {
 			return
 		}

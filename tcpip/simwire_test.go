@@ -97,6 +97,15 @@ func (q *simQueue) Stage(size int, offload nic.Offload) []byte {
 	return data
 }
 
+func (q *simQueue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
+	frame := q.Stage(size+len(tail), offload)
+	if frame == nil {
+		return nil
+	}
+	copy(frame[size:], tail)
+	return frame[:size:size]
+}
+
 func (q *simQueue) Position() (index, count int) { return q.index, len(q.host.queues) }
 func (q *simQueue) Release(flow Flow)            { delete(q.host.owners, flow) }
 

@@ -96,7 +96,13 @@ func (f *fixture) receive(count, batchSize int) (frames [][]byte) {
 
 // stage stages one frame, if there is room.
 func (f *fixture) stage(q nic.Queue, frame []byte, offload nic.Offload) bool {
-	memory := q.Stage(len(frame), offload)
+	var memory []byte
+	if gatherer, ok := q.(nic.Gatherer); ok && offload.SegmentSize != 0 && len(frame)%2 == 0 {
+		head := int(offload.PayloadStart) + 10
+		memory, frame = gatherer.StageHead(head, frame[head:], offload), frame[:head]
+	} else {
+		memory = q.Stage(len(frame), offload)
+	}
 	if memory == nil {
 		return false
 	}

@@ -30,10 +30,10 @@ type queue struct {
 	sleeper  *sleeper.Sleeper
 	fd       int
 	received []byte
-	outgoing []byte   // the staged records, end to end
-	staged   [][]byte // each of them
-	flushed  int      // how many of staged Flush has seen
-	sent     int      // how many of staged the kernel has taken
+	outgoing []byte // the staged records, end to end
+	staged   []virtio.Record
+	flushed  int // how many of staged Flush has seen
+	sent     int // how many of staged the kernel has taken
 }
 
 // newQueue owns fd, and closes it on failure.
@@ -48,7 +48,7 @@ func newQueue(fd int) (*queue, error) {
 		fd:       fd,
 		received: make([]byte, batchSpace),
 		outgoing: make([]byte, 0, batchSpace),
-		staged:   make([][]byte, 0, maxStaged),
+		staged:   make([]virtio.Record, 0, maxStaged),
 	}, nil
 }
 
@@ -58,7 +58,7 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	}
 	// The kernel cuts short a frame that does not fit, so every read has room for the longest.
 	for space := q.received; n < len(batch) && len(space) >= maxRecord; {
-		size, errno := q.transfer(unix.SYS_READ, space[:maxRecord])
+		size, errno := q.transfer(unix.SYS_READ, unsafe.Pointer(&space[0]), maxRecord)
 		if errno != 0 {
 			if n > 0 {
 				return n, nil // a lasting error comes again
@@ -75,22 +75,22 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	return n, nil
 }
 
-func (q *queue) Stage(size int, offload nic.Offload) []byte {
-	start := len(q.outgoing)
-	end := start + virtio.HeaderLen + size
-	if size < nic.HeaderLen || size > nic.MaxSuperFrame || end > batchSpace || len(q.staged) == maxStaged {
+func (q *queue) Stage(size int, offload nic.Offload) []byte { return q.StageHead(size, nil, offload) }
+
+func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
+	if len(q.staged) == maxStaged {
 		return nil
 	}
-	q.outgoing = q.outgoing[:end]
-	record := q.outgoing[start:end:end]
-	(*virtio.Header)(record).Set(offload, size)
-	q.staged = append(q.staged, record)
-	return record[virtio.HeaderLen:]
+	record, head := virtio.Append(&q.outgoing, size, tail, offload)
+	if head != nil {
+		q.staged = append(q.staged, record)
+	}
+	return head
 }
 
 func (q *queue) Flush() (pending bool, err error) {
 	for q.flushed = len(q.staged); q.sent < len(q.staged); q.sent++ {
-		_, errno := q.transfer(unix.SYS_WRITE, q.staged[q.sent])
+		_, errno := q.transfer(unix.SYS_WRITEV, unsafe.Pointer(&q.staged[q.sent]), q.staged[q.sent].Pieces())
 		if errno == unix.EAGAIN { // only on a device with a TUNSETSNDBUF limit
 			return true, nil
 		}
@@ -98,13 +98,14 @@ func (q *queue) Flush() (pending bool, err error) {
 			return false, err
 		}
 	}
+	clear(q.staged) // lets go of the tails
 	q.outgoing, q.staged, q.flushed, q.sent = q.outgoing[:0], q.staged[:0], 0, 0
 	return false, nil
 }
 
 // transfer reads or writes one record. It never waits, so the scheduler need not know.
-func (q *queue) transfer(call uintptr, record []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall(call, uintptr(q.fd), uintptr(unsafe.Pointer(&record[0])), uintptr(len(record)))
+func (q *queue) transfer(call uintptr, record unsafe.Pointer, length int) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall(call, uintptr(q.fd), uintptr(record), uintptr(length))
 	return int(n), errno
 }
 

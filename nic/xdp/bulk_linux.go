@@ -48,7 +48,7 @@ type bulkSender struct {
 	fd           int
 	to           unix.RawSockaddrLinklayer
 	space        []byte
-	vectors      [bulkFrames]unix.Iovec
+	records      [bulkFrames]virtio.Record
 	messages     [bulkFrames]mmsghdr
 	staged, sent int
 }
@@ -71,27 +71,24 @@ func newBulkSender(index int) (*bulkSender, error) {
 	b.to = unix.RawSockaddrLinklayer{Family: unix.AF_PACKET, Ifindex: int32(index)} // the kernel reads the protocol from each frame
 	for i := range b.messages {
 		m := &b.messages[i].Msghdr
-		m.Name, m.Namelen, m.Iov = (*byte)(unsafe.Pointer(&b.to)), unix.SizeofSockaddrLinklayer, &b.vectors[i]
-		m.SetIovlen(1)
+		m.Name, m.Namelen, m.Iov = (*byte)(unsafe.Pointer(&b.to)), unix.SizeofSockaddrLinklayer, &b.records[i][0]
 	}
 	return b, nil
 }
 
 func (b *bulkSender) waiting() bool { return b.staged > 0 }
 
-func (b *bulkSender) stage(size int, offload nic.Offload) []byte {
-	start := len(b.space)
-	end := start + virtio.HeaderLen + size
-	if size < nic.HeaderLen || size > nic.MaxSuperFrame || end > bulkBytes || b.staged == bulkFrames {
+func (b *bulkSender) stage(size int, tail []byte, offload nic.Offload) []byte {
+	if b.staged == bulkFrames {
 		return nil
 	}
-	b.space = b.space[:end]
-	record := b.space[start:end:end]
-	(*virtio.Header)(record).Set(offload, size)
-	b.vectors[b.staged].Base = &record[0]
-	b.vectors[b.staged].SetLen(len(record))
-	b.staged++
-	return record[virtio.HeaderLen:]
+	record, head := virtio.Append(&b.space, size, tail, offload)
+	if head != nil {
+		b.records[b.staged] = record
+		b.messages[b.staged].SetIovlen(record.Pieces())
+		b.staged++
+	}
+	return head
 }
 
 // flush loses a frame that the kernel refuses. If the device has gone, the AF_XDP socket says so.
@@ -108,6 +105,7 @@ func (b *bulkSender) flush() (pending bool) {
 			b.sent++
 		}
 	}
+	clear(b.records[:b.staged]) // lets go of the tails
 	b.space, b.staged, b.sent = b.space[:0], 0, 0
 	return false
 }

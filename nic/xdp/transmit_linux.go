@@ -52,13 +52,20 @@ func (q *queue) Stage(size int, offload nic.Offload) []byte {
 		if offload.SegmentSize == 0 && size > len(q.scratch) {
 			return nil
 		}
-		return q.bulk.stage(size, offload)
+		return q.bulk.stage(size, nil, offload)
 	}
 	frame := q.stageOnRing(size)
 	if frame != nil && offload.ChecksumStart != 0 {
 		q.unsummed, q.sumAt = frame[offload.ChecksumStart:], int(offload.ChecksumOffset)
 	}
 	return frame
+}
+
+func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
+	if q.finishStaged(); q.bulk == nil {
+		return nil
+	}
+	return q.bulk.stage(size, tail, offload)
 }
 
 // finishStaged does what had to wait until the user had filled the last frame.

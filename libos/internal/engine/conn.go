@@ -120,8 +120,17 @@ func (c *Conn) read(p []byte) (int, error) {
 
 // Write implements net.Conn.
 func (c *Conn) Write(p []byte) (int, error) {
+	return c.writeAll(func(from int) (int, error) { return c.tcp.Write(p[from:]) })
+}
+
+// WriteBlob is Write without the copy.
+func (c *Conn) WriteBlob(b tcpip.Blob) (int, error) {
+	return c.writeAll(func(from int) (int, error) { return c.tcp.WriteBlob(b.Slice(from, b.Len())) })
+}
+
+func (c *Conn) writeAll(offer func(from int) (int, error)) (int, error) {
 	c.loop.mu.Lock()
-	n, err := c.write(p)
+	n, err := c.write(offer)
 	c.loop.mu.Unlock()
 	if err != nil {
 		err = c.fail("write", err)
@@ -129,12 +138,12 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *Conn) write(p []byte) (written int, err error) {
+func (c *Conn) write(offer func(from int) (int, error)) (written int, err error) {
 	holding := false
 	for err = c.usable(&c.writers); err == nil; err = c.usable(&c.writers) {
 		if holding || !c.writing {
 			var n int
-			n, err = c.tcp.Write(p[written:])
+			n, err = offer(written)
 			written += n
 			if err != tcpip.ErrWouldBlock { //nolint:errorlint // never wrapped
 				c.loop.push()

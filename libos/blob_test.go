@@ -1,0 +1,42 @@
+package libos_test
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/libos"
+	tp "github.com/duet/duet/libos/internal/testpair"
+)
+
+func TestBlobsArriveInOrderAsTheyWereMade(t *testing.T) {
+	tp.Each(t, func(t *testing.T, p tp.Pair) {
+		client, server := p.Connect(t)
+		source := tp.Noise(2 << 20)
+		want := slices.Concat([]byte("head"), source, source[100:9000], []byte("head"))
+		blob := libos.NewBlob(source)
+		clear(source)
+		written := tp.Go(func() error {
+			_, first := io.WriteString(server, "head")
+			_, second := blob.WriteTo(server)
+			_, third := blob.Slice(100, 9000).WriteTo(server)
+			_, last := libos.NewBlob([]byte("head")).WriteTo(server)
+			return errors.Join(first, second, third, last, server.Close())
+		})
+		tp.ExpectToEOF(t, client, want)
+		require.NoError(t, tp.Await(t, written))
+	})
+}
+
+func TestASliceOfABlobEndsWhereItSays(t *testing.T) {
+	part := libos.NewBlob([]byte("abcdef")).Slice(1, 3)
+	got := make([]byte, 4)
+	n, err := part.ReadAt(got, 0)
+	assert.ErrorIs(t, err, io.EOF)
+	assert.Equal(t, "bc", string(got[:n]))
+	assert.Panics(t, func() { part.Slice(0, 3) })
+}

@@ -1,0 +1,151 @@
+package tcpip
+
+const (
+	// minLoan is the shortest piece of a blob that is cheaper to keep than to copy.
+	minLoan = 2 << 10
+	// maxLoans bounds the pieces of blobs in one queue. More are copied.
+	maxLoans = 8
+	// maxSpareLoans bounds the empty lists that a stack keeps.
+	maxSpareLoans = 1 << 10
+)
+
+// A sendQueue is the bytes from the oldest that is not acknowledged to the last
+// that was written: the stack's own copies, with pieces of blobs between them.
+type sendQueue struct {
+	own    buffer
+	loans  *loanList // nil while there are none
+	length int
+}
+
+// A loan is a piece of a blob.
+type loan struct {
+	after int // own bytes between the loan before it and this one
+	data  []byte
+}
+
+type loanList struct {
+	items [maxLoans]loan
+	count int
+	own   int // own bytes before the last loan
+}
+
+func (q *sendQueue) borrowed() []loan {
+	if q.loans == nil {
+		return nil
+	}
+	return q.loans.items[:q.loans.count]
+}
+
+// extend returns the memory for n more bytes, n > 0.
+func (q *sendQueue) extend(p *pool, n int) (first, second []byte) {
+	first, second = q.own.reserve(p, q.own.length, n)
+	q.own.length += n
+	q.length += n
+	return first, second
+}
+
+// borrow appends bytes that never change, unless they had better be copied.
+func (q *sendQueue) borrow(p *pool, data []byte) bool {
+	l := q.loans
+	switch {
+	case l != nil && l.own == q.own.length && continues(l.items[l.count-1].data, data):
+		last := &l.items[l.count-1]
+		last.data = last.data[:len(last.data)+len(data)]
+	case len(data) < minLoan || l != nil && l.count == maxLoans:
+		return false
+	default:
+		if l == nil {
+			l = p.getLoans()
+		}
+		l.items[l.count] = loan{q.own.length - l.own, data}
+		q.loans, l.count, l.own = l, l.count+1, q.own.length
+	}
+	q.length += len(data)
+	return true
+}
+
+// continues reports whether b starts where a ends, in the same blob.
+func continues(a, b []byte) bool { return cap(a)-len(a) >= len(b) && &a[:len(a)+1][len(a)] == &b[0] }
+
+// read fills dst from offset on.
+func (q *sendQueue) read(dst []byte, offset int) {
+	own := 0
+	for _, l := range q.borrowed() {
+		if n := min(l.after-offset, len(dst)); n > 0 {
+			q.own.read(dst[:n], own+offset)
+			dst, offset = dst[n:], offset+n
+		}
+		if len(dst) == 0 {
+			return
+		}
+		if own, offset = own+l.after, offset-l.after; offset < len(l.data) {
+			n := copy(dst, l.data[offset:])
+			dst, offset = dst[n:], offset+n
+		}
+		if offset -= len(l.data); len(dst) == 0 {
+			return
+		}
+	}
+	q.own.read(dst, own+offset)
+}
+
+// borrowedTail returns as much of the end of n bytes at offset as lies in one blob.
+func (q *sendQueue) borrowedTail(offset, n int) []byte {
+	end := offset + n
+	for _, l := range q.borrowed() {
+		if end -= l.after; end <= 0 {
+			break
+		}
+		if end <= len(l.data) {
+			return l.data[max(end-n, 0):end]
+		}
+		end -= len(l.data)
+	}
+	return nil
+}
+
+// discard drops the first n bytes.
+func (q *sendQueue) discard(p *pool, n int) {
+	q.length -= n
+	own := 0
+	for l := q.loans; l != nil && n > 0; l = q.loans {
+		first := &l.items[0]
+		before := min(n, first.after)
+		within := min(n-before, len(first.data))
+		first.after, first.data, l.own = first.after-before, first.data[within:], l.own-before
+		own, n = own+before, n-before-within
+		if len(first.data) > 0 {
+			break
+		}
+		l.count = copy(l.items[:], l.items[1:l.count])
+		if l.items[l.count] = (loan{}); l.count == 0 {
+			q.returnLoans(p)
+		}
+	}
+	q.own.discard(p, own+n)
+}
+
+func (q *sendQueue) release(p *pool) {
+	if q.loans != nil {
+		q.returnLoans(p)
+	}
+	q.own.release(p)
+	q.length = 0
+}
+
+func (q *sendQueue) returnLoans(p *pool) {
+	if *q.loans = (loanList{}); len(p.spareLoans) < maxSpareLoans {
+		p.spareLoans = append(p.spareLoans, q.loans)
+	}
+	q.loans = nil
+}
+
+func (p *pool) getLoans() *loanList {
+	last := len(p.spareLoans) - 1
+	if last < 0 {
+		return new(loanList)
+	}
+	l := p.spareLoans[last]
+	p.spareLoans = p.spareLoans[:last]
+	return l
+}
