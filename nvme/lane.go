@@ -27,15 +27,17 @@ type lane struct {
 	// stalls counts the commands that ended because the device stopped answering.
 	stalls atomic.Uint64
 
+	// turn lines up the callers that want room, so that a release wakes only the first.
+	turn sync.Mutex
+
 	mu       sync.Mutex
 	splitter *splitter // nil from lend until it is needed after restore
 	lent     bool
 	staging  *pool
 	steps    []step // by tag
 	unused   []*step
-	// Callers that find no room are served in the order of their tickets.
-	nextTicket, serving uint64
-	room                sync.Cond
+	room     sync.Cond
+	wanted   bool // the holder of turn waits for room
 
 	polling  bool
 	sleepers []*step
@@ -80,10 +82,10 @@ func newLane(info Info, staging []byte, newSplitter func() (*splitter, error)) (
 // other. It fails if stalls has passed since, the count at the start of the
 // call: those queued behind a dead device must not each wait a timeout more.
 func (l *lane) acquire(size int, since uint64) (*step, error) {
+	l.turn.Lock()
+	defer l.turn.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.takeTurn()
-	defer l.endTurn()
 	for {
 		if l.stalls.Load() != since {
 			return nil, block.StatusTimeout
@@ -94,7 +96,7 @@ func (l *lane) acquire(size int, since uint64) (*step, error) {
 		if s := l.take(size); s != nil {
 			return s, nil
 		}
-		l.room.Wait()
+		l.awaitRoom()
 	}
 }
 
@@ -102,23 +104,16 @@ func (l *lane) acquire(size int, since uint64) (*step, error) {
 func (l *lane) tryAcquire(size int) *step {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.serving != l.nextTicket {
+	if l.wanted {
 		return nil
 	}
 	return l.take(size)
 }
 
-func (l *lane) takeTurn() {
-	ticket := l.nextTicket
-	l.nextTicket++
-	for l.serving != ticket {
-		l.room.Wait()
-	}
-}
-
-func (l *lane) endTurn() {
-	l.serving++
-	l.room.Broadcast()
+func (l *lane) awaitRoom() {
+	l.wanted = true
+	l.room.Wait()
+	l.wanted = false
 }
 
 func (l *lane) take(size int) *step {
@@ -141,7 +136,7 @@ func (l *lane) release(s *step) {
 	l.staging.give(s.data)
 	s.data = nil
 	l.unused = append(l.unused, s)
-	l.room.Broadcast()
+	l.room.Signal()
 }
 
 // start submits c, with the buffer of s as its data.
@@ -216,12 +211,12 @@ func (l *lane) ensureSplitter() (err error) {
 
 // lend gives the lane's queue away, once the commands in it have ended.
 func (l *lane) lend() (*splitter, error) {
+	l.turn.Lock()
+	defer l.turn.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.takeTurn()
-	defer l.endTurn()
 	for len(l.unused) < len(l.steps) {
-		l.room.Wait()
+		l.awaitRoom()
 	}
 	if err := l.ensureSplitter(); err != nil {
 		return nil, err

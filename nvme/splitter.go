@@ -105,9 +105,12 @@ func (s *splitter) enqueue(r *request) {
 func (s *splitter) cut(r *request) (more bool) {
 	tag := s.tags[len(s.tags)-1]
 	s.tags = s.tags[:len(s.tags)-1]
-	s.batch = s.batch[:len(s.batch)+1]
+	s.batch = append(s.batch, block.Command{})
 	c := &s.batch[len(s.batch)-1]
-	c.Op, c.FUA, c.Offset, c.Data, c.Length, c.Tag = block.Op(r.op), r.fua, r.next, nil, 0, tag
+	c.Op = block.Op(r.op)
+	c.FUA = r.fua
+	c.Offset = r.next
+	c.Tag = tag
 	n := r.end - r.next
 	switch {
 	case r.op == Read || r.op == Write:
