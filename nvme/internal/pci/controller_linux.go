@@ -93,10 +93,8 @@ func readyOrFatal(s spec.State) bool { return s.Ready() || s.Fatal() }
 func (c *controller) disable() error {
 	c.needsReset = true
 	if cc := c.configuration(); cc&spec.Enable != 0 {
-		// To clear CC.EN while it is still starting is undefined.
-		if _, err := c.await(c.caps.ReadyTimeout(), "finish starting", readyOrFatal); err != nil {
-			return err
-		}
+		// To clear CC.EN while it is still starting is undefined. If it never does start, nothing is lost.
+		_, _ = c.await(c.caps.ReadyTimeout(), "finish starting", readyOrFatal)
 		c.configure(cc &^ (spec.Enable | spec.Shutdown))
 	}
 	_, err := c.await(c.caps.ReadyTimeout(), "stop", func(s spec.State) bool { return !s.Ready() })

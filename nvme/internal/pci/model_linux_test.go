@@ -34,6 +34,8 @@ type Model struct {
 	// stuck ignores CC until a reset of the function, which unresettable refuses.
 	stuck, unresettable bool
 	fatal, gone         bool
+	// slowReset holds up a reset of the function.
+	slowReset sync.WaitGroup
 
 	// What happened.
 	io                                []spec.Command
@@ -107,6 +109,7 @@ func (m *Model) SetBusMaster(on bool) error {
 }
 
 func (m *Model) Reset() error {
+	m.slowReset.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.unresettable {

@@ -3,6 +3,7 @@ package pci
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/duet/duet/nvme/internal/block"
 )
@@ -51,13 +52,27 @@ func (d *driver) restart(setUp func() error) error {
 	if d.keepTime() != nil {
 		return fmt.Errorf("%w; raise the timeout, or cycle the drive's power", err)
 	}
-	if d.hw.Reset() == nil {
+	if d.resetFunction() == nil {
 		err = attempt()
 	}
 	if err != nil && d.needsReset && !errors.Is(err, errGone) {
 		return fmt.Errorf("%w; cycle the drive's power", err)
 	}
 	return err
+}
+
+// resetFunction keeps time meanwhile, since the kernel may wait a minute for the device.
+func (d *driver) resetFunction() error {
+	done := make(chan error)
+	go func() { done <- d.hw.Reset() }()
+	for ticks := time.Tick(d.plan.tick); ; {
+		select {
+		case err := <-done:
+			return err
+		case <-ticks:
+			d.sweep()
+		}
+	}
 }
 
 func (d *driver) restoreQueues() error {

@@ -126,6 +126,17 @@ func TestExpiredCommandsDataIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestCommandsExpireWhileTheKernelResets(t *testing.T) {
+	m := NewModel(t, diskSize, 9)
+	m.slowReset.Add(1)
+	defer m.slowReset.Done()
+	r := newRig(t, m, schedule{tick: time.Millisecond, abort: never, reset: never, expire: 200 * soon})
+	m.with(func() { m.fatal, m.stuck = true, true })
+	for range 3 { // these outlast the half second that the controller has to stop
+		require.ErrorIs(t, r.do(r.write(0)), os.ErrDeadlineExceeded)
+	}
+}
+
 func TestLostControllerFailsEverything(t *testing.T) {
 	for cause, fault := range map[string]func(*Model){
 		"as if it had been removed": func(m *Model) { m.gone = true },
