@@ -1,0 +1,101 @@
+// Package protocol is what the server and the protocols that it speaks have in common.
+package protocol
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"sync/atomic"
+	"time"
+
+	"github.com/duet/duet/examples/kv/internal/store"
+)
+
+const (
+	// MaxRequest bounds one request, and the commands of one transaction.
+	MaxRequest = 256 << 20
+	// MaxReply bounds one reply. A client that asks for more gets an error.
+	MaxReply = 256 << 20
+	// MaxBeforeAuth bounds a value from a client that has yet to give the password.
+	MaxBeforeAuth = 16 << 10
+)
+
+// A Session is one connection's side of a protocol.
+type Session interface {
+	// Execute answers the first request of in, and returns its length. If that
+	// is 0 the request is incomplete: the next call has the same bytes and
+	// more, and does not go over them again.
+	Execute(w *Worker, in []byte) (used int)
+	// Receipt returns what AppendFailure needs to know of the last request.
+	Receipt() Receipt
+	// AppendFailure appends the reply to a request that the disk has failed.
+	AppendFailure(out []byte, r Receipt, cause error) []byte
+}
+
+// A Receipt means something only to the Session that gave it.
+type Receipt uint64
+
+// A Write is a class of command that a disk may refuse.
+type Write uint8
+
+// A disk that is full still takes the commands that make room.
+const (
+	Storing Write = iota + 1
+	Deleting
+)
+
+// A Service is what all connections share.
+type Service struct {
+	Store    *store.Store
+	Password Password
+	// Refusal says why the disk takes no such write now. It is nil without a disk.
+	Refusal func(deleting bool) error
+	// Sync is "always", "second", or "" without a disk.
+	Sync    string
+	Started time.Time
+
+	Open, Accepted, Requests atomic.Int64
+}
+
+// A Worker is what the connections of one loop share, so that an idle one holds no buffer.
+type Worker struct {
+	*Service
+	Tx *store.Tx
+	// Out gathers the replies of a batch.
+	Out []byte
+	// Hangup closes the connection once Out is sent.
+	Hangup bool
+	// Args and Scratch are for use within one request.
+	Args    [][]byte
+	Scratch []byte
+}
+
+// NewWorker returns a worker for one loop.
+func (s *Service) NewWorker() *Worker { return &Worker{Service: s, Tx: s.Store.NewTx()} }
+
+// Admit says why a write must not start.
+func (w *Worker) Admit(kind Write) error {
+	if w.Refusal == nil {
+		return nil
+	}
+	return w.Refusal(kind == Deleting)
+}
+
+// A Password guards the store. The zero value is none.
+type Password struct{ digest *[sha256.Size]byte }
+
+// NewPassword returns none for an empty text.
+func NewPassword(text string) Password {
+	if text == "" {
+		return Password{}
+	}
+	return Password{new(sha256.Sum256([]byte(text)))}
+}
+
+// Required tells whether there is a password.
+func (p Password) Required() bool { return p.digest != nil }
+
+// Matches compares digests, so that its time tells nothing of the password or its length.
+func (p Password) Matches(attempt []byte) bool {
+	digest := sha256.Sum256(attempt)
+	return p.Required() && subtle.ConstantTimeCompare(digest[:], p.digest[:]) == 1
+}

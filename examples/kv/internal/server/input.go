@@ -1,0 +1,63 @@
+package server
+
+// smallInput is what any client may have waiting, whatever the others have.
+const smallInput = 64 << 10
+
+// An input holds the requests that are incomplete or must wait. Mostly there are none.
+type input struct {
+	buffer   []byte
+	start    int
+	borrowed bool  // join gave memory that is not ours
+	charged  int64 // against Limits.AllWaiting
+}
+
+// join returns what was kept, and then fresh.
+func (b *input) join(fresh []byte, shared *[]byte) []byte {
+	waiting := len(b.buffer) - b.start
+	switch b.borrowed = waiting == 0 || waiting < len(fresh); {
+	case waiting == 0:
+		return fresh
+	case b.borrowed: // as when a pipeline is cut in the middle of a request
+		*shared = append(append((*shared)[:0], b.buffer[b.start:]...), fresh...)
+		return *shared
+	case len(b.buffer)+len(fresh) > cap(b.buffer):
+		// Twice the size keeps the copying linear; a buffer that is mostly spent is used again.
+		moved := b.buffer[:0]
+		if size := 2 * (waiting + len(fresh)); size > cap(moved) {
+			moved = make([]byte, 0, size)
+		}
+		b.buffer, b.start = append(moved, b.buffer[b.start:]...), 0
+	}
+	b.buffer = append(b.buffer, fresh...)
+	return b.buffer[b.start:]
+}
+
+// keep holds on to what was not used of join's result, if the limits allow.
+func (b *input) keep(in []byte, used int, s *Server) bool {
+	rest := in[used:]
+	switch {
+	case len(rest) == 0:
+		b.drop(s)
+		return true
+	case b.borrowed:
+		b.buffer, b.start = append(reuse(b.buffer, smallInput), rest...), 0
+	case used > 0 && 4*len(rest) < cap(b.buffer) && cap(b.buffer) > 4*smallInput:
+		b.buffer, b.start = append([]byte(nil), rest...), 0
+	default:
+		b.start += used
+	}
+	charge := int64(max(0, len(rest)-smallInput))
+	grown := charge - b.charged
+	if b.charged = charge; grown != 0 && s.waiting.Add(grown) > s.Limits.AllWaiting && grown > 0 || len(rest) > s.Limits.Waiting {
+		b.drop(s)
+		return false
+	}
+	return true
+}
+
+func (b *input) drop(s *Server) {
+	if b.charged != 0 {
+		s.waiting.Add(-b.charged)
+	}
+	*b = input{}
+}

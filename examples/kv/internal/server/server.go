@@ -1,0 +1,98 @@
+package server
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/panjf2000/gnet/v2"
+
+	"github.com/duet/duet/examples/kv/internal/protocol"
+	"github.com/duet/duet/examples/kv/internal/wal"
+)
+
+// Limits bound what clients can make the server keep.
+type Limits struct {
+	// Unread is how much of its replies a client may leave before its further requests wait.
+	Unread int
+	// Waiting bounds one client's requests that are incomplete or waiting; beyond it, it is disconnected.
+	Waiting int
+	// AllWaiting bounds them for all clients together, apart from smallInput each.
+	AllWaiting int64
+}
+
+// DefaultLimits are those that docs/kv.md states.
+var DefaultLimits = Limits{Unread: 2 << 20, Waiting: 2 * protocol.MaxRequest, AllWaiting: 8 * protocol.MaxRequest}
+
+// A Server is what the ports have in common.
+type Server struct {
+	Service *protocol.Service
+	Log     *wal.Log // nil without a disk
+	Limits  Limits
+
+	waiting atomic.Int64
+	leaving atomic.Bool
+}
+
+// Leave stops the server from taking requests, and lets the held replies go.
+func (s *Server) Leave() {
+	if s.leaving.Store(true); s.Log != nil {
+		_ = s.Log.Flush() // the clients are told, and closing the log says it again
+	}
+}
+
+// A Handler serves one protocol.
+type Handler struct {
+	gnet.BuiltinEventEngine
+	*Server
+	NewSession func(id int64) protocol.Session
+	// Ready is called once the port is open.
+	Ready func()
+
+	loops sync.Map // a *loop for each gnet.EventLoop
+}
+
+// A loop holds the buffers that its connections take turns with.
+type loop struct {
+	worker *protocol.Worker
+	joined []byte
+}
+
+// OnBoot calls Ready.
+func (h *Handler) OnBoot(gnet.Engine) gnet.Action {
+	h.Ready()
+	return gnet.None
+}
+
+// OnOpen gives the connection a session.
+func (h *Handler) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
+	l, ok := h.loops.Load(c.EventLoop())
+	if !ok {
+		l = &loop{worker: h.Service.NewWorker()}
+		h.loops.Store(c.EventLoop(), l)
+	}
+	h.Service.Open.Add(1)
+	c.SetContext(&client{server: h.Server, conn: c, loop: l.(*loop), session: h.NewSession(h.Service.Accepted.Add(1))})
+	return nil, gnet.None
+}
+
+// OnTraffic takes all the input, since gnet would copy what it kept at each event.
+func (h *Handler) OnTraffic(c gnet.Conn) gnet.Action {
+	client, ok := c.Context().(*client)
+	if !ok {
+		return gnet.None
+	}
+	fresh, _ := c.Next(-1)
+	if client.serve(fresh) {
+		return gnet.None
+	}
+	return gnet.Close
+}
+
+// OnClose finishes what the client had sent.
+func (h *Handler) OnClose(c gnet.Conn, _ error) gnet.Action {
+	if client, ok := c.Context().(*client); ok {
+		h.Service.Open.Add(-1)
+		client.close()
+	}
+	return gnet.None
+}

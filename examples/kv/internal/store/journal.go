@@ -1,0 +1,96 @@
+package store
+
+// A Position counts the bytes of records that a Journal has taken.
+type Position = uint64
+
+// A Journal is told of every change, in the order in which they happen to each key.
+type Journal interface {
+	// Append copies records that stand or fall together, and returns their end. It must not block.
+	Append(records []byte) Position
+	// Takes says why records of this size should not be appended.
+	Takes(size int) error
+	// End returns the end of all records.
+	End() Position
+}
+
+const (
+	// maxCommandRecords bounds what one command, such as EXEC, logs.
+	maxCommandRecords = 512 << 20
+	// keptRecords is the largest buffer that a Tx keeps between commands.
+	keptRecords = 1 << 20
+)
+
+// changes remembers where a shard's keys were last logged, present or deleted.
+// Keys share entries, which only makes a reader wait when it need not.
+type changes struct {
+	keys  [2048]Position
+	flush Position
+}
+
+func (c *changes) of(h hash) *Position { return &c.keys[int(h)%len(c.keys)] }
+
+// Attach starts logging to j, after any Replay and before any other use. It
+// then does what Replay put off.
+func (s *Store) Attach(j Journal) {
+	s.journal = j
+	for i := range s.shards {
+		s.shards[i].changes = new(changes)
+	}
+	tx := s.NewTx()
+	tx.keepTime()
+	for number := range uint(shardCount) {
+		for h := hash(0); h < hashSpace; {
+			h = tx.sweep(number, h)
+		}
+	}
+	if s.limit > 0 {
+		tx.evict(noCursor)
+	}
+	tx.ResetCounters()
+	tx.Done()
+}
+
+// TakeDependency returns how far the journal must be durable for all that the
+// Tx has read and written since the last call to survive a crash.
+func (tx *Tx) TakeDependency() Position {
+	p := tx.depends
+	tx.depends = 0
+	return p
+}
+
+// survey starts a command whose answer depends on every key.
+func (tx *Tx) survey() {
+	if tx.LockAll(); tx.store.journal != nil {
+		tx.depends = max(tx.depends, tx.store.journal.End())
+	}
+}
+
+func (tx *Tx) log(r record) {
+	if tx.store.journal != nil {
+		tx.records = r.appendTo(tx.records)
+	}
+}
+
+func (tx *Tx) logChange(sh *shard, h hash, r record) {
+	if sh.changes != nil {
+		tx.log(r)
+		tx.changed = append(tx.changed, sh.changes.of(h))
+	}
+}
+
+func (e *Entry) log(r record) {
+	r.key = e.key
+	e.tx.logChange(e.shard, e.hash, r)
+}
+
+// publish hands over the command's records, while its locks still order them.
+func (tx *Tx) publish() {
+	tx.depends = tx.store.journal.Append(tx.records)
+	for _, p := range tx.changed {
+		*p = tx.depends
+	}
+	tx.records, tx.changed = tx.records[:0], tx.changed[:0]
+	if cap(tx.records) > keptRecords {
+		tx.records, tx.changed = nil, nil
+	}
+}

@@ -1,0 +1,116 @@
+package store
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+const (
+	maintainEvery = 250 * time.Millisecond
+	// Background work takes turns this long, and rests between them.
+	turn = 200 * time.Microsecond
+	rest = time.Millisecond
+	// tablesPerLock bounds a search for a table in which something has expired.
+	tablesPerLock = 256
+)
+
+// A pacer keeps a background job from holding a core that a loop wants.
+type pacer struct{ began time.Time }
+
+func (p *pacer) step() {
+	if p.began.IsZero() {
+		p.began = time.Now()
+	} else if time.Since(p.began) > turn {
+		time.Sleep(rest)
+		p.began = time.Now()
+	}
+}
+
+// Maintain removes expired keys and returns free memory to the kernel, until ctx ends.
+func (s *Store) Maintain(ctx context.Context) {
+	tx := s.NewTx()
+	ticker := time.NewTicker(maintainEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			tx.maintain(ctx)
+		}
+	}
+}
+
+func (tx *Tx) maintain(ctx context.Context) {
+	var pace pacer
+	for number := uint(0); number < shardCount && ctx.Err() == nil; number++ {
+		for h := hash(0); h < hashSpace; pace.step() {
+			tx.keepTime()
+			h = tx.sweep(number, h)
+		}
+		for class := 0; class < classCount; pace.step() {
+			class = tx.trim(number, class)
+		}
+	}
+}
+
+// keepTime advances the coarse clock, and carries out a FlushAt that is due.
+func (tx *Tx) keepTime() {
+	tx.ForgetTime()
+	s := tx.store
+	s.seconds.Store(uint32(tx.Now() / 1000))
+	if when := s.flushAt.Load(); when != 0 && when <= tx.Now() {
+		if tx.LockAll(); s.flushAt.Load() == when {
+			tx.Flush()
+		}
+		tx.Done()
+	}
+}
+
+// sweep clears the expired items from at most one table, from h on. It logs
+// nothing: the journal has their times.
+func (tx *Tx) sweep(number uint, h hash) (next hash) {
+	tx.lock(1 << number)
+	defer tx.unlock()
+	sh := &tx.store.shards[number]
+	if sh.expiring == 0 {
+		return hashSpace
+	}
+	t := sh.table(h)
+	for skipped := 0; t.soonest >= tx.Now(); skipped++ {
+		if h = t.end(h); h == hashSpace || skipped == tablesPerLock {
+			return h
+		}
+		t = sh.table(h)
+	}
+	t.soonest = math.MaxInt64
+	for at := uint(0); at < tableSlots; {
+		if s := t.slots[at]; s&expiring != 0 {
+			it := sh.arena.item(s.ref())
+			if tx.expired(it) {
+				tx.store.remove(sh, t, at)
+				sh.counters[Expired]++
+				continue // another has moved into this slot
+			}
+			t.soonest = min(t.soonest, it.header().expires)
+		}
+		at++
+	}
+	next = t.end(h)
+	tx.store.shrinkIndex(sh, h)
+	return next
+}
+
+// trim trims at most one rack, from class on.
+func (tx *Tx) trim(number uint, class int) (next int) {
+	tx.lock(1 << number)
+	defer tx.unlock()
+	for racks := &tx.store.shards[number].arena; class < classCount; class++ {
+		if racks[class].shrunk {
+			racks[class].trim()
+			break
+		}
+	}
+	return class + 1
+}

@@ -1,0 +1,127 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// Records are a stored format: see docs/kv.md. Each states a result and not a
+// computation, so replaying them over a snapshot that already has some of
+// their effects ends in the same state.
+type recordKind uint8
+
+const (
+	setRecord recordKind = 1 + iota
+	deleteRecord
+	touchRecord
+	patchRecord // Flags is the offset
+	flushRecord
+	flushAtRecord
+)
+
+const recordHeader = 20
+
+var errBadRecord = errors.New("a record is malformed")
+
+type record struct {
+	kind recordKind
+	Attributes
+	key, value []byte
+}
+
+func (r *record) appendTo(b []byte) []byte {
+	b = append(b, byte(r.kind), byte(r.Marks&Stale))
+	b = binary.LittleEndian.AppendUint16(b, uint16(len(r.key)))
+	b = binary.LittleEndian.AppendUint32(b, uint32(len(r.value)))
+	b = binary.LittleEndian.AppendUint64(b, uint64(r.Expires))
+	b = binary.LittleEndian.AppendUint32(b, r.Flags)
+	return append(append(b, r.key...), r.value...)
+}
+
+func parseRecord(b []byte) (r record, rest []byte, _ error) {
+	if len(b) < recordHeader {
+		return r, nil, errBadRecord
+	}
+	r.kind, r.Marks = recordKind(b[0]), Marks(b[1])
+	keyLen, valueLen := int(binary.LittleEndian.Uint16(b[2:])), int(binary.LittleEndian.Uint32(b[4:]))
+	r.Expires, r.Flags = int64(binary.LittleEndian.Uint64(b[8:])), binary.LittleEndian.Uint32(b[16:])
+	if b = b[recordHeader:]; len(b) < keyLen+valueLen || r.kind < setRecord || r.kind > flushAtRecord || r.Marks&^Stale != 0 {
+		return r, nil, errBadRecord
+	}
+	r.key, r.value = b[:keyLen], b[keyLen:keyLen+valueLen]
+	return r, b[keyLen+valueLen:], nil
+}
+
+// Replay applies records, before the store has a journal. Nothing expires or
+// is evicted meanwhile, since a later record may yet refer to it.
+func (s *Store) Replay(records []byte) error {
+	tx := s.NewTx()
+	tx.replaying = true
+	tx.LockAll()
+	defer tx.Done()
+	for len(records) > 0 {
+		r, rest, err := parseRecord(records)
+		if err == nil {
+			err = tx.apply(r)
+		}
+		if err != nil {
+			return err
+		}
+		records = rest
+	}
+	return nil
+}
+
+func (tx *Tx) apply(r record) error {
+	switch e := tx.Find(r.key); {
+	case r.kind == flushRecord:
+		tx.Flush()
+	case r.kind == flushAtRecord:
+		tx.FlushAt(r.Expires)
+	case r.kind == setRecord:
+		return e.Set(r.value, r.Attributes)
+	case !e.Exists(): // gone before the snapshot reached it
+	case r.kind == deleteRecord:
+		e.Delete()
+	case r.kind == touchRecord:
+		e.item.header().marks = r.Marks
+		e.SetExpiry(r.Expires)
+	case r.kind == patchRecord:
+		return e.Patch(int(r.Flags), r.value)
+	}
+	return nil
+}
+
+const (
+	snapshotPiece   = 1 << 20  // what Snapshot gathers for one write
+	snapshotPerLock = 16 << 10 // and what it copies under one lock
+)
+
+// Snapshot writes records that rebuild the store, while others go on changing
+// it. They are exact once the records logged since it began are replayed too.
+func (s *Store) Snapshot(write func(records []byte) error) error {
+	tx := s.NewTx()
+	var piece []byte
+	if when := s.flushAt.Load(); when != 0 {
+		piece = (&record{kind: flushAtRecord, Attributes: Attributes{Expires: when}}).appendTo(piece)
+	}
+	var pace pacer
+	for c := Cursor(0); ; pace.step() {
+		enough := len(piece) + snapshotPerLock
+		tx.lock(1 << c.shard())
+		c = tx.walk(c, func(it item) bool {
+			piece = (&record{kind: setRecord, key: it.key(), value: it.value(), Attributes: it.attributes()}).appendTo(piece)
+			return len(piece) < enough
+		})
+		tx.unlock()
+		if len(piece) >= snapshotPiece || c == 0 && len(piece) > 0 {
+			if err := write(piece); err != nil {
+				return err
+			}
+			piece = piece[:0]
+		}
+		if c == 0 {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package store
+
+import (
+	"bytes"
+	"math"
+	"math/bits"
+)
+
+// A Tx runs one command after another. A command is atomic, in memory and in
+// the journal, from its first lock until Done.
+type Tx struct {
+	store *Store
+	held  uint32 // a bit per shard
+	now   int64
+	entry Entry
+	grew  bool
+
+	replaying bool // time stands still and nothing is evicted
+	records   []byte
+	changed   []*Position
+	depends   Position
+}
+
+// NewTx returns a Tx for one goroutine to keep.
+func (s *Store) NewTx() *Tx {
+	tx := &Tx{store: s}
+	tx.entry.tx = tx
+	return tx
+}
+
+// Now returns Unix milliseconds. It reads the clock at most once per ForgetTime.
+func (tx *Tx) Now() int64 {
+	if tx.now == 0 {
+		tx.now = tx.store.clock()
+	}
+	return tx.now
+}
+
+// ForgetTime starts a batch of commands.
+func (tx *Tx) ForgetTime() { tx.now = 0 }
+
+// Lock starts a command on every step-th of keys. After LockAll it does nothing.
+func (tx *Tx) Lock(keys [][]byte, step int) {
+	var shards uint32
+	for i := 0; i < len(keys) && shards != math.MaxUint32; i += step {
+		shard, _ := tx.store.locate(keys[i])
+		shards |= 1 << shard
+	}
+	tx.lock(shards)
+}
+
+// LockAll starts a command that may touch any key.
+func (tx *Tx) LockAll() { tx.lock(math.MaxUint32) }
+
+func (tx *Tx) lock(shards uint32) {
+	if shards&^tx.held == 0 {
+		return
+	}
+	if tx.held != 0 {
+		panic("store: a command must take all its locks at once")
+	}
+	for tx.held = shards; shards != 0; shards &= shards - 1 {
+		tx.store.shards[bits.TrailingZeros32(shards)].mu.Lock()
+	}
+}
+
+// Done ends the command, and evicts to make up for what it added.
+func (tx *Tx) Done() {
+	tx.unlock()
+	if s := tx.store; tx.grew {
+		tx.grew = false
+		if s.limit > 0 && s.used.Load() > s.limit && !tx.replaying {
+			tx.evict(tx.entry.cursor())
+		}
+	}
+}
+
+func (tx *Tx) unlock() {
+	if len(tx.records) > 0 {
+		tx.publish()
+	}
+	for ; tx.held != 0; tx.held &= tx.held - 1 {
+		tx.store.shards[bits.TrailingZeros32(tx.held)].mu.Unlock()
+	}
+}
+
+func (tx *Tx) expired(it item) bool {
+	expires := it.header().expires
+	return expires != 0 && !tx.replaying && expires < tx.Now()
+}
+
+// Find looks a key up. A command on one key needs no Lock first. The entry,
+// and any value that it gave, is good until the next call of the Tx.
+func (tx *Tx) Find(key []byte) *Entry {
+	number, h := tx.store.locate(key)
+	sh := &tx.store.shards[number]
+	if tx.held == 0 {
+		sh.mu.Lock()
+		tx.held = 1 << number
+	} else {
+		tx.lock(1 << number)
+	}
+	if sh.changes != nil {
+		tx.depends = max(tx.depends, sh.changes.flush, *sh.changes.of(h))
+	}
+	e, t := &tx.entry, sh.table(h)
+	e.key, e.number, e.hash, e.shard, e.item = key, number, h, sh, nil
+	for at := t.home(h); t.slots[at] != 0; at = following(at) {
+		if t.slots[at].hash() != h {
+			continue
+		}
+		if it := sh.arena.item(t.slots[at].ref()); bytes.Equal(it.key(), key) {
+			e.table, e.at, e.item = t, at, it
+			if tx.expired(it) {
+				e.drop()
+				sh.counters[Expired]++
+			}
+			break
+		}
+	}
+	return e
+}
+
+// Read is Find for a command that returns the value: it counts as a use, and as a hit or a miss.
+func (tx *Tx) Read(key []byte) *Entry {
+	e := tx.Find(key)
+	if e.Tally(GetHits); e.Exists() {
+		e.Use()
+	}
+	return e
+}
+
+// Fits tells whether an item of this size can be stored.
+func (tx *Tx) Fits(keyLen, valueLen int) error {
+	switch limit := tx.store.limit; {
+	case keyLen > MaxKey:
+		return ErrKeyTooLong
+	case valueLen > MaxValue:
+		return ErrValueTooLarge
+	case limit > 0 && int64(keyLen+valueLen) > limit/2 && !tx.replaying, len(tx.records) > maxCommandRecords:
+		return ErrNoMemory
+	case tx.store.journal != nil:
+		return tx.store.journal.Takes(len(tx.records) + keyLen + valueLen)
+	}
+	return nil
+}
+
+// Flush removes every key, and cancels FlushAt.
+func (tx *Tx) Flush() {
+	tx.LockAll()
+	s := tx.store
+	s.flushAt.Store(0)
+	var segments [][]byte
+	for i := range s.shards {
+		sh := &s.shards[i]
+		segments = append(segments, s.empty(sh)...)
+		if sh.changes != nil {
+			tx.changed = append(tx.changed, &sh.changes.flush)
+		}
+	}
+	if len(segments) > 0 {
+		go unmap(segments) // gigabytes take the kernel a while
+	}
+	tx.log(record{kind: flushRecord})
+}
+
+// FlushAt has Maintain remove every key at a time, in Unix milliseconds.
+func (tx *Tx) FlushAt(when int64) {
+	tx.LockAll()
+	tx.store.flushAt.Store(when)
+	tx.log(record{kind: flushAtRecord, Attributes: Attributes{Expires: when}})
+}
