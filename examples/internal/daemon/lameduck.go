@@ -42,3 +42,9 @@ func (d LameDuck) run() {
 		}
 	}
 }
+
+// Closing returns d for a server that owns its listeners, and closes them in stopAccepting.
+func (d LameDuck) Closing(stopAccepting func()) LameDuck {
+	d.stopAccepting = stopAccepting
+	return d
+}

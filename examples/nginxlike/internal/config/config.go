@@ -1,0 +1,70 @@
+// Package config reads and checks nginxlike's configuration, a small TOML file.
+// It opens no file that the configuration names.
+package config
+
+import (
+	"net/url"
+	"time"
+
+	"github.com/duet/duet/examples/nginxlike/internal/static"
+)
+
+// A Config is everything that a reload can change.
+type Config struct {
+	AccessLog string // empty for none
+	Limits    Limits
+	Cache     static.Limits
+	Hosts     []Host
+}
+
+// Limits bounds what a client or an upstream can take.
+type Limits struct {
+	Connections, HeaderBytes int
+	BodyBytes                int64
+
+	HeaderTimeout   time.Duration // for a TLS handshake, and for a request's whole header
+	BodyTimeout     time.Duration // for each piece of a request's body
+	SendTimeout     time.Duration // for the client to take any more of a response
+	IdleTimeout     time.Duration // between requests
+	ConnectTimeout  time.Duration // to reach an upstream
+	UpstreamTimeout time.Duration // for it to take or give any more
+	TunnelTimeout   time.Duration // for a WebSocket to carry anything
+}
+
+// A Host is a virtual host. The first on an address also gets the names that no host has.
+type Host struct {
+	// Place is the file and line, for errors. It is empty for the command line's host.
+	Place string
+	// Names are in lower case. One that starts with "*." stands for every name below it.
+	Names             []string
+	Listen, ListenTLS []string
+	Certificate, Key  string
+	// Root is on Disk if that is set. It is empty if the host serves no files.
+	Root, Disk string
+	Files      static.Options
+	Proxies    []Proxy
+}
+
+// A Proxy passes the requests at and below Path to its upstreams in turn.
+type Proxy struct {
+	Path      string
+	Upstreams []*url.URL
+	StripPath bool
+}
+
+// Default has every default, and no host.
+func Default() *Config {
+	return &Config{
+		Cache: static.Limits{FileBytes: 8 << 20, TotalBytes: 128 << 20, Recheck: time.Second},
+		Limits: Limits{
+			Connections: 65536, HeaderBytes: 32 << 10, BodyBytes: 1 << 20,
+			HeaderTimeout: 30 * time.Second, BodyTimeout: 30 * time.Second, SendTimeout: time.Minute, IdleTimeout: 75 * time.Second,
+			ConnectTimeout: 5 * time.Second, UpstreamTimeout: time.Minute, TunnelTimeout: 10 * time.Minute,
+		},
+	}
+}
+
+// DefaultFiles is how a host serves files unless it says otherwise.
+func DefaultFiles() static.Options {
+	return static.Options{Index: []string{"index.html"}, Gzip: true, Precompressed: true}
+}

@@ -1,0 +1,159 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/idna"
+)
+
+var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
+
+func readHost(t *table, taken claims) Host {
+	h := Host{
+		Place: t.place(""), Names: readNames(t), Listen: readAddresses(t, "listen"), ListenTLS: readAddresses(t, "listen_tls"),
+		Certificate: t.doc.resolve(t.text("certificate")), Key: t.doc.resolve(t.text("key")),
+	}
+	readFiles(t, &h)
+	for _, sub := range t.tables("proxy") {
+		p := readProxy(sub)
+		if slices.ContainsFunc(h.Proxies, func(other Proxy) bool { return other.Path == p.Path }) {
+			sub.fail("path", "this host has a proxy for %q already; list all its upstreams in one", p.Path)
+		}
+		h.Proxies = append(h.Proxies, p)
+	}
+	switch secure := len(h.ListenTLS) > 0; {
+	case !secure && len(h.Listen) == 0:
+		t.fail("", `the host has no address; add listen = ":80" or listen_tls = ":443"`)
+	case secure && (h.Certificate == "" || h.Key == ""):
+		t.fail("listen_tls", "TLS needs both certificate and key; name their PEM files")
+	case !secure && h.Certificate+h.Key != "":
+		t.fail("certificate", `the certificate would go unused; add listen_tls = ":443"`)
+	case h.Root == "" && len(h.Proxies) == 0:
+		t.fail("", "the host has nothing to serve; add root, disk or a [[host.proxy]]")
+	}
+	taken.add(t, "listen", h.Listen, false, h.Names)
+	taken.add(t, "listen_tls", h.ListenTLS, true, h.Names)
+	return h
+}
+
+func readFiles(t *table, h *Host) {
+	h.Root, h.Disk, h.Files = t.text("root"), t.text("disk"), DefaultFiles()
+	if image, isFile := strings.CutPrefix(h.Disk, "file:"); isFile {
+		h.Disk = "file:" + t.doc.resolve(image)
+	}
+	if h.Disk == "" {
+		h.Root = t.doc.resolve(h.Root)
+	} else {
+		h.Root = cmp.Or(h.Root, "/")
+	}
+	if index := t.list("index"); index != nil {
+		h.Files.Index = index
+	}
+	for _, name := range h.Files.Index {
+		if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
+			t.fail("index", `%q is not the name of a file; write one such as "index.html"`, name)
+		}
+	}
+	t.flag("listings", &h.Files.Listings)
+	t.flag("gzip", &h.Files.Gzip)
+	t.flag("precompressed", &h.Files.Precompressed)
+}
+
+// readNames returns names as clients send them: in lower-case ASCII, without a final dot.
+func readNames(t *table) (names []string) {
+	for _, written := range t.list("names") {
+		name, err := idna.ToASCII(strings.TrimSuffix(strings.ToLower(written), "."))
+		if ip, ipErr := netip.ParseAddr(strings.Trim(name, "[]")); ipErr == nil && ip.Is6() {
+			name = "[" + ip.String() + "]"
+		} else if err != nil || !hostName.MatchString(name) {
+			t.fail("names", `%q is not a host name; write each like "example.com" or "*.example.com", without a port`, written)
+		}
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// readAddresses spells each address one way, since a reload keeps a listener by its address.
+func readAddresses(t *table, key string) (addresses []string) {
+	for _, written := range t.list(key) {
+		host, port, err := net.SplitHostPort(written)
+		number, portErr := strconv.ParseUint(port, 10, 16)
+		if err != nil || portErr != nil {
+			t.fail(key, `%q is not an address; write it as ":PORT" or "HOST:PORT"`, written)
+		}
+		if host == "0.0.0.0" || host == "*" {
+			host = ""
+		}
+		if address := net.JoinHostPort(strings.ToLower(host), strconv.Itoa(int(number))); !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}
+
+func readProxy(t *table) Proxy {
+	p := Proxy{Path: cmp.Or(t.text("path"), "/")}
+	if clean := path.Clean(p.Path); p.Path[0] != '/' || strings.ContainsAny(p.Path, "*?#%") || p.Path != clean && (p.Path != clean+"/" || clean == "/") {
+		t.fail("path", `%q is not the start of a path; write one such as "/api/", without patterns or escapes`, p.Path)
+	}
+	for _, written := range t.list("upstreams") {
+		upstream, ok := parseUpstream(written)
+		if !ok {
+			t.fail("upstreams", `%q is not an upstream; write it as "HOST:PORT", "http://HOST:PORT" or "https://HOST:PORT", without a path`, written)
+		}
+		p.Upstreams = append(p.Upstreams, upstream)
+	}
+	if len(p.Upstreams) == 0 {
+		t.fail("upstreams", `the proxy has no upstream; add upstreams = ["HOST:PORT"]`)
+	}
+	t.flag("strip_path", &p.StripPath)
+	return p
+}
+
+func parseUpstream(text string) (*url.URL, bool) {
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	u, err := url.Parse(strings.ToLower(strings.TrimSuffix(text, "/")))
+	if err != nil {
+		return nil, false
+	}
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), "80"), 10, 16)
+	bare := url.URL{Scheme: u.Scheme, Host: u.Host}
+	return u, err == nil && port != 0 && *u == bare && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https")
+}
+
+type claim struct{ address, name string }
+
+// claims finds hosts that would get in each other's way.
+type claims struct {
+	tls   map[string]bool  // by address
+	names map[claim]string // the place of the host that has it
+}
+
+func (c claims) add(t *table, key string, addresses []string, secure bool, names []string) {
+	for _, address := range addresses {
+		wasSecure, shared := c.tls[address]
+		if c.tls[address] = secure; shared && wasSecure != secure {
+			t.fail(key, "%q is under both listen and listen_tls; give TLS a port of its own", address)
+		}
+		if shared && len(names) == 0 {
+			t.fail(key, "no request would reach this host on %q; give it names, or put it first", address)
+		}
+		for _, name := range names {
+			if place, taken := c.names[claim{address, name}]; taken {
+				t.fail("names", "the host at %s has %q on %q already; take it from one of them", place, name, address)
+			}
+			c.names[claim{address, name}] = t.place("")
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+)
+
+// restTime is how long an upstream that could not be reached is tried only as a last resort.
+const restTime = 5 * time.Second
+
+// A balancer sends each request to the next upstream that can be reached.
+type balancer struct {
+	pool *Pool
+
+	mu        sync.Mutex
+	upstreams []upstream
+	next      int
+}
+
+type upstream struct {
+	*url.URL
+	restsUntil time.Time
+}
+
+func newBalancer(pool *Pool, urls []*url.URL) *balancer {
+	b := &balancer{pool: pool}
+	for _, u := range urls {
+		b.upstreams = append(b.upstreams, upstream{URL: u})
+	}
+	return b
+}
+
+// pick returns the index of the next upstream that has not been tried. There must be one.
+func (b *balancer) pick(tried []int) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now, picked := time.Now(), -1
+	for step := range b.upstreams {
+		i := (b.next + step) % len(b.upstreams)
+		if slices.Contains(tried, i) {
+			continue
+		}
+		if now.After(b.upstreams[i].restsUntil) {
+			picked = i
+			break
+		}
+		if picked < 0 {
+			picked = i
+		}
+	}
+	b.next = picked + 1
+	return picked
+}
+
+func (b *balancer) rest(i int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.upstreams[i].restsUntil = time.Now().Add(restTime)
+}
+
+// RoundTrip moves on only from an upstream that it could not connect to, so no request runs twice.
+func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
+	body := &requestBody{source: r.Body}
+	for tried := []int(nil); ; {
+		i := b.pick(tried)
+		target := b.upstreams[i].URL
+		response, err := b.pool.transport.RoundTrip(directed(r, target, body))
+		if err == nil {
+			return b.pool.watch(response, target)
+		}
+		if fault := body.fault.Load(); fault != nil {
+			return nil, fault
+		}
+		err = fmt.Errorf("%s: %w", target.Host, err)
+		if _, unreached := errors.AsType[*dialError](err); !unreached || body.started.Load() || r.Context().Err() != nil {
+			return nil, err
+		}
+		b.rest(i)
+		if tried = append(tried, i); len(tried) == len(b.upstreams) {
+			return nil, err
+		}
+		slog.Warn("trying the next upstream", "error", err)
+	}
+}
+
+func directed(r *http.Request, target *url.URL, body *requestBody) *http.Request {
+	out, u := *r, *r.URL
+	u.Scheme, u.Host = target.Scheme, target.Host
+	if out.URL = &u; r.Body != nil {
+		out.Body = body
+	}
+	return &out
+}

@@ -1,0 +1,145 @@
+package server
+
+import (
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http2"
+)
+
+// The phases of a connection, as Shutdown sees them.
+const (
+	idle int32 = iota // also while a header arrives, and in a tunnel
+	busy
+	closing
+)
+
+// A conn is a client's connection.
+type conn struct {
+	server   *Server
+	listener *listener
+	port     *port // as it was when the client connected
+	raw      pacedConn
+	phase    atomic.Int32
+	goAway   atomic.Pointer[func()] // on HTTP/2
+}
+
+func newConn(s *Server, ln *listener, raw net.Conn) *conn {
+	c := &conn{server: s, listener: ln, port: ln.port.Load()}
+	c.raw.Conn = raw
+	c.raw.limit.Store(int64(c.port.limits.SendTimeout))
+	return c
+}
+
+// current returns the port for a request, and whether the connection may carry another.
+// One whose listener has gone, or has changed to or from TLS, gets a last answer from what was there.
+func (c *conn) current() (p *port, open bool) {
+	if p = c.listener.port.Load(); p.secure != c.port.secure {
+		return c.port, false
+	}
+	if limit := int64(p.limits.SendTimeout); c.raw.limit.Load() != limit {
+		c.raw.limit.Store(limit)
+	}
+	return p, !c.listener.closed.Load() && !c.server.Leaving.Load()
+}
+
+func (c *conn) client() netip.Addr {
+	if addr, ok := c.raw.RemoteAddr().(*net.TCPAddr); ok {
+		return addr.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+func (c *conn) serve(s *session) {
+	defer c.server.conns.remove(c)
+	defer c.raw.Close()
+	defer func() {
+		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // it is never wrapped
+			slog.Error("a fault of ours ended a connection", "panic", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	if c.raw.rearm() != nil {
+		return
+	}
+	if !c.port.secure {
+		s.serve(c, &c.raw, nil)
+		return
+	}
+	secured := tls.Server(&c.raw, c.port.tls)
+	_ = secured.SetReadDeadline(time.Now().Add(c.port.limits.HeaderTimeout))
+	if err := secured.Handshake(); err != nil {
+		if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+			const text = "400 Bad Request: this port speaks TLS, so use https://\n"
+			_, _ = plain.Conn.Write([]byte("HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n" + text))
+			linger(plain.Conn, &c.raw)
+		}
+		return
+	}
+	if state := secured.ConnectionState(); state.NegotiatedProtocol == http2.NextProtoTLS {
+		c.serveHTTP2(secured)
+	} else if s.serve(c, secured, &state) {
+		// Only a stream that is whole may end with close_notify.
+		_ = secured.Close()
+	}
+}
+
+func (c *conn) askToLeave() {
+	if goAway := c.goAway.Load(); goAway != nil {
+		(*goAway)()
+	}
+}
+
+func (c *conn) closeIfIdle() {
+	if c.askToLeave(); c.phase.CompareAndSwap(idle, closing) {
+		_ = c.raw.Close()
+	}
+}
+
+type connSet struct {
+	mu   sync.Mutex
+	open map[*conn]struct{}
+}
+
+func (s *connSet) add(c *conn, limit int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.open) >= limit {
+		return false
+	}
+	if s.open == nil {
+		s.open = map[*conn]struct{}{}
+	}
+	s.open[c] = struct{}{}
+	return true
+}
+
+func (s *connSet) remove(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, c)
+}
+
+func (s *connSet) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.open)
+}
+
+func (s *connSet) each(do func(*conn)) {
+	s.mu.Lock()
+	open := slices.Collect(maps.Keys(s.open))
+	s.mu.Unlock()
+	for _, c := range open {
+		do(c)
+	}
+}

@@ -1,0 +1,189 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/duet/duet/examples/nginxlike/internal/accesslog"
+	"github.com/duet/duet/examples/nginxlike/internal/config"
+	"github.com/duet/duet/examples/nginxlike/internal/static"
+)
+
+const (
+	maxStreams = 128
+	// maxFrameBytes is the least that the protocol allows. A whole frame is read into memory.
+	maxFrameBytes = 16 << 10
+	// streamPieceBytes is how much a client must take of a stream within each send timeout.
+	streamPieceBytes = 64 << 10
+)
+
+// clientsFaults gets the library's log, in which any client could write at will.
+var clientsFaults = log.New(io.Discard, "", 0)
+
+func (c *conn) serveHTTP2(secured *tls.Conn) {
+	limits := &c.port.limits
+	base := &http.Server{MaxHeaderBytes: limits.HeaderBytes, ErrorLog: clientsFaults}
+	h2 := &http2.Server{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes, IdleTimeout: limits.IdleTimeout}
+	if http2.ConfigureServer(base, h2) != nil || secured.SetReadDeadline(time.Time{}) != nil || !c.phase.CompareAndSwap(idle, busy) {
+		return
+	}
+	// The only way to have GOAWAY sent is to shut down a server, so each connection has its own.
+	goAway := func() { _ = base.Shutdown(context.Background()) }
+	c.goAway.Store(&goAway)
+	h2.ServeConn(secured, &http2.ServeConnOpts{Context: served, BaseConfig: base, Handler: http.HandlerFunc(c.serveStream)})
+}
+
+func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
+	arrived := time.Now()
+	port, open := c.current()
+	w := &streamWriter{ResponseWriter: inner, control: http.NewResponseController(inner), limits: &port.limits, last: !open, isHead: r.Method == http.MethodHead}
+	if log := &c.server.log; log.On() {
+		defer func() {
+			log.Add(&accesslog.Entry{
+				Client: c.client(), Time: arrived, RequestLine: []byte(r.Method + " " + r.RequestURI + " " + r.Proto),
+				Referer: []byte(r.Referer()), UserAgent: []byte(r.UserAgent()), Status: w.status, BodyBytes: w.bodyBytes,
+			})
+		}()
+	}
+	defer w.allowSend() // for what is still buffered
+	var t target
+	if status := screenStream(r, &t, &port.limits); status != 0 {
+		sendStatus(w, status)
+		return
+	}
+	host := port.hostNamed(t.host)
+	if handler := host.proxyFor(t.path); handler != nil {
+		w.forward(handler, r, &t)
+		return
+	}
+	request := static.Request{Method: []byte(r.Method), Path: t.path, Query: t.query}
+	for name, values := range r.Header {
+		for _, value := range values {
+			request.SetField([]byte(name), []byte(value))
+		}
+	}
+	response := host.respond(arrived, &request)
+	w.send(&response)
+}
+
+// screenStream fills in t, or returns the status that refuses the request.
+func screenStream(r *http.Request, t *target, limits *config.Limits) int {
+	switch status := screenMethod([]byte(r.Method)); {
+	case status != 0:
+		return status
+	case len(r.RequestURI) > maxTargetBytes:
+		return http.StatusRequestURITooLong
+	case r.Host == "" || !t.parse([]byte(r.RequestURI), []byte(r.Host)):
+		return http.StatusBadRequest
+	case r.ContentLength > limits.BodyBytes:
+		return http.StatusRequestEntityTooLarge
+	}
+	return 0
+}
+
+// A streamWriter counts a response, and resets a stream that the client stops taking.
+type streamWriter struct {
+	http.ResponseWriter
+	control *http.ResponseController
+	limits  *config.Limits
+	isHead  bool
+	last    bool // the connection is to take no more requests
+	// relaying means that the next piece may be long in coming, through no fault of the client's.
+	relaying  bool
+	status    int
+	bodyBytes int64
+}
+
+func (w *streamWriter) allowSend() {
+	_ = w.control.SetWriteDeadline(time.Now().Add(w.limits.SendTimeout))
+}
+
+func (w *streamWriter) WriteHeader(status int) {
+	if header := w.Header(); status >= http.StatusOK {
+		if w.status = status; w.last {
+			header.Set("Connection", "close") // the library turns this into GOAWAY
+		}
+		header["Content-Type"] = header.Values("Content-Type") // even if nil: then it guesses none
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *streamWriter) Write(p []byte) (written int, err error) {
+	if w.isHead {
+		return len(p), nil
+	}
+	for piece := range slices.Chunk(p, streamPieceBytes) {
+		w.allowSend()
+		n, err := w.ResponseWriter.Write(piece)
+		if written, w.bodyBytes = written+n, w.bodyBytes+int64(n); err != nil {
+			return written, err
+		}
+	}
+	if w.relaying {
+		err = w.control.Flush()
+		_ = w.control.SetWriteDeadline(time.Time{})
+	}
+	return written, err
+}
+
+func (w *streamWriter) Flush() { _ = w.control.Flush() }
+
+func (w *streamWriter) send(r *static.Response) {
+	w.Header().Set("Server", name)
+	if sendHeader(w, r); r.Stream == nil {
+		_, _ = w.Write(r.Body)
+		return
+	}
+	defer r.Stream.Close()
+	if !w.isHead && !copyStream(r, func(piece []byte) error { _, err := w.Write(piece); return err }) {
+		panic(http.ErrAbortHandler) // resets the stream
+	}
+}
+
+func (w *streamWriter) forward(handler http.Handler, r *http.Request, t *target) {
+	w.relaying = true
+	content := &streamBody{control: w.control, limit: w.limits.BodyTimeout, content: http.MaxBytesReader(nil, r.Body, w.limits.BodyBytes)}
+	defer content.Close()
+	out := *r
+	out.URL, out.Host, out.Body = t.upstreamURL(), string(t.authority), content
+	handler.ServeHTTP(w, &out)
+}
+
+// A streamBody gives the client a time for each piece. A transport may read it
+// after the handler has returned, when the stream's controls must be left alone.
+type streamBody struct {
+	content io.Reader
+	limit   time.Duration
+
+	mu      sync.Mutex
+	control *http.ResponseController // nil once closed
+}
+
+func (b *streamBody) Read(p []byte) (int, error) {
+	b.setDeadline(time.Now().Add(b.limit))
+	defer b.setDeadline(time.Time{})
+	return b.content.Read(p)
+}
+
+func (b *streamBody) setDeadline(at time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.control != nil {
+		_ = b.control.SetReadDeadline(at)
+	}
+}
+
+func (b *streamBody) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.control = nil
+	return nil
+}

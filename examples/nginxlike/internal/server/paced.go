@@ -1,0 +1,68 @@
+package server
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// stallChecks is how many times within its limit a blocked write looks for progress.
+const stallChecks = 8
+
+// A pacedConn lets a write take any time as long as it moves. Its deadline is
+// renewed only when it has passed, so a write that does not wait costs no clock and no timer.
+type pacedConn struct {
+	net.Conn
+	limit atomic.Int64 // a time.Duration
+}
+
+func (c *pacedConn) rearm() error {
+	return c.SetWriteDeadline(time.Now().Add(time.Duration(c.limit.Load() / stallChecks)))
+}
+
+func (c *pacedConn) Write(p []byte) (written int, err error) {
+	for stalls := 0; ; stalls++ {
+		n, err := c.Conn.Write(p[written:])
+		if written += n; n > 0 {
+			stalls = 0
+		}
+		if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
+		if stalls == stallChecks {
+			c.discardUnsent()
+			return written, err
+		}
+		if err := c.rearm(); err != nil {
+			return written, err
+		}
+	}
+}
+
+// discardUnsent makes Close a reset. That frees the send queue, and tells the client that what it has is not whole.
+func (c *pacedConn) discardUnsent() {
+	if tcp, ok := c.Conn.(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(0)
+	}
+}
+
+// linger reads on for a while after the last response. To close with input
+// unread is a reset, which can overtake that response (RFC 9112 9.6).
+func linger(stream net.Conn, raw *pacedConn) {
+	const quiet, longest = 2 * time.Second, 15 * time.Second
+	type halfCloser interface{ CloseWrite() error }
+	for _, layer := range []net.Conn{stream, raw.Conn} {
+		if half, ok := layer.(halfCloser); ok {
+			_ = half.CloseWrite()
+		}
+	}
+	buffer := make([]byte, 4<<10)
+	for end := time.Now().Add(longest); time.Now().Before(end); {
+		_ = raw.SetReadDeadline(time.Now().Add(quiet))
+		if _, err := raw.Read(buffer); err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,154 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/duet/duet/examples/nginxlike/internal/static"
+)
+
+const (
+	// joinedBytes is the largest body that is copied behind its header: a second
+	// write would cost more. A larger one goes from the cache straight to the stack.
+	joinedBytes = 16 << 10
+	pieceBytes  = 64 << 10
+)
+
+// Buffers are held only during a write, so that idle connections have none.
+var (
+	messageBuffers = sync.Pool{New: func() any { return new([joinedBytes + 1<<10]byte) }}
+	pieceBuffers   = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
+)
+
+// A dateField is formatted once a second.
+type dateField struct {
+	second int64
+	line   []byte
+}
+
+func (d *dateField) at(now time.Time) []byte {
+	if second := now.Unix(); second != d.second || d.line == nil {
+		d.second = second
+		d.line = append(now.UTC().AppendFormat(append(d.line[:0], "Date: "...), http.TimeFormat), "\r\n"...)
+	}
+	return d.line
+}
+
+func appendStatusLine(b []byte, status int) []byte {
+	if status == http.StatusOK {
+		return append(b, "HTTP/1.1 200 OK\r\n"...)
+	}
+	b = strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(status), 10)
+	return append(append(append(b, ' '), http.StatusText(status)...), "\r\n"...)
+}
+
+// finishHead settles how the body ends, and whether the connection goes on.
+func (s *session) finishHead(b []byte, length int64) (head []byte, chunked bool) {
+	switch {
+	case !mayHaveBody(s.status):
+	case length != static.UnknownLength:
+		b = append(strconv.AppendInt(append(b, "Content-Length: "...), length, 10), "\r\n"...)
+	case s.isHead:
+	case s.legacy:
+		s.keepAlive = false
+	default:
+		b, chunked = append(b, "Transfer-Encoding: chunked\r\n"...), true
+	}
+	if !s.keepAlive {
+		b = append(b, "Connection: close\r\n"...)
+	} else if s.legacy {
+		b = append(b, "Connection: keep-alive\r\n"...)
+	}
+	return append(b, "\r\n"...), chunked
+}
+
+func (s *session) send(r *static.Response) {
+	if r.Stream != nil {
+		defer r.Stream.Close()
+	}
+	buffer := messageBuffers.Get().(*[joinedBytes + 1<<10]byte)
+	s.status = r.Status
+	b := append(appendStatusLine(buffer[:0], r.Status), "Server: "+name+"\r\n"...)
+	b = append(b, s.date.at(s.now)...)
+	for _, field := range r.Fields {
+		b = append(append(append(append(b, field.Name...), ": "...), field.Value...), "\r\n"...)
+	}
+	b, chunked := s.finishHead(b, r.Length)
+	body := r.Body
+	if s.isHead {
+		body = nil
+	}
+	if len(body) <= joinedBytes {
+		b, s.bodyBytes, body = append(b, body...), int64(len(body)), nil
+	}
+	_, err := s.write(b)
+	messageBuffers.Put(buffer)
+	switch {
+	case err != nil:
+		s.bodyBytes = 0
+	case body != nil:
+		_ = s.writeBody(body, false)
+	case r.Stream != nil && !s.isHead:
+		if !copyStream(r, func(piece []byte) error { return s.writeBody(piece, chunked) }) {
+			s.abandon()
+		} else if chunked {
+			_, _ = s.write([]byte("0\r\n\r\n"))
+		}
+	}
+}
+
+func (s *session) write(p []byte) (int, error) {
+	n, err := s.stream.Write(p)
+	s.broken = s.broken || err != nil
+	return n, err
+}
+
+func (s *session) writeBody(p []byte, chunked bool) error {
+	if !chunked {
+		n, err := s.write(p)
+		s.bodyBytes += int64(n)
+		return err
+	}
+	buffer := messageBuffers.Get().(*[joinedBytes + 1<<10]byte)
+	defer messageBuffers.Put(buffer)
+	for len(p) > 0 {
+		n := min(len(p), joinedBytes)
+		b := append(strconv.AppendInt(buffer[:0], int64(n), 16), "\r\n"...)
+		if _, err := s.write(append(append(b, p[:n]...), "\r\n"...)); err != nil {
+			return err
+		}
+		p, s.bodyBytes = p[n:], s.bodyBytes+int64(n)
+	}
+	return nil
+}
+
+// abandon ends a response that cannot be finished. An HTTP/1.0 client could take a mere close for its end.
+func (s *session) abandon() {
+	if s.broken = true; s.legacy {
+		s.conn.raw.discardUnsent()
+	}
+}
+
+// copyStream reports whether all of a response's stream was written.
+func copyStream(r *static.Response, write func(piece []byte) error) bool {
+	buffer := pieceBuffers.Get().(*[pieceBytes]byte)
+	defer pieceBuffers.Put(buffer)
+	for copied := int64(0); ; {
+		n, err := r.Stream.Read(buffer[:])
+		if copied += int64(n); n > 0 && write(buffer[:n]) != nil {
+			return false
+		}
+		if errors.Is(err, io.EOF) {
+			return copied >= r.Length // or the file has shrunk
+		}
+		if err != nil {
+			slog.Error("cannot read a file", "error", err)
+			return false
+		}
+	}
+}

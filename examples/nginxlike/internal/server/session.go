@@ -1,0 +1,184 @@
+package server
+
+import (
+	"bufio"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/duet/duet/examples/nginxlike/internal/accesslog"
+	"github.com/duet/duet/examples/nginxlike/internal/proxy"
+	"github.com/duet/duet/examples/nginxlike/internal/static"
+)
+
+// A session speaks HTTP/1.x, on one connection after another.
+type session struct {
+	conn   *conn
+	port   *port
+	stream net.Conn // the connection, or TLS on it
+	tls    *tls.ConnectionState
+	// in is small, until a header outgrows that.
+	in, small *bufio.Reader
+	readBy    time.Time // the stream's deadline
+
+	now    time.Time
+	date   dateField
+	header fasthttp.RequestHeader
+	target target
+	line   []byte // the request's first, if it is logged
+	exchange
+}
+
+// An exchange is the state of one request.
+type exchange struct {
+	request        static.Request
+	referer        []byte
+	isHead         bool
+	legacy         bool // HTTP/1.0
+	awaitsContinue bool
+	keepAlive      bool
+	unread         bool // the client may still be sending
+	broken         bool // the response is not whole
+	status         int
+	bodyBytes      int64
+}
+
+func newSession() *session {
+	s := &session{small: bufio.NewReaderSize(nil, firstBufferBytes)}
+	s.header.SetNoDefaultContentType(true)
+	return s
+}
+
+// serve reports whether the connection ended in good order.
+func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bool {
+	s.conn, s.port, s.stream, s.tls = c, c.port, stream, state
+	s.in, s.readBy, s.now = s.small, time.Time{}, time.Now()
+	s.in.Reset(stream)
+	defer s.release()
+	for first := true; s.serveRequest(first); first = false {
+	}
+	if s.broken {
+		return false
+	}
+	if s.unread {
+		linger(stream, &c.raw)
+	}
+	return true
+}
+
+// release keeps a waiting worker from holding on to a connection or a plan.
+func (s *session) release() {
+	s.small.Reset(nil)
+	s.conn, s.port, s.stream, s.tls, s.in, s.exchange = nil, nil, nil, nil, nil, exchange{}
+}
+
+// allowRead moves the deadline only if it is more than a little off, which on a busy connection is seldom.
+func (s *session) allowRead(from time.Time, limit time.Duration) {
+	slack := limit / 16
+	if left := s.readBy.Sub(from); left < limit || left > limit+slack {
+		s.readBy = from.Add(limit + slack)
+		_ = s.stream.SetReadDeadline(s.readBy) // the read fails too
+	}
+}
+
+// serveRequest reports whether the connection may carry another.
+func (s *session) serveRequest(first bool) bool {
+	s.exchange = exchange{}
+	head, refusal := s.awaitHead(first)
+	if refusal == hungUp || !s.conn.phase.CompareAndSwap(idle, busy) {
+		return false
+	}
+	arrived := time.Now()
+	s.now = arrived
+	s.port, s.keepAlive = s.conn.current()
+	logged := s.conn.server.log.On()
+	if logged {
+		line, _ := firstLine(head)
+		s.line = append(s.line[:0], line[:min(len(line), maxTargetBytes)]...)
+	}
+	if refusal == 0 {
+		refusal = s.readRequest(head)
+	} else {
+		s.header.Reset()
+	}
+	if refusal != 0 {
+		s.isHead = len(head) > 5 && string(head[:5]) == "HEAD "
+		s.refuse(refusal)
+	} else {
+		s.answer(head)
+	}
+	if logged {
+		s.conn.server.log.Add(&accesslog.Entry{
+			Client: s.conn.client(), Time: arrived, RequestLine: s.line, Referer: s.referer, UserAgent: s.header.UserAgent(),
+			Status: s.status, BodyBytes: s.bodyBytes,
+		})
+	}
+	s.conn.phase.CompareAndSwap(busy, idle)
+	s.now = arrived.Add(time.Since(arrived)) // half the cost of time.Now
+	s.unread = s.unread || s.in.Buffered() > 0
+	return s.keepAlive && !s.broken
+}
+
+// readRequest returns the status that refuses the request, or 0.
+func (s *session) readRequest(head []byte) int {
+	if status := screenFields(head); status != 0 {
+		s.header.Reset()
+		return status
+	}
+	if s.parseHead(head) != nil {
+		return http.StatusBadRequest
+	}
+	h := &s.header
+	s.request.Method, s.isHead, s.legacy = h.Method(), h.IsHead(), !h.IsHTTP11()
+	for name, value := range h.All() {
+		switch string(name) {
+		case "Referer":
+			s.referer = value
+		case "Expect":
+			s.awaitsContinue = !s.legacy && equalFold(value, "100-continue")
+		default:
+			s.request.SetField(name, value)
+		}
+	}
+	if status := screenMethod(h.Method()); status != 0 {
+		return status
+	}
+	if !s.target.parse(h.RequestURI(), h.Host()) {
+		return http.StatusBadRequest
+	}
+	if int64(h.ContentLength()) > s.port.limits.BodyBytes {
+		return http.StatusRequestEntityTooLarge
+	}
+	s.request.Path, s.request.Query = s.target.path, s.target.query
+	s.keepAlive = s.keepAlive && !h.ConnectionClose()
+	return 0
+}
+
+func (s *session) answer(head []byte) {
+	host := s.port.hostNamed(s.target.host)
+	if handler := host.proxyFor(s.target.path); handler != nil {
+		s.forward(handler, head)
+		return
+	}
+	if s.hasBody() {
+		if s.awaitsContinue {
+			s.keepAlive, s.unread = false, true // the body is not wanted, but may come all the same
+		} else if _, err := io.Copy(io.Discard, s.newBody()); err != nil {
+			s.refuse(proxy.BodyStatus(err))
+			return
+		}
+	}
+	response := host.respond(s.now, &s.request)
+	s.send(&response)
+}
+
+// refuse ends the connection, since nobody knows where the next request would start.
+func (s *session) refuse(status int) {
+	s.keepAlive, s.unread = false, true
+	page := static.StatusPage(status)
+	s.send(&page)
+}

@@ -1,0 +1,134 @@
+package static
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+)
+
+// coarsestTimestamp is the step of modification times on FAT, the worst in use.
+const coarsestTimestamp = 2 * time.Second
+
+// Options says what a [Site] does besides serving files as they are.
+type Options struct {
+	// Index has the names to look for in a directory, in order.
+	Index []string
+	// Listings shows the entries of a directory that has no index.
+	Listings bool
+	// Gzip compresses text for clients that accept it.
+	Gzip bool
+	// Precompressed sends those clients NAME.gz for NAME, where it exists.
+	Precompressed bool
+}
+
+// A Site serves a tree of files.
+type Site struct {
+	fsys    fs.FS
+	options Options
+	cache   *Cache
+	loads   singleflight.Group
+}
+
+// NewSite serves whatever fsys can reach. Its files must be [io.ReaderAt]s.
+func NewSite(fsys fs.FS, options Options, cache *Cache) *Site {
+	return &Site{fsys: fsys, options: options, cache: cache}
+}
+
+// Respond answers a request that arrived at now, which servers know already.
+func (s *Site) Respond(now time.Time, r *Request) Response {
+	if string(r.Method) != http.MethodGet && !r.isHead() {
+		return s.refuseMethod(r)
+	}
+	// Ranges are always of the plain file, so that a download can be resumed.
+	gzip := (s.options.Gzip || s.options.Precompressed) && len(r.Range) == 0 && acceptsGzip(r.AcceptEncoding)
+	return s.respond(now, r, gzip)
+}
+
+// refuseMethod tells a form that was posted to the wrong place so, as nginx does.
+func (s *Site) refuseMethod(r *Request) Response {
+	if string(r.Method) == http.MethodPost {
+		src, err := s.open(string(r.Path), false)
+		if err != nil {
+			return refuse(r, err)
+		}
+		_ = src.Close()
+	}
+	return StatusPage(http.StatusMethodNotAllowed, Field{"Allow", "GET, HEAD"})
+}
+
+func (s *Site) respond(now time.Time, r *Request, gzip bool) Response {
+	kept := s.cache.get(s, r.Path, gzip)
+	switch {
+	case kept == nil || s.cache.clock(now) >= kept.freshUntil.Load():
+		return s.respondFromFile(now, r, key{s, string(r.Path), gzip}, kept)
+	case kept.plainOnly:
+		return s.respond(now, r, false)
+	}
+	return kept.respond(r)
+}
+
+// respondFromFile also renews or drops kept, the key's entry, if there is one.
+func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Response {
+	src, err := s.open(k.path, k.gzip)
+	if kept != nil {
+		if err == nil && kept.settled && kept.equals(src.form) {
+			_ = src.Close()
+			s.cache.renew(kept, now)
+			return kept.respond(r)
+		}
+		s.cache.remove(kept)
+	}
+	switch {
+	case errors.Is(err, errNoGzipForm):
+		s.cache.put(&entry{key: k, plainOnly: true}, now)
+		return s.respond(now, r, false)
+	case errors.Is(err, errNoIndex) && s.options.Listings:
+		return s.list(r)
+	case err != nil:
+		return refuse(r, err)
+	case !s.cache.admits(src.info.Size()):
+		return s.stream(r, src)
+	}
+	defer src.Close()
+	// A crowd that asks for one file reads it once.
+	loaded, err, _ := s.loads.Do(fmt.Sprint(k.gzip, k.path), func() (any, error) { return s.load(now, k, src) })
+	if err != nil {
+		return refuse(r, err)
+	}
+	return loaded.(*entry).respond(r)
+}
+
+func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
+	content := s.cache.allocate(src.info.Size())
+	n, err := src.ReadAt(content, 0)
+	if err != nil && !errors.Is(err, io.EOF) { // at EOF it is being rewritten: serve what is there, until the next check
+		return nil, err
+	}
+	if content = content[:n]; src.coding == gzipOnTheFly {
+		content = s.cache.compress(content)
+	}
+	e := &entry{
+		version: newVersion(src.form), key: k, content: content,
+		settled: now.Sub(src.info.ModTime()).Abs() > coarsestTimestamp,
+	}
+	s.cache.put(e, now)
+	return e, nil
+}
+
+func (e *entry) respond(r *Request) Response {
+	response, spans := e.decide(r, int64(len(e.content)))
+	switch {
+	case response.Status == http.StatusOK:
+		response.Body = e.content
+	case len(spans) == 1:
+		response.Body = e.content[spans[0].start:spans[0].end]
+	case len(spans) > 1:
+		e.sendParts(&response, memoryFile(e.content), int64(len(e.content)), spans)
+	}
+	return response
+}

@@ -1,0 +1,29 @@
+package static
+
+import (
+	"cmp"
+	"mime"
+	"path"
+	"strings"
+)
+
+// webTypes are those that a site needs even where the host has no table of its own.
+var webTypes = map[string]string{
+	".gz": "application/gzip", ".ico": "image/x-icon", ".map": "application/json", ".md": "text/markdown; charset=utf-8",
+	".mp3": "audio/mpeg", ".mp4": "video/mp4", ".otf": "font/otf", ".ttf": "font/ttf", ".txt": "text/plain; charset=utf-8",
+	".webm": "video/webm", ".webmanifest": "application/manifest+json", ".woff": "font/woff", ".woff2": "font/woff2",
+}
+
+func typeOf(name string) string {
+	extension := strings.ToLower(path.Ext(name))
+	return cmp.Or(webTypes[extension], mime.TypeByExtension(extension), "application/octet-stream")
+}
+
+func isCompressible(contentType string) bool {
+	media, _, _ := strings.Cut(contentType, ";")
+	switch media {
+	case "application/javascript", "application/json", "application/xml", "application/wasm", "font/otf", "font/ttf":
+		return true
+	}
+	return strings.HasPrefix(media, "text/") || strings.HasSuffix(media, "+xml") || strings.HasSuffix(media, "+json")
+}

@@ -1,0 +1,125 @@
+package static
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+)
+
+// A coding is how a response's bytes come from its file's.
+type coding uint8
+
+const (
+	identity coding = iota
+	fromGzipFile
+	gzipOnTheFly
+)
+
+// A form is a file's state at one time, and the way it is sent.
+type form struct {
+	info        fs.FileInfo
+	contentType string
+	coding      coding
+	varies      bool // with Accept-Encoding
+}
+
+func (f form) equals(g form) bool {
+	// SameFile knows only the host's files, and denies that any other is even itself.
+	replaced := os.SameFile(g.info, g.info) && !os.SameFile(f.info, g.info)
+	return !replaced && f.info.Size() == g.info.Size() && f.info.ModTime().Equal(g.info.ModTime()) &&
+		f.contentType == g.contentType && f.coding == g.coding && f.varies == g.varies
+}
+
+// A version is a form and the header that describes it.
+type version struct {
+	form
+	etag, lastModified string
+	fields             []Field
+	validators         []Field // those of fields that a 304 repeats
+}
+
+func newVersion(f form) version {
+	v := version{
+		form:         f,
+		etag:         fmt.Sprintf(`"%x-%x"`, uint64(f.info.ModTime().UnixNano()), f.info.Size()),
+		lastModified: f.info.ModTime().UTC().Format(http.TimeFormat),
+	}
+	if f.coding == gzipOnTheFly {
+		v.etag = "W/" + v.etag // another release may compress to other bytes
+	}
+	v.fields = []Field{{"Content-Type", f.contentType}, {"Accept-Ranges", "bytes"}, {"Last-Modified", v.lastModified}, {"ETag", v.etag}}
+	if f.coding != identity {
+		v.fields[1] = Field{"Content-Encoding", "gzip"}
+	}
+	if f.varies {
+		v.fields = append(v.fields, Field{"Vary", "Accept-Encoding"})
+	}
+	v.fields = slices.Clip(v.fields)
+	v.validators = v.fields[2:]
+	return v
+}
+
+// decide follows RFC 9110 13.2.2. It leaves the content of a 200, and the spans of a 206, to the caller.
+func (v *version) decide(r *Request, size int64) (Response, []span) {
+	switch {
+	case !v.isExpectedBy(r):
+		return StatusPage(http.StatusPreconditionFailed), nil
+	case v.isHeldBy(r):
+		return Response{Status: http.StatusNotModified, Fields: v.validators}, nil
+	case len(r.Range) > 0 && v.isContinuedBy(r):
+		if spans, applies := parseRanges(string(r.Range), size); applies {
+			return v.partial(spans, size), spans
+		}
+	}
+	return Response{Status: http.StatusOK, Fields: v.fields, Length: size}, nil
+}
+
+func (v *version) isExpectedBy(r *Request) bool {
+	switch {
+	case len(r.IfMatch) > 0:
+		return string(r.IfMatch) == "*" || v.coding != gzipOnTheFly && listsTag(r.IfMatch, v.etag, "")
+	case len(r.IfUnmodifiedSince) == 0:
+		return true
+	}
+	since, err := http.ParseTime(string(r.IfUnmodifiedSince))
+	return err != nil || v.info.ModTime().Unix() <= since.Unix()
+}
+
+// isHeldBy reports whether the client has this version already.
+func (v *version) isHeldBy(r *Request) bool {
+	switch {
+	case len(r.IfNoneMatch) > 0:
+		return string(r.IfNoneMatch) == "*" || listsTag(r.IfNoneMatch, v.etag, "W/")
+	case len(r.IfModifiedSince) == 0:
+		return false
+	case string(r.IfModifiedSince) == v.lastModified:
+		return true
+	}
+	since, err := http.ParseTime(string(r.IfModifiedSince))
+	return err == nil && v.info.ModTime().Unix() <= since.Unix()
+}
+
+// isContinuedBy reports whether the part that the client has is of this version.
+func (v *version) isContinuedBy(r *Request) bool {
+	if len(r.IfRange) == 0 || string(r.IfRange) == v.etag {
+		return true
+	}
+	date, err := http.ParseTime(string(r.IfRange))
+	return err == nil && date.Unix() == v.info.ModTime().Unix()
+}
+
+// listsTag compares tags without the ignored prefix. Ours have no commas, so it may split at every one.
+func listsTag(list []byte, etag, ignored string) bool {
+	for len(list) > 0 {
+		var tag []byte
+		tag, list, _ = bytes.Cut(list, []byte{','})
+		if string(bytes.TrimPrefix(bytes.Trim(tag, " \t"), []byte(ignored))) == strings.TrimPrefix(etag, ignored) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+
+	"github.com/duet/duet/examples/nginxlike/internal/config"
+)
+
+// options is the command line.
+type options struct {
+	listen, root, disk, accessLog string
+	config                        string
+	check                         bool
+}
+
+func (o *options) declare(flags *flag.FlagSet) {
+	flags.StringVar(&o.listen, "listen", ":8080", "the `address` to serve on")
+	flags.StringVar(&o.root, "root", "", "the `directory` to serve; with --disk it is on the volume, and / by default")
+	flags.StringVar(&o.disk, "disk", "", "serve from the ext4 volume at this `URL`, such as file:site.img or pci:0000:01:00.0")
+	flags.StringVar(&o.accessLog, "access-log", "", "log requests to this `file`, or - for standard output")
+	flags.StringVar(&o.config, "config", "", "take everything from this TOML `file`, and again on SIGHUP")
+	flags.BoolVar(&o.check, "check", false, "check the configuration and exit")
+}
+
+func (o *options) validate(flags *flag.FlagSet) (err error) {
+	if o.config != "" {
+		flags.Visit(func(f *flag.Flag) {
+			if f.Name != "config" && f.Name != "check" {
+				err = fmt.Errorf("--%s does not go with --config; set it in %s", f.Name, o.config)
+			}
+		})
+		return err
+	}
+	if o.root == "" && o.disk == "" {
+		return errors.New("there is nothing to serve; name a directory with --root, or give --disk or --config")
+	}
+	if _, _, err := net.SplitHostPort(o.listen); err != nil {
+		return fmt.Errorf("--listen %q: %w; write it as :PORT or HOST:PORT", o.listen, err)
+	}
+	return nil
+}
+
+func (o *options) load() (*config.Config, error) {
+	if o.config != "" {
+		return config.Load(o.config)
+	}
+	c := config.Default()
+	c.AccessLog = o.accessLog
+	c.Hosts = []config.Host{{Listen: []string{o.listen}, Root: cmp.Or(o.root, "/"), Disk: o.disk, Files: config.DefaultFiles()}}
+	return c, nil
+}
