@@ -1,0 +1,133 @@
+package datacache
+
+import "github.com/duet/duet/ext4/internal/disk"
+
+// Write stores p at the disk's byte off. If the blocks are fresh, what p leaves
+// of them becomes zeroes; otherwise it is kept.
+func (c *Cache) Write(p []byte, off int64, fresh bool) error {
+	direct := len(p) >= Large
+	for len(p) > 0 {
+		block, skip := c.split(off)
+		n := len(p) / c.blockSize * c.blockSize
+		var err error
+		switch {
+		case skip > 0 || n == 0:
+			n = min(len(p), c.blockSize-skip)
+			err = c.writePart(p[:n], block, skip, fresh)
+		case direct && c.vacate(block, n/c.blockSize):
+			err = c.disk.Write(p[:n], block)
+		default:
+			n, direct = min(n, Large), false
+			err = c.writeWhole(p[:n], block)
+		}
+		if err != nil {
+			return err
+		}
+		p, off = p[n:], off+int64(n)
+	}
+	return nil
+}
+
+// vacate forgets blocks that are about to be written past the cache. It refuses
+// if one is yet to be written: a commit may count on Writeback for that block.
+func (c *Cache) vacate(block uint64, count int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range uint64(count) {
+		if c.unwritten(block+i) != nil {
+			return false
+		}
+		c.clean.Delete(block + i)
+	}
+	return true
+}
+
+func (c *Cache) writePart(p []byte, block uint64, skip int, fresh bool) error {
+	c.mu.Lock()
+	if !fresh && c.find(block) != nil {
+		copy(c.edit(block).data[skip:], p)
+		return c.unlockAndThrottle()
+	}
+	c.mu.Unlock()
+	buffer := fillBuffers.Get().(*[maxFill]byte)
+	defer fillBuffers.Put(buffer)
+	whole := buffer[:c.blockSize]
+	if fresh {
+		clear(whole)
+	} else if err := c.disk.Read(whole, block); err != nil {
+		return err
+	}
+	copy(whole[skip:], p)
+	return c.writeWhole(whole, block)
+}
+
+func (c *Cache) writeWhole(p []byte, block uint64) error {
+	c.mu.Lock()
+	for ; len(p) > 0; p, block = p[c.blockSize:], block+1 {
+		copy(c.edit(block).data, p)
+	}
+	return c.unlockAndThrottle()
+}
+
+// edit returns a block's dirty page, with what the cache knew of its contents.
+func (c *Cache) edit(block uint64) *page {
+	if p := c.dirty[block]; p != nil {
+		return p
+	}
+	p := c.clean.Get(block)
+	c.clean.Delete(block)
+	if p == nil {
+		p = c.newPage()
+		if old := c.writing[block]; old != nil {
+			copy(p.data, old.data)
+		}
+	}
+	c.dirty[block] = p
+	return p
+}
+
+func (c *Cache) unlockAndThrottle() error {
+	full := len(c.dirty) >= c.maxDirty
+	c.mu.Unlock()
+	if full {
+		return c.Writeback()
+	}
+	return nil
+}
+
+// Dirty reports that Writeback has work.
+func (c *Cache) Dirty() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.dirty)+len(c.writing) > 0
+}
+
+// Writeback returns once the disk has every Write that came before. It does not flush.
+func (c *Cache) Writeback() error {
+	c.writebackMu.Lock()
+	defer c.writebackMu.Unlock()
+	if err := c.disk.Fault(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.writing, c.dirty = c.dirty, map[uint64]*page{}
+	blocks := make([]disk.Block, 0, len(c.writing))
+	for block, p := range c.writing {
+		blocks = append(blocks, disk.Block{Number: block, Data: p.data})
+	}
+	c.mu.Unlock()
+
+	if err := c.disk.WriteAll(blocks); err != nil {
+		return err // the pages stay, so that reads still see them
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, b := range blocks {
+		if c.dirty[b.Number] == nil {
+			c.clean.Put(b.Number, c.writing[b.Number])
+		}
+	}
+	c.writing = nil
+	return nil
+}

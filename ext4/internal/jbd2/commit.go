@@ -1,0 +1,119 @@
+package jbd2
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/ext4/internal/disk"
+)
+
+// A Transaction is replayed whole or not at all.
+type Transaction struct {
+	Blocks []disk.Block
+	// Revoked blocks are not to be replayed from this transaction or those before.
+	Revoked []uint64
+}
+
+func (j *Journal) tagsPerBlock() int {
+	return (j.room(j.disk.BlockSize()) - headerSize - uuidSize) / j.tagSize()
+}
+
+func (j *Journal) revokesPerBlock() int {
+	return (j.room(j.disk.BlockSize()) - revokeHeaderSize) / j.numberSize()
+}
+
+// Fits reports that the log is live and has room for t.
+func (j *Journal) Fits(t Transaction) bool {
+	const lastDescriptor, lastRevoke, commit = 1, 1, 1
+	need := len(t.Blocks) + len(t.Blocks)/j.tagsPerBlock() + len(t.Revoked)/j.revokesPerBlock() + lastDescriptor + lastRevoke + commit
+	return j.Live() && int(j.used)+need < j.Capacity()
+}
+
+// Log writes all of a transaction that Fits but its commit block.
+func (j *Journal) Log(t Transaction) error {
+	log := make([]disk.Block, 0, len(t.Blocks)+2)
+	add := func(data []byte) {
+		log = append(log, disk.Block{Number: j.locate(j.head), Data: data})
+		j.head, j.used = j.after(j.head), j.used+1
+	}
+	for revoked := range slices.Chunk(t.Revoked, j.revokesPerBlock()) {
+		add(j.encodeRevokes(revoked))
+	}
+	for blocks := range slices.Chunk(t.Blocks, j.tagsPerBlock()) {
+		for _, data := range j.encodeBlocks(blocks) {
+			add(data)
+		}
+	}
+	// With its place zeroed, the commit block changes one sector and so cannot tear.
+	log = append(log, disk.Block{Number: j.locate(j.head), Data: make([]byte, j.disk.BlockSize())})
+	return j.disk.WriteAll(log)
+}
+
+// Commit makes the logged transaction durable, after every write that has ended.
+//
+// The first flush cannot be spared. Nothing vouches for file contents, and Linux
+// takes a commit block that follows a torn block for damage, not for a power cut.
+func (j *Journal) Commit() error {
+	if err := j.disk.Flush(); err != nil {
+		return err
+	}
+	block, now := j.newBlock(commitBlock), time.Now()
+	be.PutUint64(block[commitSecondsAt:], uint64(now.Unix()))
+	be.PutUint32(block[commitNanosAt:], uint32(now.Nanosecond()))
+	j.seal(block, commitChecksumAt)
+	if err := j.disk.Write(block, j.locate(j.head)); err != nil {
+		return err
+	}
+	j.head, j.used, j.sequence = j.after(j.head), j.used+1, j.sequence+1
+	return j.disk.Flush()
+}
+
+func (j *Journal) newBlock(kind blockType) []byte {
+	block := make([]byte, j.disk.BlockSize())
+	putHeader(block, kind, j.sequence)
+	return block
+}
+
+func (j *Journal) encodeRevokes(revoked []uint64) []byte {
+	block := j.newBlock(revokeBlock)
+	used := block[:revokeHeaderSize]
+	for _, number := range revoked {
+		if j.features&is64Bit != 0 {
+			used = be.AppendUint64(used, number)
+		} else {
+			used = be.AppendUint32(used, uint32(number))
+		}
+	}
+	be.PutUint32(block[headerSize:], uint32(len(used)))
+	j.seal(block, len(block)-4)
+	return block
+}
+
+// encodeBlocks returns a descriptor and the blocks that it describes.
+func (j *Journal) encodeBlocks(blocks []disk.Block) [][]byte {
+	descriptor := j.newBlock(descriptorBlock)
+	encoded, at := [][]byte{descriptor}, headerSize
+	for i, b := range blocks {
+		t, data := tag{block: b.Number}, b.Data
+		if be.Uint32(data) == magic {
+			data = bytes.Clone(data)
+			be.PutUint32(data, 0)
+			t.flags |= escaped
+		}
+		if i > 0 {
+			t.flags |= sameUUID
+		}
+		if i == len(blocks)-1 {
+			t.flags |= lastTag
+		}
+		t.checksum = j.dataChecksum(j.sequence, data)
+		j.putTag(descriptor[at:], t)
+		if at += j.tagSize(); i == 0 {
+			at += copy(descriptor[at:], j.super[uuidAt:][:uuidSize])
+		}
+		encoded = append(encoded, data)
+	}
+	j.seal(descriptor, len(descriptor)-4)
+	return encoded
+}

@@ -1,0 +1,28 @@
+// Package layout is the on-disk format of ext4, as Linux's
+// Documentation/filesystems/ext4 describes it. Each structure is a byte slice
+// with methods. One that passed its Check stays in bounds. The package does no I/O.
+package layout
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+)
+
+var le = binary.LittleEndian
+
+// ErrDamaged is wrapped by every error that blames the volume's contents.
+var ErrDamaged = errors.New("damaged ext4 volume")
+
+// Damaged makes an error that wraps ErrDamaged and gives the cure.
+func Damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %s; repair it with e2fsck -f", ErrDamaged, fmt.Sprintf(format, args...))
+}
+
+var errChecksum = errors.New("wrong checksum")
+
+// A Run is a range of blocks.
+type Run struct{ Start, Count uint64 }
+
+// End is the first block after the run.
+func (r Run) End() uint64 { return r.Start + r.Count }

@@ -1,0 +1,78 @@
+package layout
+
+import (
+	"bytes"
+	"time"
+)
+
+// Where the superblock lies, in bytes.
+const (
+	SuperOffset = 1024
+	SuperSize   = 1024
+)
+
+const superChecksumAt = 0x3FC
+
+// A Super is a superblock of SuperSize bytes.
+type Super []byte
+
+func (s Super) HasMagic() bool     { return le.Uint16(s[0x38:]) == 0xEF53 }
+func (s Super) Compat() Compat     { return Compat(le.Uint32(s[0x5C:])) }
+func (s Super) Incompat() Incompat { return Incompat(le.Uint32(s[0x60:])) }
+func (s Super) ROCompat() ROCompat { return ROCompat(le.Uint32(s[0x64:])) }
+func (s Super) UUID() [16]byte     { return [16]byte(s[0x68:]) }
+
+func (s Super) SetIncompat(f Incompat) { le.PutUint32(s[0x60:], uint32(f)) }
+func (s Super) SetROCompat(f ROCompat) { le.PutUint32(s[0x64:], uint32(f)) }
+
+func (s Super) Label() string {
+	label, _, _ := bytes.Cut(s[0x78:0x88], []byte{0})
+	return string(label)
+}
+
+// Sound reports that nobody has marked the volume as in need of e2fsck.
+func (s Super) Sound() bool {
+	const valid, errorsSeen = 1, 2
+	return le.Uint16(s[0x3A:])&(valid|errorsSeen) == valid
+}
+
+// JournalInode is zero if the journal is on another device.
+func (s Super) JournalInode() uint32    { return le.Uint32(s[0xE0:]) }
+func (s Super) OrphanFileInode() uint32 { return le.Uint32(s[0x280:]) }
+
+// FirstOrphan heads the list of inodes to be truncated or deleted after a crash.
+func (s Super) FirstOrphan() uint32       { return le.Uint32(s[0xE8:]) }
+func (s Super) SetFirstOrphan(ino uint32) { le.PutUint32(s[0xE8:], ino) }
+
+// SetSummary records the free totals, which only the group descriptors keep current.
+func (s Super) SetSummary(freeBlocks uint64, freeInodes uint32, now time.Time) {
+	le.PutUint32(s[0xC:], uint32(freeBlocks))
+	if s.Incompat()&Is64Bit != 0 {
+		le.PutUint32(s[0x158:], uint32(freeBlocks>>32))
+	}
+	le.PutUint32(s[0x10:], freeInodes)
+	le.PutUint32(s[0x30:], uint32(now.Unix()))
+	s[0x274] = byte(now.Unix() >> 32)
+}
+
+func (s Super) checksum() uint32 { return uint32(NewCRC.Bytes(s[:superChecksumAt])) }
+
+// Sealed reports that the checksum is right, or that there is none.
+func (s Super) Sealed() bool {
+	return s.ROCompat()&MetadataCsum == 0 || le.Uint32(s[superChecksumAt:]) == s.checksum()
+}
+
+// Seal sets the checksum.
+func (s Super) Seal() {
+	if s.ROCompat()&MetadataCsum != 0 {
+		le.PutUint32(s[superChecksumAt:], s.checksum())
+	}
+}
+
+// TornOverRecoveryFlag reports that the checksum fits but for NeedsRecovery.
+// The two lie in different sectors, so a power cut can part them.
+func (s Super) TornOverRecoveryFlag() bool {
+	other := Super(bytes.Clone(s))
+	other.SetIncompat(s.Incompat() ^ NeedsRecovery)
+	return !s.Sealed() && other.Sealed()
+}

@@ -1,0 +1,108 @@
+package volume
+
+import (
+	"io/fs"
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/ext4/internal/layout"
+)
+
+// Attr is what stat(2) says of a file.
+type Attr struct {
+	Node            Node
+	Mode            fs.FileMode
+	Links, UID, GID uint32
+	// Allocated is in bytes.
+	Size, Allocated     int64
+	Major, Minor        uint32
+	Atime, Mtime, Ctime time.Time
+}
+
+// A Change sets the attributes that are not nil. Of Mode only the permissions
+// and the set-id and sticky bits count.
+type Change struct {
+	Mode         *fs.FileMode
+	UID, GID     *uint32
+	Size         *int64
+	Atime, Mtime *time.Time
+}
+
+func (v *Volume) attr(in inode) Attr {
+	a := Attr{
+		Node: in.node(), Mode: in.Mode(), Links: in.Links(), UID: in.UID(), GID: in.GID(),
+		Size: in.Size(), Allocated: v.geo.Allocated(in.Inode),
+		Atime: in.Time(layout.Atime), Mtime: in.Time(layout.Mtime), Ctime: in.Time(layout.Ctime),
+	}
+	if a.Mode&fs.ModeDevice != 0 {
+		a.Major, a.Minor = in.Device()
+	}
+	return a
+}
+
+// Stat gives a file's attributes.
+func (v *Volume) Stat(n Node) (Attr, error) {
+	if err := v.enter(); err != nil {
+		return Attr{}, err
+	}
+	defer v.leave()
+	return v.stat(n)
+}
+
+func (v *Volume) stat(n Node) (Attr, error) {
+	in, err := v.node(n)
+	if err != nil {
+		return Attr{}, err
+	}
+	return v.attr(in), nil
+}
+
+// Change sets attributes, all or none, and returns the result. It leaves the
+// set-id bits alone unless told otherwise.
+func (v *Volume) Change(n Node, c Change) (Attr, error) {
+	if err := v.enter(); err != nil {
+		return Attr{}, err
+	}
+	defer v.leave()
+	if c.Size != nil {
+		return v.resize(n, c)
+	}
+	err := v.update(func() error {
+		in, err := v.node(n)
+		if err != nil {
+			return err
+		}
+		return v.apply(in, c)
+	})
+	if err != nil {
+		return Attr{}, err
+	}
+	return v.stat(n)
+}
+
+func (v *Volume) apply(in inode, c Change) error {
+	if in.frozen() {
+		return syscall.EPERM
+	}
+	v.touch(in, layout.Ctime)
+	if c.Mode != nil {
+		in.SetPermissions(*c.Mode)
+	}
+	if c.UID != nil {
+		in.SetUID(*c.UID)
+	}
+	if c.GID != nil {
+		in.SetGID(*c.GID)
+	}
+	if c.Size != nil {
+		in.SetSize(*c.Size)
+		in.SetTime(layout.Mtime, v.step.now)
+	}
+	if c.Atime != nil {
+		in.SetTime(layout.Atime, *c.Atime)
+	}
+	if c.Mtime != nil {
+		in.SetTime(layout.Mtime, *c.Mtime)
+	}
+	return nil
+}

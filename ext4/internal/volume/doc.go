@@ -1,0 +1,2 @@
+// Package volume is the ext4 file system, by inode.
+package volume
