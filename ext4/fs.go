@@ -1,0 +1,90 @@
+package ext4
+
+import (
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/duet/duet/ext4/internal/handle"
+	"github.com/duet/duet/ext4/internal/volume"
+)
+
+// ErrDamaged is matched by errors that come of a fault in the volume's structures.
+var ErrDamaged = volume.ErrDamaged
+
+// A Device holds a volume. *nvme.Device is one. Its methods are called concurrently.
+type Device interface {
+	io.ReaderAt
+	io.WriterAt
+	// Sync makes every finished write durable.
+	Sync() error
+	// Size is the capacity in bytes.
+	Size() int64
+	// BlockSize is the unit in which the device writes.
+	BlockSize() int
+}
+
+// Config says how to open a volume. The zero value is what [Open] uses.
+type Config struct {
+	// ReadOnly keeps every write from the device. Changes fail with EROFS.
+	ReadOnly bool
+	// CacheBytes bounds the cache. Zero means the default.
+	CacheBytes int64
+}
+
+type hidden = handle.Handle
+
+// An FS is an open volume.
+type FS struct {
+	hidden
+	volume   *volume.Volume
+	uid, gid uint32
+}
+
+var _ interface {
+	fs.StatFS
+	fs.ReadDirFS
+	fs.ReadFileFS
+	fs.ReadLinkFS
+} = (*FS)(nil)
+
+// Open opens the volume on dev, and replays its journal if it was not closed.
+// Nothing else may use the device until the FS is closed.
+func Open(dev Device) (*FS, error) { return Config{}.Open(dev) }
+
+// Open is [Open] with this configuration.
+func (c Config) Open(dev Device) (*FS, error) {
+	v, err := volume.Open(dev, volume.Options{ReadOnly: c.ReadOnly, CacheBytes: c.CacheBytes})
+	if err != nil {
+		return nil, err
+	}
+	return &FS{hidden: handle.New(v), volume: v, uid: uint32(os.Geteuid()), gid: uint32(os.Getegid())}, nil
+}
+
+// Usage describes a volume and how full it is.
+type Usage struct {
+	UUID               [16]byte
+	Label              string
+	BlockSize          int
+	Bytes, FreeBytes   int64
+	Inodes, FreeInodes int64
+	MaxFileSize        int64
+	// ReadOnly is set if changes are refused, on request or for the volume's own sake.
+	ReadOnly bool
+}
+
+// Usage returns the volume's present state.
+func (fsys *FS) Usage() Usage {
+	u := fsys.volume.Usage()
+	return Usage{
+		UUID: u.UUID, Label: u.Label, BlockSize: u.BlockSize, Bytes: u.Bytes, FreeBytes: u.FreeBytes,
+		Inodes: u.Inodes, FreeInodes: u.FreeInodes, MaxFileSize: u.MaxFileSize, ReadOnly: u.ReadOnly,
+	}
+}
+
+// Sync makes every change so far durable.
+func (fsys *FS) Sync() error { return fsys.volume.Sync() }
+
+// Close makes every change durable and marks the volume clean. Files that are
+// still open stop working. The device stays open.
+func (fsys *FS) Close() error { return fsys.volume.Close() }

@@ -1,0 +1,125 @@
+package ext4
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"syscall"
+
+	"github.com/duet/duet/ext4/internal/volume"
+)
+
+// maxReadFile keeps a sparse or damaged file from asking for more memory than there is.
+const maxReadFile = math.MaxInt32
+
+// Open opens a file for reading. The result is a *[File].
+func (fsys *FS) Open(name string) (fs.File, error) {
+	f, err := fsys.OpenFile(name, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Create is [os.Create], with mode 0644.
+func (fsys *FS) Create(name string) (*File, error) {
+	return fsys.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o644)
+}
+
+// OpenFile is [os.OpenFile]. Besides the flags of package os, it heeds
+// syscall.O_DIRECTORY and syscall.O_NOFOLLOW. Opening a pipe, a socket or a
+// device fails with ENXIO.
+func (fsys *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
+	var attr volume.Attr
+	err := persist(func() (err error) {
+		attr, err = fsys.hold(name, flag, perm)
+		return err
+	})
+	if err != nil {
+		return nil, pathError("open", name, err)
+	}
+	return &File{fsys: fsys, name: name, node: attr.Node, isDir: attr.Mode.IsDir(), flag: flag}, nil
+}
+
+// hold finds or makes the file, and keeps it from being freed.
+func (fsys *FS) hold(name string, flag int, perm fs.FileMode) (volume.Attr, error) {
+	create, truncate := flag&os.O_CREATE != 0, flag&os.O_TRUNC != 0
+	exclusive := create && flag&os.O_EXCL != 0
+	changes := writable(flag) || truncate
+	if create && flag&syscall.O_DIRECTORY != 0 {
+		return volume.Attr{}, syscall.EINVAL
+	}
+	p, attr, err := fsys.find(name, following(!exclusive && flag&syscall.O_NOFOLLOW == 0))
+	switch {
+	case create && p.wantDir:
+		err = syscall.EISDIR
+	case create && p.name != "" && errors.Is(err, syscall.ENOENT):
+		attr, err = fsys.make(p, perm&settable, "")
+		if errors.Is(err, syscall.EEXIST) && !exclusive {
+			err = syscall.ESTALE // another goroutine came first, so look again
+		}
+		truncate = false
+	case err != nil:
+	case exclusive:
+		err = syscall.EEXIST
+	case attr.Mode.IsDir():
+		if changes || create {
+			err = syscall.EISDIR
+		}
+	case flag&syscall.O_DIRECTORY != 0:
+		err = syscall.ENOTDIR
+	case attr.Mode.Type() == fs.ModeSymlink:
+		err = syscall.ELOOP
+	case !attr.Mode.IsRegular():
+		err = syscall.ENXIO
+	case changes && fsys.volume.Usage().ReadOnly:
+		err = syscall.EROFS
+	}
+	if err == nil && truncate {
+		err = fsys.truncate(attr, 0)
+	}
+	if err == nil {
+		err = fsys.volume.Hold(attr.Node)
+	}
+	return attr, err
+}
+
+func readable(flag int) bool { return flag&os.O_WRONLY == 0 }
+func writable(flag int) bool { return flag&(os.O_WRONLY|os.O_RDWR) != 0 }
+
+// ReadFile is [os.ReadFile]. A file of 2 GiB or more gives EFBIG.
+func (fsys *FS) ReadFile(name string) ([]byte, error) {
+	f, err := fsys.OpenFile(name, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, pathError("read", name, syscall.EISDIR)
+	case info.Size() > maxReadFile:
+		return nil, pathError("read", name, syscall.EFBIG)
+	}
+	data := make([]byte, info.Size())
+	n, err := f.ReadAt(data, 0)
+	if errors.Is(err, io.EOF) { // it has shrunk
+		err = nil
+	}
+	return data[:n], err
+}
+
+// WriteFile is [os.WriteFile]. Like that, it is neither atomic nor durable.
+func (fsys *FS) WriteFile(name string, data []byte, perm fs.FileMode) error {
+	f, err := fsys.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return cmp.Or(err, f.Close())
+}
