@@ -2,6 +2,7 @@ package spec
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -72,14 +73,30 @@ func TestHealth(t *testing.T) {
 	}, h)
 }
 
+// edited applies edits of an offset and a byte each. Whole pages as input would starve the fuzzer.
+func edited(page, edits []byte) []byte {
+	page = slices.Clone(page)
+	for ; len(edits) >= 3; edits = edits[3:] {
+		page[int(le.Uint16(edits))%len(page)] = edits[2]
+	}
+	return page
+}
+
+func TestShortDataIsRefused(t *testing.T) {
+	_, err := ParseController(controllerPage[1:])
+	assert.ErrorContains(t, err, "4095 bytes")
+	_, err = ParseNamespace(1, nil)
+	assert.ErrorContains(t, err, "0 bytes")
+}
+
 func FuzzIdentify(f *testing.F) {
-	f.Add(controllerPage, namespacePage)
-	f.Add([]byte("short"), []byte("short"))
+	f.Add([]byte{77, 0, 0xff, 30, 0, 0x80}, []byte{7, 0, 0x01, 25, 0, 0xff, 134, 0, 9})
+	f.Add([]byte{77, 0, 0}, []byte{5, 0, 0xff, 26, 0, 0x01})
 	f.Fuzz(func(t *testing.T, controller, namespace []byte) {
-		c, err := ParseController(controller)
-		require.Equal(t, len(controller) < IdentifySize, err != nil)
+		c, err := ParseController(edited(controllerPage, controller))
+		require.NoError(t, err)
 		require.Regexp(t, `^[ -~]*$`, c.Model+c.Serial+c.Firmware+c.NQN)
-		n, err := ParseNamespace(1, namespace)
+		n, err := ParseNamespace(1, edited(namespacePage, namespace))
 		if err != nil {
 			return
 		}
