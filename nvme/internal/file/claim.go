@@ -29,10 +29,14 @@ func claim(path string, readOnly bool) (*os.File, error) {
 		}
 		return openLocked(path, access)
 	case fs.ModeDevice:
-		// udev locks a device for a moment after each close.
-		for tries := 1; ; tries++ {
+		// Another reader holds a device for an instant, and udev locks it for a while after each close.
+		for began := time.Now(); ; {
 			f, err := claimDevice(path, access)
-			if !errors.Is(err, unix.EBUSY) || tries == 20 {
+			patience := 250 * time.Millisecond
+			if errors.Is(err, errInUse) {
+				patience = 5 * time.Second
+			}
+			if !errors.Is(err, unix.EBUSY) || time.Since(began) > patience {
 				return f, err
 			}
 			time.Sleep(25 * time.Millisecond)

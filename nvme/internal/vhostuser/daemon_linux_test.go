@@ -1,6 +1,7 @@
 package vhostuser_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -73,7 +74,7 @@ func (d *daemon) freeze() (thaw func()) {
 	process := d.process.Process
 	require.NoError(d.t, process.Signal(syscall.SIGSTOP))
 	for {
-		if err := unix.Waitid(unix.P_PID, process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if err := unix.Waitid(unix.P_PID, process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil); !errors.Is(err, unix.EINTR) {
 			require.NoError(d.t, err)
 			return func() { assert.NoError(d.t, process.Signal(syscall.SIGCONT)) }
 		}
