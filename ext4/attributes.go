@@ -48,7 +48,7 @@ func (fsys *FS) Truncate(name string, size int64) error {
 }
 
 func (fsys *FS) chmod(attr volume.Attr, mode fs.FileMode) error {
-	return fsys.change(attr, volume.Change{Mode: new(attr.Mode.Type() | mode&settable)})
+	return fsys.change(attr, volume.Change{Mode: &mode})
 }
 
 func (fsys *FS) chown(attr volume.Attr, uid, gid int) error {

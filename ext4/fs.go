@@ -71,14 +71,16 @@ type Usage struct {
 	MaxFileSize        int64
 	// ReadOnly is set if changes are refused, on request or for the volume's own sake.
 	ReadOnly bool
+	// ReadOnlyCause then says why: the request, a feature, damage or a failed drive.
+	ReadOnlyCause error
 }
 
 // Usage returns the volume's present state.
 func (fsys *FS) Usage() Usage {
-	u := fsys.volume.Usage()
+	u, cause := fsys.volume.Usage(), fsys.volume.ReadOnlyReason()
 	return Usage{
 		UUID: u.UUID, Label: u.Label, BlockSize: u.BlockSize, Bytes: u.Bytes, FreeBytes: u.FreeBytes,
-		Inodes: u.Inodes, FreeInodes: u.FreeInodes, MaxFileSize: u.MaxFileSize, ReadOnly: u.ReadOnly,
+		Inodes: u.Inodes, FreeInodes: u.FreeInodes, MaxFileSize: u.MaxFileSize, ReadOnly: cause != nil, ReadOnlyCause: cause,
 	}
 }
 

@@ -91,16 +91,14 @@ func (fsys *FS) Rename(oldname, newname string) error {
 		if err != nil {
 			return err
 		}
-		if there, err := fsys.volume.Lookup(to.dir, to.name); err == nil && there.Mode.IsDir() {
-			moved, err := fsys.volume.Lookup(from.dir, from.name)
-			if err != nil {
-				return err
-			}
-			if moved.Node != there.Node || oldname == newname {
-				return syscall.EEXIST
-			}
+		moved, err := fsys.volume.Lookup(from.dir, from.name)
+		if err != nil {
+			return err
 		}
-		if from.name == "." || to.name == "." {
+		switch there, err := fsys.volume.Lookup(to.dir, to.name); {
+		case err == nil && there.Mode.IsDir() && (moved.Node != there.Node || oldname == newname):
+			return syscall.EEXIST
+		case from.name == "." || to.name == ".":
 			return syscall.EBUSY
 		}
 		return fsys.volume.Rename(from.dir, from.name, to.dir, to.name)

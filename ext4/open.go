@@ -52,10 +52,14 @@ func (fsys *FS) hold(name string, flag int, perm fs.FileMode) (volume.Attr, erro
 	if create && flag&syscall.O_DIRECTORY != 0 {
 		return volume.Attr{}, syscall.EINVAL
 	}
-	p, attr, err := fsys.find(name, following(!exclusive && flag&syscall.O_NOFOLLOW == 0))
+	links := follow
+	if exclusive || flag&syscall.O_NOFOLLOW != 0 {
+		links = noFollow
+	} else if create {
+		links = followToCreate
+	}
+	p, attr, err := fsys.find(name, links)
 	switch {
-	case create && p.wantDir:
-		err = syscall.EISDIR
 	case create && p.name != "" && errors.Is(err, syscall.ENOENT):
 		attr, err = fsys.make(p, perm&settable, "")
 		if errors.Is(err, syscall.EEXIST) && !exclusive {
@@ -75,7 +79,7 @@ func (fsys *FS) hold(name string, flag int, perm fs.FileMode) (volume.Attr, erro
 		err = syscall.ELOOP
 	case !attr.Mode.IsRegular():
 		err = syscall.ENXIO
-	case changes && fsys.volume.Usage().ReadOnly:
+	case changes && fsys.volume.ReadOnlyReason() != nil:
 		err = syscall.EROFS
 	}
 	if err == nil && truncate {

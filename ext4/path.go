@@ -24,9 +24,13 @@ type place struct {
 }
 
 // following says what to do about a symbolic link at the end of a name.
-type following bool
+type following uint8
 
-const follow, noFollow following = true, false
+const (
+	noFollow following = iota
+	follow
+	followToCreate // a file, so a target that ends in a slash is refused unseen
+)
 
 // validName is fs.ValidPath, but admits the names that Linux stores in other encodings.
 func validName(name string) bool {
@@ -64,6 +68,9 @@ func (w *walk) locate(dir volume.Node, path string) (place, error) {
 // look returns what is at p. With ENOENT comes the vacant place, if its directory exists.
 func (w *walk) look(p place, f following) (place, volume.Attr, error) {
 	for {
+		if f == followToCreate && p.wantDir {
+			return place{}, volume.Attr{}, syscall.EISDIR
+		}
 		attr, err := w.volume.Lookup(p.dir, p.name)
 		if err != nil {
 			return p, attr, err

@@ -1,4 +1,4 @@
-// Command duet runs and operates the network server.
+// Command duet runs and operates the network server, and works with drives.
 package main
 
 import (
@@ -21,7 +21,7 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use: "duet", Short: "Run and operate Duet's network server",
+		Use: "duet", Short: "Run and operate Duet's network server, and work with drives",
 		SilenceUsage: true, SilenceErrors: true,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -35,7 +35,7 @@ func newRoot() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	dir := root.PersistentFlags().String("dir", "", "netd's folder (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
-	root.AddCommand(newNetd(dir), newForwarder(), newStatus(dir), newUpgrade(dir), newSwitch(dir))
+	root.AddCommand(newNetd(dir), newForwarder(), newStatus(dir), newUpgrade(dir), newSwitch(dir), newDisk())
 	return root
 }
 

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/duet/duet/ext4"
+)
+
+const (
+	copyBuffer = 4 << 20
+	// partialName holds a file until all of it is there. Only one program has
+	// the volume, so one name will do, and the next put reclaims what a killed one left.
+	partialName = ".duet-put.partial"
+)
+
+func newDiskGet() *cobra.Command {
+	return &cobra.Command{
+		Use: "get URL PATH", Short: "Copy a file to standard output", Args: takes(2),
+		Example: "  duet disk get file:disk.img /site/index.html > index.html",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withVolume(args[0], ext4.Config{ReadOnly: true}, func(fsys *ext4.FS) error {
+				f, err := fsys.Open(volumeName(args[1]))
+				if err != nil {
+					return err
+				}
+				defer f.Close()
+				return copyAll(cmd.OutOrStdout(), f, cmd.ErrOrStderr())
+			})
+		},
+	}
+}
+
+func newDiskPut() *cobra.Command {
+	return &cobra.Command{
+		Use: "put URL PATH", Short: "Copy standard input to a file, which is replaced only if that succeeds", Args: takes(2),
+		Example: "  duet disk put file:disk.img /site/index.html < index.html",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			return withVolume(args[0], ext4.Config{}, func(fsys *ext4.FS) error {
+				return put(fsys, args[1], func(w io.Writer) error {
+					copied := make(chan error, 1) // a read of standard input cannot be interrupted
+					go func() { copied <- copyAll(w, cmd.InOrStdin(), cmd.ErrOrStderr()) }()
+					select {
+					case err := <-copied:
+						return cmp.Or(err, context.Cause(ctx))
+					case <-ctx.Done():
+						return context.Cause(ctx)
+					}
+				})
+			})
+		},
+	}
+}
+
+// put replaces a file with what fill writes, and keeps its mode and owner.
+func put(fsys *ext4.FS, arg string, fill func(io.Writer) error) error {
+	if cause := fsys.Usage().ReadOnlyCause; cause != nil {
+		return fmt.Errorf("the volume takes no writes: %w", cause)
+	}
+	name := volumeName(arg)
+	old, err := fsys.Lstat(name)
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case err == nil && old.IsDir(), strings.HasSuffix(arg, "/"):
+		return fmt.Errorf("%q is a directory; give the path of a file in it", arg)
+	case path.Base(name) == partialName:
+		return fmt.Errorf("put needs the name %s for itself; choose another", partialName)
+	}
+	if err := fsys.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	partial := path.Join(path.Dir(name), partialName)
+	_ = fsys.Remove(partial)
+	f, err := fsys.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err == nil {
+		if err = cmp.Or(fillLike(f, old, fill), f.Close()); err == nil {
+			err = fsys.Rename(partial, name)
+		}
+	}
+	if err != nil {
+		_ = fsys.Remove(partial)
+		return fmt.Errorf("put %s: %w; it is as it was", name, cmp.Or(errors.Unwrap(err), err))
+	}
+	return nil
+}
+
+func fillLike(f *ext4.File, old fs.FileInfo, fill func(io.Writer) error) error {
+	if old != nil && old.Mode().IsRegular() {
+		stat := old.Sys().(*ext4.Stat)
+		if err := cmp.Or(f.Chown(int(stat.UID), int(stat.GID)), f.Chmod(old.Mode())); err != nil {
+			return err
+		}
+	}
+	if err := fill(f); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// copyAll copies in large writes, whatever the size of the reads.
+func copyAll(to io.Writer, from io.Reader, messages io.Writer) error {
+	bar := newProgress(messages, to, from)
+	defer bar.finish()
+	w := bufio.NewWriterSize(io.MultiWriter(to, bar), copyBuffer)
+	_, err := w.ReadFrom(from)
+	return cmp.Or(err, w.Flush())
+}

@@ -1,0 +1,18 @@
+// Package nfs serves an ext4 volume by NFS version 3 (RFC 1813) over TCP, so
+// that several programs or machines share one drive.
+//
+//	ln, err := libos.Listen("tcp", ":2049")
+//	...
+//	err = nfs.Config{Clients: []netip.Prefix{subnet}}.Serve(ctx, ln, fsys)
+//
+// The one port answers NFS, MOUNT and the portmapper. There is no lock
+// manager, so clients mount with nolock.
+//
+// File handles survive a restart. Stable writes, COMMIT and every change to
+// names or attributes are on the drive before their reply.
+//
+// Clients state their own user and groups (AUTH_SYS), and nothing is
+// encrypted. Admit only machines and networks that you trust.
+//
+// The program may go on using the volume while it is served.
+package nfs

@@ -1,0 +1,71 @@
+package nfs
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/ext4"
+	"github.com/duet/duet/internal/testdisk"
+	v3 "github.com/duet/duet/internal/testdisk/nfsclient"
+)
+
+// scripted is a client that has sent everything already.
+type scripted struct {
+	net.Conn
+	io.Reader
+	t *testing.T
+}
+
+func (s scripted) Read(p []byte) (int, error)     { return s.Reader.Read(p) }
+func (scripted) Close() error                     { return nil }
+func (scripted) LocalAddr() net.Addr              { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+func (scripted) SetReadDeadline(time.Time) error  { return nil }
+func (scripted) SetWriteDeadline(time.Time) error { return nil }
+
+func (s scripted) Write(reply []byte) (int, error) {
+	assert.Zero(s.t, len(reply)%4)
+	assert.EqualValues(s.t, lastFragment|(len(reply)-markSize), binary.BigEndian.Uint32(reply))
+	return len(reply), nil
+}
+
+// FuzzConnection feeds a stream to the parsers of records, calls and every procedure's arguments.
+func FuzzConnection(f *testing.F) {
+	disk := emptyDisk()
+	r := export(f, Config{}, open(f, disk))
+	root, file, link := r.root, r.create(r.root, "file", 0o666), r.Make(v3.Symlink, r.root, "link", noSettings, "file")
+	r.Write(file, 0, fileSync, []byte("data"))
+	r.Make(v3.Mkdir, root, "dir", noSettings)
+	r.stop()
+	image, zero := disk.Durable(), uint64(0)
+	add := func(record []byte) { f.Add(append(v3.Args{lastFragment | len(record)}.Encode(), record...)) }
+	all := v3.Args{true, 0o644, true, 1, true, 1, true, uint64(9), clientTime, zero, serverTime}
+	for procedure, args := range []v3.Args{
+		{}, {file}, {file, all, false}, {root, "file"}, {file, 63}, {link}, {file, zero, 9}, {file, zero, 1, 1, "x"},
+		{root, "new", 0, all}, {root, "new", all}, {root, "new", all, "target"}, {root, "new", 3, all, 1, 2},
+		{root, "file"}, {root, "dir"}, {root, "file", root, "link"}, {file, root, "new"},
+		{root, zero, zero, 300}, {root, zero, zero, 300, 600}, {root}, {root}, {root}, {file, zero, 0},
+	} {
+		add(r.Record(v3.NFS, 3, procedure, args))
+	}
+	for procedure := range 6 {
+		add(r.Record(v3.Mount, 3, procedure, "/dir"))
+		add(r.Record(v3.Portmap, 2, procedure, v3.NFS, 3, 6, 0))
+		add(r.Record(v3.Portmap, 4, procedure, v3.NFS, 3, "tcp", "", ""))
+	}
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		fsys, err := ext4.Open(testdisk.NewMemory(image))
+		require.NoError(t, err)
+		s := newServer(Config{}, fsys, 2049)
+		newConnection(s, scripted{Reader: bytes.NewReader(stream), t: t}, netip.MustParseAddrPort("127.0.0.1:700")).serve(t.Context())
+		require.True(t, s.memory.TryAcquire(serverMemory), "a buffer was not given back")
+		require.NoError(t, fsys.Close())
+	})
+}
