@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -49,7 +50,8 @@ func setUp() error {
 	}
 	modules, _ := filepath.Glob(moduleDir + "/*")
 	for _, module := range modules {
-		if err := loadModule(module); err != nil {
+		// ENODEV is from an optional module, such as a faster checksum, for another processor.
+		if err := loadModule(module); err != nil && !errors.Is(err, unix.ENODEV) {
 			return fmt.Errorf("load %s: %w", module, err)
 		}
 	}

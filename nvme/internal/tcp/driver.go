@@ -85,7 +85,7 @@ func (d *driver) open(namespace uint32) error {
 	}
 	d.spare = make(chan *queue, first.info.Queues)
 	for range first.info.Queues {
-		q := newQueue(first.namespace, d.journal, first.info.Depth, d.config.Timeout)
+		q := newQueue(first, d.journal, first.info.Depth, d.config.Timeout)
 		d.queues = append(d.queues, q)
 		d.spare <- q
 	}

@@ -58,7 +58,7 @@ func (a *association) describe(id uint32, queues, depth int) (*description, erro
 	}
 	d.info = spec.Describe(controller, d.namespace)
 	d.info.Transport = "tcp"
-	d.info.MaxTransfer = min(d.info.MaxTransfer, maxTransfer)
+	d.info.MaxTransfer, d.info.MaxErase = min(d.info.MaxTransfer, maxTransfer), min(d.info.MaxErase, maxErase)
 	d.info.Queues, d.info.Depth = min(queues, spec.GrantedQueues(granted)), max(d.slots-1, 1)
 	return d, nil
 }

@@ -10,48 +10,14 @@ import (
 
 	"github.com/duet/duet/internal/fifo"
 	"github.com/duet/duet/nvme/internal/block"
-	"github.com/duet/duet/nvme/internal/spec"
 )
 
 // maxStrikes is how many connections a command may break before it fails.
 const maxStrikes = 3
 
-// A task is a command from Submit to its completion, through any number of connections.
-type task struct {
-	block.Command
-	request
-	// extent is the data of a Discard.
-	extent [spec.RangeSize]byte
-
-	open     bool
-	number   uint64 // the order of submission
-	deadline time.Time
-	// reserved says that the journal has promised it room.
-	reserved bool
-	// mark is what a Flush covers in the journal.
-	mark uint64
-}
-
-func (t *task) build(namespace *spec.Namespace) {
-	namespace.Build(&t.entry, &t.Command)
-	t.send, t.receive = nil, nil
-	switch t.Op {
-	case block.Read:
-		t.receive = t.Data
-	case block.Write:
-		t.send = t.Data
-	case block.Discard:
-		t.send = t.extent[:]
-		namespace.PutRange(t.send, &t.Command)
-	case block.Flush, block.WriteZeroes:
-	}
-}
-
-func (t *task) changes() bool { return t.Op != block.Read && t.Op != block.Flush }
-
 // A queue keeps commands until they end, whatever becomes of its connections.
 type queue struct {
-	namespace spec.Namespace
+	device *description
 	// journal is nil if every write is durable.
 	journal *journal
 	timeout time.Duration
@@ -81,8 +47,8 @@ type queue struct {
 	bell  chan struct{}
 }
 
-func newQueue(namespace spec.Namespace, j *journal, depth int, timeout time.Duration) *queue {
-	q := &queue{namespace: namespace, journal: j, timeout: timeout, bell: make(chan struct{}, 1)}
+func newQueue(device *description, j *journal, depth int, timeout time.Duration) *queue {
+	q := &queue{device: device, journal: j, timeout: timeout, bell: make(chan struct{}, 1)}
 	q.tasks, q.waiting = make([]task, depth+1), make([]*task, 0, depth)
 	q.trim = &q.tasks[depth]
 	for i := range q.tasks {
@@ -126,7 +92,6 @@ func (q *queue) Arm() bool {
 func (q *queue) begin(t *task, c *block.Command, now time.Time) {
 	t.Command, t.open, t.number, t.deadline = *c, true, q.submitted, now.Add(q.timeout)
 	t.sent, t.strikes = false, 0
-	t.build(&q.namespace)
 	q.submitted++
 	if q.open++; q.open == 1 {
 		q.busySince = now
@@ -167,11 +132,16 @@ func (q *queue) start(t *task) {
 	if t.Op == block.Flush && q.journal != nil {
 		t.mark = q.journal.mark()
 	}
+	t.build(q.device)
 	q.connection.start(&t.request)
 }
 
 // answered is called by the stream, with mu held.
 func (q *queue) answered(t *task) {
+	if t.advance(q.device) {
+		q.connection.start(&t.request)
+		return
+	}
 	err := t.answer.Status.Err()
 	switch {
 	case t.reserved:

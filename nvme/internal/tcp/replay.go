@@ -7,35 +7,53 @@ import (
 	"time"
 
 	"github.com/duet/duet/nvme/internal/block"
-	"github.com/duet/duet/nvme/internal/spec"
 )
 
 // replay makes the journal's changes durable through c, while no queue is
 // attached. An error is the connection's. If the target refuses a change, the
 // device goes on, but no Flush succeeds again.
-func (j *journal) replay(c *connection, namespace *spec.Namespace, limit time.Duration) error {
+func (j *journal) replay(c *connection, device *description, limit time.Duration) error {
 	if j.empty() {
 		return nil
 	}
 	const batchSize = 32
 	var refusal error
 	for _, batch := range append(slices.Collect(slices.Chunk(j.changes(), batchSize)), []block.Command{{Op: block.Flush}}) {
-		requests := make([]*request, len(batch))
-		for i := range batch {
-			t := &task{Command: batch[i]}
-			t.build(namespace)
-			requests[i] = &t.request
-		}
-		if err := c.run(limit, requests...); err != nil {
+		refused, err := c.runBatch(batch, device, limit)
+		if err != nil {
 			return fmt.Errorf("write unflushed data again: %w", err)
 		}
-		for _, r := range requests {
-			refusal = cmp.Or(refusal, r.answer.Status.Err())
-		}
+		refusal = cmp.Or(refusal, refused)
 	}
 	if refusal != nil {
 		j.abandon(j.mark(), fmt.Errorf("the target refused them after a reconnect: %w", refusal))
 	}
 	_ = j.flushed(j.mark())
 	return nil
+}
+
+// runBatch returns the first status that is not success, or the connection's failure.
+func (c *connection) runBatch(batch []block.Command, device *description, limit time.Duration) (refusal, err error) {
+	tasks := make([]*task, len(batch))
+	for i := range batch {
+		tasks[i] = &task{Command: batch[i]}
+		tasks[i].build(device)
+	}
+	for len(tasks) > 0 {
+		requests := make([]*request, len(tasks))
+		for i, t := range tasks {
+			requests[i] = &t.request
+		}
+		if err := c.run(limit, requests...); err != nil {
+			return nil, err
+		}
+		tasks = slices.DeleteFunc(tasks, func(t *task) bool {
+			if t.advance(device) {
+				return false
+			}
+			refusal = cmp.Or(refusal, t.answer.Status.Err())
+			return true
+		})
+	}
+	return refusal, nil
 }
