@@ -7,15 +7,15 @@ type Op uint8
 
 const (
 	// Read fills Data from Offset.
-	Read = Op(block.Read)
+	Read Op = Op(block.Read)
 	// Write stores Data at Offset.
-	Write = Op(block.Write)
+	Write Op = Op(block.Write)
 	// Flush makes durable every write that has completed, on any queue.
-	Flush = Op(block.Flush)
+	Flush Op = Op(block.Flush)
 	// Discard lets the device forget Length bytes. What they then read as is undefined.
-	Discard = Op(block.Discard)
+	Discard Op = Op(block.Discard)
 	// WriteZeroes sets Length bytes to zero.
-	WriteZeroes = Op(block.WriteZeroes)
+	WriteZeroes Op = Op(block.WriteZeroes)
 )
 
 // A Command is one request to a [Queue]. Its offset and length are in bytes,
