@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 )
 
 const (
-	// batch is how many commands are sent at once. Their replies fit a socket's buffer.
-	batch = 250
+	// batch is how many commands are sent at once. The replies to that many SETs fit a socket's buffer.
+	batch = 4000
+	// sampled is about how many of the workload's keys a check reads. The GETs for them fit too.
+	sampled = 200
 	// witnesses are keys after the workload's, which no generator overwrites.
 	witnesses = 50
 )
@@ -26,7 +29,7 @@ func (w Workload) Fill(server io.ReadWriter) error {
 // Check compares the values of keys from all over a filled server.
 func (w Workload) Check(server io.ReadWriter) error {
 	var sample []int
-	for i := 0; i < w.Keys; i += max(w.Keys/(batch-witnesses), 1) {
+	for i := 0; i < w.Keys; i += max(w.Keys/sampled, 1) {
 		sample = append(sample, i)
 	}
 	if w.Sets > 0 { // the generator has left values of its own
@@ -85,4 +88,4 @@ func (p Protocol) get(i int) (request, reply string) {
 	return "*2\r\n$3\r\nGET\r\n" + bulk(k), bulk(value(i))
 }
 
-func bulk(s string) string { return fmt.Sprintf("$%d\r\n%s\r\n", len(s), s) }
+func bulk(s string) string { return "$" + strconv.Itoa(len(s)) + "\r\n" + s + "\r\n" }

@@ -26,7 +26,7 @@ const (
 
 func TestReports(t *testing.T) {
 	want := measure.Traffic{Requests: 20000, Elapsed: time.Second / 2, P50: 1500 * time.Microsecond, P99: 4 * time.Millisecond}
-	got, err := ParseMemtier([]byte(memtierJSON), "Launching threads now")
+	got, err := ParseMemtier([]byte(memtierJSON), "Launching threads now", time.Second/2)
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 
@@ -39,9 +39,15 @@ func TestReports(t *testing.T) {
 	assert.Equal(t, measure.Traffic{Requests: 20000, Elapsed: time.Second / 2}, got)
 }
 
+func TestMemtiersOwnRateIsIgnored(t *testing.T) {
+	got, err := ParseMemtier([]byte(strings.Replace(memtierJSON, "40000.00", "0.00", 1)), "", time.Second/2)
+	require.NoError(t, err)
+	assert.EqualValues(t, 40000, measure.Rate.Of(measure.Sample{Traffic: got}))
+}
+
 func TestMissesAndErrorsAreFailures(t *testing.T) {
 	spoilt := strings.NewReplacer(`"Misses/sec": 0.00`, `"Misses/sec": 2.00`, `Errors": 0`, `Errors": 10`).Replace(memtierJSON)
-	got, err := ParseMemtier([]byte(spoilt), strings.Repeat("server 1 handle error response: -OOM\n", 100))
+	got, err := ParseMemtier([]byte(spoilt), strings.Repeat("server 1 handle error response: -OOM\n", 100), time.Second)
 	require.NoError(t, err)
 	assert.EqualValues(t, 111, got.Failures)
 
@@ -51,7 +57,7 @@ func TestMissesAndErrorsAreFailures(t *testing.T) {
 }
 
 func TestAReportWithoutAnswersIsRefused(t *testing.T) {
-	_, err := ParseMemtier([]byte("{}"), "")
+	_, err := ParseMemtier([]byte("{}"), "", time.Second)
 	assert.ErrorContains(t, err, "no answer")
 	_, err = ParseRedisBenchmark(strings.Replace(redisBenchmarkCSV, "40000", "0", 1), 20000)
 	assert.ErrorContains(t, err, "no answer")
@@ -95,7 +101,7 @@ func FuzzReports(f *testing.F) {
 				assert.GreaterOrEqual(t, min(got.Failures, int64(got.P50), int64(got.P99)), int64(0))
 			}
 		}
-		sound(ParseMemtier([]byte(text), text))
+		sound(ParseMemtier([]byte(text), text, time.Second))
 		sound(ParseRedisBenchmark(text, 1000))
 		sound(ParseMemcaslap(text))
 	})

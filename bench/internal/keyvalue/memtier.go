@@ -41,22 +41,24 @@ type memtierReport struct {
 var memtierComplaints = []string{"error response", "parsing failed", "connection dropped", "Connection error", "Restarting thread"}
 
 // ParseMemtier reads the report and what was printed. Misses, error replies and broken connections count as failures.
-func ParseMemtier(report []byte, printed string) (measure.Traffic, error) {
+//
+// The caller times the run. memtier_benchmark averages its clients' seconds and
+// microseconds apart, so now and then its own time, and every rate, is off by up to a second.
+func ParseMemtier(report []byte, printed string, ran time.Duration) (measure.Traffic, error) {
 	var r memtierReport
 	if err := json.Unmarshal(report, &r); err != nil {
 		return measure.Traffic{}, fmt.Errorf("memtier_benchmark's report: %w", err)
 	}
 	totals := r.All.Totals
 	t := measure.Traffic{
-		Requests: int64(totals.Count), Failures: int64(totals.ConnectionErrors),
+		Requests: int64(totals.Count), Failures: int64(totals.ConnectionErrors), Elapsed: ran,
 		P50: fromMilliseconds(totals.Milliseconds.P50), P99: fromMilliseconds(totals.Milliseconds.P99),
 	}
-	var err error
-	if t.Elapsed, err = elapsed(t.Requests, totals.PerSecond); err != nil {
-		return t, err
+	if t.Requests == 0 {
+		return t, errNoAnswer
 	}
-	if totals.MissesPerSecond > 0 {
-		t.Failures += int64(math.Ceil(min(totals.MissesPerSecond*t.Elapsed.Seconds(), float64(t.Requests))))
+	if misses := totals.MissesPerSecond; misses > 0 {
+		t.Failures += int64(math.Ceil(float64(t.Requests) * (misses / max(totals.PerSecond, misses))))
 	}
 	for _, complaint := range memtierComplaints {
 		t.Failures += int64(strings.Count(printed, complaint))

@@ -4,8 +4,9 @@ package keyvalue
 
 import (
 	"errors"
-	"fmt"
 	"math"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -36,16 +37,21 @@ const (
 	firstKey  = 1_000_000_000_000
 )
 
-func key(i int) string { return fmt.Sprint(keyPrefix, firstKey+int64(i)) }
+func key(i int) string { return keyPrefix + strconv.FormatInt(firstKey+int64(i), 10) }
 
 // value differs from key to key.
-func value(i int) string { return fmt.Sprintf("%0*d", ValueSize, i) }
+func value(i int) string {
+	k := key(i)
+	return k + strings.Repeat("v", ValueSize-len(k))
+}
+
+var errNoAnswer = errors.New("the load generator got no answer")
 
 // elapsed has more digits than the times that generators print.
 func elapsed(requests int64, perSecond float64) (time.Duration, error) {
 	d := fromMilliseconds(1000 * float64(requests) / perSecond)
 	if requests <= 0 || d == 0 {
-		return 0, errors.New("the load generator got no answer")
+		return 0, errNoAnswer
 	}
 	return d, nil
 }

@@ -30,7 +30,7 @@ var figures = map[string][]view{
 		{JumboFileSweep, "times the faster nginx, MTU 9000", plot.Lines, timesPeer},
 	},
 	"pingpong.svg": {
-		{PingPongSweep, "one way in µs, MTU 1500", plot.LogLines, median(measure.OneWay, 1e6)},
+		{PingPongSweep, "µs one way by message bytes, MTU 1500", plot.LogLines, median(measure.OneWay, 1e6)},
 		{PingPongSweep, "MB/s, MTU 1500", plot.Lines, median(measure.Throughput, 1)},
 		{JumboPingPongSweep, "MB/s, MTU 9000", plot.Lines, median(measure.Throughput, 1)},
 	},

@@ -75,7 +75,7 @@ func (w *Workspace) sequentialCase(d direction) Case {
 		Rules: report.Rules{
 			Name:  "ext4-" + d.name,
 			Title: fmt.Sprintf("package ext4 against package nvme on file:, %d MiB in %ss of 1 MiB, with a cache of %d MiB", w.disk.fileSize>>20, d.name, cache>>20),
-			Notes: []string{w.disk.note(), "neither uses the page cache; writes make a new file, and their time includes the final sync; raw-dma's buffer is the device's own"},
+			Notes: []string{w.disk.note(), "neither uses the page cache; writes make a new file, and their time includes the final sync"},
 			Main:  measure.Throughput, Others: []*measure.Metric{measure.CPUPerMB},
 			Targets: []report.Target{timesPeer(measure.Throughput, 0.8)},
 		},
@@ -83,14 +83,13 @@ func (w *Workspace) sequentialCase(d direction) Case {
 		Contestants: []Contestant{
 			w.onVolume(volumeName(0), Contestant{Name: "ext4", newRig: diskRig, load: files}),
 			asPeer(w.onImage("raw", d, w.diskLoad(d, w.disk.url(d.image), "raw"))),
-			asPeer(w.onImage("raw-dma", d, w.diskLoad(d, w.disk.url(d.image), "raw", "--dma"))),
 		},
 	}
 }
 
 // wholeFiles guesses at 500 MB a second.
 func wholeFiles(size int64) pace {
-	return pace{rounds: 7, turn: time.Duration(size) * 2 * time.Nanosecond, fixed: true}
+	return pace{rounds: 6, turn: time.Duration(size) * 2 * time.Nanosecond, fixed: true}
 }
 
 // diskRig has no use for its network.

@@ -19,17 +19,21 @@ func generate(ctx context.Context, r *rig, args []string) (string, error) {
 }
 
 // generateFor interrupts, after d, a generator that counts in whole seconds.
-func generateFor(ctx context.Context, r *rig, args []string, d time.Duration) (string, error) {
+// It tells how long the generator's worker had run by then.
+func generateFor(ctx context.Context, r *rig, args []string, d time.Duration) (output string, ran time.Duration, err error) {
 	p, err := process.Command{Args: args}.Start(r.client, loadCore)
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
 	// Before it has a worker, an interrupt would kill it.
 	watchThreads(ctx, p, func(threads procfs.Procs) bool { return len(threads) > 1 })
+	start := time.Now()
 	if p.Ended() == nil && sleep(ctx, d) == nil {
+		ran = time.Since(start)
 		p.Signal(syscall.SIGINT)
 	}
-	return p.Wait(ctx)
+	output, err = p.Wait(ctx)
+	return output, ran, err
 }
 
 // generateHeld is for a generator whose worker pins itself to the first core,

@@ -119,11 +119,12 @@ func (k *keyValueDriver) drive(ctx context.Context, d time.Duration) (sample mea
 func (k *keyValueDriver) runMemtier(ctx context.Context, d time.Duration) (measure.Traffic, error) {
 	var (
 		output string
+		ran    = d
 		err    error
 	)
 	if command := k.Memtier(k.rig.at(k.port), d, k.file); d%time.Second == 0 {
 		output, err = generate(ctx, k.rig, command)
-	} else if output, err = generateFor(ctx, k.rig, command, d); err != nil {
+	} else if output, ran, err = generateFor(ctx, k.rig, command, d); err != nil {
 		err = fmt.Errorf("%w; if this release does not report when interrupted, use --duration 1s --warmup 1s", err)
 	}
 	if err != nil {
@@ -133,5 +134,5 @@ func (k *keyValueDriver) runMemtier(ctx context.Context, d time.Duration) (measu
 	if err != nil {
 		return measure.Traffic{}, err
 	}
-	return keyvalue.ParseMemtier(report, output)
+	return keyvalue.ParseMemtier(report, output, ran)
 }

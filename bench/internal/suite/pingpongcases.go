@@ -39,11 +39,11 @@ func (w *Workspace) pingPongCase(size int) Case {
 	return Case{
 		Rules: report.Rules{
 			Name: "pingpong-" + sizeName(size), Title: "veth, a message of " + sizeLabel(size) + " sent to and fro, as in NetPIPE",
-			Place: report.Place{Sweep: report.PingPongSweep, Label: sizeLabel(size)},
+			Place: report.Place{Sweep: report.PingPongSweep, Label: sizeName(size)},
 			Main:  main, Others: []*measure.Metric{other, measure.P99, measure.CPUPerRequest},
 		},
 		load: programLoad{command: client, parse: parseSample, served: true},
-		pace: pace{rounds: 7, turn: 60 * time.Millisecond},
+		pace: pace{rounds: 6, turn: 60 * time.Millisecond},
 		Contestants: append(w.everyMode(pingpong("--listen", listenAddr)),
 			peer("blocking", kernelRig, pingpong("--listen", listenAddr, "--blocking"))),
 	}

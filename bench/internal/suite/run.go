@@ -37,7 +37,7 @@ type pace struct {
 var (
 	brisk = pace{rounds: 12, turn: 500 * time.Millisecond}
 	// thrifty suits the many cases of a sweep. With under six rounds there is no interval.
-	thrifty = pace{rounds: 7, turn: 400 * time.Millisecond}
+	thrifty = pace{rounds: 6, turn: 400 * time.Millisecond}
 	// fine resolves a difference of a few percent.
 	fine = pace{rounds: 100, turn: 300 * time.Millisecond}
 	// long gives a p99 enough requests at a thousand a second.

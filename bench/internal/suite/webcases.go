@@ -4,6 +4,7 @@ package suite
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/duet/duet/bench/internal/measure"
 	"github.com/duet/duet/bench/internal/report"
@@ -37,7 +38,11 @@ func (w *Workspace) fileCase(size int) Case {
 	if times, ok := fileTargets[size]; ok {
 		rules.Targets = []report.Target{directTarget(measure.Rate, times)}
 	}
-	return Case{Rules: rules, load: wrkLoad{page: sizedPage(size), connections: webConnections}, pace: thrifty, Contestants: w.webServers()}
+	c := Case{Rules: rules, load: wrkLoad{page: sizedPage(size), connections: webConnections}, pace: thrifty, Contestants: w.webServers()}
+	if size >= 1<<20 { // responses that a turn cuts short do not count, so they must be few among many
+		c.pace = pace{rounds: 6, turn: time.Second}
+	}
+	return c
 }
 
 func (w *Workspace) webServers() []Contestant {

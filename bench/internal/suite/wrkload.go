@@ -33,7 +33,7 @@ func (wrkDriver) close()                            {}
 
 func (w wrkDriver) drive(ctx context.Context, d time.Duration) (measure.Sample, error) {
 	command := wrk.Command(w.page.url(w.rig), w.connections, d+overtime, w.headers...)
-	output, err := generateFor(ctx, w.rig, command, max(d-wrkLag, wrkLag))
+	output, _, err := generateFor(ctx, w.rig, command, max(d-wrkLag, wrkLag))
 	if err != nil {
 		return measure.Sample{}, err
 	}
