@@ -59,7 +59,7 @@ func TestSampleAsPeopleSaveIt(t *testing.T) {
 		"mixed headings":  strings.Replace(sample, "[[host]]", "[[Host]]", 1),
 		"host names":      strings.ReplaceAll(sample, `example.com"`, `Example.COM."`),
 		"lone values":     strings.ReplaceAll(sample, `[":8080"]`, `"0.0.0.0:8080"`),
-		"units":           strings.NewReplacer(`"32 KiB"`, "32768", `"1 MiB"`, `"1mib"`, `"60s"`, `"1 M"`).Replace(sample),
+		"units":           strings.NewReplacer(`"32 KiB"`, "32768", "65536", `"65536"`, `"1 MiB"`, `"1mib"`, `"60s"`, `"1 M"`).Replace(sample),
 	} {
 		assert.Equal(t, want, load(text), name)
 	}

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -68,12 +67,16 @@ func (t *table) flag(key string, into *bool) {
 }
 
 func (t *table) count(key string, into *int) {
-	const wanted = "a whole number from 1 up, without quotes"
-	if n, ok := typed[int64](t, key, wanted); ok && (n < 1 || n > math.MaxInt32) {
-		t.misfit(key, wanted)
-	} else if ok {
-		*into = int(n)
+	value, present := t.lookup(key)
+	if !present {
+		return
 	}
+	n, err := strconv.ParseInt(fmt.Sprint(value), 10, 32)
+	if err != nil || n < 1 {
+		t.misfit(key, "a whole number from 1 up")
+		return
+	}
+	*into = int(n)
 }
 
 func (t *table) size(key string, into *int64, least, most uint64) {

@@ -64,7 +64,7 @@ func (b *balancer) rest(i int) {
 	b.upstreams[i].restsUntil = time.Now().Add(restTime)
 }
 
-// RoundTrip moves on only from an upstream that it could not connect to, so no request runs twice.
+// RoundTrip moves on only from an upstream that it could not connect to.
 func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
 	body := &requestBody{source: r.Body}
 	for tried := []int(nil); ; {

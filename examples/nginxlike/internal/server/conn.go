@@ -75,23 +75,29 @@ func (c *conn) serve(s *session) {
 		s.serve(c, &c.raw, nil)
 		return
 	}
-	secured := tls.Server(&c.raw, c.port.tls)
+	secured := tls.Server(keptOpen{&c.raw}, c.port.tls)
 	_ = secured.SetReadDeadline(time.Now().Add(c.port.limits.HeaderTimeout))
 	if err := secured.Handshake(); err != nil {
 		if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
 			const text = "400 Bad Request: this port speaks TLS, so use https://\n"
 			_, _ = plain.Conn.Write([]byte("HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n" + text))
-			linger(plain.Conn, &c.raw)
+			linger(&c.raw, &c.raw)
 		}
 		return
 	}
 	if state := secured.ConnectionState(); state.NegotiatedProtocol == http2.NextProtoTLS {
 		c.serveHTTP2(secured)
+		linger(secured, &c.raw) // a client acknowledges data for as long as it reads
 	} else if s.serve(c, secured, &state) {
 		// Only a stream that is whole may end with close_notify.
 		_ = secured.Close()
 	}
 }
+
+// keptOpen leaves closing to conn.serve, which may want to linger first.
+type keptOpen struct{ net.Conn }
+
+func (keptOpen) Close() error { return nil }
 
 func (c *conn) askToLeave() {
 	if goAway := c.goAway.Load(); goAway != nil {
@@ -110,17 +116,18 @@ type connSet struct {
 	open map[*conn]struct{}
 }
 
-func (s *connSet) add(c *conn, limit int) bool {
+// add returns how many were open before, unless that is the limit.
+func (s *connSet) add(c *conn, limit int) (others int, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.open) >= limit {
-		return false
+		return 0, false
 	}
 	if s.open == nil {
 		s.open = map[*conn]struct{}{}
 	}
 	s.open[c] = struct{}{}
-	return true
+	return len(s.open) - 1, true
 }
 
 func (s *connSet) remove(c *conn) {

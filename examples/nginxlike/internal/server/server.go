@@ -18,7 +18,11 @@ import (
 
 const (
 	name         = "nginxlike"
-	shutdownPoll = 5 * time.Millisecond
+	shutdownPoll = 20 * time.Millisecond
+
+	// In a crowd of connections, new ones get a short send queue: clients that never read would fill gigabytes of long ones.
+	crowd            = 1024
+	crowdedSendBytes = 64 << 10
 )
 
 // An Environment is how a server reaches the network and its files.
@@ -216,7 +220,10 @@ func (s *Server) accept(ln *listener) {
 
 func (s *Server) admit(ln *listener, raw net.Conn) {
 	c := newConn(s, ln, raw)
-	if s.conns.add(c, c.port.limits.Connections) {
+	if others, ok := s.conns.add(c, c.port.limits.Connections); ok {
+		if tcp, ok := raw.(interface{ SetWriteBuffer(int) error }); ok && others >= crowd {
+			_ = tcp.SetWriteBuffer(crowdedSendBytes)
+		}
 		s.crew.serve(c)
 		return
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -61,7 +62,7 @@ func awaitLog(t *testing.T, path, text string) {
 func TestReloadChangesEverythingAndDropsNothing(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, p protocol) {
 		r := newRig(t, configOf(hostOf(t, "files")))
-		kept := r.client(t, p)
+		kept, plain := r.client(t, p), r.wire(t, "plain")
 		kept.get(t, "a/8k")
 		download := r.client(t, p).start(t, "GET", "a/large.txt", nil, "Accept-Encoding", "identity")
 
@@ -72,7 +73,10 @@ func TestReloadChangesEverythingAndDropsNothing(t *testing.T) {
 
 		assert.Equal(t, "new", kept.get(t, "a/").text)
 		assert.Equal(t, http.StatusRequestEntityTooLarge, kept.start(t, "POST", "a/", strings.NewReader("ab")).StatusCode)
-		assert.Equal(t, 1, kept.connections())
+		if p.name == "HTTP/2.0" { // on HTTP/1.1, a client may dial again of its own accord
+			assert.Equal(t, 1, kept.connections())
+		}
+		assert.Equal(t, "new", plain.send(t, request("GET /")).receive(t).text)
 		assert.Len(t, download.finish(t).text, len(files["large.txt"].Data))
 		assert.Equal(t, "new", r.client(t, protocols[2]).get(t, "a/").certifiedFor())
 		assert.Equal(t, "new", r.wire(t, "added").send(t, request("GET /")).receive(t).text)
@@ -162,4 +166,27 @@ func plainRequest(t *testing.T, url string) *http.Request {
 	require.NoError(t, err)
 	request.Header.Set("Accept-Encoding", "identity")
 	return request
+}
+
+type sizedConn struct {
+	net.Conn
+	sendBytes int
+}
+
+func (c *sizedConn) SetWriteBuffer(bytes int) error {
+	c.sendBytes = bytes
+	return nil
+}
+
+func TestCrowdGetsShortSendQueues(t *testing.T) {
+	r := newRig(t, configOf(hostOf(t, "site")))
+	r.plan.ports[0].limits.HeaderTimeout = time.Hour
+	var sizes []int
+	for range crowd + 1 {
+		_, far := net.Pipe()
+		c := &sizedConn{Conn: far}
+		r.admit(r.listeners["plain"], c)
+		sizes = append(sizes, c.sendBytes)
+	}
+	assert.Equal(t, []int{0, crowdedSendBytes}, sizes[crowd-1:])
 }
