@@ -23,6 +23,17 @@ var pools [sizeClasses]sync.Pool
 
 func classOf(size int) int { return bits.Len(uint(max(size-headroom, 1)-1) >> smallestShift) }
 
+func capacityOf(class int) int { return headroom + 1<<(smallestShift+class) }
+
+func getBuffer(class int) *[]byte {
+	if buffer, ok := pools[class].Get().(*[]byte); ok {
+		return buffer
+	}
+	return new(make([]byte, capacityOf(class)))
+}
+
+func putBuffer(buffer *[]byte) { pools[classOf(len(*buffer))].Put(buffer) }
+
 // reserve replaces the call's buffer with one of size bytes, up to maxRecord,
 // whose contents are stale. A call never waits for memory while it holds some,
 // so the wait ends.
@@ -30,12 +41,10 @@ func (c *call) reserve(size int) []byte {
 	class := classOf(size)
 	if c.buffer == nil || classOf(len(*c.buffer)) < class {
 		c.release()
-		capacity := headroom + 1<<(smallestShift+class)
+		capacity := capacityOf(class)
 		_ = c.connection.memory.Acquire(context.Background(), int64(capacity))
 		_ = c.server.memory.Acquire(context.Background(), int64(capacity))
-		if c.buffer, _ = pools[class].Get().(*[]byte); c.buffer == nil {
-			c.buffer = new(make([]byte, capacity))
-		}
+		c.buffer = getBuffer(class)
 	}
 	return (*c.buffer)[:size]
 }
@@ -44,8 +53,12 @@ func (c *call) release() {
 	if c.buffer == nil {
 		return
 	}
+	if c.behind != nil {
+		<-c.behind
+		c.behind = nil
+	}
 	capacity := len(*c.buffer)
-	pools[classOf(capacity)].Put(c.buffer)
+	putBuffer(c.buffer)
 	c.buffer, c.args.Data, c.tail = nil, nil, nil
 	c.server.memory.Release(int64(capacity))
 	c.connection.memory.Release(int64(capacity))

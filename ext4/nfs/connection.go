@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -44,6 +45,10 @@ type connection struct {
 	made   int // calls so far, each of which has a worker
 	ready  chan *call
 
+	unanswered atomic.Int32
+	ahead      readAhead
+	wroteTo    atomic.Uint32 // the inode that last took a write, and so will take more
+
 	workers sync.WaitGroup
 	sending sync.Mutex
 }
@@ -62,6 +67,7 @@ func (c *connection) serve(ctx context.Context) {
 		_ = c.conn.SetReadDeadline(time.Unix(1, 0))
 		time.AfterFunc(closeGrace, func() { _ = c.conn.Close() })
 	})()
+	defer c.forgetAhead()
 	defer c.workers.Wait()
 	defer close(c.ready)
 	for c.allow(ctx, idleLimit) {
@@ -73,6 +79,7 @@ func (c *connection) serve(ctx context.Context) {
 			call.release()
 			return
 		}
+		c.unanswered.Add(1)
 		c.ready <- call
 	}
 }
@@ -94,7 +101,9 @@ func (c *connection) vacantCall() *call {
 
 func (c *connection) work() {
 	for call := range c.ready {
-		if reply := call.run(); reply != nil {
+		reply := call.run()
+		c.unanswered.Add(-1)
+		if reply != nil {
 			c.send(reply)
 		} else {
 			_ = c.conn.Close()
@@ -103,6 +112,9 @@ func (c *connection) work() {
 		c.free <- call
 	}
 }
+
+// alone tells a call that the client is waiting for no other.
+func (c *connection) alone() bool { return c.unanswered.Load() == 1 }
 
 // receive reads one record into the call.
 func (c *connection) receive(ctx context.Context, call *call) error {

@@ -100,6 +100,7 @@ func (c *call) make(n creation) {
 	unlock()
 	if err == nil && existed && n.settings.Size != nil { // as open does, leave all else alone
 		unlock := s.locks.lock(file{node: made.Node}, file{node: made.Node})
+		s.backlog.await(made.Node)
 		made, err = c.apply(&made, settings{Change: volume.Change{Size: n.settings.Size}})
 		unlock()
 	}
@@ -116,7 +117,7 @@ func (c *call) makeIn(dir *volume.Attr, n creation) (made volume.Attr, existed b
 	if n.settings.err != nil {
 		return made, false, n.settings.err
 	}
-	switch made, err = v.Lookup(dir.Node, n.name); {
+	switch made, err = c.server.find(dir.Node, n.name); {
 	case err == nil && n.reuse != nil && made.Mode.IsRegular():
 		return made, true, n.reuse(&made)
 	case err == nil:

@@ -1,6 +1,7 @@
 package nfs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"math"
@@ -29,12 +30,11 @@ func (c *call) read() {
 	var n int
 	if err == nil && offset < uint64(attr.Size) {
 		size := int(min(uint64(count), maxTransfer, uint64(attr.Size)-offset))
-		room := c.reserveTail(padded(size))
-		if n, err = c.server.volume.ReadAt(f.node, room[:size], int64(offset)); errors.Is(err, io.EOF) {
+		if n, err = c.fetch(attr, int64(offset), size); errors.Is(err, io.EOF) {
 			attr.Size, err = int64(offset)+int64(n), nil // it has just shrunk
 		}
 		if err == nil {
-			c.tail = room[:padded(n)]
+			c.tail = (*c.buffer)[headroom:][:padded(n)]
 			clear(c.tail[n:])
 		}
 	}
@@ -56,7 +56,7 @@ func (c *call) write() {
 	var n int
 	var err error = syscall.EINVAL
 	if uint64(count) <= uint64(len(data)) {
-		n, err = c.store(f, data[:min(count, maxTransfer)], offset)
+		n, err = c.store(f, data[:min(count, maxTransfer)], offset, stable)
 	}
 	switch {
 	case err != nil:
@@ -66,7 +66,10 @@ func (c *call) write() {
 		err = s.flush(s.volume.SyncNode, f.node)
 	}
 	// Writes to one file run in parallel, so none can say how it was just before.
-	after, _ := s.stat(f)
+	var after *volume.Attr
+	if c.behind == nil {
+		after, _ = s.stat(f)
+	}
 	c.status(err)
 	if c.wcc(wcc{after: after}); err == nil {
 		c.reply.uint32(uint32(n), stable)
@@ -74,12 +77,12 @@ func (c *call) write() {
 	}
 }
 
-func (c *call) store(f file, data []byte, offset uint64) (int, error) {
+func (c *call) store(f file, data []byte, offset uint64, stable uint32) (int, error) {
 	s := c.server
 	lock := s.locks.of(f)
 	lock.RLock()
 	defer lock.RUnlock()
-	attr, err := s.stat(f)
+	attr, err := s.statNow(f)
 	if err == nil {
 		err = c.user.checkData(attr, mayWrite)
 	}
@@ -94,7 +97,14 @@ func (c *call) store(f file, data []byte, offset uint64) (int, error) {
 			return 0, err
 		}
 	}
+	if stable == unstable && c.writeBehind(f.node, data, int64(offset)) {
+		return len(data), nil
+	}
+	s.backlog.await(f.node)
 	n, err := s.volume.WriteAt(f.node, data, int64(offset))
+	if err == nil {
+		c.connection.wroteTo.Store(f.node.Ino)
+	}
 	if n > 0 && errors.Is(err, syscall.ENOSPC) {
 		err = nil // the client sends the rest, and learns then
 	}
@@ -108,7 +118,7 @@ func (c *call) commit() {
 	}
 	s := c.server
 	_, err := s.stat(f)
-	err = s.settle(err, f.node)
+	err = s.settle(cmp.Or(err, s.backlog.takeFailure(f.node)), f.node)
 	after, _ := s.stat(f)
 	c.status(err)
 	if c.wcc(wcc{after: after}); err == nil {

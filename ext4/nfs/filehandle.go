@@ -44,8 +44,24 @@ func (s *server) encodeHandle(e *encoder, node volume.Node) {
 	e.bytes(b[:])
 }
 
-// stat returns nil with an error. A file without a name, which this program has open, is gone for clients.
+// stat returns nil with an error. It shows every write that was answered, as does find.
 func (s *server) stat(f file) (*volume.Attr, error) {
+	s.backlog.await(f.node)
+	return s.statNow(f)
+}
+
+func (s *server) find(dir volume.Node, name string) (volume.Attr, error) {
+	behind := !s.backlog.empty()
+	attr, err := s.volume.Lookup(dir, name)
+	if err == nil && behind {
+		s.backlog.await(attr.Node)
+		return s.volume.Lookup(dir, name)
+	}
+	return attr, err
+}
+
+// statNow takes a file without a name, which this program has open, to be gone.
+func (s *server) statNow(f file) (*volume.Attr, error) {
 	if f.err != nil {
 		return nil, f.err
 	}

@@ -39,7 +39,7 @@ func (c *call) lookup() {
 	var found volume.Attr
 	dir, err := c.checkEntry(e, maySearch)
 	if err == nil {
-		found, err = c.server.volume.Lookup(dir.Node, e.name)
+		found, err = c.server.find(dir.Node, e.name)
 	}
 	if c.status(err) {
 		c.server.encodeHandle(&c.reply, found.Node)

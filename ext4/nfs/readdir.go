@@ -81,7 +81,7 @@ func (c *call) encodeEntries(dir *volume.Attr, cookie uint64, room int, plus boo
 
 func (s *server) encodePlus(out *encoder, dir volume.Node, e volume.Entry, searchable bool) {
 	if searchable {
-		if attr, err := s.volume.Lookup(dir, e.Name); err == nil && attr.Node.Ino == e.Ino {
+		if attr, err := s.find(dir, e.Name); err == nil && attr.Node.Ino == e.Ino {
 			out.bool(true)
 			s.encodeAttributes(out, &attr)
 			out.bool(true)

@@ -41,6 +41,7 @@ type call struct {
 	server     *server
 	connection *connection
 	buffer     *[]byte
+	behind     chan struct{} // if set, a write uses the buffer until this is closed
 
 	xid   uint32
 	user  credentials

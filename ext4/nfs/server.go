@@ -70,6 +70,8 @@ type server struct {
 
 	verifier    atomic.Uint64 // changes whenever unstable writes may have been lost
 	memory      *semaphore.Weighted
+	ahead       *semaphore.Weighted
+	backlog     backlog
 	connections *semaphore.Weighted
 	serving     sync.WaitGroup
 	replies     replyCache
@@ -83,6 +85,8 @@ func newServer(c Config, fsys *ext4.FS, port uint16) *server {
 		fsys: fsys, volume: handle.Of(fsys), uuid: fsys.Usage().UUID,
 		clients: slices.Clone(c.Clients), squashRoot: c.SquashRoot, port: port,
 		memory: semaphore.NewWeighted(serverMemory), connections: semaphore.NewWeighted(maxConnections),
+		ahead:   semaphore.NewWeighted(maxAhead),
+		backlog: backlog{last: map[volume.Node]chan struct{}{}, failed: map[volume.Node]error{}},
 	}
 	if len(s.clients) == 0 {
 		s.clients = loopback

@@ -1,0 +1,104 @@
+package nfs
+
+import (
+	"bytes"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testdisk"
+	v3 "github.com/duet/duet/internal/testdisk/nfsclient"
+)
+
+const chunk = 256 << 10
+
+// A watchedDisk counts the reads of one chunk, and can hold up or fail its write.
+type watchedDisk struct {
+	*testdisk.Memory
+	marked []byte
+	reads  atomic.Int32
+	write  func() error
+}
+
+func newWatchedDisk(t *testing.T, marked []byte) *watchedDisk {
+	image, err := os.ReadFile(testdisk.Format(t, 32<<20, 4096))
+	require.NoError(t, err)
+	return &watchedDisk{Memory: testdisk.NewMemory(image), marked: marked[:64], write: func() error { return nil }}
+}
+
+func (d *watchedDisk) ReadAt(p []byte, off int64) (int, error) {
+	n, err := d.Memory.ReadAt(p, off)
+	if bytes.Contains(p, d.marked) {
+		d.reads.Add(1)
+	}
+	return n, err
+}
+
+func (d *watchedDisk) WriteAt(p []byte, off int64) (int, error) {
+	if bytes.Contains(p, d.marked) {
+		if err := d.write(); err != nil {
+			return 0, err
+		}
+	}
+	return d.Memory.WriteAt(p, off)
+}
+
+func TestAWriteThatWasAnsweredEarlyKeepsItsTurn(t *testing.T) {
+	slow, later := testdisk.Bytes(1, chunk), testdisk.Bytes(2, chunk)
+	disk, gate := newWatchedDisk(t, slow), make(chan struct{})
+	disk.write = func() error { <-gate; return nil }
+	r := export(t, Config{}, open(t, disk))
+	release := sync.OnceFunc(func() { close(gate) })
+	defer release()
+	file := r.create(r.root, "file", 0o644)
+	r.Write(file, 0, unstable, later)
+	r.Write(file, chunk, unstable, slow)
+	r.Write(file, chunk+1, unstable, later)
+
+	looker, reader := r.as(0), r.as(0)
+	looker.Send(looker.Record(v3.NFS, 3, v3.Lookup, r.root, "file"))
+	time.AfterFunc(20*time.Millisecond, release)
+	data, eof := reader.Read(file, chunk, maxTransfer)
+	assert.True(t, eof && bytes.Equal(append(slow[:1:1], later...), data))
+	found := looker.Receive()
+	_, _ = found.Ints(7), found.Bytes()
+	assert.EqualValues(t, 2*chunk+1, found.PostOp().Size)
+}
+
+func TestCommitReportsAWriteThatFailedAfterItsReply(t *testing.T) {
+	doomed := testdisk.Bytes(1, chunk)
+	disk := newWatchedDisk(t, doomed)
+	disk.write = func() error { return syscall.EIO }
+	r := export(t, Config{}, open(t, disk))
+	file := r.create(r.root, "file", 0o644)
+	r.Write(file, 0, unstable, make([]byte, chunk))
+	r.Write(file, chunk, unstable, doomed)
+	assert.Equal(t, errIO, r.Status(v3.Commit, file, uint64(0), 0))
+}
+
+func TestReadingAheadNeverGivesOldData(t *testing.T) {
+	data := testdisk.Bytes(1, 8*chunk+streamingSize+1)
+	disk := newWatchedDisk(t, data[2*chunk:])
+	r := export(t, Config{}, open(t, disk))
+	local, err := r.fsys.Create("file")
+	require.NoError(t, err)
+	_, err = local.Write(data)
+	require.NoError(t, err)
+	file := r.OK(v3.Lookup, r.root, "file").Bytes()
+	for offset := 0; offset < len(data); offset += chunk {
+		if offset == 2*chunk {
+			require.Eventually(t, func() bool { return disk.reads.Load() > 0 }, time.Minute, time.Millisecond, "nothing was read ahead")
+			data[offset+100]++
+			_, err := local.WriteAt(data[offset+100:][:1], int64(offset+100))
+			require.NoError(t, err)
+		}
+		got, _ := r.Read(file, uint64(offset), chunk)
+		require.True(t, bytes.Equal(data[offset:min(offset+chunk, len(data))], got), "at %d", offset)
+	}
+}
