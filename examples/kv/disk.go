@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+
+	"github.com/duet/duet/examples/kv/internal/store"
+	"github.com/duet/duet/examples/kv/internal/wal"
+	"github.com/duet/duet/ext4"
+	"github.com/duet/duet/libos"
+	"github.com/duet/duet/nvme"
+)
+
+const (
+	folderName = "kv"
+	// cacheBytes is small because the files are read only once, at the start.
+	cacheBytes = 16 << 20
+	logReserve = 4 << 20
+	logGarbage = 64 << 20
+)
+
+// A disk is the log and all that lies under it.
+type disk struct {
+	device *nvme.Device
+	volume *ext4.FS
+	log    *wal.Log
+}
+
+// openDisk loads data from the disk, and has it log its changes there.
+func openDisk(url string, always bool, data *store.Store) (d disk, err error) {
+	if d.device, err = (nvme.Config{Dial: libos.DialContext}).Open(url); err != nil {
+		return d, err
+	}
+	if d.volume, err = (ext4.Config{CacheBytes: cacheBytes}).Open(d.device); err != nil {
+		return d, errors.Join(err, d.device.Close())
+	}
+	config := wal.Config{Always: always, Reserve: logReserve, Garbage: logGarbage, Retry: time.Second}
+	if d.log, err = openLog(d.volume, config, data); err != nil {
+		return d, errors.Join(err, d.volume.Close(), d.device.Close())
+	}
+	return d, nil
+}
+
+func openLog(volume *ext4.FS, config wal.Config, data *store.Store) (*wal.Log, error) {
+	if err := volume.MkdirAll(folderName, 0o700); err != nil {
+		return nil, err
+	}
+	log, err := config.Open(folder{volume}, data)
+	if errors.Is(err, wal.ErrDamaged) {
+		return nil, fmt.Errorf("in /%s, %w; nothing was changed: restore that folder from a copy, or move it away to start empty", folderName, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("in /%s, %w", folderName, err)
+	}
+	data.Attach(log)
+	return log, nil
+}
+
+func (d disk) close() error { return errors.Join(d.log.Close(), d.volume.Close(), d.device.Close()) }
+
+// A folder is the log's folder on a volume.
+type folder struct{ volume *ext4.FS }
+
+func (f folder) Open(name string, flag int) (wal.File, error) {
+	file, err := f.volume.OpenFile(path.Join(folderName, name), os.O_RDWR|flag, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return dataFile{file}, nil
+}
+
+func (f folder) List() ([]fs.DirEntry, error) { return f.volume.ReadDir(folderName) }
+func (f folder) Remove(name string) error     { return f.volume.Remove(path.Join(folderName, name)) }
+func (f folder) Free() int64                  { return f.volume.Usage().FreeBytes }
+func (f folder) Sync() error                  { return f.volume.Sync() }
+
+func (f folder) Rename(from, to string) error {
+	return f.volume.Rename(path.Join(folderName, from), path.Join(folderName, to))
+}
+
+// A dataFile does not wait for its times to be durable, so overwriting it needs no journal commit.
+type dataFile struct{ *ext4.File }
+
+func (f dataFile) Sync() error { return f.SyncData() }

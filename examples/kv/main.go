@@ -1,0 +1,124 @@
+// Kv is a key-value server for clients of Redis and of memcached, on Duet.
+//
+//	kv [--resp :6379] [--memcache :11211] [--max-memory SIZE]
+//	   [--disk URL [--sync always|second]] [--password-file FILE]
+//
+// The environment chooses the link: see package libos. docs/kv.md is the manual.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/duet/duet/examples/internal/daemon"
+	"github.com/duet/duet/examples/kv/internal/memcache"
+	"github.com/duet/duet/examples/kv/internal/protocol"
+	"github.com/duet/duet/examples/kv/internal/resp"
+)
+
+const (
+	passwordVariable = "KV_PASSWORD"
+	minMemory        = 1 << 20
+)
+
+func main() { daemon.Main("kv", run) }
+
+// A port is where one protocol is served.
+type port struct {
+	flag, address string
+	newSession    func(id int64) protocol.Session
+}
+
+type settings struct {
+	ports      []port
+	maxMemory  int64
+	disk, sync string
+	password   protocol.Password
+}
+
+func run(flags *flag.FlagSet) error {
+	s, err := readSettings(flags)
+	if err != nil {
+		return err
+	}
+	kv := newInstance(s)
+	return daemon.Server{Run: kv.run, Stop: kv.stop}.Serve(s.ports[0].address)
+}
+
+func readSettings(flags *flag.FlagSet) (s settings, err error) {
+	respAddress := flags.String("resp", "", "the `address` for Redis clients (with neither address: :6379)")
+	memcacheAddress := flags.String("memcache", "", "the `address` for memcached clients (with neither address: :11211)")
+	maxMemory := flags.String("max-memory", "0", "evict keys above this `size`, such as 512MiB; 0 never evicts")
+	passwordFile := flags.String("password-file", "", "a `file` with the password that both ports ask for (default $"+passwordVariable+")")
+	flags.StringVar(&s.disk, "disk", "", "keep the data on the ext4 volume at this `URL`, such as file:kv.img")
+	flags.StringVar(&s.sync, "sync", "", "`when` writes reach the disk: always (before the reply) or second (the default)")
+	if err := daemon.Parse(flags); err != nil {
+		return s, err
+	}
+	if s.ports, err = choosePorts(*respAddress, *memcacheAddress); err != nil {
+		return s, err
+	}
+	size, err := humanize.ParseBytes(*maxMemory)
+	if err != nil || size > math.MaxInt64 || size != 0 && size < minMemory {
+		return s, fmt.Errorf("--max-memory %q is no usable size; give 1MiB or more, such as 512MiB or 4GB", *maxMemory)
+	}
+	s.maxMemory = int64(size)
+	switch {
+	case s.sync != "" && s.sync != "always" && s.sync != "second":
+		return s, fmt.Errorf("--sync %q is unknown; use always or second", s.sync)
+	case s.sync != "" && s.disk == "":
+		return s, errors.New("--sync has nothing to write to; add --disk URL")
+	case s.sync == "" && s.disk != "":
+		s.sync = "second"
+	}
+	s.password, err = readPassword(*passwordFile)
+	return s, err
+}
+
+func choosePorts(respAddress, memcacheAddress string) (ports []port, _ error) {
+	if respAddress == "" && memcacheAddress == "" {
+		respAddress, memcacheAddress = ":6379", ":11211"
+	}
+	for _, p := range []port{{"resp", respAddress, resp.NewSession}, {"memcache", memcacheAddress, memcache.NewSession}} {
+		if p.address == "" {
+			continue
+		}
+		_, service, err := net.SplitHostPort(p.address)
+		number := 0
+		if err == nil {
+			number, err = net.LookupPort("tcp", service)
+		}
+		if err == nil && number == 0 {
+			err = errors.New("no client could learn the port")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--%s %q: %w; write it as :PORT or HOST:PORT", p.flag, p.address, err)
+		}
+		ports = append(ports, p)
+	}
+	return ports, nil
+}
+
+// readPassword refuses an empty one: a secret that failed to arrive must not leave the server open.
+func readPassword(file string) (protocol.Password, error) {
+	text, given := os.LookupEnv(passwordVariable)
+	source := passwordVariable
+	if file != "" {
+		content, err := os.ReadFile(file)
+		if err != nil {
+			return protocol.Password{}, fmt.Errorf("--password-file: %w; name a file that holds the password", err)
+		}
+		text, given, source = strings.TrimRight(string(content), "\r\n"), true, "--password-file "+file
+	}
+	if given && (text == "" || len(text) > protocol.MaxBeforeAuth/2) {
+		return protocol.Password{}, fmt.Errorf("%s holds %d bytes; give a password of 1 to %d, or leave it out", source, len(text), protocol.MaxBeforeAuth/2)
+	}
+	return protocol.NewPassword(text), nil
+}
