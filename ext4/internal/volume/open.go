@@ -105,6 +105,7 @@ func (v *Volume) load(device Device, super layout.Super) error {
 	if err := v.loadGroups(log.extents); err != nil {
 		return err
 	}
+	v.readOnly = cmp.Or(v.readOnly, v.obstacle(device))
 	root, err := v.inode(layout.RootInode)
 	if err != nil {
 		return err
@@ -113,7 +114,7 @@ func (v *Volume) load(device Device, super layout.Super) error {
 		return v.damaged("the root is not a directory")
 	}
 	v.root = root.node()
-	if v.readOnly = cmp.Or(v.readOnly, v.obstacle(device)); v.readOnly != nil {
+	if v.readOnly != nil {
 		return nil
 	}
 	v.maxDirty = min(v.journal.Capacity(), v.maxCached) / 4

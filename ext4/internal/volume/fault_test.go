@@ -1,0 +1,198 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/ext4/internal/e2fs"
+	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/internal/faultdisk"
+)
+
+func patch(t testing.TB, d *faultdisk.Disk, off int64, change func(*byte)) {
+	sector, at := make([]byte, faultdisk.SectorSize), off%faultdisk.SectorSize
+	_, err := d.ReadAt(sector, off-at)
+	require.NoError(t, err)
+	change(&sector[at])
+	_, err = d.WriteAt(sector, off-at)
+	require.NoError(t, err)
+}
+
+func flip(t testing.TB, d *faultdisk.Disk, off int64) { patch(t, d, off, func(b *byte) { *b ^= 1 }) }
+
+// furnished is a volume with every kind of metadata in it.
+func furnished(t testing.TB, r recipe) fixture {
+	f := fresh(t, r)
+	file, dir := f.create("file", nil), f.make(f.Root(), "dir", fs.ModeDir|0o755)
+	f.scatter(file, 90)
+	for i := range 12 {
+		f.link(file, dir, longName(100+i))
+	}
+	f.make(f.make(dir, "sub", fs.ModeDir), "leaf", 0)
+	for name, target := range map[string]string{"short": "file", "long": longName(60)} {
+		_, err := f.Make(f.Root(), name, Template{Mode: fs.ModeSymlink, Target: target})
+		require.NoError(t, err)
+	}
+	return f
+}
+
+// exercise reads and changes everything, whatever the errors, and returns them.
+func exercise(v *Volume) error {
+	var errs []error
+	note := func(err error) { errs = append(errs, err) }
+	page, budget := make([]byte, 3*kib), 60
+	var walk func(dir Node)
+	walk = func(dir Node) {
+		var names []string
+		note(v.ReadDir(dir, dotDotCookie, func(e Entry) bool {
+			names = append(names, e.Name)
+			return len(names) < 30
+		}))
+		for i, mode := range []fs.FileMode{0, fs.ModeDir, 0} {
+			_, err := v.Make(dir, longName(237+i), Template{Mode: mode})
+			note(err)
+		}
+		for _, name := range names {
+			a, err := v.Lookup(dir, name)
+			if budget--; err != nil || budget < 0 {
+				note(err)
+				continue
+			}
+			switch {
+			case a.Mode.IsDir():
+				walk(a.Node)
+				note(v.Rename(dir, name, v.Root(), name+"-moved"))
+				_ = v.Rmdir(v.Root(), name+"-moved") // not empty, unless damaged
+				continue
+			case a.Mode.IsRegular():
+				_, _ = v.ReadAt(a.Node, page, a.Size/2)
+				_, err = v.WriteAt(a.Node, page, a.Size/3)
+				note(err)
+				_, err = v.Change(a.Node, Change{Size: new(a.Size - a.Size/5)})
+			case a.Mode&fs.ModeSymlink != 0:
+				_, err = v.Readlink(a.Node)
+			}
+			note(err)
+			note(v.Unlink(dir, name))
+		}
+	}
+	walk(v.Root())
+	return errors.Join(append(errs, v.Sync(), v.Close())...)
+}
+
+// forbidWritesAfterFault fails the test if a volume writes once it knows better.
+func forbidWritesAfterFault(t testing.TB, v *Volume, d *faultdisk.Disk) {
+	d.SetHook(func(op faultdisk.Op, _ int64, _ int) error {
+		if op == faultdisk.Write && (v.readOnly != nil || errors.Is(v.disk.Fault(), ErrDamaged)) {
+			t.Error("a write on top of damage")
+		}
+		return nil
+	})
+}
+
+func TestChecksumsCatchDamage(t *testing.T) {
+	f := furnished(t, small1K)
+	file, dir := f.at("file").Node, f.at("dir").Node
+	f.mu.Lock()
+	in, err := f.node(file)
+	require.NoError(t, err)
+	inodeBlock, offset := f.tableBlock(f.placeOf(file.Ino))
+	places := map[string]int64{
+		"superblock": layout.SuperOffset + 0x78, "descriptor": f.bytes(f.descriptors[0].block) + 0x10,
+		"block bitmap": f.bytes(f.group(0).BlockBitmap()) + 100, "inode bitmap": f.bytes(f.group(0).InodeBitmap()) + 10,
+		"inode": f.bytes(inodeBlock) + int64(offset) + 2, "extent block": f.bytes(layout.TreeNode(in.Map()).Child(0)) + 20,
+	}
+	f.mu.Unlock()
+	places["index root"], places["leaf"] = f.bytes(f.mapping(dir, 0).Start)+40, f.bytes(f.mapping(dir, 1).Start)+12
+	require.NoError(t, f.Close())
+	require.NoError(t, exercise(mount(t, f.dev.Clone(), Options{}).Volume))
+
+	for what, off := range places {
+		d := f.dev.Clone()
+		flip(t, d, off)
+		requireDamageFound(t, d, what)
+	}
+}
+
+func requireDamageFound(t *testing.T, d *faultdisk.Disk, what string) {
+	v, err := Open(d, Options{})
+	if err == nil {
+		forbidWritesAfterFault(t, v, d)
+		require.Error(t, exercise(v), what)
+		err = v.ReadOnlyReason()
+	}
+	require.ErrorIs(t, err, ErrDamaged, what)
+}
+
+func TestDamageWithRightChecksums(t *testing.T) {
+	f := fresh(t, small1K)
+	start, table := f.mapping(f.create("file", noise(1, 5*kib)), 0).Start, f.group(0).InodeTable()
+	f.make(f.make(f.Root(), "dir", fs.ModeDir), "sub", fs.ModeDir)
+	require.NoError(t, f.Close())
+	for what, request := range map[string]string{
+		"an extent in an inode table": fmt.Sprint("sif file block[5] ", table),
+		"an extent past the end":      "sif file block[5] 999999",
+		"a used block that is free":   fmt.Sprint("freeb ", start),
+		"a named inode that is free":  "freei file",
+		"a loop of directories":       "link dir dir/sub/loop",
+		"a huge directory":            "sif dir size 0x10000000000",
+		"the root as an orphan":       "ssv last_orphan 2",
+		"a loop of orphans":           "ssv last_orphan 12\nsif <12> dtime @12",
+	} {
+		d := e2fs.Save(t, f.dev).Edit(request).Load()
+		requireDamageFound(t, d, what)
+	}
+}
+
+func TestDeviceErrorStopsWritingAndLeavesASoundVolume(t *testing.T) {
+	f := furnished(t, small1K)
+	require.NoError(t, f.Sync())
+	errDrive := errors.New("the drive failed")
+	for nth := int64(1); ; nth += 1 + nth/10 {
+		d := f.dev.Clone()
+		var calls atomic.Int64
+		d.SetHook(func(faultdisk.Op, int64, int) error {
+			if calls.Add(1) == nth {
+				return errDrive
+			}
+			return nil
+		})
+		v, err := Open(d, Options{})
+		if err == nil {
+			err = exercise(v)
+		}
+		if calls.Load() < nth {
+			require.NoError(t, err)
+			return
+		}
+		require.ErrorIs(t, err, errDrive, "call %d", nth)
+		after := mount(t, d.Crash(uint64(nth)), Options{})
+		after.tree()
+		if nth%3 == 0 {
+			after.finish()
+		}
+	}
+}
+
+func TestAfterAFailedSyncReadsGoOnAndWritesDoNot(t *testing.T) {
+	f := fresh(t, small1K)
+	n := f.create("file", noise(1, 5000))
+	f.dev.SetHook(func(op faultdisk.Op, _ int64, _ int) error {
+		if op == faultdisk.Flush {
+			return syscall.EIO
+		}
+		return nil
+	})
+	require.ErrorIs(t, f.SyncNode(n), syscall.EIO)
+	f.dev.SetHook(nil)
+	require.ErrorIs(t, f.SyncData(n), syscall.EIO, "a second sync must not claim success")
+	require.ErrorIs(t, f.Unlink(f.Root(), "file"), syscall.EROFS)
+	f.holds(n, noise(1, 5000))
+	require.ErrorIs(t, f.Close(), syscall.EIO)
+}
