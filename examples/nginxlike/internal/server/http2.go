@@ -28,6 +28,9 @@ const (
 // clientsFaults gets the library's log, in which any client could write at will.
 var clientsFaults = log.New(io.Discard, "", 0)
 
+// serveHTTP2 serves one connection, which package net/http offers no way to do.
+//
+//nolint:staticcheck // see above
 func (c *conn) serveHTTP2(secured *tls.Conn) {
 	limits := &c.port.limits
 	base := &http.Server{MaxHeaderBytes: limits.HeaderBytes, ErrorLog: clientsFaults}
