@@ -66,10 +66,8 @@ func (m *meta) parseToken(letter byte, token []byte) (failure string) {
 		failure = badFormat
 	case 'D':
 		m.delta, ok = parseUnsigned(token)
-		failure = "CLIENT_ERROR invalid numeric delta value"
 	case 'J':
 		m.initial, ok = parseUnsigned(token)
-		failure = "CLIENT_ERROR invalid numeric initial value"
 	case 'O':
 		ok, failure = len(token) < maxOpaque, "CLIENT_ERROR opaque token too long"
 	case 'M':
@@ -87,8 +85,8 @@ func (m *meta) parseToken(letter byte, token []byte) (failure string) {
 	return failure
 }
 
-// parseMeta answers with an error if the key or flags are wrong.
-func (s *session) parseMeta(m *meta, args [][]byte, firstFlag int) bool {
+// parseMeta answers with an error if the key or flags are wrong. memcached explains a bad flag only to some commands.
+func (s *session) parseMeta(m *meta, args [][]byte, firstFlag int, explain bool) bool {
 	failure := badFormat
 	switch {
 	case len(args) == 0:
@@ -97,7 +95,9 @@ func (s *session) parseMeta(m *meta, args [][]byte, firstFlag int) bool {
 	case len(args)-1 > maxMetaFlags:
 		failure = "CLIENT_ERROR options flags are too long"
 	default:
-		failure = m.parse(args[0], args[firstFlag:])
+		if failure = m.parse(args[0], args[firstFlag:]); failure != "" && !explain {
+			failure = "CLIENT_ERROR invalid or duplicate flag"
+		}
 	}
 	if failure != "" {
 		s.line(failure)
@@ -197,7 +197,7 @@ func (s *session) retime(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool
 
 func (s *session) metaGet(args [][]byte) {
 	var m meta
-	if !s.parseMeta(&m, args, 1) {
+	if !s.parseMeta(&m, args, 1, true) {
 		return
 	}
 	e := s.w.Tx.Find(m.key)
@@ -261,7 +261,7 @@ func (s *session) metaSet(args [][]byte, following []byte) (data int, complete b
 		return 0, true
 	}
 	var m meta
-	if !s.parseMeta(&m, args, 2) {
+	if !s.parseMeta(&m, args, 2, true) {
 		s.skipped = size + 2
 		return 0, true
 	}
@@ -287,7 +287,7 @@ func (s *session) metaSet(args [][]byte, following []byte) (data int, complete b
 
 func (s *session) metaDelete(args [][]byte) {
 	var m meta
-	if !s.parseMeta(&m, args, 1) {
+	if !s.parseMeta(&m, args, 1, false) {
 		return
 	}
 	e, err := s.findUnchanged(m.key, m.cas, m.has('C'))
@@ -304,7 +304,7 @@ func (s *session) metaDelete(args [][]byte) {
 
 func (s *session) metaArithmetic(args [][]byte) {
 	var m meta
-	if !s.parseMeta(&m, args, 1) {
+	if !s.parseMeta(&m, args, 1, false) {
 		return
 	}
 	if m.has('M') && strings.IndexByte("I+D-", m.mode) < 0 {
@@ -330,7 +330,7 @@ func (s *session) metaArithmetic(args [][]byte) {
 
 func (s *session) metaDebug(args [][]byte) {
 	var m meta
-	if !s.parseMeta(&m, args, 1) {
+	if !s.parseMeta(&m, args, 1, true) {
 		return
 	}
 	e := s.w.Tx.Find(m.key)

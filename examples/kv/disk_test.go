@@ -1,0 +1,128 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/examples/kv/internal/store"
+	"github.com/duet/duet/examples/kv/internal/wal"
+	"github.com/duet/duet/ext4"
+	"github.com/duet/duet/internal/faultdisk"
+	"github.com/duet/duet/internal/testenv"
+)
+
+var cuts = flag.Uint64("cuts", 100, "how many times the power is cut")
+
+// smallLog compacts every few commits.
+var smallLog = wal.Config{Always: true, Reserve: 64 << 10, Garbage: 64 << 10, Retry: 10 * time.Millisecond}
+
+func newDrive(t *testing.T) *faultdisk.Disk {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
+	testenv.NeedPrograms(t, "mke2fs")
+	name := filepath.Join(t.TempDir(), "kv.img")
+	output, err := exec.Command("mke2fs", "-q", "-t", "ext4", "-b", "4096", name, "16M").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	image, err := os.ReadFile(name)
+	require.NoError(t, err)
+	return faultdisk.FromImage(image)
+}
+
+type mounted struct {
+	volume *ext4.FS
+	log    *wal.Log
+	data   *store.Store
+	tx     *store.Tx
+}
+
+func mount(t *testing.T, drive *faultdisk.Disk, config wal.Config) (m mounted) {
+	var err error
+	m.volume, err = ext4.Open(drive)
+	require.NoError(t, err)
+	m.data = store.New(0)
+	m.log, err = openLog(m.volume, config, m.data)
+	require.NoError(t, err)
+	m.tx = m.data.NewTx()
+	return m
+}
+
+// drop closes what may have lost its drive.
+func (m mounted) drop() {
+	_, _ = m.log.Close(), m.volume.Close()
+	m.data.Close()
+}
+
+const counters = 5
+
+// count is one command that sets every counter.
+func (m mounted) count(t *testing.T, n int) {
+	m.tx.LockAll()
+	defer m.tx.Done()
+	for i := range counters {
+		require.NoError(t, m.tx.Find([]byte{byte(i)}).Set(fmt.Appendf(nil, "%*d", n%7*200, n), store.Attributes{}))
+	}
+}
+
+func (m mounted) counted(t *testing.T) (n int) {
+	m.tx.LockAll()
+	defer m.tx.Done()
+	first := string(m.tx.Find([]byte{0}).Value())
+	for i := range counters {
+		require.Equal(t, first, string(m.tx.Find([]byte{byte(i)}).Value()), "a command is whole or absent")
+	}
+	n, _ = strconv.Atoi(strings.TrimSpace(first))
+	return n
+}
+
+func TestPowerCutsLoseNothingDurable(t *testing.T) {
+	drive, durable, written := newDrive(t), 0, 0
+	for seed := range *cuts {
+		r, m := rand.New(rand.NewPCG(seed, 0)), mount(t, drive, smallLog)
+		found := m.counted(t)
+		require.True(t, durable <= found && found <= written, "cut %d: %d is not within %d to %d", seed, found, durable, written)
+		drive.CutAfter(r.IntN(150))
+		for durable, written = found, found; ; durable = written {
+			for range 1 + r.IntN(3) {
+				written++
+				m.count(t, written)
+			}
+			if m.log.Flush() != nil {
+				break
+			}
+		}
+		m.drop()
+		drive = drive.Crash(seed)
+	}
+	m := mount(t, drive, smallLog)
+	defer m.drop()
+	snapshots, err := fs.Glob(m.volume, "kv/*.snapshot")
+	require.NoError(t, err)
+	assert.NotEmpty(t, snapshots, "compactions were among what was cut")
+	t.Logf("%d cuts, %d commands, %v", *cuts, durable, snapshots)
+}
+
+func TestACommitIsOneWriteAndOneFlush(t *testing.T) {
+	drive := newDrive(t)
+	m := mount(t, drive, wal.Config{Always: true, Reserve: logReserve, Garbage: logGarbage, Retry: time.Second})
+	defer m.drop()
+	const commits = 100
+	before := drive.Counts()
+	for range commits {
+		m.count(t, 0)
+		require.NoError(t, m.log.Flush())
+	}
+	// The volume commits its journal now and then by the clock.
+	assert.InDelta(t, commits, drive.Counts().Writes-before.Writes, commits/2)
+	assert.InDelta(t, commits, drive.Counts().Flushes-before.Flushes, commits/2)
+}

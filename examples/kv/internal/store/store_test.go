@@ -1,0 +1,309 @@
+package store
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// newStore returns a store whose clock the test moves.
+func newStore(t testing.TB, limit int64) (_ *Store, _ *Tx, now *int64) {
+	s, now := New(limit), new(int64(1e12))
+	s.clock = func() int64 { return *now }
+	t.Cleanup(s.Close)
+	return s, s.NewTx(), now
+}
+
+func key(i int) []byte { return strconv.AppendInt([]byte("key:"), int64(i), 10) }
+
+func set(t testing.TB, tx *Tx, key, value []byte, expires int64) {
+	if err := tx.Find(key).Set(value, Attributes{Expires: expires}); err != nil {
+		t.Fatal(err)
+	}
+	tx.Done()
+}
+
+func remove(tx *Tx, key []byte) {
+	if e := tx.Find(key); e.Exists() {
+		e.Delete()
+	}
+	tx.Done()
+}
+
+type content struct {
+	value   string
+	expires int64
+}
+
+func contents(s *Store) map[string]content {
+	all, tx := map[string]content{}, s.NewTx()
+	defer tx.Done()
+	tx.Scan(0, math.MaxInt, func(key []byte) { all[string(key)] = content{} })
+	for key := range all {
+		e := tx.Find([]byte(key))
+		all[key] = content{string(e.Value()), e.Attributes().Expires}
+	}
+	return all
+}
+
+type memoryJournal struct{ records []byte }
+
+func (j *memoryJournal) Takes(int) error { return nil }
+func (j *memoryJournal) End() Position   { return Position(len(j.records)) }
+
+func (j *memoryJournal) Append(records []byte) Position {
+	j.records = append(j.records, records...)
+	return j.End()
+}
+
+func TestEachSizeHasTheSmallestCellThatHoldsIt(t *testing.T) {
+	for class := 2; class < classCount; class++ {
+		require.Equal(t, class, classOf(cellSize(class)))
+		require.Equal(t, class, classOf(cellSize(class-1)+1))
+	}
+	assert.Less(t, classOf(headerSize+MaxKey+MaxValue), classCount)
+}
+
+// change makes one random change to the store and to a model of it.
+func change(t *testing.T, r *rand.Rand, tx *Tx, model map[string]content) {
+	k := key(r.IntN(1 + r.IntN(30000)))
+	old, had := model[string(k)]
+	if had = had && (old.expires == 0 || old.expires >= tx.Now()); !had {
+		old = content{}
+	}
+	e := tx.Find(k)
+	defer tx.Done()
+	if e.Exists() != had || string(e.Value()) != old.value {
+		t.Fatalf("%s is %.40q, not %.40q", k, e.Value(), old.value)
+	}
+	value := bytes.Repeat([]byte{byte(r.Uint32())}, r.IntN(1+r.IntN(200)))
+	if r.IntN(5000) == 0 {
+		value = bytes.Repeat([]byte{byte(r.Uint32())}, 600000)
+	}
+	expires := int64(r.IntN(2)) * (tx.Now() + r.Int64N(100))
+	switch action := r.IntN(8); {
+	case action == 0 && had:
+		e.Delete()
+		delete(model, string(k))
+	case action == 1 && had:
+		e.SetExpiry(expires)
+		model[string(k)] = content{old.value, expires}
+	case action == 2:
+		offset := r.IntN(100)
+		require.NoError(t, e.Patch(offset, value))
+		patched := append([]byte(old.value), make([]byte, max(0, offset+len(value)-len(old.value)))...)
+		copy(patched[offset:], value)
+		model[string(k)] = content{string(patched), old.expires}
+	default:
+		require.NoError(t, e.Set(value, Attributes{Expires: expires}))
+		model[string(k)] = content{string(value), expires}
+	}
+}
+
+func TestTheStoreAgreesWithAMapAndSoDoesItsJournal(t *testing.T) {
+	s, tx, now := newStore(t, 0)
+	journal, r, model := new(memoryJournal), rand.New(rand.NewPCG(1, 2)), map[string]content{}
+	s.Attach(journal)
+	churn := func(changes int) {
+		for range changes {
+			change(t, r, tx, model)
+		}
+		*now += 5
+		tx.maintain(t.Context())
+	}
+	for range 10 {
+		churn(10000)
+	}
+	var snapshot []byte
+	began := journal.End()
+	require.NoError(t, s.Snapshot(func(records []byte) error {
+		snapshot = append(snapshot, records...)
+		churn(5000)
+		return nil
+	}))
+	for k, c := range model {
+		if c.expires != 0 && c.expires < *now {
+			delete(model, k)
+		}
+	}
+	require.True(t, assert.ObjectsAreEqual(model, contents(s)))
+	for _, records := range [][]byte{journal.records, slices.Concat(snapshot, journal.records[began:])} {
+		replayed, _, then := newStore(t, 0)
+		*then = *now
+		require.NoError(t, replayed.Replay(records))
+		assert.True(t, assert.ObjectsAreEqual(model, contents(replayed)))
+	}
+}
+
+func TestScanYieldsEachLastingKeyOnceWhileTablesSplitAndMerge(t *testing.T) {
+	_, tx, _ := newStore(t, 0)
+	const lasting, passing = 2000, 60000
+	for i := range lasting {
+		set(t, tx, key(i), nil, 0)
+	}
+	seen := map[string]int{}
+	for c, step := Cursor(0), 0; step == 0 || c != 0; step++ {
+		c = tx.Scan(c, 300, func(key []byte) { seen[string(key)]++ })
+		tx.Done()
+		for i := lasting; i < passing; i++ {
+			if step%6 == 0 {
+				set(t, tx, key(i), nil, 0)
+			} else if step%6 == 5 {
+				remove(tx, key(i))
+			}
+		}
+	}
+	for i := range lasting {
+		require.Equal(t, 1, seen[string(key(i))])
+	}
+}
+
+func TestExpiredKeysGoUnaskedAndLeaveNoMemory(t *testing.T) {
+	s, tx, now := newStore(t, 0)
+	for i := range 50000 {
+		set(t, tx, key(i), make([]byte, i%300), *now+int64(i%2))
+	}
+	for _, left := range []int{25000, 0} {
+		*now++
+		tx.maintain(t.Context())
+		assert.Equal(t, left, tx.Len())
+		tx.Done()
+	}
+	assert.Zero(t, s.Used())
+	for i := range s.shards {
+		assert.Empty(t, s.shards[i].arena.empty())
+	}
+}
+
+func TestFlushAtSurvivesASnapshot(t *testing.T) {
+	s, tx, now := newStore(t, 0)
+	set(t, tx, key(1), nil, 0)
+	tx.FlushAt(*now + 1)
+	tx.Done()
+	s2, tx, now := newStore(t, 0)
+	require.NoError(t, s.Snapshot(s2.Replay))
+	for _, left := range []int{1, 0} {
+		tx.maintain(t.Context())
+		assert.Len(t, contents(s2), left)
+		*now++
+	}
+}
+
+func TestEvictionKeepsTheLimitAndTheKeysInUse(t *testing.T) {
+	const limit, hot = 2 << 20, 100
+	s, tx, _ := newStore(t, limit)
+	journal := new(memoryJournal)
+	s.Attach(journal)
+	misses := 0
+	for i := hot; i < 100000; i++ {
+		set(t, tx, key(i), make([]byte, 20+i/20000*100), 0)
+		require.LessOrEqual(t, s.Used(), int64(limit))
+		if e := tx.Read(key(i % hot)); !e.Exists() {
+			require.NoError(t, e.Set(nil, Attributes{}))
+			misses++
+		}
+		tx.Done()
+	}
+	assert.Less(t, misses, 4*hot, "random eviction would miss about 1,400 times")
+	replayed, _, _ := newStore(t, 0)
+	require.NoError(t, replayed.Replay(journal.records))
+	assert.Len(t, contents(replayed), len(contents(s)), "evictions are logged")
+}
+
+func TestAReadDependsOnTheLastChangeToItsKey(t *testing.T) {
+	s, tx, _ := newStore(t, 0)
+	journal, reader := new(memoryJournal), s.NewTx()
+	s.Attach(journal)
+	for _, change := range []func(){func() { set(t, tx, key(1), nil, 0) }, func() { remove(tx, key(1)) }, tx.Flush} {
+		change()
+		tx.Done()
+		reader.Find(key(1))
+		reader.Done()
+		assert.Equal(t, journal.End(), reader.TakeDependency())
+	}
+}
+
+func TestCommandsOnSeveralKeysAreAtomic(t *testing.T) {
+	s, _, _ := newStore(t, 0)
+	var loops sync.WaitGroup
+	for loop := range 4 {
+		loops.Go(func() {
+			tx := s.NewTx()
+			for i := range 5000 {
+				pair, value := [][]byte{key(i % 50), key(50 + i%50)}, bytes.Repeat([]byte{byte(loop)}, i%97)
+				tx.Lock(pair, 1)
+				assert.Equal(t, string(tx.Find(pair[0]).Value()), string(tx.Find(pair[1]).Value()))
+				for _, k := range pair {
+					assert.NoError(t, tx.Find(k).Set(value, Attributes{}))
+				}
+				tx.Done()
+			}
+		})
+	}
+	loops.Wait()
+}
+
+func FuzzReplay(f *testing.F) {
+	for kind := setRecord; kind <= flushAtRecord; kind++ {
+		f.Add((&record{kind: kind, key: key(1), value: key(2)}).appendTo((&record{kind: setRecord, key: key(1)}).appendTo(nil)))
+	}
+	f.Fuzz(func(t *testing.T, records []byte) {
+		s, _, _ := newStore(t, 0)
+		_ = s.Replay(records)
+		again, _, _ := newStore(t, 0)
+		require.NoError(t, s.Snapshot(again.Replay))
+		require.Equal(t, contents(s), contents(again))
+	})
+}
+
+var manyKeys = flag.Int("keys", 10e6, "the larger store of BenchmarkLatency")
+
+// BenchmarkLatency times single operations while the store grows, and then
+// in steady use. It also times a whole garbage collection.
+func BenchmarkLatency(b *testing.B) {
+	for _, keys := range []int{10e3, *manyKeys} {
+		b.Run(fmt.Sprint(keys, " keys"), func(b *testing.B) {
+			_, tx, _ := newStore(b, 0)
+			value, k := make([]byte, 128), []byte("key:")
+			timed := func(i int, write bool) time.Duration {
+				k = strconv.AppendInt(k[:4], int64(i), 10)
+				began := time.Now()
+				if write {
+					set(b, tx, k, value, 0)
+				} else {
+					copy(value, tx.Read(k).Value())
+					tx.Done()
+				}
+				return time.Since(began)
+			}
+			var growing, steady, collections []time.Duration
+			for i := range keys {
+				growing = append(growing, timed(i, true))
+			}
+			for i := 0; b.Loop(); i++ {
+				if steady = append(steady, timed(rand.IntN(keys), i%10 == 0)); i%100e3 == 0 {
+					began := time.Now()
+					runtime.GC()
+					collections = append(collections, time.Since(began))
+				}
+			}
+			for name, times := range map[string][]time.Duration{"growing": growing, "steady": steady} {
+				slices.Sort(times)
+				b.ReportMetric(float64(times[len(times)*99/100]), name+"-p99-ns")
+				b.ReportMetric(float64(times[len(times)*999/1000]), name+"-p99.9-ns")
+			}
+			b.ReportMetric(float64(slices.Min(collections)), "collection-ns")
+		})
+	}
+}
