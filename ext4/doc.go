@@ -21,7 +21,8 @@
 // Whoever has the device has everything on it, so permissions are stored and
 // not checked. No umask applies. New files belong to the process's user and group.
 //
-// A change is durable once [File.Sync], [FS.Sync] or [FS.Close] has returned.
+// A change is durable once [File.Sync], [FS.Sync] or [FS.Close] has returned,
+// and otherwise after about five seconds.
 //
 // Any goroutine may call any function or method.
 package ext4

@@ -221,6 +221,9 @@ func (f *File) SyncData() error {
 
 // Close does not sync. It frees a file that has no name left.
 func (f *File) Close() error {
+	if f == nil {
+		return fs.ErrInvalid
+	}
 	f.life.Lock()
 	defer f.life.Unlock()
 	if f.closed {

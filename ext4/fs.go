@@ -28,7 +28,7 @@ type Device interface {
 type Config struct {
 	// ReadOnly keeps every write from the device. Changes fail with EROFS.
 	ReadOnly bool
-	// CacheBytes bounds the cache. Zero means the default.
+	// CacheBytes bounds the cache. Zero means 128 MiB, and the least is 1 MiB.
 	CacheBytes int64
 }
 
@@ -49,7 +49,8 @@ var _ interface {
 } = (*FS)(nil)
 
 // Open opens the volume on dev, and replays its journal if it was not closed.
-// Nothing else may use the device until the FS is closed.
+// Nothing else may use the device until the FS is closed. A volume that can be
+// read but not safely written opens read-only: see [Usage].
 func Open(dev Device) (*FS, error) { return Config{}.Open(dev) }
 
 // Open is [Open] with this configuration.

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -94,7 +95,7 @@ func TestDiskExplainsMistakes(t *testing.T) {
 		"no such file":    {"get", image, "absent"},
 		"read lost+found": {"get", image, "lost+found"},
 		"is a directory;": {"put", image, "/"},
-		"--allow":       {"export", image, "--allow", "everyone"},
+		"--allow":         {"export", image, "--allow", "everyone"},
 		"--listen":        {"export", image, "--listen", "2049"},
 		"--cache":         {"export", image, "--cache", "lots"},
 	} {
@@ -103,12 +104,9 @@ func TestDiskExplainsMistakes(t *testing.T) {
 	}
 }
 
-func TestProgressAppearsOnlyOnALongCopy(t *testing.T) {
+func TestAShortCopyShowsNoProgress(t *testing.T) {
 	var terminal strings.Builder
-	p := &progress{terminal: &terminal, start: time.Now().Add(time.Hour), total: 100}
-	_, _ = p.Write(make([]byte, 25))
-	assert.Empty(t, terminal.String())
-	p.start = time.Time{}
-	_, _ = p.Write(make([]byte, 25))
-	assert.Contains(t, terminal.String(), "50%")
+	fmt.Fprint(lateWriter{&terminal, time.Now().Add(time.Hour)}, "early")
+	fmt.Fprint(lateWriter{&terminal, time.Now().Add(-time.Hour)}, "late")
+	assert.Equal(t, "late", terminal.String())
 }

@@ -113,8 +113,9 @@ func fillLike(f *ext4.File, old fs.FileInfo, fill func(io.Writer) error) error {
 // copyAll copies in large writes, whatever the size of the reads.
 func copyAll(to io.Writer, from io.Reader, messages io.Writer) error {
 	bar := newProgress(messages, to, from)
-	defer bar.finish()
-	w := bufio.NewWriterSize(io.MultiWriter(to, bar), copyBuffer)
+	bar.StartWithoutRender()
+	defer func() { _ = bar.Finish() }()
+	w := bufio.NewWriterSize(io.MultiWriter(to, lateWriter{Writer: bar}), copyBuffer)
 	_, err := w.ReadFrom(from)
 	return cmp.Or(err, w.Flush())
 }

@@ -13,25 +13,19 @@ import (
 // quietTime is how long a copy runs before it gets a bar.
 const quietTime = 500 * time.Millisecond
 
-// progress counts the bytes written to it, and shows them on a terminal.
-type progress struct {
-	terminal    io.Writer // nil if nothing is to be shown
-	start       time.Time
-	done, total int64
-	bar         *progressbar.ProgressBar
-}
-
-func newProgress(messages, to io.Writer, from io.Reader) *progress {
-	p := &progress{start: time.Now(), total: -1}
-	if isTerminal(messages) && !isTerminal(to) {
-		p.terminal = messages
-	}
+// newProgress returns a bar that counts the bytes written to it, and shows on a terminal.
+func newProgress(messages, to io.Writer, from io.Reader) *progressbar.ProgressBar {
+	total := int64(-1)
 	if f, ok := from.(fs.File); ok {
 		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
-			p.total = info.Size()
+			total = info.Size()
 		}
 	}
-	return p
+	return progressbar.NewOptions64(total,
+		progressbar.OptionSetVisibility(isTerminal(messages) && !isTerminal(to)),
+		progressbar.OptionSetWriter(lateWriter{messages, time.Now().Add(quietTime)}),
+		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())
 }
 
 func isTerminal(w io.Writer) bool {
@@ -39,21 +33,16 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
-func (p *progress) Write(b []byte) (int, error) {
-	p.done += int64(len(b))
-	if p.bar == nil && p.terminal != nil && time.Since(p.start) > quietTime {
-		p.bar = progressbar.NewOptions64(p.total, progressbar.OptionSetWriter(p.terminal),
-			progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
-			progressbar.OptionFullWidth(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
-	}
-	if p.bar != nil {
-		_ = p.bar.Set64(p.done) // a file that grows, or a broken terminal, does not fail the copy
-	}
-	return len(b), nil
+// A lateWriter drops what comes before its time. It never fails: neither a
+// broken terminal nor a file that outgrows its bar is a reason to stop a copy.
+type lateWriter struct {
+	io.Writer
+	from time.Time
 }
 
-func (p *progress) finish() {
-	if p.bar != nil {
-		_ = p.bar.Finish()
+func (w lateWriter) Write(p []byte) (int, error) {
+	if time.Now().After(w.from) {
+		_, _ = w.Writer.Write(p)
 	}
+	return len(p), nil
 }

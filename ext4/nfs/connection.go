@@ -24,7 +24,7 @@ const (
 	idleLimit = 6 * time.Minute
 	// stallLimit bounds how long a client may take over one call or reply, which holds memory.
 	stallLimit = time.Minute
-	// closeGrace is how long replies may take once the server is stopping.
+	// closeGrace is stallLimit for a reply once the server is stopping.
 	closeGrace = 5 * time.Second
 
 	// A record is a series of fragments, each behind a mark: RFC 5531, section 11.
@@ -65,7 +65,7 @@ func (c *connection) serve(ctx context.Context) {
 	defer c.conn.Close()
 	defer context.AfterFunc(ctx, func() {
 		_ = c.conn.SetReadDeadline(time.Unix(1, 0))
-		time.AfterFunc(closeGrace, func() { _ = c.conn.Close() })
+		_ = c.conn.SetWriteDeadline(time.Now().Add(closeGrace))
 	})()
 	defer c.forgetAhead()
 	defer c.workers.Wait()
@@ -74,7 +74,7 @@ func (c *connection) serve(ctx context.Context) {
 		if _, err := c.input.Peek(markSize); err != nil {
 			return
 		}
-		call := c.vacantCall()
+		call := c.vacantCall(ctx)
 		if err := c.receive(ctx, call); err != nil {
 			call.release()
 			return
@@ -90,21 +90,21 @@ func (c *connection) allow(ctx context.Context, limit time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-func (c *connection) vacantCall() *call {
+func (c *connection) vacantCall(ctx context.Context) *call {
 	if len(c.free) > 0 || c.made == connectionCalls {
 		return <-c.free
 	}
 	c.made++
-	c.workers.Go(c.work)
+	c.workers.Go(func() { c.work(ctx) })
 	return &call{server: c.server, connection: c}
 }
 
-func (c *connection) work() {
+func (c *connection) work(ctx context.Context) {
 	for call := range c.ready {
 		reply := call.run()
 		c.unanswered.Add(-1)
 		if reply != nil {
-			c.send(reply)
+			c.send(ctx, reply)
 		} else {
 			_ = c.conn.Close()
 		}
@@ -159,11 +159,14 @@ func (c *connection) readMark() (size int, last bool, err error) {
 }
 
 // send writes a reply, whose first bytes are left for its mark.
-func (c *connection) send(reply []byte) {
+func (c *connection) send(ctx context.Context, reply []byte) {
 	binary.BigEndian.PutUint32(reply, lastFragment|uint32(len(reply)-markSize))
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	_ = c.conn.SetWriteDeadline(time.Now().Add(stallLimit))
+	if ctx.Err() != nil {
+		_ = c.conn.SetWriteDeadline(time.Now().Add(closeGrace))
+	}
 	if _, err := c.conn.Write(reply); err != nil {
 		_ = c.conn.Close()
 	}

@@ -16,7 +16,9 @@ var (
 func refuse(c *call) { c.reply.bool(false) }
 
 // served ignores the version, as RFC 1833 asks: the program itself then says which it has.
-func served(program uint32) bool { return program == nfsProgram || program == mountProgram }
+func served(program uint32) bool {
+	return program == nfsProgram || program == mountProgram || program == portmapProgram
+}
 
 func (c *call) getPort() {
 	program, _, protocol, _ := c.args.uint32(), c.args.uint32(), c.args.uint32(), c.args.uint32()

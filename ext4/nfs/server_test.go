@@ -88,6 +88,7 @@ func TestPortmapperNamesThePort(t *testing.T) {
 	const udp, lockManager = 17, 100021
 	assert.Equal(t, port, c.Call(v3.Portmap, 2, 3, v3.NFS, 3, protocolTCP, 0).Int())
 	assert.Equal(t, port, c.Call(v3.Portmap, 2, 3, v3.Mount, 3, protocolTCP, 0).Int())
+	assert.Equal(t, port, c.Call(v3.Portmap, 2, 3, v3.Portmap, 2, protocolTCP, 0).Int(), "rpcinfo -p asks this first")
 	assert.Zero(t, c.Call(v3.Portmap, 2, 3, v3.NFS, 3, udp, 0).Int())
 	assert.Zero(t, c.Call(v3.Portmap, 2, 3, lockManager, 4, protocolTCP, 0).Int())
 	assert.Equal(t, v3.Args{true, v3.NFS, 3, 6, port, true, v3.Mount, 3, 6, port, false}.Encode(), c.Call(v3.Portmap, 2, 4).Rest)
