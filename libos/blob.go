@@ -4,7 +4,7 @@ import "github.com/duet/duet/tcpip"
 
 // A Blob is bytes that never change, for what is sent again and again. Its
 // WriteTo hands them to a Duet connection without the copy that Write makes,
-// and to any other writer as usual. It also has Len, Slice and ReadAt.
+// and to any other writer as usual. It also has Len, Slice, ReadAt and AfterFree.
 type Blob = tcpip.Blob
 
 // NewBlob returns a copy of p.

@@ -3,6 +3,7 @@ package tcpip
 import (
 	"bytes"
 	"io"
+	"runtime"
 
 	"github.com/duet/duet/fetchcache"
 )
@@ -27,6 +28,15 @@ func (b Blob) Len() int { return len(b.data) }
 func (b Blob) Slice(from, to int) Blob {
 	_ = b.data[from:to:len(b.data)]
 	return Blob{b.data[from:to]}
+}
+
+// AfterFree calls f on another goroutine some time after the last Blob and
+// connection have let go of the bytes, so that a cache can count what slow peers
+// still hold. It may never be called for fewer than 17 bytes.
+func (b Blob) AfterFree(f func()) {
+	if len(b.data) > 0 {
+		runtime.AddCleanup(&b.data[0], func(f func()) { f() }, f)
+	}
 }
 
 // ReadAt implements io.ReaderAt.

@@ -142,7 +142,7 @@ func (w *streamWriter) Flush() { _ = w.control.Flush() }
 func (w *streamWriter) send(r *static.Response) {
 	w.Header().Set("Server", name)
 	if sendHeader(w, r); r.Stream == nil {
-		_, _ = w.Write(r.Body)
+		_, _ = r.Body.WriteTo(w)
 		return
 	}
 	defer r.Stream.Close()

@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/duet/duet/libos"
 )
 
 // stallChecks is how many times within its limit a blocked write looks for progress.
@@ -22,9 +24,21 @@ func (c *pacedConn) rearm() error {
 	return c.SetWriteDeadline(time.Now().Add(time.Duration(c.limit.Load() / stallChecks)))
 }
 
-func (c *pacedConn) Write(p []byte) (written int, err error) {
+func (c *pacedConn) Write(p []byte) (int, error) {
+	return c.pace(func(from int) (int, error) { return c.Conn.Write(p[from:]) })
+}
+
+// WriteBlob lets a blob through to Duet's connections, which do not copy it.
+func (c *pacedConn) WriteBlob(b libos.Blob) (int, error) {
+	return c.pace(func(from int) (int, error) {
+		n, err := b.Slice(from, b.Len()).WriteTo(c.Conn)
+		return int(n), err
+	})
+}
+
+func (c *pacedConn) pace(write func(from int) (int, error)) (written int, err error) {
 	for stalls := 0; ; stalls++ {
-		n, err := c.Conn.Write(p[written:])
+		n, err := write(written)
 		if written += n; n > 0 {
 			stalls = 0
 		}

@@ -53,7 +53,7 @@ func screenMethod(method []byte) int {
 func sendStatus(w http.ResponseWriter, status int) {
 	page := static.StatusPage(status)
 	sendHeader(w, &page)
-	_, _ = w.Write(page.Body)
+	_, _ = page.Body.WriteTo(w)
 }
 
 func sendHeader(w http.ResponseWriter, r *static.Response) {

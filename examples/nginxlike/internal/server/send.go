@@ -5,18 +5,22 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/duet/duet/examples/nginxlike/internal/static"
+	"github.com/duet/duet/libos"
 )
 
 const (
-	// joinedBytes is the largest body that is copied behind its header: a second
-	// write would cost more. A larger one goes from the cache straight to the stack.
+	// joinedBytes is the largest body that is copied behind its header, where a
+	// second write is a system call or a TLS record. A larger one is written from the cache.
 	joinedBytes = 16 << 10
-	pieceBytes  = 64 << 10
+	// joinedOnDuet is the same for Duet's stack, which joins writes by itself.
+	joinedOnDuet = 2 << 10
+	pieceBytes   = 64 << 10
 )
 
 // Buffers are held only during a write, so that idle connections have none.
@@ -81,18 +85,21 @@ func (s *session) send(r *static.Response) {
 	b, chunked := s.finishHead(b, r.Length)
 	body := r.Body
 	if s.isHead {
-		body = nil
+		body = libos.Blob{}
 	}
-	if len(body) <= joinedBytes {
-		b, s.bodyBytes, body = append(b, body...), int64(len(body)), nil
+	if size := body.Len(); size <= s.joins {
+		b = slices.Grow(b, size)[:len(b)+size]
+		_, _ = body.ReadAt(b[len(b)-size:], 0)
+		s.bodyBytes, body = int64(size), libos.Blob{}
 	}
 	_, err := s.write(b)
 	messageBuffers.Put(buffer)
 	switch {
 	case err != nil:
 		s.bodyBytes = 0
-	case body != nil:
-		_ = s.writeBody(body, false)
+	case body.Len() > 0:
+		s.bodyBytes, err = body.WriteTo(s.stream)
+		s.broken = s.broken || err != nil
 	case r.Stream != nil && !s.isHead:
 		if !copyStream(r, func(piece []byte) error { return s.writeBody(piece, chunked) }) {
 			s.abandon()

@@ -13,6 +13,7 @@ import (
 	"github.com/duet/duet/examples/nginxlike/internal/accesslog"
 	"github.com/duet/duet/examples/nginxlike/internal/proxy"
 	"github.com/duet/duet/examples/nginxlike/internal/static"
+	"github.com/duet/duet/libos"
 )
 
 // A session speaks HTTP/1.x, on one connection after another.
@@ -21,6 +22,7 @@ type session struct {
 	port   *port
 	stream net.Conn // the connection, or TLS on it
 	tls    *tls.ConnectionState
+	joins  int // the longest body that is copied behind its header
 	// in is small, until a header outgrows that.
 	in, small *bufio.Reader
 	readBy    time.Time // the stream's deadline
@@ -58,6 +60,10 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 	s.conn, s.port, s.stream, s.tls = c, c.port, stream, state
 	s.in, s.readBy, s.now = s.small, time.Time{}, time.Now()
 	s.in.Reset(stream)
+	s.joins = joinedBytes
+	if _, onDuet := c.raw.Conn.(interface{ WriteBlob(libos.Blob) (int, error) }); onDuet && state == nil {
+		s.joins = joinedOnDuet
+	}
 	defer s.release()
 	for first := true; s.serveRequest(first); first = false {
 	}

@@ -166,7 +166,10 @@ func TestCacheHitTakesNoAllocationAndNoDeadline(t *testing.T) {
 func TestLargeCachedFileIsNotCopied(t *testing.T) {
 	c := &scriptedConn{request: request("GET /4m"), times: 1, out: io.Discard}
 	kept := connServer(t)(c).fallback.respond(time.Now(), &static.Request{Method: []byte("GET"), Path: []byte("/4m")})
-	assert.Same(t, &kept.Body[0], &c.last[0])
+	cached := &scriptedConn{out: io.Discard}
+	_, err := kept.Body.WriteTo(cached)
+	require.NoError(t, err)
+	assert.Same(t, &cached.last[0], &c.last[0])
 }
 
 // overPipe runs client against the server on a virtual clock.

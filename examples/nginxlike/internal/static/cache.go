@@ -2,10 +2,11 @@ package static
 
 import (
 	"container/list"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/duet/duet/libos"
 )
 
 // Limits bounds a [Cache].
@@ -36,7 +37,7 @@ type key struct {
 type entry struct {
 	version
 	key     key
-	content []byte
+	content libos.Blob
 	// plainOnly marks an entry without content, which says that the file has no gzip form.
 	plainOnly bool
 	// settled is false if the file was read so soon after a write that another
@@ -48,7 +49,7 @@ type entry struct {
 	place      *list.Element
 }
 
-func (e *entry) cost() int64 { return int64(len(e.key.path)+cap(e.content)) + entryOverhead }
+func (e *entry) cost() int64 { return int64(len(e.key.path)+e.content.Len()) + entryOverhead }
 
 // A Cache keeps the files of any number of sites. It evicts by second chance,
 // so that a hit needs only the read lock.
@@ -94,13 +95,13 @@ func (c *Cache) admits(size int64) bool {
 		(size <= trackedBytes || (c.held.Load()+size)/2 <= c.limits.TotalBytes)
 }
 
-func (c *Cache) allocate(size int64) []byte {
-	content := make([]byte, size)
-	if held := c.held; size > trackedBytes {
+func (c *Cache) keep(content []byte) libos.Blob {
+	blob := libos.NewBlob(content)
+	if held, size := c.held, int64(len(content)); size > trackedBytes {
 		held.Add(size)
-		runtime.AddCleanup(&content[0], func(size int64) { held.Add(-size) }, size)
+		blob.AfterFree(func() { held.Add(-size) })
 	}
-	return content
+	return blob
 }
 
 func (c *Cache) get(site *Site, path []byte, gzip bool) *entry {

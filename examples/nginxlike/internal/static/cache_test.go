@@ -109,7 +109,7 @@ func TestConcurrentRequestsKeepTheAccounts(t *testing.T) {
 		clients.Go(func() {
 			for i := range 500 {
 				name := fmt.Sprint(i * client % 10)
-				assert.Equal(t, name, string(site.Respond(time.Now(), get("/"+name)).Body))
+				assert.Equal(t, name, site.Respond(time.Now(), get("/"+name)).text(t))
 			}
 		})
 	}
@@ -129,10 +129,10 @@ func TestSlowClientsCannotPinMoreThanTwiceTheCache(t *testing.T) {
 		files[fmt.Sprint(i)] = file(strings.Repeat("x", size))
 	}
 	site := newSite(files, Limits{FileBytes: size, TotalBytes: 3 * size, Recheck: time.Hour})
-	var pinned [][]byte
+	var pinned []Response
 	for name := range files {
 		if r := site.Respond(time.Now(), get("/"+name)); r.Stream == nil {
-			pinned = append(pinned, r.Body)
+			pinned = append(pinned, r)
 		}
 	}
 	assert.Len(t, pinned, 6)

@@ -34,14 +34,14 @@ func acceptsGzip(list []byte) bool {
 }
 
 // compress returns content in gzip's format.
-func (c *Cache) compress(content []byte) []byte {
+func compress(content []byte) []byte {
 	var out bytes.Buffer
 	w := gzipWriters.Get().(*gzip.Writer)
 	defer gzipWriters.Put(w)
 	w.Reset(&out)
 	_, _ = w.Write(content) // a Buffer takes anything
 	_ = w.Close()
-	return append(c.allocate(int64(out.Len()))[:0], out.Bytes()...)
+	return out.Bytes()
 }
 
 // A gzipStream compresses as it is read.

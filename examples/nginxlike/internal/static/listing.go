@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/duet/duet/libos"
 )
 
 // maxListed bounds the entries that a listing reads.
@@ -38,7 +40,7 @@ func (s *Site) list(r *Request) Response {
 	if page = append(page, "</ul>\n"...); cut {
 		page = fmt.Appendf(page, "<p>The directory has more than %d entries. The rest are not shown.\n", maxListed)
 	}
-	return Response{Status: http.StatusOK, Fields: []Field{{"Content-Type", "text/html; charset=utf-8"}}, Body: page, Length: int64(len(page))}
+	return Response{Status: http.StatusOK, Fields: []Field{{"Content-Type", "text/html; charset=utf-8"}}, Body: libos.NewBlob(page), Length: int64(len(page))}
 }
 
 func readEntries(fsys fs.FS, name string, limit int) (entries []fs.DirEntry, err error) {

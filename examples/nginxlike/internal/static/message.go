@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+
+	"github.com/duet/duet/libos"
 )
 
 // A Request is the part of an HTTP request that a [Site] looks at. It keeps none of the bytes.
@@ -54,14 +56,14 @@ func (r *Request) isHead() bool { return string(r.Method) == http.MethodHead }
 type Field struct{ Name, Value string }
 
 // A Response is what to send. For HEAD, the server leaves the body out.
-// Fields and Body are shared, and must not be changed.
+// Fields are shared, and must not be changed.
 type Response struct {
 	Status int
 	Fields []Field
 	// Length is UnknownLength for a file that is compressed as it goes out.
 	Length int64
 	// The content is Stream, which the server must close, or else Body.
-	Body   []byte
+	Body   libos.Blob
 	Stream io.ReadCloser
 	// Err is the cause of a 500, for the log.
 	Err error
@@ -74,7 +76,7 @@ const UnknownLength = -1
 func StatusPage(status int, fields ...Field) Response {
 	body := fmt.Appendf(nil, "%d %s\n", status, http.StatusText(status))
 	return Response{
-		Status: status, Body: body, Length: int64(len(body)),
+		Status: status, Body: libos.NewBlob(body), Length: int64(len(body)),
 		Fields: append([]Field{{"Content-Type", "text/plain; charset=utf-8"}}, fields...),
 	}
 }

@@ -104,16 +104,16 @@ func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Re
 }
 
 func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
-	content := s.cache.allocate(src.info.Size())
+	content := make([]byte, src.info.Size())
 	n, err := src.ReadAt(content, 0)
 	if err != nil && !errors.Is(err, io.EOF) { // at EOF it is being rewritten: serve what is there, until the next check
 		return nil, err
 	}
 	if content = content[:n]; src.coding == gzipOnTheFly {
-		content = s.cache.compress(content)
+		content = compress(content)
 	}
 	e := &entry{
-		version: newVersion(src.form), key: k, content: content,
+		version: newVersion(src.form), key: k, content: s.cache.keep(content),
 		settled: now.Sub(src.info.ModTime()).Abs() > coarsestTimestamp,
 	}
 	s.cache.put(e, now)
@@ -121,14 +121,14 @@ func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
 }
 
 func (e *entry) respond(r *Request) Response {
-	response, spans := e.decide(r, int64(len(e.content)))
+	response, spans := e.decide(r, int64(e.content.Len()))
 	switch {
 	case response.Status == http.StatusOK:
 		response.Body = e.content
 	case len(spans) == 1:
-		response.Body = e.content[spans[0].start:spans[0].end]
+		response.Body = e.content.Slice(int(spans[0].start), int(spans[0].end))
 	case len(spans) > 1:
-		e.sendParts(&response, memoryFile(e.content), int64(len(e.content)), spans)
+		e.sendParts(&response, memoryFile(e.content), int64(e.content.Len()), spans)
 	}
 	return response
 }

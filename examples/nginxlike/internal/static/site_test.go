@@ -60,16 +60,14 @@ func (r Response) field(name string) string {
 
 func (r Response) text(t *testing.T) string {
 	t.Helper()
-	if r.Stream != nil {
-		defer r.Stream.Close()
-		var err error
-		r.Body, err = io.ReadAll(r.Stream)
-		require.NoError(t, err)
-	}
+	content := cmp.Or(r.Stream, io.NopCloser(io.NewSectionReader(r.Body, 0, int64(r.Body.Len()))))
+	defer content.Close()
+	body, err := io.ReadAll(content)
+	require.NoError(t, err)
 	if r.Length != UnknownLength {
-		require.Len(t, r.Body, int(r.Length))
+		require.Len(t, body, int(r.Length))
 	}
-	return string(r.Body)
+	return string(body)
 }
 
 func TestFiles(t *testing.T) {

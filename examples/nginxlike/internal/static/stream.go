@@ -1,7 +1,6 @@
 package static
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 )
@@ -17,11 +16,11 @@ type readCloser struct {
 	io.Closer
 }
 
-func memoryFile(b []byte) content {
+func memoryFile(b io.ReaderAt) content {
 	return struct {
 		io.ReaderAt
 		io.Closer
-	}{bytes.NewReader(b), io.NopCloser(nil)}
+	}{b, io.NopCloser(nil)}
 }
 
 // stream answers from a file that stays open until the response has been sent.
