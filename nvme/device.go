@@ -25,11 +25,12 @@ const (
 
 // A Device is an open drive, target or file. Any goroutine may call it.
 type Device struct {
-	url    string
-	driver block.Driver
-	info   Info
-	zeroes []byte
-	lane   *lane
+	url     string
+	driver  block.Driver
+	info    Info
+	zeroes  []byte
+	lane    *lane
+	flushes flushHistory
 	// edges keep apart the writes to parts of one block. Blocks share them by number.
 	edges [64]sync.Mutex
 
@@ -172,7 +173,7 @@ func (d *Device) newSplitter() (*splitter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSplitter(transport, d.info, d.zeroes), nil
+	return newSplitter(transport, d.info, d.zeroes, &d.flushes), nil
 }
 
 // forget follows the closing of q.

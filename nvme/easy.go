@@ -85,6 +85,7 @@ func (d *Device) Discard(off, n int64) error {
 }
 
 // Sync makes durable every write that has returned or completed, in either form.
+// Once the device has failed to write its cache, every Sync fails until it is opened again.
 func (d *Device) Sync() error {
 	c, err := d.begin()
 	if err != nil {

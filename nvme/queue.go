@@ -90,7 +90,8 @@ func (q *Queue) Poll(done []Completion) (n int) {
 }
 
 // Arm asks that Wait return once Poll has work. It reports false if Poll has
-// some already, and then there is no need to wait.
+// some already, and then there is no need to wait. Until it fires, it also
+// covers commands that are submitted later, and their timeouts.
 func (q *Queue) Arm() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()

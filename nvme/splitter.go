@@ -16,6 +16,7 @@ type splitter struct {
 	transport block.Queue
 	info      Info // with the limits in whole blocks, and less what the device has since refused
 	zeroes    []byte
+	flushes   *flushHistory
 
 	requests []request
 	unused   []*request
@@ -49,7 +50,7 @@ type piece struct {
 	op block.Op
 }
 
-func newSplitter(transport block.Queue, info Info, zeroes []byte) *splitter {
+func newSplitter(transport block.Queue, info Info, zeroes []byte, flushes *flushHistory) *splitter {
 	info.MaxTransfer &^= info.BlockSize - 1
 	info.MaxErase &^= int64(info.BlockSize - 1)
 	if info.MaxErase <= 0 {
@@ -59,6 +60,7 @@ func newSplitter(transport block.Queue, info Info, zeroes []byte) *splitter {
 		transport: transport,
 		info:      info,
 		zeroes:    zeroes[:min(len(zeroes), info.MaxTransfer)],
+		flushes:   flushes,
 		requests:  make([]request, info.Depth),
 		pieces:    make([]piece, info.Depth),
 		batch:     make([]block.Command, 0, info.Depth),
@@ -157,7 +159,11 @@ func (s *splitter) poll(done []Completion) (n int) {
 		s.tags = append(s.tags, ended[i].Tag)
 		r := p.of
 		r.open--
-		if err := ended[i].Err; err != nil {
+		err := ended[i].Err
+		if p.op == block.Flush {
+			err = s.flushes.judge(err)
+		}
+		if err != nil {
 			s.fail(p, err)
 		}
 		if r.open > 0 || r.queued {

@@ -6,9 +6,11 @@
 package fdwait
 
 import (
+	"errors"
 	"net"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -56,9 +58,17 @@ func (w *Waiter) Arm() bool {
 	return unix.EpollCtl(w.setFd, unix.EPOLL_CTL_MOD, w.fd, &event) == nil
 }
 
-// Wait blocks until an Arm has fired, or returns net.ErrClosed.
+// Ring makes the current or the next Wait return, for work that does not come
+// through the descriptor. Any goroutine may call it at any time.
+func (w *Waiter) Ring() { _ = w.set.SetReadDeadline(time.Unix(1, 0)) }
+
+// Wait blocks until an Arm has fired or Ring is called, or returns net.ErrClosed.
 func (w *Waiter) Wait() error {
-	if w.raw.Read(w.fired) != nil {
+	err := w.raw.Read(w.fired)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = w.set.SetReadDeadline(time.Time{})
+	}
+	if err != nil {
 		return net.ErrClosed
 	}
 	return nil

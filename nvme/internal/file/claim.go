@@ -30,16 +30,18 @@ func claim(path string, readOnly bool) (*os.File, error) {
 		return openLocked(path, access)
 	case fs.ModeDevice:
 		// Another reader holds a device for an instant, and udev locks it for a while after each close.
-		for began := time.Now(); ; {
+		// Only our own pauses count, so that a stall of the machine does not use up the patience.
+		const pause = 25 * time.Millisecond
+		for waited := time.Duration(0); ; waited += pause {
 			f, err := claimDevice(path, access)
-			patience := 250 * time.Millisecond
+			patience := time.Second
 			if errors.Is(err, errInUse) {
 				patience = 5 * time.Second
 			}
-			if !errors.Is(err, unix.EBUSY) || time.Since(began) > patience {
+			if !errors.Is(err, unix.EBUSY) || waited >= patience {
 				return f, err
 			}
-			time.Sleep(25 * time.Millisecond)
+			time.Sleep(pause)
 		}
 	}
 	return nil, errors.New("it is not a file or a block device; name a disk or its image")

@@ -60,7 +60,9 @@ func (d *driver) setUp(o options, config block.Config) error {
 	d.info = block.Info{
 		Transport: "file", Size: size - size%int64(blockSize), BlockSize: blockSize,
 		MaxTransfer: 4 << 20, MaxErase: 1 << 30, Queues: config.Queues, Depth: config.Depth,
-		ReadOnly: config.ReadOnly, WriteCache: true, FUA: !d.plain, Discard: canErase, WriteZeroes: canErase,
+		ReadOnly: config.ReadOnly, WriteCache: true, Discard: canErase, WriteZeroes: canErase,
+		// In the page cache, a forced write would use up the one report of another write's failure, which a Flush must get.
+		FUA: !d.plain && !o.cached,
 	}
 	d.memory, err = unix.Mmap(-1, 0, config.Memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {

@@ -2,7 +2,6 @@ package file
 
 import (
 	"errors"
-	"os"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -20,9 +19,8 @@ type plainQueue struct {
 	commands chan block.Command
 	ended    chan block.Completion
 
-	armed  atomic.Bool
-	fired  chan struct{}
-	closed chan struct{}
+	armed atomic.Bool
+	block.Signal
 }
 
 func newPlainQueue(d *driver) *plainQueue {
@@ -30,8 +28,7 @@ func newPlainQueue(d *driver) *plainQueue {
 		driver:   d,
 		commands: make(chan block.Command, d.info.Depth),
 		ended:    make(chan block.Completion, d.info.Depth),
-		fired:    make(chan struct{}, 1),
-		closed:   make(chan struct{}),
+		Signal:   block.NewSignal(),
 	}
 	for range min(d.info.Depth, maxWorkers) {
 		go q.work()
@@ -47,10 +44,7 @@ func (q *plainQueue) work() {
 		}
 		q.ended <- block.Completion{Tag: c.Tag, Err: statusOf(c.Op, err)}
 		if q.armed.Swap(false) {
-			select {
-			case q.fired <- struct{}{}:
-			default:
-			}
+			q.Fire()
 		}
 	}
 }
@@ -88,17 +82,8 @@ func (q *plainQueue) Arm() bool {
 	return len(q.ended) == 0
 }
 
-func (q *plainQueue) Wait() error {
-	select {
-	case <-q.fired:
-		return nil
-	case <-q.closed:
-		return os.ErrClosed
-	}
-}
-
 func (q *plainQueue) Close() error {
 	close(q.commands)
-	close(q.closed)
+	q.End()
 	return nil
 }

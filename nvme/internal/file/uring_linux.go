@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/nvme/internal/alarm"
+	"github.com/duet/duet/internal/fdwait"
 	"github.com/duet/duet/nvme/internal/block"
 )
 
@@ -34,7 +34,7 @@ type uringQueue struct {
 	refused []block.Completion
 
 	mayBlock bool
-	alarm    *alarm.Alarm
+	waiter   *fdwait.Waiter
 	armed    chan struct{}
 	waiting  sync.Mutex // keeps the ring mapped under Wait
 	closed   atomic.Bool
@@ -51,13 +51,13 @@ func newUringQueue(d *driver) (block.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	watch, err := alarm.New(r.fd)
+	waiter, err := fdwait.New(r.fd)
 	if err != nil {
 		r.close()
 		return nil, err
 	}
 	q := &uringQueue{
-		fd: int32(d.fd), ring: r, alarm: watch,
+		fd: int32(d.fd), ring: r, waiter: waiter,
 		readOp: opRead, writeOp: opWrite,
 		commands: make([]uringCommand, d.info.Depth),
 		// A thread in a system call keeps its P for a while, and the network may need the only one.
@@ -110,7 +110,7 @@ func (q *uringQueue) submit() {
 		tag := q.ring.withdraw()
 		q.refused = append(q.refused, block.Completion{Tag: tag, Err: statusOf(q.commands[tag].Op, errno)})
 	}
-	q.alarm.Ring()
+	q.waiter.Ring()
 }
 
 func (q *uringQueue) Poll(done []block.Completion) (n int) {
@@ -193,8 +193,8 @@ func (q *uringQueue) Wait() error {
 	if q.ring.hasCompletion() || q.mayBlock && q.open.Load() > 0 && q.ring.block(blockLimit) {
 		return nil
 	}
-	if q.alarm.Arm() {
-		return q.alarm.Wait()
+	if q.waiter.Arm() {
+		_ = q.waiter.Wait() // Close rings, and closes the waiter only after this returns
 	}
 	return nil
 }
@@ -202,10 +202,10 @@ func (q *uringQueue) Wait() error {
 func (q *uringQueue) Close() error {
 	q.closed.Store(true)
 	q.release()
-	q.alarm.Ring()
+	q.waiter.Ring()
 	q.waiting.Lock()
 	defer q.waiting.Unlock()
-	err := q.alarm.Close()
+	err := q.waiter.Close()
 	q.ring.close()
 	return err
 }

@@ -135,45 +135,6 @@ func testEveryQueue(t *testing.T, target Target) {
 	}
 }
 
-// testWaiting uses a queue as an event loop does: Wait runs on its own
-// goroutine, and a command may be submitted after Arm.
-func testWaiting(t *testing.T, target Target) {
-	dev := target.open(t)
-	q, b := newQueue(t, dev), alloc(t, dev, dev.BlockSize())
-	woken, ended := make(chan struct{}, 1), make(chan error, 1)
-	go func() {
-		for {
-			if err := q.Wait(); err != nil {
-				ended <- err
-				return
-			}
-			select {
-			case woken <- struct{}{}:
-			default:
-			}
-		}
-	}()
-	var done [1]nvme.Completion
-	for i := range target.scale(200) {
-		c := nvme.Command{Op: nvme.Read, Data: b, Length: int64(len(b))}
-		if i%25 == 0 {
-			c.Op = nvme.Discard
-		}
-		armed := q.Arm()
-		submit(t, q, c)
-		for n := 0; n == 0; armed = n == 0 && q.Arm() {
-			if armed {
-				within(t, woken, "Wait")
-			}
-			n = q.Poll(done[:])
-		}
-		require.NoError(t, done[0].Err)
-	}
-	require.NoError(t, dev.Close())
-	assert.ErrorIs(t, within(t, ended, "Wait after Close"), os.ErrClosed)
-	assert.ErrorIs(t, q.Wait(), os.ErrClosed)
-}
-
 func testReadOnly(t *testing.T, target Target) {
 	dev := target.open(t)
 	want := newDice(2).bytes(8192)

@@ -106,7 +106,7 @@ func eventuallyWorks(t *testing.T, call func() error) {
 // testSilence has so many callers that they would outlast patience if each timed out in turn.
 func testSilence(t *testing.T, target Target) {
 	const callers = 400
-	target.Config.Timeout, target.Config.Depth = 2*time.Second, 4
+	target.Config.Timeout, target.Config.Depth, target.Config.Queues = 2*time.Second, 4, 2
 	if target.Light {
 		target.Config.Timeout = 5 * time.Second
 	}
@@ -116,6 +116,9 @@ func testSilence(t *testing.T, target Target) {
 	eventuallyWorks(t, func() (err error) { dev, err = target.Config.Open(target.URL); return err })
 	t.Cleanup(func() { _ = dev.Close() })
 	eventuallyWorks(t, func() error { _, err := dev.WriteAt(want, 0); return errors.Join(err, dev.Sync()) })
+
+	l, b := newLoop(newQueue(t, dev)), alloc(t, dev, dev.BlockSize())
+	l.fallAsleep(t)
 
 	thaw := sync.OnceFunc(target.Freeze())
 	defer thaw()
@@ -130,6 +133,7 @@ func testSilence(t *testing.T, target Target) {
 			ended <- err
 		}()
 	}
+	require.ErrorIs(t, l.run(t, nvme.Command{Op: nvme.Read, Data: b}), syscall.EIO, "a timeout wakes a loop that was armed before")
 	for range callers {
 		_, named := errors.AsType[nvme.Status](within(t, ended, "a call to a silent target"))
 		require.True(t, named)

@@ -23,8 +23,8 @@ func page(fields map[int]string) []byte {
 
 var (
 	controllerPage = page(map[int]string{
-		4: "  S\x1b1  ", 24: "Model\x00junk", 64: "12345678", 77: "\x05", 78: "\x02", 88: "\xe8\x03", 320: "\x0a",
-		514: "\x80", 516: "\x04", 520: "\x0c", 525: "\x07", 536: "\x01", 768: "nqn.test", 1792: "\x04\x01", 1800: "\x01",
+		4: "  S\x1b1  ", 24: "Model\x00junk", 64: "12345678", 77: "\x05", 88: "\xe8\x03",
+		514: "\x80", 520: "\x0c", 525: "\x07", 1792: "\x04\x01", 1800: "\x01",
 	})
 	namespacePage = page(map[int]string{0: "\x00\x01", 25: "\x01", 26: "\x01", 99: "\x01", 104: "id", 128: "\x08\x00\x09", 134: "\x0c"})
 )
@@ -33,9 +33,9 @@ func TestIdentify(t *testing.T) {
 	c, err := ParseController(controllerPage)
 	require.NoError(t, err)
 	assert.Equal(t, Controller{
-		Serial: "S?1", Model: "Model", Firmware: "12345678", NQN: "nqn.test", ID: 2, MaxTransfer: 128 << 10, Namespaces: 4,
+		Serial: "S?1", Model: "Model", Firmware: "12345678", MaxTransfer: 128 << 10,
 		WriteCache: true, Discard: true, WriteZeroes: true, ShutdownTime: time.Millisecond,
-		KeepAliveStep: time.Second, MaxCommands: 128, InCapsule: 4096, InCapsuleOffset: 16, SGLSupport: 1,
+		MaxCommands: 128, InCapsule: 4096, InCapsuleOffset: 16,
 	}, c)
 	n, err := ParseNamespace(2, namespacePage)
 	require.NoError(t, err)
@@ -95,7 +95,7 @@ func FuzzIdentify(f *testing.F) {
 	f.Fuzz(func(t *testing.T, controller, namespace []byte) {
 		c, err := ParseController(edited(controllerPage, controller))
 		require.NoError(t, err)
-		require.Regexp(t, `^[ -~]*$`, c.Model+c.Serial+c.Firmware+c.NQN)
+		require.Regexp(t, `^[ -~]*$`, c.Model+c.Serial+c.Firmware)
 		n, err := ParseNamespace(1, edited(namespacePage, namespace))
 		if err != nil {
 			return

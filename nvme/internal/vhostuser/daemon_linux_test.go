@@ -158,13 +158,21 @@ func TestOpenCommandsAreSentAgain(t *testing.T) {
 	assert.Equal(t, "again", string(got))
 }
 
-func TestVolatileBackEndFailsOneFlushAfterARestart(t *testing.T) {
+func TestVolatileBackEndFailsEveryFlushOnceWritesMayBeLost(t *testing.T) {
 	d := newDaemon(t).start()
 	dev := d.open("?volatile")
+	_, err := dev.WriteAt([]byte("flushed"), 0)
+	require.NoError(t, err)
 	require.NoError(t, dev.Sync())
 	d.restart()
-	assert.ErrorIs(t, dev.Sync(), block.StatusWriteFault)
-	assert.NoError(t, dev.Sync())
+	require.NoError(t, dev.Sync(), "there was nothing to lose")
+
+	_, err = dev.WriteAt([]byte("unflushed"), 0)
+	require.NoError(t, err)
+	d.restart()
+	for range 2 {
+		assert.ErrorIs(t, dev.Sync(), block.StatusWriteFault)
+	}
 }
 
 func TestAnotherDiskIsNotTakenForTheSame(t *testing.T) {

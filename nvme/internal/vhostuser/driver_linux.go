@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,8 +24,6 @@ const (
 	lastRetry  = 250 * time.Millisecond
 )
 
-var errCacheLost = fmt.Errorf("%w: the connection to the back end was lost, and perhaps the writes since the last flush", block.StatusWriteFault)
-
 type driver struct {
 	path    string
 	options options
@@ -37,8 +33,8 @@ type driver struct {
 	memory  []byte
 
 	virtqueues []*virtqueue
-	// cacheLost makes the next Flush fail.
-	cacheLost atomic.Bool
+	// cache is nil unless the back end is volatile.
+	cache *volatileCache
 
 	stop       context.CancelFunc
 	supervisor sync.WaitGroup
@@ -59,6 +55,9 @@ func Open(path string, values url.Values, config block.Config) (block.Driver, er
 		return nil, fmt.Errorf("the socket's full path has %d bytes; keep it to %d", len(path), most)
 	}
 	d := &driver{path: path, options: o, timeout: config.Timeout}
+	if o.volatile {
+		d.cache = new(volatileCache)
+	}
 	if d.release, err = claim(path); err != nil {
 		return nil, err
 	}
@@ -131,13 +130,7 @@ func (d *driver) identify() error {
 	if errors.Is(done[0].Err, block.StatusTimeout) {
 		return done[0].Err
 	}
-	text, _, _ := strings.Cut(string(serial), "\x00")
-	d.info.Serial = strings.TrimSpace(strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return '?'
-		}
-		return r
-	}, text))
+	d.info.Serial = block.Text(serial)
 	return nil
 }
 
@@ -146,7 +139,9 @@ func (d *driver) supervise(ctx context.Context, s *session) {
 	for s != nil {
 		d.detach(s.watch())
 		s.close()
-		d.cacheLost.Store(d.options.volatile)
+		if d.cache != nil {
+			d.cache.disconnected()
+		}
 		s = d.reconnect(ctx)
 	}
 }

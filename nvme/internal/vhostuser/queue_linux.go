@@ -1,7 +1,6 @@
 package vhostuser
 
 import (
-	"os"
 	"time"
 
 	"github.com/duet/duet/internal/fifo"
@@ -14,10 +13,9 @@ type queue struct {
 	virtqueue *virtqueue
 	share     int
 
-	ended  fifo.Queue[block.Completion] // at most Info.Depth
-	armed  bool
-	fired  chan struct{}
-	closed chan struct{}
+	ended fifo.Queue[block.Completion] // at most Info.Depth
+	armed bool
+	block.Signal
 }
 
 // openShare returns nil if that share is taken.
@@ -27,7 +25,7 @@ func (v *virtqueue) openShare(d *driver, share int) *queue {
 	if v.queues[share] != nil {
 		return nil
 	}
-	v.queues[share] = &queue{driver: d, virtqueue: v, share: share, fired: make(chan struct{}, 1), closed: make(chan struct{})}
+	v.queues[share] = &queue{driver: d, virtqueue: v, share: share, Signal: block.NewSignal()}
 	return v.queues[share]
 }
 
@@ -43,6 +41,9 @@ func (q *queue) Submit(batch []block.Command) {
 		i := q.share*v.depth + int(c.Tag)
 		s := &v.slots[i]
 		s.Command, s.open, s.deadline = c, true, deadline
+		if cache := q.driver.cache; cache != nil && c.Op == block.Flush {
+			s.covers = cache.mark()
+		}
 		if v.channel != nil {
 			v.channel.offer(i, &s.Command)
 		}
@@ -85,23 +86,7 @@ func (q *queue) Arm() bool {
 func (q *queue) fire() {
 	if q.armed {
 		q.armed = false
-		select {
-		case q.fired <- struct{}{}:
-		default:
-		}
-	}
-}
-
-func (q *queue) Wait() error {
-	select {
-	case <-q.fired:
-	case <-q.closed:
-	}
-	select {
-	case <-q.closed:
-		return os.ErrClosed
-	default:
-		return nil
+		q.Fire()
 	}
 }
 
@@ -110,6 +95,6 @@ func (q *queue) Close() error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.queues[q.share] = nil
-	close(q.closed)
+	q.End()
 	return nil
 }

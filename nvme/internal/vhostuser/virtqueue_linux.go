@@ -31,6 +31,7 @@ type slot struct {
 	block.Command
 	open     bool
 	deadline time.Time
+	covers   uint64 // a Flush's mark in the volatile cache
 }
 
 func newVirtqueue(queues, depth int, timeout time.Duration) *virtqueue {
@@ -100,8 +101,8 @@ func (v *virtqueue) reap() {
 func (v *virtqueue) complete(i int, err error) {
 	s, q := &v.slots[i], v.queues[i/v.depth]
 	s.open = false
-	if err == nil && s.Op == block.Flush && q.driver.cacheLost.Swap(false) {
-		err = errCacheLost
+	if cache := q.driver.cache; cache != nil && err == nil {
+		err = cache.succeeded(s)
 	}
 	q.ended.Push(block.Completion{Tag: s.Tag, Err: err})
 	q.fire()
