@@ -40,12 +40,16 @@ type Cache struct {
 	dirty map[uint64]*page
 	// writing pages do not change; a newer version of one is in dirty.
 	writing map[uint64]*page
+	// changed lists the dirty pages that have been written to since the last Snapshot.
+	changed map[uint64]*page
+	// escaped says that, since the last Settle, something was written that Snapshot does not know.
+	escaped bool
 }
 
 // New makes a cache of about size bytes.
 func New(d *disk.Disk, size int64) *Cache {
 	return &Cache{
-		disk: d, blockSize: d.BlockSize(), dirty: map[uint64]*page{},
+		disk: d, blockSize: d.BlockSize(), dirty: map[uint64]*page{}, changed: map[uint64]*page{},
 		maxPages: int(size / int64(d.BlockSize())),
 		maxDirty: int(min(size/4, maxDirtyBytes)) / d.BlockSize(),
 	}

@@ -16,6 +16,7 @@ func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 			err = c.writePart(p[:n], block, skip, fresh)
 		case direct && c.vacate(block, n/c.blockSize):
 			err = c.disk.Write(p[:n], block)
+			c.Escape()
 		default:
 			n, direct = min(n, Large), false
 			err = c.writeWhole(p[:n], block)
@@ -72,6 +73,7 @@ func (c *Cache) writeWhole(p []byte, block uint64) error {
 // edit returns a block's dirty page, with what the cache knew of its contents.
 func (c *Cache) edit(block uint64) *page {
 	if p := c.dirty[block]; p != nil {
+		c.changed[block] = p
 		return p
 	}
 	p := c.clean.Get(block)
@@ -82,7 +84,7 @@ func (c *Cache) edit(block uint64) *page {
 			copy(p.data, old.data)
 		}
 	}
-	c.dirty[block] = p
+	c.dirty[block], c.changed[block] = p, p
 	return p
 }
 
@@ -95,22 +97,21 @@ func (c *Cache) unlockAndThrottle() error {
 	return nil
 }
 
-// Dirty reports that Writeback has work.
-func (c *Cache) Dirty() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.dirty)+len(c.writing) > 0
-}
-
 // Writeback returns once the disk has every Write that came before. It does not flush.
-func (c *Cache) Writeback() error {
+func (c *Cache) Writeback() error { return c.writeback(false) }
+
+// Settle is Writeback for a caller that will flush, after which Snapshot can answer again.
+func (c *Cache) Settle() error { return c.writeback(true) }
+
+func (c *Cache) writeback(settle bool) error {
 	c.writebackMu.Lock()
 	defer c.writebackMu.Unlock()
 	if err := c.disk.Fault(); err != nil {
 		return err
 	}
 	c.mu.Lock()
-	c.writing, c.dirty = c.dirty, map[uint64]*page{}
+	c.writing, c.dirty, c.changed = c.dirty, map[uint64]*page{}, map[uint64]*page{}
+	c.escaped = !settle && (c.escaped || len(c.writing) > 0)
 	blocks := make([]disk.Block, 0, len(c.writing))
 	for block, p := range c.writing {
 		blocks = append(blocks, disk.Block{Number: block, Data: p.data})

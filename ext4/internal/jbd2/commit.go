@@ -2,6 +2,7 @@ package jbd2
 
 import (
 	"bytes"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -23,49 +24,72 @@ func (j *Journal) revokesPerBlock() int {
 	return (j.room(j.disk.BlockSize()) - revokeHeaderSize) / j.numberSize()
 }
 
-// Fits reports that the log is live and has room for t.
-func (j *Journal) Fits(t Transaction) bool {
+// Fits reports that the log is live, and has room for a transaction of so many blocks and revocations.
+func (j *Journal) Fits(blocks, revoked int) bool {
 	const lastDescriptor, lastRevoke, commit = 1, 1, 1
-	need := len(t.Blocks) + len(t.Blocks)/j.tagsPerBlock() + len(t.Revoked)/j.revokesPerBlock() + lastDescriptor + lastRevoke + commit
+	need := blocks + blocks/j.tagsPerBlock() + revoked/j.revokesPerBlock() + lastDescriptor + lastRevoke + commit
 	return j.Live() && int(j.used)+need < j.Capacity()
 }
 
 // Log writes all of a transaction that Fits but its commit block.
 func (j *Journal) Log(t Transaction) error {
-	log := make([]disk.Block, 0, len(t.Blocks)+2)
-	add := func(data []byte) {
-		log = append(log, disk.Block{Number: j.locate(j.head), Data: data})
-		j.head, j.used = j.after(j.head), j.used+1
-	}
-	for revoked := range slices.Chunk(t.Revoked, j.revokesPerBlock()) {
-		add(j.encodeRevokes(revoked))
-	}
-	for blocks := range slices.Chunk(t.Blocks, j.tagsPerBlock()) {
-		for _, data := range j.encodeBlocks(blocks) {
-			add(data)
-		}
-	}
+	log := j.encode(t)
 	// With its place zeroed, the commit block changes one sector and so cannot tear.
-	log = append(log, disk.Block{Number: j.locate(j.head), Data: make([]byte, j.disk.BlockSize())})
-	return j.disk.WriteAll(log)
+	return j.disk.WriteAll(append(log, disk.Block{Number: j.locate(j.head), Data: make([]byte, j.disk.BlockSize())}))
 }
 
 // Commit makes the logged transaction durable, after every write that has ended.
-//
-// The first flush cannot be spared. Nothing vouches for file contents, and Linux
-// takes a commit block that follows a torn block for damage, not for a power cut.
 func (j *Journal) Commit() error {
 	if err := j.disk.Flush(); err != nil {
 		return err
 	}
+	return j.finish(nil)
+}
+
+// CommitAtOnce is Log and Commit with one write and one flush, but with no
+// promise about earlier writes. It takes no revocations, since the sum leaves those out.
+func (j *Journal) CommitAtOnce(blocks []disk.Block) error {
+	return j.finish(j.encode(Transaction{Blocks: blocks}))
+}
+
+// place gives data the next block of the ring.
+func (j *Journal) place(data []byte) disk.Block {
+	b := disk.Block{Number: j.locate(j.head), Data: data}
+	j.head, j.used = j.after(j.head), j.used+1
+	return b
+}
+
+func (j *Journal) encode(t Transaction) []disk.Block {
+	log := make([]disk.Block, 0, len(t.Blocks)+2)
+	for revoked := range slices.Chunk(t.Revoked, j.revokesPerBlock()) {
+		log = append(log, j.place(j.encodeRevokes(revoked)))
+	}
+	j.sumV1 = ^uint32(0)
+	for blocks := range slices.Chunk(t.Blocks, j.tagsPerBlock()) {
+		for _, data := range j.encodeBlocks(blocks) {
+			log = append(log, j.place(data))
+			if j.checksumV1 {
+				j.sumV1 = crc32MSB(j.sumV1, data)
+			}
+		}
+	}
+	return log
+}
+
+// finish writes the rest of a transaction and its commit block, and flushes.
+func (j *Journal) finish(rest []disk.Block) error {
 	block, now := j.newBlock(commitBlock), time.Now()
 	be.PutUint64(block[commitSecondsAt:], uint64(now.Unix()))
 	be.PutUint32(block[commitNanosAt:], uint32(now.Nanosecond()))
+	if j.checksumV1 {
+		block[headerSize], block[headerSize+1] = crc32Type, crc32.Size
+		be.PutUint32(block[commitChecksumAt:], j.sumV1)
+	}
 	j.seal(block, commitChecksumAt)
-	if err := j.disk.Write(block, j.locate(j.head)); err != nil {
+	j.sequence++
+	if err := j.disk.WriteAll(append(rest, j.place(block))); err != nil {
 		return err
 	}
-	j.head, j.used, j.sequence = j.after(j.head), j.used+1, j.sequence+1
 	return j.disk.Flush()
 }
 

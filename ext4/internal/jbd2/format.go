@@ -1,6 +1,8 @@
 package jbd2
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"math/bits"
 
 	"github.com/duet/duet/ext4/internal/layout"
@@ -21,6 +23,7 @@ const (
 
 const (
 	compatChecksumV1 = 1
+	crc32Type        = 1
 	crc32cType       = 4
 
 	headerSize       = 12
@@ -48,17 +51,22 @@ func (j *Journal) loadFormat() {
 }
 
 // chooseFormat sets the features that Linux would when it mounts the volume.
-func (j *Journal) chooseFormat(g *layout.Geometry) {
-	chosen := hasRevokes
+// For atOnce they are those of journal_async_commit with one sum over each
+// transaction: only with that do Linux and e2fsck take a commit block after a
+// torn block for a power cut, and not for damage.
+func (j *Journal) chooseFormat(g *layout.Geometry, atOnce bool) {
+	compat, chosen := uint32(0), hasRevokes
 	if g.Incompat&layout.Is64Bit != 0 {
 		chosen |= is64Bit
 	}
-	if g.Sum.On {
+	if atOnce {
+		compat, chosen = compatChecksumV1, chosen|asyncCommit
+	} else if g.Sum.On {
 		chosen |= checksumV3
 		j.super[checksumTypeAt] = crc32cType
 	}
 	putHeader(j.super, superBlockV2, 0)
-	be.PutUint32(j.super[compatAt:], 0)
+	be.PutUint32(j.super[compatAt:], compat)
 	be.PutUint32(j.super[incompatAt:], uint32(chosen))
 	j.loadFormat()
 }
@@ -161,13 +169,12 @@ func (f format) dataChecksum(sequence uint32, data []byte) uint32 {
 	return sum
 }
 
-// crc32MSB is the sum of checksumV1: CRC-32 with the highest bit first, which hash/crc32 lacks.
-func crc32MSB(sum uint32, p []byte) uint32 {
-	for _, b := range p {
-		sum ^= uint32(b) << 24
-		for range 8 {
-			sum = sum<<1 ^ sum>>31*0x04C11DB7
-		}
+// crc32MSB is the sum of checksumV1: CRC-32 with the highest bit first. It
+// mirrors the bytes of a block to use the fast hash/crc32, which has the lowest first.
+func crc32MSB(sum uint32, block []byte) uint32 {
+	mirrored := make([]byte, len(block))
+	for at := 0; at < len(block); at += 8 {
+		binary.LittleEndian.PutUint64(mirrored[at:], bits.Reverse64(be.Uint64(block[at:])))
 	}
-	return sum
+	return ^bits.Reverse32(crc32.Update(^bits.Reverse32(sum), crc32.IEEETable, mirrored))
 }

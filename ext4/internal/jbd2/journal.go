@@ -57,6 +57,7 @@ type Journal struct {
 	first, end uint64 // the ring, in blocks of the journal
 	head, used uint64 // where the next transaction goes, and how much of the ring is live
 	sequence   uint32 // of the next transaction
+	sumV1      uint32 // of the transaction that is being written
 }
 
 // Open reads the superblock of the journal that the extents map, without holes, from block zero.
@@ -119,9 +120,10 @@ func (j *Journal) storeSuper(start uint64) error {
 	return j.disk.Flush()
 }
 
-// Restart empties the log, whose blocks must be durable in their places, and makes it live.
-func (j *Journal) Restart(g *layout.Geometry) error {
-	j.chooseFormat(g)
+// Restart empties the log, whose blocks must be durable in their places, and
+// makes it live. With atOnce it takes the format that CommitAtOnce needs.
+func (j *Journal) Restart(g *layout.Geometry, atOnce bool) error {
+	j.chooseFormat(g, atOnce)
 	return j.storeSuper(j.head)
 }
 

@@ -29,7 +29,6 @@ type scanner struct {
 	at    uint64
 	left  int
 	block []byte
-	sumV1 uint32
 }
 
 // Recover finds the newest committed copy of each block in a live log. It writes nothing.

@@ -31,6 +31,8 @@ type transaction struct {
 	freed []layout.Run
 	// images are the dirty blocks as they were when the commit began.
 	images map[uint64][]byte
+	// mayLogData says that the shortcut is open, or about to be.
+	mayLogData bool
 }
 
 func newTransaction(id uint64) *transaction {
@@ -75,10 +77,10 @@ func (v *Volume) commitRunning() {
 		t.images[block] = bytes.Clone(b.data)
 		record.Blocks = append(record.Blocks, disk.Block{Number: block, Data: t.images[block]})
 	}
-	t.dirty = nil
+	t.dirty, t.mayLogData = nil, v.shortcutOpen || v.shortcutDue()
 	defer v.changed.Broadcast()
 
-	if err := v.unlocked(func() error { return v.store(record) }); err != nil {
+	if err := v.unlocked(func() error { return v.store(record, len(t.freed) > 0) }); err != nil {
 		_ = v.disk.Stop(err)
 		return // t stays as committing, so that reads still see it
 	}
@@ -94,23 +96,26 @@ func (v *Volume) commitRunning() {
 	v.committing, v.committed = nil, t.id
 }
 
-// store runs without mu. File contents go first, so that no committed extent shows stale blocks.
-func (v *Volume) store(record jbd2.Transaction) error {
-	if !v.journal.Fits(record) || len(v.logged) > v.maxCached/2 {
+// store runs without mu.
+func (v *Volume) store(record jbd2.Transaction, frees bool) error {
+	fits := func() bool {
+		return v.journal.Fits(len(record.Blocks)+v.maxLoggedData(), len(record.Revoked)+len(v.loggedData))
+	}
+	if !fits() || len(v.logged) > v.maxCached/2 || v.shortcutDue() {
 		if err := v.makeRoomInLog(); err != nil {
 			return err
 		}
 	}
-	if !v.journal.Fits(record) {
+	if !fits() {
 		return layout.Damaged("the journal is too short for a change of %d blocks", len(record.Blocks))
 	}
-	contents := make(chan error, 1)
-	if v.data.Dirty() {
-		go func() { contents <- v.data.Writeback() }()
-	} else {
-		contents <- nil
+	if taken, err := v.takeShortcut(record, frees); taken {
+		return err
 	}
-	if err := cmp.Or(v.journal.Log(record), <-contents); err != nil {
+	// File contents go first, so that no committed extent shows stale blocks.
+	contents := make(chan error, 1)
+	go func() { contents <- v.data.Settle() }()
+	if err := cmp.Or(v.journal.Log(v.revokeLoggedData(record)), <-contents); err != nil {
 		return err
 	}
 	return v.journal.Commit()
@@ -125,7 +130,8 @@ func (v *Volume) makeRoomInLog() error {
 	if err := v.checkpoint(); err != nil {
 		return err
 	}
-	return v.journal.Restart(v.geo)
+	v.shortcutOpen = v.shortcutOpen || v.shortcutDue()
+	return v.journal.Restart(v.geo, v.shortcutOpen)
 }
 
 // checkpoint makes the logged blocks durable in their places. It runs without mu.
@@ -134,9 +140,10 @@ func (v *Volume) checkpoint() error {
 	for block, image := range v.logged {
 		blocks = append(blocks, disk.Block{Number: block, Data: image})
 	}
-	if err := v.disk.WriteAll(blocks); err != nil {
+	if err := cmp.Or(v.data.Settle(), v.disk.WriteAll(blocks)); err != nil {
 		return err
 	}
+	v.loggedData = nil
 	v.mu.Lock()
 	clear(v.logged)
 	v.mu.Unlock()

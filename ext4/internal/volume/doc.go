@@ -39,6 +39,13 @@
 // commit block and flushes again. Syncs that come meanwhile share the next commit.
 // Truncating a file to the middle of a block commits at once.
 //
+// A small commit is one that frees no blocks and has at most 256 KiB of contents
+// (and an eighth of the journal), in writes under 64 KiB. From the 33rd since Open,
+// a small commit puts those contents in the log too, and costs one write and one
+// flush. For that the journal changes from a CRC-32C of each block
+// (journal_checksum_v3) to a CRC-32 of each transaction (journal_checksum with
+// journal_async_commit). Linux and e2fsck replay both.
+//
 // After damage is found, or any error of the device, nothing more is written and
 // what was not durable is lost. Reads go on. Syncs and Close return the cause, and
 // other changes an error that wraps both it and EROFS.

@@ -98,6 +98,10 @@ func TestPowerCuts(t *testing.T) {
 	for seed := *firstSeed; done < *cutsFlag; seed++ {
 		d := recipes[seed%uint64(len(recipes))].disk(t)
 		w := newWorkload(mount(t, d, Options{CacheBytes: 1}), seed)
+		if seed%3 == 0 {
+			w.smallCommits = smallCommitsForShortcut
+		}
+		w.small = seed%3 == 0 && seed%9 != 0
 		var progress atomic.Int64
 		cuts := cutAtRandom(d, seed, 30, &progress)
 		for range 20 + w.random.IntN(700) {

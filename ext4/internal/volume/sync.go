@@ -24,15 +24,25 @@ func (v *Volume) syncNode(n Node, least depth) error {
 	if _, err := v.node(n); err != nil || v.readOnly != nil {
 		return err
 	}
-	if v.running.inodes[n.Ino] >= least {
+	// Every write changes its inode, and a commit covers all contents written before it.
+	changed := v.running.inodes[n.Ino]
+	switch {
+	case changed == 0 && v.committing != nil && v.committing.inodes[n.Ino] != 0:
+		return v.commit(v.committing.id)
+	case changed == 0:
+		return v.unchanged()
+	case changed >= least || v.replayMayUndo(n.Ino):
 		return v.commit(v.running.id)
 	}
-	if v.committing != nil && v.committing.inodes[n.Ino] >= least {
-		if err := v.commit(v.committing.id); err != nil {
-			return err
-		}
-	}
 	return v.unlocked(v.flushContents)
+}
+
+// replayMayUndo reports that flushing a file's contents in their places would not make them durable.
+func (v *Volume) replayMayUndo(ino uint32) bool {
+	if v.committing != nil {
+		return v.committing.inodes[ino] == beyondTimes || v.committing.mayLogData
+	}
+	return len(v.loggedData) > 0
 }
 
 // syncAll waits.
@@ -46,10 +56,16 @@ func (v *Volume) syncAll() error {
 	if err := v.commit(v.running.id - 1); err != nil {
 		return err
 	}
-	if !v.data.Dirty() && v.committed == 0 { // nothing was ever written
-		return v.disk.Fault()
+	return v.unchanged()
+}
+
+// unchanged is a sync with nothing of its own to write. Until the first commit,
+// the device's cache may hold writes of a program that was killed. It waits.
+func (v *Volume) unchanged() error {
+	if v.committed == 0 {
+		return v.unlocked(v.disk.Flush)
 	}
-	return v.unlocked(v.flushContents)
+	return v.disk.Fault()
 }
 
 func (v *Volume) flushContents() error {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"math/rand/v2"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -62,6 +63,43 @@ func TestDeviceCalls(t *testing.T) {
 	}
 	require.LessOrEqual(t, f.cost(readInPages).Reads, 9, "read-ahead")
 	require.Zero(t, f.cost(readInPages), "the cache")
+	f.finish()
+}
+
+func TestShortcut(t *testing.T) {
+	f := fresh(t, small4K).withoutTimer()
+	n, want := f.create("log", nil), []byte(nil)
+	write := func(off int, p []byte) {
+		f.put(n, p, int64(off))
+		require.NoError(t, f.SyncData(n))
+		want = resized(want, max(len(want), off+len(p)))
+		copy(want[off:], p)
+	}
+	survives := func() {
+		mount(t, f.dev.Crash(1), Options{}).holds(n, want)
+		mount(t, replayedByE2fsck(t, f.dev.Crash(2)), Options{}).holds(n, want)
+	}
+	for i := range smallCommitsForShortcut + 2 {
+		write(len(want), noise(uint64(i), 3000))
+	}
+	require.Equal(t, faultdisk.Counts{Writes: 1, Flushes: 1}, f.cost(func() { write(len(want), noise(1, 9000)) }))
+	write(len(want), []byte(strings.Repeat(journalMagic, 2*kib)))
+	survives()
+	write(len(want)-5000, noise(2, 100)) // over a block that is in the log
+	survives()
+	write(len(want), noise(3, 100*kib))
+	require.NoError(t, f.data.Writeback())
+	write(0, noise(4, len(want))) // past the cache
+	survives()
+
+	write(len(want), noise(5, 9000))
+	freed := f.mapping(n, f.blockOf(int64(len(want)-1))).Start
+	f.setSize(n, 0)
+	require.NoError(t, f.Sync())
+	f.cursor, want = freed, nil
+	write(0, noise(6, 64*kib))
+	require.Equal(t, freed, f.mapping(n, 0).Start)
+	survives()
 	f.finish()
 }
 

@@ -71,6 +71,14 @@ func (v *Volume) shrink(n Node, c Change, cutsData bool) error {
 	if err := v.commit(v.running.id); err != nil {
 		return err
 	}
-	v.arm()
-	return v.zeroTail(n.Ino)
+	if err := v.zeroTail(n.Ino); err != nil {
+		return err
+	}
+	return v.update(func() error { // so that the next commit or sync covers the zeroes
+		in, err := v.file(n)
+		if err == nil {
+			v.editInodeTo(in, onlyTimes)
+		}
+		return err
+	})
 }

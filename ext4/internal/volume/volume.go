@@ -50,6 +50,7 @@ type Volume struct {
 	// These belong to whoever is committing.
 	journal *jbd2.Journal
 	flagged bool // the superblock on the disk has NeedsRecovery
+	shortcut
 
 	// mu guards the rest, and all metadata. A method that says that it waits
 	// lets go of mu, after which buffers and inodes must be looked up again.

@@ -42,6 +42,8 @@ type workload struct {
 	state
 	dirs []string
 	held []Node
+	// small keeps writes short, as the shortcut needs them.
+	small bool
 }
 
 func newWorkload(f fixture, seed uint64) *workload {
@@ -64,6 +66,9 @@ func (w *workload) newName() string {
 }
 
 func (w *workload) length() int {
+	if w.small {
+		return 1 + w.random.IntN(5000)
+	}
 	return 1 + w.random.IntN([]int{100, 100, 3000, 3000, 3000, 20 * kib, 20 * kib, 160 * kib}[w.random.IntN(8)])
 }
 

@@ -1,0 +1,31 @@
+package datacache
+
+import (
+	"bytes"
+
+	"github.com/duet/duet/ext4/internal/disk"
+)
+
+// Snapshot copies every block that was written since the last Snapshot or
+// Settle, for the caller to make durable in another way. They stay dirty. It
+// reports false if they are more than limit, or if some have gone to the disk.
+func (c *Cache) Snapshot(limit int) ([]disk.Block, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.escaped || len(c.changed) > limit {
+		return nil, false
+	}
+	blocks := make([]disk.Block, 0, len(c.changed))
+	for block, p := range c.changed {
+		blocks = append(blocks, disk.Block{Number: block, Data: bytes.Clone(p.data)})
+	}
+	c.changed = map[uint64]*page{}
+	return blocks, true
+}
+
+// Escape makes Snapshot report false until the next Settle.
+func (c *Cache) Escape() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.escaped = true
+}
