@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -110,6 +111,29 @@ func TestPowerCutsLoseNothingDurable(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotEmpty(t, snapshots, "compactions were among what was cut")
 	t.Logf("%d cuts, %d commands, %v", *cuts, durable, snapshots)
+}
+
+func TestAVolumeWithNoFreeBlockIsRescuedByDeleting(t *testing.T) {
+	m := mount(t, newDrive(t), smallLog)
+	defer m.drop()
+	write := func(i int) {
+		require.NoError(t, m.tx.Find(fmt.Append(nil, i)).Set(make([]byte, 4000), store.Attributes{}))
+		m.tx.Done()
+		require.NoError(t, m.log.Flush())
+	}
+	for i := range 100 {
+		write(i)
+	}
+	require.ErrorIs(t, m.volume.WriteFile("other", make([]byte, 16<<20), 0o600), syscall.ENOSPC)
+	for i := 0; m.log.Refusal(false) == nil; i++ {
+		write(i % 100)
+	}
+	assert.ErrorIs(t, m.log.Refusal(false), syscall.ENOSPC)
+	require.Eventually(t, func() bool { return m.log.Refusal(true) == nil }, time.Minute, time.Millisecond)
+	m.tx.Flush()
+	m.tx.Done()
+	require.Eventually(t, func() bool { return m.log.Refusal(false) == nil }, time.Minute, time.Millisecond)
+	write(0)
 }
 
 func TestACommitIsOneWriteAndOneFlush(t *testing.T) {

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/panjf2000/gnet/v2"
-	"github.com/panjf2000/gnet/v2/pkg/logging"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/duet/duet/examples/kv/internal/protocol"
@@ -74,10 +74,13 @@ func (kv *instance) serve(ready func(address string)) (err error) {
 	var addresses []string
 	var listeners []*gnetrun.Server
 	for _, p := range kv.ports {
+		if ctx.Err() != nil {
+			break
+		}
 		open := make(chan struct{})
 		listener := &gnetrun.Server{
 			Handler: &server.Handler{Server: shared, NewSession: p.newSession, Ready: func() { close(open) }},
-			Options: []gnet.Option{gnet.WithMulticore(true), gnet.WithReadBufferCap(readBuffer), gnet.WithReuseAddr(true), gnet.WithLogLevel(logging.ErrorLevel)},
+			Options: []gnet.Option{gnet.WithNumEventLoop(runtime.GOMAXPROCS(0)), gnet.WithReadBufferCap(readBuffer), gnet.WithReuseAddr(true), gnet.WithLogger(gnetLogger{})},
 		}
 		addresses, listeners = append(addresses, p.address), append(listeners, listener)
 		group.Go(func() error {

@@ -54,6 +54,8 @@ type Service struct {
 	Started time.Time
 
 	Open, Accepted, Requests atomic.Int64
+	// Parallel is set once a port is served by more than one loop.
+	Parallel atomic.Bool
 }
 
 // A Worker is what the connections of one loop share, so that an idle one holds no buffer.
@@ -64,9 +66,18 @@ type Worker struct {
 	Out []byte
 	// Hangup closes the connection once Out is sent.
 	Hangup bool
-	// Args and Scratch are for use within one request.
+	// Args and Scratch are for use within one batch.
 	Args    [][]byte
 	Scratch []byte
+	// Ahead is the batch's next requests, if they have been parsed early. It lies in AheadRoom.
+	Ahead     []Parsed
+	AheadRoom [store.WarmGroup]Parsed
+}
+
+// Parsed is a request, and its length on the wire.
+type Parsed struct {
+	Args   [][]byte
+	Length int
 }
 
 // NewWorker returns a worker for one loop.

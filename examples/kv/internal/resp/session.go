@@ -27,8 +27,7 @@ func (s *session) trusted() bool { return s.authenticated || !s.w.Password.Requi
 
 func (s *session) Execute(w *protocol.Worker, in []byte) int {
 	s.w = w
-	args, used, err := s.parse(w.Args[:0], in, s.trusted())
-	w.Args = args
+	args, used, err := s.nextRequest(in)
 	if err != nil {
 		s.fail("ERR Protocol error: " + err.Error())
 		w.Hangup = true

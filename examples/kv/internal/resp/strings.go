@@ -139,13 +139,8 @@ func (s *session) lockPairs(pairs [][]byte) bool {
 		s.fail(wrongArity(s.command.name))
 		return false
 	}
-	for i := 0; i < len(pairs); i += 2 {
-		if !s.stored(s.w.Tx.Fits(len(pairs[i]), len(pairs[i+1]))) {
-			return false
-		}
-	}
 	s.w.Tx.Lock(pairs, 2)
-	return true
+	return s.stored(s.w.Tx.FitPairs(pairs))
 }
 
 func (s *session) setPairs(pairs [][]byte) bool {

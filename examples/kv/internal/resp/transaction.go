@@ -60,8 +60,9 @@ func (s *session) exec([][]byte) {
 	}
 	s.w.Tx.LockAll()
 	s.array(t.count)
-	for requests := t.requests; len(requests) > 0; {
-		args, used, _ := s.parse(s.w.Args[:0], requests, true) // it has passed once
+	var args [][]byte // the worker's may hold the requests after EXEC
+	for requests, used := t.requests, 0; len(requests) > 0; {
+		args, used, _ = s.parse(args[:0], requests, true) // it has passed once
 		s.command, requests = lookup(args[0]), requests[used:]
 		s.command.run(s, args)
 	}

@@ -103,7 +103,7 @@ func (c *client) yield() {
 // isReading tells whether the client keeps up with its replies. If not, it arranges another look.
 func (c *client) isReading() bool {
 	unread := c.conn.OutboundBuffered()
-	if unread <= c.server.Limits.Unread {
+	if limits := &c.server.Limits; unread == 0 || unread <= min(limits.Unread, limits.AllUnread/int(c.server.Service.Open.Load())) {
 		c.nextLook = 0
 		return true
 	}
@@ -134,7 +134,7 @@ func (c *client) batch(in []byte) (used int, more bool) {
 		more = used < len(in) && (used >= batchBytes || len(w.Out) >= batchBytes || backlogged)
 	}
 	w.Requests.Add(requests)
-	c.finishing, w.Hangup = w.Hangup, false
+	c.finishing, w.Hangup, w.Ahead = w.Hangup, false, nil
 	if c.held.place == 0 {
 		c.write(w.Out)
 	} else {
@@ -144,6 +144,7 @@ func (c *client) batch(in []byte) (used int, more bool) {
 	w.Out, w.Scratch = reuse(w.Out, keptBuffer), reuse(w.Scratch, keptBuffer)
 	if w.Args = reuse(w.Args, keptArguments); used >= smallInput {
 		clear(w.Args[:cap(w.Args)]) // or they would keep a large input alive
+		clear(w.AheadRoom[:])
 	}
 	return used, more
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"regexp"
 	"strings"
@@ -117,6 +118,28 @@ func BenchmarkPipelineOf1000(b *testing.B) {
 			for b.Loop() {
 				c.out = c.out[:0]
 				c.receive(batch)
+			}
+		})
+	}
+}
+
+func BenchmarkPipelineOverManyKeys(b *testing.B) {
+	const keys, depth = 200000, 1000
+	data := store.New(0)
+	defer data.Close()
+	c := connect(&Server{Service: &protocol.Service{Store: data}, Limits: DefaultLimits}, resp.NewSession)
+	for _, format := range []string{"*3\r\n$3\r\nSET\r\n$16\r\nkey:%012d\r\n$128\r\n" + strings.Repeat("x", 128) + "\r\n", "*2\r\n$3\r\nGET\r\n$16\r\nkey:%012d\r\n"} {
+		batches := make([][]byte, keys/depth)
+		for i, key := range rand.Perm(keys) {
+			batches[i/depth] = fmt.Appendf(batches[i/depth], format, key)
+		}
+		for _, batch := range batches {
+			c.receive(batch)
+		}
+		b.Run(format[8:11], func(b *testing.B) {
+			for i := 0; b.Loop(); i++ {
+				c.out = c.out[:0]
+				c.receive(batches[(i*7)%len(batches)])
 			}
 		})
 	}

@@ -14,6 +14,8 @@ import (
 type Limits struct {
 	// Unread is how much of its replies a client may leave before its further requests wait.
 	Unread int
+	// AllUnread lowers Unread to each connection's share of it.
+	AllUnread int
 	// Waiting bounds one client's requests that are incomplete or waiting; beyond it, it is disconnected.
 	Waiting int
 	// AllWaiting bounds them for all clients together, apart from smallInput each.
@@ -21,7 +23,7 @@ type Limits struct {
 }
 
 // DefaultLimits are those that docs/kv.md states.
-var DefaultLimits = Limits{Unread: 2 << 20, Waiting: 2 * protocol.MaxRequest, AllWaiting: 8 * protocol.MaxRequest}
+var DefaultLimits = Limits{Unread: 2 << 20, AllUnread: 1 << 30, Waiting: 2 * protocol.MaxRequest, AllWaiting: 8 * protocol.MaxRequest}
 
 // A Server is what the ports have in common.
 type Server struct {
@@ -48,7 +50,8 @@ type Handler struct {
 	// Ready is called once the port is open.
 	Ready func()
 
-	loops sync.Map // a *loop for each gnet.EventLoop
+	loops   sync.Map // a *loop for each gnet.EventLoop
+	hasLoop atomic.Bool
 }
 
 // A loop holds the buffers that its connections take turns with.
@@ -69,6 +72,9 @@ func (h *Handler) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
 	if !ok {
 		l = &loop{worker: h.Service.NewWorker()}
 		h.loops.Store(c.EventLoop(), l)
+		if h.hasLoop.Swap(true) {
+			h.Service.Parallel.Store(true)
+		}
 	}
 	h.Service.Open.Add(1)
 	c.SetContext(&client{server: h.Server, conn: c, loop: l.(*loop), session: h.NewSession(h.Service.Accepted.Add(1))})

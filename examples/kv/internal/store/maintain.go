@@ -9,21 +9,24 @@ import (
 const (
 	maintainEvery = 250 * time.Millisecond
 	// Background work takes turns this long, and rests between them.
-	turn = 200 * time.Microsecond
-	rest = time.Millisecond
+	turn        = 200 * time.Microsecond
+	longestTurn = 5 * time.Millisecond
+	rest        = time.Millisecond
 	// tablesPerLock bounds a search for a table in which something has expired.
 	tablesPerLock = 256
 )
 
 // A pacer keeps a background job from holding a core that a loop wants.
-type pacer struct{ began time.Time }
+type pacer struct{ turnEnds time.Time }
 
 func (p *pacer) step() {
-	if p.began.IsZero() {
-		p.began = time.Now()
-	} else if time.Since(p.began) > turn {
+	switch now := time.Now(); {
+	case p.turnEnds.IsZero():
+		p.turnEnds = now.Add(turn)
+	case now.After(p.turnEnds):
 		time.Sleep(rest)
-		p.began = time.Now()
+		// A loop that never yields keeps the core for long. The job must still get its share.
+		p.turnEnds = time.Now().Add(min(time.Since(now)/(rest/turn), longestTurn))
 	}
 }
 

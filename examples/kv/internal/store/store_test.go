@@ -215,7 +215,7 @@ func TestEvictionKeepsTheLimitAndTheKeysInUse(t *testing.T) {
 		}
 		tx.Done()
 	}
-	assert.Less(t, misses, 4*hot, "random eviction would miss about 1,400 times")
+	assert.Less(t, misses, 4*hot, "each is read once in every hundred writes")
 	replayed, _, _ := newStore(t, 0)
 	require.NoError(t, replayed.Replay(journal.records))
 	assert.Len(t, contents(replayed), len(contents(s)), "evictions are logged")

@@ -9,13 +9,15 @@ import (
 // A Tx runs one command after another. A command is atomic, in memory and in
 // the journal, from its first lock until Done.
 type Tx struct {
-	store *Store
-	held  uint32 // a bit per shard
-	now   int64
-	entry Entry
-	grew  bool
+	store  *Store
+	held   uint32 // a bit per shard
+	now    int64
+	entry  Entry
+	grew   bool
+	warmed uint64 // keeps the loads of Warm from being optimised away
 
 	replaying bool // time stands still and nothing is evicted
+	approved  bool // the journal has room for the whole command
 	records   []byte
 	changed   []*Position
 	depends   Position
@@ -66,6 +68,7 @@ func (tx *Tx) lock(shards uint32) {
 
 // Done ends the command, and evicts to make up for what it added.
 func (tx *Tx) Done() {
+	tx.approved = false
 	tx.unlock()
 	if s := tx.store; tx.grew {
 		tx.grew = false
@@ -139,9 +142,27 @@ func (tx *Tx) Fits(keyLen, valueLen int) error {
 		return ErrValueTooLarge
 	case limit > 0 && int64(keyLen+valueLen) > limit/2 && !tx.replaying, len(tx.records) > maxCommandRecords:
 		return ErrNoMemory
-	case tx.store.journal != nil:
+	case tx.store.journal != nil && !tx.approved:
 		return tx.store.journal.Takes(len(tx.records) + keyLen + valueLen)
 	}
+	return nil
+}
+
+// FitPairs is Fits for alternating keys and values that are to be stored all or none.
+func (tx *Tx) FitPairs(pairs [][]byte) error {
+	total := 0
+	for i := 0; i < len(pairs); i += 2 {
+		if err := tx.Fits(len(pairs[i]), len(pairs[i+1])); err != nil {
+			return err
+		}
+		total += recordHeader + len(pairs[i]) + len(pairs[i+1])
+	}
+	if journal := tx.store.journal; journal != nil {
+		if err := journal.Takes(len(tx.records) + total); err != nil {
+			return err
+		}
+	}
+	tx.approved = true
 	return nil
 }
 

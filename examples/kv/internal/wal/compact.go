@@ -33,6 +33,7 @@ func (l *Log) considerCompaction() {
 		return
 	}
 	if l.compactionDue() {
+		l.lendReserve()
 		l.compacted = make(chan compaction, 1)
 		go func(done chan<- compaction, id fileID) {
 			size, err := l.writeSnapshot(id)
@@ -41,6 +42,15 @@ func (l *Log) considerCompaction() {
 		return
 	}
 	l.rotating = !l.snapshotDue && l.worthCompacting()
+}
+
+// lendReserve lets a snapshot that is small enough have half of the last room on a full volume.
+func (l *Log) lendReserve() {
+	half := l.file.reserved() / 2 &^ (blockSize - 1)
+	if l.trouble.Load() != nil && l.End() == l.Durable() && l.state.Used() < l.folder.Free()+half {
+		l.file.zeroed -= half
+		_ = errors.Join(l.file.Truncate(l.file.zeroed), l.folder.Sync()) // the snapshot will tell
+	}
 }
 
 // worthCompacting settles for less as the volume fills up.

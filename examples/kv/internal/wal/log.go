@@ -24,7 +24,7 @@ type State interface {
 type Config struct {
 	// Always commits as soon as there is a record. Otherwise records wait up to a second.
 	Always bool
-	// Reserve is the room that is kept written ahead of the log. Half of it bounds Backlog.
+	// Reserve is the room that is kept written ahead of the log. It bounds Backlog.
 	Reserve int64
 	// Garbage is how far the files may outgrow twice the state before they are compacted.
 	Garbage int64
@@ -111,7 +111,8 @@ func (l *Log) End() uint64 { return l.end.Load() }
 func (l *Log) Durable() uint64 { return l.durable.Load() }
 
 // Backlog is how many bytes may be acknowledged ahead of the disk, with room for them assured.
-func (l *Log) Backlog() uint64 { return uint64(l.Reserve / 2) }
+// Writers may add as much again before they hear that the reserve could not be refilled.
+func (l *Log) Backlog() uint64 { return uint64(l.Reserve * 3 / 8) }
 
 // Refusal says why no write should start now. Those that delete are taken for as long as they fit.
 func (l *Log) Refusal(deleting bool) error {

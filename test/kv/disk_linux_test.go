@@ -1,0 +1,148 @@
+package kv
+
+import (
+	"bufio"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var kills = flag.Int("kills", 4, "how many times kv is killed under load")
+
+func newVolume(t *testing.T, size string) (image string) {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
+	image = filepath.Join(t.TempDir(), "kv.img")
+	tool(t, nil, "mke2fs", "-q", "-t", "ext4", image, size)
+	return image
+}
+
+func integer(t *testing.T, reply string) int64 {
+	fields := strings.Fields(reply)
+	n, err := strconv.ParseInt(strings.TrimLeft(fields[len(fields)-1], ":"), 10, 64)
+	require.NoError(t, err, reply)
+	return n
+}
+
+// A worker counts in two keys at once, and reads its neighbour's count.
+type worker struct {
+	id          int
+	acked, seen int64
+}
+
+// run goes on until the connection breaks.
+func (w *worker) run(t *testing.T, address string, workers int, commits *atomic.Int64) {
+	c, err := net.Dial("tcp", address)
+	if err != nil {
+		return
+	}
+	defer c.Close()
+	lines := bufio.NewScanner(c)
+	for {
+		next := strconv.FormatInt(w.acked+1, 10)
+		filler := strings.Repeat("x", int(w.acked%8)*4000) // so that the log is compacted now and then
+		request := encode("MSET", fmt.Sprint("a", w.id), next, fmt.Sprint("filler", w.id), filler, fmt.Sprint("b", w.id), next)
+		if _, err := io.WriteString(c, request); err != nil || !lines.Scan() || !assert.Equal(t, "+OK", lines.Text()) {
+			return
+		}
+		w.acked++
+		commits.Add(1)
+		if _, err := io.WriteString(c, encode("GET", fmt.Sprint("a", (w.id+1)%workers))); err != nil || !lines.Scan() || !lines.Scan() {
+			return
+		}
+		w.seen, _ = strconv.ParseInt(lines.Text(), 10, 64)
+	}
+}
+
+func TestKillsLoseNoAcknowledgedWrite(t *testing.T) {
+	image, r := newVolume(t, "128M"), rand.New(rand.NewPCG(1, 0))
+	workers := make([]worker, 16)
+	var commits atomic.Int64
+	for round := 0; round <= *kills && !t.Failed(); round++ {
+		t.Run(fmt.Sprint("round ", round), func(t *testing.T) {
+			kv := startKV(t, links[round%2], "--disk", "file:"+image, "--sync", "always")
+			c := dial(t, kv.resp())
+			for i := range workers {
+				if round == 0 {
+					c.do("MSET", fmt.Sprint("a", i), "0", fmt.Sprint("b", i), "0")
+				}
+				w, reader := &workers[i], &workers[(i+len(workers)-1)%len(workers)]
+				count := integer(t, c.do("GET", fmt.Sprint("a", i)))
+				require.Contains(t, []int64{w.acked, w.acked + 1}, count, "an acknowledged write")
+				require.GreaterOrEqual(t, count, reader.seen, "a value that was read")
+				require.Equal(t, count, integer(t, c.do("GET", fmt.Sprint("b", i))), "the other half of MSET")
+				w.id, w.acked = i, count
+			}
+			if round == *kills {
+				require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output)
+				return
+			}
+			goal := commits.Load() + 1 + r.Int64N(2000)
+			var running sync.WaitGroup
+			defer running.Wait()
+			defer kv.signal(t, syscall.SIGKILL)
+			for i := range workers {
+				running.Go(func() { workers[i].run(t, kv.resp(), len(workers), &commits) })
+			}
+			require.Eventually(t, func() bool { return commits.Load() >= goal }, 3*patience, time.Millisecond, "%s", &kv.output)
+		})
+	}
+	t.Logf("%d kills, %d acknowledged writes; the folder has %s", *kills, commits.Load(), tool(t, nil, "debugfs", "-R", "ls kv", image))
+	tool(t, nil, "e2fsck", "-fn", image)
+}
+
+func TestAStopKeepsWhatSyncSecondAcknowledged(t *testing.T) {
+	disk := "file:" + newVolume(t, "64M")
+	kv := startKV(t, "local", "--disk", disk)
+	fill(dial(t, kv.resp()), 30000, 128)
+	dial(t, kv.memcache()).text("set a 7 2100000000 1\r\nx")
+	require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output)
+
+	kv = startKV(t, "local", "--disk", disk)
+	assert.Equal(t, ":30001\r\n", dial(t, kv.resp()).do("DBSIZE"))
+	assert.Equal(t, ":2100000000\r\n", dial(t, kv.resp()).do("EXPIRETIME", "a"))
+	assert.Equal(t, "VALUE a 7 1\r\nx\r\nEND\r\n", dial(t, kv.memcache()).text("get a"))
+}
+
+func TestAFullVolumeRefusesWritersAndRecovers(t *testing.T) {
+	for _, sync := range []string{"always", "second"} {
+		t.Run(sync, func(t *testing.T) {
+			image, value := newVolume(t, "32M"), strings.Repeat("x", 100000)
+			kv := startKV(t, "kernel", "--disk", "file:"+image, "--sync", sync)
+			c, stored := dial(t, kv.resp()), int64(0)
+			assert.Contains(t, c.do("SET", "huge", strings.Repeat(value, 400)), "no space left")
+			reply := c.do("SET", "0", value)
+			for ; reply == "+OK\r\n"; reply = c.do("SET", fmt.Sprint(stored), value) {
+				stored++
+			}
+			assert.Contains(t, reply, "no space left")
+			assert.Equal(t, ":100000\r\n", c.do("STRLEN", "0"))
+			require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output)
+
+			kv = startKV(t, "kernel", "--disk", "file:"+image, "--sync", sync)
+			c = dial(t, kv.resp())
+			assert.Equal(t, stored, integer(t, c.do("DBSIZE")))
+			t.Logf("32 MiB took %d values of 100 kB", stored)
+			for _, command := range [][]string{{"FLUSHALL"}, {"SET", "a", value}} {
+				for deadline := time.Now().Add(patience); c.do(command...) != "+OK\r\n"; time.Sleep(10 * time.Millisecond) {
+					require.True(t, time.Now().Before(deadline), "%s", &kv.output)
+				}
+			}
+			require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output)
+			tool(t, nil, "e2fsck", "-fn", image)
+		})
+	}
+}
