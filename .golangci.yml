@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [dpdk, guest]
+  build-tags: [dpdk, guest, spdk]
 linters:
   default: standard
   enable: [bodyclose, errorlint, misspell, nolintlint, unconvert, usetesting]

@@ -38,8 +38,8 @@ test: ## run the tests of every module; those that need root skip without it
 race: ## run the tests under the race detector
 	@$(call each_module,$(GO) test -race -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
 
-test-guest: ## run the PCI tests in a QEMU guest
-	@$(GO) test -tags dpdk,guest -count=1 -timeout 30m -v ./test/guest
+test-guest: ## run the tests that need a QEMU guest: PCI devices, and Linux as the other side
+	@$(GO) test -tags dpdk,guest -p 1 -count=1 -timeout 30m -v ./test/guest ./nvme/internal/interop ./nvme/internal/pci/emulated
 
 lint: ## check formatting, and run go vet and golangci-lint
 	@command -v golangci-lint >/dev/null || { echo 'golangci-lint is not on PATH; install it from https://golangci-lint.run' >&2; exit 1; }
