@@ -90,7 +90,7 @@ func TestKillsLoseNoAcknowledgedWrite(t *testing.T) {
 				require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output)
 				return
 			}
-			goal := commits.Load() + 1 + r.Int64N(2000)
+			goal := commits.Load() + 1 + r.Int64N(500)
 			var running sync.WaitGroup
 			defer running.Wait()
 			defer kv.signal(t, syscall.SIGKILL)

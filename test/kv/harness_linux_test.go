@@ -83,6 +83,7 @@ type process struct {
 func launch(t *testing.T, cmd *exec.Cmd, ready func(*process) bool) *process {
 	p := &process{Cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &p.output, &p.output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a test that times out runs no clean-up
 	require.NoError(t, cmd.Start())
 	go func() {
 		_ = cmd.Wait()

@@ -157,9 +157,10 @@ func TestScanYieldsEachLastingKeyOnceWhileTablesSplitAndMerge(t *testing.T) {
 		c = tx.Scan(c, 300, func(key []byte) { seen[string(key)]++ })
 		tx.Done()
 		for i := lasting; i < passing; i++ {
-			if step%6 == 0 {
+			switch step % 6 {
+			case 0:
 				set(t, tx, key(i), nil, 0)
-			} else if step%6 == 5 {
+			case 5:
 				remove(tx, key(i))
 			}
 		}

@@ -173,10 +173,9 @@ func (l *Log) assess(commitErr error) {
 		l.report(&trouble{cause: briefly(commitErr), stalled: true})
 		return
 	}
-	switch err := l.makeRoom(); {
-	case err == nil:
+	if err := l.makeRoom(); err == nil {
 		l.report(nil)
-	default:
+	} else {
 		l.report(&trouble{cause: briefly(err), roomToClean: l.file.reserved() > l.Reserve/8})
 	}
 	l.considerCompaction()
