@@ -96,7 +96,9 @@ func (i Image) Format(args ...string) Image {
 	}
 	configPath := filepath.Join(filepath.Dir(i.Path), "mke2fs.conf")
 	require.NoError(i.t, os.WriteFile(configPath, []byte(config), 0o600))
-	cmd := command(i.t, "mke2fs", append(append([]string{"-q", "-F", "-E", "nodiscard,lazy_itable_init=1"}, args...), i.Path)...)
+	const id = "0e5b7c1a-52d4-4f0b-9c39-6a1f83d2b7e4" // fixed, so that a failure can be repeated
+	fixed := []string{"-q", "-F", "-U", id, "-E", "nodiscard,lazy_itable_init=1,hash_seed=" + id}
+	cmd := command(i.t, "mke2fs", append(append(fixed, args...), i.Path)...)
 	cmd.Env = append(cmd.Env, "MKE2FS_CONFIG="+configPath)
 	output, err := cmd.CombinedOutput()
 	require.NoError(i.t, err, "%s", output)

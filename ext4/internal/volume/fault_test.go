@@ -46,7 +46,7 @@ func furnished(t testing.TB, r recipe) fixture {
 func exercise(v *Volume) error {
 	var errs []error
 	note := func(err error) { errs = append(errs, err) }
-	page, budget := make([]byte, 3*kib), 60
+	page, budget, seen := make([]byte, 3*kib), 60, map[Node]bool{}
 	var walk func(dir Node)
 	walk = func(dir Node) {
 		var names []string
@@ -70,7 +70,8 @@ func exercise(v *Volume) error {
 				note(v.Rename(dir, name, v.Root(), name+"-moved"))
 				_ = v.Rmdir(v.Root(), name+"-moved") // not empty, unless damaged
 				continue
-			case a.Mode.IsRegular():
+			case a.Mode.IsRegular() && !seen[a.Node]:
+				seen[a.Node] = true
 				_, _ = v.ReadAt(a.Node, page, a.Size/2)
 				_, err = v.WriteAt(a.Node, page, a.Size/3)
 				note(err)

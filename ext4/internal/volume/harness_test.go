@@ -60,11 +60,22 @@ type fixture struct {
 	dev *faultdisk.Disk
 }
 
-func mount(t testing.TB, d *faultdisk.Disk, options Options) fixture {
+func mountWithTimer(t testing.TB, d *faultdisk.Disk, options Options) fixture {
 	t.Helper()
 	v, err := Open(d, options)
 	require.NoError(t, err)
 	return fixture{v, t, d}
+}
+
+// mount leaves out the periodic commit, so that a test goes the same way however slow the machine.
+func mount(t testing.TB, d *faultdisk.Disk, options Options) fixture {
+	t.Helper()
+	f := mountWithTimer(t, d, options)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.arm()
+	f.disarm()
+	return f
 }
 
 func fresh(t testing.TB, r recipe) fixture {

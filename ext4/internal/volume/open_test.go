@@ -129,7 +129,7 @@ func TestBlocksSmallerThanTheDevicesAreOnlyRead(t *testing.T) {
 }
 
 func TestLookingWritesNothing(t *testing.T) {
-	f := fresh(t, small1K)
+	f := mountWithTimer(t, small1K.disk(t), Options{})
 	require.Empty(t, f.tree())
 	require.NoError(t, f.Sync())
 	require.Nil(t, f.timer)

@@ -26,14 +26,8 @@ func (f fixture) cost(work func()) faultdisk.Counts {
 	return faultdisk.Counts{Reads: after.Reads - before.Reads, Writes: after.Writes - before.Writes, Flushes: after.Flushes - before.Flushes}
 }
 
-// withoutTimer keeps the periodic commit out of a test that counts or stalls the device's calls.
-func (f fixture) withoutTimer() fixture {
-	f.timer = time.AfterFunc(time.Hour, func() {})
-	return f
-}
-
 func TestDeviceCalls(t *testing.T) {
-	f := fresh(t, small4K).withoutTimer()
+	f := fresh(t, small4K)
 	n := f.create("file", nil)
 	for i := range 16 { // past the start of the journal, which mke2fs leaves in pieces
 		f.put(n, noise(1, 4*kib), int64(i)*4*kib)
@@ -67,7 +61,7 @@ func TestDeviceCalls(t *testing.T) {
 }
 
 func TestShortcut(t *testing.T) {
-	f := fresh(t, small4K).withoutTimer()
+	f := fresh(t, small4K)
 	n, want := f.create("log", nil), []byte(nil)
 	write := func(off int, p []byte) {
 		f.put(n, p, int64(off))
@@ -104,7 +98,7 @@ func TestShortcut(t *testing.T) {
 }
 
 func TestChangesAreCommittedUnasked(t *testing.T) {
-	f := fresh(t, small1K)
+	f := mountWithTimer(t, small1K.disk(t), Options{})
 	n := f.create("file", []byte("data"))
 	f.mu.Lock()
 	if f.timer != nil {
@@ -145,7 +139,7 @@ func (f fixture) stall(kind faultdisk.Op, work func() error) (resume func()) {
 }
 
 func TestCallsGoOnWhileTheDeviceIsBusy(t *testing.T) {
-	f := fresh(t, small4K).withoutTimer()
+	f := fresh(t, small4K)
 	data := noise(1, 2*mib)
 	n := f.create("file", data)
 	require.NoError(t, f.Sync())
@@ -165,7 +159,7 @@ func TestCallsGoOnWhileTheDeviceIsBusy(t *testing.T) {
 }
 
 func TestSyncsShareACommit(t *testing.T) {
-	f := fresh(t, small1K).withoutTimer()
+	f := fresh(t, small1K)
 	require.NoError(t, f.SyncNode(f.create("first", nil)))
 	f.create("second", nil)
 	resume := f.stall(faultdisk.Flush, f.Sync)
