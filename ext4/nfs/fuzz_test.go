@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,6 +37,28 @@ func (s scripted) Write(reply []byte) (int, error) {
 	return len(reply), nil
 }
 
+// A rewindingDisk is put back far sooner than an image is copied.
+type rewindingDisk struct {
+	*testdisk.Memory
+	mu      sync.Mutex
+	written [][2]int64
+}
+
+func (d *rewindingDisk) WriteAt(p []byte, off int64) (int, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.written = append(d.written, [2]int64{off, off + int64(len(p))})
+	return d.Memory.WriteAt(p, off)
+}
+
+func (d *rewindingDisk) rewind(image []byte) {
+	for _, span := range d.written {
+		_, _ = d.Memory.WriteAt(image[span[0]:span[1]], span[0])
+	}
+	d.written = nil
+	_ = d.Sync()
+}
+
 // FuzzConnection feeds a stream to the parsers of records, calls and every procedure's arguments.
 func FuzzConnection(f *testing.F) {
 	disk := emptyDisk()
@@ -60,8 +83,10 @@ func FuzzConnection(f *testing.F) {
 		add(r.Record(v3.Portmap, 2, procedure, v3.NFS, 3, 6, 0))
 		add(r.Record(v3.Portmap, 4, procedure, v3.NFS, 3, "tcp", "", ""))
 	}
+	scratch := &rewindingDisk{Memory: testdisk.NewMemory(image)}
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		fsys, err := ext4.Open(testdisk.NewMemory(image))
+		defer scratch.rewind(image)
+		fsys, err := ext4.Open(scratch)
 		require.NoError(t, err)
 		s := newServer(Config{}, fsys, 2049)
 		newConnection(s, scripted{Reader: bytes.NewReader(stream), t: t}, netip.MustParseAddrPort("127.0.0.1:700")).serve(t.Context())

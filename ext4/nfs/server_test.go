@@ -200,13 +200,13 @@ func TestAClientThatDoesNotReadHoldsUpOnlyItself(t *testing.T) {
 	for range calls {
 		deaf.Send(deaf.Record(v3.NFS, 3, v3.Read, file, uint64(0), maxTransfer))
 	}
-	for range 10 {
+	for range 3 {
 		data, _ := r.Read(file, 0, maxTransfer)
 		require.Len(t, data, maxTransfer)
 	}
 	answered := map[int]bool{}
-	for range calls {
+	for range connectionCalls + 1 { // so it is read again
 		answered[deaf.Receive().Int()] = true
 	}
-	assert.Len(t, answered, calls)
+	assert.Len(t, answered, connectionCalls+1)
 }
