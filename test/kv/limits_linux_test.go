@@ -45,7 +45,7 @@ func TestAMillionKeysTakeLessMemoryThanInRedis(t *testing.T) {
 func TestMaxMemoryHoldsAsValuesChangeSize(t *testing.T) {
 	kv := startKV(t, "kernel", "--max-memory", "32MiB")
 	c := dial(t, kv.resp())
-	for _, size := range []int{100, 300, 1000, 3000, 200, 2000} {
+	for _, size := range []int{200, 3000, 500, 8000} {
 		fill(c, 40<<20/size, size)
 	}
 	assert.NotContains(t, c.do("INFO", "stats"), "evicted_keys:0")

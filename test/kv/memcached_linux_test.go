@@ -41,6 +41,7 @@ var (
 		"<md>":      {"", "q", "k", "Oo", "I", "I T100000", "C<cas>", "C18446744073709551615"},
 		"<ma>":      {"", "v", "k", "Oo", "N0", "N0 J13", "D5", "MD", "M+", "MX", "C<cas>", "C18446744073709551615"},
 	}
+	casInDebug = regexp.MustCompile(`cas=(\d+)`)
 	casInReply = regexp.MustCompile(`(?m)^(VALUE \S+ \d+ \d+ |(?:HD|VA)\b.* c)[1-9]\d*`)
 )
 
@@ -67,7 +68,7 @@ func (c conn) textStep(words []string) string {
 	request, data, hasData := strings.Cut(strings.Join(words, " "), " / ")
 	if strings.Contains(request, "<cas>") {
 		cas := "1"
-		if found := regexp.MustCompile(`cas=(\d+)`).FindStringSubmatch(c.text("me " + words[1])); found != nil {
+		if found := casInDebug.FindStringSubmatch(c.text("me " + words[1])); found != nil {
 			cas = found[1]
 		}
 		request = strings.ReplaceAll(request, "<cas>", cas)

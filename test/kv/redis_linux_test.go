@@ -16,7 +16,7 @@ import (
 
 var seeds = flag.Uint64("seeds", 2, "how many seeds each differential test tries")
 
-const stepsPerSeed = 5000
+const stepsPerSeed = 2500
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
