@@ -38,7 +38,11 @@ func (o *options) validate(flags *flag.FlagSet) (err error) {
 	if o.root == "" && o.disk == "" {
 		return errors.New("there is nothing to serve; name a directory with --root, or give --disk or --config")
 	}
-	if _, _, err := net.SplitHostPort(o.listen); err != nil {
+	_, port, err := net.SplitHostPort(o.listen)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil {
 		return fmt.Errorf("--listen %q: %w; write it as :PORT or HOST:PORT", o.listen, err)
 	}
 	return nil

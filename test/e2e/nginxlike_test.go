@@ -41,13 +41,24 @@ key = "site.key"
 root = "www"
 `
 
+// webProxy follows webHost. However slow the machine, the upstream is reached in time.
+func webProxy(path, upstream string) string {
+	return fmt.Sprintf("[[host.proxy]]\npath = %q\nupstreams = %q\n[limits]\nconnect_timeout = '5m'\n", path, upstream)
+}
+
+// curlWeb returns the body, the status and the version, from the site in dir over TLS.
+func curlWeb(t *testing.T, client *testnet.Namespace, dir, version, path string, args ...string) string {
+	return runTool(t, client, "curl", append(args, "-sS", "--noproxy", "*", "--http"+version, "--cacert", filepath.Join(dir, "site.pem"),
+		"--resolve", "site.test:443:"+duetIP.String(), "-w", " %{http_code} %{http_version}", "https://site.test"+path)...)
+}
+
 func putWebFile(t *testing.T, path, content string) {
 	t.Helper()
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
-// webDir returns a directory with files in www, and a certificate for site.test.
+// webDir returns a directory with files in www, and a certificate for site.test and for an upstream beside the client.
 func webDir(t *testing.T, files map[string]string) string {
 	dir := t.TempDir()
 	for name, content := range files {
@@ -56,7 +67,7 @@ func webDir(t *testing.T, files map[string]string) string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "site.test"}, DNSNames: []string{"site.test"},
+		Subject: pkix.Name{CommonName: "site.test"}, DNSNames: []string{"site.test"}, IPAddresses: []net.IP{testnet.ClientAddr.Addr().AsSlice()},
 		NotBefore: time.Now().Add(-24 * time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
@@ -137,7 +148,7 @@ func TestNginxlikeWithCurlAndH2load(t *testing.T) {
 	page := strings.Repeat("a page of text\n", 1000)
 	dir := webDir(t, map[string]string{"index.html": page})
 	upstreamAddress := net.JoinHostPort(testnet.ClientAddr.Addr().String(), "9000")
-	config := webConfig(t, dir, webHost+"[[host.proxy]]\npath = '/echo'\nupstreams = '"+upstreamAddress+"'\n")
+	config := webConfig(t, dir, webHost+webProxy("/echo", upstreamAddress))
 
 	onEachLink(t, func(t *testing.T, l link) {
 		r := newRig(t, l, testnet.VethOptions{})
@@ -154,10 +165,7 @@ func TestNginxlikeWithCurlAndH2load(t *testing.T) {
 		defer upstream.Close()
 
 		for _, version := range []string{"1.1", "2"} {
-			curl := func(path string, args ...string) string {
-				return runTool(t, client, "curl", append(args, "-sS", "--http"+version, "--cacert", filepath.Join(dir, "site.pem"),
-					"--resolve", "site.test:443:"+duetIP.String(), "-w", " %{http_code} %{http_version}", "https://site.test"+path)...)
-			}
+			curl := func(path string, args ...string) string { return curlWeb(t, client, dir, version, path, args...) }
 			assert.Equal(t, page+" 200 "+version, curl("/"))
 			assert.Equal(t, page+" 200 "+version, curl("/", "--compressed"))
 			assert.Equal(t, "page 206 "+version, curl("/", "-r", "2-5"))
@@ -177,7 +185,7 @@ func TestNginxlikeWithCurlAndH2load(t *testing.T) {
 func TestNginxlikeReloadsUnderLoad(t *testing.T) {
 	ns, dir := webNamespace(t), webDir(t, map[string]string{"old/index.html": "old", "new/index.html": "new"})
 	serving := func(root, listen string) string {
-		return fmt.Sprintf("access_log = 'log'\n[[host]]\nroot = 'www/%s'\nlisten = [%s]\n", root, listen)
+		return fmt.Sprintf("access_log = 'log'\nlimits.idle_timeout = '1h'\n[[host]]\nroot = 'www/%s'\nlisten = [%s]\n", root, listen)
 	}
 	server := startWeb(t, ns, "local", webConfig(t, dir, serving("old", "':80', ':81'")))
 	reload := func(text, outcome string) {
@@ -218,7 +226,7 @@ func TestNginxlikeReloadsUnderLoad(t *testing.T) {
 	assert.ErrorIs(t, ns.Do(func() error { _, err := net.Dial("tcp", "127.0.0.1:81"); return err }), syscall.ECONNREFUSED)
 
 	require.NoError(t, os.Rename(filepath.Join(dir, "log"), filepath.Join(dir, "log.1")))
-	reload(serving("old", "':80'")+"lisen = 1", "site.toml:5: unknown key")
+	reload(serving("old", "':80'")+"lisen = 1", "site.toml:6: unknown key")
 	assert.Equal(t, "new", pageOn(t, dial("82"), "/?rotated"))
 	stopClients()
 	server.stopWith(t, syscall.SIGTERM)
@@ -253,6 +261,8 @@ func TestNginxlikeCheck(t *testing.T) {
 	}
 	_, said := check("--config", "site.toml", "--root", ".")
 	assert.Contains(t, said, "--root does not go with --config")
+	_, said = check("--root", dir, "--listen", ":65536")
+	assert.Contains(t, said, "invalid port; write it as")
 }
 
 func TestNginxlikeAnswersAmongSlowClients(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -27,14 +28,30 @@ func decode(path string, text []byte) (*table, error) {
 	d := &document{path: path, lines: map[string]int{}}
 	var values map[string]any
 	if err := toml.Unmarshal(d.survey(text), &values); err != nil {
-		place := path
+		place, culprit := path, ""
 		if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := located.Position()
 			place += ":" + strconv.Itoa(line)
+			if lines := strings.SplitAfterN(string(text), "\n", line+1); 0 < line && line <= len(lines) {
+				culprit = lines[line-1]
+			}
 		}
-		return nil, fmt.Errorf("%s: %s; write TOML, as in key = \"text\" (nginx's own language is not read)", place, strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, fmt.Errorf("%s: %s; %s", place, strings.TrimPrefix(err.Error(), "toml: "), syntaxCure(culprit))
 	}
 	return d.newTable("", values), nil
+}
+
+// syntaxCure names the mistakes that an editor does not show.
+func syntaxCure(line string) string {
+	switch {
+	case !utf8.ValidString(line) || strings.Contains(line, "\x00"):
+		return "save the file as UTF-8"
+	case strings.Contains(strings.TrimSuffix(line, "\r\n"), "\r"):
+		return "save the file with LF or CRLF line ends"
+	case strings.ContainsAny(line, "\u00a0“”‘’"):
+		return "retype the line's no-break spaces and curly quotes as plain ones"
+	}
+	return `write TOML, as in key = "text" (nginx's own language is not read)`
 }
 
 // A surveyor notes the line of each key, and writes the key in lower case.

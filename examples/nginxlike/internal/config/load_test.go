@@ -79,6 +79,16 @@ func TestPathsAndNames(t *testing.T) {
 	assert.Equal(t, "https://back.example", h.Proxies[0].Upstreams[0].String())
 }
 
+func TestImageIsRelativeToTheFileHoweverItIsWritten(t *testing.T) {
+	for disk, want := range map[string]string{
+		"a.img": "file:/etc/a.img", "file://a.img": "file:/etc/a.img", "file:///a.img": "file:/a.img", "./a:b": "file:/etc/a:b", "tcp://a:1/b": "tcp://a:1/b",
+	} {
+		c, err := parse("/etc/a.toml", []byte("[[host]]\nlisten = ':80'\ndisk = '"+disk+"'"))
+		require.NoError(t, err)
+		assert.Equal(t, want, c.Hosts[0].Disk)
+	}
+}
+
 func TestMistakesNameTheirLineAndCure(t *testing.T) {
 	const host = "[[host]]\nlisten = ':80'\nroot = 'www'\n" // lines 1 to 3
 	const proxy = host + "[[host.proxy]]\n"
@@ -92,6 +102,10 @@ func TestMistakesNameTheirLineAndCure(t *testing.T) {
 		host + "access_log = 'log'":           `4: unknown key "access_log"`,
 		host + "proxy = [\n{ to = 'a' }]":     `5: unknown key "to"`,
 		host + "ROOT = 'other'":               `4: .*root`,
+		host + "# caf\xe9":                    `4: .*; save the file as UTF-8`,
+		host + "# a\rgzip = true\r":           `4: .*; save the file with LF or CRLF`,
+		host + "gzip =\u00a0true":             `4: .*; retype`,
+		host + "index = “a”":                  `4: .*; retype`,
 		host + "gzip = 'on'":                  `4: gzip cannot be "on"; write true or false`,
 		host + "index = '../x'":               `4: "../x" is not the name of a file`,
 		host + "names = 'a.example:80'":       `4: "a.example:80" is not a host name`,

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"time"
@@ -33,22 +34,37 @@ func (e *dialError) Unwrap() error { return e.error }
 // NewPool returns a pool without connections.
 func NewPool(dial Dial, limits config.Limits) *Pool {
 	return &Pool{limits: limits, transport: &http.Transport{
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, limits.ConnectTimeout)
-			defer cancel()
-			c, err := dial(ctx, network, address)
-			if err != nil {
-				return nil, &dialError{err}
-			}
-			return timedWriter{c, limits.UpstreamTimeout}, nil
-		},
+		DialContext:            connector(dial, limits, false),
+		DialTLSContext:         connector(dial, limits, true),
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    maxIdlePerUpstream,
 		IdleConnTimeout:        idleUpstreamLife,
 		MaxResponseHeaderBytes: maxResponseHeader,
-		TLSHandshakeTimeout:    limits.ConnectTimeout,
 		ResponseHeaderTimeout:  limits.UpstreamTimeout,
 	}}
+}
+
+// connector counts the handshake as part of reaching an upstream, so that the next is tried if it fails.
+func connector(dial Dial, limits config.Limits, secure bool) Dial {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, limits.ConnectTimeout)
+		defer cancel()
+		raw, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, &dialError{err}
+		}
+		c := timedWriter{raw, limits.UpstreamTimeout}
+		if !secure {
+			return c, nil
+		}
+		name, _, _ := net.SplitHostPort(address) // a Transport always adds the port
+		secured := tls.Client(c, &tls.Config{ServerName: name, MinVersion: tls.VersionTLS12})
+		if err := secured.HandshakeContext(ctx); err != nil {
+			_ = raw.Close()
+			return nil, &dialError{err}
+		}
+		return secured, nil
+	}
 }
 
 // Retire closes the idle connections. Requests under way go on.

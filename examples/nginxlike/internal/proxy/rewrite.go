@@ -48,4 +48,7 @@ func stripPath(u *url.URL, prefix string) {
 	if u.Path == "" {
 		u.Path = "/"
 	}
+	if !strings.HasPrefix(u.RawPath, "/") { // it was written %2F, with which no target may start
+		u.RawPath = ""
+	}
 }

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
 )
 
 func (a *answer) certifiedFor() string { return a.TLS.PeerCertificates[0].DNSNames[0] }
@@ -159,6 +162,27 @@ func TestStreamThatIsNotTakenIsReset(t *testing.T) {
 		_, err = io.Copy(io.Discard, response.Body)
 	}
 	assert.Error(t, err)
+}
+
+func TestUnfinishedHandshakeIsDropped(t *testing.T) {
+	settings := configOf(hostOf(t, "site"))
+	settings.Limits.HeaderTimeout = 20 * time.Millisecond
+	_, err := newRig(t, settings).wire(t, "secure").in.ReadByte()
+	assert.ErrorIs(t, err, io.EOF)
+}
+
+func TestUnfinishedHTTP2HeaderIsDropped(t *testing.T) {
+	settings := configOf(hostOf(t, "site"))
+	settings.Limits.HeaderTimeout, settings.Limits.IdleTimeout = time.Hour, 100*time.Millisecond
+	c := tls.Client(newRig(t, settings).wire(t, "secure").Conn, &tls.Config{InsecureSkipVerify: true, NextProtos: []string{http2.NextProtoTLS}})
+	require.NoError(t, c.Handshake())
+	start := bytes.NewBufferString(http2.ClientPreface)
+	frames := http2.NewFramer(start, nil)
+	require.NoError(t, frames.WriteSettings())
+	require.NoError(t, frames.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte{0x82}})) // ":method: GET", and more to come
+	_, _ = start.WriteTo(c)                                                                                    // on a slow machine, the server may have left already
+	_, err := io.Copy(io.Discard, c)
+	assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 }
 
 func plainRequest(t *testing.T, url string) *http.Request {

@@ -56,10 +56,12 @@ func (e *entry) cost() int64 { return int64(len(e.key.path)+e.content.Len()) + e
 type Cache struct {
 	limits Limits
 	epoch  time.Time
-	// held counts large contents until they are collected: a slow client keeps one past its eviction.
+	// held counts files being read, and large contents until they are collected: a slow client keeps one past its eviction.
 	held *atomic.Int64
 	// compressors has a place for each file that is being compressed.
 	compressors chan struct{}
+	// listings has one for each large listing that is being sent.
+	listings chan struct{}
 
 	mu      sync.RWMutex
 	entries map[key]*entry
@@ -72,7 +74,7 @@ type Cache struct {
 func NewCache(limits Limits) *Cache {
 	return &Cache{
 		limits: limits, epoch: time.Now(), entries: map[key]*entry{},
-		held: new(atomic.Int64), compressors: make(chan struct{}, maxCompressors),
+		held: new(atomic.Int64), compressors: make(chan struct{}, maxCompressors), listings: make(chan struct{}, maxLargeListings),
 	}
 }
 

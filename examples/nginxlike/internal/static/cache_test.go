@@ -2,6 +2,7 @@ package static
 
 import (
 	"fmt"
+	"io/fs"
 	"net/http"
 	"runtime"
 	"strings"
@@ -148,4 +149,62 @@ func TestRetiredCacheKeepsNothing(t *testing.T) {
 	site.cache.Retire()
 	assert.Equal(t, "style", site.Respond(time.Now(), get("/a.css")).text(t))
 	assert.Empty(t, site.cache.entries)
+}
+
+// A gatedFS holds every read of a file until its gate closes.
+type gatedFS struct {
+	fstest.MapFS
+	waiting, gate chan struct{}
+}
+
+type gatedFile struct {
+	seekableFile
+	fsys gatedFS
+}
+
+func (g gatedFS) Open(name string) (fs.File, error) {
+	file, err := g.MapFS.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return gatedFile{file.(seekableFile), g}, nil
+}
+
+func (f gatedFile) ReadAt(p []byte, offset int64) (int, error) {
+	f.fsys.waiting <- struct{}{}
+	<-f.fsys.gate
+	return f.seekableFile.ReadAt(p, offset)
+}
+
+func TestFilesBeingReadCountAgainstTheCache(t *testing.T) {
+	const size = 2 * trackedBytes
+	fsys := gatedFS{fstest.MapFS{}, make(chan struct{}), make(chan struct{})}
+	for i := range 6 {
+		fsys.MapFS[fmt.Sprint(i)] = file(strings.Repeat("x", size))
+	}
+	site := newSite(fsys, Limits{FileBytes: size, TotalBytes: 3 * size, Recheck: time.Hour})
+	var clients sync.WaitGroup
+	for name := range fsys.MapFS {
+		clients.Go(func() { site.Respond(time.Now(), get("/"+name)) })
+		<-fsys.waiting
+	}
+	assert.False(t, site.cache.admits(size))
+	close(fsys.gate)
+	clients.Wait()
+}
+
+func TestSlowClientsHoldOnlySoManyLargeListings(t *testing.T) {
+	files := fstest.MapFS{}
+	for i := range 200 {
+		files[fmt.Sprintf("%0250d", i)] = file("")
+	}
+	site := NewSite(files, Options{Listings: true}, NewCache(testLimits))
+	var slow Response
+	for range maxLargeListings {
+		slow = site.Respond(time.Now(), get("/"))
+		require.Equal(t, http.StatusOK, slow.Status)
+	}
+	assert.Equal(t, http.StatusServiceUnavailable, site.Respond(time.Now(), get("/")).Status)
+	assert.Contains(t, slow.text(t), "</ul>")
+	assert.Equal(t, http.StatusOK, site.Respond(time.Now(), get("/")).Status)
 }

@@ -1,6 +1,7 @@
 package static
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,8 +17,12 @@ import (
 	"github.com/duet/duet/libos"
 )
 
-// maxListed bounds the entries that a listing reads.
-const maxListed = 10_000
+const (
+	// maxListed bounds the entries that a listing reads.
+	maxListed = 10_000
+	// maxLargeListings bounds the pages above trackedBytes that slow clients can hold, each its own.
+	maxLargeListings = 64
+)
 
 // list shows a directory: its directories first, and nothing that starts with a dot.
 func (s *Site) list(r *Request) Response {
@@ -40,7 +45,30 @@ func (s *Site) list(r *Request) Response {
 	if page = append(page, "</ul>\n"...); cut {
 		page = fmt.Appendf(page, "<p>The directory has more than %d entries. The rest are not shown.\n", maxListed)
 	}
-	return Response{Status: http.StatusOK, Fields: []Field{{"Content-Type", "text/html; charset=utf-8"}}, Body: libos.NewBlob(page), Length: int64(len(page))}
+	return s.cache.sendListing(page)
+}
+
+func (c *Cache) sendListing(page []byte) Response {
+	response := Response{Status: http.StatusOK, Fields: []Field{{"Content-Type", "text/html; charset=utf-8"}}, Length: int64(len(page))}
+	if len(page) <= trackedBytes {
+		response.Body = libos.NewBlob(page)
+		return response
+	}
+	select {
+	case c.listings <- struct{}{}:
+		response.Stream = readCloser{bytes.NewReader(page), place(c.listings)}
+		return response
+	default:
+		return StatusPage(http.StatusServiceUnavailable, Field{"Retry-After", "1"})
+	}
+}
+
+// A place is one of a bounded number, until it is closed.
+type place chan struct{}
+
+func (p place) Close() error {
+	<-p
+	return nil
 }
 
 func readEntries(fsys fs.FS, name string, limit int) (entries []fs.DirEntry, err error) {

@@ -104,6 +104,9 @@ func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Re
 }
 
 func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
+	// A slow disk must not let a crowd load all its files at once.
+	s.cache.held.Add(src.info.Size())
+	defer s.cache.held.Add(-src.info.Size())
 	content := make([]byte, src.info.Size())
 	n, err := src.ReadAt(content, 0)
 	if err != nil && !errors.Is(err, io.EOF) { // at EOF it is being rewritten: serve what is there, until the next check
