@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,9 +25,14 @@ type exchange struct {
 	blockSize int
 	// crash has each side leave its last changes in the journal, and an open file without a name.
 	crash bool
+	// syncs is how many small appends Duet syncs. Many make it log contents too, with another kind of checksum.
+	syncs int
 }
 
-var exchanges = []exchange{{1024, false}, {4096, false}, {1024, true}, {4096, true}}
+var exchanges = []exchange{{1024, false, 1}, {4096, false, 60}, {1024, true, 60}, {4096, true, 1}, {4096, true, 60}}
+
+// record starts with the journal's magic number, which must be escaped in the log.
+var record = append([]byte{0xc0, 0x3b, 0x39, 0x98}, testdisk.Bytes(1, 2044)...)
 
 // Each side writes a tree of its own, and adds to the other's hashed directory.
 var duetTree, linuxTree, addedTree = testdisk.Tree(1, 120), testdisk.Tree(2, 120), testdisk.Tree(3, 0)
@@ -56,6 +62,12 @@ func (e exchange) fromDuet(t *testing.T) (image string) {
 	image = testdisk.Format(t, 64<<20, e.blockSize)
 	testdisk.With(t, image, func(fsys *ext4.FS) {
 		testdisk.Write(t, fsys, "duet", duetTree)
+		log, err := fsys.Create("log")
+		require.NoError(t, err)
+		for range e.syncs {
+			_, err := log.Write(record)
+			require.NoError(t, errors.Join(err, log.SyncData()))
+		}
 		if !e.crash {
 			return
 		}
@@ -69,6 +81,9 @@ func (e exchange) fromDuet(t *testing.T) (image string) {
 		require.NoError(t, os.WriteFile(image, snapshot, 0o600))
 	})
 	e.requireJournal(t, image)
+	if e.crash {
+		require.Equal(t, e.syncs > 1, strings.Contains(testdisk.Tool(t, "dumpe2fs", "-h", image), "journal_async_commit"), "%+v", e)
+	}
 	return image
 }
 
@@ -81,6 +96,9 @@ func (e exchange) inLinux(t *testing.T, device string) {
 	require.NoError(t, err)
 	defer root.Close()
 	assert.Equal(t, testdisk.Describe(t, duetTree, "."), testdisk.Describe(t, root.FS(), "duet"), "%+v", e)
+	log, err := root.ReadFile("log")
+	require.NoError(t, err)
+	assert.True(t, bytes.Equal(bytes.Repeat(record, e.syncs), log), "%+v", e)
 
 	testdisk.Write(t, root, "linux", linuxTree)
 	testdisk.Write(t, root, "duet/many/added", addedTree)
