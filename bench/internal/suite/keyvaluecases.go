@@ -41,6 +41,29 @@ func (w *Workspace) keyValueCases() []Case {
 			pace:        pace{rounds: 1, turn: 2 * time.Second, fixed: true},
 			Contestants: append(direct(w.kv()), reported(valkey), redis),
 		},
+		w.manyKeysCase(),
+	}
+}
+
+// manyKeysCase shows what the size of the store, and so the garbage collector, does to latency.
+func (w *Workspace) manyKeysCase() Case {
+	few := keyvalue.Workload{Protocol: keyvalue.RESP, Sets: 1, Gets: 10, Keys: 10_000, Connections: 50, Pipeline: 1}
+	if !w.hasMemtier {
+		few.Sets = 0 // redis-benchmark cannot mix them
+	}
+	many := few
+	many.Keys = 10_000_000
+	server := w.kv()
+	return Case{
+		Rules: report.Rules{
+			Name: "many-keys", Title: "veth, kv on xdp: with ten million keys against ten thousand, 128 B, 50 connections",
+			Main: measure.P99, Others: []*measure.Metric{measure.P50, measure.Rate, measure.RatePerCPU},
+		},
+		load: w.keyValueLoad(few),
+		Contestants: []Contestant{
+			{Name: "10m", newRig: xdpRig, servers: []process.Command{server}, load: w.keyValueLoad(many)},
+			peer("10k", xdpRig, server),
+		},
 	}
 }
 
