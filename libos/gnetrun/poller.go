@@ -3,6 +3,7 @@ package gnetrun
 import (
 	"context"
 	"net"
+	"sync/atomic"
 
 	"github.com/panjf2000/gnet/v2"
 )
@@ -22,8 +23,8 @@ type Poller interface {
 // Arm run as that loop's handlers do, and may use its connections. A loop with
 // nothing to do arms its pollers and sleeps.
 //
-// Polling ends when the server stops, or soon after Wait has failed. A loop
-// takes up to 64 pollers.
+// Polling ends when the server stops, or soon after Wait has failed. One of
+// Duet's loops takes up to 64 pollers.
 func AddPoller(loop gnet.EventLoop, p Poller) error {
 	if l, ours := loop.(*eventLoop); ours {
 		return l.loop.Host(guest{p, l})
@@ -58,9 +59,10 @@ func (g guest) Wait() error {
 
 // pollOnKernel has gnet's own loop, which cannot poll, called whenever there is work.
 func pollOnKernel(loop gnet.EventLoop, p Poller) error {
+	var ended atomic.Bool
 	var turn gnet.RunnableFunc
 	turn = func(ctx context.Context) error {
-		if p.Poll() || !p.Arm() {
+		if !ended.Load() && (p.Poll() || !p.Arm()) {
 			_ = loop.Execute(ctx, turn) // fails only once the server is stopping
 		}
 		return nil
@@ -69,6 +71,7 @@ func pollOnKernel(loop gnet.EventLoop, p Poller) error {
 	err := loop.Execute(ctx, turn)
 	if err == nil {
 		go func() {
+			defer ended.Store(true)
 			for p.Wait() == nil && loop.Execute(ctx, turn) == nil {
 				continue
 			}
