@@ -96,7 +96,8 @@ func choosePorts(respAddress, memcacheAddress string) (ports []port, _ error) {
 			number, err = net.LookupPort("tcp", service)
 		}
 		if err == nil && number == 0 {
-			err = errors.New("no client could learn the port")
+			// gnet does not tell which port it was given.
+			return nil, fmt.Errorf("--%s %q: kv could not tell you which port it got; give one from 1 to 65535", p.flag, p.address)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("--%s %q: %w; write it as :PORT or HOST:PORT", p.flag, p.address, err)

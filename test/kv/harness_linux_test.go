@@ -130,7 +130,7 @@ func (s server) memcache() string { return net.JoinHostPort(host, s.memcachePort
 
 func command(t *testing.T, link string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Env = []string{"DUET_LINK=" + link, "DUET_DIR=" + t.TempDir()}
+	cmd.Env = []string{"DUET_LINK=" + link, "DUET_DIR=" + t.TempDir(), "GOMAXPROCS=2"} // memory grows with the loops
 	return cmd
 }
 

@@ -130,7 +130,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	defer taken.Close()
 	for args, want := range map[string]string{
 		"--resp 6379":                         `--resp "6379"`,
-		"--memcache :0":                       `--memcache ":0"`,
+		"--memcache :0":                       "give one from 1 to 65535",
 		"--memcache " + taken.Addr().String(): "give --memcache another",
 		"--max-memory lots":                   "such as 512MiB",
 		"--max-memory 512":                    "1MiB or more",

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testenv"
 )
 
 // A "/" ends a line, <size> is that of the data on the next, and <cas> is the
@@ -47,7 +49,7 @@ var (
 
 func startComparableMemcached(t *testing.T) server {
 	if version := tool(t, nil, "memcached", "--version"); !strings.Contains(version, "1.6.18") {
-		t.Skip("kv follows memcached 1.6.18, and this is ", version)
+		testenv.Missing(t, "kv follows memcached 1.6.18, and this is "+version)
 	}
 	return startMemcached(t)
 }

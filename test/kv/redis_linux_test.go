@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testenv"
 )
 
 var seeds = flag.Uint64("seeds", 2, "how many seeds each differential test tries")
@@ -70,10 +72,10 @@ var (
 	}
 )
 
-// startComparableRedis skips with a release whose replies are known to differ.
+// startComparableRedis needs the release whose replies kv follows.
 func startComparableRedis(t *testing.T, args ...string) server {
 	if version := tool(t, nil, "redis-server", "--version"); !strings.Contains(version, "v=7.0.") {
-		t.Skip("kv follows Redis 7.0, and this is ", version)
+		testenv.Missing(t, "kv follows Redis 7.0, and this is "+version)
 	}
 	return startRedis(t, args...)
 }

@@ -39,6 +39,10 @@ type session struct {
 // NewSession returns the state of a new connection.
 func NewSession(int64) protocol.Session { return new(session) }
 
+func (*session) Queued() int { return 0 }
+
+func (s *session) Authenticated() bool { return s.authenticated }
+
 func (s *session) trusted() bool { return s.authenticated || !s.w.Password.Required() }
 
 func (s *session) Execute(w *protocol.Worker, in []byte) (used int) {

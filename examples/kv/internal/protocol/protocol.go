@@ -25,6 +25,10 @@ type Session interface {
 	// is 0 the request is incomplete: the next call has the same bytes and
 	// more, and does not go over them again.
 	Execute(w *Worker, in []byte) (used int)
+	// Queued returns the bytes of requests that Execute has kept for later.
+	Queued() int
+	// Authenticated tells whether the client has given the password.
+	Authenticated() bool
 	// Receipt returns what AppendFailure needs to know of the last request.
 	Receipt() Receipt
 	// AppendFailure appends the reply to a request that the disk has failed.

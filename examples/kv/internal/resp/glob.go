@@ -1,5 +1,19 @@
 package resp
 
+// maxPattern bounds a match, which can take the product of the two lengths.
+const maxPattern = 4 << 10
+
+// arePatterns answers with an error if one is too long.
+func (s *session) arePatterns(patterns ...[]byte) bool {
+	for _, pattern := range patterns {
+		if len(pattern) > maxPattern {
+			s.fail("ERR pattern exceeds maximum allowed size (4096 bytes)")
+			return false
+		}
+	}
+	return true
+}
+
 // matchGlob matches bytes as Redis does: *, ?, [a-z], [^a] and \x. It only ever
 // goes back to the last star, so no pattern takes exponential time.
 func matchGlob(pattern, text []byte) bool {

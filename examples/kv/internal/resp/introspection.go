@@ -92,6 +92,9 @@ func (s *session) evictionPolicy() string {
 }
 
 func (s *session) configGet(patterns [][]byte) {
+	if !s.arePatterns(patterns...) {
+		return
+	}
 	var found []string
 	for _, setting := range [][2]string{
 		{"appendfsync", choose(s.w.Sync == "always", "always", "everysec")},

@@ -45,6 +45,7 @@ func (s *session) typeOf(args [][]byte) {
 // borrow copies a value that must outlast its entry.
 func (s *session) borrow(e *store.Entry) []byte {
 	s.w.Scratch = append(s.w.Scratch[:0], e.Value()...)
+	s.w.Tx.AddWork(len(s.w.Scratch))
 	return s.w.Scratch
 }
 
@@ -119,6 +120,9 @@ func (s *session) matching(from store.Cursor, count int, accept func(key []byte)
 }
 
 func (s *session) keys(args [][]byte) {
+	if !s.arePatterns(args[1]) {
+		return
+	}
 	start := len(s.w.Out)
 	_, found := s.matching(0, math.MaxInt, func(key []byte) bool { return matchGlob(args[1], key) })
 	s.w.Out = slices.Insert(s.w.Out, start, appendCount(nil, '*', found)...)
@@ -149,6 +153,9 @@ func (s *session) scan(args [][]byte) {
 			s.fail(syntaxError)
 			return
 		}
+	}
+	if !s.arePatterns(pattern) {
+		return
 	}
 	start := len(s.w.Out)
 	next, found := s.matching(store.Cursor(cursor), int(count), func(key []byte) bool { return wantsStrings && matchGlob(pattern, key) })

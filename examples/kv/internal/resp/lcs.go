@@ -41,6 +41,7 @@ func (s *session) lcs(args [][]byte) {
 		s.fail("ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len")
 		return
 	}
+	s.w.Tx.AddWork((len(a) + 1) * (len(b) + 1))
 	runs := commonRuns(a, b)
 	var common []byte
 	for _, r := range slices.Backward(runs) {

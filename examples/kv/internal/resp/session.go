@@ -23,6 +23,8 @@ type session struct {
 // NewSession returns the state of a new connection.
 func NewSession(id int64) protocol.Session { return &session{id: id} }
 
+func (s *session) Authenticated() bool { return s.authenticated }
+
 func (s *session) trusted() bool { return s.authenticated || !s.w.Password.Required() }
 
 func (s *session) Execute(w *protocol.Worker, in []byte) int {

@@ -133,27 +133,18 @@ func (s *session) mget(args [][]byte) {
 	}
 }
 
-// lockPairs answers with an error unless every pair can be stored.
+// lockPairs answers with an error if a key has no value.
 func (s *session) lockPairs(pairs [][]byte) bool {
 	if len(pairs)%2 != 0 {
 		s.fail(wrongArity(s.command.name))
 		return false
 	}
 	s.w.Tx.Lock(pairs, 2)
-	return s.stored(s.w.Tx.FitPairs(pairs))
-}
-
-func (s *session) setPairs(pairs [][]byte) bool {
-	for i := 0; i < len(pairs); i += 2 {
-		if !s.stored(s.w.Tx.Find(pairs[i]).Set(pairs[i+1], store.Attributes{})) {
-			return false
-		}
-	}
 	return true
 }
 
 func (s *session) mset(args [][]byte) {
-	if s.lockPairs(args[1:]) && s.setPairs(args[1:]) {
+	if s.lockPairs(args[1:]) && s.stored(s.w.Tx.SetPairs(args[1:])) {
 		s.ok()
 	}
 }
@@ -168,7 +159,7 @@ func (s *session) msetnx(args [][]byte) {
 			return
 		}
 	}
-	if s.setPairs(args[1:]) {
+	if s.stored(s.w.Tx.SetPairs(args[1:])) {
 		s.boolean(true)
 	}
 }

@@ -10,6 +10,13 @@ type transaction struct {
 	spoiled  bool
 }
 
+func (s *session) Queued() int {
+	if s.transaction == nil {
+		return 0
+	}
+	return len(s.transaction.requests)
+}
+
 func (s *session) multi([][]byte) {
 	if s.transaction != nil {
 		s.fail("ERR MULTI calls can not be nested")
@@ -65,5 +72,8 @@ func (s *session) exec([][]byte) {
 		args, used, _ = s.parse(args[:0], requests, true) // it has passed once
 		s.command, requests = lookup(args[0]), requests[used:]
 		s.command.run(s, args)
+		if s.overflowed || len(s.w.Out)-s.replyStart > protocol.MaxReply { // bulk sees only its own kind
+			s.w.Out, s.overflowed = s.w.Out[:s.replyStart], true
+		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 const (
 	// batchBytes of requests or replies end a batch, so that the loop's other clients get their turn.
 	batchBytes = 256 << 10
+	// batchWork does the same for short requests that cost much, such as COPY and KEYS.
+	batchWork = 4 << 20
 	// keptBuffer is the largest that a loop keeps for its next batch.
 	keptBuffer    = 4 << 20
 	keptArguments = 64 << 10
@@ -78,9 +80,10 @@ func (c *client) serve(fresh []byte) (open bool) {
 		c.input.drop(c.server)
 		return c.held.place != 0 && !c.closed
 	}
-	if !c.input.keep(in, used, c.server) {
+	if c.input.keep(in, used); !c.input.withinLimits(c.session, c.server) {
+		c.input.drop(c.server)
 		slog.Warn("disconnected a client with too many requests waiting; it should read its replies, or send less at once",
-			"client", c.conn.RemoteAddr(), "bytes", len(in)-used)
+			"client", c.conn.RemoteAddr(), "bytes", len(in)-used+c.session.Queued())
 		c.finishing = true
 		return false
 	}
@@ -120,7 +123,7 @@ func (c *client) isReading() bool {
 // batch answers requests with one write. If there is more, it stopped before they ran out.
 func (c *client) batch(in []byte) (used int, more bool) {
 	w, log := c.loop.worker, c.server.Log
-	w.Tx.ForgetTime()
+	w.Tx.StartBatch()
 	var requests int64
 	for used < len(in) && !w.Hangup && !more {
 		start := len(w.Out)
@@ -131,7 +134,7 @@ func (c *client) batch(in []byte) (used int, more bool) {
 		used += n
 		requests++
 		backlogged := log != nil && c.noteDependency(start)
-		more = used < len(in) && (used >= batchBytes || len(w.Out) >= batchBytes || backlogged)
+		more = used < len(in) && (used >= batchBytes || len(w.Out) >= batchBytes || w.Tx.Work() >= batchWork || backlogged)
 	}
 	w.Requests.Add(requests)
 	c.finishing, w.Hangup, w.Ahead = w.Hangup, false, nil

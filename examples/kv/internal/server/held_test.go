@@ -1,6 +1,7 @@
 package server
 
 import (
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -103,6 +104,31 @@ func TestSyncSecondHoldsOnlyAWriterThatOutrunsTheDisk(t *testing.T) {
 	assert.Empty(t, c.out)
 	open()
 	c.expect(t, "+OK\r\n")
+}
+
+// A fullFolder has no room but the log's reserve.
+type fullFolder struct{ waltest.Folder }
+
+func (fullFolder) Free() int64 { return 0 }
+
+func TestWritersTogetherCannotOutgrowTheReserve(t *testing.T) {
+	s, disk := newServer(t), new(slowDisk)
+	disk.shut()()
+	config := wal.Config{Always: true, Reserve: 64 << 10, Garbage: 1 << 30, Retry: time.Hour}
+	log, err := config.Open(fullFolder{waltest.Folder{Path: t.TempDir(), OnSync: disk.sync}}, s.Service.Store)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, log.Close()) }()
+	s.Service.Store.Attach(log)
+	s.Log = log // and no Refusal, as before the log has noticed
+	defer disk.shut()()
+
+	large := "SET b " + strings.Repeat("x", 60000) + "\n"
+	connect(s, resp.NewSession).ask("MULTI\nMSET a b\n" + large + "EXEC\n")
+	assert.Less(t, log.End(), uint64(100), "MSET's approval is for itself alone")
+	for range 100 {
+		connect(s, resp.NewSession).ask("SET a " + strings.Repeat("x", 4000) + "\n")
+	}
+	assert.InDelta(t, config.Reserve*3/4, log.End(), float64(config.Reserve/4))
 }
 
 func TestRequestsThatWereWaitingOutliveTheirClient(t *testing.T) {

@@ -1,7 +1,13 @@
 package server
 
-// smallInput is what any client may have waiting, whatever the others have.
-const smallInput = 64 << 10
+import "github.com/duet/duet/examples/kv/internal/protocol"
+
+const (
+	// smallInput is what any client may have waiting, whatever the others have.
+	smallInput = 64 << 10
+	// strangersInput is all that a client may have waiting before it gives the password.
+	strangersInput = 256 << 10
+)
 
 // An input holds the requests that are incomplete or must wait. Mostly there are none.
 type input struct {
@@ -32,13 +38,12 @@ func (b *input) join(fresh []byte, shared *[]byte) []byte {
 	return b.buffer[b.start:]
 }
 
-// keep holds on to what was not used of join's result, if the limits allow.
-func (b *input) keep(in []byte, used int, s *Server) bool {
+// keep holds on to what was not used of join's result.
+func (b *input) keep(in []byte, used int) {
 	rest := in[used:]
 	switch {
 	case len(rest) == 0:
-		b.drop(s)
-		return true
+		b.buffer, b.start = nil, 0
 	case b.borrowed:
 		b.buffer, b.start = append(reuse(b.buffer, smallInput), rest...), 0
 	case used > 0 && 4*len(rest) < cap(b.buffer) && cap(b.buffer) > 4*smallInput:
@@ -46,13 +51,23 @@ func (b *input) keep(in []byte, used int, s *Server) bool {
 	default:
 		b.start += used
 	}
-	charge := int64(max(0, len(rest)-smallInput))
+}
+
+// withinLimits accounts for what is kept, here and in the session's transaction.
+func (b *input) withinLimits(session protocol.Session, s *Server) bool {
+	waiting := len(b.buffer) - b.start + session.Queued()
+	charge := int64(max(0, waiting-smallInput))
+	if charge > 0 && s.Service.Password.Required() && !session.Authenticated() {
+		if waiting > strangersInput {
+			return false
+		}
+		charge = 0 // strangers must not use up what the others share
+	}
 	grown := charge - b.charged
-	if b.charged = charge; grown != 0 && s.waiting.Add(grown) > s.Limits.AllWaiting && grown > 0 || len(rest) > s.Limits.Waiting {
-		b.drop(s)
+	if b.charged = charge; grown != 0 && s.waiting.Add(grown) > s.Limits.AllWaiting && grown > 0 {
 		return false
 	}
-	return true
+	return waiting <= s.Limits.Waiting
 }
 
 func (b *input) drop(s *Server) {

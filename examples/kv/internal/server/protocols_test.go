@@ -26,6 +26,7 @@ type fakeConn struct {
 	context any
 	in, out []byte
 	writes  int
+	unread  int
 	closed  bool
 	woken   chan gnet.AsyncCallback
 }
@@ -46,7 +47,7 @@ func (c *fakeConn) Context() any              { return c.context }
 func (c *fakeConn) SetContext(context any)    { c.context = context }
 func (c *fakeConn) EventLoop() gnet.EventLoop { return nil }
 func (c *fakeConn) RemoteAddr() net.Addr      { return nil }
-func (c *fakeConn) OutboundBuffered() int     { return 0 }
+func (c *fakeConn) OutboundBuffered() int     { return c.unread }
 func (c *fakeConn) Next(int) ([]byte, error)  { return c.in, nil }
 
 func (c *fakeConn) Write(p []byte) (int, error) {

@@ -16,7 +16,7 @@ type Limits struct {
 	Unread int
 	// AllUnread lowers Unread to each connection's share of it.
 	AllUnread int
-	// Waiting bounds one client's requests that are incomplete or waiting; beyond it, it is disconnected.
+	// Waiting bounds one client's requests that are incomplete, waiting or queued; beyond it, it is disconnected.
 	Waiting int
 	// AllWaiting bounds them for all clients together, apart from smallInput each.
 	AllWaiting int64

@@ -61,7 +61,7 @@ func (e *Entry) Set(value []byte, a Attributes) error {
 	if err := e.resize(len(value), false); err != nil {
 		return err
 	}
-	copy(e.item.value(), value)
+	e.tx.work += copy(e.item.value(), value)
 	e.item.header().flags, e.item.header().marks = a.Flags, a.Marks
 	e.expireAt(a.Expires)
 	if e.shard.changes != nil {
@@ -76,6 +76,8 @@ func (e *Entry) Patch(offset int, data []byte) error {
 		if err := e.tx.Fits(len(e.key), offset+len(data)); err != nil {
 			return err
 		}
+		e.tx.approved = true // or a refusal below would leave an empty key
+		defer e.tx.endApproval()
 		if err := e.Set(nil, Attributes{}); err != nil {
 			return err
 		}
@@ -164,6 +166,7 @@ func (e *Entry) allocate(class int) (ref, error) {
 	r, err := e.shard.arena.allocate(class)
 	if err == nil {
 		e.item, e.tx.grew = e.shard.arena.item(r), true
+		e.tx.work += len(e.item)
 		e.tx.store.charge(e.shard, len(e.item))
 	}
 	return r, err

@@ -60,7 +60,7 @@ func (tx *Tx) maintain(ctx context.Context) {
 
 // keepTime advances the coarse clock, and carries out a FlushAt that is due.
 func (tx *Tx) keepTime() {
-	tx.ForgetTime()
+	tx.StartBatch()
 	s := tx.store
 	s.seconds.Store(uint32(tx.Now() / 1000))
 	if when := s.flushAt.Load(); when != 0 && when <= tx.Now() {

@@ -101,6 +101,7 @@ const (
 // it. They are exact once the records logged since it began are replayed too.
 func (s *Store) Snapshot(write func(records []byte) error) error {
 	tx := s.NewTx()
+	tx.replaying = true // keeps expired items: a batch that began earlier may yet renew one
 	var piece []byte
 	if when := s.flushAt.Load(); when != 0 {
 		piece = (&record{kind: flushAtRecord, Attributes: Attributes{Expires: when}}).appendTo(piece)

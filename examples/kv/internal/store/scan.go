@@ -45,6 +45,7 @@ func (tx *Tx) Scan(c Cursor, count int, yield func(key []byte)) Cursor {
 	for {
 		c = tx.walk(c, func(it item) bool {
 			yield(it.key())
+			tx.work += cacheLine + len(it.key())
 			count--
 			return count > 0
 		})

@@ -187,6 +187,20 @@ func TestExpiredKeysGoUnaskedAndLeaveNoMemory(t *testing.T) {
 	}
 }
 
+func TestAKeyRenewedAsItExpiresSurvivesASnapshot(t *testing.T) {
+	s, tx, now := newStore(t, 0)
+	journal := new(memoryJournal)
+	set(t, tx, key(1), []byte("v"), tx.Now()+1)
+	s.Attach(journal)
+	*now += 2 // but tx is still in its batch
+	restored, _, _ := newStore(t, 0)
+	require.NoError(t, s.Snapshot(restored.Replay))
+	tx.Find(key(1)).SetExpiry(0)
+	tx.Done()
+	require.NoError(t, restored.Replay(journal.records))
+	assert.Len(t, contents(restored), 1)
+}
+
 func TestFlushAtSurvivesASnapshot(t *testing.T) {
 	s, tx, now := newStore(t, 0)
 	set(t, tx, key(1), nil, 0)

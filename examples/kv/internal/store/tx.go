@@ -14,10 +14,11 @@ type Tx struct {
 	now    int64
 	entry  Entry
 	grew   bool
+	work   int    // since StartBatch
 	warmed uint64 // keeps the loads of Warm from being optimised away
 
 	replaying bool // time stands still and nothing is evicted
-	approved  bool // the journal has room for the whole command
+	approved  bool // Fits has passed all the steps of the write in hand
 	records   []byte
 	changed   []*Position
 	depends   Position
@@ -30,7 +31,7 @@ func (s *Store) NewTx() *Tx {
 	return tx
 }
 
-// Now returns Unix milliseconds. It reads the clock at most once per ForgetTime.
+// Now returns Unix milliseconds. It reads the clock at most once per batch.
 func (tx *Tx) Now() int64 {
 	if tx.now == 0 {
 		tx.now = tx.store.clock()
@@ -38,8 +39,14 @@ func (tx *Tx) Now() int64 {
 	return tx.now
 }
 
-// ForgetTime starts a batch of commands.
-func (tx *Tx) ForgetTime() { tx.now = 0 }
+// StartBatch forgets the time and the work done.
+func (tx *Tx) StartBatch() { tx.now, tx.work = 0, 0 }
+
+// Work estimates what the batch has cost, in bytes copied. A short request can cost much.
+func (tx *Tx) Work() int { return tx.work }
+
+// AddWork counts what a command has done outside the store.
+func (tx *Tx) AddWork(bytes int) { tx.work += bytes }
 
 // Lock starts a command on every step-th of keys. After LockAll it does nothing.
 func (tx *Tx) Lock(keys [][]byte, step int) {
@@ -68,7 +75,6 @@ func (tx *Tx) lock(shards uint32) {
 
 // Done ends the command, and evicts to make up for what it added.
 func (tx *Tx) Done() {
-	tx.approved = false
 	tx.unlock()
 	if s := tx.store; tx.grew {
 		tx.grew = false
@@ -140,16 +146,19 @@ func (tx *Tx) Fits(keyLen, valueLen int) error {
 		return ErrKeyTooLong
 	case valueLen > MaxValue:
 		return ErrValueTooLarge
-	case limit > 0 && int64(keyLen+valueLen) > limit/2 && !tx.replaying, len(tx.records) > maxCommandRecords:
+	case tx.approved || tx.replaying:
+	case limit > 0 && int64(keyLen+valueLen) > limit/2, len(tx.records) > maxCommandRecords:
 		return ErrNoMemory
-	case tx.store.journal != nil && !tx.approved:
+	case limit > 0 && tx.grew && tx.store.used.Load()/2 > limit: // nothing is evicted until Done
+		return ErrNoMemory
+	case tx.store.journal != nil:
 		return tx.store.journal.Takes(len(tx.records) + keyLen + valueLen)
 	}
 	return nil
 }
 
-// FitPairs is Fits for alternating keys and values that are to be stored all or none.
-func (tx *Tx) FitPairs(pairs [][]byte) error {
+// SetPairs stores alternating keys and values: all, or none if they do not fit. The caller has locked the keys.
+func (tx *Tx) SetPairs(pairs [][]byte) error {
 	total := 0
 	for i := 0; i < len(pairs); i += 2 {
 		if err := tx.Fits(len(pairs[i]), len(pairs[i+1])); err != nil {
@@ -163,14 +172,23 @@ func (tx *Tx) FitPairs(pairs [][]byte) error {
 		}
 	}
 	tx.approved = true
+	defer tx.endApproval()
+	for i := 0; i < len(pairs); i += 2 {
+		if err := tx.Find(pairs[i]).Set(pairs[i+1], Attributes{}); err != nil {
+			return err
+		}
+	}
 	return nil
 }
+
+func (tx *Tx) endApproval() { tx.approved = false }
 
 // Flush removes every key, and cancels FlushAt.
 func (tx *Tx) Flush() {
 	tx.LockAll()
 	s := tx.store
 	s.flushAt.Store(0)
+	tx.work += shardCount * tableBytes
 	var segments [][]byte
 	for i := range s.shards {
 		sh := &s.shards[i]

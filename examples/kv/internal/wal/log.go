@@ -122,9 +122,11 @@ func (l *Log) Refusal(deleting bool) error {
 	return nil
 }
 
-// Takes says why records of this size would not fit. Those within the reserve always do.
+// Takes says why records of this size would not fit. Small ones always do, until they fill the reserve.
 func (l *Log) Takes(size int) error {
-	if durable := l.Durable(); int64(size) > l.Reserve/8 && int64(size)+int64(l.End()-durable) > l.free.Load() {
+	durable := l.Durable() // first, or it could have passed End
+	pending := l.End() - durable
+	if (int64(size) > l.Reserve/8 || pending > 2*l.Backlog()) && int64(size)+int64(pending) > l.free.Load() {
 		return errNoRoom
 	}
 	return nil
