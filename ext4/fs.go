@@ -70,9 +70,7 @@ type Usage struct {
 	Bytes, FreeBytes   int64
 	Inodes, FreeInodes int64
 	MaxFileSize        int64
-	// ReadOnly is set if changes are refused, on request or for the volume's own sake.
-	ReadOnly bool
-	// ReadOnlyCause then says why: the request, a feature, damage or a failed drive.
+	// ReadOnlyCause is nil unless changes are refused. Then it says why: the request, a feature, damage or a failed drive.
 	ReadOnlyCause error
 }
 
@@ -81,7 +79,7 @@ func (fsys *FS) Usage() Usage {
 	u, cause := fsys.volume.Usage(), fsys.volume.ReadOnlyReason()
 	return Usage{
 		UUID: u.UUID, Label: u.Label, BlockSize: u.BlockSize, Bytes: u.Bytes, FreeBytes: u.FreeBytes,
-		Inodes: u.Inodes, FreeInodes: u.FreeInodes, MaxFileSize: u.MaxFileSize, ReadOnly: cause != nil, ReadOnlyCause: cause,
+		Inodes: u.Inodes, FreeInodes: u.FreeInodes, MaxFileSize: u.MaxFileSize, ReadOnlyCause: cause,
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -54,8 +56,9 @@ func TestDiskPutKeepsTheOldFileIfItFails(t *testing.T) {
 		require.NoError(t, errors.Join(fsys.WriteFile("file", []byte("old"), 0o640), fsys.Chown("file", 7, 8)))
 	})
 	for cause, stdin := range map[string]io.Reader{
-		"no space":   bytes.NewReader(make([]byte, 9<<20)),
-		"unexpected": io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF)),
+		"put file: no space": bytes.NewReader(make([]byte, 9<<20)),
+		"read stdin":         iotest.ErrReader(&fs.PathError{Op: "read", Path: "stdin", Err: fs.ErrInvalid}),
+		"unexpected":         io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF)),
 	} {
 		_, err := runDisk(stdin, "put", image, "file")
 		assert.ErrorContains(t, err, cause)
@@ -65,6 +68,43 @@ func TestDiskPutKeepsTheOldFileIfItFails(t *testing.T) {
 	mustDisk(t, "new", "put", image, "file")
 	assert.Regexp(t, `^-rw-r----- +7 +8 +3 `, mustDisk(t, "", "ls", image, "file"))
 	testdisk.Check(t, image)
+}
+
+func TestDiskPutHeedsASignalThatComesAfterTheInputEnds(t *testing.T) {
+	testdisk.With(t, testdisk.Format(t, 8<<20, 1024), func(fsys *ext4.FS) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		require.ErrorIs(t, put(ctx, fsys, "file", func(io.Writer) error { cancel(); return nil }), context.Canceled)
+		_, err := fsys.Stat("file")
+		assert.ErrorIs(t, err, fs.ErrNotExist)
+	})
+}
+
+// A latePipe runs its writer at the first read.
+type latePipe struct {
+	*os.File
+	start func()
+}
+
+func (p latePipe) Read(b []byte) (int, error) {
+	p.start()
+	return p.File.Read(b)
+}
+
+func TestDiskPutTakesTheOutputOfAGetFromTheSameDrive(t *testing.T) {
+	image := testdisk.Format(t, 8<<20, 1024)
+	mustDisk(t, "old", "put", image, "file")
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	defer r.Close()
+	_, err = runDisk(latePipe{r, sync.OnceFunc(func() {
+		defer w.Close()
+		if output, err := runDisk(nil, "get", image, "file"); err == nil {
+			_, _ = w.WriteString(strings.ToUpper(output))
+		}
+	})}, "put", image, "file")
+	require.NoError(t, err)
+	assert.Equal(t, "OLD", mustDisk(t, "", "get", image, "file"))
 }
 
 func TestDiskPrintsNamesSafely(t *testing.T) {
@@ -93,7 +133,7 @@ func TestDiskExplainsMistakes(t *testing.T) {
 		"not a command":   {"format", image},
 		"1 or 2":          {"ls"},
 		"no such file":    {"get", image, "absent"},
-		"read lost+found": {"get", image, "lost+found"},
+		"duet disk ls":    {"get", image, "lost+found"},
 		"is a directory;": {"put", image, "/"},
 		"--allow":         {"export", image, "--allow", "everyone"},
 		"--listen":        {"export", image, "--listen", "2049"},

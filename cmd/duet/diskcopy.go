@@ -35,6 +35,9 @@ func newDiskGet() *cobra.Command {
 					return err
 				}
 				defer f.Close()
+				if info, err := f.Stat(); err == nil && info.IsDir() {
+					return fmt.Errorf("%q is a directory; list it with duet disk ls, and get its files one by one", args[1])
+				}
 				return copyAll(cmd.OutOrStdout(), f, cmd.ErrOrStderr())
 			})
 		},
@@ -46,15 +49,19 @@ func newDiskPut() *cobra.Command {
 		Use: "put URL PATH", Short: "Copy standard input to a file, which is replaced only if that succeeds", Args: takes(2),
 		Example: "  duet disk put file:disk.img /site/index.html < index.html",
 		RunE: func(cmd *cobra.Command, args []string) error {
+			input, err := awaitInput(cmd.InOrStdin())
+			if err != nil {
+				return err
+			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			return withVolume(args[0], ext4.Config{}, func(fsys *ext4.FS) error {
-				return put(fsys, args[1], func(w io.Writer) error {
+				return put(ctx, fsys, args[1], func(w io.Writer) error {
 					copied := make(chan error, 1) // a read of standard input cannot be interrupted
-					go func() { copied <- copyAll(w, cmd.InOrStdin(), cmd.ErrOrStderr()) }()
+					go func() { copied <- copyAll(w, input, cmd.ErrOrStderr()) }()
 					select {
 					case err := <-copied:
-						return cmp.Or(err, context.Cause(ctx))
+						return err
 					case <-ctx.Done():
 						return context.Cause(ctx)
 					}
@@ -64,8 +71,25 @@ func newDiskPut() *cobra.Command {
 	}
 }
 
+// awaitInput returns once a pipe has given its first byte. If put took the drive
+// sooner, a get at the other end could not open it, and put would store nothing in the file's place.
+func awaitInput(stdin io.Reader) (io.Reader, error) {
+	f, ok := stdin.(fs.File)
+	if !ok {
+		return stdin, nil
+	}
+	if info, err := f.Stat(); err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
+		return stdin, nil //nolint:nilerr // reading it will tell
+	}
+	input := bufio.NewReader(stdin)
+	if _, err := input.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return input, nil
+}
+
 // put replaces a file with what fill writes, and keeps its mode and owner.
-func put(fsys *ext4.FS, arg string, fill func(io.Writer) error) error {
+func put(ctx context.Context, fsys *ext4.FS, arg string, fill func(io.Writer) error) error {
 	if cause := fsys.Usage().ReadOnlyCause; cause != nil {
 		return fmt.Errorf("the volume takes no writes: %w", cause)
 	}
@@ -86,13 +110,17 @@ func put(fsys *ext4.FS, arg string, fill func(io.Writer) error) error {
 	_ = fsys.Remove(partial)
 	f, err := fsys.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err == nil {
-		if err = cmp.Or(fillLike(f, old, fill), f.Close()); err == nil {
+		// Ctrl-C ends the input too, and may be heard after that, so ctx is asked last.
+		if err = cmp.Or(fillLike(f, old, fill), f.Close(), context.Cause(ctx)); err == nil {
 			err = fsys.Rename(partial, name)
 		}
 	}
 	if err != nil {
 		_ = fsys.Remove(partial)
-		return fmt.Errorf("put %s: %w; it is as it was", name, cmp.Or(errors.Unwrap(err), err))
+		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == partial {
+			err = failed.Err
+		}
+		return fmt.Errorf("put %s: %w; the file is as it was", name, err)
 	}
 	return nil
 }

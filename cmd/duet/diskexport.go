@@ -35,7 +35,7 @@ func newDiskExport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "export URL", Short: "Serve the volume by NFSv3, on the link that DUET_LINK names", Args: takes(1),
 		Example: "  duet disk export pci:0000:01:00.0 --allow 198.18.0.0/24\n" +
-			"  mount -t nfs -o vers=3,nolock 198.18.0.2:/ /mnt    # on a client",
+			"  mount -t nfs -o vers=3,tcp,nolock 198.18.0.2:/ /mnt    # on a client",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.parse(); err != nil {
 				return err
@@ -93,8 +93,14 @@ func (f *exportFlags) serve(ctx context.Context, fsys *ext4.FS) error {
 	ln, err := libos.Listen("tcp", f.listen)
 	switch {
 	case err == nil:
-	case errors.Is(err, syscall.EADDRINUSE) && !strings.Contains(err.Error(), "; "):
+	case strings.Contains(err.Error(), "; "): // it has its cure
+		return err
+	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%w; stop the program that has the port, or give --listen another", err)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("%w; give --listen an address of the link, or :PORT for all", err)
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w; give --listen a port above 1023", err)
 	default:
 		return err
 	}

@@ -99,10 +99,7 @@ func (c *call) make(n creation) {
 	change := s.since(dir)
 	unlock()
 	if err == nil && existed && n.settings.Size != nil { // as open does, leave all else alone
-		unlock := s.locks.lock(file{node: made.Node}, file{node: made.Node})
-		s.backlog.await(made.Node)
-		made, err = c.apply(&made, settings{Change: volume.Change{Size: n.settings.Size}})
-		unlock()
+		made, err = c.resize(file{node: made.Node}, n.settings.Size)
 	}
 	if c.status(s.settle(err, made.Node, n.dir.node)) {
 		c.reply.bool(true)
@@ -110,6 +107,16 @@ func (c *call) make(n creation) {
 		c.postOp(&made)
 	}
 	c.wcc(change)
+}
+
+// resize looks at the file afresh, since its mode may have changed after it was found.
+func (c *call) resize(f file, size *int64) (volume.Attr, error) {
+	defer c.server.locks.lock(f, f)()
+	attr, err := c.server.stat(f)
+	if err != nil {
+		return volume.Attr{}, err
+	}
+	return c.apply(attr, settings{Change: volume.Change{Size: size}})
 }
 
 func (c *call) makeIn(dir *volume.Attr, n creation) (made volume.Attr, existed bool, err error) {

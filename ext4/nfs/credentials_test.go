@@ -37,6 +37,7 @@ func TestPermissions(t *testing.T) {
 		{other, errAccess, v3.Setattr, v3.Args{file, false, false, false, false, serverTime, serverTime, false}},
 		{other, errPerm, v3.Setattr, v3.Args{file, false, false, false, false, clientTime, uint64(0), 0, false}},
 		{other, errPerm, v3.Setattr, v3.Args{file, v3.Mode(0o777), false}},
+		{other, errPerm, v3.Setattr, v3.Args{file, v3.Mode(0o040), false}},
 		{other, errPerm, v3.Setattr, v3.Args{file, chown(1000, 1001)}},
 		{owner, errPerm, v3.Setattr, v3.Args{file, chown(1001, 1000)}},
 		{owner, errPerm, v3.Setattr, v3.Args{file, chown(1000, 1001)}},

@@ -117,8 +117,11 @@ func (c *call) commit() {
 		return
 	}
 	s := c.server
-	_, err := s.stat(f)
-	err = s.settle(cmp.Or(err, s.backlog.takeFailure(f.node)), f.node)
+	attr, err := s.stat(f)
+	if err != nil || c.user.checkData(attr, mayWrite) == nil { // a mere reader must not take the news from a writer
+		err = cmp.Or(err, s.backlog.takeFailure(f.node))
+	}
+	err = s.settle(err, f.node)
 	after, _ := s.stat(f)
 	c.status(err)
 	if c.wcc(wcc{after: after}); err == nil {

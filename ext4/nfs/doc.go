@@ -14,5 +14,6 @@
 // Clients state their own user and groups (AUTH_SYS), and nothing is
 // encrypted. Admit only machines and networks that you trust.
 //
-// The program may go on using the volume while it is served.
+// The program may go on using the volume while it is served. It is sure to see
+// a client's unstable write only after the COMMIT.
 package nfs

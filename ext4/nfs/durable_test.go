@@ -63,7 +63,9 @@ func TestAFailedFlushIsAnError(t *testing.T) {
 	disk.BeforeSync = func() error { return map[bool]error{true: syscall.EIO}[broken.Load()] }
 	r := export(t, Config{}, open(t, disk))
 	file := r.create(r.root, "file", 0o644)
+	broken.Store(true) // before the write, which the periodic commit might flush
 	r.Write(file, 0, unstable, []byte("x"))
-	broken.Store(true)
-	assert.Equal(t, errIO, r.Status(v3.Commit, file, uint64(0), 0))
+	for range 2 { // trying again does not make it durable
+		assert.Equal(t, errIO, r.Status(v3.Commit, file, uint64(0), 0))
+	}
 }

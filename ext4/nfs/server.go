@@ -77,7 +77,9 @@ type server struct {
 	replies     replyCache
 	locks       nodeLocks
 	mounts      mountList
-	complaints  complaints
+
+	// Apart, so that a stranger who keeps knocking does not hide a failing drive.
+	refusals, failures complaints
 }
 
 func newServer(c Config, fsys *ext4.FS, port uint16) *server {
@@ -119,9 +121,9 @@ func (s *server) admit(ctx context.Context, conn net.Conn) {
 	client := addrPort(conn.RemoteAddr())
 	switch {
 	case !slices.ContainsFunc(s.clients, func(p netip.Prefix) bool { return p.Contains(client.Addr()) }):
-		s.complaints.log("nfs: refused a client; add its address to those that may connect", slog.Any("client", conn.RemoteAddr()))
+		s.refusals.log("nfs: refused a client; add its address to those that may connect", slog.Any("client", conn.RemoteAddr()))
 	case !s.connections.TryAcquire(1):
-		s.complaints.log("nfs: refused a client, as there are too many connections", slog.Int("limit", maxConnections))
+		s.refusals.log("nfs: refused a client, as there are too many connections; close some", slog.Int("limit", maxConnections))
 	default:
 		s.serving.Go(func() {
 			defer s.connections.Release(1)

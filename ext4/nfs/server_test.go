@@ -177,10 +177,10 @@ func TestACallDoesNotWaitForAnothersFlush(t *testing.T) {
 	}
 	r := export(t, Config{}, open(t, disk))
 	file := r.create(r.root, "file", 0o644)
-	r.Write(file, 0, unstable, []byte("x"))
-	stalled.Store(true)
+	stalled.Store(true) // before the write, which the periodic commit might flush
 	release := sync.OnceFunc(func() { close(gate) })
 	defer release()
+	r.Write(file, 0, unstable, []byte("x"))
 	r.Send(r.Record(v3.NFS, 3, v3.Commit, file, uint64(0), 0))
 	commit := r.XID
 	r.OK(v3.Getattr, r.root)

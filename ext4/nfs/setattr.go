@@ -113,7 +113,8 @@ func (u *credentials) permit(attr *volume.Attr, set settings) (volume.Change, er
 	case change.UID != nil && *change.UID != attr.UID && !u.isRoot(), gid != attr.GID && !u.actsFor(gid):
 		return change, syscall.EPERM
 	case u.owns(attr):
-	case changesHands, set.chosenTime, change.Mode != nil && attr.Mode.Type()|*change.Mode != mode:
+	// Another user may name a mode only to say what truncating does to it anyway.
+	case changesHands, set.chosenTime, change.Mode != nil && (change.Size == nil || attr.Mode.Type()|*change.Mode != mode):
 		return change, syscall.EPERM
 	case (change.Atime != nil || change.Mtime != nil) && u.rights(attr)&mayWrite == 0:
 		return change, syscall.EACCES

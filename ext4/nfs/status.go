@@ -46,7 +46,7 @@ func (s *server) statusOf(err error) status {
 			return known
 		}
 	}
-	s.complaints.log("nfs: a call failed", slog.Any("error", err))
+	s.failures.log("nfs: a call failed", slog.Any("error", err))
 	if errors.Is(err, syscall.ENOSPC) {
 		return statusNoSpace
 	}

@@ -2,7 +2,9 @@ package nfs
 
 import (
 	"bytes"
+	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/internal/testdisk"
 	v3 "github.com/duet/duet/internal/testdisk/nfsclient"
 )
@@ -80,6 +83,43 @@ func TestCommitReportsAWriteThatFailedAfterItsReply(t *testing.T) {
 	r.Write(file, 0, unstable, make([]byte, chunk))
 	r.Write(file, chunk, unstable, doomed)
 	assert.Equal(t, errIO, r.Status(v3.Commit, file, uint64(0), 0))
+}
+
+// A file with ext3's block pointers can be overwritten but not grown, which fails a write and leaves the volume sound.
+func TestOnlyAWriterTakesTheNewsOfAFailedWrite(t *testing.T) {
+	image, dir := testdisk.Format(t, 32<<20, 4096, "-O", "^extent,^64bit"), t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "file"), testdisk.Bytes(1, chunk), 0o644))
+	testdisk.Tool(t, "debugfs", "-w", "-R", `write "`+filepath.Join(dir, "file")+`" file`, image)
+	testdisk.Tool(t, "debugfs", "-w", "-R", "feature extent", image)
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		require.NoError(t, errors.Join(fsys.Chown("file", 0, 0), fsys.Chmod("file", 0o644)))
+		r := export(t, Config{}, fsys)
+		defer r.stop()
+		file := r.OK(v3.Lookup, r.root, "file").Bytes()
+		r.Write(file, 0, unstable, make([]byte, chunk))
+		verifier := r.Write(file, chunk, unstable, make([]byte, chunk))
+		assert.NotEqual(t, verifier, r.as(1000).Commit(file))
+		assert.Equal(t, errPerm, r.Status(v3.Commit, file, uint64(0), 0))
+		r.Commit(file)
+	})
+}
+
+func TestTruncatingComesAfterAWriteThatWasAnsweredEarly(t *testing.T) {
+	slow := testdisk.Bytes(1, chunk)
+	disk, gate := newWatchedDisk(t, slow), make(chan struct{})
+	disk.write = func() error { <-gate; return nil }
+	r := export(t, Config{}, open(t, disk))
+	release := sync.OnceFunc(func() { close(gate) })
+	defer release()
+	file := r.create(r.root, "file", 0o644)
+	r.Write(file, 0, unstable, make([]byte, chunk))
+	r.Write(file, chunk, unstable, slow)
+	r.Write(file, 2*chunk, unstable, make([]byte, chunk))
+
+	time.AfterFunc(20*time.Millisecond, release)
+	r.as(0).OK(v3.Setattr, file, false, false, false, true, uint64(1), 0, 0, false)
+	r.Commit(file)
+	assert.EqualValues(t, 1, r.attr(file).Size)
 }
 
 func TestReadingAheadNeverGivesOldData(t *testing.T) {

@@ -57,7 +57,7 @@ func (c *call) writeBehind(node volume.Node, data []byte, offset int64) bool {
 		if err != nil && !errors.Is(err, syscall.ESTALE) {
 			b.failed[node] = err
 			s.newVerifier() // for writers other than the one whose COMMIT comes first
-			s.complaints.log("nfs: an unstable write failed", slog.Any("error", err))
+			s.failures.log("nfs: an unstable write failed", slog.Any("error", err))
 		}
 	}()
 	return true

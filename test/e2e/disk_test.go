@@ -22,9 +22,18 @@ import (
 	"github.com/duet/duet/internal/testdisk/nfsclient"
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/nvme"
 )
 
 var exportKills = flag.Int("export-kills", 4, "how often to kill the NFS export in mid-copy")
+
+// awaitUnlocked waits for a killed program's last writes, which hold its lock until the drive has done them.
+func awaitUnlocked(t *testing.T, image string) {
+	require.Eventually(t, func() bool {
+		dev, err := nvme.Open(image)
+		return err == nil && dev.Close() == nil
+	}, patience, pollStep)
+}
 
 func TestDiskExportServesLibnfsOverALink(t *testing.T) {
 	r := newRig(t, tapLink, testnet.VethOptions{})
@@ -108,6 +117,7 @@ func TestDiskExportKilledInMidCopyKeepsWhatWasCommitted(t *testing.T) {
 		}
 		time.Sleep(time.Duration(round%10) * time.Millisecond)
 		export.kill()
+		awaitUnlocked(t, image)
 	}
 	testdisk.Check(t, image)
 }
@@ -124,6 +134,7 @@ func TestDiskPutThatIsInterruptedKeepsTheOldFile(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, cmd.Process.Signal(signal))
 		assert.NotZero(t, put.awaitExit(t))
+		awaitUnlocked(t, image)
 		stored, err := command(nil, "duet", "disk", "get", image, "file").Output()
 		require.NoError(t, err)
 		assert.Equal(t, "old", string(stored))

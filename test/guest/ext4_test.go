@@ -75,8 +75,17 @@ func (e exchange) fromDuet(t *testing.T) (image string) {
 		require.NoError(t, err)
 		_, err = orphan.Write(make([]byte, 100_000))
 		require.NoError(t, errors.Join(err, fsys.Remove("orphan"), fsys.Sync()))
+		const torn = "a record that is only in the journal"
+		if e.syncs > 1 {
+			_, err = log.WriteString(torn)
+			require.NoError(t, errors.Join(err, log.SyncData()))
+		}
 		snapshot, err := os.ReadFile(image)
 		require.NoError(t, err)
+		if e.syncs > 1 { // Linux must drop this last transaction, and keep those before it
+			require.Equal(t, 1, bytes.Count(snapshot, []byte(torn)), "%+v", e)
+			snapshot[bytes.Index(snapshot, []byte(torn))]++
+		}
 		image += ".crashed"
 		require.NoError(t, os.WriteFile(image, snapshot, 0o600))
 	})
