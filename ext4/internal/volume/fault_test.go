@@ -122,7 +122,7 @@ func TestChecksumsCatchDamage(t *testing.T) {
 }
 
 func requireDamageFound(t *testing.T, d *faultdisk.Disk, what string) {
-	v, err := Open(d, Options{})
+	v, err := openWithoutTimer(d, Options{})
 	if err == nil {
 		forbidWritesAfterFault(t, v, d)
 		require.Error(t, exercise(v), what)
@@ -164,7 +164,7 @@ func TestDeviceErrorStopsWritingAndLeavesASoundVolume(t *testing.T) {
 			}
 			return nil
 		})
-		v, err := Open(d, Options{})
+		v, err := openWithoutTimer(d, Options{})
 		if err == nil {
 			err = exercise(v)
 		}

@@ -71,7 +71,7 @@ func FuzzVolume(f *testing.F) {
 			line := base.lines[(int(patches[0])<<8|int(patches[1]))%len(base.lines)]
 			patch(t, d, line+int64(patches[2]%(2*lineSize)), func(b *byte) { *b = patches[3] })
 		}
-		v, err := Open(d, Options{CacheBytes: 1})
+		v, err := openWithoutTimer(d, Options{CacheBytes: 1})
 		if err == nil {
 			forbidWritesAfterFault(t, v, d)
 			_ = exercise(v)

@@ -67,15 +67,24 @@ func mountWithTimer(t testing.TB, d *faultdisk.Disk, options Options) fixture {
 	return fixture{v, t, d}
 }
 
-// mount leaves out the periodic commit, so that a test goes the same way however slow the machine.
+// openWithoutTimer leaves out the periodic commit, so that a test goes the same way however slow the machine.
+func openWithoutTimer(d Device, options Options) (*Volume, error) {
+	v, err := Open(d, options)
+	if err != nil {
+		return nil, err
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.arm()
+	v.disarm()
+	return v, nil
+}
+
 func mount(t testing.TB, d *faultdisk.Disk, options Options) fixture {
 	t.Helper()
-	f := mountWithTimer(t, d, options)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.arm()
-	f.disarm()
-	return f
+	v, err := openWithoutTimer(d, options)
+	require.NoError(t, err)
+	return fixture{v, t, d}
 }
 
 func fresh(t testing.TB, r recipe) fixture {

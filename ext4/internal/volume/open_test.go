@@ -141,7 +141,7 @@ func TestLookingWritesNothing(t *testing.T) {
 
 func TestBlockPointersOnAConvertedVolumeAreKept(t *testing.T) {
 	data := noise(1, 30*kib)
-	image := e2fs.Format(t, 4*mib, "-t", "ext3").Edit("write "+hostFile(t, data)+" old", "feature extent")
+	image := e2fs.Format(t, 4*mib, "-t", "ext3").Edit("write "+hostFile(t, data)+" old", "write "+hostFile(t, nil)+" empty", "feature extent")
 	f := mount(t, image.Load(), Options{})
 	old := f.at("old").Node
 	f.put(old, data[:kib], kib)
@@ -149,6 +149,10 @@ func TestBlockPointersOnAConvertedVolumeAreKept(t *testing.T) {
 	_, _, err := f.Append(old, data)
 	require.Equal(t, syscall.EPERM, err)
 	require.Equal(t, syscall.EPERM, f.Unlink(f.Root(), "old"))
+	const beyondPointers = 20 * gib
+	f.setSize(f.at("empty").Node, beyondPointers)
+	_, err = f.Change(old, Change{Size: new(int64(beyondPointers))})
+	require.Equal(t, syscall.EPERM, err)
 	f.holds(f.create("new", data), data)
 	f.holds(old, data)
 	f.finish()

@@ -42,6 +42,10 @@ func (v *Volume) grow(n Node, c Change) error {
 		if err != nil {
 			return err
 		}
+		// Block pointers do not reach as far as MaxFileSize.
+		if err := v.plantTree(in); err != nil {
+			return err
+		}
 		return v.apply(in, c)
 	})
 }
