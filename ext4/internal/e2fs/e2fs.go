@@ -3,11 +3,13 @@ package e2fs
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -47,6 +49,8 @@ func command(t testing.TB, name string, args ...string) *exec.Cmd {
 		if found, err := exec.LookPath(path); err == nil {
 			cmd := exec.Command(found, args...)
 			cmd.Env = append(os.Environ(), "LC_ALL=C", "TZ=UTC", "E2FSCK_CONFIG=/dev/null", "DEBUGFS_PAGER=__none__")
+			// e2fsck reads a coarser clock than Go's, and remarks on a time that is ahead of it.
+			cmd.Env = append(cmd.Env, fmt.Sprint("E2FSCK_TIME=", time.Now().Add(time.Minute).Unix()))
 			return cmd
 		}
 	}

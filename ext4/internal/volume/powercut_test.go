@@ -144,7 +144,7 @@ func cutInReplay(t testing.TB, d *faultdisk.Disk, seed uint64) *faultdisk.Disk {
 }
 
 // harmless matches what e2fsck says of any crash. The superblock's totals are only kept up at Close.
-var harmless = regexp.MustCompile(`^(\s*$|e2fsck |Pass |(Clearing|Truncating) orphaned|Free (blocks|inodes) count wrong \(|` +
+var harmless = regexp.MustCompile(`^(\s*$|Fix\? yes|e2fsck |Pass |(Clearing|Truncating) orphaned|Free (blocks|inodes) count wrong \(|` +
 	`Inode \d+ extent tree .* could be|.*(recovering journal|WAS MODIFIED|contiguous\)))`)
 
 // replayedByE2fsck has e2fsck replay the journal and clean up orphans, after which nothing else may be wrong.
@@ -159,7 +159,7 @@ func replayedByE2fsck(t testing.TB, d *faultdisk.Disk) *faultdisk.Disk {
 	output, status := image.Run("e2fsck", "-fy")
 	require.LessOrEqual(t, status, 1, output)
 	for line := range bytes.Lines([]byte(output)) {
-		if !bytes.HasSuffix(line, []byte("? yes\n")) && !harmless.Match(line) {
+		if !harmless.Match(line) {
 			require.Fail(t, "e2fsck found more than a crash may leave", output)
 		}
 	}
