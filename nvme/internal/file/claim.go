@@ -27,24 +27,30 @@ func claim(path string, readOnly bool) (*os.File, error) {
 		if err := refuseLoopBacking(info); err != nil {
 			return nil, err
 		}
-		return openLocked(path, access)
+		// The lock of a process that was killed lasts until its last writes have ended.
+		return outwait(time.Second, func() (*os.File, error) { return openLocked(path, access) })
 	case fs.ModeDevice:
 		// Another reader holds a device for an instant, and udev locks it for a while after each close.
-		// Only our own pauses count, so that a stall of the machine does not use up the patience.
-		const pause = 25 * time.Millisecond
-		for waited := time.Duration(0); ; waited += pause {
-			f, err := claimDevice(path, access)
-			patience := time.Second
-			if errors.Is(err, errInUse) {
-				patience = 5 * time.Second
-			}
-			if !errors.Is(err, unix.EBUSY) || waited >= patience {
-				return f, err
-			}
-			time.Sleep(pause)
-		}
+		return outwait(5*time.Second, func() (*os.File, error) { return claimDevice(path, access) })
 	}
 	return nil, errors.New("it is not a file or a block device; name a disk or its image")
+}
+
+// outwait tries again while a device is busy, for a second, or is locked, for lockPatience.
+// Only our own pauses count, so that a stall of the machine does not use up the patience.
+func outwait(lockPatience time.Duration, open func() (*os.File, error)) (*os.File, error) {
+	const pause = 25 * time.Millisecond
+	for waited := time.Duration(0); ; waited += pause {
+		f, err := open()
+		patience := time.Second
+		if errors.Is(err, errInUse) {
+			patience = lockPatience
+		}
+		if !errors.Is(err, unix.EBUSY) || waited >= patience {
+			return f, err
+		}
+		time.Sleep(pause)
+	}
 }
 
 // claimDevice relies on O_EXCL, which fails on a mounted device and keeps it
