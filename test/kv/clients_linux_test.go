@@ -54,8 +54,8 @@ func TestGoRedis(t *testing.T) {
 	})
 	require.NoError(t, err)
 	seen := map[string]bool{}
-	for keys := client.Scan(ctx, 0, "key:*", 100).Iterator(); keys.Next(ctx); {
-		seen[keys.Val()] = true
+	for key := range client.Scan(ctx, 0, "key:*", 100).Iterator().Vals(ctx) {
+		seen[key] = true
 	}
 	assert.Len(t, seen, 5000)
 
