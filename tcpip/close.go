@@ -74,6 +74,7 @@ func (c *Conn) Abort() {
 	c.orphaned = true
 	if c.state != Closed && c.state != SynSent && c.state != TimeWait {
 		if !c.state.Opening() {
+			c.pacer.next = 0
 			c.sendNew()
 		}
 		c.sendReset()
@@ -206,6 +207,7 @@ func (c *Conn) finish() {
 		s.config.Siblings.Release(c.flow)
 	}
 	c.snd.data.release(&s.pool)
+	c.releaseScoreboard()
 	c.dropEarly()
 	c.notify(Readable | Writable)
 }

@@ -2,65 +2,82 @@ package tcpip
 
 import "math"
 
-// A congestionControl sizes the congestion window, in bytes. It is told of
-// losses; finding and mending them is the job of a lossRecovery.
-type congestionControl interface {
-	window() int
-	sawLoss() bool
-	// onAck is told of progress that the window had been holding back.
-	onAck(acked, mss int)
-	// onLoss starts a loss episode, with flight bytes outstanding.
-	onLoss(flight, mss int)
-	// onTimeout follows onLoss when the ACKs have stopped altogether.
-	onTimeout(mss int)
-	// undo takes back the last episode: nothing was lost.
-	undo()
-	// onIdle is called before sending after a pause.
-	onIdle(mss int)
+// A congestion sizes the congestion window, in bytes. It is told of losses;
+// finding and mending them is the job of a recovery.
+type congestion struct {
+	cwnd, ssthresh int
+	curve          cubic
+	start          hyStart
+
+	prior struct { // what undo goes back to
+		cwnd, ssthresh int32
+		peak           float32
+	}
+	limitedEnd seq  // ACKs up to here show that the window is in use
+	limited    bool // limitedEnd is valid
 }
 
-// reno is RFC 5681, counting bytes as in RFC 3465.
-type reno struct {
-	renoWindow
-	prior renoWindow
-	acked int // towards the next step of congestion avoidance
-}
-
-type renoWindow struct{ cwnd, ssthresh int }
+const noThreshold = math.MaxInt32
 
 // initialWindow is RFC 6928's.
 func initialWindow(mss int) int { return min(10*mss, max(2*mss, 14600)) }
 
-func newReno(mss int, handshakeWasLossy bool) *reno {
-	r := &reno{renoWindow: renoWindow{cwnd: initialWindow(mss), ssthresh: math.MaxInt}}
+func newCongestion(mss int, handshakeWasLossy bool) congestion {
 	if handshakeWasLossy { // RFC 6928 section 2
-		r.cwnd = mss
+		return congestion{cwnd: mss, ssthresh: noThreshold}
 	}
-	return r
+	return congestion{cwnd: initialWindow(mss), ssthresh: noThreshold}
 }
 
-func (r *reno) window() int   { return r.cwnd }
-func (r *reno) sawLoss() bool { return r.ssthresh != math.MaxInt }
+func (w *congestion) sawLoss() bool   { return w.curve.peak > 0 }
+func (w *congestion) slowStart() bool { return w.cwnd < w.ssthresh }
 
-func (r *reno) onAck(acked, mss int) {
-	if r.cwnd < r.ssthresh {
+// heldBack notes that the sender had more to send than it was allowed.
+func (c *Conn) heldBack() { c.congestion.limited, c.congestion.limitedEnd = true, c.snd.nxt }
+
+// growWindow is told of progress while the window is in use (RFC 9438 section 5.8).
+func (c *Conn) growWindow(delivered int) {
+	w := &c.congestion
+	switch {
+	case c.recovery.episode == fastRecovery || c.ecn.reduced:
+	case w.slowStart():
 		// All of it counts, as in Linux: receivers that join segments send few ACKs.
-		r.cwnd = min(r.cwnd+acked, r.ssthresh, maxBuffer)
-	} else if r.acked += acked; r.acked >= r.cwnd {
-		r.acked -= r.cwnd
-		r.cwnd = min(r.cwnd+mss, maxBuffer)
+		w.cwnd = min(w.cwnd+w.start.growth(delivered), w.ssthresh, maxBuffer)
+	default:
+		w.cwnd = min(w.curve.grow(w.cwnd, delivered, c.mss(), c.stack.now, c.rtt.smoothed), maxBuffer)
+	}
+	if !c.snd.una.before(w.limitedEnd) {
+		w.limited = false
 	}
 }
 
-func (r *reno) onLoss(flight, mss int) {
-	r.prior = r.renoWindow
-	r.ssthresh = max(min(flight, r.cwnd)/2, 2*mss)
-	r.cwnd, r.acked = r.ssthresh, 0
+// lowerThreshold answers congestion, once for each window (RFC 9438 section 4.6).
+// The caller brings the window down.
+func (c *Conn) lowerThreshold() {
+	if c.ecn.reduced {
+		return
+	}
+	w := &c.congestion
+	w.prior.cwnd, w.prior.ssthresh, w.prior.peak = int32(w.cwnd), int32(w.ssthresh), w.curve.peak
+	w.ssthresh, w.start = max(w.curve.reduce(w.cwnd), 2*c.mss()), hyStart{}
+	c.ecn.announce = c.ecn.enabled
 }
 
-func (r *reno) onTimeout(mss int) { r.cwnd = mss }
+// reduceWindow answers congestion that leaves nothing to mend.
+func (c *Conn) reduceWindow() {
+	c.lowerThreshold()
+	c.congestion.cwnd = min(c.congestion.cwnd, c.congestion.ssthresh)
+}
 
-func (r *reno) undo() { r.cwnd, r.ssthresh = max(r.cwnd, r.prior.cwnd), r.prior.ssthresh }
+// undo takes back the last reduction: nothing was lost (RFC 9438 section 4.9).
+func (w *congestion) undo() {
+	w.cwnd, w.ssthresh = max(w.cwnd, int(w.prior.cwnd)), max(w.ssthresh, int(w.prior.ssthresh))
+	w.curve = cubic{peak: w.prior.peak}
+}
 
-// onIdle applies RFC 5681 section 4.1.
-func (r *reno) onIdle(mss int) { r.cwnd = min(r.cwnd, initialWindow(mss)) }
+// restart is called before sending after a pause (RFC 5681 section 4.1). The
+// threshold remembers most of the window (RFC 2861 section 3).
+func (w *congestion) restart(mss int) {
+	w.ssthresh = max(w.ssthresh, w.cwnd-w.cwnd/4)
+	w.cwnd, w.curve.running, w.start = min(w.cwnd, initialWindow(mss)), false, hyStart{}
+}

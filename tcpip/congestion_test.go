@@ -24,16 +24,5 @@ func TestUnusedWindowDoesNotGrow(t *testing.T) {
 	s.write(filler(3000))
 	s.frames()
 	s.in(pkt{seq: 1, ack: 3001})
-	assert.Equal(t, 10_000, s.conn.congestion.window())
-}
-
-func TestAvoidanceAddsASegmentPerWindow(t *testing.T) {
-	r := newReno(1000, false)
-	r.onLoss(10_000, 1000)
-	r.onAck(4000, 1000)
-	assert.Equal(t, 5000, r.window())
-	r.onAck(1000, 1000)
-	assert.Equal(t, 6000, r.window())
-	r.onLoss(1000, 1000)
-	assert.Equal(t, 2000, r.window())
+	assert.Equal(t, 10_000, s.conn.congestion.cwnd)
 }

@@ -38,7 +38,7 @@ func (s State) Draining() bool { return s == FinWait1 || s == Closing || s == La
 
 func (s State) writable() bool { return s == Established || s == CloseWait }
 
-// Bounds on a connection's queues. Memory is taken only as they fill.
+// Bounds on a connection's queues, which start at defaultBuffer. Memory is taken only as they fill.
 const (
 	defaultBuffer = 384 << 10
 	minBuffer     = 2 << 10
@@ -63,8 +63,10 @@ type Conn struct {
 	rcv        receiver
 	stamps     timestamps
 	rtt        rttEstimator
-	congestion congestionControl
-	recovery   lossRecovery
+	congestion congestion
+	recovery   recovery
+	pacer      pacer
+	ecn        ecn
 	keepAlive  keepAlive
 
 	timer   timer   // for the earliest of all deadlines
@@ -79,7 +81,8 @@ func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	c := &Conn{stack: s, flow: flow, path: p, state: state, closeAt: Never}
 	c.timer.owner = c
 	iss, clockOffset := s.initialNumbers(flow)
-	c.snd = sender{limit: defaultBuffer, deadline: Never}
+	c.snd = sender{limit: defaultBuffer, deadline: Never, raiseAt: Never}
+	c.recovery.alarmAt = Never
 	c.snd.startAt(iss)
 	c.rcv = receiver{ackAt: Never}
 	c.rcv.setLimit(defaultBuffer)
@@ -186,14 +189,17 @@ func (c *Conn) SetNoDelay(noDelay bool) {
 }
 
 // SetReadBuffer bounds the receive window, within 2 KiB and 8 MiB.
+// It then no longer grows with the path.
 func (c *Conn) SetReadBuffer(bytes int) {
+	c.rcv.limitFixed = true
 	c.rcv.setLimit(min(max(bytes, minBuffer), maxBuffer))
 	c.offerFreedRoom()
 }
 
 // SetWriteBuffer bounds the bytes that are written and not acknowledged, within 2 KiB and 8 MiB.
+// The bound then no longer grows with the path.
 func (c *Conn) SetWriteBuffer(bytes int) {
-	c.snd.limit = min(max(bytes, minBuffer), maxBuffer)
+	c.snd.limit, c.snd.limitFixed = min(max(bytes, minBuffer), maxBuffer), true
 	c.wakeWriter()
 }
 
@@ -207,7 +213,7 @@ func (c *Conn) markDue() {
 // schedule is called whenever a deadline may have moved closer.
 func (c *Conn) schedule() {
 	if c.state != Closed {
-		c.stack.timers.fireBy(&c.timer, min(c.snd.deadline, c.rcv.ackAt, c.closeAt, c.keepAliveAt()))
+		c.stack.timers.fireBy(&c.timer, min(c.snd.deadline, c.recovery.alarmAt, c.pacer.deadline(), c.rcv.ackAt, c.closeAt, c.keepAliveAt()))
 	}
 }
 
@@ -215,6 +221,13 @@ func (c *Conn) expire() {
 	now := c.stack.now
 	if c.rcv.ackAt <= now {
 		c.onAckDelayed()
+	}
+	if c.pacer.deadline() <= now {
+		c.pacer.waiting = false
+		c.markDue()
+	}
+	if c.recovery.alarmAt <= now {
+		c.onRecoveryAlarm()
 	}
 	switch {
 	case c.closeAt <= now:

@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"net/netip"
@@ -73,10 +74,8 @@ func (c *Conn) synchronize(g *segment) {
 	offered := c.rcv.offered() // by our SYN, whatever the limit is by now
 	c.rcv.nxt = g.seq + 1
 	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(offered), c.rcv.nxt
-	c.snd.peerMSS = defaultMSS
-	if g.options.MSS != 0 {
-		c.snd.peerMSS = max(int(g.options.MSS), minMSS)
-	}
+	c.snd.peerMSS = max(cmp.Or(g.options.MSS, defaultMSS), minMSS)
+	c.snd.pathMSS, c.recovery.sack, c.rcv.tunedTo = int(c.snd.peerMSS), g.options.SACKPermitted, c.rcv.nxt
 	if g.options.HasScale {
 		c.snd.scale, c.rcv.scale = min(g.options.Scale, maxWindowScale), windowScale
 	}
@@ -87,14 +86,18 @@ func (c *Conn) synchronize(g *segment) {
 }
 
 func (c *Conn) sendSYN() bool {
-	h := c.header(c.snd.una, wire.SYN)
+	var h wire.TCPHeader
+	c.fillHeader(&h, c.snd.una, wire.SYN)
 	window := max(min(c.rcv.limit, 0xffff), c.rcv.offered())
 	h.Window, h.MSS, h.Scale = uint16(min(window, 0xffff)), uint16(c.stack.link.MTU-tcpOverhead), windowScale
 	if c.state == SynSent {
-		h.HasScale, h.HasTimestamp, h.TSVal = true, true, c.stampNow()
+		h.HasScale, h.SACKPermitted, h.HasTimestamp, h.TSVal = true, true, true, c.stampNow()
 	} else {
 		h.Flags |= wire.ACK
-		h.HasScale = c.rcv.scale != 0
+		h.HasScale, h.SACKPermitted = c.rcv.scale != 0, c.recovery.sack
+		if c.ecn.enabled {
+			h.Flags |= wire.ECE
+		}
 	}
 	if !c.stack.stageSegment(&c.path, &h, payload{}) {
 		return false
@@ -170,7 +173,8 @@ func (c *Conn) finishPassiveOpen(g *segment) bool {
 
 func (c *Conn) establish(g *segment) {
 	c.state = Established
-	c.congestion, c.recovery = newReno(c.mss(), c.snd.retries > 1), newRenoRecovery(c.snd.una)
+	c.congestion = newCongestion(c.mss(), c.snd.retries > 1)
+	c.recovery.recover, c.recovery.newReno.threshold = c.snd.una, duplicateThreshold
 	c.snd.una, c.snd.nxt = g.ack, g.ack
 	c.sampleRTT(g)
 	if c.snd.retries > 0 {

@@ -40,7 +40,7 @@ func (s *Stack) sendICMP(cause wire.IPv4, t wire.ICMPType, code uint8, rest uint
 	if !ok {
 		return
 	}
-	m, _ := s.stagePacket(&p, wire.ProtoICMP, wire.ICMPLen+len(payload), nic.Offload{}, nil)
+	m, _ := s.stagePacket(&p, wire.ProtoICMP, wire.ICMPLen+len(payload), nic.Offload{}, nil, false)
 	if m == nil {
 		s.drop(DropLinkFull)
 		return
@@ -49,10 +49,9 @@ func (s *Stack) sendICMP(cause wire.IPv4, t wire.ICMPType, code uint8, rest uint
 }
 
 func (s *Stack) sendUnreachable(cause wire.IPv4, code uint8) {
-	if s.icmpFreeAt.since(s.now) >= icmpErrorBurst*icmpErrorInterval {
+	if !s.icmpErrors.allows(s.now, icmpErrorInterval, icmpErrorBurst) {
 		return
 	}
-	s.icmpFreeAt = max(s.icmpFreeAt, s.now).add(icmpErrorInterval)
 	quoted := min(cause.TotalLen(), min(minMTU, s.link.MTU)-wire.IPv4Len-wire.ICMPLen)
 	s.sendICMP(cause, wire.ICMPUnreachable, code, 0, cause[:quoted])
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/duet/duet/internal/wire"
 )
 
-// challengeInterval limits the ACKs that empty, unacceptable segments draw. It
+// challengeInterval limits the ACKs that unacceptable segments draw. It
 // is per connection: a shared limit would tell an attacker of other
 // connections (RFC 5961 section 7; CVE-2016-5696).
 const challengeInterval = 500 * time.Millisecond
@@ -42,11 +42,14 @@ func (c *Conn) input(g *segment) {
 			return
 		}
 	case g.ack.after(c.snd.max) || g.ack.before(c.snd.una.add(-c.snd.maxWindow)): // RFC 5961 section 5.2
-		c.challenge(g)
+		c.challengeSparingly()
 		return
 	}
 	c.heardFromPeer()
 	c.stamps.record(g, c.rcv.acked, c.stack.now)
+	if c.ecn.enabled {
+		c.inputECN(g)
+	}
 	c.inputAck(g)
 	if c.state != Closed && g.end() != g.seq {
 		c.inputData(g)
@@ -82,16 +85,22 @@ func (c *Conn) inputReset(g *segment) {
 	}
 }
 
-// challenge drops a segment and tells the peer where we are.
+// challenge drops a segment and tells the peer where we are. Data is always
+// answered: its sender may have missed an ACK.
 func (c *Conn) challenge(g *segment) {
-	c.stack.drop(DropUnacceptable)
 	if g.end() == g.seq || g.flags.Has(wire.SYN|wire.RST) {
-		if c.stack.now < c.rcv.quietUntil {
-			return
-		}
-		c.rcv.quietUntil = c.stack.now.add(challengeInterval)
+		c.challengeSparingly()
+		return
 	}
-	c.ackSoon()
+	c.stack.drop(DropUnacceptable)
+	c.ackRepeat(!c.state.Opening() && c.noteDuplicate(g))
+}
+
+func (c *Conn) challengeSparingly() {
+	if c.stack.drop(DropUnacceptable); c.stack.now >= c.rcv.quietUntil {
+		c.rcv.quietUntil = c.stack.now.add(challengeInterval)
+		c.ackSoon()
+	}
 }
 
 func (c *Conn) inputAck(g *segment) {
@@ -106,14 +115,23 @@ func (c *Conn) inputAck(g *segment) {
 		snd.setWindow(g, window)
 	}
 	snd.unanswered = 0
-	if acked > 0 {
+	if c.recovery.sack && acked < snd.outstanding() && (acked > 0 || len(g.options.SACK) > 0) {
+		c.scoreboard()
+	}
+	switch {
+	case acked > 0:
 		c.onAcked(g, acked)
-	} else if duplicate {
-		c.recovery.onDuplicateAck(c)
+	case !c.recovery.sack:
+		if duplicate {
+			c.newRenoDuplicate()
+		}
+	case len(g.options.SACK) > 0 || c.recovery.probe.unjudged:
+		c.rackAck(g, 0)
+		c.schedule()
 	}
 	// What lies beyond a shrunk window was dropped, and goes again when it opens (RFC 9293 section 3.8.6).
 	if edge := snd.una.add(snd.window); snd.nxt.after(edge) {
-		snd.nxt = edge
+		c.rewind(edge)
 	}
 	if c.unsent() > 0 || duplicate || c.recovery.hasLost() {
 		c.markDue()
@@ -128,17 +146,28 @@ func (c *Conn) onAcked(g *segment, acked int) {
 	if snd.nxt.before(snd.una) {
 		snd.nxt = snd.una
 	}
-	c.sampleRTT(g)
-	snd.retries, c.softErr = 0, 0
+	r := &c.recovery
+	if r.board == nil || snd.backoff > 0 {
+		c.sampleRTT(g)
+	}
+	snd.retries, c.softErr, r.probe.spent, r.probe.due, r.alarmAt = 0, 0, false, false, Never
 	if snd.deadline = Never; snd.nxt != snd.una { // RFC 6298 sections 5.2 and 5.3
 		c.startSendTimer()
+	}
+	switch {
+	case !r.sack:
+		c.newRenoAck(g, acked)
+	case r.board != nil || r.episode != noEpisode || c.congestion.limited || r.probe.unjudged || len(g.options.SACK) > 0:
+		c.rackAck(g, acked)
 	}
 	c.schedule()
 	if hop := c.path.hop; hop != nil {
 		hop.confirmed = s.now
 	}
-	c.recovery.onAck(c, acked, g.options)
-	c.wakeWriter()
+	if snd.writerWaits {
+		c.tuneSendQueue()
+		c.wakeWriter()
+	}
 	if finAcked {
 		c.onFinAcked()
 	}
@@ -158,11 +187,8 @@ func (c *Conn) onTrouble(sent seq, t trouble) {
 	switch {
 	case sent.before(c.snd.una) || !sent.before(c.snd.max):
 		c.stack.drop(DropUnacceptable)
-	case t.mtu != 0: // RFC 1191 section 6.4
-		if !c.state.Opening() && t.mtu-tcpOverhead < c.snd.peerMSS {
-			c.snd.peerMSS, c.snd.nxt = t.mtu-tcpOverhead, c.snd.una
-			c.markDue()
-		}
+	case t.mtu != 0:
+		c.onTooBig(t.mtu)
 	case c.state.Opening():
 		c.fail(t.err)
 	default:

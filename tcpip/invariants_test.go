@@ -9,7 +9,7 @@ import (
 // brokenInvariant names what is wrong with a connection between turns, if anything is.
 func brokenInvariant(c *Conn) string {
 	snd, rcv := &c.snd, &c.rcv
-	deadline := min(snd.deadline, rcv.ackAt, c.closeAt, c.keepAliveAt())
+	deadline := min(snd.deadline, c.recovery.alarmAt, c.pacer.deadline(), rcv.ackAt, c.closeAt, c.keepAliveAt())
 	switch {
 	case c.state == Closed:
 		return "closed, yet in the table"
@@ -29,6 +29,29 @@ func brokenInvariant(c *Conn) string {
 		return "an empty queue holds memory"
 	case len(rcv.early.runs) > 0 && !rcv.early.runs[0].start.after(rcv.nxt):
 		return "data in order waits for reassembly"
+	}
+	return brokenScoreboard(c)
+}
+
+func brokenScoreboard(c *Conn) string {
+	b := c.recovery.board
+	if b == nil {
+		return ""
+	}
+	at, bytes := c.snd.una, [lost + 1]int{}
+	for _, s := range b.spans {
+		if s.start != at || s.len() <= 0 {
+			return "the scoreboard has a gap"
+		}
+		at, bytes[s.fate] = s.end, bytes[s.fate]+s.len()
+	}
+	switch {
+	case at != c.snd.nxt || at == c.snd.una:
+		return "the scoreboard is not what is outstanding"
+	case bytes[sacked] != b.sacked || bytes[lost] != b.lost:
+		return "the scoreboard's sums are wrong"
+	case len(b.spans) > maxSpans:
+		return "the scoreboard overflows"
 	}
 	return ""
 }

@@ -60,7 +60,7 @@ func (s *Stack) segments(p *path) bool {
 // the link is full. The link is asked for the offload if it has it, and
 // offloaded says whether the caller is spared the checksum.
 // If the link takes tail, the end of a super-frame, from where it is, the room leaves it out.
-func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload nic.Offload, tail []byte) (payload []byte, offloaded bool) {
+func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload nic.Offload, tail []byte, markable bool) (payload []byte, offloaded bool) {
 	var frame wire.Ethernet
 	size, to := transportStart+length, s.link.MAC
 	if hop := s.nextHop(p); hop == nil {
@@ -80,6 +80,9 @@ func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload ni
 	}
 	frame.Put(to, s.link.MAC, wire.TypeIPv4)
 	wire.IPv4(frame.Payload()).Put(p.local, p.remote, proto, wire.IPv4Len+length)
+	if markable {
+		wire.IPv4(frame.Payload()).SetECNCapable()
+	}
 	return frame[transportStart:], offloaded
 }
 

@@ -7,7 +7,8 @@ import (
 )
 
 // Backlog bounds a listener's unfinished handshakes, and also the connections
-// that wait to be accepted. Past it, clients are left to try again.
+// that wait to be accepted. Past the first, clients get SYN cookies; past the
+// second, they are left to try again.
 const Backlog = 4096
 
 // A Listener accepts connections to a port.
@@ -18,6 +19,8 @@ type Listener struct {
 	halfOpen int
 	ready    fifo.Queue[*Conn]
 	closed   bool
+
+	cookiesUntil Instant // when the last SYN cookie expires
 }
 
 // Listen binds local, whose address may be unspecified and whose port may be zero.
@@ -58,21 +61,34 @@ func (l *Listener) Close() {
 func (l *Listener) full() bool { return l.ready.Len() >= Backlog }
 
 func (l *Listener) inputSYN(flow Flow, p path, g *segment, predecessor *Conn) {
-	s := l.stack
-	switch {
-	case l.halfOpen >= Backlog || l.full():
+	if l.halfOpen >= Backlog && !l.full() {
+		l.sendCookie(flow, &p, g)
+	} else if l.admits(flow) {
+		l.open(flow, p, g).succeed(predecessor)
+	}
+}
+
+// admits claims a flow for a new connection, or counts a drop.
+func (l *Listener) admits(flow Flow) bool {
+	switch s := l.stack; {
+	case l.full():
 		s.drop(DropBacklogFull)
 	case len(s.conns) >= maxConns:
 		s.drop(DropTableFull)
 	case !s.claim(flow):
-		s.drop(DropUnacceptable) // a sibling got a copy of this SYN at the same moment
+		s.drop(DropUnacceptable) // a sibling got a copy of this segment at the same moment
 	default:
-		c := s.newConn(flow, p, SynReceived)
-		c.succeed(predecessor)
-		c.listener = l
-		l.halfOpen++
-		c.synchronize(g)
+		return true
 	}
+	return false
+}
+
+func (l *Listener) open(flow Flow, p path, syn *segment) *Conn {
+	c := l.stack.newConn(flow, p, SynReceived)
+	c.listener, c.ecn.enabled = l, syn.asksForECN()
+	l.halfOpen++
+	c.synchronize(syn)
+	return c
 }
 
 // leaveListener frees the backlog slot of a handshake that has ended.

@@ -19,12 +19,14 @@ type pool struct {
 		free   [][]byte
 		unused int // the fewest that free has held since the last trim
 	}
-	lent       int // bytes
-	spareLoans []*loanList
-	trim       timer
+	lent        int // bytes
+	budget      int
+	spareLoans  []*loanList
+	spareBoards []*scoreboard
+	trim        timer
 }
 
-func (p *pool) init(s *Stack) { p.stack, p.trim.owner = s, p }
+func (p *pool) init(s *Stack) { p.stack, p.trim.owner, p.budget = s, p, memoryBudget }
 
 func classOf(size int) int { return max(bits.Len(uint(size-1))-minBufferShift, 0) }
 

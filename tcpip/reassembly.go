@@ -11,6 +11,8 @@ const maxEarlyRuns = 4096
 
 type run struct{ start, end seq }
 
+func (r run) len() int { return r.end.since(r.start) }
+
 // A reassembly records what has arrived beyond a hole. The bytes themselves
 // wait at their place in the receive buffer, so the window bounds their memory.
 type reassembly struct {
@@ -29,6 +31,7 @@ func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 			return
 		}
 		r.data.place(&c.stack.pool, r.data.length+start.since(r.nxt), data)
+		r.noteEarly(start)
 	}
 	if fin {
 		r.early.fin, r.early.hasFin = end, true

@@ -16,9 +16,10 @@ const (
 
 // A receiver is the incoming half of a connection.
 type receiver struct {
-	data  buffer
-	early reassembly
-	limit int
+	data   buffer
+	early  reassembly
+	report sackReport
+	limit  int
 	// ceiling is how far rounding may push the window beyond limit.
 	ceiling int
 
@@ -26,6 +27,10 @@ type receiver struct {
 	edge  seq // the furthest that any window has reached
 	acked seq // what our last ACK said
 	scale uint8
+
+	tunedTo    seq // nxt at tunedAt
+	tunedAt    Instant
+	limitFixed bool // by the user
 
 	finished    bool // the FIN has come, and all before it
 	ackDue      bool
@@ -46,8 +51,10 @@ func (r *receiver) setLimit(limit int) {
 // inputData takes the data and FIN of an acceptable segment.
 func (c *Conn) inputData(g *segment) {
 	r := &c.rcv
+	mends := !r.early.empty()
+	repeats := (g.seq != r.nxt || mends) && c.noteDuplicate(g)
 	if r.finished || !g.end().after(r.nxt) {
-		c.ackSoon()
+		c.ackRepeat(repeats)
 		if c.state == TimeWait && g.flags.Has(wire.FIN) {
 			c.enterTimeWait()
 		}
@@ -73,7 +80,6 @@ func (c *Conn) inputData(g *segment) {
 		return
 	}
 
-	mends := !r.early.empty()
 	if len(data) > 0 {
 		r.data.place(&c.stack.pool, r.data.length, data)
 	}
@@ -83,13 +89,16 @@ func (c *Conn) inputData(g *segment) {
 	}
 	r.data.length += end.since(r.nxt)
 	r.nxt, r.dataAt = end, c.stack.now
+	if end.since(r.tunedTo) >= r.limit/4 {
+		c.tuneWindow()
+	}
 	if fin {
 		c.onFin()
 	} else if end == start {
 		return
 	}
 	c.notify(Readable)
-	c.planAck(mends)
+	c.planAck(mends || repeats)
 }
 
 // planAck decides when data in order is acknowledged (RFC 9293 section 3.8.6.3).
@@ -122,6 +131,15 @@ func (c *Conn) ackNow() {
 	}
 }
 
+// ackRepeat answers a segment with nothing new. An ACK has room for only one D-SACK, so that cannot wait.
+func (c *Conn) ackRepeat(reported bool) {
+	if reported {
+		c.ackNow()
+	} else {
+		c.ackSoon()
+	}
+}
+
 func (c *Conn) onAckDelayed() {
 	c.rcv.interactive, c.rcv.ackAt = false, Never
 	c.ackSoon()
@@ -148,8 +166,8 @@ func (c *Conn) offerFreedRoom() {
 // window returns the window field for the next segment.
 func (c *Conn) window() uint16 {
 	r := &c.rcv
-	// A duplicate ACK counts only if its window is the same.
-	duplicate := !r.early.empty() && r.acked == r.nxt
+	// Without SACK, a duplicate ACK counts only if its window is the same.
+	duplicate := !r.early.empty() && r.acked == r.nxt && !c.recovery.sack
 	if window, wider := c.widerWindow(); wider && !duplicate {
 		return uint16(window >> r.scale)
 	}

@@ -1,30 +1,5 @@
 package tcpip
 
-import "github.com/duet/duet/internal/wire"
-
-// A lossRecovery works out from ACKs what was lost and what is still in the
-// network, and tells the congestion control.
-type lossRecovery interface {
-	// onAck is called once snd.una has moved by acked. The options go by
-	// value: a pointer through an interface would put every segment on the heap.
-	onAck(c *Conn, acked int, options wire.TCPOptions)
-	onDuplicateAck(c *Conn)
-	// onTimeout is called before the sender goes back to snd.una.
-	onTimeout(c *Conn)
-	// inFlight estimates the bytes in the network.
-	inFlight(c *Conn) int
-
-	// hasLost reports whether nextLost has something to send again.
-	hasLost() bool
-	nextLost(c *Conn) run
-	resent(run)
-}
-
-const (
-	duplicateThreshold    = 3
-	maxDuplicateThreshold = 64
-)
-
 type episode uint8
 
 const (
@@ -33,103 +8,100 @@ const (
 	timeoutRecovery
 )
 
-// renoRecovery is NewReno (RFC 6582). It does not inflate the window, but
-// counts a segment as gone for each duplicate ACK, which comes to the same and
-// gives limited transmit (RFC 3042) too. It takes back an episode that the
-// timestamps show to be needless (RFC 3522, RFC 4015).
-type renoRecovery struct {
-	recover    seq // an episode ends when this is acknowledged
-	duplicates int
-	threshold  int
-	stamp      uint32 // of the episode's first retransmission
-	episode    episode
-	undoable   bool
-	resend     bool
+// A recovery works out from ACKs what was lost and what is still in the
+// network: by RACK-TLP if the peer has SACK, and else by NewReno.
+type recovery struct {
+	board   *scoreboard // with SACK, while there is more to know than snd says
+	alarmAt Instant     // for a tail-loss probe, or the end of a reordering window
+	recover seq         // an episode ends when this is acknowledged
+	episode episode
+	sack    bool
+
+	undo    undoState
+	rack    rackMemory
+	probe   tailProbe
+	newReno newReno
 }
 
-func newRenoRecovery(iss seq) *renoRecovery {
-	return &renoRecovery{recover: iss, threshold: duplicateThreshold}
-}
-
-func (r *renoRecovery) hasLost() bool        { return r.resend }
-func (r *renoRecovery) nextLost(c *Conn) run { return run{c.snd.una, c.snd.nxt} }
-func (r *renoRecovery) resent(run)           { r.resend = false }
-
-func (r *renoRecovery) inFlight(c *Conn) int {
-	outstanding := c.snd.outstanding()
-	if r.duplicates == 0 {
+// inFlight estimates the bytes in the network.
+func (c *Conn) inFlight() int {
+	r, outstanding := &c.recovery, c.snd.outstanding()
+	switch {
+	case r.board != nil:
+		return outstanding - r.board.sacked - r.board.lost
+	case r.newReno.duplicates == 0:
 		return outstanding
 	}
 	// The missing segment stays counted, however many duplicates a peer makes up.
 	mss := c.mss()
-	return max(outstanding-r.duplicates*mss, min(outstanding, mss))
+	return max(outstanding-int(r.newReno.duplicates)*mss, min(outstanding, mss))
 }
 
-func (r *renoRecovery) begin(c *Conn, e episode) {
-	if r.undoable = false; r.episode == noEpisode {
-		c.congestion.onLoss(c.snd.outstanding(), c.mss())
-		r.undoable, r.stamp = c.stamps.enabled, c.freshStamp()
+// hasLost reports whether something waits to be sent again.
+func (r *recovery) hasLost() bool { return r.newReno.resend || r.board != nil && r.board.lost > 0 }
+
+func (c *Conn) beginEpisode(e episode) {
+	r := &c.recovery
+	if r.episode == noEpisode {
+		c.armUndo()
+		c.lowerThreshold()
 	}
-	r.episode, r.recover = e, c.snd.max
+	r.episode, r.recover, r.probe.unjudged = e, c.snd.max, false
 }
 
-func (r *renoRecovery) onDuplicateAck(c *Conn) {
-	if r.episode == timeoutRecovery {
-		return // drawn by segments that we sent twice
-	}
-	r.duplicates++
-	if r.episode == noEpisode && r.duplicates >= r.threshold && c.snd.una.after(r.recover) { // RFC 6582 section 3.2, step 2
-		r.begin(c, fastRecovery)
-		r.resend = true
-	}
-}
-
-func (r *renoRecovery) onTimeout(c *Conn) {
-	undoable := r.undoable
-	r.begin(c, timeoutRecovery)
-	r.undoable = r.undoable || undoable
-	c.congestion.onTimeout(c.mss())
-	r.duplicates, r.threshold, r.resend = 0, duplicateThreshold, false
-}
-
-func (r *renoRecovery) onAck(c *Conn, acked int, options wire.TCPOptions) {
-	snd, mss := &c.snd, c.mss()
-	if r.undoable && options.HasTimestamp && stampBefore(options.TSEcr, r.stamp) {
-		r.undo(c)
-	}
-	r.undoable = false
-	if r.episode == fastRecovery && snd.una.before(r.recover) {
-		// A partial ACK shows the next hole (step 3).
-		r.duplicates = max(r.duplicates-(acked-1)/mss, 0)
-		r.resend = true
-		return
-	}
-	if r.episode != fastRecovery && (snd.congested || r.episode == timeoutRecovery) {
-		c.congestion.onAck(acked, mss)
-	}
-	if snd.nxt == snd.una {
-		snd.congested = false
-	}
-	r.duplicates, r.resend = 0, false
-	if r.episode == timeoutRecovery && snd.una.before(r.recover) {
-		return
-	}
-	// Only after a timeout do duplicates of recover itself say nothing. Else
-	// keep it just behind, so that it never seems ahead once the numbers wrap.
-	if r.episode != timeoutRecovery || snd.una != r.recover {
-		r.recover = snd.una - 1
-	}
-	r.episode = noEpisode
-}
-
-// undo ends an episode whose first ACK was for the original, not for our retransmission.
-func (r *renoRecovery) undo(c *Conn) {
-	c.congestion.undo()
-	if r.episode == timeoutRecovery {
-		c.snd.nxt = c.snd.max
+// recoverFromTimeout takes all that is not known to have arrived as lost (RFC 5681 section 3.1).
+func (c *Conn) recoverFromTimeout() {
+	r := &c.recovery
+	c.beginEpisode(timeoutRecovery)
+	c.congestion.cwnd, c.congestion.curve.running = c.mss(), false
+	c.heldBack()
+	if r.alarmAt, r.probe.due = Never, false; r.sack {
+		c.scoreboard().loseAll()
 	} else {
-		r.threshold = min(max(r.threshold, r.duplicates+1), maxDuplicateThreshold)
+		r.newReno = newReno{threshold: duplicateThreshold}
+		c.snd.nxt = c.snd.una
 	}
-	r.episode = noEpisode
-	c.markDue()
+}
+
+// rewind makes what was sent from a point on count as unsent, with no blame on congestion.
+func (c *Conn) rewind(to seq) {
+	if c.snd.nxt = to; to == c.snd.una {
+		c.releaseScoreboard()
+	} else if b := c.recovery.board; b != nil {
+		b.truncate(to)
+	} else if c.recovery.sack {
+		c.scoreboard()
+	}
+}
+
+// resendLost reports false if the link was full.
+func (c *Conn) resendLost() bool {
+	r, mss := &c.recovery, c.mss()
+	if r.newReno.resend {
+		if n := min(c.snd.outstanding(), mss); n > 0 && !c.sendSpan(c.snd.una, n) {
+			return false
+		}
+		r.newReno.resend = false
+		return true
+	}
+	for i := 0; r.board.lost > 0 && c.inFlight() < c.congestion.cwnd; {
+		for r.board.spans[i].fate != lost {
+			i++
+		}
+		s := r.board.spans[i]
+		if !c.resend(run{s.start, s.start.add(min(s.len(), mss))}) {
+			return false
+		}
+		i = max(i-1, 0) // it may have joined the span before
+	}
+	return true
+}
+
+// resend sends a part of one span again.
+func (c *Conn) resend(part run) bool {
+	if !c.sendSpan(part.start, part.len()) {
+		return false
+	}
+	c.recovery.board.resent(part, c.stack.now)
+	return true
 }

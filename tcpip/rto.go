@@ -21,12 +21,13 @@ const (
 	maxOrphanRetries = 8  // about two
 )
 
-// An rttEstimator times one segment in each round trip.
+// An rttEstimator times one segment in each round trip. A scoreboard gives it more samples.
 type rttEstimator struct {
 	smoothed, variance time.Duration
 	unsampled          time.Duration // the timeout before the first sample, if not initialRTO
 	timedAt            Instant
 	timedEnd           seq
+	least              microseconds // zero before the first sample
 	timing             bool
 }
 
@@ -43,6 +44,9 @@ func (e *rttEstimator) synWasLost() { e.unsampled = lostSynRTO }
 // add applies RFC 6298 section 2.
 func (e *rttEstimator) add(sample time.Duration) {
 	sample = max(sample, time.Microsecond)
+	if e.least == 0 || sample < e.least.duration() {
+		e.least = toMicroseconds(sample)
+	}
 	if e.smoothed == 0 {
 		e.smoothed, e.variance = sample, sample/2
 		return
@@ -61,7 +65,7 @@ func (c *Conn) sampleRTT(g *segment) {
 		e.timing = false
 		e.add(c.stack.now.since(e.timedAt))
 	} else if age, ok := c.echoAge(g); ok && (c.snd.backoff > 0 || e.smoothed == 0) {
-		e.add(age)
+		e.add(max(age, e.least.duration())) // the clock is too coarse to show a new least
 	} else {
 		return
 	}
@@ -82,6 +86,9 @@ func (c *Conn) onSendTimer() {
 		c.onPersistTimer()
 		return
 	}
+	if !c.state.Opening() && c.probeTail() {
+		return
+	}
 	if snd.retries++; snd.retries > c.retryLimit() {
 		c.timeOut()
 		return
@@ -91,10 +98,13 @@ func (c *Conn) onSendTimer() {
 	if hop := c.stack.nextHop(&c.path); hop != nil {
 		hop.doubt()
 	}
-	if !c.state.Opening() {
-		c.recovery.onTimeout(c)
+	if c.state.Opening() {
+		snd.nxt = snd.una
+		return
 	}
-	snd.nxt, snd.overdue = snd.una, !c.state.Opening()
+	c.suspectBlackHole()
+	c.recoverFromTimeout()
+	snd.overdue = true
 }
 
 // onPersistTimer probes a shut window, for as long as the peer answers (RFC

@@ -17,11 +17,12 @@ func (s seq) before(t seq) bool { return s.since(t) < 0 }
 
 // A segment is a received TCP segment. Its data is the link's memory.
 type segment struct {
-	seq, ack seq
-	flags    wire.Flags
-	window   uint16
-	options  wire.TCPOptions
-	data     []byte
+	seq, ack  seq
+	flags     wire.Flags
+	window    uint16
+	congested bool // a router has marked it
+	options   wire.TCPOptions
+	data      []byte
 }
 
 // end returns the number after the last one that the segment occupies.
@@ -50,7 +51,7 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	}
 	g := segment{
 		seq: seq(header.Seq()), ack: seq(header.Ack()), flags: header.Flags(),
-		window: header.Window(), options: header.Options(), data: header.Payload(),
+		window: header.Window(), options: header.Options(), data: header.Payload(), congested: packet.Congested(),
 	}
 	local := netip.AddrPortFrom(packet.Dst(), header.DstPort())
 	flow := flowOf(local, netip.AddrPortFrom(packet.Src(), header.SrcPort()))
@@ -71,7 +72,7 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	// RFC 9293 sections 3.10.7.1 and 3.10.7.2.
 	listener := lookup(s.listeners, local)
 	if listener == nil || !g.opens() {
-		if s.handedBack(packet, a) {
+		if listener != nil && listener.inputCookie(flow, packet, &g, a.looped) || s.handedBack(packet, a) {
 			return
 		}
 		s.drop(DropNoSocket)
@@ -94,7 +95,7 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 
 // refuse answers a segment that belongs to no connection with a reset, unless it is one.
 func (s *Stack) refuse(flow Flow, p *path, g *segment) {
-	if g.flags.Has(wire.RST) {
+	if g.flags.Has(wire.RST) || !s.resets.allows(s.now, resetInterval, resetBurst) {
 		return
 	}
 	h := wire.TCPHeader{SrcPort: flow.localPort, DstPort: flow.remotePort, Flags: wire.RST, Seq: uint32(g.ack)}
@@ -111,6 +112,7 @@ type payload struct {
 	from           *sendQueue
 	offset, length int
 	mss            int
+	markable       bool // by routers, for ECN
 }
 
 // stageSegment reports false if the link is full.
@@ -123,7 +125,7 @@ func (s *Stack) stageSegment(p *path, h *wire.TCPHeader, data payload) bool {
 		tail = data.from.borrowedTail(data.offset, data.length)
 		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), uint16(transportStart+headerLen)
 	}
-	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload, tail)
+	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload, tail, data.markable)
 	if b == nil {
 		return false
 	}

@@ -15,20 +15,23 @@ type sender struct {
 	limit int
 
 	una seq // the oldest byte that is not acknowledged
-	nxt seq // the next to send; it goes back after a timeout
+	nxt seq // the next to send; it goes back if all from there must be sent again
 	max seq // the furthest that nxt has been
 
 	windowSeq         seq // the segment that gave window: SND.WL1
 	window, maxWindow int
 	peerBuffer        int // a guess: the widest window since waiting for a wider one last failed
-	peerMSS           int
+	pathMSS           int // peerMSS, or less until raiseAt
+	raiseAt           Instant
+	peerMSS           uint16
 	scale             uint8
 
 	nagle       bool
 	writerWaits bool
 	probeDue    bool
 	overdue     bool // the timer has run out, so even a small window is worth using
-	congested   bool // the congestion window is what holds the sender back
+	resent      bool // the frame at sentAt was a retransmission
+	limitFixed  bool // by the user
 
 	backoff    uint8 // doublings of the retransmission timeout
 	probes     uint8 // and of the time between window probes
@@ -50,7 +53,7 @@ func (s *sender) outstanding() int { return s.nxt.since(s.una) }
 // mss returns the payload of a full segment. It is worked out each time,
 // because the link can change (RFC 6691: options come out of it).
 func (c *Conn) mss() int {
-	mss := min(c.snd.peerMSS, c.stack.link.MTU-tcpOverhead)
+	mss := min(c.snd.pathMSS, c.stack.link.MTU-tcpOverhead)
 	if c.stamps.enabled {
 		mss -= wire.TimestampLen
 	}
@@ -85,7 +88,7 @@ func (c *Conn) sendDue() bool {
 		if snd.nxt == snd.una && !c.sendSYN() {
 			return false
 		}
-	} else if !c.resendLost() || !c.sendNew() {
+	} else if c.recovery.hasLost() && !c.resendLost() || c.recovery.probe.due && !c.sendProbe() || !c.sendNew() {
 		return false
 	}
 	if snd.probeDue {
@@ -98,41 +101,58 @@ func (c *Conn) sendDue() bool {
 	return !c.rcv.ackDue || c.sendAck(c.acceptableSeq())
 }
 
-func (c *Conn) resendLost() bool {
-	for c.recovery.hasLost() {
-		lost := c.recovery.nextLost(c)
-		if n := min(lost.end.since(lost.start), c.mss()); n > 0 && !c.sendSpan(lost.start, n) {
-			return false
-		}
-		c.recovery.resent(lost)
-	}
-	return true
-}
-
 func (c *Conn) sendNew() bool {
 	snd := &c.snd
 	if c.unsent() <= 0 {
 		return true
 	}
-	mss := c.mss()
+	c.raiseMSS()
+	mss, paced := c.mss(), c.paced()
 	if snd.nxt == snd.una && c.stack.now.since(snd.sentAt) > c.rtt.timeout() {
-		c.congestion.onIdle(mss)
+		c.congestion.restart(mss)
 	}
 	for sent := 0; sent < maxBurst; {
 		n := c.nextSpan(mss)
 		if n == 0 {
 			return true
 		}
-		if !c.sendSpan(snd.nxt, n) {
+		if paced && c.pacer.next > c.stack.now {
+			c.pacer.waiting = true
+			c.heldBack()
+			return true
+		}
+		if !c.sendNext(n) {
 			return false
 		}
-		if snd.nxt == snd.una {
-			snd.deadline, snd.probes = Never, 0 // it was timing a shut window
+		if sent += n; paced {
+			c.pace(n, mss)
 		}
-		snd.nxt, snd.overdue = snd.nxt.add(n), false
-		sent += n
+		if snd.outstanding() > mss {
+			c.armProbe()
+		}
+		if c.unsent() == 0 {
+			return true
+		}
 	}
 	c.markDue()
+	return true
+}
+
+// sendNext sends n numbers of sequence space from snd.nxt.
+func (c *Conn) sendNext(n int) bool {
+	snd, r := &c.snd, &c.recovery
+	if r.sack && snd.nxt != snd.una && (snd.sentAt != c.stack.now || snd.resent) {
+		c.scoreboard() // while snd.sentAt still tells of the flight so far
+	}
+	if !c.sendSpan(snd.nxt, n) {
+		return false
+	}
+	if r.board != nil {
+		r.board.sent(span{run: run{snd.nxt, snd.nxt.add(n)}, sentAt: snd.sentAt, resent: snd.resent})
+	} else if snd.nxt == snd.una {
+		snd.deadline, snd.probes = Never, 0 // it was timing a shut window
+	}
+	snd.nxt, snd.overdue = snd.nxt.add(n), false
 	return true
 }
 
@@ -143,17 +163,21 @@ func (c *Conn) nextSpan(mss int) int {
 	if unsent <= 0 || usable <= 0 {
 		return 0
 	}
-	window := c.congestion.window()
-	room := window - c.recovery.inFlight(c)
+	window := c.congestion.cwnd
+	room := window - c.inFlight()
 	if room <= 0 {
-		snd.congested = true
+		c.heldBack()
 		return 0
 	}
 	data, frame := snd.data.length-snd.outstanding(), mss
-	if data > mss && mss >= nic.MinSegmentSize && c.stack.segments(&c.path) {
+	// CWR belongs on one segment, and not every link that cuts up frames knows that.
+	if data > mss && mss >= nic.MinSegmentSize && !c.ecn.announce && c.stack.segments(&c.path) {
 		frame = min(room+mss-1, maxBurst, mss*nic.MaxSegments)
 		if c.congestion.sawLoss() {
 			frame = min(frame, window/4) // a lost frame needs others behind it to be noticed
+		}
+		if c.paced() {
+			frame = min(frame, c.pacedFrame(mss))
 		}
 		frame = max(frame/mss, 1) * mss
 	}
@@ -185,8 +209,15 @@ func (c *Conn) sendSpan(start seq, n int) bool {
 	if data.length > 0 && data.offset+data.length == snd.data.length {
 		flags |= wire.PSH
 	}
+	// Only new data may be marked (RFC 3168 section 6.1.5).
+	if data.markable = c.ecn.enabled && data.length > 0 && !start.before(snd.max); data.markable && c.ecn.announce {
+		flags |= wire.CWR
+	}
 	if !c.send(start, flags, data) {
 		return false
+	}
+	if flags.Has(wire.CWR) {
+		c.ecn.announce = false
 	}
 	c.noteSent(start, start.add(n))
 	if c.stack.now.since(c.rcv.dataAt) < ackDelay && c.rcv.dataAt != 0 {
@@ -197,8 +228,11 @@ func (c *Conn) sendSpan(start seq, n int) bool {
 
 func (c *Conn) noteSent(start, end seq) {
 	snd, s := &c.snd, c.stack
-	snd.sentAt = s.now
-	if start.before(snd.max) {
+	if b := c.recovery.board; b != nil {
+		b.prr.sent += end.since(start)
+	}
+	if snd.sentAt, snd.resent = s.now, start.before(snd.max); snd.resent {
+		c.recovery.undo.noteResent(end.since(start))
 		s.stats.Retransmits++
 		c.rtt.timing = false // Karn's rule (RFC 6298 section 3)
 	} else if !c.rtt.timing {
@@ -220,19 +254,25 @@ func (c *Conn) acceptableSeq() seq {
 func (c *Conn) sendAck(at seq) bool { return c.send(at, wire.ACK, payload{}) }
 
 func (c *Conn) send(at seq, flags wire.Flags, data payload) bool {
-	h := c.header(at, flags)
+	var h wire.TCPHeader
+	r := &c.rcv
+	c.fillHeader(&h, at, flags|c.ecn.echo)
 	h.Window = c.window()
+	if c.recovery.sack && (len(r.early.runs) > 0 || r.report.duplicate.len() > 0) && !flags.Has(wire.RST) {
+		h.SACK = c.sackBlocks(data.length)
+	}
 	if !c.stack.stageSegment(&c.path, &h, data) {
 		return false
 	}
-	c.rcv.noteAckSent(h.Window)
+	if r.noteAckSent(h.Window); len(h.SACK) > 0 {
+		r.report.duplicate = run{}
+	}
 	return true
 }
 
-func (c *Conn) header(at seq, flags wire.Flags) wire.TCPHeader {
-	h := wire.TCPHeader{SrcPort: c.flow.localPort, DstPort: c.flow.remotePort, Seq: uint32(at), Ack: uint32(c.rcv.nxt), Flags: flags}
+func (c *Conn) fillHeader(h *wire.TCPHeader, at seq, flags wire.Flags) {
+	h.SrcPort, h.DstPort, h.Seq, h.Ack, h.Flags = c.flow.localPort, c.flow.remotePort, uint32(at), uint32(c.rcv.nxt), flags
 	if c.stamps.enabled {
 		h.HasTimestamp, h.TSVal, h.TSEcr = true, c.stampNow(), c.stamps.recent
 	}
-	return h
 }

@@ -119,7 +119,7 @@ func TestLatePacketsDoNotCollapseTheWindow(t *testing.T) {
 	s.lateEvery, s.lateBy = 10, 20*time.Microsecond
 	s.run()
 	assert.Zero(t, sender.queue.Stats().Timeouts)
-	assert.Greater(t, sender.conn.congestion.window(), 4*initialWindow(1448))
+	assert.Greater(t, sender.conn.congestion.cwnd, 4*initialWindow(1448))
 }
 
 func TestSmallWindowOnJumboLinkDoesNotWaitForTimers(t *testing.T) {

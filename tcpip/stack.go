@@ -10,6 +10,7 @@ import (
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/defrag"
 	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
 
@@ -61,7 +62,9 @@ type Stack struct {
 	lost       []byte // where frames that go nowhere are built
 	looped     loopback
 	neighbours neighbourTable
-	icmpFreeAt Instant
+	icmpErrors rateLimit
+	resets     rateLimit
+	sackOption [wire.MaxSACKBlocks * wire.SACKBlockLen]byte // where one is built
 	fragments  defrag.Table
 	otherMAC   nic.MAC
 	server     *neighbour // the way to other programs on a shared address

@@ -9,7 +9,7 @@ type Stats struct {
 	// BufferBytes is the memory that send and receive queues hold.
 	BufferBytes int
 
-	// Retransmits counts segments sent again, and Timeouts the times that only a timer noticed.
+	// Retransmits counts segments sent again, tail-loss probes among them, and Timeouts the times that only a timer noticed.
 	Retransmits, Timeouts uint64
 	// Drops counts lost frames, by reason.
 	Drops [dropReasons]uint64

@@ -67,7 +67,7 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 		return err
 	}
 	offload := nic.Offload{ChecksumStart: transportStart, ChecksumOffset: wire.UDPChecksumOffset}
-	b, offloaded := s.stagePacket(&p, wire.ProtoUDP, length, offload, nil)
+	b, offloaded := s.stagePacket(&p, wire.ProtoUDP, length, offload, nil, false)
 	if b == nil {
 		return ErrWouldBlock
 	}

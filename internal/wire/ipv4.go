@@ -75,6 +75,21 @@ func (p IPv4) Put(src, dst netip.Addr, proto Protocol, totalLen int) {
 	be.PutUint32(p, first)
 }
 
+// The ECN field (RFC 3168 section 5).
+const (
+	ecnCapable   = 2
+	ecnCongested = 3
+)
+
+// Congested reports whether a router has marked the packet.
+func (p IPv4) Congested() bool { return p[1]&ecnCongested == ecnCongested }
+
+// SetECNCapable lets routers mark a packet that Put has written, instead of dropping it.
+func (p IPv4) SetECNCapable() {
+	p[1] = ecnCapable
+	be.PutUint16(p[10:], ^fold(uint64(^be.Uint16(p[10:]))+ecnCapable))
+}
+
 const (
 	optionEnd = 0
 	optionNOP = 1

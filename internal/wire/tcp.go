@@ -7,6 +7,12 @@ const (
 	TCPChecksumOffset = 16
 	// TimestampLen is the room that the timestamp option takes, with padding.
 	TimestampLen = 12
+	// SACKOverhead is the room that the SACK option takes beside its blocks, with padding.
+	SACKOverhead = 4
+	// SACKBlockLen is the length of one block.
+	SACKBlockLen = 8
+	// MaxSACKBlocks is how many fit a header without timestamps.
+	MaxSACKBlocks = 4
 )
 
 // Flags are TCP's control bits.
@@ -19,6 +25,9 @@ const (
 	RST
 	PSH
 	ACK
+	_
+	ECE
+	CWR
 )
 
 // Has reports whether any of the given bits is set.
@@ -43,19 +52,37 @@ func (t TCP) Window() uint16   { return be.Uint16(t[14:]) }
 func (t TCP) Checksum() uint16 { return be.Uint16(t[TCPChecksumOffset:]) }
 func (t TCP) Payload() []byte  { return t[t.HeaderLen():] }
 
+// SACK is the blocks of a SACK option (RFC 2018 section 3).
+type SACK []byte
+
+// Len returns the number of blocks.
+func (s SACK) Len() int { return len(s) / SACKBlockLen }
+
+// Block returns the first number of a block, and the one after its last.
+func (s SACK) Block(i int) (start, end uint32) {
+	return be.Uint32(s[i*SACKBlockLen:]), be.Uint32(s[i*SACKBlockLen+4:])
+}
+
+// Append adds a block.
+func (s SACK) Append(start, end uint32) SACK { return be.AppendUint32(be.AppendUint32(s, start), end) }
+
 // TCPOptions are the options that Duet knows.
 type TCPOptions struct {
-	TSVal, TSEcr uint32
-	MSS          uint16 // zero if absent
-	Scale        uint8
-	HasScale     bool
-	HasTimestamp bool
+	TSVal, TSEcr  uint32
+	MSS           uint16 // zero if absent
+	Scale         uint8
+	HasScale      bool
+	HasTimestamp  bool
+	SACKPermitted bool
+	SACK          SACK
 }
 
 const (
-	optionMSS       = 2
-	optionScale     = 3
-	optionTimestamp = 8
+	optionMSS           = 2
+	optionScale         = 3
+	optionSACKPermitted = 4
+	optionSACK          = 5
+	optionTimestamp     = 8
 
 	// paddedTimestamp starts the layout that nearly all segments use (RFC 7323 appendix A).
 	paddedTimestamp = optionNOP<<24 | optionNOP<<16 | optionTimestamp<<8 | 10
@@ -75,6 +102,10 @@ func (t TCP) Options() (o TCPOptions) {
 			o.MSS = be.Uint16(value)
 		case kind == optionScale && len(value) == 1:
 			o.HasScale, o.Scale = true, value[0]
+		case kind == optionSACKPermitted && len(value) == 0:
+			o.SACKPermitted = true
+		case kind == optionSACK && len(value) > 0 && len(value)%SACKBlockLen == 0:
+			o.SACK = value
 		case kind == optionTimestamp && len(value) == 8:
 			o.HasTimestamp, o.TSVal, o.TSEcr = true, be.Uint32(value), be.Uint32(value[4:])
 		}
@@ -104,6 +135,12 @@ func (h *TCPHeader) Len() int {
 	if h.HasScale {
 		n += 4
 	}
+	if h.SACKPermitted {
+		n += 4
+	}
+	if len(h.SACK) > 0 {
+		n += SACKOverhead + len(h.SACK)
+	}
 	return n
 }
 
@@ -126,5 +163,14 @@ func (h *TCPHeader) Put(b []byte, checksum uint16) {
 	}
 	if h.HasScale {
 		be.PutUint32(b, optionNOP<<24|optionScale<<16|3<<8|uint32(h.Scale))
+		b = b[4:]
+	}
+	if h.SACKPermitted {
+		be.PutUint32(b, optionNOP<<24|optionNOP<<16|optionSACKPermitted<<8|2)
+		b = b[4:]
+	}
+	if len(h.SACK) > 0 {
+		be.PutUint32(b, optionNOP<<24|optionNOP<<16|optionSACK<<8|uint32(2+len(h.SACK)))
+		copy(b[SACKOverhead:], h.SACK)
 	}
 }

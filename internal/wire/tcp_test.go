@@ -23,6 +23,10 @@ func headerOf(tcp *layers.TCP) TCPHeader {
 			h.MSS = be.Uint16(value)
 		case kind == layers.TCPOptionKindWindowScale && len(value) == 1:
 			h.HasScale, h.Scale = true, value[0]
+		case kind == layers.TCPOptionKindSACKPermitted && len(value) == 0:
+			h.SACKPermitted = true
+		case kind == layers.TCPOptionKindSACK && len(value) > 0 && len(value)%8 == 0:
+			h.SACK = value
 		case kind == layers.TCPOptionKindTimestamps && len(value) == 8:
 			h.HasTimestamp, h.TSVal, h.TSEcr = true, be.Uint32(value), be.Uint32(value[4:])
 		}
@@ -43,7 +47,7 @@ func TestTCPOptionsBeforeAMalformedOneAreKept(t *testing.T) {
 }
 
 func FuzzTCP(f *testing.F) {
-	for _, options := range []string{"", "\x01\x01\x08\x0aval.ecr.", "\x02\x04\x05\xb4\x04\x02\x08\x0aval.ecr.\x01\x03\x03\x07"} {
+	for _, options := range []string{"", "\x01\x01\x05\x12leftrghtLEFTRGHT", "\x01\x01\x08\x0aval.ecr.", "\x02\x04\x05\xb4\x04\x02\x08\x0aval.ecr.\x01\x03\x03\x07"} {
 		addWithEveryCut(f, segmentWith(options))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -60,6 +64,9 @@ func FuzzTCP(f *testing.F) {
 			require.Equal(t, want.Payload, segment.Payload())
 		}
 
+		if h.Len() > 60 {
+			return // the options fitted only without padding
+		}
 		written := bytes.Repeat([]byte{0xa5}, h.Len())
 		h.Put(written, segment.Checksum())
 		require.True(t, decodes(&again, written))

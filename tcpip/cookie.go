@@ -1,0 +1,106 @@
+package tcpip
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"time"
+
+	"github.com/duet/duet/internal/wire"
+)
+
+// A SYN cookie (RFC 4987 section 3.6) is an initial sequence number of 29 bits
+// of keyed hash and 3 that choose an MSS. As in Linux, the other options ride in
+// the low bits of our timestamp, so a client without timestamps does without them.
+const (
+	// cookiePeriod is how often the hash changes. A cookie is good in its own period and the next.
+	cookiePeriod = 64 * time.Second
+
+	cookieScale   = 0x0f // all ones if there is none
+	cookieSACK    = 0x10
+	cookieECN     = 0x20
+	cookieOptions = 0x3f
+)
+
+var cookieMSS = [8]uint16{minMSS, defaultMSS, 1200, 1360, 1400, 1440, 1460, 8960}
+
+func (s *Stack) cookie(flow Flow, irs seq, at Instant, mssIndex, options uint32) seq {
+	var input [32 + 16 + 16 + 4*4]byte // longer than that of initialNumbers, so never the same
+	copy(input[:], s.config.Seed[:])
+	copy(input[32:], flow.local[:])
+	copy(input[48:], flow.remote[:])
+	for i, word := range [...]uint32{uint32(flow.localPort)<<16 | uint32(flow.remotePort), uint32(irs), uint32(at / Instant(cookiePeriod)), mssIndex<<8 | options} {
+		binary.BigEndian.PutUint32(input[64+4*i:], word)
+	}
+	hash := sha256.Sum256(input[:])
+	return seq(binary.BigEndian.Uint32(hash[:])*uint32(len(cookieMSS)) + mssIndex)
+}
+
+// sendCookie answers a SYN and keeps nothing.
+func (l *Listener) sendCookie(flow Flow, p *path, g *segment) {
+	s := l.stack
+	h := wire.TCPHeader{SrcPort: flow.localPort, DstPort: flow.remotePort, Ack: uint32(g.seq + 1), Flags: wire.SYN | wire.ACK, Window: 0xffff}
+	h.MSS = uint16(s.link.MTU - tcpOverhead)
+	var mssIndex, options uint32
+	for int(mssIndex)+1 < len(cookieMSS) && cookieMSS[mssIndex+1] <= cmp.Or(g.options.MSS, defaultMSS) {
+		mssIndex++
+	}
+	if g.options.HasTimestamp {
+		if options = cookieScale; g.options.HasScale {
+			options, h.HasScale, h.Scale = uint32(min(g.options.Scale, maxWindowScale)), true, windowScale
+		}
+		if h.SACKPermitted = g.options.SACKPermitted; h.SACKPermitted {
+			options |= cookieSACK
+		}
+		if g.asksForECN() {
+			options, h.Flags = options|cookieECN, h.Flags|wire.ECE
+		}
+		// Behind the connection's clock, or the peer's PAWS would refuse what follows.
+		_, offset := s.initialNumbers(flow)
+		clock := uint32(time.Duration(s.now).Milliseconds()) + offset
+		h.HasTimestamp, h.TSVal, h.TSEcr = true, clock-(clock-options)&cookieOptions, g.options.TSVal
+	}
+	h.Seq = uint32(s.cookie(flow, g.seq, s.now, mssIndex, options))
+	if l.cookiesUntil = s.now.add(2 * cookiePeriod); !s.stageSegment(p, &h, payload{}) {
+		s.drop(DropLinkFull)
+	}
+}
+
+// redeem returns the SYN that g's cookie stands for. Cookies count only while
+// some are out, so that they cannot be guessed at leisure.
+func (l *Listener) redeem(flow Flow, g *segment) (syn segment, ok bool) {
+	s := l.stack
+	if s.now >= l.cookiesUntil || g.flags&(wire.SYN|wire.ACK|wire.RST) != wire.ACK {
+		return syn, false
+	}
+	iss, mssIndex, options := g.ack-1, uint32(g.ack-1)%uint32(len(cookieMSS)), g.options.TSEcr&cookieOptions
+	syn = segment{seq: g.seq - 1, flags: wire.SYN, options: wire.TCPOptions{MSS: cookieMSS[mssIndex]}}
+	if o := &syn.options; g.options.HasTimestamp {
+		o.HasTimestamp, o.TSVal, o.SACKPermitted = true, g.options.TSVal, options&cookieSACK != 0
+		o.HasScale, o.Scale = options&cookieScale != cookieScale, uint8(options&cookieScale)
+	}
+	if options&cookieECN != 0 {
+		syn.flags |= wire.ECE | wire.CWR
+	}
+	return syn, iss == s.cookie(flow, syn.seq, s.now, mssIndex, options) || iss == s.cookie(flow, syn.seq, s.now.add(-cookiePeriod), mssIndex, options)
+}
+
+// inputCookie reports whether g completes a handshake that was answered with a cookie.
+func (l *Listener) inputCookie(flow Flow, packet wire.IPv4, g *segment, looped bool) bool {
+	syn, ok := l.redeem(flow, g)
+	if !ok {
+		return false
+	}
+	p, ok := l.stack.replyPath(packet)
+	if looped {
+		p.hop = nil
+	}
+	if ok && l.admits(flow) {
+		c := l.open(flow, p, &syn)
+		c.snd.startAt(g.ack - 1)
+		c.snd.nxt, c.snd.max, c.rcv.edge = g.ack, g.ack, c.rcv.nxt.add(0xffff)
+		g.options.HasTimestamp = false // its echo is up to 63 ms early, so no measure of the path
+		c.input(g)
+	}
+	return true
+}
