@@ -89,6 +89,16 @@ func (f *fuzzRun) segment() {
 	if shape&16 != 0 {
 		p.ts, p.echo = c.stamps.recent+uint32(f.near()), c.stampNow()+uint32(f.near())
 	}
+	extras := f.byte()
+	p.sackOK, p.ecn = extras&1 != 0 && shape&8 != 0, uint8(extras>>1&3)
+	if shape&8 == 0 { // there is room for blocks, mostly within what is in flight
+		for range 2 * (extras >> 3 & 3) {
+			p.sack = append(p.sack, c.snd.una.since(f.iss)+c.snd.outstanding()*f.byte()/240)
+		}
+	}
+	if extras>>5 > 2 {
+		p.window = 0 // wide open, so that a flight builds up
+	}
 	if shape&32 != 0 {
 		f.from(f.byte())
 	}
@@ -170,8 +180,16 @@ func (f *fuzzRun) step() {
 			f.sockets = append(f.sockets, c)
 		}
 	case 15:
+		f.crowd(op&128 != 0)
 		f.linkFull = op&16 != 0
 		f.Attach(f, nic.Info{MAC: ourMAC, MTU: []int{1500, 9000, 576}[op%3], Checksum: op&32 != 0, Segmentation: op&96 == 96})
+	}
+}
+
+// crowd makes the backlog seem full, so that SYNs get cookies, or ends that.
+func (f *fuzzRun) crowd(full bool) {
+	if f.listener.halfOpen %= Backlog; full {
+		f.listener.halfOpen += Backlog
 	}
 }
 
@@ -188,6 +206,7 @@ func (f *fuzzRun) endTurn() {
 // drain lets go of everything, after which a silent peer must cost nothing.
 func (f *fuzzRun) drain() {
 	f.linkFull = false
+	f.crowd(false)
 	f.listener.Close()
 	for _, c := range f.sockets {
 		c.Close()
@@ -205,7 +224,7 @@ func FuzzFrames(f *testing.F) {
 		f.Add(streamAt(1000*i, 10*i))
 	}
 	f.Fuzz(func(t *testing.T, program []byte) {
-		s := establishedBy(t, pkt{mss: 1460, scale: 7, ts: 1})
+		s := establishedBy(t, pkt{flags: wire.ECE | wire.CWR, mss: 1460, scale: 7, ts: 1, sackOK: true})
 		run := &fuzzRun{script: s, tape: program[:min(len(program), 4096)], sockets: []*Conn{s.conn}}
 		s.from(5001)
 		s.handshake(pkt{})
@@ -213,6 +232,7 @@ func FuzzFrames(f *testing.F) {
 		s.in(pkt{flags: syn})
 		run.sockets = append(run.sockets, s.conn, s.conns[flowOf(s.conn.LocalAddr(), s.peer)])
 		s.Attach(run, s.link)
+		_, _ = run.sockets[0].Write(make([]byte, 40_000))
 		for len(run.tape) > 0 {
 			if run.step(); run.byte()%4 != 3 {
 				run.endTurn()

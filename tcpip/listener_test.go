@@ -54,7 +54,7 @@ func TestUnfinishedHandshakesExpire(t *testing.T) {
 		s.from(10_000 + i)
 		s.in(pkt{flags: syn})
 	}
-	s.dropped(DropBacklogFull, 100)
+	assert.Equal(t, Backlog, s.Stats().Conns)
 	s.inARP(layers.ARPReply, peerMAC, peerAddr, ourAddr)
 	s.endsAfter(63 * time.Second)
 	s.wait(time.Minute)

@@ -13,7 +13,7 @@ func (p *prr) window(inFlight, ssthresh, delivered, mss int, safe bool) int {
 	p.delivered += delivered
 	var allowed int
 	if inFlight > ssthresh {
-		allowed = p.delivered*ssthresh/max(p.flight, 1) - p.sent
+		allowed = p.delivered*ssthresh/max(p.flight, ssthresh) - p.sent
 	} else {
 		if allowed = max(p.delivered-p.sent, delivered); safe {
 			allowed += mss

@@ -53,7 +53,7 @@ func (c *Conn) beginEpisode(e episode) {
 func (c *Conn) recoverFromTimeout() {
 	r := &c.recovery
 	c.beginEpisode(timeoutRecovery)
-	c.congestion.cwnd, c.congestion.curve.running = c.mss(), false
+	c.congestion.cwnd, c.congestion.curve = c.mss(), cubic{peak: float32(c.congestion.ssthresh)} // RFC 9438 section 4.8
 	c.heldBack()
 	if r.alarmAt, r.probe.due = Never, false; r.sack {
 		c.scoreboard().loseAll()
@@ -69,8 +69,6 @@ func (c *Conn) rewind(to seq) {
 		c.releaseScoreboard()
 	} else if b := c.recovery.board; b != nil {
 		b.truncate(to)
-	} else if c.recovery.sack {
-		c.scoreboard()
 	}
 }
 

@@ -21,12 +21,12 @@ func TestEstimatorFollowsRFC6298(t *testing.T) {
 
 func TestRetransmissionBacksOffAndGivesUp(t *testing.T) {
 	s := established(t)
-	s.write(filler(3000))
-	s.out(full(0, 2)...)
+	s.write("abc")
+	s.frames()
 	for i := range maxRetries {
-		s.outAfter(min(rto<<i, maxRTO), full(0, 0)...)
+		s.outAfter(min(rto<<i, maxRTO), pkt{seq: 1, ack: 1, data: "abc"})
 	}
-	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 3001, ack: 1})
+	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 4, ack: 1})
 	s.readUntil("", syscall.ETIMEDOUT)
 }
 

@@ -154,7 +154,8 @@ func (b *scoreboard) resent(part run, now Instant) {
 	}
 	s := &b.spans[i]
 	b.setFate(s, flying)
-	s.sentAt, s.resent = now, true
+	// The clock may not have moved since the segments that showed the loss were sent.
+	s.sentAt, s.resent = max(now, b.rack.sentAt+1), true
 	b.join(i)
 }
 

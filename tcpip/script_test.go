@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -49,6 +50,9 @@ type pkt struct {
 	window     int // 65535 if zero
 	mss, scale int // absent if zero
 	ts, echo   uint32
+	sackOK     bool
+	sack       []int // the edges of its blocks
+	ecn        uint8 // the field of the IP header
 }
 
 // A script plays the peer of one stack, with gopacket to write and read its frames.
@@ -90,6 +94,33 @@ func establishedBy(t *testing.T, options pkt) *script {
 	return s
 }
 
+// withSACK is a connection with SACK whose handshake took rtt.
+func withSACK(t *testing.T, rtt time.Duration) *script {
+	s := listening(t)
+	s.in(pkt{flags: syn, mss: 1000, sackOK: true})
+	s.out(pkt{flags: synAck, ack: 1})
+	s.wait(rtt)
+	s.in(pkt{seq: 1, ack: 1})
+	s.accept()
+	return s
+}
+
+// acks plays an ACK. Its numbers count segments as full does: all before upTo, and then the edges of blocks.
+func (s *script) acks(upTo int, edges ...int) {
+	p := pkt{seq: 1, ack: 1 + 1000*upTo}
+	for _, edge := range edges {
+		p.sack = append(p.sack, 1+1000*edge)
+	}
+	s.in(p)
+}
+
+// sends writes segments first to last, and expects them to go at once.
+func (s *script) sends(first, last int) {
+	s.t.Helper()
+	s.write(filler(1000 * (last - first + 1)))
+	s.out(full(first, last)...)
+}
+
 func dialling(t *testing.T) *script {
 	s := newScript(t)
 	s.dial()
@@ -113,9 +144,9 @@ func (s *script) dial() {
 
 func (s *script) handshake(options pkt) {
 	s.t.Helper()
-	options.flags = syn
+	options.flags |= syn
 	s.in(options)
-	answer := s.out(pkt{flags: synAck, ack: 1})
+	answer := s.out(pkt{flags: synAck | options.flags&wire.ECE, ack: 1})
 	s.in(pkt{seq: 1, ack: 1, window: options.window, ts: options.ts, echo: answer.ts})
 	s.accept()
 }
@@ -162,6 +193,7 @@ func (s *script) tcpFrame(p pkt) []byte {
 		Seq: uint32(s.irs.add(p.seq)), Ack: uint32(s.iss.add(p.ack)), Window: uint16(max(cmp.Or(p.window, 0xffff), 0)),
 		SYN: flags.Has(wire.SYN), ACK: flags.Has(wire.ACK), FIN: flags.Has(wire.FIN), RST: flags.Has(wire.RST),
 	}
+	tcp.ECE, tcp.CWR, ip.TOS = flags.Has(wire.ECE), flags.Has(wire.CWR), p.ecn
 	option := func(kind layers.TCPOptionKind, present bool, value []byte) {
 		if present {
 			tcp.Options = append(tcp.Options, layers.TCPOption{OptionType: kind, OptionData: value})
@@ -170,6 +202,12 @@ func (s *script) tcpFrame(p pkt) []byte {
 	option(layers.TCPOptionKindMSS, p.mss != 0, binary.BigEndian.AppendUint16(nil, uint16(p.mss)))
 	option(layers.TCPOptionKindWindowScale, p.scale != 0, []byte{byte(p.scale)})
 	option(layers.TCPOptionKindTimestamps, p.ts != 0, binary.BigEndian.AppendUint64(nil, uint64(p.ts)<<32|uint64(p.echo)))
+	option(layers.TCPOptionKindSACKPermitted, p.sackOK, nil)
+	var blocks []byte
+	for _, edge := range p.sack {
+		blocks = binary.BigEndian.AppendUint32(blocks, uint32(s.iss.add(edge)))
+	}
+	option(layers.TCPOptionKindSACK, blocks != nil, blocks)
 	require.NoError(s.t, tcp.SetNetworkLayerForChecksum(ip))
 	return s.ipFrame(ip, tcp, gopacket.Payload(p.data))
 }
@@ -243,8 +281,8 @@ func (s *script) segments() (segments []pkt) {
 	for _, packet := range s.frames() {
 		tcp, ok := packet.TransportLayer().(*layers.TCP)
 		require.True(s.t, ok, packet)
-		p := pkt{data: string(tcp.Payload), window: int(tcp.Window)}
-		for flag, set := range map[wire.Flags]bool{wire.SYN: tcp.SYN, wire.ACK: tcp.ACK, wire.FIN: tcp.FIN, wire.RST: tcp.RST} {
+		p := pkt{data: string(tcp.Payload), window: int(tcp.Window), ecn: packet.NetworkLayer().(*layers.IPv4).TOS}
+		for flag, set := range map[wire.Flags]bool{wire.SYN: tcp.SYN, wire.ACK: tcp.ACK, wire.FIN: tcp.FIN, wire.RST: tcp.RST, wire.ECE: tcp.ECE, wire.CWR: tcp.CWR} {
 			if set {
 				p.flags |= flag
 			}
@@ -261,6 +299,12 @@ func (s *script) segments() (segments []pkt) {
 				p.mss = int(binary.BigEndian.Uint16(value))
 			case layers.TCPOptionKindWindowScale:
 				p.scale = int(value[0])
+			case layers.TCPOptionKindSACKPermitted:
+				p.sackOK = true
+			case layers.TCPOptionKindSACK:
+				for edge := range slices.Chunk(value, 4) {
+					p.sack = append(p.sack, seq(binary.BigEndian.Uint32(edge)).since(s.irs))
+				}
 			case layers.TCPOptionKindTimestamps:
 				p.ts, p.echo = binary.BigEndian.Uint32(value), binary.BigEndian.Uint32(value[4:])
 			}

@@ -33,10 +33,13 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 		s.late, s.lateBy = oneOf(r, 0, 0.02, 0.3), oneOf(r, s.delay, 10*s.delay, 500*time.Millisecond)
 		s.bitFlips = oneOf(r, 0, 0.02)
 	}
+	s.hidesSACK, s.marks = s.chance(0.25), oneOf(r, 0, 0, 0.01, 0.3)
+	s.megabits, s.queue = oneOf(r, 0, 0, 10, 1000), oneOf(r, time.Millisecond, 50*time.Millisecond)
+	s.mtu = oneOf(r, 0, 0, 0, 0, 0, 0, 1400, 600)
 	for range 1 + r.IntN(3) {
 		offloads := r.IntN(3)
 		h := s.addHost(nic.Info{MTU: oneOf(r, 1500, 1500, 9000), Checksum: offloads > 0, Segmentation: offloads > 1}, oneOf(r, 1, 1, 2, 4))
-		h.veth, h.ring = s.chance(0.3), oneOf(r, 0, 0, 1, 4, 32)
+		h.veth, h.ring = s.chance(0.3) && s.mtu == 0, oneOf(r, 0, 0, 1, 4, 32)
 	}
 	for range 1 + r.IntN(5) {
 		from := r.IntN(len(s.hosts))
@@ -120,6 +123,15 @@ func TestLatePacketsDoNotCollapseTheWindow(t *testing.T) {
 	s.run()
 	assert.Zero(t, sender.queue.Stats().Timeouts)
 	assert.Greater(t, sender.conn.congestion.cwnd, 4*initialWindow(1448))
+}
+
+func TestLongPathIsFilled(t *testing.T) {
+	const size, megabits = 32 << 20, 200
+	s, sender := oneWay(t, nic.Info{MTU: 1500, Checksum: true}, size)
+	s.delay, s.megabits, s.queue = 20*time.Millisecond, megabits, 40*time.Millisecond
+	s.run()
+	assert.Less(t, time.Duration(s.doneAt), size*8*time.Microsecond/megabits+time.Second, "virtual time")
+	assert.Zero(t, sender.queue.Stats().Timeouts)
 }
 
 func TestSmallWindowOnJumboLinkDoesNotWaitForTimers(t *testing.T) {

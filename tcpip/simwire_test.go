@@ -21,7 +21,12 @@ import (
 type weather struct {
 	delay, lateBy                     time.Duration
 	loss, duplication, late, bitFlips float64
-	lateEvery                         int // also delays every nth frame with data
+	lateEvery                         int           // also delays every nth frame with data
+	marks                             float64       // if set, dials ask for ECN, and packets that allow it are marked
+	hidesSACK                         bool          // as some middleboxes do
+	mtu                               int           // if set, longer packets vanish
+	megabits                          int           // if set, the rate of a bottleneck before each host
+	queue                             time.Duration // the longest wait at it
 }
 
 // A simWire joins hosts under a virtual clock.
@@ -50,6 +55,7 @@ type simHost struct {
 	ring   int  // frames that a queue takes in one turn; zero is no bound
 	queues []*simQueue
 	owners map[Flow]int
+	freeAt Instant // of its bottleneck
 }
 
 // A simQueue is a stack with its Sink and its Siblings.
@@ -191,6 +197,9 @@ func cutSuperFrame(f stagedFrame) (frames [][]byte) {
 		frame := slices.Concat(headers, piece)
 		segment := frame[transportStart:]
 		wire.IPv4(frame[nic.HeaderLen:]).Put(packet.Src(), packet.Dst(), wire.ProtoTCP, len(frame)-nic.HeaderLen)
+		if packet[1] != 0 {
+			wire.IPv4(frame[nic.HeaderLen:]).SetECNCapable()
+		}
 		binary.BigEndian.PutUint32(segment[4:], start)
 		if rest = rest[len(piece):]; len(rest) > 0 {
 			segment[13] &^= byte(wire.FIN | wire.PSH)
@@ -206,6 +215,10 @@ func (w *simWire) chance(p float64) bool { return w.random.Float64() < p }
 
 func (w *simWire) carry(from *simHost, frame nic.Frame) {
 	w.trace = crc32.Update(w.trace^uint32(w.now), crc32.IEEETable, frame.Data)
+	if w.mtu > 0 && len(frame.Data) > nic.HeaderLen+w.mtu {
+		return
+	}
+	w.meddle(frame)
 	dst := wire.Ethernet(frame.Data).Dst()
 	for _, to := range w.hosts {
 		if to == from || dst != to.link.MAC && dst != wire.Broadcast || w.chance(w.loss) {
@@ -218,6 +231,30 @@ func (w *simWire) carry(from *simHost, frame nic.Frame) {
 	}
 }
 
+// meddle does the work of routers and middleboxes.
+func (w *simWire) meddle(frame nic.Frame) {
+	packet := wire.IPv4(frame.Data[nic.HeaderLen:])
+	if wire.Ethernet(frame.Data).Type() != wire.TypeIPv4 || packet.Protocol() != wire.ProtoTCP {
+		return
+	}
+	if packet[1] != 0 && w.chance(w.marks) {
+		packet[1], packet[10], packet[11] = congestionMark, 0, 0
+		binary.BigEndian.PutUint16(packet[10:], ^wire.Sum(packet[:wire.IPv4Len], 0))
+	}
+	segment := wire.TCP(packet.Payload())
+	if segment.Flags() != wire.SYN {
+		return
+	}
+	if w.marks > 0 {
+		segment[13] |= byte(wire.ECE | wire.CWR)
+	}
+	if w.hidesSACK {
+		copy(segment[len(segment)-2:], "\x01\x01") // it is the last option
+	}
+	binary.BigEndian.PutUint16(segment[wire.TCPChecksumOffset:], wire.PseudoSum(packet.Src(), packet.Dst(), wire.ProtoTCP, len(segment)))
+	wire.Finish(segment, wire.TCPChecksumOffset)
+}
+
 func (w *simWire) launch(to *simHost, frame nic.Frame) {
 	// One bit only, since the Internet checksum misses some pairs. ARP and
 	// unfinished frames have no checksum to notice even that.
@@ -226,6 +263,13 @@ func (w *simWire) launch(to *simHost, frame nic.Frame) {
 		frame.Data[w.random.IntN(len(frame.Data))] ^= 1 << w.random.IntN(8)
 	}
 	at := w.now.add(w.delay)
+	if w.megabits > 0 {
+		if to.freeAt.since(w.now) > w.queue {
+			return
+		}
+		to.freeAt = max(to.freeAt, w.now).add(time.Duration(len(frame.Data)) * 8 * time.Microsecond / time.Duration(w.megabits))
+		at = to.freeAt.add(w.delay)
+	}
 	if w.chance(w.late) {
 		at += Instant(w.random.Int64N(int64(w.lateBy)))
 	}

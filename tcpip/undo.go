@@ -12,6 +12,9 @@ type undoState struct {
 func (c *Conn) armUndo() {
 	// A reduction for ECN stands, whatever became of the segments.
 	u := undoState{from: c.snd.una, byStamp: c.stamps.enabled && !c.ecn.reduced, byDSACK: !c.ecn.reduced}
+	if b := c.recovery.board; b != nil && b.spans[0].resent {
+		u.byStamp = false // the echo could be of that earlier retransmission
+	}
 	if u.byStamp {
 		u.stamp = c.freshStamp()
 	}

@@ -25,7 +25,7 @@ func TestSecondLossIsResentWithoutATimeout(t *testing.T) {
 	s.out(full(4, 4)...)
 	s.in(pkt{seq: 1, ack: 10_001})
 	s.write(filler(10_000))
-	s.out(full(10, 14)...)
+	s.out(full(10, 16)...)
 	assert.Zero(t, s.Stats().Timeouts)
 }
 

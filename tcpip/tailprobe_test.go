@@ -1,0 +1,57 @@
+package tcpip
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// RFC 8985 sections 7.2 and 7.3.
+func TestTailLossIsProbedOnceAndThenTimesOut(t *testing.T) {
+	s := withSACK(t, 20*time.Millisecond)
+	s.sends(0, 3)
+	s.outAfter(42*time.Millisecond, full(3, 3)...)
+	s.outAfter(rto+20*time.Millisecond, full(0, 0)...)
+}
+
+// RFC 8985 section 3.4.
+func TestProbeShowsTheRestOfTheTailLost(t *testing.T) {
+	s := withSACK(t, 0)
+	s.sends(0, 2)
+	s.outAfter(probeMargin, full(2, 2)...)
+	s.acks(0, 2, 3)
+	s.out(full(0, 0)...)
+	s.acks(1, 2, 3)
+	s.out(full(1, 1)...)
+	assert.Zero(t, s.Stats().Timeouts)
+}
+
+// RFC 8985 section 7.3.
+func TestProbeIsNewDataIfThereIsAny(t *testing.T) {
+	s := withSACK(t, 0)
+	s.write(filler(20_000))
+	s.out(full(0, 9)...)
+	s.outAfter(probeMargin, full(10, 10)...)
+}
+
+// RFC 8985 section 7.2.
+func TestLoneSegmentAllowsForADelayedAck(t *testing.T) {
+	s := withSACK(t, 0)
+	s.sends(0, 0)
+	s.outAfter(rto, full(0, 0)...)
+	assert.Zero(t, s.Stats().Timeouts)
+}
+
+// RFC 8985 section 7.4.
+func TestOnlyAProbeThatMendedALossReducesTheWindow(t *testing.T) {
+	for cwnd, duplicate := range map[int][]int{7000: nil, 10_000: {1, 2}} {
+		s := withSACK(t, 0)
+		s.sends(0, 1)
+		s.outAfter(probeMargin, full(1, 1)...)
+		s.acks(2, duplicate...)
+		s.sends(2, 2)
+		s.acks(3)
+		assert.Equal(t, cwnd, s.conn.congestion.cwnd)
+	}
+}
