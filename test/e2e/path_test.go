@@ -36,7 +36,9 @@ func newPath(tb testing.TB, shape pathShape, upSeed, downSeed uint64, servers ..
 	for i, start := range servers {
 		p.servers = append(p.servers, newPathHost(tb, byte(11+i)))
 		start(tb, p.servers[i])
+		require.NoError(tb, p.servers[i].AwaitCarrier())
 	}
+	require.NoError(tb, p.client.AwaitCarrier())
 	p.up = connectLane(tb, shape, upSeed, []*pathHost{p.client}, p.servers)
 	p.down = connectLane(tb, shape, downSeed, p.servers, []*pathHost{p.client})
 	return p

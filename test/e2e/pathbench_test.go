@@ -46,6 +46,10 @@ func goodputs(b *testing.B, flows ...*net.TCPConn) (rates []float64) {
 		var info *unix.TCPInfo
 		require.NoError(b, raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) }))
 		require.NoError(b, err)
+		if info.Bytes_acked > info.Bytes_received {
+			b.Logf("Linux sent %d segments: %d again, %d of those needlessly; round trip %d µs, window %d",
+				info.Data_segs_out, info.Total_retrans, info.Dsack_dups, info.Rtt, info.Snd_cwnd)
+		}
 		rates = append(rates, float64(info.Bytes_acked+info.Bytes_received)*8/1e6/time.Since(start).Seconds())
 	}
 	b.ReportMetric(0, "ns/op")
@@ -68,10 +72,10 @@ func BenchmarkPathGoodput(b *testing.B) {
 	} {
 		b.Run(path.name, func(b *testing.B) {
 			data, acks := *pathSeed, ^*pathSeed
-			linux := newPath(b, path.pathShape, acks, data, linuxServer).dial(b, 0)
+			linux := newPath(b, path.pathShape, data, acks, linuxServer).dial(b, 0)
 			sender := newPath(b, path.pathShape, acks, data, duetServer).dial(b, 0)
 			receiver := newPath(b, path.pathShape, data, acks, duetServer).dial(b, 0)
-			startFlow(b, linux, false)
+			startFlow(b, linux, true)
 			startFlow(b, sender, false)
 			startFlow(b, receiver, true)
 			rates := goodputs(b, linux, sender, receiver)
