@@ -22,7 +22,8 @@ func afterLoss(peak int, rtt, elapsed time.Duration) float64 {
 func TestWindowFollowsTheCubic(t *testing.T) {
 	k := math.Cbrt(1000 * 0.3 / 0.4)
 	for _, seconds := range []float64{0, 3, k, 15, 20} {
-		assert.InEpsilon(t, 1000+0.4*math.Pow(seconds-k, 3), afterLoss(1000, 100*time.Millisecond, time.Duration(seconds*1e9)), 0.01, seconds)
+		past := seconds - k
+		assert.InEpsilon(t, 1000+0.4*past*past*past, afterLoss(1000, 100*time.Millisecond, time.Duration(seconds*1e9)), 0.01, seconds)
 	}
 }
 

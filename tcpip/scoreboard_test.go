@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -36,6 +37,38 @@ func TestImpossibleBlocksAreIgnored(t *testing.T) {
 	s.acks(0, 5, 11, 8, 2, 0, 10, -3, 4)
 	s.silent()
 	assert.Equal(t, 10_000, s.conn.inFlight())
+}
+
+// Whatever the ACKs say, the sums hold and an honest ACK of everything ends the matter.
+func TestScoreboardSurvivesErraticAcks(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seedCount/4; seed++ {
+		r, s := rand.New(rand.NewPCG(seed, 0)), withSACK(t, time.Duration(seed%3)*5*time.Millisecond)
+		s.Attach(nil, s.link)
+		snd := &s.conn.snd
+		place := func() int { return snd.una.since(s.iss) + r.IntN(snd.max.since(snd.una)+200) - 100 }
+		for range 200 {
+			_, _ = s.conn.Write(make([]byte, r.IntN(oneOf(r, 1, 100, 5000))))
+			p := pkt{seq: 1, ack: snd.una.since(s.iss), window: oneOf(r, 0, 0, 0, 0, 0, 0, 3000, shut)}
+			if r.IntN(4) == 0 {
+				p.ack = place()
+			}
+			for range r.IntN(4) {
+				start := place()
+				p.sack = append(p.sack, start, start+r.IntN(3000))
+			}
+			s.in(p)
+			s.wait(oneOf(r, 0, 0, time.Millisecond, 30*time.Millisecond, time.Second))
+		}
+		for range 1000 {
+			if s.flush(); snd.data.length > 0 {
+				s.in(pkt{seq: 1, ack: snd.max.since(s.iss)})
+				s.wait(10 * time.Millisecond)
+			}
+		}
+		assert.Zero(t, snd.data.length, "seed %d", seed)
+		assert.NoError(t, s.conn.Err(), "seed %d", seed)
+		assert.Nil(t, s.conn.recovery.board, "seed %d", seed)
+	}
 }
 
 func TestScoreboardIsBounded(t *testing.T) {
