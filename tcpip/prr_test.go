@@ -22,7 +22,7 @@ func TestReductionIsSpreadOverTheRoundTrip(t *testing.T) {
 			silence = 0
 		}
 		assert.LessOrEqual(t, sent, 1)
-		assert.LessOrEqual(t, silence, 1)
+		assert.LessOrEqual(t, silence, 2, "a sudden reduction would be silent for nine ACKs")
 	}
 	assert.InDelta(t, 21_000, s.conn.inFlight(), 1000)
 }

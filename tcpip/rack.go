@@ -82,9 +82,7 @@ func (c *Conn) rackAck(g *segment, acked int) {
 	if snd.nxt == snd.una {
 		c.releaseScoreboard()
 	}
-	if c.congestion.limited && d.bytes > 0 {
-		c.growWindow(d.bytes)
-	}
+	reducing := r.episode == fastRecovery
 	if r.episode != noEpisode && !snd.una.before(r.recover) {
 		c.endEpisode()
 	}
@@ -93,6 +91,9 @@ func (c *Conn) rackAck(g *segment, acked int) {
 		if b.reneged() {
 			snd.deadline = min(snd.deadline, d.now.add(max(c.rtt.smoothed/2, minRenegeWait)))
 		}
+	}
+	if c.congestion.limited && d.bytes > 0 && !reducing { // last, so that an ACK which shows a loss adds nothing
+		c.growWindow(d.bytes)
 	}
 }
 
