@@ -34,7 +34,7 @@ func (f *Forwarder) sendWhole(p *checked) counter {
 // sendInSegments cuts a super-frame for a link that cannot, from the payload
 // offset done on. If the link fills up, the frame is checked afresh next time.
 func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
-	const seqOffset, flagsOffset = 4, 13
+	const seqOffset, flagsOffset, ecnOffset, ecnBits = 4, 13, 1, 3
 	be, payload := binary.BigEndian, p.frame.Len()-p.payloadStart
 	for *done < payload {
 		n := min(p.segmentSize, payload-*done)
@@ -45,6 +45,9 @@ func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 		copy(out, f.header[:p.payloadStart])
 		_ = f.cache.FetchZeroCopy(out[p.payloadStart:], p.frame, p.payloadStart+*done)
 		wire.IPv4(out[nic.HeaderLen:]).Put(p.ip.Src(), p.ip.Dst(), wire.ProtoTCP, len(out)-nic.HeaderLen)
+		if p.ip[ecnOffset]&ecnBits != 0 {
+			wire.IPv4(out[nic.HeaderLen:]).SetECNCapable()
+		}
 		tcp := out[transportStart:]
 		be.PutUint32(tcp[seqOffset:], wire.TCP(tcp).Seq()+uint32(*done))
 		if *done += n; *done < payload {

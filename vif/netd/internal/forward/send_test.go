@@ -72,6 +72,20 @@ func TestSoftwareSegmentation(t *testing.T) {
 	}
 }
 
+func TestSoftwareSegmentationKeepsECN(t *testing.T) {
+	r := newRig(t, false)
+	frame := outward(tcp(at(shared, suspectPort), at(peer, 9), wire.ACK, pattern(3000)))
+	wire.IPv4(wire.Ethernet(frame).Payload()).SetECNCapable()
+	r.attach(1, shared, suspectPort).post(frame, 1000)
+	r.settle()
+	frames := r.sent()
+	require.Len(t, frames, 3)
+	for _, cut := range frames {
+		requireChecksums(t, cut)
+		require.EqualValues(t, 2, layerOf[*layers.IPv4](cut).TOS)
+	}
+}
+
 func TestAFrameThatWaitsForRoomIsCheckedAgain(t *testing.T) {
 	r := newRig(t, false)
 	e := r.attach(1, shared, suspectPort)
