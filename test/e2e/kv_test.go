@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -20,17 +19,8 @@ import (
 	"github.com/duet/duet/internal/testnet"
 )
 
-var buildKV = sync.OnceValue(func() error {
-	args := []string{"-o", binDir + "/", "./examples/kv"}
-	if withDPDK {
-		args = append([]string{"-tags", "dpdk"}, args...)
-	}
-	return goBuild(nil, args...)
-})
-
 func TestKVServesBothProtocolsOnEveryLink(t *testing.T) {
 	testenv.NeedRoot(t)
-	require.NoError(t, buildKV())
 	direct := func(t *testing.T, l link, queues int) {
 		r := newRig(t, l, testnet.VethOptions{Queues: queues})
 		r.useKV(t, r.start(t, "kv"))

@@ -42,7 +42,7 @@ func buildPrograms() error {
 	if err := os.Chmod(binDir, 0o755); err != nil { // some tests run them as another user
 		return err
 	}
-	args := []string{"-o", binDir + "/", "./cmd/duet", "./examples/hello", "./examples/nginxlike", "./test/e2e/peer"}
+	args := []string{"-o", binDir + "/", "./cmd/duet", "./examples/hello", "./examples/kv", "./examples/nginxlike", "./test/e2e/peer"}
 	if withDPDK {
 		args = append([]string{"-tags", "dpdk"}, args...)
 	}
