@@ -35,7 +35,7 @@ func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
 type connWatcher Conn
 
 func (w *connWatcher) Ready(events tcpip.Events) {
-	w.events.fire(w.loop)
+	w.arrived()
 	if events&tcpip.Readable != 0 {
 		w.wake(&w.readers)
 	}

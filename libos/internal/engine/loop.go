@@ -29,7 +29,7 @@ type loopState uint8
 const (
 	polling     loopState = iota // the loop will soon flush
 	dispatching                  // the same, once its tasks have returned
-	paused                       // for the netpoller's sake
+	paused                       // for the netpoller's sake, or for a nap
 	asleep
 	stopped
 )
@@ -41,6 +41,7 @@ type Loop struct {
 	passed mailbox
 	poller *pollerGuard
 	spin   spinner
+	naps   napper
 	alarm  *time.Timer // wakes the sleeping loop for the stack's timers
 	deputy *time.Timer // polls while a task blocks
 
@@ -111,6 +112,9 @@ func (l *Loop) run() {
 		if frames > 0 || served || polled || work == tcpip.Busy || l.readied || l.tasks.waiting() {
 			l.spin.sawWork(now)
 		} else if l.spin.givesUp(now, l.engine.config.HomeIsNeighbour && l.sending == l.home) && l.guests.maySleep() && l.sleep(now, work) {
+			continue
+		} else if l.spin.mode == Adaptive && len(l.guests.all) == 0 && work == tcpip.Idle && l.naps.pays(now) {
+			l.away(paused, nap)
 			continue
 		}
 		if l.poller.starved(now) {

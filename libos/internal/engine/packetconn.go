@@ -111,7 +111,7 @@ type packetReceiver PacketConn
 
 func (r *packetReceiver) Datagram(from netip.AddrPort, payload []byte) {
 	r.inbox.put(from, payload)
-	r.events.fire(r.loop)
+	r.arrived()
 	r.wake(&r.readers)
 }
 

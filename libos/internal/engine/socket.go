@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/duet/duet/tcpip"
 )
 
 // A socket is what Conn and PacketConn share. The loop's lock guards it.
@@ -12,13 +14,14 @@ type socket struct {
 	loop             *Loop
 	closed           bool
 	events           subscription
+	lastEvent        tcpip.Instant
 	readers, writers gate
 	network          string
 	local, remote    net.Addr
 }
 
 func (s *socket) init(l *Loop, network string) {
-	s.loop, s.network = l, network
+	s.loop, s.network, s.lastEvent = l, network, l.received
 	s.readers.init(&l.mu)
 	s.writers.init(&l.mu)
 }
@@ -47,6 +50,12 @@ func (s *socket) Subscribe(task Task) error {
 
 // Poke has the subscribed task run again.
 func (s *socket) Poke() { _ = s.set(func() { s.events.fire(s.loop) }) }
+
+// arrived is called when the network has something for the socket.
+func (s *socket) arrived() {
+	s.loop.naps.sawEvent(&s.lastEvent, s.loop.received)
+	s.events.fire(s.loop)
+}
 
 func (s *socket) wake(g *gate) {
 	if g.open() {
