@@ -23,7 +23,7 @@ const (
 	blockLimit = 2 * time.Millisecond
 )
 
-// A uringQueue makes one system call for a batch, none to poll or arm, and one to wait.
+// A uringQueue makes one system call for two commands, none to poll or arm, and one to wait.
 type uringQueue struct {
 	fd              int32
 	ring            *ring
