@@ -115,6 +115,7 @@ func (l *Loop) run() {
 			continue
 		} else if l.spin.mode == Adaptive && len(l.guests.all) == 0 && work == tcpip.Idle && l.naps.pays(now) {
 			l.away(paused, nap)
+			l.spin.napped = true
 			continue
 		}
 		if l.poller.starved(now) {

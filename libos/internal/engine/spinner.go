@@ -15,12 +15,13 @@ type spinner struct {
 	mode     Polling
 	budget   time.Duration
 	lastWork tcpip.Instant
+	napped   bool // since lastWork, so the traffic has paused
 }
 
-func (s *spinner) sawWork(now tcpip.Instant) { s.lastWork = now }
+func (s *spinner) sawWork(now tcpip.Instant) { s.lastWork, s.napped = now, false }
 
 func (s *spinner) givesUp(now tcpip.Instant, inTheWay bool) bool {
-	return s.mode == Sleepy || s.mode == Adaptive && (inTheWay || since(now, s.lastWork) >= s.budget)
+	return s.mode == Sleepy || s.mode == Adaptive && (inTheWay || s.napped || since(now, s.lastWork) >= s.budget)
 }
 
 func (s *spinner) slept(woke tcpip.Instant) {
