@@ -26,6 +26,7 @@ type Conn struct {
 func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
 	c := &Conn{tcp: tcp, linger: -1}
 	c.init(l, network)
+	c.lastEvent = l.received // a client that connects for each request is hasty too
 	c.local, c.remote = net.TCPAddrFromAddrPort(tcp.LocalAddr()), net.TCPAddrFromAddrPort(tcp.RemoteAddr())
 	tcp.Watch((*connWatcher)(c))
 	l.conns[c] = struct{}{}

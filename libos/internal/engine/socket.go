@@ -21,7 +21,7 @@ type socket struct {
 }
 
 func (s *socket) init(l *Loop, network string) {
-	s.loop, s.network, s.lastEvent = l, network, l.received
+	s.loop, s.network = l, network
 	s.readers.init(&l.mu)
 	s.writers.init(&l.mu)
 }
