@@ -17,7 +17,7 @@ func TestProgramsCrossCompile(t *testing.T) {
 	for _, system := range []string{"darwin", "linux"} {
 		t.Run(system+"-arm64", func(t *testing.T) {
 			env := []string{"CGO_ENABLED=0", "GOOS=" + system, "GOARCH=arm64"}
-			require.NoError(t, goBuild(env, "-o", t.TempDir(), "./examples/...", "./cmd/..."))
+			require.NoError(t, goBuild(env, "-gcflags=all=-N -l", "-ldflags=-s -w", "-o", t.TempDir(), "./examples/...", "./cmd/..."))
 		})
 	}
 }
