@@ -13,6 +13,11 @@ func (c *Conn) mayGrow() bool {
 	return c.rtt.least.duration() >= minGrowingRTT && c.stack.pool.lent < c.stack.pool.budget
 }
 
+// mayHold keeps a window that grew earlier from taking a large ring for a few early bytes, once memory is short.
+func (c *Conn) mayHold(extent int) bool {
+	return extent <= max(len(c.rcv.data.ring), defaultBuffer) || c.rcv.limitFixed || c.stack.pool.lent < c.stack.pool.budget
+}
+
 // tuneSendQueue makes room for a window in flight, one held up by a loss, and one to come.
 func (c *Conn) tuneSendQueue() {
 	switch snd := &c.snd; {

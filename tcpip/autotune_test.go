@@ -29,3 +29,15 @@ func TestQueuesGrowOnlyWhereThatHelps(t *testing.T) {
 		assert.Equal(t, c.grows, sender.peer.conn.rcv.limit > defaultBuffer, name)
 	}
 }
+
+func TestQueuesThatHaveGrownTakeNoMoreOnceMemoryIsShort(t *testing.T) {
+	s := withSACK(t, 20*time.Millisecond)
+	s.conn.snd.limit = maxBuffer
+	s.conn.rcv.setLimit(maxBuffer)
+	s.conn.rcv.edge, s.pool.budget = s.conn.rcv.nxt.add(maxBuffer), 0
+	s.in(pkt{seq: maxBuffer - 10, ack: 1, data: "x"})
+	assert.Zero(t, s.pool.lent, "for one early byte")
+	s.dropped(DropTableFull, 1)
+	taken, _ := s.conn.Write(make([]byte, maxBuffer))
+	assert.Equal(t, defaultBuffer, taken)
+}

@@ -166,6 +166,9 @@ func (c *Conn) write(p []byte, unchanging bool) (int, error) {
 	case !c.state.writable():
 		return 0, syscall.EPIPE
 	}
+	if c.snd.limit > defaultBuffer {
+		c.tuneSendQueue() // memory may have become short since the last ACK
+	}
 	data := &c.snd.data
 	n := min(len(p), max(c.snd.limit-data.length, 0))
 	if n > 0 {

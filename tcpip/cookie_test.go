@@ -73,3 +73,12 @@ func TestClientsConnectWhileHandshakesPileUp(t *testing.T) {
 	s.handshake(pkt{mss: 1460, ts: 1})
 	assert.Equal(t, Backlog+1, s.Stats().Conns)
 }
+
+func TestCookieClientOutlivesTheLossOfItsFirstSegment(t *testing.T) {
+	s, _ := crowded(t, pkt{mss: 1460})
+	s.in(pkt{seq: 4, ack: 1, data: "def"})
+	s.silent()
+	s.in(pkt{seq: 1, ack: 1, data: "abc"}, pkt{seq: 4, ack: 1, data: "def"})
+	s.accept()
+	s.read("abcdef")
+}

@@ -35,6 +35,7 @@ type delivery struct {
 	bytes     int
 	rtt       time.Duration // of the latest segment that was sent only once
 	timed     bool
+	ambiguous bool // it also covers a retransmission, which may be what drew it (RFC 6298 section 3)
 	reordered bool
 }
 
@@ -44,7 +45,7 @@ func (k *rack) sentAfter(s *span) bool {
 
 // delivered is steps 2 and 3 of section 6.2.
 func (k *rack) delivered(s span, d *delivery) {
-	d.bytes += s.len()
+	d.bytes, d.ambiguous = d.bytes+s.len(), d.ambiguous || s.resent
 	if s.end.after(k.furthest) {
 		k.furthest = s.end
 	}
@@ -109,7 +110,7 @@ func (c *Conn) score(g *segment, d *delivery) {
 		}
 	}
 	r.rack.reordering = r.rack.reordering || d.reordered
-	if d.timed {
+	if d.timed && !d.ambiguous {
 		c.rtt.add(d.rtt)
 		snd.backoff = 0
 		c.watchDelay(d.rtt)

@@ -67,3 +67,14 @@ func TestLostFINIsFoundLikeData(t *testing.T) {
 	s.frames()
 	s.outAfter(probeMargin, pkt{flags: fin, seq: 1002, ack: 1, data: filler(999)})
 }
+
+// RFC 6298 section 3.
+func TestAnOutageIsNoRoundTrip(t *testing.T) {
+	const rtt = 20 * time.Millisecond
+	s := withSACK(t, rtt)
+	s.sends(0, 3)
+	s.outAfter(2*rtt+probeMargin, full(3, 3)...)
+	s.outAfter(rto+rtt, full(0, 0)...)
+	s.acks(4, 0, 1)
+	assert.Equal(t, rtt, s.conn.rtt.smoothed)
+}

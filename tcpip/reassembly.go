@@ -26,7 +26,7 @@ func (a *reassembly) empty() bool { return len(a.runs) == 0 && !a.hasFin }
 func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 	r, end := &c.rcv, start.add(len(data))
 	if len(data) > 0 {
-		if !r.early.add(run{start, end}) {
+		if !c.mayHold(r.data.length+end.since(r.nxt)) || !r.early.add(run{start, end}) {
 			c.stack.drop(DropTableFull)
 			return
 		}

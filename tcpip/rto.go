@@ -64,6 +64,8 @@ func (c *Conn) sampleRTT(g *segment) {
 		}
 		e.timing = false
 		e.add(c.stack.now.since(e.timedAt))
+	} else if _, repeated := c.duplicateIn(g); repeated {
+		return // the echo is of the first copy, whose ACK was lost
 	} else if age, ok := c.echoAge(g); ok && (c.snd.backoff > 0 || e.smoothed == 0) {
 		e.add(max(age, e.least.duration())) // the clock is too coarse to show a new least
 	} else {

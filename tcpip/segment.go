@@ -76,7 +76,8 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 			return
 		}
 		s.drop(DropNoSocket)
-		if listener != nil && !g.flags.Has(wire.ACK) {
+		// Only a client's first segment can redeem its cookie, so later ones must not end the connection.
+		if listener != nil && (!g.flags.Has(wire.ACK) || s.now < listener.cookiesUntil && g.end() != g.seq) {
 			return
 		}
 	}

@@ -118,7 +118,9 @@ func TestPathWithLossAndReordering(t *testing.T) {
 func TestPathThatMarksCongestion(t *testing.T) {
 	t.Parallel()
 	p := newPath(t, pathShape{rtt: 2 * time.Millisecond, queue: time.Second, megabits: 50, marks: 0.05}, 1, 2, duetServer)
-	require.NoError(t, p.client.Namespace.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/tcp_ecn", []byte("1"), 0) }))
+	for name, value := range map[string]string{"tcp_ecn": "1", "tcp_ecn_fallback": "0"} { // a second SYN must ask too
+		require.NoError(t, p.client.Namespace.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/"+name, []byte(value), 0) }))
+	}
 	up, down := p.dial(t, 0), p.dial(t, 0)
 	assert.NotZero(t, tcpInfo(t, up).Options&tcpInfoECN)
 	upload(t, up, mib)
