@@ -60,6 +60,7 @@ func (w *Workspace) manyKeysCase() Case {
 			Main: measure.P99, Others: []*measure.Metric{measure.P50, measure.Rate, measure.RatePerCPU},
 		},
 		load: w.keyValueLoad(few),
+		pace: pace{rounds: 12, turn: time.Second, fixed: true}, // which also allows for the filling
 		Contestants: []Contestant{
 			{Name: "10m", newRig: xdpRig, servers: []process.Command{server}, load: w.keyValueLoad(many)},
 			peer("10k", xdpRig, server),
