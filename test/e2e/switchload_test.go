@@ -82,7 +82,8 @@ var signsOfResending = []string{"TcpRetransSegs", "TcpExtDelayedACKLost", "TcpEx
 // windows sums up stretches of time, each with a switch in it or each without.
 type windows struct {
 	gaps  []time.Duration
-	clean int
+	clean int // with no retransmission at all
+	whole int // with none but probes that turned out to be duplicates
 	signs map[string]int // in how many windows each showed
 }
 
@@ -103,6 +104,10 @@ func (w *windows) observe(t *testing.T, r *switchRig, meter *gapMeter, during fu
 		}
 	}
 	w.clean += clean
+	grown := func(name string) int { return after[name] - before[name] }
+	if grown("TcpExtTCPOFOQueue") == 0 && grown("TcpRetransSegs") <= grown("TcpExtTCPDSACKRecvSegs") {
+		w.whole++
+	}
 	return took
 }
 
@@ -112,8 +117,8 @@ func (w *windows) log(t *testing.T, what string) {
 	for i, gap := range w.gaps {
 		byMode[i%2] = append(byMode[i%2], gap)
 	}
-	t.Logf("%s: %d of %d (%.1f%%) without retransmission %v; median of the longest gap %v (ending direct %v, shared %v)",
-		what, w.clean, len(w.gaps), 100*float64(w.clean)/float64(len(w.gaps)), w.signs, medianDuration(w.gaps), medianDuration(byMode[0]), medianDuration(byMode[1]))
+	t.Logf("%s: %d of %d (%.1f%%) without retransmission %v, %d without a loss; median of the longest gap %v (ending direct %v, shared %v)",
+		what, w.clean, len(w.gaps), 100*float64(w.clean)/float64(len(w.gaps)), w.signs, w.whole, medianDuration(w.gaps), medianDuration(byMode[0]), medianDuration(byMode[1]))
 }
 
 // Each switch's window is followed by one as long without a switch, so both kinds meet the same noise.
