@@ -82,8 +82,8 @@ var signsOfResending = []string{"TcpRetransSegs", "TcpExtDelayedACKLost", "TcpEx
 // windows sums up stretches of time, each with a switch in it or each without.
 type windows struct {
 	gaps  []time.Duration
-	clean int // with no retransmission at all
-	whole int // with none but probes that turned out to be duplicates
+	clean int            // with no retransmission at all
+	whole int            // with none but probes that turned out to be duplicates
 	signs map[string]int // in how many windows each showed
 }
 
