@@ -21,6 +21,7 @@ type Stack struct {
 	servers  nameServers
 	resolver *net.Resolver
 	kernel   kernelSockets
+	control  control
 	takeover bool
 	closing  context.Context // ends when Shutdown begins
 	close    context.CancelFunc
@@ -65,6 +66,7 @@ func open(config Config) (*Stack, error) {
 	st.closing, st.close = context.WithCancel(context.Background())
 	st.servers.addrs, st.servers.dial = s.dns, st.DialContext
 	st.handle, st.resolver = engine.NewHandle(st.engine, st.closing), st.newResolver()
+	st.startControl(config, &s)
 	return st, nil
 }
 
@@ -81,6 +83,7 @@ func (st *Stack) ownsLink() bool { return st.engine != nil && st.relay == nil }
 // stack fail with an error that matches [net.ErrClosed].
 func (st *Stack) Shutdown(ctx context.Context) error {
 	st.close()
+	defer st.control.close()
 	st.kernel.closeAll()
 	if st.engine == nil {
 		return nil

@@ -13,6 +13,11 @@ type Options struct {
 	// Queues is how many queues to set up, where the driver has the choice; it
 	// may set up fewer. Zero leaves it to the driver.
 	Queues int
+	// VLAN, if not zero, is the 802.1Q network to join. The link adds and strips the tag, and passes no other frames.
+	VLAN uint16
+	// PortsOnly says that the addresses are the host's. The link is a [PortFilterer], and
+	// takes no ARP or neighbour discovery. A driver with no host beside it refuses this.
+	PortsOnly bool
 }
 
 // StableMAC returns a locally administered address for a link that has none of

@@ -74,6 +74,8 @@ type Stack struct {
 	conns     map[Flow]*Conn
 	listeners map[netip.AddrPort]*Listener
 	udp       map[netip.AddrPort]*UDPSocket
+	overload  overload
+	steering  steering
 	due       fifo.Queue[*Conn] // connections with something to send, each at most once
 }
 

@@ -1,0 +1,7 @@
+package libos
+
+type control struct{}
+
+func (st *Stack) startControl(Config, *settings) {}
+
+func (c *control) close() {}

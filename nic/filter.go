@@ -1,0 +1,47 @@
+package nic
+
+import "net/netip"
+
+// A Filter says which traffic is the stack's.
+type Filter struct {
+	// Addrs are the stack's unicast addresses, tentative ones too. Their packets, and
+	// the ARP requests and neighbour solicitations for them, are the stack's alone.
+	Addrs []netip.Addr
+	// Groups are the multicast groups that the stack has joined, all-nodes among
+	// them if it runs IPv6. A host on the same device goes on hearing them.
+	Groups []netip.Addr
+	// BroadcastPorts are the UDP ports on which the stack hears IPv4 broadcasts, as the host does.
+	BroadcastPorts []uint16
+	// DHCP asks for a copy of every datagram to port 68, whatever address it is for.
+	DHCP bool
+}
+
+// A Filterer is a Link or a Holder that receives only what it was asked for. At first that is [Options.Addrs].
+type Filterer interface {
+	// SetFilter replaces the filter, and loses no frame that both of them take.
+	// Any goroutine may call it, beside the queues' calls. It may block briefly.
+	SetFilter(Filter) error
+}
+
+// A PortRange is a run of TCP or of UDP ports.
+type PortRange struct {
+	UDP   bool
+	First uint16
+	Count int
+}
+
+// A PortFilterer is a Link or a Holder that was opened with [Options.PortsOnly].
+// Any goroutine may call its methods, beside the queues' calls.
+type PortFilterer interface {
+	// TakePorts diverts those ports of the filter's addresses from the host, with the ICMP errors about them.
+	TakePorts(PortRange) error
+	// ReturnPorts gives them back.
+	ReturnPorts(PortRange) error
+}
+
+// A Steerer is a Link that knows how its device spreads TCP connections over queues.
+type Steerer interface {
+	// QueueOf returns the index of the queue on which segments from remote to
+	// local arrive, if that is known. It does not block, and any goroutine may call it.
+	QueueOf(local, remote netip.AddrPort) (queue int, known bool)
+}

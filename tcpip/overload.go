@@ -1,0 +1,3 @@
+package tcpip
+
+type overload struct{}
