@@ -5,7 +5,7 @@ package netconf
 import (
 	"fmt"
 	"net/netip"
-	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -16,61 +16,15 @@ func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-func isUnicast4(addr netip.Addr) bool {
-	return addr.Is4() && wire.IsUnicast(addr)
+// isUnicast reports whether addr can be a host's, and is written as the stack keeps it.
+func isUnicast(addr netip.Addr) bool {
+	return wire.IsUnicast(addr) && !addr.Is4In6() && addr.Zone() == ""
 }
 
-// isReservedIn reports whether addr is the subnet's first or last, which no host may have (but see RFC 3021).
+// isReservedIn reports whether no host of the subnet may have addr: its first
+// (RFC 4291 section 2.6.1) or, in IPv4, its last. See also RFC 3021 and RFC 6164.
 func isReservedIn(subnet netip.Prefix, addr netip.Addr) bool {
-	return subnet.Bits() < 31 && addr == subnet.Masked().Addr() || wire.IsBroadcastOf(subnet, addr)
-}
-
-// Addrs reads addresses with prefix lengths, at least one.
-func Addrs(setting, text string) (addrs []netip.Prefix, err error) {
-	cure := "give a free IPv4 address of the link's network and its prefix length, such as " + setting + "=198.18.0.2/24"
-	for _, item := range splitList(text) {
-		prefix, err := netip.ParsePrefix(item)
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("%s: %q is not an address with a prefix length; %s", setting, item, cure)
-		case !isUnicast4(prefix.Addr()):
-			return nil, fmt.Errorf("%s: %s is not an IPv4 unicast address; %s", setting, prefix.Addr(), cure)
-		case isReservedIn(prefix, prefix.Addr()):
-			return nil, fmt.Errorf("%s: %s is its subnet's own or broadcast address; %s", setting, prefix, cure)
-		case slices.ContainsFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == prefix.Addr() }):
-			return nil, fmt.Errorf("%s: %s is there twice; give each address once", setting, prefix.Addr())
-		}
-		addrs = append(addrs, prefix)
-	}
-	if len(addrs) == 0 {
-		return nil, fmt.Errorf("%s is not set; %s", setting, cure)
-	}
-	return addrs, nil
-}
-
-// Gateway reads a router's address, or nothing.
-func Gateway(setting, text string, addrs []netip.Prefix) (netip.Addr, error) {
-	if text = strings.TrimSpace(text); text == "" {
-		return netip.Addr{}, nil
-	}
-	gateway, err := netip.ParseAddr(text)
-	if err != nil || !isUnicast4(gateway) {
-		return gateway, fmt.Errorf("%s=%q is not an IPv4 unicast address; give the router's, without a prefix length", setting, text)
-	}
-	reachable := false
-	for _, prefix := range addrs {
-		if prefix.Addr() == gateway {
-			return gateway, fmt.Errorf("%s=%s is the stack's own address; give the router's", setting, gateway)
-		}
-		if isReservedIn(prefix, gateway) {
-			return gateway, fmt.Errorf("%s=%s is the subnet's own or broadcast address; give the router's", setting, gateway)
-		}
-		reachable = reachable || prefix.Contains(gateway) || prefix.IsSingleIP()
-	}
-	if !reachable {
-		return gateway, fmt.Errorf("%s=%s is outside the stack's subnet; give a router on the link", setting, gateway)
-	}
-	return gateway, nil
+	return subnet.Bits() < addr.BitLen()-1 && addr == subnet.Masked().Addr() || addr.Is4() && wire.IsBroadcastOf(subnet, addr)
 }
 
 // Servers reads name servers, with or without ports.
@@ -87,33 +41,17 @@ func Servers(setting, text string) (servers []netip.AddrPort, err error) {
 	return servers, nil
 }
 
-// MaxPool bounds a pool, which with the shared address must fit a link's filter.
-const MaxPool = 1000
+// MaxVLAN is the highest identifier of IEEE 802.1Q.
+const MaxVLAN = 4094
 
-// Pool reads FIRST-LAST, one address, or nothing. They must be free hosts in the subnet of own.
-func Pool(setting, text string, own netip.Prefix, gateway netip.Addr) (pool []netip.Addr, err error) {
-	if strings.TrimSpace(text) == "" {
-		return nil, nil
+// VLAN reads an identifier, or nothing, which is zero.
+func VLAN(setting, text string) (uint16, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return 0, nil
 	}
-	from, to, isRange := strings.Cut(text, "-")
-	if !isRange {
-		to = from
+	id, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || id < 1 || id > MaxVLAN {
+		return 0, fmt.Errorf("%s=%q is not a VLAN; give 1 to %d, or leave it unset", setting, text, MaxVLAN)
 	}
-	first, firstErr := netip.ParseAddr(strings.TrimSpace(from))
-	last, lastErr := netip.ParseAddr(strings.TrimSpace(to))
-	if firstErr != nil || lastErr != nil || !first.Is4() || !last.Is4() || last.Less(first) {
-		return nil, fmt.Errorf("%s=%q is not a range of IPv4 addresses; write it as 198.18.0.10-198.18.0.19", setting, text)
-	}
-	for addr := first; !last.Less(addr); addr = addr.Next() {
-		switch {
-		case !own.Contains(addr) || isReservedIn(own, addr) || !isUnicast4(addr):
-			return nil, fmt.Errorf("%s: %s is not a host in %s; give a range within that subnet", setting, addr, own.Masked())
-		case addr == own.Addr() || addr == gateway:
-			return nil, fmt.Errorf("%s: %s is the shared address or the gateway; give a range without it", setting, addr)
-		case len(pool) == MaxPool:
-			return nil, fmt.Errorf("%s has more than %d addresses; give a shorter range", setting, MaxPool)
-		}
-		pool = append(pool, addr)
-	}
-	return pool, nil
+	return uint16(id), nil
 }

@@ -2,7 +2,6 @@ package netconf
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -10,13 +9,33 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var own = netip.MustParsePrefix("198.18.0.2/16")
+var own = Setting{"--addr", "198.18.0.2/16,2001:2::2/64"}
 
 var readers = map[string]func(text string) (string, error){
-	"addrs":   func(text string) (string, error) { return printed(Addrs("SETTING", text)) },
-	"gateway": func(text string) (string, error) { return printed(Gateway("SETTING", text, []netip.Prefix{own})) },
+	"addrs": func(text string) (string, error) {
+		n, err := Parse(Setting{"SETTING", text}, Setting{}, Setting{})
+		return printed(n.Addrs, err)
+	},
+	"words": func(text string) (string, error) {
+		n, err := Parse(Setting{"SETTING", text}, Setting{}, Setting{})
+		return printed([]bool{n.DHCP, n.SLAAC, n.Host}, err)
+	},
+	"gateway": func(text string) (string, error) { return routesOf(Parse(own, Setting{"SETTING", text}, Setting{})) },
+	"routes":  func(text string) (string, error) { return routesOf(Parse(own, Setting{}, Setting{"SETTING", text})) },
 	"servers": func(text string) (string, error) { return printed(Servers("SETTING", text)) },
-	"pool":    func(text string) (string, error) { return printed(Pool("SETTING", text, own, own.Addr().Prev())) },
+	"vlan":    func(text string) (string, error) { return printed(VLAN("SETTING", text)) },
+	"pool": func(text string) (string, error) {
+		n, _ := Parse(own, Setting{"--gateway", "198.18.0.1"}, Setting{})
+		return printed(n.Pool("SETTING", text))
+	},
+}
+
+func routesOf(n Network, err error) (string, error) {
+	var routes []string
+	for _, r := range n.Routes {
+		routes = append(routes, fmt.Sprint(r.To, "=", r.Via))
+	}
+	return strings.Join(routes, " "), err
 }
 
 func printed[T any](value T, err error) (string, error) { return fmt.Sprint(value), err }
@@ -25,14 +44,39 @@ var cases = []struct{ reader, text, want, wantErr string }{
 	{"addrs", " 198.18.0.2/24, 198.18.1.0/31\n198.18.2.0/32", "[198.18.0.2/24 198.18.1.0/31 198.18.2.0/32]", ""},
 	{"addrs", " , ", "", "is not set"},
 	{"addrs", "198.18.0.2", "", "prefix length"},
-	{"addrs", "2001:db8::1/64", "", "not an IPv4 unicast"},
-	{"addrs", "127.0.0.2/8", "", "not an IPv4 unicast"},
-	{"addrs", "224.0.0.1/24", "", "not an IPv4 unicast"},
+	{"addrs", "2001:2::ffff/112,fe80::2/64,dhcp,2001:2:0:1::/127", "[2001:2::ffff/112 fe80::2/64 2001:2:0:1::/127]", ""},
+	{"addrs", "2001:2::/64", "", "subnet's own"},
+	{"addrs", "::ffff:198.18.0.2/120", "", "not a unicast"},
+	{"addrs", "ff02::1/64", "", "not a unicast"},
+	{"words", " DHCP\r", "[true true false]", ""},
+	{"words", "198.18.0.2/24,slaac", "[false true false]", ""},
+	{"words", "Host", "[false false true]", ""},
+	{"words", "host,dhcp", "", "alone"},
+	{"words", "198.18.0.2/24,host", "", "alone"},
+	{"routes", "198.19.0.0/16=198.18.0.9, 2001:2:1::/48=fe80::1,198.20.0.1=Link", "198.19.0.0/16=198.18.0.9 2001:2:1::/48=fe80::1 198.20.0.1/32=invalid IP", ""},
+	{"routes", "0.0.0.0/0=198.19.0.1,198.19.0.1/32=link", "0.0.0.0/0=198.19.0.1 198.19.0.1/32=invalid IP", ""},
+	{"routes", "198.19.0.0/16", "", "not a route"},
+	{"routes", "198.19.0.1/16=link", "", "198.19.0.0/16"},
+	{"routes", "198.19.0.0/16=2001:2::1", "", "family"},
+	{"routes", "198.19.0.0/16=198.20.0.1", "", "outside"},
+	{"routes", "198.19.0.0/16=link,198.19.0.0/16=198.18.0.1", "", "twice"},
+	{"vlan", " 4094\n", "4094", ""},
+	{"vlan", "", "0", ""},
+	{"vlan", "0", "", "not a VLAN"},
+	{"vlan", "4095", "", "not a VLAN"},
+	{"pool", "198.18.0.9,2001:2::a-2001:2::b", "[198.18.0.9 2001:2::a 2001:2::b]", ""},
+	{"pool", "198.18.0.9,198.18.0.8-198.18.0.9", "", "twice"},
+	{"pool", "2001:2:1::a", "", "not a host"},
+	{"gateway", "198.18.0.1,fe80::1", "0.0.0.0/0=198.18.0.1 ::/0=fe80::1", ""},
+	{"gateway", "198.18.0.1,198.18.0.3", "", "twice"},
+	{"gateway", "2001:2:1::1", "", "outside"},
+	{"addrs", "127.0.0.2/8", "", "not a unicast"},
+	{"addrs", "224.0.0.1/24", "", "not a unicast"},
 	{"addrs", "198.18.0.0/24", "", "broadcast"},
 	{"addrs", "198.18.0.255/24", "", "broadcast"},
 	{"addrs", "198.18.0.2/24,198.18.0.2/16", "", "twice"},
-	{"gateway", " 198.18.0.1 ", "198.18.0.1", ""},
-	{"gateway", "", "invalid IP", ""},
+	{"gateway", " 198.18.0.1 ", "0.0.0.0/0=198.18.0.1", ""},
+	{"gateway", "", "", ""},
 	{"gateway", "198.18.0.1/24", "", "without a prefix length"},
 	{"gateway", "198.18.0.2", "", "own address"},
 	{"gateway", "198.18.255.255", "", "broadcast"},
@@ -66,8 +110,19 @@ func TestReaders(t *testing.T) {
 }
 
 func TestASingleAddressReachesAnyGateway(t *testing.T) {
-	_, err := Gateway("SETTING", "198.19.0.1", []netip.Prefix{netip.PrefixFrom(own.Addr(), 32)})
+	_, err := Parse(Setting{"A", "198.18.0.2/32"}, Setting{"G", "198.19.0.1"}, Setting{})
 	assert.NoError(t, err)
+}
+
+func TestRoutesNeedAnAddressOfTheirFamily(t *testing.T) {
+	for addr, wantErr := range map[string]string{"198.18.0.2/24": "no address of", "slaac": "", "dhcp": "", "host": "the kernel's routes"} {
+		_, err := Parse(Setting{"A", addr}, Setting{"G", "2001:2::1"}, Setting{})
+		if wantErr == "" {
+			assert.NoError(t, err, addr)
+		} else {
+			assert.ErrorContains(t, err, wantErr, addr)
+		}
+	}
 }
 
 func FuzzErrorsAreOneLineWithACure(f *testing.F) {

@@ -1,12 +1,16 @@
 package testnet
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/ethtool"
 )
@@ -42,9 +46,30 @@ func (d Device) SetMTU(mtu int) error {
 	return d.apply("set the MTU of", func(link netlink.Link) error { return d.Namespace.netlink.LinkSetMTU(link, mtu) })
 }
 
-// AddAddr gives the kernel an address on the device.
+// EnableIPv6 turns IPv6 on, without duplicate address detection or router solicitations.
+func (d Device) EnableIPv6() error {
+	return d.Namespace.Do(func() (err error) {
+		for _, name := range []string{"accept_dad", "accept_ra", "disable_ipv6"} {
+			err = errors.Join(err, os.WriteFile(filepath.Join("/proc/sys/net/ipv6/conf", d.Name, name), []byte("0"), 0))
+		}
+		return err
+	})
+}
+
+// IPNet returns p as netlink wants it.
+func IPNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+// AddAddr gives the kernel an address on the device. One of IPv6 turns that on, and is usable at once.
 func (d Device) AddAddr(p netip.Prefix) error {
-	addr := &netlink.Addr{IPNet: &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}}
+	addr := &netlink.Addr{IPNet: IPNet(p)}
+	if p.Addr().Is6() {
+		if err := d.EnableIPv6(); err != nil {
+			return err
+		}
+		addr.Flags = unix.IFA_F_NODAD
+	}
 	return d.apply("add an address to", func(link netlink.Link) error { return d.Namespace.netlink.AddrAdd(link, addr) })
 }
 

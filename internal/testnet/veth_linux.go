@@ -19,6 +19,13 @@ var (
 	KernelAddr = netip.MustParsePrefix("198.18.0.3/24")
 )
 
+// Their twins, from IPv6's range for benchmarks (RFC 5180 section 8).
+var (
+	ClientAddr6 = netip.MustParsePrefix("2001:2::1/64")
+	DuetAddr6   = netip.MustParsePrefix("2001:2::2/64")
+	KernelAddr6 = netip.MustParsePrefix("2001:2::3/64")
+)
+
 // The names of the rig's two devices.
 const (
 	ClientDevice = "client0"
@@ -33,6 +40,8 @@ type VethOptions struct {
 	Queues int
 	// KernelAddr gives the server's kernel [KernelAddr].
 	KernelAddr bool
+	// IPv6 adds [ClientAddr6] and, with KernelAddr, [KernelAddr6].
+	IPv6 bool
 	// Server, if set, takes the server's end in place of a new namespace.
 	// It remains the caller's to close.
 	Server *Namespace
@@ -85,7 +94,13 @@ func (v *Veth) build(o VethOptions) error {
 	if err := v.Client.SetUp(true); err != nil {
 		return err
 	}
-	return v.SetUp(true)
+	if err := v.SetUp(true); err != nil || !o.IPv6 {
+		return err
+	}
+	if o.KernelAddr {
+		err = v.Server.AddAddr(KernelAddr6)
+	}
+	return errors.Join(err, v.Client.AddAddr(ClientAddr6))
 }
 
 func (v *Veth) newNamespace() (*Namespace, error) {

@@ -17,7 +17,7 @@ import (
 	"github.com/duet/duet/internal/testnet/testrig"
 )
 
-var duetIP = testnet.DuetAddr.Addr()
+var duetIP, duetIP6 = testnet.DuetAddr.Addr(), testnet.DuetAddr6.Addr()
 
 // A rig is a Linux client, and a link from it to a place where Duet can run.
 type rig struct {
@@ -27,12 +27,13 @@ type rig struct {
 	env    []string
 	// tapIsOurs is set if the TAP device outlives Duet.
 	tapIsOurs bool
+	ipv6      bool
 }
 
 // newRig applies o's Queues to every link, and its MTU to all but DPDK's TAP device.
 func newRig(t *testing.T, l link, o testnet.VethOptions) *rig {
 	t.Helper()
-	r := &rig{link: l}
+	r := &rig{link: l, ipv6: o.IPv6}
 	if l.onTAP {
 		r.client = testrig.Namespace(t).Device(tapDevice)
 		r.server = r.client
@@ -44,6 +45,9 @@ func newRig(t *testing.T, l link, o testnet.VethOptions) *rig {
 		r.makeTAP(t, o.MTU)
 	}
 	r.env = []string{"DUET_LINK=" + r.duetLink, "DUET_ADDR=" + testnet.DuetAddr.String()}
+	if o.IPv6 {
+		r.env[1] += "," + testnet.DuetAddr6.String()
+	}
 	if o.Queues != 0 {
 		r.env = append(r.env, fmt.Sprint("DUET_QUEUES=", o.Queues), fmt.Sprint("GOMAXPROCS=", o.Queues))
 	}
@@ -56,9 +60,17 @@ func (r *rig) makeTAP(t *testing.T, mtu int) {
 	tap.Name = tapDevice
 	require.NoError(t, r.client.Namespace.Do(func() error { return netlink.LinkAdd(tap) }))
 	require.NoError(t, r.client.SetMTU(mtu))
-	require.NoError(t, r.client.AddAddr(testnet.ClientAddr))
+	r.addClientAddrs(t)
 	require.NoError(t, r.client.SetUp(true))
 	r.tapIsOurs = true
+}
+
+func (r *rig) addClientAddrs(t *testing.T) {
+	t.Helper()
+	require.NoError(t, r.client.AddAddr(testnet.ClientAddr))
+	if r.ipv6 {
+		require.NoError(t, r.client.AddAddr(testnet.ClientAddr6))
+	}
 }
 
 // start runs one of our programs on the link, and returns once Linux can reach it.
@@ -80,7 +92,7 @@ func (r *rig) adoptTAP(t *testing.T) {
 		attrs, err := r.client.Attrs()
 		return err == nil && attrs.Flags&net.FlagUp != 0
 	}, patience, pollStep, "Duet has not made its device")
-	require.NoError(t, r.client.AddAddr(testnet.ClientAddr))
+	r.addClientAddrs(t)
 }
 
 // dial connects from the client's namespace. The connection ends with the test, or when patience does.
