@@ -6,9 +6,8 @@ import (
 	"net/netip"
 )
 
-// Sum adds b to the one's complement sum initial (RFC 1071). The result is not
-// inverted, so data that includes a right checksum sums to 0xffff.
-func Sum(b []byte, initial uint16) uint16 {
+// sumPortable is Sum for any processor, and for data too short to repay vectors.
+func sumPortable(b []byte, initial uint16) uint16 {
 	// The sum is the same in either byte order (section 2B), so add whole
 	// little-endian words and swap once.
 	le := binary.LittleEndian
