@@ -22,7 +22,7 @@ const (
 	cookieOptions = 0x3f
 )
 
-var cookieMSS = [8]uint16{minMSS, defaultMSS, 1200, 1360, 1400, 1440, 1460, 8960}
+var cookieMSS = [8]uint16{minMSS, defaultMSS, 1220, 1360, 1400, 1440, 1460, 8960}
 
 func (s *Stack) cookie(flow Flow, irs seq, at Instant, mssIndex, options uint32) seq {
 	var input [32 + 16 + 16 + 4*4]byte // longer than that of initialNumbers, so never the same
@@ -40,9 +40,9 @@ func (s *Stack) cookie(flow Flow, irs seq, at Instant, mssIndex, options uint32)
 func (l *Listener) sendCookie(flow Flow, p *path, g *segment) {
 	s := l.stack
 	h := wire.TCPHeader{SrcPort: flow.localPort, DstPort: flow.remotePort, Ack: uint32(g.seq + 1), Flags: wire.SYN | wire.ACK, Window: 0xffff}
-	h.MSS = uint16(s.link.MTU - tcpOverhead)
+	h.MSS = uint16(s.linkMSS(p))
 	var mssIndex, options uint32
-	for int(mssIndex)+1 < len(cookieMSS) && cookieMSS[mssIndex+1] <= cmp.Or(g.options.MSS, defaultMSS) {
+	for int(mssIndex)+1 < len(cookieMSS) && cookieMSS[mssIndex+1] <= cmp.Or(g.options.MSS, p.defaultMSS()) {
 		mssIndex++
 	}
 	if g.options.HasTimestamp {
@@ -86,7 +86,7 @@ func (l *Listener) redeem(flow Flow, g *segment) (syn segment, ok bool) {
 }
 
 // inputCookie reports whether g completes a handshake that was answered with a cookie.
-func (l *Listener) inputCookie(flow Flow, packet wire.IPv4, g *segment, looped bool) bool {
+func (l *Listener) inputCookie(flow Flow, packet *ipPacket, g *segment, looped bool) bool {
 	syn, ok := l.redeem(flow, g)
 	if !ok {
 		return false

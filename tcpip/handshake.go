@@ -13,9 +13,8 @@ import (
 const (
 	windowScale    = 7
 	maxWindowScale = 14  // RFC 7323 section 2.3
-	defaultMSS     = 536 // RFC 9293 section 3.7.1
+	defaultMSS     = 536 // over IPv4 (RFC 9293 section 3.7.1)
 	minMSS         = 64  // so that a peer cannot make us send mostly headers
-	tcpOverhead    = wire.IPv4Len + wire.TCPLen
 )
 
 // Dial starts an active open from an ephemeral port. The connection is
@@ -74,7 +73,7 @@ func (c *Conn) synchronize(g *segment) {
 	offered := c.rcv.offered() // by our SYN, whatever the limit is by now
 	c.rcv.nxt = g.seq + 1
 	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(offered), c.rcv.nxt
-	c.snd.peerMSS = max(cmp.Or(g.options.MSS, defaultMSS), minMSS)
+	c.snd.peerMSS = max(cmp.Or(g.options.MSS, c.path.defaultMSS()), minMSS)
 	c.snd.pathMSS, c.recovery.sack, c.rcv.tunedTo = int(c.snd.peerMSS), g.options.SACKPermitted, c.rcv.nxt
 	if g.options.HasScale {
 		c.snd.scale, c.rcv.scale = min(g.options.Scale, maxWindowScale), windowScale
@@ -89,7 +88,7 @@ func (c *Conn) sendSYN() bool {
 	var h wire.TCPHeader
 	c.fillHeader(&h, c.snd.una, wire.SYN)
 	window := max(min(c.rcv.limit, 0xffff), c.rcv.offered())
-	h.Window, h.MSS, h.Scale = uint16(min(window, 0xffff)), uint16(c.stack.link.MTU-tcpOverhead), windowScale
+	h.Window, h.MSS, h.Scale = uint16(min(window, 0xffff)), uint16(c.stack.linkMSS(&c.path)), windowScale
 	if c.state == SynSent {
 		h.HasScale, h.SACKPermitted, h.HasTimestamp, h.TSVal = true, true, true, c.stampNow()
 	} else {

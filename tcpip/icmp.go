@@ -15,8 +15,8 @@ const (
 	icmpErrorBurst    = 50
 )
 
-func (s *Stack) inputICMP(packet wire.IPv4, a *arrival) {
-	m, ok := wire.ViewICMP(packet.Payload())
+func (s *Stack) inputICMP(packet *ipPacket, a *arrival) {
+	m, ok := wire.ViewICMP(packet.payload)
 	switch {
 	case !ok:
 		s.drop(DropMalformed)
@@ -35,7 +35,7 @@ func (s *Stack) inputICMP(packet wire.IPv4, a *arrival) {
 	}
 }
 
-func (s *Stack) sendICMP(cause wire.IPv4, t wire.ICMPType, code uint8, rest uint32, payload []byte) {
+func (s *Stack) sendICMP(cause *ipPacket, t wire.ICMPType, code uint8, rest uint32, payload []byte) {
 	p, ok := s.replyPath(cause)
 	if !ok {
 		return
@@ -48,12 +48,12 @@ func (s *Stack) sendICMP(cause wire.IPv4, t wire.ICMPType, code uint8, rest uint
 	wire.ICMP(m).Put(t, code, rest, payload)
 }
 
-func (s *Stack) sendUnreachable(cause wire.IPv4, code uint8) {
+func (s *Stack) sendUnreachable(cause *ipPacket, code uint8) {
 	if !s.icmpErrors.allows(s.now, icmpErrorInterval, icmpErrorBurst) {
 		return
 	}
-	quoted := min(cause.TotalLen(), min(minMTU, s.link.MTU)-wire.IPv4Len-wire.ICMPLen)
-	s.sendICMP(cause, wire.ICMPUnreachable, code, 0, cause[:quoted])
+	quoted := min(len(cause.whole), min(minMTU, s.link.MTU)-wire.IPv4Len-wire.ICMPLen)
+	s.sendICMP(cause, wire.ICMPUnreachable, code, 0, cause.whole[:quoted])
 }
 
 // trouble is what became of a packet that we sent.

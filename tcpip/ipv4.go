@@ -10,7 +10,10 @@ import (
 // minMTU is the packet that every host must take (RFC 791 section 3.1).
 const minMTU = 576
 
-// transportStart is where TCP, UDP or ICMP begins in the frames that we send.
+// minMTU6 is the packet that every link must carry (RFC 8200 section 5).
+const minMTU6 = 1280
+
+// transportStart is where TCP, UDP or ICMP begins in the IPv4 frames that we send.
 const transportStart = nic.HeaderLen + wire.IPv4Len
 
 func (s *Stack) inputIPv4(b []byte, a *arrival) {
@@ -30,67 +33,18 @@ func (s *Stack) inputIPv4(b []byte, a *arrival) {
 		if whole := s.fragments.Add(a.Data, packet, time.Duration(s.now)); whole != nil {
 			s.inputFrame(arrival{Frame: nic.Frame{Data: whole}})
 		}
-	case packet.Protocol() == wire.ProtoTCP:
-		s.inputTCP(packet, a)
-	case packet.Protocol() == wire.ProtoUDP:
-		s.inputUDP(packet, a)
-	case packet.Protocol() == wire.ProtoICMP:
-		s.inputICMP(packet, a)
 	default:
-		s.drop(DropUnsupported)
-		s.sendUnreachable(packet, wire.CodeProtocolUnreachable)
-	}
-}
-
-// checksumOK checks a TCP segment or UDP datagram whose checksum field holds field.
-func (a *arrival) checksumOK(packet wire.IPv4, transport []byte, field uint16) bool {
-	if a.Checksum == nic.ChecksumGood {
-		return true
-	}
-	pseudo := wire.PseudoSum(packet.Src(), packet.Dst(), packet.Protocol(), len(transport))
-	return a.Checksum == nic.ChecksumMaybeUnfinished && field == pseudo || wire.Sum(transport, pseudo) == 0xffff
-}
-
-// segments reports whether a packet on the path may exceed the MTU just now.
-func (s *Stack) segments(p *path) bool {
-	return p.hop == nil || s.link.Segmentation && s.nextHop(p).resolved
-}
-
-// stagePacket starts a packet and returns the room for its payload, or nil if
-// the link is full. The link is asked for the offload if it has it, and
-// offloaded says whether the caller is spared the checksum.
-// If the link takes tail, the end of a super-frame, from where it is, the room leaves it out.
-func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload nic.Offload, tail []byte, markable bool) (payload []byte, offloaded bool) {
-	var frame wire.Ethernet
-	size, to := transportStart+length, s.link.MAC
-	if hop := s.nextHop(p); hop == nil {
-		frame, offloaded = s.looped.stage(size), true
-	} else if hop.use(); !hop.resolved {
-		frame = hop.park(size)
-	} else if len(tail) > 0 && s.gatherer != nil {
-		frame, to, offloaded = s.gatherer.StageHead(size-len(tail), tail, offload), hop.mac, true
-	} else {
-		if offloaded = s.link.Checksum; !offloaded {
-			offload = nic.Offload{}
+		p := ipPacket{src: packet.Src(), dst: packet.Dst(), whole: packet[:packet.TotalLen()], payload: packet.Payload(), proto: packet.Protocol(), congested: packet.Congested()}
+		switch p.proto {
+		case wire.ProtoTCP:
+			s.inputTCP(&p, a)
+		case wire.ProtoUDP:
+			s.inputUDP(&p, a)
+		case wire.ProtoICMP:
+			s.inputICMP(&p, a)
+		default:
+			s.drop(DropUnsupported)
+			s.sendUnreachable(&p, wire.CodeProtocolUnreachable)
 		}
-		frame, to = s.stageFrame(size, offload), hop.mac
 	}
-	if frame == nil {
-		return nil, false
-	}
-	frame.Put(to, s.link.MAC, wire.TypeIPv4)
-	wire.IPv4(frame.Payload()).Put(p.local, p.remote, proto, wire.IPv4Len+length)
-	if markable {
-		wire.IPv4(frame.Payload()).SetECNCapable()
-	}
-	return frame[transportStart:], offloaded
-}
-
-// replyPath returns the way back to the sender of a packet.
-func (s *Stack) replyPath(packet wire.IPv4) (path, bool) {
-	p, err := s.route(packet.Dst(), packet.Src())
-	if err != nil {
-		s.drop(DropNoRoute)
-	}
-	return p, err == nil
 }

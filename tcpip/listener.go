@@ -23,7 +23,8 @@ type Listener struct {
 	cookiesUntil Instant // when the last SYN cookie expires
 }
 
-// Listen binds local, whose address may be unspecified and whose port may be zero.
+// Listen binds local, whose port may be zero. An invalid address stands for all
+// of both families, 0.0.0.0 for all of IPv4, and :: for all of IPv6.
 func (s *Stack) Listen(local netip.AddrPort, w Watcher) (*Listener, error) {
 	local, err := bind(s, s.listeners, local, func(uint16) bool { return true })
 	if err != nil {
@@ -34,7 +35,7 @@ func (s *Stack) Listen(local netip.AddrPort, w Watcher) (*Listener, error) {
 	return l, nil
 }
 
-// LocalAddr returns the bound port, with an invalid address if it is a wildcard.
+// LocalAddr returns the address as it was given, and the bound port.
 func (l *Listener) LocalAddr() netip.AddrPort { return l.local }
 
 // Accept returns the connection that has waited longest, or nil.

@@ -14,7 +14,7 @@ const (
 // lowerMSS reports whether that made segments smaller.
 func (c *Conn) lowerMSS(mss int) bool {
 	snd := &c.snd
-	if mss >= min(snd.pathMSS, c.stack.link.MTU-tcpOverhead) {
+	if mss >= min(snd.pathMSS, c.stack.linkMSS(&c.path)) {
 		return false
 	}
 	snd.pathMSS, snd.raiseAt = mss, c.stack.now.add(pathMTULifetime)
@@ -23,7 +23,7 @@ func (c *Conn) lowerMSS(mss int) bool {
 
 // onTooBig takes a router's word (RFC 1191 section 6.4).
 func (c *Conn) onTooBig(mtu int) {
-	if !c.state.Opening() && c.lowerMSS(mtu-tcpOverhead) {
+	if !c.state.Opening() && c.lowerMSS(mtu-c.path.tcpOverhead()) {
 		c.rewind(c.snd.una)
 		c.markDue()
 	}
@@ -33,9 +33,9 @@ func (c *Conn) onTooBig(mtu int) {
 func (c *Conn) suspectBlackHole() {
 	mss := baseMSS
 	if c.snd.retries >= 2*blackHoleTimeouts {
-		mss = minMTU - tcpOverhead
+		mss = int(c.path.defaultMSS())
 	}
-	options := min(c.snd.pathMSS, c.stack.link.MTU-tcpOverhead) - c.mss()
+	options := min(c.snd.pathMSS, c.stack.linkMSS(&c.path)) - c.mss()
 	if c.snd.retries >= blackHoleTimeouts && c.snd.max.since(c.snd.una)+options > mss {
 		c.lowerMSS(mss)
 	}

@@ -39,8 +39,8 @@ func (g *segment) end() seq {
 
 func (g *segment) opens() bool { return g.flags&(wire.SYN|wire.ACK|wire.RST|wire.FIN) == wire.SYN }
 
-func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
-	header, ok := wire.ViewTCP(packet.Payload())
+func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
+	header, ok := wire.ViewTCP(packet.payload)
 	if !ok {
 		s.drop(DropMalformed)
 		return
@@ -51,10 +51,10 @@ func (s *Stack) inputTCP(packet wire.IPv4, a *arrival) {
 	}
 	g := segment{
 		seq: seq(header.Seq()), ack: seq(header.Ack()), flags: header.Flags(),
-		window: header.Window(), options: header.Options(), data: header.Payload(), congested: packet.Congested(),
+		window: header.Window(), options: header.Options(), data: header.Payload(), congested: packet.congested,
 	}
-	local := netip.AddrPortFrom(packet.Dst(), header.DstPort())
-	flow := flowOf(local, netip.AddrPortFrom(packet.Src(), header.SrcPort()))
+	local := netip.AddrPortFrom(packet.dst, header.DstPort())
+	flow := flowOf(local, netip.AddrPortFrom(packet.src, header.SrcPort()))
 	c := s.conns[flow]
 	if c != nil {
 		if c.mayBePredecessors(&g) && s.handedBack(packet, a) {
@@ -120,11 +120,11 @@ type payload struct {
 func (s *Stack) stageSegment(p *path, h *wire.TCPHeader, data payload) bool {
 	headerLen := h.Len()
 	length := headerLen + data.length
-	offload := nic.Offload{ChecksumStart: transportStart, ChecksumOffset: wire.TCPChecksumOffset}
+	offload := nic.Offload{ChecksumStart: uint16(p.transportStart()), ChecksumOffset: wire.TCPChecksumOffset}
 	var tail []byte
 	if data.length > data.mss {
 		tail = data.from.borrowedTail(data.offset, data.length)
-		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), uint16(transportStart+headerLen)
+		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), offload.ChecksumStart+uint16(headerLen)
 	}
 	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload, tail, data.markable)
 	if b == nil {

@@ -25,6 +25,7 @@ type sender struct {
 	raiseAt           Instant
 	peerMSS           uint16
 	scale             uint8
+	blackHoles        uint8 // suspected of late
 
 	nagle       bool
 	writerWaits bool
@@ -53,7 +54,7 @@ func (s *sender) outstanding() int { return s.nxt.since(s.una) }
 // mss returns the payload of a full segment. It is worked out each time,
 // because the link can change (RFC 6691: options come out of it).
 func (c *Conn) mss() int {
-	mss := min(c.snd.pathMSS, c.stack.link.MTU-tcpOverhead)
+	mss := min(c.snd.pathMSS, c.stack.linkMSS(&c.path))
 	if c.stamps.enabled {
 		mss -= wire.TimestampLen
 	}

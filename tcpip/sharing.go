@@ -2,7 +2,6 @@ package tcpip
 
 import (
 	"errors"
-	"net/netip"
 	"syscall"
 
 	"github.com/duet/duet/internal/wire"
@@ -45,21 +44,21 @@ func (s *Stack) initSharing() {
 }
 
 // handedBack returns a packet to the server, if the stack is a tenant.
-func (s *Stack) handedBack(packet wire.IPv4, a *arrival) bool {
+func (s *Stack) handedBack(packet *ipPacket, a *arrival) bool {
 	if s.config.Sharing != Tenant || a.looped {
 		return false
 	}
-	payload := packet.Payload()
+	payload := packet.payload
 	frame := s.stageFrame(transportStart+len(payload), nic.Offload{})
 	if frame == nil {
 		s.drop(DropLinkFull)
 		return true
 	}
 	frame.Put(wire.HandBack, s.link.MAC, wire.TypeIPv4)
-	if packet.HeaderLen() == wire.IPv4Len {
-		copy(frame.Payload(), packet[:wire.IPv4Len]) // with the TTL, in which the server notes a second round
+	if len(packet.whole)-len(payload) == wire.IPv4Len {
+		copy(frame.Payload(), packet.whole[:wire.IPv4Len]) // with the TTL, in which the server notes a second round
 	} else { // it takes no options
-		wire.IPv4(frame.Payload()).Put(packet.Src(), packet.Dst(), packet.Protocol(), wire.IPv4Len+len(payload))
+		wire.IPv4(frame.Payload()).Put(packet.src, packet.dst, packet.proto, wire.IPv4Len+len(payload))
 	}
 	copy(frame[transportStart:], payload)
 	return true
@@ -83,11 +82,7 @@ func (s *Stack) UsesTCP(port uint16) bool {
 }
 
 // Listens reports whether a tenant has a listener on a port.
-func (s *Stack) Listens(port uint16) bool { return lookup(s.listeners, s.ownPort(port)) != nil }
+func (s *Stack) Listens(port uint16) bool { return taken(s, s.listeners, wildcard(port)) }
 
 // UsesUDP reports whether a tenant has a socket on a port.
-func (s *Stack) UsesUDP(port uint16) bool { return lookup(s.udp, s.ownPort(port)) != nil }
-
-func (s *Stack) ownPort(port uint16) netip.AddrPort {
-	return netip.AddrPortFrom(s.config.Addrs[0].Addr(), port)
-}
+func (s *Stack) UsesUDP(port uint16) bool { return taken(s, s.udp, wildcard(port)) }

@@ -26,12 +26,23 @@ const Never Instant = math.MaxInt64
 func (t Instant) add(d time.Duration) Instant   { return t + Instant(d) }
 func (t Instant) since(u Instant) time.Duration { return time.Duration(t - u) }
 
-// Config is what stays fixed for the life of a stack.
+// Config is how a stack starts. [Stack.SetNetwork] replaces Addrs, Gateway and Routes.
 type Config struct {
-	// Addrs are the stack's IPv4 addresses, each with the length of its subnet.
+	// Addrs are the stack's addresses of either family, each with the length of its subnet.
 	Addrs []netip.Prefix
 	// Gateway, if valid, is the router to everything else.
 	Gateway netip.Addr
+	// Routes lead beyond the subnets of Addrs. The longest prefix wins.
+	Routes []Route
+	// Autoconfigure takes addresses, routes, the MTU and name servers from router advertisements.
+	Autoconfigure bool
+	// Identity and the first hardware address seed the stable interface identifiers of IPv6 (RFC 7217).
+	Identity string
+	// Borrowed says that the addresses are the host kernel's. The stack then sends
+	// no ARP, neighbour discovery or group reports, and relies on [Stack.SetNeighbour].
+	Borrowed bool
+	// Observer may be nil.
+	Observer Observer
 	// Seed is the secret behind sequence numbers and ports. Outside tests it
 	// must be random, and the same for siblings.
 	Seed [32]byte
@@ -69,14 +80,17 @@ type Stack struct {
 	otherMAC   nic.MAC
 	server     *neighbour // the way to other programs on a shared address
 
-	ephemeral []PortBlock
-	portUsers []int32 // connections by local port, if the address is shared
-	conns     map[Flow]*Conn
-	listeners map[netip.AddrPort]*Listener
-	udp       map[netip.AddrPort]*UDPSocket
-	overload  overload
-	steering  steering
-	due       fifo.Queue[*Conn] // connections with something to send, each at most once
+	advertisedMTU int // for IPv6, by a router; zero if none
+
+	boundAddrs []netip.Addr // every address in the keys of listeners and udp, and maybe more
+	ephemeral  []PortBlock
+	portUsers  []int32 // connections by local port, if the address is shared
+	conns      map[Flow]*Conn
+	listeners  map[netip.AddrPort]*Listener
+	udp        map[netip.AddrPort]*UDPSocket
+	overload   overload
+	steering   steering
+	due        fifo.Queue[*Conn] // connections with something to send, each at most once
 }
 
 // New returns a stack without a link.

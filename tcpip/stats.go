@@ -39,13 +39,14 @@ const (
 	DropUnresolved
 	DropLinkFull
 	DropNoLink
+	DropFragment
 	dropReasons
 )
 
 func (r DropReason) String() string {
 	return [dropReasons]string{
 		"malformed", "checksum", "not_for_us", "unsupported", "no_socket", "unacceptable",
-		"backlog_full", "table_full", "no_route", "unresolved", "link_full", "no_link",
+		"backlog_full", "table_full", "no_route", "unresolved", "link_full", "no_link", "fragment",
 	}[r]
 }
 

@@ -62,7 +62,11 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 	if wire.IPv4Len+length > s.link.MTU {
 		return syscall.EMSGSIZE
 	}
-	p, err := s.route(u.local.Addr(), to.Addr())
+	from := u.local.Addr()
+	if from.IsUnspecified() {
+		from = netip.Addr{}
+	}
+	p, err := s.route(from, to.Addr())
 	if err != nil {
 		return err
 	}
@@ -79,9 +83,9 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 	return nil
 }
 
-func (s *Stack) inputUDP(packet wire.IPv4, a *arrival) {
-	datagram, ok := wire.ViewUDP(packet.Payload())
-	if !ok || !s.isHost(packet.Src()) && !s.owns(packet.Src()) { // RFC 1122 section 4.1.3.6
+func (s *Stack) inputUDP(packet *ipPacket, a *arrival) {
+	datagram, ok := wire.ViewUDP(packet.payload)
+	if !ok || !s.isHost(packet.src) && !s.owns(packet.src) { // RFC 1122 section 4.1.3.6
 		s.drop(DropMalformed)
 		return
 	}
@@ -92,8 +96,8 @@ func (s *Stack) inputUDP(packet wire.IPv4, a *arrival) {
 		s.drop(DropChecksum)
 		return
 	}
-	from := netip.AddrPortFrom(packet.Src(), datagram.SrcPort())
-	u := lookup(s.udp, netip.AddrPortFrom(packet.Dst(), datagram.DstPort()))
+	from := netip.AddrPortFrom(packet.src, datagram.SrcPort())
+	u := lookup(s.udp, netip.AddrPortFrom(packet.dst, datagram.DstPort()))
 	if u == nil || u.remote.IsValid() && u.remote != from {
 		if !s.handedBack(packet, a) {
 			s.drop(DropNoSocket)

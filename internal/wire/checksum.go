@@ -39,8 +39,16 @@ func sumPortable(b []byte, initial uint16) uint16 {
 }
 
 // PseudoSum is the sum of the pseudo-header of a TCP or UDP packet of the
-// given length (RFC 9293 section 3.1).
+// given length (RFC 9293 section 3.1; RFC 8200 section 8.1).
 func PseudoSum(src, dst netip.Addr, proto Protocol, length int) uint16 {
+	if !src.Is4() {
+		s, d := src.As16(), dst.As16()
+		sum := uint64(proto) + uint64(length)
+		for i := 0; i < len(s); i += 4 {
+			sum += uint64(be.Uint32(s[i:])) + uint64(be.Uint32(d[i:]))
+		}
+		return fold(sum)
+	}
 	s, d := src.As4(), dst.As4()
 	return fold(uint64(be.Uint32(s[:])) + uint64(be.Uint32(d[:])) + uint64(proto) + uint64(length))
 }

@@ -12,6 +12,7 @@ type EtherType uint16
 // The protocols that Duet speaks.
 const (
 	TypeIPv4 EtherType = 0x0800
+	TypeIPv6 EtherType = 0x86dd
 	TypeARP  EtherType = 0x0806
 )
 

@@ -7,9 +7,11 @@ type Protocol uint8
 
 // The protocols that Duet speaks.
 const (
-	ProtoICMP Protocol = 1
-	ProtoTCP  Protocol = 6
-	ProtoUDP  Protocol = 17
+	ProtoICMP   Protocol = 1
+	ProtoIGMP   Protocol = 2
+	ProtoTCP    Protocol = 6
+	ProtoUDP    Protocol = 17
+	ProtoICMPv6 Protocol = 58
 )
 
 // IPv4Len is the length of a header without options.

@@ -1,0 +1,67 @@
+package tcpip
+
+import (
+	"net/netip"
+	"slices"
+	"syscall"
+)
+
+// A socket is bound to one address, to all of a family (0.0.0.0 or ::), or to
+// all of both (the invalid address). That and its port are its key.
+type socket interface{ Listener | UDPSocket }
+
+// wildcard is the key of a socket that is bound to every address of both families.
+func wildcard(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.Addr{}, port) }
+
+func unspecified(family netip.Addr) netip.Addr {
+	if family.Is4() {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
+
+// lookup returns the socket that takes what is sent to local.
+func lookup[S socket](bound map[netip.AddrPort]*S, local netip.AddrPort) *S {
+	if socket := bound[wildcard(local.Port())]; socket != nil {
+		return socket
+	}
+	if socket := bound[local]; socket != nil {
+		return socket
+	}
+	return bound[netip.AddrPortFrom(unspecified(local.Addr()), local.Port())]
+}
+
+// covers reports whether a socket bound to wide takes all that one bound to addr would.
+func covers(wide, addr netip.Addr) bool {
+	return !wide.IsValid() || wide == addr || addr.IsValid() && wide == unspecified(addr)
+}
+
+// taken reports whether a socket's key overlaps at.
+func taken[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort) bool {
+	return slices.ContainsFunc(s.boundAddrs, func(addr netip.Addr) bool {
+		return (covers(addr, at.Addr()) || covers(at.Addr(), addr)) && bound[netip.AddrPortFrom(addr, at.Port())] != nil
+	})
+}
+
+// bind checks an address to bind to and returns its key in bound. For port
+// zero it picks a port that suits.
+func bind[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort, suits func(uint16) bool) (netip.AddrPort, error) {
+	addr := at.Addr()
+	if addr.IsValid() && !addr.IsUnspecified() && !s.owns(addr) {
+		return at, syscall.EADDRNOTAVAIL
+	}
+	free := func(port uint16) bool { return !taken(s, bound, netip.AddrPortFrom(addr, port)) && suits(port) }
+	port := at.Port()
+	if port == 0 {
+		var ok bool
+		if port, ok = s.pickPort(free); !ok {
+			return at, s.noPorts(syscall.EADDRINUSE)
+		}
+	} else if !free(port) {
+		return at, syscall.EADDRINUSE
+	}
+	if !slices.Contains(s.boundAddrs, addr) {
+		s.boundAddrs = append(s.boundAddrs, addr)
+	}
+	return netip.AddrPortFrom(addr, port), nil
+}
