@@ -2,20 +2,11 @@ package tcpip
 
 import "time"
 
-const (
-	// memoryBudget is what a stack's queues may hold before those that have grown go back to defaultBuffer.
-	memoryBudget = 256 << 20
-	// minGrowingRTT is the round trip below which defaultBuffer is enough, and kinder to caches.
-	minGrowingRTT = 500 * time.Microsecond
-)
+// minGrowingRTT is the round trip below which defaultBuffer is enough, and kinder to caches.
+const minGrowingRTT = 500 * time.Microsecond
 
 func (c *Conn) mayGrow() bool {
-	return c.rtt.least.duration() >= minGrowingRTT && c.stack.pool.lent < c.stack.pool.budget
-}
-
-// mayHold keeps a window that grew earlier from taking a large ring for a few early bytes, once memory is short.
-func (c *Conn) mayHold(extent int) bool {
-	return extent <= max(len(c.rcv.data.ring), defaultBuffer) || c.rcv.limitFixed || c.stack.pool.lent < c.stack.pool.budget
+	return c.rtt.least.duration() >= minGrowingRTT && !c.stack.pool.short()
 }
 
 // tuneSendQueue makes room for a window in flight, one held up by a loss, and one to come.

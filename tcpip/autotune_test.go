@@ -37,7 +37,7 @@ func TestQueuesThatHaveGrownTakeNoMoreOnceMemoryIsShort(t *testing.T) {
 	s.conn.rcv.edge, s.pool.budget = s.conn.rcv.nxt.add(maxBuffer), 0
 	s.in(pkt{seq: maxBuffer - 10, ack: 1, data: "x"})
 	assert.Zero(t, s.pool.lent, "for one early byte")
-	s.dropped(DropTableFull, 1)
+	s.dropped(DropNoMemory, 1)
 	taken, _ := s.conn.Write(make([]byte, maxBuffer))
-	assert.Equal(t, defaultBuffer, taken)
+	assert.Equal(t, minShare, taken)
 }

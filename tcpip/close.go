@@ -10,8 +10,6 @@ import (
 
 const (
 	timeWaitPeriod = 60 * time.Second
-	// orphanFinWait is how long a closed connection waits for the peer's FIN.
-	orphanFinWait = 60 * time.Second
 	// maxTimeWait bounds the connections in TIME-WAIT. Others skip it, as in Linux.
 	maxTimeWait = 1 << 17
 	// reuseAfter is when our timestamps have surely moved past a connection in TIME-WAIT.
@@ -23,6 +21,7 @@ func (c *Conn) setState(state State) {
 	c.stack.stats.count(state, 1)
 	if c.state != TimeWait && (state == TimeWait || state == Closed) {
 		c.countPortUser(-1)
+		c.leaveOrphans()
 	}
 	c.state = state
 }
@@ -60,6 +59,9 @@ func (c *Conn) Close() {
 	c.orphaned = true
 	c.dropReceived()
 	_ = c.CloseWrite() // an error only says that it has ended already
+	if c.orphan == nil && (c.state.Draining() || c.state == FinWait2) {
+		c.becomeOrphan()
+	}
 	switch c.state {
 	case FinWait2:
 		c.enterFinWait2()
@@ -89,11 +91,15 @@ func (c *Conn) Abort() {
 // AbortAll resets every connection.
 func (s *Stack) AbortAll() {
 	for _, c := range s.conns {
-		if c.orphaned && c.state == FinWait2 {
-			c.finish() // the peer has everything, and may not have read it yet
-		} else {
-			c.Abort()
-		}
+		c.abandon()
+	}
+}
+
+func (c *Conn) abandon() {
+	if c.orphaned && c.state == FinWait2 {
+		c.finish() // the peer has everything, and may not have read it yet
+	} else {
+		c.Abort()
 	}
 }
 

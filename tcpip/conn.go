@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"container/list"
 	"io"
 	"net/netip"
 	"syscall"
@@ -57,6 +58,7 @@ type Conn struct {
 	orphaned bool // its user has let go
 	path     path
 	listener *Listener // until the handshake ends
+	orphan   *list.Element
 	watcher  Watcher
 
 	snd        sender
@@ -70,7 +72,7 @@ type Conn struct {
 	keepAlive  keepAlive
 
 	timer   timer   // for the earliest of all deadlines
-	closeAt Instant // the end of TIME-WAIT, or of an orphan's FIN-WAIT-2
+	closeAt Instant // the end of TIME-WAIT, or of an orphan's time
 
 	err         syscall.Errno // what ended the connection
 	errReported bool
@@ -87,7 +89,7 @@ func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	c.rcv = receiver{ackAt: Never}
 	c.rcv.setLimit(defaultBuffer)
 	c.stamps.offset = clockOffset
-	c.keepAlive.KeepAlive = DefaultKeepAlive
+	c.keepAlive.set(DefaultKeepAlive)
 	s.conns[flow] = c
 	c.countPortUser(1)
 	c.markDue()
@@ -136,7 +138,12 @@ func (c *Conn) Read(p []byte) (int, error) {
 	case n > 0:
 		c.rcv.data.read(p[:n], 0)
 		c.rcv.data.discard(&c.stack.pool, n)
-		c.offerFreedRoom()
+		if c.stack.pool.short() {
+			c.relieve(&c.rcv.data)
+		}
+		if c.offerFreedRoom(); c.rcv.squeezed && !c.Ended() {
+			c.ackSoon()
+		}
 		return n, nil
 	case len(p) == 0:
 		return 0, nil
@@ -170,7 +177,10 @@ func (c *Conn) write(p []byte, unchanging bool) (int, error) {
 		c.tuneSendQueue() // memory may have become short since the last ACK
 	}
 	data := &c.snd.data
-	n := min(len(p), max(c.snd.limit-data.length, 0))
+	if c.stack.pool.short() {
+		c.relieve(&data.own)
+	}
+	n := min(len(p), max(c.sendLimit()-data.length, 0))
 	if n > 0 {
 		if !unchanging || !data.borrow(&c.stack.pool, p[:n]) {
 			first, second := data.extend(&c.stack.pool, n)
@@ -233,6 +243,8 @@ func (c *Conn) expire() {
 		c.onRecoveryAlarm()
 	}
 	switch {
+	case c.closeAt <= now && c.state.Draining():
+		c.timeOut()
 	case c.closeAt <= now:
 		c.finish()
 	case c.snd.deadline <= now:

@@ -57,8 +57,8 @@ func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
 	each := (liveHeap() - before) / (2 * count)
 	t.Logf("%d bytes of heap for each idle connection", each)
 	assert.Less(t, each, 1024)
-	assert.Equal(t, Stats{Conns: count}, p.server.Stats())
-	assert.Equal(t, Stats{Conns: count}, p.client.Stats())
+	assert.Equal(t, Stats{Conns: count}, gauges(p.server))
+	assert.Equal(t, Stats{Conns: count}, gauges(p.client))
 }
 
 func TestAMillionConnectionsLeaveNothingBehind(t *testing.T) {

@@ -111,7 +111,7 @@ func (c *Conn) inputAck(g *segment) {
 	}
 	window := int(g.window) << snd.scale
 	duplicate := acked == 0 && snd.nxt != snd.una && g.end() == g.seq && window == snd.window // RFC 5681 section 2
-	if acked > 0 || g.seq.after(snd.windowSeq) || g.seq == snd.windowSeq && (window > snd.window || window == 0) {
+	if acked > 0 || c.rcv.squeezed || g.seq.after(snd.windowSeq) || g.seq == snd.windowSeq && (window > snd.window || window == 0) {
 		snd.setWindow(g, window)
 	}
 	snd.unanswered = 0
@@ -175,7 +175,7 @@ func (c *Conn) onAcked(g *segment, acked int) {
 
 // wakeWriter waits until a third of the queue is free, so that a writer fills it in large steps.
 func (c *Conn) wakeWriter() {
-	if snd := &c.snd; snd.writerWaits && snd.data.length <= snd.limit-snd.limit/3 {
+	if snd, limit := &c.snd, c.sendLimit(); snd.writerWaits && snd.data.length <= limit-limit/3 {
 		snd.writerWaits = false
 		c.notify(Writable)
 	}

@@ -67,8 +67,7 @@ func requireInvariants(t testing.TB, s *Stack) {
 // requireEmpty checks that a stack which has run out of timers holds nothing.
 func requireEmpty(t testing.TB, s *Stack) {
 	t.Helper()
-	stats := s.Stats()
-	require.Equal(t, Stats{Retransmits: stats.Retransmits, Timeouts: stats.Timeouts, Drops: stats.Drops}, stats)
+	require.Zero(t, gauges(s))
 	require.Equal(t, Never, s.NextTimer())
 	require.False(t, s.HasOutput())
 	require.Zero(t, s.neighbours.parkedBytes)
@@ -78,4 +77,10 @@ func requireEmpty(t testing.TB, s *Stack) {
 	for _, l := range s.listeners {
 		require.Zero(t, l.halfOpen)
 	}
+}
+
+// gauges returns a stack's figures without the counters.
+func gauges(s *Stack) Stats {
+	all := s.Stats()
+	return Stats{Conns: all.Conns, TimeWait: all.TimeWait, Closing: all.Closing, HalfOpen: all.HalfOpen, Orphans: all.Orphans, BufferBytes: all.BufferBytes}
 }

@@ -1,6 +1,9 @@
 package tcpip
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // KeepAlive says how a silent peer is probed (RFC 9293 section 3.8.4).
 type KeepAlive struct {
@@ -21,21 +24,36 @@ const (
 	maxKeepAliveTime = 32767 * time.Second
 )
 
+// A keepAlive holds its settings in little room, since every connection has one.
 type keepAlive struct {
-	KeepAlive
-	probes int
-	since  Instant // the last segment from the peer, or the last probe
+	since          Instant // the last segment from the peer, or the last probe
+	idle, interval milliseconds
+	count, probes  int16
+	enabled        bool
+}
+
+type milliseconds int32
+
+func (m milliseconds) duration() time.Duration { return time.Duration(m) * time.Millisecond }
+
+func keepAliveTime(d time.Duration) milliseconds {
+	return milliseconds(min(max(d, minKeepAliveTime), maxKeepAliveTime).Milliseconds())
+}
+
+func (k *keepAlive) set(to KeepAlive) {
+	k.enabled, k.count = to.Enable, int16(min(max(to.Count, 1), math.MaxInt16))
+	k.idle, k.interval = keepAliveTime(to.Idle), keepAliveTime(to.Interval)
 }
 
 // KeepAlive returns the connection's settings.
-func (c *Conn) KeepAlive() KeepAlive { return c.keepAlive.KeepAlive }
+func (c *Conn) KeepAlive() KeepAlive {
+	k := &c.keepAlive
+	return KeepAlive{Enable: k.enabled, Idle: k.idle.duration(), Interval: k.interval.duration(), Count: int(k.count)}
+}
 
 // SetKeepAlive changes them. Times are at least a second, and Count at least one.
 func (c *Conn) SetKeepAlive(k KeepAlive) {
-	k.Idle = min(max(k.Idle, minKeepAliveTime), maxKeepAliveTime)
-	k.Interval = min(max(k.Interval, minKeepAliveTime), maxKeepAliveTime)
-	k.Count = max(k.Count, 1)
-	c.keepAlive.KeepAlive = k
+	c.keepAlive.set(k)
 	c.schedule()
 }
 
@@ -51,17 +69,17 @@ func (c *Conn) heardFromPeer() {
 func (c *Conn) keepAliveAt() Instant {
 	k := &c.keepAlive
 	switch {
-	case !k.Enable || c.snd.deadline != Never || c.closeAt != Never || c.state.Opening():
+	case !k.enabled || c.snd.deadline != Never || c.closeAt != Never || c.state.Opening():
 		return Never // another timer is watching the peer
 	case k.probes == 0:
-		return k.since.add(k.Idle)
+		return k.since.add(k.idle.duration())
 	}
-	return k.since.add(k.Interval)
+	return k.since.add(k.interval.duration())
 }
 
 func (c *Conn) onKeepAlive() {
 	k := &c.keepAlive
-	if k.probes >= k.Count {
+	if k.probes >= k.count {
 		c.timeOut()
 		return
 	}

@@ -11,6 +11,9 @@ import (
 // second, they are left to try again.
 const Backlog = 4096
 
+// maxHalfOpen bounds the unfinished handshakes of all of a stack's listeners together.
+const maxHalfOpen = 4 * Backlog
+
 // A Listener accepts connections to a port.
 type Listener struct {
 	stack    *Stack
@@ -19,8 +22,7 @@ type Listener struct {
 	halfOpen int
 	ready    fifo.Queue[*Conn]
 	closed   bool
-
-	cookiesUntil Instant // when the last SYN cookie expires
+	cookies  *cookieJar
 }
 
 // Listen binds local, whose port may be zero. An invalid address stands for all
@@ -30,7 +32,7 @@ func (s *Stack) Listen(local netip.AddrPort, w Watcher) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{stack: s, local: local, watcher: w}
+	l := &Listener{stack: s, local: local, watcher: w, cookies: new(cookieJar)}
 	s.listeners[local] = l
 	return l, nil
 }
@@ -62,7 +64,7 @@ func (l *Listener) Close() {
 func (l *Listener) full() bool { return l.ready.Len() >= Backlog }
 
 func (l *Listener) inputSYN(flow Flow, p path, g *segment, predecessor *Conn) {
-	if l.halfOpen >= Backlog && !l.full() {
+	if (l.halfOpen >= Backlog || l.stack.overload.halfOpen >= maxHalfOpen) && !l.full() {
 		l.sendCookie(flow, &p, g)
 	} else if l.admits(flow) {
 		l.open(flow, p, g).succeed(predecessor)
@@ -88,6 +90,7 @@ func (l *Listener) open(flow Flow, p path, syn *segment) *Conn {
 	c := l.stack.newConn(flow, p, SynReceived)
 	c.listener, c.ecn.enabled = l, syn.asksForECN()
 	l.halfOpen++
+	l.stack.overload.halfOpen++
 	c.synchronize(syn)
 	return c
 }
@@ -97,6 +100,7 @@ func (c *Conn) leaveListener() *Listener {
 	l := c.listener
 	if l != nil {
 		l.halfOpen--
+		l.stack.overload.halfOpen--
 		c.listener = nil
 	}
 	return l

@@ -186,8 +186,9 @@ func (c *Conn) detectLoss(delivered int, advanced bool) {
 
 func (c *Conn) onRecoveryAlarm() {
 	r := &c.recovery
+	late := c.stack.now.since(r.alarmAt)
 	if r.alarmAt = Never; r.probe.armed {
-		c.probeTail()
+		c.onProbeAlarm(late)
 	} else if r.board != nil {
 		c.detectLoss(0, false)
 	}

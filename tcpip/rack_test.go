@@ -65,7 +65,7 @@ func TestLostFINIsFoundLikeData(t *testing.T) {
 	s.write(filler(2000))
 	assert.NoError(t, s.conn.CloseWrite())
 	s.frames()
-	s.outAfter(probeMargin, pkt{flags: fin, seq: 1002, ack: 1, data: filler(999)})
+	s.outAfter(cleanProbeDelay, pkt{flags: fin, seq: 1002, ack: 1, data: filler(999)})
 }
 
 // RFC 6298 section 3.

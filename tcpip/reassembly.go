@@ -5,9 +5,12 @@ import (
 	"sort"
 )
 
-// maxEarlyRuns bounds the holes in a window. Past it, a segment that would
-// make another is dropped, and one that touches a run is still kept.
+// maxEarlyRuns bounds the holes in a window.
 const maxEarlyRuns = 4096
+
+// mostRuns keeps the record of holes to a fraction of the ring that they are in. Past
+// it, a segment that would make another is dropped, and one that touches a run is still kept.
+func mostRuns(ring int) int { return min(64+ring/128, maxEarlyRuns) }
 
 type run struct{ start, end seq }
 
@@ -26,7 +29,11 @@ func (a *reassembly) empty() bool { return len(a.runs) == 0 && !a.hasFin }
 func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 	r, end := &c.rcv, start.add(len(data))
 	if len(data) > 0 {
-		if !c.mayHold(r.data.length+end.since(r.nxt)) || !r.early.add(run{start, end}) {
+		if !c.mayHoldEarly(r.data.length + end.since(r.nxt)) {
+			c.stack.drop(DropNoMemory)
+			return
+		}
+		if !r.early.add(run{start, end}, mostRuns(len(r.data.ring))) {
 			c.stack.drop(DropTableFull)
 			return
 		}
@@ -38,13 +45,13 @@ func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 	}
 }
 
-func (a *reassembly) add(r run) bool {
+func (a *reassembly) add(r run, most int) bool {
 	first := sort.Search(len(a.runs), func(i int) bool { return !a.runs[i].end.before(r.start) })
 	last := first
 	for ; last < len(a.runs) && !a.runs[last].start.after(r.end); last++ {
 		r = r.union(a.runs[last])
 	}
-	if first == last && len(a.runs) == maxEarlyRuns {
+	if first == last && len(a.runs) >= most {
 		return false
 	}
 	a.runs = slices.Replace(a.runs, first, last, r)

@@ -51,7 +51,7 @@ func TestFullWindowOfSmallSegmentsFirstOneLast(t *testing.T) {
 
 func TestHolesAreBounded(t *testing.T) {
 	s := established(t)
-	for i := range maxEarlyRuns + 10 {
+	for i := range mostRuns(1<<minBufferShift) + 10 {
 		s.in(pkt{seq: 2 + 2*i, ack: 1, data: "x"})
 	}
 	s.dropped(DropTableFull, 10)

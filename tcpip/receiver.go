@@ -33,6 +33,7 @@ type receiver struct {
 	limitFixed bool // by the user
 
 	finished    bool // the FIN has come, and all before it
+	squeezed    bool // memory ran out, so the window on offer is taken back
 	ackDue      bool
 	interactive bool // the application answers quickly, so an ACK may wait for it
 	eager       uint16
@@ -80,6 +81,9 @@ func (c *Conn) inputData(g *segment) {
 		return
 	}
 
+	if r.data.length+len(data) > max(len(r.data.ring), minShare) {
+		data, fin = c.affordable(data, fin)
+	}
 	if len(data) > 0 {
 		r.data.place(&c.stack.pool, r.data.length, data)
 	}
@@ -149,8 +153,9 @@ func (c *Conn) onAckDelayed() {
 // of a gain to offer (RFC 9293 section 3.8.6.2.2).
 func (c *Conn) widerWindow() (int, bool) {
 	r := &c.rcv
-	free := min(r.limit-r.data.length, 0xffff<<r.scale) >> r.scale << r.scale
-	return free, free >= r.offered()+min(c.mss(), r.limit/2)
+	limit := min(r.limit, c.share())
+	free := min(limit-r.data.length, 0xffff<<r.scale) >> r.scale << r.scale
+	return free, free >= r.offered()+min(c.mss(), limit/2)
 }
 
 // offerFreedRoom sends a window update if the window would at least double.
@@ -166,6 +171,9 @@ func (c *Conn) offerFreedRoom() {
 // window returns the window field for the next segment.
 func (c *Conn) window() uint16 {
 	r := &c.rcv
+	if r.squeezed {
+		return c.squeezedWindow()
+	}
 	// Without SACK, a duplicate ACK counts only if its window is the same.
 	duplicate := !r.early.empty() && r.acked == r.nxt && !c.recovery.sack
 	if window, wider := c.widerWindow(); wider && !duplicate {

@@ -46,7 +46,7 @@ func (c *Conn) beginEpisode(e episode) {
 		c.armUndo()
 		c.lowerThreshold()
 	}
-	r.episode, r.recover, r.probe.unjudged = e, c.snd.max, false
+	r.episode, r.recover, r.probe.unjudged, r.probe.needless = e, c.snd.max, false, 0
 }
 
 // recoverFromTimeout takes all that is not known to have arrived as lost (RFC 5681 section 3.1).

@@ -82,6 +82,10 @@ func (c *Conn) startSendTimer() {
 
 func (c *Conn) onSendTimer() {
 	snd := &c.snd
+	if c.hoards() {
+		c.evict()
+		return
+	}
 	snd.deadline = Never
 	c.markDue()
 	if snd.nxt == snd.una && !c.state.Opening() {

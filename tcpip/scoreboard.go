@@ -9,6 +9,9 @@ const (
 	// maxSpans bounds a scoreboard. Past it, SACK blocks that would split a
 	// span are ignored, and new data shares the last span.
 	maxSpans = 4096
+	// freeSpans is the room that a scoreboard has outside the memory budget, and its bound once that is nearly spent.
+	freeSpans = 32
+	spanBytes = 24
 	// maxSpareBoards bounds the empty scoreboards that a stack keeps, and maxSpareSpans the room in each.
 	maxSpareBoards = 1 << 10
 	maxSpareSpans  = 512
@@ -36,6 +39,8 @@ type scoreboard struct {
 	spans        []span // in order, without gaps; a part of memory
 	memory       []span
 	sacked, lost int // bytes
+	charged      int // to the pool, for memory
+	cramped      bool
 	rack         rack
 	prr          prr
 }
@@ -48,13 +53,31 @@ func (c *Conn) scoreboard() *scoreboard {
 		r.board.rack.furthest = snd.una
 		r.board.insert(0, span{run: run{snd.una, snd.nxt}, sentAt: snd.sentAt, resent: snd.resent})
 	}
+	r.board.charge(&c.stack.pool)
 	return r.board
+}
+
+// charge counts the scoreboard against the budget: a peer that SACKs single bytes makes it far larger than the data.
+func (b *scoreboard) charge(p *pool) {
+	owed := 0
+	if len(b.spans) > freeSpans || b.charged > 0 {
+		owed = len(b.memory) * spanBytes
+	}
+	p.lent, b.charged, b.cramped = p.lent+owed-b.charged, owed, p.nearlySpent()
+}
+
+func (b *scoreboard) full() bool {
+	return len(b.spans) >= maxSpans || b.cramped && len(b.spans) >= freeSpans
 }
 
 func (c *Conn) releaseScoreboard() {
 	r, p := &c.recovery, &c.stack.pool
 	r.alarmAt = Never
-	if b := r.board; b != nil && len(p.spareBoards) < maxSpareBoards {
+	b := r.board
+	if b == nil {
+		return
+	}
+	if p.lent -= b.charged; len(p.spareBoards) < maxSpareBoards {
 		if *b = (scoreboard{memory: b.memory}); len(b.memory) > maxSpareSpans {
 			b.memory = nil
 		}
@@ -106,7 +129,7 @@ func (b *scoreboard) find(at seq) int {
 
 // split cuts span i in two, unless the scoreboard is full.
 func (b *scoreboard) split(i int, at seq) bool {
-	if len(b.spans) >= maxSpans {
+	if b.full() {
 		return false
 	}
 	b.insert(i, b.spans[i])
@@ -134,7 +157,7 @@ func (b *scoreboard) sent(s span) {
 	switch {
 	case last.fate == flying && last.sentAt == s.sentAt && last.resent == s.resent:
 		last.end = s.end
-	case len(b.spans) >= maxSpans:
+	case b.full():
 		b.setFate(last, flying)
 		last.end, last.sentAt, last.resent = s.end, s.sentAt, true
 	default:

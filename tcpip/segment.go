@@ -76,8 +76,7 @@ func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
 			return
 		}
 		s.drop(DropNoSocket)
-		// Only a client's first segment can redeem its cookie, so later ones must not end the connection.
-		if listener != nil && (!g.flags.Has(wire.ACK) || s.now < listener.cookiesUntil && g.end() != g.seq) {
+		if listener != nil && !g.flags.Has(wire.ACK) {
 			return
 		}
 	}

@@ -6,11 +6,17 @@ type Stats struct {
 	Conns, TimeWait int
 	// Closing counts closed connections whose data or FIN is yet to be acknowledged.
 	Closing int
+	// HalfOpen counts the listeners' unfinished handshakes, and Orphans connections that were closed and have yet to reach TIME-WAIT or their end.
+	HalfOpen, Orphans int
 	// BufferBytes is the memory that send and receive queues hold.
 	BufferBytes int
 
 	// Retransmits counts segments sent again, tail-loss probes among them, and Timeouts the times that only a timer noticed.
 	Retransmits, Timeouts uint64
+	// SentFrames and SentBytes count what was staged on the link.
+	SentFrames, SentBytes uint64
+	// Cookies counts SYNs that were answered with one, and Evictions orphans that were ended to keep a bound.
+	Cookies, Evictions uint64
 	// Drops counts lost frames, by reason.
 	Drops [dropReasons]uint64
 }
@@ -19,6 +25,7 @@ type Stats struct {
 func (s *Stack) Stats() Stats {
 	stats := s.stats
 	stats.Conns, stats.BufferBytes = len(s.conns), s.pool.lent
+	stats.HalfOpen, stats.Orphans = s.overload.halfOpen, s.overload.orphans.Len()
 	return stats
 }
 
@@ -40,6 +47,7 @@ const (
 	DropLinkFull
 	DropNoLink
 	DropFragment
+	DropNoMemory
 	dropReasons
 )
 
@@ -47,6 +55,7 @@ func (r DropReason) String() string {
 	return [dropReasons]string{
 		"malformed", "checksum", "not_for_us", "unsupported", "no_socket", "unacceptable",
 		"backlog_full", "table_full", "no_route", "unresolved", "link_full", "no_link", "fragment",
+		"no_memory",
 	}[r]
 }
 

@@ -2,8 +2,17 @@ package tcpip
 
 import "time"
 
-// probeMargin is added to two round trips, as in Linux, for paths on which those are next to nothing.
-const probeMargin = 2 * time.Millisecond
+const (
+	// probeMargin is added to two round trips, as in Linux, for paths on which those are next to nothing.
+	probeMargin = 2 * time.Millisecond
+	// cleanProbeDelay is the least wait on a path that has lost nothing. Linux rounds its wait up
+	// to jiffies and fires in the next, so at the usual 250 Hz it takes between 4 ms and this.
+	cleanProbeDelay = 8 * time.Millisecond
+	// maxNeedlessProbes is how often the margin grows fourfold, which leaves it below minVariance.
+	maxNeedlessProbes = 3
+	// lateAlarm is more than timers are late by, unless the stack was kept from running.
+	lateAlarm = 3 * time.Millisecond
+)
 
 // A tailProbe draws an ACK when the end of a flight is lost, so that RACK
 // mends it before the timeout (RFC 8985 section 7).
@@ -12,7 +21,9 @@ type tailProbe struct {
 	unjudged bool // it is not known yet whether that mended a loss
 	armed    bool // the recovery's alarm is for a probe
 	due      bool
-	spent    bool // until snd.una moves
+	spent    bool  // until snd.una moves
+	putOff   bool  // the alarm has been set again, because it was late
+	needless uint8 // probes since the last loss whose originals had arrived
 }
 
 // mayProbe departs from section 7.2 in allowing a probe during fast recovery.
@@ -26,8 +37,26 @@ func (c *Conn) mayProbe() bool {
 func (c *Conn) armProbe() {
 	r := &c.recovery
 	if c.snd.outstanding() > c.mss() && (r.alarmAt == Never || r.probe.armed) && c.rtt.smoothed > 0 && c.mayProbe() {
-		r.alarmAt, r.probe.armed = c.stack.now.add(2*c.rtt.smoothed+probeMargin), true
+		r.alarmAt, r.probe.armed, r.probe.putOff = c.stack.now.add(c.probeDelay()), true, false
 	}
+}
+
+// probeDelay is longer after needless probes: a peer that waits for a core is silent for many round trips.
+func (c *Conn) probeDelay() time.Duration {
+	needless := c.recovery.probe.needless
+	if c.congestion.sawLoss() {
+		return 2*c.rtt.smoothed + probeMargin<<(2*needless)
+	}
+	return max(2*c.rtt.smoothed+probeMargin<<(2*needless), cleanProbeDelay<<min(2*needless, 4))
+}
+
+// onProbeAlarm lets a stack that was kept from running read its link first, where the ACK may be waiting.
+func (c *Conn) onProbeAlarm(late time.Duration) {
+	if r := &c.recovery; late > lateAlarm && !r.probe.putOff {
+		r.alarmAt, r.probe.putOff = c.stack.now.add(probeMargin), true
+		return
+	}
+	c.probeTail()
 }
 
 // probeTail reports whether a probe will be sent.
@@ -75,11 +104,11 @@ func (c *Conn) judgeProbe(g *segment, acked int, duplicate run) (needless bool) 
 		return false
 	}
 	if duplicate.len() > 0 && duplicate.end == p.end || acked == 0 && g.end() == g.seq && len(g.options.SACK) == 0 {
-		p.unjudged = false
+		p.unjudged, p.needless = false, min(p.needless+1, maxNeedlessProbes)
 		return true
 	}
 	if g.ack.after(p.end) {
-		p.unjudged, c.recovery.undo = false, undoState{}
+		p.unjudged, p.needless, c.recovery.undo = false, 0, undoState{}
 		c.reduceWindow()
 	}
 	return false

@@ -19,7 +19,7 @@ func TestTailLossIsProbedOnceAndThenTimesOut(t *testing.T) {
 func TestProbeShowsTheRestOfTheTailLost(t *testing.T) {
 	s := withSACK(t, 0)
 	s.sends(0, 2)
-	s.outAfter(probeMargin, full(2, 2)...)
+	s.outAfter(cleanProbeDelay, full(2, 2)...)
 	s.acks(0, 2, 3)
 	s.out(full(0, 0)...)
 	s.acks(1, 2, 3)
@@ -32,7 +32,7 @@ func TestProbeIsNewDataIfThereIsAny(t *testing.T) {
 	s := withSACK(t, 0)
 	s.write(filler(20_000))
 	s.out(full(0, 9)...)
-	s.outAfter(probeMargin, full(10, 10)...)
+	s.outAfter(cleanProbeDelay, full(10, 10)...)
 }
 
 // RFC 8985 section 7.2.
@@ -48,7 +48,7 @@ func TestOnlyAProbeThatMendedALossReducesTheWindow(t *testing.T) {
 	for cwnd, duplicate := range map[int][]int{7000: nil, 10_000: {1, 2}} {
 		s := withSACK(t, 0)
 		s.sends(0, 1)
-		s.outAfter(probeMargin, full(1, 1)...)
+		s.outAfter(cleanProbeDelay, full(1, 1)...)
 		s.acks(2, duplicate...)
 		s.sends(2, 2)
 		s.acks(3)

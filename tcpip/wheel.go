@@ -7,6 +7,9 @@ const (
 	slotBits  = 6
 	slots     = 1 << slotBits
 	levels    = 8 // enough for every Instant
+	// maxSweep bounds the timers of one slot that a call moves or fires. The keep-alives of a
+	// million connections share a few slots, and frames must not wait for a whole one.
+	maxSweep = 8192
 )
 
 // A timer is embedded in its owner, so that setting it allocates nothing.
@@ -27,6 +30,7 @@ type wheel struct {
 	tick     uint64
 	nextTick uint64 // nothing happens before this
 	occupied [levels]uint64
+	sweeping *timer // what is left of the slot that starts at tick
 	heads    [levels][slots]*timer
 }
 
@@ -98,23 +102,38 @@ func (w *wheel) next() Instant {
 	return Instant(w.nextTick << tickShift)
 }
 
+// advance may stop short of now. Then next is not later than now.
 func (w *wheel) advance(now Instant) {
 	target := uint64(now) >> tickShift
 	for w.nextTick <= target {
-		head, start := w.first()
-		if w.nextTick = start; head == nil || start > target {
-			break
-		}
-		w.tick = start
-		for *head != nil {
-			t := *head
-			w.stop(t)
-			if t.tick > start {
-				w.insert(t)
-			} else {
-				t.owner.expire()
+		if w.sweeping == nil {
+			head, start := w.first()
+			if w.nextTick = start; head == nil || start > target {
+				break
 			}
+			t := *head
+			w.tick, w.sweeping, t.prev, *head = start, t, &w.sweeping, nil
+			w.occupied[t.level] &^= 1 << t.slot
+		}
+		if !w.sweep() {
+			return
 		}
 	}
 	w.tick = target
+}
+
+// sweep reports whether it reached the end of the slot.
+func (w *wheel) sweep() bool {
+	for range maxSweep {
+		t := w.sweeping
+		if t == nil {
+			break
+		}
+		if w.stop(t); t.tick > w.tick {
+			w.insert(t)
+		} else {
+			t.owner.expire()
+		}
+	}
+	return w.sweeping == nil
 }
