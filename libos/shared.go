@@ -41,7 +41,7 @@ func (st *Stack) startShared(s *settings) error {
 	}
 	network := client.Network()
 	config := engine.Config{
-		Name: s.link.String(), Addrs: []netip.Prefix{network.Addr}, Gateway: network.Gateway, Loops: len(first.Queues()), Polling: s.polling,
+		Name: s.link.String(), Addrs: []netip.Prefix{network.Addr}, Gateway: network.Gateway, Loops: max(s.shared.Queues, 1), Polling: s.polling,
 		Open: func() (nic.Link, error) {
 			if link := first; link != nil {
 				first = nil

@@ -23,7 +23,7 @@ type Config struct {
 	NetdUser string
 	// Name is what `duet status` calls the application.
 	Name string
-	// Queues is the number of ring pairs, up to 16; zero means one.
+	// Queues is the least number of ring pairs, up to 16; zero means one. There is also one for each of netd's loops.
 	Queues int
 	// Takeover lets Bind take a port from another process of the same user.
 	Takeover bool
@@ -102,7 +102,7 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case welcome == nil || len(descriptors) != attach.Queues*control.DescriptorsPerQueue:
+	case welcome == nil || len(descriptors) != max(attach.Queues, welcome.Loops)*control.DescriptorsPerQueue:
 		return nil, errors.New("its answer is malformed; run a netd of the same release")
 	case c.token != "" && welcome.Addr.Addr() != c.network.Addr.Addr():
 		return nil, fmt.Errorf("its address has changed from %s to %s; restart this program", c.network.Addr, welcome.Addr)
@@ -117,7 +117,7 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 		slog.Error("duet: other programs took ports while this one was away from netd; restart it",
 			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
 	}
-	return newLink(s, nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}, descriptors)
+	return newLink(s, nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}, welcome.Loops, descriptors)
 }
 
 func portOf(network string, number uint16) control.Port {

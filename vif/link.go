@@ -2,6 +2,7 @@ package vif
 
 import (
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 	"syscall"
@@ -21,12 +22,13 @@ type link struct {
 	info    nic.Info
 	session *session
 	queues  []*queue
+	loops   int // the forwarder's
 	closing sync.Once
 }
 
 // newLink takes no descriptor over.
-func newLink(s *session, info nic.Info, descriptors []int) (nic.Link, error) {
-	l := &link{info: info, session: s}
+func newLink(s *session, info nic.Info, loops int, descriptors []int) (nic.Link, error) {
+	l := &link{info: info, session: s, loops: loops}
 	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
 		q := &queue{session: s, bell: bell{kick: -1}}
 		l.queues = append(l.queues, q)
@@ -52,6 +54,11 @@ func (l *link) Queues() []nic.Queue {
 		queues[i] = q
 	}
 	return queues
+}
+
+// QueueOf implements [nic.Steerer]. With several loops, netd's device has the first say.
+func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
+	return control.QueueOf(local.Port(), remote, len(l.queues)), l.loops == 1
 }
 
 func (l *link) Close() error {

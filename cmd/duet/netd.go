@@ -61,6 +61,7 @@ func newNetd(dir *string) *cobra.Command {
 	flags.StringVar(&f.SocketGroup, "socket-group", "", "the socket's group")
 	flags.IntVar(&f.PortQuota, "port-quota", netd.DefaultPortQuota, "the most ports for one user, bound and ephemeral")
 	flags.Uint16Var(&f.FirstUnprivilegedPort, "first-unprivileged-port", 1024, "lower ports need root or CAP_NET_BIND_SERVICE")
+	flags.IntVar(&f.Queues, "queues", 0, "the most loops, each on a core (default: one for each queue that the link has)")
 	flags.StringVar(&f.poll, "poll", "adaptive", "adaptive, or busy to never sleep")
 	return cmd
 }
@@ -94,6 +95,8 @@ func (f *netdFlags) parse() error {
 		return fmt.Errorf("--poll=%q is unknown; use adaptive or busy", f.poll)
 	case f.PortQuota < 1:
 		return fmt.Errorf("--port-quota=%d admits nobody; give a positive number", f.PortQuota)
+	case f.Queues < 0 || f.Queues > netd.MaxQueues:
+		return fmt.Errorf("--queues=%d is out of range; give 1 to %d, or leave it out", f.Queues, netd.MaxQueues)
 	case f.Drain < 0 || f.Drain > maxDrain:
 		return fmt.Errorf("--drain=%v is out of range; give up to %v", f.Drain, maxDrain)
 	}

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -197,7 +198,9 @@ func TestSharedAbusedDescriptorsDoNotBlockNetd(t *testing.T) {
 	for err == nil {
 		_, err = a.Write([]byte(`{"version":1,"op":"nonsense"}`))
 	}
-	server := n.awaitStatus(t, "a full ring", func(s netd.Status) bool { return s.Netd.Counters["drop_ring_full"] > 0 }).Netd
+	server := n.awaitStatus(t, "a full ring", func(s netd.Status) bool {
+		return s.Netd.Counters["drop_ring_full"] > 0 && slices.ContainsFunc(s.Apps, func(app netd.AppStatus) bool { return app.Drops["drop_ring_full"] > 0 })
+	}).Netd
 	assert.Zero(t, server.Restarts)
 	n.launch(t, n.helloOn(80))
 	n.runDuet(t, "upgrade")

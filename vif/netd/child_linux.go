@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
@@ -40,7 +39,7 @@ type child struct {
 	slow       bool // it is starting up, or opening the link
 
 	ready      chan struct{} // closed once it has answered every order, for the first time
-	running    chan nic.Info
+	running    chan runReport
 	letGo      chan struct{} // closed once another may run the link
 	exited     chan struct{}
 	failure    error // after exited
@@ -68,7 +67,7 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
 		conn: control.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
-		ready: make(chan struct{}), running: make(chan nic.Info, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
+		ready: make(chan struct{}), running: make(chan runReport, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
 	}
 	if err := c.cmd.Start(); err != nil {
 		_ = conn.Close()
@@ -162,6 +161,13 @@ func (k *keeper) take(c *child, r report) {
 	c.unanswered, c.silence = max(c.unanswered-1, 0), 0
 	for name, count := range r.Counters {
 		k.counters[name] += count
+	}
+	for _, drops := range r.Drops {
+		if s := k.sessions[drops.Slot]; s != nil && k.portmap.Generation(drops.Slot) == drops.Generation {
+			for name, count := range drops.Counts {
+				s.drops[name] += count
+			}
+		}
 	}
 	if r.Failure != "" {
 		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed

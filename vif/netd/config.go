@@ -7,10 +7,14 @@ import (
 	"time"
 
 	"github.com/duet/duet/vif"
+	"github.com/duet/duet/vif/internal/control"
 )
 
 // DefaultPortQuota is a little under a third of the ephemeral range.
 const DefaultPortQuota = 8192
+
+// MaxQueues bounds [Config.Queues].
+const MaxQueues = control.MaxQueues
 
 // Config describes a server.
 type Config struct {
@@ -39,11 +43,16 @@ type Config struct {
 	PortQuota int
 	// FirstUnprivilegedPort is the lowest that needs neither root nor CAP_NET_BIND_SERVICE.
 	FirstUnprivilegedPort uint16
+	// Queues bounds the forwarder's loops, and is asked of a link that has the choice.
+	// With zero there is a loop for each queue that the link has, up to the number of processors.
+	Queues int
 	// BusyPoll keeps the forwarder from ever sleeping.
 	BusyPoll bool
 
 	// ForwarderArgs make this program call [Forward].
 	ForwarderArgs []string
+	// Ready, if set, is called once the keeper serves. Any goroutine may call status from then on.
+	Ready func(status func() Status)
 	// Log is nil for the default logger.
 	Log *slog.Logger
 }

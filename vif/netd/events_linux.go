@@ -30,7 +30,7 @@ const (
 	longWait
 )
 
-// An eventSet is all that can wake a forwarder. Idle applications cost nothing here.
+// An eventSet is all that can wake one loop of a forwarder. Idle applications cost nothing here.
 type eventSet struct {
 	epoll  int
 	events [64]event
@@ -50,7 +50,7 @@ type sleeper struct {
 	armed chan struct{}
 }
 
-func newEventSet(keeper int) (*eventSet, error) {
+func newEventSet() (*eventSet, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
@@ -61,7 +61,7 @@ func newEventSet(keeper int) (*eventSet, error) {
 		return nil, err
 	}
 	s.watch(self)
-	return s, s.add(keeper, unix.EPOLLIN, 0, keeperSource)
+	return s, nil
 }
 
 func (s *eventSet) add(fd int, events uint32, slot portmap.Slot, queue int) error {
@@ -77,8 +77,8 @@ func (s *eventSet) addKick(fd int, slot portmap.Slot, queue int) error {
 // remove must come before close, because other processes have the same file open.
 func (s *eventSet) remove(fd int) { _ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, fd, nil) }
 
-func (s *eventSet) addLink(link nic.Link) error {
-	for _, q := range link.Queues() {
+func (s *eventSet) addLink(queues []nic.Queue) error {
+	for _, q := range queues {
 		s.watch(q)
 		pollable, ok := q.(nic.Pollable)
 		if s.pollable = s.pollable && ok; !ok {

@@ -1,19 +1,21 @@
 package netd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/fetchcache"
-	"github.com/duet/duet/internal/ringmem"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/forward"
@@ -25,25 +27,24 @@ var errStopped = errors.New("stopped")
 // A linkError is a failure that another forwarder on the same link would meet too.
 type linkError struct{ error }
 
-// A forwarderProcess obeys the keeper and moves frames, on one goroutine. So
+// A forwarderProcess obeys the keeper between the turns of its first loop. So
 // an answered heartbeat shows that frames are moving too.
 type forwarderProcess struct {
-	keeper    *control.Conn[report, order]
-	events    *eventSet
-	setup     *setup
-	forwarder *forward.Forwarder
-	link      nic.Link
-	held      bool // by the keeper
-	attached  map[portmap.Slot]*attachment
-	unfit     []*unfitReport // for the next heartbeats; at most one for each queue
-	began     time.Time
-}
+	keeper   *control.Conn[report, order]
+	setup    *setup
+	link     nic.Link
+	held     bool // by the keeper
+	attached map[portmap.Slot]*attachment
 
-type attachment struct {
-	app         *forward.App
-	descriptors []int
-	mappings    [][]byte
-	added       bool // to the forwarder
+	linkDrops   map[nic.DropReason]uint64
+	linkDropsAt time.Time
+
+	loops   []*loop
+	others  sync.WaitGroup        // the loops but for the first
+	outcome atomic.Pointer[error] // set to end them all
+
+	mu    sync.Mutex
+	unfit []*unfitReport // for the next reports; at most one for each queue
 }
 
 // Forward is the body of a forwarder process, which only [Run] starts. It
@@ -60,13 +61,16 @@ func Forward() error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole group. The keeper decides.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &forwarderProcess{keeper: control.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}, began: time.Now()}
-	if p.events, err = newEventSet(ordersFd); err == nil {
-		err = p.run()
+	p := &forwarderProcess{keeper: control.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p.end(p.run())
+	p.others.Wait()
+	var last report
+	if err = *p.outcome.Load(); errors.Is(err, errStopped) {
+		last = p.takeCounters()
 	}
 	p.leaveLink()
 	if errors.Is(err, errStopped) {
-		return p.keeper.Send(report{Counters: p.forwarder.TakeCounters()})
+		return p.keeper.Send(last)
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		return nil
@@ -94,30 +98,28 @@ func (p *forwarderProcess) run() error {
 			return err
 		}
 	}
-	for {
-		work, err := p.forwarder.Turn(time.Since(p.began))
-		if err != nil {
-			return linkError{err}
-		}
-		wait := noWait
-		if work == forward.Blocked && !p.setup.BusyPoll {
-			wait = briefWait
-		} else if work == forward.Idle && !p.setup.BusyPoll && p.forwarder.Arm() {
-			wait = longWait
-		}
-		ordered := false
-		for _, event := range p.events.poll(wait) {
-			if slot, queue := event.source(); slot != 0 {
-				p.forwarder.Wake(p.attached[slot].app.Queues[queue])
-			} else if queue == keeperSource {
-				ordered = true
-			}
-		}
+	return p.drive(p.loops[0])
+}
+
+// drive runs a loop until any has ended. Only the first hears the keeper.
+func (p *forwarderProcess) drive(l *loop) error {
+	for p.outcome.Load() == nil {
+		ordered, err := l.step()
 		if ordered {
-			if err := p.obey(); err != nil {
-				return err
-			}
+			err = p.obey()
 		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// end stops every loop after its turn. The first cause counts.
+func (p *forwarderProcess) end(cause error) {
+	p.outcome.CompareAndSwap(nil, &cause)
+	for _, l := range p.loops {
+		l.wake()
 	}
 }
 
@@ -130,14 +132,10 @@ func (p *forwarderProcess) obey() error {
 	switch {
 	case o.Setup != nil:
 		err = p.configure(o.Setup, descriptors)
-	case p.forwarder == nil:
+	case p.setup == nil:
 		err = errors.New("the keeper sent no set-up")
 	case o.Attach != nil:
-		// Not fatal: an application can make its own descriptors unfit, as by nesting them in too many epoll sets.
-		if err := p.attach(o.Attach, descriptors); err != nil {
-			p.detach(o.Attach.Slot)
-			answer.Unfit = &unfitReport{o.Attach.Slot, o.Attach.Generation, err.Error()}
-		}
+		p.attach(o.Attach, descriptors)
 		descriptors = nil
 	case o.Detach != 0:
 		p.detach(o.Detach)
@@ -146,14 +144,12 @@ func (p *forwarderProcess) obey() error {
 	case o.Stop:
 		return errStopped
 	default:
-		answer.Counters = p.forwarder.TakeCounters()
-		if len(p.unfit) > 0 {
-			answer.Unfit, p.unfit = p.unfit[0], p.unfit[1:]
-		}
+		answer = p.takeCounters()
 	}
 	if control.CloseAll(descriptors); err != nil {
 		return err
 	}
+	answer.Unfit = p.nextUnfit()
 	return p.keeper.Send(answer)
 }
 
@@ -162,13 +158,46 @@ func (p *forwarderProcess) configure(s *setup, descriptors []int) error {
 		return fmt.Errorf("the keeper speaks version %d and this program %d; restart netd to upgrade, which keeps connections too", s.Version, orderVersion)
 	}
 	memory, err := mapMemory(descriptors[0], portmap.Size, unix.PROT_READ)
+	if err != nil {
+		return err
+	}
+	p.setup = s
+	if err := p.addLoop(forward.New(forward.Config{Addr: s.Addr, Gateway: s.Gateway}, portmap.In(memory)), time.Now()); err != nil {
+		return err
+	}
+	return p.loops[0].events.add(ordersFd, unix.EPOLLIN, 0, keeperSource)
+}
+
+func (p *forwarderProcess) addLoop(f *forward.Forwarder, began time.Time) error {
+	events, err := newEventSet()
 	if err == nil {
-		p.setup, p.forwarder = s, forward.New(forward.Config{Addr: s.Addr, Gateway: s.Gateway}, portmap.In(memory))
+		p.loops = append(p.loops, &loop{events: events, forwarder: f, busyPoll: p.setup.BusyPoll, began: began})
 	}
 	return err
 }
 
-func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *nic.Info, err error) {
+// spread goes from the one loop that a spare has ready to as many as the link is good for.
+func (p *forwarderProcess) spread(count int) error {
+	if count == 1 {
+		return nil
+	}
+	// A loop keeps its processor while it naps, and the goroutines that wake it need one too.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), count+1))
+	for _, a := range p.attached {
+		p.withdraw(a)
+	}
+	for first := p.loops[0]; len(p.loops) < count; {
+		if err := p.addLoop(first.forwarder.Sibling(), first.began); err != nil {
+			return err
+		}
+	}
+	for _, a := range p.attached {
+		p.deal(a)
+	}
+	return nil
+}
+
+func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, err error) {
 	var link nic.Link
 	if len(o.Held) > 0 {
 		link, err = p.setup.Link.Resume(nic.Handover{Descriptors: descriptors, State: o.Held})
@@ -179,51 +208,22 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *nic.Info, e
 		return nil, linkError{err}
 	}
 	p.link, p.held = link, len(o.Held) > 0
+	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), MaxQueues)
+	if err := p.spread(count); err != nil {
+		return nil, err
+	}
+	for index, l := range p.loops {
+		queues := share(link.Queues(), index, count, 0)
+		l.forwarder.Start(link.Info(), queues)
+		if err := l.events.addLink(queues); err != nil {
+			return nil, err
+		}
+	}
 	// A dead process's files are released from the highest descriptor down, and
 	// a packet socket takes some 10 ms. This lets the keeper hear of it first.
 	_, _ = unix.FcntlInt(ordersFd, unix.F_DUPFD_CLOEXEC, 0)
-	p.forwarder.Start(link)
-	return new(link.Info()), p.events.addLink(link)
-}
-
-func (p *forwarderProcess) attach(o *attachOrder, descriptors []int) error {
-	a := &attachment{app: &forward.App{Slot: o.Slot, Generation: o.Generation, Addr: o.Addr}, descriptors: descriptors}
-	p.attached[o.Slot] = a
-	for rest := descriptors; len(rest) >= control.DescriptorsPerQueue; rest = rest[control.DescriptorsPerQueue:] {
-		memory, kick, bell := rest[0], rest[1], &bell{fd: rest[2]}
-		bell.onCostly = func() {
-			p.unfit = append(p.unfit, &unfitReport{o.Slot, o.Generation, "waking it takes too long"})
-		}
-		mapping, err := mapMemory(memory, ringmem.Size(ringBytes), unix.PROT_READ|unix.PROT_WRITE)
-		if err != nil {
-			return err
-		}
-		a.mappings = append(a.mappings, mapping)
-		q, err := forward.NewQueue(fetchcache.Wrap(mapping), bell.ring)
-		if err == nil {
-			err = p.events.addKick(kick, o.Slot, len(a.app.Queues))
-		}
-		if err != nil {
-			return err
-		}
-		a.app.Queues = append(a.app.Queues, q)
+	for _, l := range p.loops[1:] {
+		p.others.Go(func() { p.end(p.drive(l)) })
 	}
-	a.added = true
-	p.forwarder.Add(a.app)
-	return nil
-}
-
-func (p *forwarderProcess) detach(slot portmap.Slot) {
-	a := p.attached[slot]
-	if a == nil { // it was unfit
-		return
-	}
-	if delete(p.attached, slot); a.added {
-		p.forwarder.Remove(slot)
-	}
-	for i, mapping := range a.mappings {
-		p.events.remove(a.descriptors[i*control.DescriptorsPerQueue+1])
-		_ = unix.Munmap(mapping)
-	}
-	control.CloseAll(a.descriptors)
+	return &runReport{link.Info(), count}, nil
 }

@@ -40,6 +40,7 @@ type keeper struct {
 	children           map[*child]struct{}
 	holder             nic.Holder // changed only by the supervisor
 	info               nic.Info
+	loops              int
 	forwarderPID       int
 	restarts, upgraded uint64
 	counters           map[string]uint64
@@ -55,7 +56,7 @@ func Run(ctx context.Context, config Config) error {
 	config.Dir = rundir.Own(config.Dir)
 	k := &keeper{
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
-		setup:    &setup{Version: orderVersion, Link: link, Addr: config.Addr, Pool: config.Pool, Gateway: config.Gateway, BusyPoll: config.BusyPoll},
+		setup:    &setup{Version: orderVersion, Link: link, Addr: config.Addr, Pool: config.Pool, Gateway: config.Gateway, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{},
 	}
@@ -107,6 +108,9 @@ func (k *keeper) serve(ctx context.Context) error {
 		workers.Go(func() { k.balance(ctx) })
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	if k.config.Ready != nil {
+		k.config.Ready(k.status)
+	}
 	k.log.Info("netd is ready", "link", k.setup.Link.String(), "addr", k.config.Addr, "dir", k.config.Dir, "pid", os.Getpid())
 	for ctx.Err() == nil {
 		conn, err := listener.AcceptUnix()

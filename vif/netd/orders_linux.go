@@ -10,7 +10,7 @@ import (
 
 // orderVersion covers orders, reports, the portmap and the rings. A keeper and
 // a forwarder may be of different releases as long as it is the same.
-const orderVersion = 1
+const orderVersion = 2
 
 // The descriptors that a forwarder starts with.
 const (
@@ -33,11 +33,12 @@ type setup struct {
 	Addr     netip.Prefix `json:"addr"`
 	Pool     []netip.Addr `json:"pool"`
 	Gateway  netip.Addr   `json:"gateway"`
+	Queues   int          `json:"queues"`
 	BusyPoll bool         `json:"busy_poll"`
 }
 
 func (s *setup) linkOptions() nic.Options {
-	return nic.Options{Addrs: append([]netip.Addr{s.Addr.Addr()}, s.Pool...), Queues: 1}
+	return nic.Options{Addrs: append([]netip.Addr{s.Addr.Addr()}, s.Pool...), Queues: max(s.Queues, 1)}
 }
 
 type attachOrder struct {
@@ -53,11 +54,27 @@ type runOrder struct {
 
 // A report answers each order. One with Failure is a forwarder's last, and may come at any time.
 type report struct {
-	Running    *nic.Info         `json:"running,omitzero"`
+	Running    *runReport        `json:"running,omitzero"`
 	Counters   map[string]uint64 `json:"counters,omitzero"`
+	Drops      []dropReport      `json:"drops,omitzero"`
 	Unfit      *unfitReport      `json:"unfit,omitzero"`
 	Failure    string            `json:"failure,omitzero"`
 	LinkFailed bool              `json:"link_failed,omitzero"`
+}
+
+type runReport struct {
+	nic.Info
+	Loops int `json:"loops"`
+}
+
+// maxDropReports keeps a report within a message. The other applications' drops wait for the next.
+const maxDropReports = 128
+
+// A dropReport has an application's drops since its last.
+type dropReport struct {
+	Slot       portmap.Slot      `json:"slot"`
+	Generation uint32            `json:"generation"`
+	Counts     map[string]uint64 `json:"counts"`
 }
 
 // An unfitReport names an application whose rings the forwarder could not take.

@@ -18,6 +18,8 @@ type session struct {
 	caller
 	tenant   *registry.Tenant
 	rings    rings
+	loops    int // that the rings were made for
+	drops    map[string]uint64
 	recalled bool
 	ended    chan struct{}
 
@@ -43,13 +45,16 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 	}
 	endWelcome := sync.OnceFunc(c.account.endWelcome)
 	defer endWelcome()
-	rings, err := newRings(attach.Queues)
+	k.mu.Lock()
+	loops := k.loops
+	k.mu.Unlock()
+	rings, err := newRings(max(attach.Queues, loops))
 	if err != nil {
 		c.refuse(control.Refuse(syscall.ENOBUFS, "%v", err))
 		return
 	}
 	defer control.CloseAll(rings.netd)
-	s := &session{caller: c, rings: rings, ended: make(chan struct{})}
+	s := &session{caller: c, rings: rings, loops: loops, drops: map[string]uint64{}, ended: make(chan struct{})}
 	welcome, refusal := k.admit(s, attach, mayBindLowPorts(c.Peer))
 	if refusal != nil {
 		control.CloseAll(rings.theirs)
@@ -96,6 +101,9 @@ func printableText(name string, limit int) string {
 
 func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (*control.Welcome, *control.Error) {
 	defer k.lockFor(s.caller)()
+	if s.loops != k.loops {
+		return nil, control.Refuse(syscall.EAGAIN, "the link has just changed; try again")
+	}
 	k.expireAbsent()
 	t, err := k.tenantFor(s.Peer, attach)
 	if err != nil {
@@ -103,7 +111,7 @@ func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (*co
 	}
 	t.Name, t.PID, t.Privileged, t.Takeover = printableText(attach.Name, control.MaxNameLen), s.PID, privileged, attach.Takeover
 	s.tenant, k.sessions[t.Slot] = t, s
-	welcome := &control.Welcome{Token: t.Token, MAC: k.info.MAC, MTU: k.info.MTU, Addr: k.addrOf(t), Gateway: k.config.Gateway, DNS: k.config.DNS}
+	welcome := &control.Welcome{Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, Addr: k.addrOf(t), Gateway: k.config.Gateway, DNS: k.config.DNS}
 	if t.Addr.IsValid() {
 		welcome.MTU = k.smallestMTU()
 	}

@@ -21,7 +21,7 @@ func (k *keeper) status() Status {
 	defer k.mu.Unlock()
 	status := Status{Netd: ServerStatus{
 		Link: k.setup.Link.String(), Addr: k.config.Addr, MAC: k.info.MAC.String(), MTU: k.info.MTU,
-		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded,
+		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded, Loops: k.loops,
 		Counters: maps.Clone(k.counters), VFs: []VFStatus{},
 	}}
 	for _, v := range k.vfs {
@@ -34,7 +34,10 @@ func (k *keeper) status() Status {
 	for t := range k.registry.Tenants() {
 		app := AppStatus{
 			Name: t.Name, Addr: k.addrOf(t).Addr(), Mode: "shared", PID: t.PID, UID: t.UID,
-			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(),
+			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(), Drops: map[string]uint64{},
+		}
+		if s := k.sessions[t.Slot]; s != nil {
+			maps.Copy(app.Drops, s.drops)
 		}
 		if app.Auto = t.Auto; t.VF != "" {
 			app.Mode = string(control.Direct)

@@ -7,8 +7,6 @@ import (
 	"os"
 	"runtime"
 	"time"
-
-	"github.com/duet/duet/nic"
 )
 
 const (
@@ -141,15 +139,15 @@ func (s *supervisor) promote(ctx context.Context, c *child) error {
 	}
 }
 
-func (k *keeper) nowRunning(c *child, info nic.Info) {
+func (k *keeper) nowRunning(c *child, info runReport) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if info.MAC != k.info.MAC || info.MTU != k.info.MTU {
+	if info.MAC != k.info.MAC || info.MTU != k.info.MTU || info.Loops != k.loops {
 		for _, s := range k.sessions {
 			s.recall()
 		}
 	}
-	k.info, k.forwarderPID = info, c.cmd.Process.Pid
+	k.info, k.loops, k.forwarderPID = info.Info, info.Loops, c.cmd.Process.Pid
 }
 
 // stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.

@@ -158,6 +158,8 @@ type Welcome struct {
 	Addr    netip.Prefix     `json:"addr"`
 	Gateway netip.Addr       `json:"gateway,omitzero"`
 	DNS     []netip.AddrPort `json:"dns,omitzero"`
+	// Loops is how many the forwarder runs. The application gets a queue for each, if it asked for fewer.
+	Loops int `json:"loops"`
 	// Claims and blocks that could not be granted again.
 	LostPorts  []Port   `json:"lost_ports,omitzero"`
 	LostBlocks []uint16 `json:"lost_blocks,omitzero"`

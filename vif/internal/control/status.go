@@ -13,6 +13,8 @@ type NetdStatus struct {
 	ForwarderPID int    `json:"forwarder_pid"`
 	Restarts     uint64 `json:"restarts"`
 	Upgrades     uint64 `json:"upgrades"`
+	// Loops is the number of cores that the forwarder can use.
+	Loops int `json:"loops"`
 	// Counters has frames forwarded, and frames dropped by reason.
 	Counters map[string]uint64 `json:"counters"`
 	VFs      []VFStatus        `json:"vfs"`
@@ -39,4 +41,6 @@ type AppStatus struct {
 	Ports     []string `json:"ports"`
 	// Ephemeral is the number of ports that it has leased for dialling.
 	Ephemeral int `json:"ephemeral"`
+	// Drops is its share of the server's: frames that it sent, and frames that were meant for it.
+	Drops map[string]uint64 `json:"drops"`
 }

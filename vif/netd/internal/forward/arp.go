@@ -7,6 +7,7 @@ import (
 
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
 const (
@@ -20,22 +21,28 @@ type questions struct {
 	since time.Duration
 }
 
+// An asker is an application, as every forwarder knows it.
+type asker struct {
+	slot       portmap.Slot
+	generation uint32
+}
+
 // askers remembers who asked for each address, so that nobody else learns whom they talk to.
 type askers struct {
-	recent, older map[netip.Addr][]*App
+	recent, older map[netip.Addr][]asker
 	since         time.Duration
 }
 
-func (a *askers) add(target netip.Addr, app *App, now time.Duration) {
+func (a *askers) add(target netip.Addr, app asker, now time.Duration) {
 	if a.recent == nil || now-a.since >= questionPeriod {
-		a.recent, a.older, a.since = map[netip.Addr][]*App{}, a.recent, now
+		a.recent, a.older, a.since = map[netip.Addr][]asker{}, a.recent, now
 	}
 	if !slices.Contains(a.recent[target], app) {
 		a.recent[target] = append(a.recent[target], app)
 	}
 }
 
-func (a *askers) take(target netip.Addr) []*App {
+func (a *askers) take(target netip.Addr) []asker {
 	apps := a.recent[target]
 	for _, app := range a.older[target] {
 		if !slices.Contains(apps, app) {
@@ -55,8 +62,11 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 	}
 	in := nic.Frame{Data: frame[:nic.HeaderLen+wire.ARPLen]}
 	if m.Target == f.config.Addr.Addr() {
-		for _, app := range f.askers.take(m.Sender) {
-			if f.apps[app.Slot] == app && f.current(app) {
+		f.commons.mu.Lock()
+		askers := f.commons.askers.take(m.Sender)
+		f.commons.mu.Unlock()
+		for _, a := range askers {
+			if app := f.apps[a.slot]; f.current(app) && app.Generation == a.generation {
 				f.put(app.Queues[0], f.asAnswer(m))
 			}
 		}
@@ -109,7 +119,9 @@ func (f *Forwarder) outboundARP(app *App, frame wire.Ethernet) counter {
 	f.putARP(out, frame.Dst(), m)
 	f.counts[sent]++
 	if app.questions.count++; !app.dedicated {
-		f.askers.add(m.Target, app, f.now)
+		f.commons.mu.Lock()
+		f.commons.askers.add(m.Target, asker{app.Slot, app.Generation}, f.now)
+		f.commons.mu.Unlock()
 	}
 	return forward
 }

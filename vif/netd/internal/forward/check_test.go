@@ -104,8 +104,12 @@ func TestRules(t *testing.T) {
 			r.settle()
 			assert.Equal(t, map[string]uint64{counterNames[c.want]: 1}, r.TakeCounters())
 			assert.Empty(t, neighbour.got())
+			assert.False(t, neighbour.app.HasDrops())
 			assert.True(t, e.Drained())
 			if c.want != sent {
+				own := map[string]uint64{}
+				e.app.TakeDrops(own)
+				assert.Equal(t, map[string]uint64{counterNames[c.want]: 1}, own)
 				assert.Empty(t, r.wire)
 				return
 			}

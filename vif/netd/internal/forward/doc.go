@@ -6,5 +6,6 @@
 // a frame is checked and copied in one call of the cache, so what was checked
 // is what is sent.
 //
-// A Forwarder belongs to one goroutine.
+// A Forwarder serves one goroutine at a time. For more cores each gets a
+// [Forwarder.Sibling], with queues of the link and of every application to itself.
 package forward

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/duet/duet/fetchcache"
-	"github.com/duet/duet/internal/defrag"
 	"github.com/duet/duet/internal/ringmem"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -24,13 +23,13 @@ type Config struct {
 	Gateway netip.Addr
 }
 
-// A Forwarder serves one link.
+// A Forwarder serves some of a link's queues, and some of each application's.
 type Forwarder struct {
 	config Config
 	ports  *portmap.Map
 	cache  *fetchcache.Cache
 	now    time.Duration
-	counts [counters]uint64
+	counts tally
 
 	info       nic.Info
 	nics       []nic.Queue // all are read, and the first is written
@@ -46,22 +45,33 @@ type Forwarder struct {
 	filled    []*Queue // those with frames that their application has yet to be shown
 
 	host      host
-	askers    askers
-	fragments defrag.Table
+	commons   *commons
+	keepsTime bool // for the commons
 }
 
 // New returns a forwarder that touches no ring until Start.
 func New(config Config, ports *portmap.Map) *Forwarder {
-	return &Forwarder{
-		config: config, ports: ports, cache: fetchcache.New(fetchcache.Options{}),
-		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{},
-	}
+	return newForwarder(config, ports, new(commons))
 }
 
-// Start takes over the link and the rings. No other forwarder may be using them.
-func (f *Forwarder) Start(link nic.Link) {
-	f.info, f.nics = link.Info(), link.Queues()
-	f.host.start(f)
+// Sibling returns a forwarder for other queues of the same link. It must be started after f.
+func (f *Forwarder) Sibling() *Forwarder { return newForwarder(f.config, f.ports, f.commons) }
+
+func newForwarder(config Config, ports *portmap.Map, c *commons) *Forwarder {
+	f := &Forwarder{
+		config: config, ports: ports, commons: c, cache: fetchcache.New(fetchcache.Options{}),
+		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{},
+	}
+	f.host = host{forwarder: f, space: make([]byte, 0, maxAnswerBytes)}
+	return f
+}
+
+// Start takes over the queues and the rings. No other forwarder may be using them.
+func (f *Forwarder) Start(info nic.Info, queues []nic.Queue) {
+	f.info, f.nics = info, queues
+	if f.keepsTime = f.commons.stack == nil; f.keepsTime {
+		f.host.start()
+	}
 	for _, app := range f.apps {
 		if app != nil {
 			f.resume(app)
@@ -130,7 +140,9 @@ const (
 // each application. An error is the link's.
 func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 	f.now = now
-	f.host.advance()
+	if f.keepsTime {
+		f.host.advance()
+	}
 	for _, queue := range f.nics {
 		n, err := queue.Receive(f.batch[:])
 		for _, frame := range f.batch[:n] {

@@ -12,11 +12,10 @@ import (
 // maxAnswerBytes bounds the answers that wait for the link.
 const maxAnswerBytes = 256 << 10
 
-// A host is a stack without sockets that speaks for the shared address: it
-// answers ARP and ping, and refuses ports that nobody holds.
+// A host is one forwarder's use of a stack without sockets that speaks for the
+// shared address: it answers ARP and ping, and refuses ports that nobody holds.
 type host struct {
 	forwarder *Forwarder
-	stack     *tcpip.Stack
 	space     []byte
 	answers   []wire.Ethernet // in space, and not yet routed
 	outgoing  []wire.Ethernet // in space, for the link
@@ -26,23 +25,37 @@ type host struct {
 	owed bool
 }
 
-func (h *host) start(f *Forwarder) {
+func (h *host) start() {
+	f := h.forwarder
 	config := tcpip.Config{Addrs: []netip.Prefix{f.config.Addr}, Gateway: f.config.Gateway, Sharing: tcpip.Host}
 	_, _ = rand.Read(config.Seed[:]) // never fails
-	h.forwarder, h.stack, h.space = f, tcpip.New(config), make([]byte, 0, maxAnswerBytes)
-	h.stack.Attach(h, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
-	h.stack.Announce()
+	f.commons.stack = tcpip.New(config)
+	h.use(func(s *tcpip.Stack) {
+		s.Attach(f.commons, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
+		s.Announce()
+	})
 }
 
-func (h *host) advance()              { h.stack.Advance(tcpip.Instant(h.forwarder.now)) }
-func (h *host) input(frame nic.Frame) { h.stack.Input([]nic.Frame{frame}) }
+// use brings the stack up to date and calls do. What it sends meanwhile is this host's to route.
+func (h *host) use(do func(*tcpip.Stack)) {
+	c := h.forwarder.commons
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.caller = h
+	c.stack.Advance(tcpip.Instant(h.forwarder.now))
+	do(c.stack)
+}
 
-// Stage implements tcpip.Sink.
-func (h *host) Stage(size int, _ nic.Offload) []byte {
+func (h *host) advance() { h.use(func(*tcpip.Stack) {}) }
+
+func (h *host) input(frame nic.Frame) {
+	h.use(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })
+}
+
+func (h *host) stage(size int) []byte {
 	start := len(h.space)
 	if start+size > cap(h.space) {
-		h.forwarder.counts[dropLinkFull]++
-		return nil
+		return nil // the stack counts it
 	}
 	h.space = h.space[:start+size]
 	h.answers = append(h.answers, h.space[start:])

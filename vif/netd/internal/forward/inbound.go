@@ -1,10 +1,11 @@
 package forward
 
 import (
-	"encoding/binary"
+	"net/netip"
 
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
@@ -34,7 +35,10 @@ func (f *Forwarder) inbound(in nic.Frame) {
 		f.route(nic.Frame{Data: frame[:nic.HeaderLen+packet.TotalLen()], Checksum: in.Checksum}, packet)
 	default:
 		// Only the first fragment has the ports, and it need not come first.
-		if whole := f.fragments.Add(frame, packet, f.now); whole != nil {
+		f.commons.mu.Lock()
+		whole := f.commons.fragments.Add(frame, packet, f.now)
+		f.commons.mu.Unlock()
+		if whole != nil {
 			f.route(nic.Frame{Data: whole}, wire.IPv4(whole.Payload()))
 		}
 	}
@@ -97,10 +101,7 @@ func (f *Forwarder) deliver(app *App, frame nic.Frame, packet wire.IPv4) {
 	}
 	index := 0
 	if ports, ok := portsOf(packet); ok && len(app.Queues) > 1 {
-		const golden = 0x9e3779b1
-		src := packet.Src().As4()
-		hash := (binary.BigEndian.Uint32(src[:])*golden ^ uint32(ports.SrcPort())<<16 ^ uint32(ports.DstPort())) * golden
-		index = int(uint64(hash) * uint64(len(app.Queues)) >> 32)
+		index = control.QueueOf(ports.DstPort(), netip.AddrPortFrom(packet.Src(), ports.SrcPort()), len(app.Queues))
 	}
 	f.put(app.Queues[index], frame)
 }
@@ -108,7 +109,7 @@ func (f *Forwarder) deliver(app *App, frame nic.Frame, packet wire.IPv4) {
 func (f *Forwarder) put(q *Queue, frame nic.Frame) {
 	unlisted := q.written == q.published
 	if !q.put(f.cache, frame) {
-		f.counts[dropRingFull]++
+		f.drop(q.app, dropRingFull)
 	} else if unlisted {
 		f.filled = append(f.filled, q)
 	}

@@ -46,7 +46,7 @@ func (f *Forwarder) serveRecord(q *Queue, waiting uint32) (size uint32, full boo
 		size = ringmem.RecordLen(int(min(d.Length, nic.MaxSuperFrame)))
 	}
 	if size > min(room, waiting) || waiting > q.size || d.Length > nic.MaxSuperFrame && d.Length != ringmem.Skip {
-		f.counts[dropBadRing]++
+		f.drop(q.app, dropBadRing)
 		return waiting, false
 	}
 	if d.Length == ringmem.Skip || d.Length == 0 {
@@ -55,7 +55,7 @@ func (f *Forwarder) serveRecord(q *Queue, waiting uint32) (size uint32, full boo
 	frame, _ := q.tx.Slice(offset+ringmem.DescriptorLen, int(d.Length))
 	verdict := f.outbound(q, frame, int(d.Offload.SegmentSize))
 	if verdict != forward && verdict != dropLinkFull {
-		f.counts[verdict]++
+		f.drop(q.app, verdict)
 	}
 	return size, verdict == dropLinkFull
 }

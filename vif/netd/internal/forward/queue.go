@@ -10,7 +10,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// An App is an attached application.
+// An App is an attached application, with the queues that one forwarder serves.
 type App struct {
 	Slot       portmap.Slot
 	Generation uint32
@@ -20,6 +20,7 @@ type App struct {
 
 	dedicated bool
 	questions questions
+	drops     tally
 }
 
 // A Queue is netd's end of a ring pair. Its own indices are private, and those

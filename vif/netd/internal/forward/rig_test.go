@@ -115,7 +115,7 @@ func (r *rig) start(ports *portmap.Map) {
 	for _, e := range r.ends {
 		r.admit(e)
 	}
-	r.Start(r.link)
+	r.Start(r.link.info, r.link.Queues())
 }
 
 // An end is an application with one queue.

@@ -141,7 +141,7 @@ func TestDialsToClosedPortsAreRefused(t *testing.T) {
 				n.run()
 				require.ErrorIs(t, c.Err(), syscall.ECONNREFUSED)
 			}
-			n.requireNoDrops()
+			require.EqualValues(t, 4, n.TakeCounters()["drop_no_socket"])
 		})
 	}
 }
