@@ -16,8 +16,8 @@ import (
 	"github.com/duet/duet/internal/testnet"
 )
 
-// requireEcho checks one round trip on each connection to a mover.
-func requireEcho(t *testing.T, conns ...net.Conn) {
+// requireEchoes checks one round trip on each connection to a mover.
+func requireEchoes(t *testing.T, conns ...net.Conn) {
 	t.Helper()
 	for i, c := range conns {
 		want := fmt.Appendf(nil, "%4000d", i)
@@ -47,11 +47,11 @@ func TestNetdRunsALoopForEachQueue(t *testing.T) {
 					conns = append(conns, r.dial(t, "tcp", netip.AddrPortFrom(appStatus(n.status(t), p).Addr, moverEcho)))
 				}
 			}
-			requireEcho(t, conns...)
+			requireEchoes(t, conns...)
 			n.awaitForwarderAfter(t, n.signalForwarder(t, syscall.SIGKILL))
-			requireEcho(t, conns...)
+			requireEchoes(t, conns...)
 			n.runDuet(t, "upgrade")
-			requireEcho(t, conns...)
+			requireEchoes(t, conns...)
 			n.keeper.stopWith(t, syscall.SIGTERM)
 		})
 	}
