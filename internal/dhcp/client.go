@@ -1,0 +1,221 @@
+package dhcp
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/insomniacslk/dhcp/iana"
+
+	"github.com/duet/duet/nic"
+)
+
+// The protocol's ports.
+const (
+	ServerPort = 67
+	ClientPort = 68
+)
+
+const (
+	// The delay before a repeat doubles (RFC 2131 section 4.1). It starts below that
+	// section's example of 4 s, since a link that has just come up often loses a frame.
+	firstDelay = time.Second
+	maxDelay   = 64 * time.Second
+	// maxRequests is how often an offer is asked for, before starting over.
+	maxRequests = 4
+	// minRenewDelay is that of section 4.4.5.
+	minRenewDelay = time.Minute
+	// maxMessage is what a reply may fill, so that servers need not put options in other fields.
+	maxMessage = 1500
+)
+
+var broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
+
+// Config describes a client.
+type Config struct {
+	MAC nic.MAC
+	// Identity tells the client from others with the same MAC, the host among them.
+	Identity string
+	Seed     [32]byte
+	// Check, if set, may refuse an address that is offered.
+	Check func(netip.Addr) error
+}
+
+// A Datagram is to be sent from [ClientPort]. The zero value is none.
+type Datagram struct {
+	To      netip.AddrPort
+	Payload []byte
+}
+
+type state uint8
+
+const (
+	selecting state = iota
+	requesting
+	bound
+	renewing // or rebinding, which differs only in where requests go
+	released
+)
+
+// A Client gets a lease and keeps it. Times are durations since any one moment.
+type Client struct {
+	config Config
+	id     []byte
+	source *rand.ChaCha8
+	random *rand.Rand
+
+	state        state
+	xid          dhcpv4.TransactionID
+	offer, lease *Lease
+	began, asked time.Duration // the exchange, and its first request
+	next         time.Duration
+	sent         int // in this state
+	restarts     int // since the last lease
+	trouble      error
+}
+
+// New returns a client whose first message is due at once.
+func New(config Config) *Client {
+	// RFC 4361: an identifier of the interface, then a DUID of type 3 (RFC 8415 section 11.4).
+	iaid := sha256.Sum256([]byte("duet " + config.Identity))
+	id := slices.Concat([]byte{255}, iaid[:4], []byte{0, 3, 0, byte(iana.HWTypeEthernet)}, config.MAC[:])
+	source := rand.NewChaCha8(config.Seed)
+	return &Client{config: config, id: id, source: source, random: rand.New(source), trouble: errNoAnswer}
+}
+
+var errNoAnswer = errors.New("no server answered")
+
+// Lease returns the present lease, or nil.
+func (c *Client) Lease() *Lease { return c.lease }
+
+// Trouble says why there is no lease.
+func (c *Client) Trouble() error { return c.trouble }
+
+// Next returns when Tick is due.
+func (c *Client) Next() time.Duration { return c.next }
+
+// Tick does what is due. It may end the lease.
+func (c *Client) Tick(now time.Duration) Datagram {
+	switch {
+	case now < c.next:
+		return Datagram{}
+	case c.lease != nil && now >= c.lease.expires, c.state == requesting && c.sent == maxRequests:
+		c.state, c.sent, c.lease, c.trouble = selecting, 0, nil, errNoAnswer
+	case c.state == bound:
+		c.state, c.sent = renewing, 0
+	}
+	if c.sent == 0 {
+		if c.asked = now; c.state != requesting {
+			c.began = now
+			_, _ = c.source.Read(c.xid[:]) // never fails
+		}
+	}
+	c.sent++
+	if c.state == renewing {
+		to, until := c.lease.server, c.lease.rebind
+		if now >= until {
+			to, until = broadcast, c.lease.expires
+		}
+		c.next = min(now+max((until-now)/2, minRenewDelay), until)
+		return c.message(dhcpv4.MessageTypeRequest, to, now)
+	}
+	if c.next = now + c.backoff(c.sent-1); c.state == requesting {
+		return c.message(dhcpv4.MessageTypeRequest, broadcast, now)
+	}
+	return c.message(dhcpv4.MessageTypeDiscover, broadcast, now)
+}
+
+func (c *Client) backoff(doublings int) time.Duration {
+	delay := min(firstDelay<<min(doublings, 8), maxDelay)
+	spread := min(delay/4, time.Second)
+	return delay - spread + time.Duration(c.random.Int64N(int64(2*spread)))
+}
+
+// Receive takes a datagram for [ClientPort], which may be anyone's. Call Tick afterwards.
+func (c *Client) Receive(now time.Duration, payload []byte) {
+	m, err := dhcpv4.FromBytes(payload)
+	if err != nil || c.sent == 0 || !c.isAddressee(m) {
+		return
+	}
+	kind := m.MessageType()
+	asking := c.state == renewing || c.state == requesting && addrOf(m.ServerIdentifier()) == c.offer.server
+	switch {
+	case kind == dhcpv4.MessageTypeOffer && c.state == selecting:
+		if offer := c.accept(m); offer != nil {
+			c.state, c.sent, c.offer, c.next = requesting, 0, offer, now
+		}
+	case kind == dhcpv4.MessageTypeAck && asking:
+		if lease := c.accept(m); lease != nil {
+			c.state, c.sent, c.lease, c.restarts = bound, 0, lease, 0
+			c.next = max(lease.renew, now+firstDelay)
+		}
+	case kind == dhcpv4.MessageTypeNak && asking:
+		c.trouble = fmt.Errorf("the server refused: %q", m.Message())
+		// Not at once, or a server that offers and then refuses would be asked without pause.
+		c.state, c.sent, c.lease, c.next = selecting, 0, nil, now+c.backoff(c.restarts)
+		c.restarts++
+	}
+}
+
+func (c *Client) isAddressee(m *dhcpv4.DHCPv4) bool {
+	id := m.Options.Get(dhcpv4.OptionClientIdentifier) // RFC 6842
+	return m.OpCode == dhcpv4.OpcodeBootReply && m.TransactionID == c.xid &&
+		bytes.Equal(m.ClientHWAddr, c.config.MAC[:]) && (id == nil || bytes.Equal(id, c.id))
+}
+
+func (c *Client) accept(m *dhcpv4.DHCPv4) *Lease {
+	lease, err := readLease(m, c.asked)
+	if err == nil && c.config.Check != nil {
+		err = c.config.Check(lease.Addr.Addr())
+	}
+	if err != nil {
+		c.trouble = fmt.Errorf("an offer was of no use: %w", err)
+		return nil
+	}
+	return lease
+}
+
+// Release gives the lease back, if there is one, and ends the client. The datagram must leave from the leased address.
+func (c *Client) Release() (d Datagram) {
+	if c.lease != nil {
+		_, _ = c.source.Read(c.xid[:]) // never fails
+		d = c.message(dhcpv4.MessageTypeRelease, c.lease.server, c.began)
+	}
+	c.state, c.sent, c.lease, c.next = released, 0, nil, Never
+	return d
+}
+
+// message follows table 5 of RFC 2131.
+func (c *Client) message(kind dhcpv4.MessageType, to netip.Addr, now time.Duration) Datagram {
+	m := &dhcpv4.DHCPv4{
+		OpCode: dhcpv4.OpcodeBootRequest, HWType: iana.HWTypeEthernet, ClientHWAddr: c.config.MAC[:], TransactionID: c.xid,
+		NumSeconds: uint16(min((now-c.began)/time.Second, math.MaxUint16)),
+		Options:    dhcpv4.OptionsFromList(dhcpv4.OptMessageType(kind), dhcpv4.OptClientIdentifier(c.id)),
+	}
+	if c.lease != nil {
+		m.ClientIPAddr = net.IP(c.lease.Addr.Addr().AsSlice())
+	}
+	if c.state == requesting {
+		m.UpdateOption(dhcpv4.OptRequestedIPAddress(c.offer.Addr.Addr().AsSlice()))
+		m.UpdateOption(dhcpv4.OptServerIdentifier(c.offer.server.AsSlice()))
+	}
+	if kind == dhcpv4.MessageTypeRelease {
+		m.UpdateOption(dhcpv4.OptServerIdentifier(to.AsSlice()))
+	} else {
+		m.UpdateOption(dhcpv4.OptMaxMessageSize(maxMessage))
+		// Classless routes must come before routers (RFC 3442).
+		m.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionParameterRequestList, []byte{
+			dhcpv4.OptionSubnetMask.Code(), dhcpv4.OptionClasslessStaticRoute.Code(), dhcpv4.OptionRouter.Code(),
+			dhcpv4.OptionDomainNameServer.Code(), dhcpv4.OptionRenewTimeValue.Code(), dhcpv4.OptionRebindingTimeValue.Code(),
+		}))
+	}
+	return Datagram{netip.AddrPortFrom(to, ServerPort), m.ToBytes()}
+}
