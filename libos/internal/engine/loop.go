@@ -4,8 +4,10 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/duet/duet/internal/capture"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
 )
@@ -45,12 +47,16 @@ type Loop struct {
 	alarm  *time.Timer // wakes the sleeping loop for the stack's timers
 	deputy *time.Timer // polls while a task blocks
 
+	drops   [dropReasons]atomic.Uint64
+	devices deviceDrops // kept by the first loop for all
+
 	mu            sync.Mutex
 	stack         *tcpip.Stack
 	ports         []port
 	home, sending *attachment // nil while there is none
 	tx            nic.Queue   // of sending
-	frames        uint64
+	frames, bytes uint64      // received
+	recorders     []*capture.Recorder
 	batch         [batchSize]nic.Frame
 	appetite      int // how much of batch to fill
 	state         loopState
@@ -173,8 +179,14 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 // receiveFrom reports false if the link has failed, which changes l.ports.
 func (l *Loop) receiveFrom(p port) (int, bool) {
 	n, err := p.Receive(l.batch[:l.appetite])
+	if len(l.recorders) > 0 {
+		l.recordReceived(l.batch[:n])
+	}
 	l.stack.Input(l.batch[:n])
 	l.frames += uint64(n)
+	for i := range n {
+		l.bytes += uint64(len(l.batch[i].Data))
+	}
 	if err != nil {
 		l.linkFailed(p.of, err)
 	} else if p.of != l.sending && slices.ContainsFunc(l.batch[:n], p.of.isAddressee) {

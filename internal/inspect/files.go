@@ -1,0 +1,144 @@
+package inspect
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/duet/duet/internal/rundir"
+)
+
+// A socket's file is SLUG.ID.ctl. The slug hints at the stack's name, so that
+// a stopped program holds up only those who ask for it. The ID is random.
+const (
+	maxSlug    = 16
+	idBytes    = 4
+	suffix     = ".ctl"
+	socketMode = 0o600
+	backlog    = 128
+	// maxFiles bounds what is read of a folder, which other users may be able to fill.
+	maxFiles = 8192
+)
+
+func slug(name string) string {
+	safe := strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '-' {
+			return r
+		}
+		return '_'
+	}, Printable(name))
+	return safe[:min(len(safe), maxSlug)]
+}
+
+// listen gives the socket its name only once it listens, or it could be taken for a stale one.
+func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
+	var id [idBytes]byte
+	_, _ = rand.Read(id[:]) // never fails
+	if folder, err = filepath.Abs(folder); err != nil {
+		return nil, "", err
+	}
+	stem := filepath.Join(folder, slug(name)+"."+hex.EncodeToString(id[:]))
+	unnamed, path := stem+".new", stem+suffix
+	if len(path) >= len(syscall.RawSockaddrUnix{}.Path) {
+		return nil, "", fmt.Errorf("%s is too long a path for a socket", folder)
+	}
+	syscall.ForkLock.RLock()
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	syscall.CloseOnExec(fd)
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, "", os.NewSyscallError("socket", err)
+	}
+	file := os.NewFile(uintptr(fd), path)
+	defer file.Close()
+	if err := bindPrivately(fd, unnamed); err != nil {
+		return nil, "", fmt.Errorf("make a socket in %s: %w", folder, err)
+	}
+	defer os.Remove(unnamed)
+	if err := syscall.Listen(fd, backlog); err != nil {
+		return nil, "", os.NewSyscallError("listen", err)
+	}
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return nil, "", err
+	}
+	if err := os.Rename(unnamed, path); err != nil {
+		_ = listener.Close()
+		return nil, "", err
+	}
+	return listener.(*net.UnixListener), path, nil
+}
+
+// targetsIn lists a folder's sockets that this user may ask, stale ones too.
+func targetsIn(folder string) (targets []Target) {
+	dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(maxFiles) // what could be read
+	slices.Sort(names)
+	pattern := regexp.MustCompile(`^([\w-]*)\.([0-9a-f]{8})\.ctl$`)
+	for _, name := range names {
+		parts, path := pattern.FindStringSubmatch(name), filepath.Join(folder, name)
+		if parts == nil {
+			continue
+		}
+		info, err := os.Lstat(path)
+		if err == nil && info.Mode().Type() == fs.ModeSocket && (os.Geteuid() == 0 || os.Geteuid() == rundir.Owner(info)) {
+			targets = append(targets, Target{Hint: parts[1], ID: parts[2], UID: rundir.Owner(info), path: path})
+		}
+	}
+	return targets
+}
+
+// ErrGone matches the error of asking a stack that has ended.
+var ErrGone = errors.New("it has ended")
+
+// connect removes a socket that nobody listens on, and hangs up on one that is not its file's owner's.
+func (t Target) connect() (*net.UnixConn, peer, error) {
+	c, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: t.path})
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		_ = os.Remove(t.path)
+		return nil, peer{}, ErrGone
+	case errors.Is(err, syscall.ENOENT):
+		return nil, peer{}, ErrGone
+	case errors.Is(err, syscall.EAGAIN):
+		return nil, peer{}, errSilent
+	case err != nil:
+		return nil, peer{}, err
+	}
+	p, err := peerOf(c)
+	if err == nil && p.uid != t.UID {
+		err = fmt.Errorf("its socket belongs to user %d and is served by user %d; remove %s", t.UID, p.uid, t.path)
+	}
+	if err != nil {
+		_ = c.Close()
+		return nil, p, err
+	}
+	return c, p, nil
+}
+
+// living leaves out, and removes, the sockets of programs that were killed.
+func living(targets []Target) (left []Target) {
+	for _, t := range targets {
+		c, p, err := t.connect()
+		if err == nil {
+			_ = c.Close()
+		}
+		if t.PID = p.pid; !errors.Is(err, ErrGone) {
+			left = append(left, t)
+		}
+	}
+	return left
+}

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/tcpip"
+)
+
+// censusStep is the most connections that are described under one hold of a loop's lock.
+const censusStep = 256
+
+// Sockets yields the listeners and UDP sockets, and then the connections. Each
+// list is valid until the next, and no lock is held while it is yielded.
+func (e *Engine) Sockets(yield func([]inspect.Socket) bool) {
+	for list := range slices.Chunk(e.Bound(), censusStep) {
+		if !yield(list) {
+			return
+		}
+	}
+	for _, l := range e.loops {
+		if !l.census(yield) {
+			return
+		}
+	}
+}
+
+func (l *Loop) census(yield func([]inspect.Socket) bool) bool {
+	list, infos := make([]inspect.Socket, 0, censusStep), make([]inspect.TCPInfo, censusStep)
+	l.mu.Lock()
+	for c := range l.stack.Conns() {
+		if list = append(list, describeConn(c, &infos[len(list)])); len(list) == censusStep {
+			if l.mu.Unlock(); !yield(list) {
+				return false
+			}
+			list = list[:0]
+			l.mu.Lock()
+		}
+	}
+	l.mu.Unlock()
+	return len(list) == 0 || yield(list)
+}
+
+func describeConn(c *tcpip.Conn, space *inspect.TCPInfo) inspect.Socket {
+	info := c.Info()
+	*space = inspect.TCPInfo{
+		RTT: info.RTT.Microseconds(), RTTVariance: info.RTTVariance.Microseconds(),
+		MSS: info.MSS, CongestionWindow: info.CongestionWindow, PeerWindow: info.PeerWindow, Retransmits: info.Retransmits,
+	}
+	s := inspect.Socket{
+		Proto: "tcp", State: c.State().String(), Local: c.LocalAddr(), Remote: c.RemoteAddr(),
+		ReceiveQueue: info.Unread, SendQueue: info.Unacknowledged, TCP: space,
+	}
+	if adopted, ok := info.Watcher.(*connWatcher); ok && adopted.onClose != nil {
+		s.Local, s.Remote = endpointOf(adopted.local), endpointOf(adopted.remote)
+	}
+	return s
+}
+
+// Bound describes the listeners and UDP sockets, in order.
+func (e *Engine) Bound() (list []inspect.Socket) {
+	e.mu.Lock()
+	sockets := slices.Collect(maps.Keys(e.sockets))
+	e.mu.Unlock()
+	for _, socket := range sockets {
+		if s, ok := socket.(interface{ describe() inspect.Socket }); ok {
+			list = append(list, s.describe())
+		}
+	}
+	slices.SortFunc(list, func(a, b inspect.Socket) int {
+		return cmp.Or(cmp.Compare(a.Proto, b.Proto), cmp.Compare(a.Local.Port(), b.Local.Port()), a.Local.Compare(b.Local))
+	})
+	return list
+}
+
+func (ln *Listener) describe() inspect.Socket {
+	s := inspect.Socket{Proto: "tcp", State: "LISTEN", Local: endpointOf(ln.addr), ReceiveQueue: len(ln.fed)}
+	for index, bound := range ln.stacks {
+		l := ln.engine.loops[index]
+		l.mu.Lock()
+		s.ReceiveQueue += bound.Waiting()
+		s.SendQueue += tcpip.Backlog
+		l.mu.Unlock()
+	}
+	return s
+}
+
+func (c *PacketConn) describe() inspect.Socket {
+	c.loop.mu.Lock()
+	defer c.loop.mu.Unlock()
+	s := inspect.Socket{Proto: "udp", State: "UNCONNECTED", Local: endpointOf(c.local), ReceiveQueue: c.inbox.payloads.Len()}
+	if c.peer.IsValid() {
+		s.State, s.Remote = tcpip.Established.String(), endpointOf(c.remote)
+	}
+	return s
+}
+
+func endpointOf(addr net.Addr) netip.AddrPort {
+	ip, ok := addr.(interface{ AddrPort() netip.AddrPort })
+	if !ok {
+		return netip.AddrPort{}
+	}
+	end := ip.AddrPort()
+	return netip.AddrPortFrom(cmp.Or(end.Addr().Unmap(), netip.IPv6Unspecified()), end.Port())
+}

@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/duet/duet/internal/capture"
+	"github.com/duet/duet/nic"
+)
+
+// Tap gives r every frame that the loops receive or send, on whatever link, until stop is called.
+func (e *Engine) Tap(r *capture.Recorder) (stop func()) {
+	e.eachLoop(func(l *Loop) { l.setRecorders(append(l.recorders, r)) })
+	return func() {
+		e.eachLoop(func(l *Loop) {
+			l.setRecorders(slices.DeleteFunc(slices.Clone(l.recorders), func(other *capture.Recorder) bool { return other == r }))
+		})
+	}
+}
+
+func (l *Loop) setRecorders(recorders []*capture.Recorder) {
+	queue := l.tx
+	if t, ok := queue.(interface{ untap() nic.Queue }); ok {
+		queue = t.untap()
+	}
+	if l.recorders = recorders; queue != nil {
+		l.tx = l.tapped(queue)
+		l.stack.Attach(l.tx, l.sending.info)
+	}
+}
+
+func (l *Loop) record(head, tail []byte, flags capture.Flags) {
+	for _, r := range l.recorders {
+		r.Record(head, tail, flags)
+	}
+}
+
+func (l *Loop) recordReceived(frames []nic.Frame) {
+	for _, frame := range frames {
+		var flags capture.Flags
+		if frame.Checksum != nic.ChecksumUnknown {
+			flags = capture.Offloaded
+		}
+		l.record(frame.Data, nil, flags)
+	}
+}
+
+// tapped returns what to send on in place of queue, which is queue itself while nobody captures.
+func (l *Loop) tapped(queue nic.Queue) nic.Queue {
+	if len(l.recorders) == 0 {
+		return queue
+	}
+	t := &tappedQueue{Queue: queue, loop: l}
+	if gatherer, ok := queue.(nic.Gatherer); ok {
+		return tappedGatherer{t, gatherer}
+	}
+	return t
+}
+
+// A tappedQueue records each frame at the next call, by when the stack has filled it in.
+type tappedQueue struct {
+	nic.Queue
+	loop       *Loop
+	head, tail []byte
+	flags      capture.Flags
+}
+
+func (t *tappedQueue) hold(head, tail []byte, offload nic.Offload) []byte {
+	if t.head, t.tail, t.flags = head, tail, capture.Outgoing; offload.ChecksumStart != 0 {
+		t.flags |= capture.Offloaded
+	}
+	return head
+}
+
+func (t *tappedQueue) recordHeld() {
+	if t.head != nil {
+		t.loop.record(t.head, t.tail, t.flags)
+	}
+	t.head, t.tail = nil, nil
+}
+
+func (t *tappedQueue) untap() nic.Queue {
+	t.recordHeld()
+	return t.Queue
+}
+
+func (t *tappedQueue) Stage(size int, offload nic.Offload) []byte {
+	t.recordHeld()
+	return t.hold(t.Queue.Stage(size, offload), nil, offload)
+}
+
+func (t *tappedQueue) Flush() (bool, error) {
+	t.recordHeld()
+	return t.Queue.Flush()
+}
+
+func (t *tappedQueue) Settle(limit time.Duration) {
+	if s, ok := t.untap().(settler); ok {
+		s.Settle(limit)
+	}
+}
+
+type tappedGatherer struct {
+	*tappedQueue
+	gatherer nic.Gatherer
+}
+
+func (t tappedGatherer) StageHead(size int, tail []byte, offload nic.Offload) []byte {
+	t.recordHeld()
+	return t.hold(t.gatherer.StageHead(size, tail, offload), tail, offload)
+}

@@ -1,0 +1,26 @@
+package libos
+
+// Stats are a stack's figures at one moment. The counters start when it opens, and outlast its links.
+type Stats struct {
+	// Connections counts TCP connections in every state, and TimeWait those in TIME-WAIT.
+	Connections, TimeWait int
+	// BufferBytes is the memory that TCP's send and receive queues hold.
+	BufferBytes int
+
+	// ReceivedFrames, ReceivedBytes, SentFrames and SentBytes count what crossed
+	// the link, with Ethernet headers. A frame that the device cuts up or has joined is one.
+	ReceivedFrames, ReceivedBytes, SentFrames, SentBytes uint64
+	// Retransmits counts TCP segments sent again, and Timeouts the losses that only a timer noticed.
+	Retransmits, Timeouts uint64
+	// Drops counts lost frames by reason, such as "checksum". Later releases may add reasons.
+	Drops map[string]uint64
+}
+
+// Stats returns the stack's figures, which are zero on the kernel link. It
+// briefly takes each loop's lock, so call it for each scrape and not for each request.
+func (st *Stack) Stats() Stats {
+	if st.engine == nil {
+		return Stats{Drops: map[string]uint64{}}
+	}
+	return Stats(st.engine.Stats())
+}

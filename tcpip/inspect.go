@@ -1,0 +1,45 @@
+package tcpip
+
+import (
+	"iter"
+	"time"
+)
+
+// Conns yields the connections in every state. The stack may run between
+// steps; one that opens or closes meanwhile may then be left out.
+func (s *Stack) Conns() iter.Seq[*Conn] {
+	return func(yield func(*Conn) bool) {
+		for _, c := range s.conns {
+			if !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+// ConnInfo is what an operator may want to know of a connection. Sizes are in bytes.
+type ConnInfo struct {
+	// Unread is received and not yet read, and Unacknowledged written and not yet acknowledged.
+	Unread, Unacknowledged int
+	// RTT is zero before the first sample.
+	RTT, RTTVariance time.Duration
+	MSS              int
+	CongestionWindow int
+	PeerWindow       int
+	// Retransmits counts the segments sent again.
+	Retransmits uint64
+	Watcher     Watcher
+}
+
+// Info returns the connection's current figures.
+func (c *Conn) Info() ConnInfo {
+	return ConnInfo{
+		Unread: c.Buffered(), Unacknowledged: c.snd.data.length,
+		RTT: c.rtt.smoothed, RTTVariance: c.rtt.variance,
+		MSS: max(c.mss(), 0), CongestionWindow: c.congestion.cwnd, PeerWindow: c.snd.window,
+		Watcher: c.watcher,
+	}
+}
+
+// Waiting returns the number of connections that wait to be accepted.
+func (l *Listener) Waiting() int { return l.ready.Len() }
