@@ -1,4 +1,4 @@
-// Package defrag puts IPv4 fragments together (RFC 791 section 3.2).
+// Package defrag puts fragments together (RFC 791 section 3.2; RFC 8200 section 4.5).
 package defrag
 
 import (
@@ -13,18 +13,16 @@ import (
 
 // Bounds. When memory runs short the oldest packet is given up.
 const (
-	maxBytes     = 4 << 20
-	maxPieces    = 128 // enough for the longest packet at the least MTU
-	pieceCharge  = 256 // for the bookkeeping
-	maxPayload   = 0xffff - wire.IPv4Len
-	lifetime     = 30 * time.Second
-	headerLength = nic.HeaderLen + wire.IPv4Len
+	maxBytes    = 4 << 20
+	maxPieces   = 128 // enough for the longest packet at the least MTU
+	pieceCharge = 256 // for the bookkeeping
+	lifetime    = 30 * time.Second
 )
 
 type key struct {
 	src, dst netip.Addr
-	id       uint16
-	proto    wire.Protocol
+	id       uint32
+	proto    wire.Protocol // of IPv4 only
 }
 
 type piece struct {
@@ -37,7 +35,8 @@ type partial struct {
 	began  time.Duration
 	pieces []piece // in order
 	have   int
-	total  int // zero until the last fragment has come
+	first  wire.Protocol // what the first fragment holds
+	total  int           // zero until the last fragment has come
 }
 
 // A Table holds the packets that are not yet whole. The zero value is empty.
@@ -45,21 +44,55 @@ type Table struct {
 	byKey map[key]*list.Element
 	byAge list.List
 	bytes int
+	lost  uint64
 }
+
+// Lost counts the fragments that were given up.
+func (t *Table) Lost() uint64 { return t.lost }
 
 // Add takes a frame that holds the whole of the fragment packet, at the time
 // now. If that completes a packet, it returns a new frame that holds it.
 //
 // Fragments that overlap lose their packet: hosts disagree on which bytes
-// count, and that has been used to get past filters (RFC 1858 section 4).
+// count, and that has been used to get past filters (RFC 1858 section 4; RFC 5722).
 func (t *Table) Add(frame wire.Ethernet, packet wire.IPv4, now time.Duration) wire.Ethernet {
+	k := key{packet.Src(), packet.Dst(), uint32(packet.ID()), packet.Protocol()}
+	p := t.add(k, piece{packet.FragmentOffset(), packet.Payload()}, k.proto, !packet.MoreFragments(), now)
+	if p == nil {
+		return nil
+	}
+	whole := p.join(frame, wire.TypeIPv4, wire.IPv4Len)
+	wire.IPv4(whole.Payload()).Put(k.src, k.dst, k.proto, wire.IPv4Len+p.total)
+	return whole
+}
+
+// Add6 is Add for an IPv6 fragment whose headers come to chain. The new frame
+// leaves out the extension headers that came before the fragment header, and
+// its hop limit is too low for neighbour discovery (RFC 6980).
+func (t *Table) Add6(frame wire.Ethernet, packet wire.IPv6, chain wire.Chain, now time.Duration) wire.Ethernet {
+	k, f := key{src: packet.Src(), dst: packet.Dst(), id: chain.Fragment.ID}, chain.Fragment
+	p := t.add(k, piece{f.Offset, packet[chain.Start:packet.TotalLen()]}, chain.Protocol, !f.More, now)
+	if p == nil {
+		return nil
+	}
+	whole := p.join(frame, wire.TypeIPv6, wire.IPv6Len)
+	joined := wire.IPv6(whole.Payload())
+	joined.Put(k.src, k.dst, p.first, wire.IPv6Len+p.total)
+	if inner, _ := joined.Walk(); inner.Fragmented || p.first == wire.ProtoHopByHop {
+		t.lost += uint64(len(p.pieces))
+		return nil
+	}
+	return whole
+}
+
+// add returns the packet that a fragment completes, if any.
+func (t *Table) add(k key, fresh piece, holds wire.Protocol, last bool, now time.Duration) *partial {
 	for oldest := t.byAge.Front(); oldest != nil; oldest = t.byAge.Front() {
 		if t.bytes < maxBytes && now-oldest.Value.(*partial).began < lifetime {
 			break
 		}
-		t.remove(oldest)
+		t.lost += uint64(len(t.remove(oldest).pieces))
 	}
-	k := key{packet.Src(), packet.Dst(), packet.ID(), packet.Protocol()}
 	entry := t.byKey[k]
 	if entry == nil {
 		if t.byKey == nil {
@@ -70,27 +103,43 @@ func (t *Table) Add(frame wire.Ethernet, packet wire.IPv4, now time.Duration) wi
 	}
 	p := entry.Value.(*partial)
 	before := p.charge()
-	ok := p.add(piece{packet.FragmentOffset(), packet.Payload()}, !packet.MoreFragments())
-	t.bytes += p.charge() - before
+	ok := p.add(fresh, last)
+	if t.bytes += p.charge() - before; fresh.offset == 0 && p.charge() > before {
+		p.first = holds
+	}
 	if ok && p.have != p.total {
 		return nil
 	}
 	if t.remove(entry); !ok {
+		t.lost += uint64(len(p.pieces)) + 1
 		return nil
 	}
-	whole := make(wire.Ethernet, headerLength, headerLength+p.total)
-	whole.Put(frame.Dst(), frame.Src(), wire.TypeIPv4)
-	wire.IPv4(whole.Payload()).Put(k.src, k.dst, k.proto, wire.IPv4Len+p.total)
+	return p
+}
+
+// join returns a frame like the given one, with room for an IP header before the data.
+func (p *partial) join(like wire.Ethernet, t wire.EtherType, ipLen int) wire.Ethernet {
+	whole := make(wire.Ethernet, nic.HeaderLen+ipLen, nic.HeaderLen+ipLen+p.total)
+	whole.Put(like.Dst(), like.Src(), t)
 	for _, piece := range p.pieces {
 		whole = append(whole, piece.data...)
 	}
 	return whole
 }
 
-func (t *Table) remove(entry *list.Element) {
+func (t *Table) remove(entry *list.Element) *partial {
 	p := t.byAge.Remove(entry).(*partial)
 	delete(t.byKey, p.key)
 	t.bytes -= p.charge()
+	return p
+}
+
+// maxPayload is what the length field allows. That of IPv4 counts the header too.
+func (p *partial) maxPayload() int {
+	if p.src.Is4() {
+		return 0xffff - wire.IPv4Len
+	}
+	return 0xffff
 }
 
 func (p *partial) charge() int { return p.have + pieceCharge*len(p.pieces) }
@@ -104,7 +153,7 @@ func (p *partial) add(fresh piece, last bool) bool {
 		return true // a duplicate
 	}
 	switch {
-	case len(fresh.data) == 0 || fresh.end() > maxPayload || len(p.pieces) == maxPieces:
+	case len(fresh.data) == 0 || fresh.end() > p.maxPayload() || len(p.pieces) == maxPieces:
 		return false
 	case i > 0 && p.pieces[i-1].end() > fresh.offset, i < len(p.pieces) && (last || p.pieces[i].offset < fresh.end()):
 		return false

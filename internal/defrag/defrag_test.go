@@ -14,6 +14,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+const (
+	headerLength = nic.HeaderLen + wire.IPv4Len
+	maxPayload   = 0xffff - wire.IPv4Len
 )
 
 // A cut is the bytes [from, to) of packet id.

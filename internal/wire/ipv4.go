@@ -77,6 +77,27 @@ func (p IPv4) Put(src, dst netip.Addr, proto Protocol, totalLen int) {
 	be.PutUint32(p, first)
 }
 
+// SetTTL replaces the 64 that Put writes.
+func (p IPv4) SetTTL(ttl uint8) {
+	p[8] = ttl
+	p.setChecksum()
+}
+
+// SetFragment makes the packet a fragment, which routers may cut up further.
+func (p IPv4) SetFragment(f Fragment) {
+	field := f.ID<<16 | uint32(f.Offset/8)
+	if f.More {
+		field |= moreFragments
+	}
+	be.PutUint32(p[4:], field)
+	p.setChecksum()
+}
+
+func (p IPv4) setChecksum() {
+	be.PutUint16(p[10:], 0)
+	be.PutUint16(p[10:], ^Sum(p[:p.HeaderLen()], 0))
+}
+
 // The ECN field (RFC 3168 section 5).
 const (
 	ecnCapable   = 2
