@@ -43,10 +43,10 @@ type exchange struct {
 	started, done bool
 }
 
-func drive(stack *libos.Stack, addr net.Addr, connections int, d time.Duration) (measure.Traffic, error) {
+func request(stack *libos.Stack, addr net.Addr, d time.Duration) (measure.Traffic, error) {
 	c := &client{
 		request:  fmt.Appendf(nil, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", addr), // as wrk's
-		duration: d, recorder: measure.NewRecorder(), open: connections,
+		duration: d, recorder: measure.NewRecorder(), open: *connections,
 		booted: make(chan struct{}), drained: make(chan struct{}),
 	}
 	server := &gnetrun.Server{Handler: c, Stack: stack}
@@ -57,7 +57,7 @@ func drive(stack *libos.Stack, addr net.Addr, connections int, d time.Duration) 
 	case err := <-ended:
 		return measure.Traffic{}, errors.Join(errors.New("the client did not start"), err)
 	}
-	err := c.run(server, addr, connections)
+	err := c.run(server, addr, *connections)
 	if err := errors.Join(err, server.Stop(context.Background()), <-ended); err != nil {
 		return measure.Traffic{}, err
 	}
@@ -85,18 +85,14 @@ func (c *client) run(server *gnetrun.Server, addr net.Addr, connections int) (er
 }
 
 func dial(server *gnetrun.Server, addr net.Addr) (gnet.Conn, error) {
-	ctx, cancel := context.WithTimeout(gnet.NewNetAddrContext(context.Background(), addr), patience)
-	defer cancel()
-	for {
+	return redial(gnet.NewNetAddrContext(context.Background(), addr), func(ctx context.Context) (gnet.Conn, error) {
 		results, err := server.Register(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if r := <-results; r.Err == nil || ctx.Err() != nil {
-			return r.Conn, r.Err
-		}
-		time.Sleep(redialPause)
-	}
+		r := <-results
+		return r.Conn, r.Err
+	})
 }
 
 func (c *client) OnBoot(gnet.Engine) gnet.Action {

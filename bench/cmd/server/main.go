@@ -1,8 +1,8 @@
 //go:build linux
 
 // Server is the example hello with what only benchmarks need: the ring link,
-// gnet's edge-triggered mode, busy handlers, and an echo on a kernel socket.
-// Bench starts it.
+// gnet's edge-triggered mode, busy handlers, a bulk stream, and an echo on a
+// kernel socket. Bench starts it.
 package main
 
 import (
@@ -13,8 +13,10 @@ import (
 	"net/http"
 
 	"github.com/panjf2000/gnet/v2"
+	"github.com/valyala/fasthttp"
 
 	"github.com/duet/duet/bench/internal/shmlink"
+	"github.com/duet/duet/bench/internal/stream"
 	"github.com/duet/duet/bench/internal/work"
 	"github.com/duet/duet/examples/hello/gnethello"
 	"github.com/duet/duet/libos"
@@ -23,7 +25,7 @@ import (
 
 var (
 	address       = flag.String("listen", ":80", "the `address` to serve on")
-	kind          = flag.String("server", "http", "the `kind` of server: http or gnet")
+	kind          = flag.String("server", "http", "the `kind` of server: http, fasthttp, gnet or stream")
 	onRing        = flag.Bool("ring", false, "use the inherited ring in place of DUET_LINK")
 	edgeTriggered = flag.Bool("edge-triggered", false, "run gnet edge-triggered")
 	steps         = flag.Int("work", 0, "`steps` of work for each request to the http server")
@@ -48,18 +50,23 @@ func run() error {
 			return err
 		}
 	}
-	switch *kind {
-	case "gnet":
+	if *kind == "gnet" {
 		options := []gnet.Option{gnet.WithMulticore(true), gnet.WithEdgeTriggeredIO(*edgeTriggered)}
 		return (&gnetrun.Server{Handler: new(gnethello.Handler), Options: options, Stack: stack}).Run("tcp://" + *address)
-	case "http":
-		ln, err := stack.Listen("tcp", *address)
-		if err != nil {
-			return err
-		}
-		return http.Serve(ln, http.HandlerFunc(answer))
 	}
-	return fmt.Errorf("--server %q is unknown; use http or gnet", *kind)
+	ln, err := stack.Listen("tcp", *address)
+	if err != nil {
+		return err
+	}
+	switch *kind {
+	case "http":
+		return http.Serve(ln, http.HandlerFunc(answer))
+	case "fasthttp":
+		return (&fasthttp.Server{Handler: answerFast, NoDefaultServerHeader: true}).Serve(ln)
+	case "stream":
+		return stream.Serve(ln)
+	}
+	return fmt.Errorf("--server %q is unknown; use http, fasthttp, gnet or stream", *kind)
 }
 
 func openStack() (*libos.Stack, error) {
@@ -73,4 +80,9 @@ func answer(w http.ResponseWriter, _ *http.Request) {
 	work.Do(*steps)
 	w.Header().Set("Content-Type", gnethello.ContentType)
 	_, _ = io.WriteString(w, gnethello.Body)
+}
+
+func answerFast(ctx *fasthttp.RequestCtx) {
+	ctx.SetContentType(gnethello.ContentType)
+	ctx.SetBodyString(gnethello.Body)
 }

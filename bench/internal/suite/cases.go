@@ -21,6 +21,7 @@ var helloPage = page{path: "/", body: gnethello.Body}
 func Cases(w *Workspace) []Case {
 	return slices.Concat(
 		group("stack", w.stackCases()),
+		group("ring", w.ringCases()),
 		group("netd", w.sharedCases()),
 		group("servers", w.webCases(), w.keyValueCases(), w.mixedCases(), w.pingPongCases()),
 		group("storage", w.diskCases(), w.durableCases(), w.nfsCases()),
@@ -45,7 +46,7 @@ func (w *Workspace) stackCases() []Case {
 			Contestants: slices.Concat(w.duet(w.hello("gnet")), w.gnetPeers(kernelRig)),
 		},
 		{
-			Rules:       byRate("http", "veth, net/http, 13 B, 64 connections", timesPeer(measure.Rate, 1.25)),
+			Rules:       byRate("http", "veth, net/http, 13 B, 64 connections", timesPeer(measure.Rate, 1.4)),
 			load:        wrkLoad{page: helloPage, connections: 64},
 			Contestants: w.duetAndKernel(w.hello("http")),
 		},
@@ -69,7 +70,8 @@ func (w *Workspace) stackCases() []Case {
 			load:        wrkLoad{page: helloPage, connections: 1},
 			Contestants: slices.Concat(w.duet(w.hello("gnet")), w.gnetPeers(kernelRig)),
 		},
-		w.ringCase(),
+		w.floorCase("xdp", xdpRig),
+		w.floorCase("tap", tapRig),
 		w.busyCase("busy", "one core", serverCore, steps),
 		w.busyCase("busy2", "both cores, shared with wrk", bothCores, steps),
 		w.socketCase("gnet"),
@@ -78,16 +80,15 @@ func (w *Workspace) stackCases() []Case {
 	}
 }
 
-func (w *Workspace) ringCase() Case {
-	const connections = 64
-	duet := Contestant{
-		Name: "ring", newRig: ringRig, servers: []process.Command{w.server("gnet", "--ring")},
-		load: ringLoad{w.path("bench/ringload"), connections},
-	}
+// floorCase sets the gnet handler against the least that any stack could do on its link.
+func (w *Workspace) floorCase(link string, newRig func() (*rig, error)) Case {
 	return Case{
-		Rules:       byRate("ring", "ring against loopback, gnet handler, 13 B, 64 connections", timesPeer(measure.Rate, 6)),
-		load:        wrkLoad{page: helloPage, connections: connections},
-		Contestants: append([]Contestant{duet}, w.gnetPeers(loopbackRig("kernel"))...),
+		Rules: byRate("floor-"+link, "veth, gnet handler against a responder with no TCP state, 13 B, 64 connections", timesPeer(measure.Rate, 0.9)),
+		load:  wrkLoad{page: helloPage, connections: 64},
+		Contestants: []Contestant{
+			{Name: link, newRig: newRig, servers: []process.Command{w.hello("gnet")}},
+			peer("floor", newRig, w.program("bench/floor")),
+		},
 	}
 }
 

@@ -51,7 +51,7 @@ func (n *network) start(ctx context.Context, s *stage, wrapper []string) (err er
 
 func awaitListeners(ctx context.Context, s *stage, want int) error {
 	return s.await(ctx, "netd was not ready", func(ctx context.Context) error {
-		status, err := netd.QueryStatus(ctx, s.dir)
+		status, err := netd.QueryStatus(ctx, s.rig.dir)
 		listeners := slices.DeleteFunc(status.Apps, func(app netd.AppStatus) bool { return len(app.Ports) == 0 })
 		if err == nil && len(listeners) < want {
 			return fmt.Errorf("only %d of %d programs listen", len(listeners), want)
@@ -67,7 +67,7 @@ func (n *network) place(ctx context.Context, s *stage) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	_, err := netd.Switch(ctx, s.dir, switchable, "direct")
+	_, err := netd.Switch(ctx, s.rig.dir, switchable, "direct")
 	return err
 }
 

@@ -33,6 +33,8 @@ type rig struct {
 	addr netip.Addr
 	// link is what a Duet program or netd opens.
 	link string
+	// dir is DUET_DIR, once the rig is on a stage.
+	dir string
 	// devices are the ends of what joins the two.
 	devices []testnet.Device
 	// files are for both ends to inherit.

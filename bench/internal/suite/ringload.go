@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,8 +17,8 @@ import (
 
 // A ringLoad is the program ringload, on the other end of a ring rig.
 type ringLoad struct {
-	program     string
-	connections int
+	program string
+	args    []string
 }
 
 func (l ringLoad) programs() []string { return []string{l.program} }
@@ -32,7 +31,8 @@ func (l ringLoad) open(r *rig) (driver, error) {
 	ours, theirs := os.NewFile(uintptr(ends[0]), "ringload"), os.NewFile(uintptr(ends[1]), "bench")
 	defer theirs.Close()
 	client, err := process.Command{
-		Args:  []string{l.program, "--server", r.target(), "--connections", strconv.Itoa(l.connections)},
+		Args:  append([]string{l.program, "--server", r.target()}, l.args...),
+		Env:   []string{"DUET_DIR=" + r.dir},
 		Files: r.files, Stdin: theirs, Stdout: theirs,
 	}.Start(r.client, loadCore)
 	if err != nil {

@@ -23,12 +23,12 @@ func (w *Workspace) sharedCases() []Case {
 	uncached.netd.program = w.path("bench/nofetchcache/duet")
 	return []Case{
 		{
-			Rules:       byRateWithNetd("shared-gnet", "veth, through netd against direct, gnet handler, 13 B, 64 connections", 0.75),
+			Rules:       byRateWithNetd("shared-gnet", "veth, through netd against direct, gnet handler, 13 B, 64 connections", 0.85),
 			load:        helloLoad,
 			Contestants: []Contestant{w.shared("shared", xdpRig, hello), peer("direct", xdpRig, hello)},
 		},
 		{
-			Rules:       byRateWithNetd("shared-file", "veth, through netd against direct, nginxlike, 8 KiB, 50 connections", 0.75),
+			Rules:       byRateWithNetd("shared-file", "veth, through netd against direct, nginxlike, 8 KiB, 50 connections", 0.85),
 			load:        fileLoad,
 			Contestants: []Contestant{w.shared("shared", xdpRig, nginxlike), peer("direct", xdpRig, nginxlike)},
 		},

@@ -29,8 +29,6 @@ const (
 type stage struct {
 	rig   *rig
 	cores cpu.Cores
-	// dir is DUET_DIR.
-	dir string
 	// servers include netd, which may be nil.
 	servers []*process.Process
 	netd    *process.Process
@@ -60,7 +58,7 @@ func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (
 }
 
 func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap string) (err error) {
-	if s.dir, err = os.MkdirTemp("", "duet-bench-"); err != nil {
+	if s.rig.dir, err = os.MkdirTemp("", "duet-bench-"); err != nil {
 		return err
 	}
 	if c.tune != nil {
@@ -99,7 +97,7 @@ func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap s
 
 func (s *stage) launch(command process.Command, wrapper []string) (*process.Process, error) {
 	command.Args = slices.Concat(wrapper, command.Args)
-	command.Env = slices.Concat(s.rig.env(), []string{"DUET_DIR=" + s.dir}, command.Env)
+	command.Env = slices.Concat(s.rig.env(), []string{"DUET_DIR=" + s.rig.dir}, command.Env)
 	command.Files = s.rig.files
 	server, err := command.Start(s.rig.server, s.cores)
 	if err == nil {
@@ -212,5 +210,5 @@ func (s *stage) close() {
 		server.Stop()
 	}
 	s.rig.close()
-	_ = os.RemoveAll(s.dir)
+	_ = os.RemoveAll(s.rig.dir)
 }

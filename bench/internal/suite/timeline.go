@@ -89,7 +89,7 @@ func (w *Workspace) Timeline(ctx context.Context, phase time.Duration, into *tim
 	}
 	recorded := make(chan error, 1)
 	go func() { recorded <- record(buckets, into) }()
-	if err = perform(ctx, s.dir, phase, into); err == nil {
+	if err = perform(ctx, s.rig.dir, phase, into); err == nil {
 		_, err = meter.Wait(ctx)
 	}
 	meter.Stop()
