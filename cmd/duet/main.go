@@ -1,4 +1,4 @@
-// Command duet runs and operates the network server, and works with drives.
+// Command duet looks into Duet programs, runs the network server, and works with drives.
 package main
 
 import (
@@ -21,7 +21,7 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use: "duet", Short: "Run and operate Duet's network server, and work with drives",
+		Use: "duet", Short: "Look into Duet programs, run the network server, and work with drives", Version: version(),
 		SilenceUsage: true, SilenceErrors: true,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -34,8 +34,9 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	dir := root.PersistentFlags().String("dir", "", "netd's folder (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
-	root.AddCommand(newNetd(dir), newForwarder(), newStatus(dir), newUpgrade(dir), newSwitch(dir), newDisk())
+	dir := root.PersistentFlags().String("dir", "", "the folder of control sockets (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
+	root.AddCommand(newDoctor(dir), newStatus(dir), newSS(dir), newCapture(dir), newDisk(), newVersion())
+	root.AddCommand(newNetd(dir), newForwarder(), newUpgrade(dir), newSwitch(dir))
 	return root
 }
 

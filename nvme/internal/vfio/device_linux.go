@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/sysfs"
 )
 
 const containerPath = "/dev/vfio/vfio"
@@ -32,7 +34,7 @@ func Open(address Address) (*Device, error) {
 	if !supported {
 		return nil, fmt.Errorf("PCI devices are driven on amd64 and arm64, not %s; use a file: URL", runtime.GOARCH)
 	}
-	return host("/").open(address)
+	return host{sysfs.Host}.open(address)
 }
 
 func (h host) open(address Address) (_ *Device, err error) {
@@ -76,7 +78,7 @@ func (d *Device) openFile(path string) (int, error) {
 }
 
 func (d *Device) openGroup(h host, number string) (int, error) {
-	group, err := d.openFile(h.path("/dev/vfio", number))
+	group, err := d.openFile(h.Path("/dev/vfio", number))
 	if err != nil {
 		return 0, err
 	}
@@ -92,7 +94,7 @@ func (d *Device) openGroup(h host, number string) (int, error) {
 }
 
 func (d *Device) openContainer(h host, group int) (err error) {
-	if d.container, err = d.openFile(h.path(containerPath)); err != nil {
+	if d.container, err = d.openFile(h.Path(containerPath)); err != nil {
 		return err
 	}
 	const type1v2 = 3

@@ -1,39 +1,25 @@
 package vfio
 
 import (
-	"maps"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/sysfs"
+	"github.com/duet/duet/internal/sysfs/sysfstest"
 )
 
 const (
 	testAddress = "0000:01:00.0"
-	testDevice  = devicesDir + "/" + testAddress
+	testDevice  = sysfs.PCIDevices + "/" + testAddress
 )
 
-// A tree maps paths to contents. "->" starts a link, and "" is no file.
-type tree map[string]string
+type tree = sysfstest.Tree
 
 // syntheticHost has a controller that is bound to vfio-pci, but no /dev/vfio.
 func syntheticHost(t *testing.T, changes ...tree) host {
 	files := tree{testDevice + "/class": "0x010802\n", testDevice + "/iommu_group": "->../7", testDevice + "/driver": "->../vfio-pci"}
-	for _, change := range changes {
-		maps.Copy(files, change)
-	}
-	h := host(t.TempDir())
-	for name, content := range files {
-		require.NoError(t, os.MkdirAll(filepath.Dir(h.path(name)), 0o755))
-		if target, ok := strings.CutPrefix(content, "->"); ok {
-			require.NoError(t, os.Symlink(target, h.path(name)))
-		} else if content != "" {
-			require.NoError(t, os.WriteFile(h.path(name), []byte(content), 0o600))
-		}
-	}
-	return h
+	return host{sysfstest.New(t, append([]tree{files}, changes...)...)}
 }
 
 func TestRefusalsNameCauseAndCure(t *testing.T) {
@@ -51,7 +37,7 @@ func TestRefusalsNameCauseAndCure(t *testing.T) {
 		{"no such PCI device", []tree{{testDevice + "/class": ""}}},
 		{"class 0x020000, not an NVMe controller", []tree{{testDevice + "/class": "0x020000\n"}}},
 		{"intel_iommu=on", []tree{{testDevice + "/iommu_group": ""}}},
-		{"behind no IOMMU", []tree{{devicesDir + "/7/name": "vfio-noiommu\n"}}},
+		{"behind no IOMMU", []tree{{sysfs.PCIDevices + "/7/name": "vfio-noiommu\n"}}},
 		{"driver_override && echo 0000:01:00.0 > /sys/bus/pci/drivers_probe", []tree{{testDevice + "/driver": ""}}},
 		{"echo 0000:01:00.0 > /sys/bus/pci/devices/0000:01:00.0/driver/unbind", []tree{kernels}},
 		{"bound to the kernel's nvme driver", []tree{kernels, mount("259:9", "/dev/nvme1n10")}},
@@ -71,7 +57,7 @@ func TestGroupsOtherDriversAreNamed(t *testing.T) {
 	const members = "/sys/kernel/iommu_groups/7/devices/"
 	h := syntheticHost(t, tree{
 		members + testAddress: "->x", members + "0000:00:01.0": "->x", members + "0000:01:00.1": "->x",
-		devicesDir + "/0000:00:01.0/driver": "->../pcieport", devicesDir + "/0000:01:00.1/driver": "->../ahci",
+		sysfs.PCIDevices + "/0000:00:01.0/driver": "->../pcieport", sysfs.PCIDevices + "/0000:01:00.1/driver": "->../ahci",
 	})
 	require.ErrorContains(t, h.notViable("7"), "drives 0000:01:00.1 (ahci) in it")
 }
