@@ -18,7 +18,7 @@ func (w *Workspace) ringCases() []Case {
 	streamPeer.load = w.ringLoad("--stream", "--kernel")
 	return []Case{
 		{
-			Rules:       byRate("ring", "ring against loopback, gnet handler, 13 B, 64 connections", timesPeer(measure.Rate, 10)),
+			Rules:       byRate("ring-gnet", "ring against loopback, gnet handler, 13 B, 64 connections", timesPeer(measure.Rate, 10)),
 			load:        wrkLoad{page: helloPage, connections: many},
 			Contestants: append(w.onRing("gnet", "--connections", strconv.Itoa(many)), w.gnetPeers(loopback)...),
 		},
