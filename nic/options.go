@@ -7,8 +7,8 @@ import (
 
 // Options is what a driver is told when it opens a link.
 type Options struct {
-	// Addrs are the stack's addresses, at least one. A driver that shares its
-	// device with the host takes only their traffic.
+	// Addrs are the stack's addresses, of either family, if it has any yet. A driver
+	// that shares its device with the host takes only their traffic.
 	Addrs []netip.Addr
 	// Queues is how many queues to set up, where the driver has the choice; it
 	// may set up fewer. Zero leaves it to the driver.
@@ -22,7 +22,8 @@ type Options struct {
 
 // StableMAC returns a locally administered address for a link that has none of
 // its own. It follows from the first of Addrs, so that neighbours' caches stay
-// right when a program restarts. Without Addrs it is one fixed address.
+// right when a program restarts. Without Addrs it is one fixed address, so the
+// drivers then derive theirs from the machine and the name of the device.
 func (o Options) StableMAC() MAC {
 	var first netip.Addr
 	if len(o.Addrs) > 0 {

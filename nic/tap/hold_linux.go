@@ -11,7 +11,7 @@ import (
 	"github.com/duet/duet/nic/internal/handover"
 )
 
-const format handover.Format = "tap1"
+const format handover.Format = "tap2"
 
 // The order of a handover's descriptors.
 const (
@@ -23,6 +23,7 @@ const (
 type state struct {
 	Index int32
 	MTU   uint16
+	VLAN  uint16
 	MAC   nic.MAC
 }
 
@@ -43,7 +44,7 @@ func Hold(name string, o nic.Options) (nic.Holder, error) {
 		d.close()
 		return nil, fmt.Errorf("open tap:%s: %w", name, err)
 	}
-	s := state{Index: int32(d.index), MTU: uint16(d.info.MTU), MAC: d.info.MAC}
+	s := state{Index: int32(d.index), MTU: uint16(d.info.MTU), VLAN: o.VLAN, MAC: d.info.MAC}
 	h.handover, err = handover.Pack(format, s, append([]int{tetherAt: h.tether.RunnerEnd()}, d.queues...))
 	if err == nil && d.created {
 		h.remover, err = netlink.NewHandle(unix.NETLINK_ROUTE)

@@ -3,6 +3,7 @@ package tap
 import (
 	"cmp"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/handover"
 	"github.com/duet/duet/nic/internal/netdev"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 // drainLimit bounds how long Close waits for the device to take what was flushed.
@@ -18,7 +20,9 @@ const drainLimit = 250 * time.Millisecond
 
 type link struct {
 	info      nic.Info
+	network   vlan.Network
 	queues    []*queue
+	offered   []nic.Queue // queues, as the user sees them
 	probe     *netdev.Probe
 	sole      bool               // no holder has the device, so Close is the end of it
 	listener  *handover.Listener // nil if sole
@@ -39,11 +43,11 @@ func (l *link) addQueues(descriptors []int) error {
 		if err != nil {
 			return err
 		}
-		q, err := newQueue(own)
+		q, err := newQueue(own, nic.MaxSuperFrame+l.network.Overhead())
 		if err != nil {
 			return err
 		}
-		l.queues = append(l.queues, q)
+		l.queues, l.offered = append(l.queues, q), append(l.offered, l.network.Join(q))
 	}
 	return nil
 }
@@ -52,13 +56,7 @@ func (l *link) Info() nic.Info { return l.info }
 
 func (l *link) Up() bool { return l.probe.Up() && l.queues[0].sleeper.Err() == nil }
 
-func (l *link) Queues() []nic.Queue {
-	queues := make([]nic.Queue, len(l.queues))
-	for i, q := range l.queues {
-		queues[i] = q
-	}
-	return queues
-}
+func (l *link) Queues() []nic.Queue { return slices.Clone(l.offered) }
 
 // Close also undoes an open that stopped half-way.
 func (l *link) Close() (err error) {

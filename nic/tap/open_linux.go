@@ -11,6 +11,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/netdev"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 // maxQueues is the kernel's MAX_TAP_QUEUES.
@@ -26,7 +27,7 @@ func Open(name string, o nic.Options) (nic.Link, error) {
 		return nil, err
 	}
 	defer d.closeQueues() // the link has its own
-	l := &link{info: d.info, sole: true}
+	l := &link{info: d.info, network: vlan.Network{ID: o.VLAN}, sole: true}
 	if l.probe, err = netdev.NewProbe(d.index); err == nil {
 		err = l.addQueues(d.queues)
 	}
@@ -60,8 +61,11 @@ func openDevice(name string, o nic.Options) (device, error) {
 }
 
 func (d *device) open(name string, o nic.Options) error {
-	if len(o.Addrs) == 0 {
-		return fmt.Errorf("%w: no address; set DUET_ADDR", unix.EINVAL)
+	if o.PortsOnly {
+		return fmt.Errorf("%w: the stack is a host of its own on a TAP device, and cannot share the kernel's address; use an xdp: link, or set DUET_ADDR to an address or dhcp", unix.EINVAL)
+	}
+	if err := vlan.Check(o.VLAN); err != nil {
+		return err
 	}
 	count := min(max(o.Queues, 1), maxQueues)
 	r := request{name: name, multiQueue: count > 1}
@@ -97,7 +101,7 @@ func (d *device) open(name string, o nic.Options) error {
 			return fmt.Errorf("bring the device up: %w", err)
 		}
 	}
-	d.index, d.info = found.Attrs().Index, infoFor(o.StableMAC(), min(found.Attrs().MTU, nic.MaxMTU))
+	d.index, d.info = found.Attrs().Index, infoFor(netdev.MAC("tap:"+name, o), min(found.Attrs().MTU, nic.MaxMTU))
 	return nil
 }
 

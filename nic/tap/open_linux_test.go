@@ -75,7 +75,8 @@ func TestOpenRefusals(t *testing.T) {
 	for _, name := range []string{"", "..", "a/b", "a:b", "tap%d", "two\nlines", "sixteen-bytes-xx"} {
 		nictest.RequireRefusal(t, unix.EINVAL, "1 to 15 bytes", opener(ns.Device(name), options(1)))
 	}
-	nictest.RequireRefusal(t, unix.EINVAL, "DUET_ADDR", opener(ns.Device(deviceName), nic.Options{}))
+	nictest.RequireRefusal(t, unix.EINVAL, "use an xdp: link", opener(ns.Device(deviceName), nic.Options{PortsOnly: true}))
+	nictest.RequireRefusal(t, unix.EINVAL, "DUET_VLAN", opener(ns.Device(deviceName), nic.Options{VLAN: 4095}))
 	nictest.RequireRefusal(t, unix.EEXIST, "pick another name", opener(ns.Device("lo"), options(1)))
 
 	device := addDevice(t, ns, false, 0)

@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	// maxRecord is the longest header and frame.
-	maxRecord = virtio.HeaderLen + nic.MaxSuperFrame
+	maxRecord = virtio.MaxRecord
 	// batchSpace bounds the bytes of a batch, each way. Records are packed
 	// from its start, so a batch of small frames stays in the cache.
 	batchSpace = 8 * maxRecord
@@ -29,6 +28,7 @@ var errRemoved = fmt.Errorf("tap: the device is gone: %w", unix.ENODEV)
 type queue struct {
 	sleeper  *sleeper.Sleeper
 	fd       int
+	longest  int // frame that may be staged
 	received []byte
 	outgoing []byte // the staged records, end to end
 	staged   []virtio.Record
@@ -37,7 +37,7 @@ type queue struct {
 }
 
 // newQueue owns fd, and closes it on failure.
-func newQueue(fd int) (*queue, error) {
+func newQueue(fd, longest int) (*queue, error) {
 	s, err := sleeper.New(fd)
 	if err != nil {
 		_ = unix.Close(fd)
@@ -46,6 +46,7 @@ func newQueue(fd int) (*queue, error) {
 	return &queue{
 		sleeper:  s,
 		fd:       fd,
+		longest:  longest,
 		received: make([]byte, batchSpace),
 		outgoing: make([]byte, 0, batchSpace),
 		staged:   make([]virtio.Record, 0, maxStaged),
@@ -81,7 +82,7 @@ func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
 	if len(q.staged) == maxStaged {
 		return nil
 	}
-	record, head := virtio.Append(&q.outgoing, size, tail, offload)
+	record, head := virtio.Append(&q.outgoing, q.longest, size, tail, offload)
 	if head != nil {
 		q.staged = append(q.staged, record)
 	}
@@ -90,6 +91,7 @@ func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
 
 func (q *queue) Flush() (pending bool, err error) {
 	for q.flushed = len(q.staged); q.sent < len(q.staged); q.sent++ {
+		q.staged[q.sent].Finish()
 		_, errno := q.transfer(unix.SYS_WRITEV, unsafe.Pointer(&q.staged[q.sent]), q.staged[q.sent].Pieces())
 		if errno == unix.EAGAIN { // only on a device with a TUNSETSNDBUF limit
 			return true, nil

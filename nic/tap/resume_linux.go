@@ -6,6 +6,7 @@ import (
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/handover"
 	"github.com/duet/duet/nic/internal/netdev"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 // Resume runs a link that [Hold] opened, by the rules of [nic.Holder].
@@ -23,14 +24,14 @@ func (l *link) resume(h nic.Handover) error {
 	if err != nil {
 		return err
 	}
-	if len(h.Descriptors) <= queuesAt || s.MTU > nic.MaxMTU {
+	if len(h.Descriptors) <= queuesAt || s.MTU > nic.MaxMTU || s.VLAN > vlan.MaxID {
 		return handover.ErrState
 	}
 	tether := h.Descriptors[tetherAt]
 	if handover.HasEnded(tether) {
 		return handover.ErrEnded
 	}
-	l.info = infoFor(s.MAC, int(s.MTU))
+	l.info, l.network.ID = infoFor(s.MAC, int(s.MTU)), s.VLAN
 	if l.probe, err = netdev.ProbeThrough(tether, int(s.Index)); err != nil {
 		return err
 	}

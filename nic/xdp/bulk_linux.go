@@ -14,7 +14,7 @@ import (
 // Bounds on a batch for the packet socket.
 const (
 	bulkFrames = 64
-	bulkBytes  = 4 * (virtio.HeaderLen + nic.MaxSuperFrame)
+	bulkBytes  = 4 * virtio.MaxRecord
 )
 
 // offerOffloads gives each queue a bulkSender, if the device is a veth and the
@@ -37,7 +37,7 @@ func (l *running) offerOffloads(index int) {
 	}
 	for _, q := range l.queues {
 		if err == nil {
-			q.bulk, err = newBulkSender(index)
+			q.bulk, err = newBulkSender(index, nic.MaxSuperFrame+l.network.Overhead())
 		}
 	}
 	l.info.Checksum, l.info.Segmentation = err == nil, err == nil
@@ -46,6 +46,7 @@ func (l *running) offerOffloads(index int) {
 // A bulkSender sends frames with offloads through a packet socket (packet(7), PACKET_VNET_HDR).
 type bulkSender struct {
 	fd           int
+	longest      int
 	to           unix.RawSockaddrLinklayer
 	space        []byte
 	records      [bulkFrames]virtio.Record
@@ -58,7 +59,7 @@ type mmsghdr struct {
 	sent uint32
 }
 
-func newBulkSender(index int) (*bulkSender, error) {
+func newBulkSender(index, longest int) (*bulkSender, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0) // protocol 0 receives nothing
 	if err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func newBulkSender(index int) (*bulkSender, error) {
 		_ = unix.Close(fd)
 		return nil, err
 	}
-	b := &bulkSender{fd: fd, space: make([]byte, 0, bulkBytes)}
+	b := &bulkSender{fd: fd, longest: longest, space: make([]byte, 0, bulkBytes)}
 	b.to = unix.RawSockaddrLinklayer{Family: unix.AF_PACKET, Ifindex: int32(index)} // the kernel reads the protocol from each frame
 	for i := range b.messages {
 		m := &b.messages[i].Msghdr
@@ -82,7 +83,7 @@ func (b *bulkSender) stage(size int, tail []byte, offload nic.Offload) []byte {
 	if b.staged == bulkFrames {
 		return nil
 	}
-	record, head := virtio.Append(&b.space, size, tail, offload)
+	record, head := virtio.Append(&b.space, b.longest, size, tail, offload)
 	if head != nil {
 		b.records[b.staged] = record
 		b.messages[b.staged].SetIovlen(record.Pieces())
@@ -93,6 +94,9 @@ func (b *bulkSender) stage(size int, tail []byte, offload nic.Offload) []byte {
 
 // flush loses a frame that the kernel refuses. If the device has gone, the AF_XDP socket says so.
 func (b *bulkSender) flush() (pending bool) {
+	for i := b.sent; i < b.staged; i++ {
+		b.records[i].Finish()
+	}
 	for b.sent < b.staged {
 		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(b.fd),
 			uintptr(unsafe.Pointer(&b.messages[b.sent])), uintptr(b.staged-b.sent), unix.MSG_DONTWAIT, 0, 0)

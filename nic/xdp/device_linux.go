@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/ethtool"
-	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
 
@@ -75,27 +73,4 @@ func (d device) checksumState(generic bool) nic.ChecksumState {
 		return nic.ChecksumMaybeUnfinished
 	}
 	return nic.ChecksumUnknown
-}
-
-// checkAddrs refuses addresses whose traffic is not the stack's to take.
-func checkAddrs(addrs []netip.Addr) error {
-	if len(addrs) == 0 {
-		return fmt.Errorf("%w: no address; set DUET_ADDR", unix.EINVAL)
-	}
-	if len(addrs) > maxAddrs {
-		return fmt.Errorf("%w: %d addresses; give at most %d", unix.EINVAL, len(addrs), maxAddrs)
-	}
-	held, err := netlink.AddrList(nil, netlink.FAMILY_V4)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list the host's addresses: %w", err)
-	}
-	for _, addr := range addrs {
-		if !addr.Is4() || !wire.IsUnicast(addr) {
-			return fmt.Errorf("%w: %s is no IPv4 unicast address; set DUET_ADDR to one", unix.EINVAL, addr)
-		}
-		if slices.ContainsFunc(held, func(h netlink.Addr) bool { return h.IP.Equal(addr.AsSlice()) }) {
-			return fmt.Errorf("%w: %s is the host's, which would lose its traffic, SSH too; set DUET_ADDR to a free address", unix.EADDRINUSE, addr)
-		}
-	}
-	return nil
 }

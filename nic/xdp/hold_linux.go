@@ -12,13 +12,15 @@ import (
 	"github.com/duet/duet/nic/internal/handover"
 )
 
-const format handover.Format = "xdp1"
+const format handover.Format = "xdp2"
 
 // The order of a handover's descriptors.
 const (
 	tetherAt     = iota
 	attachmentAt // keeps the program attached if the holder dies
-	queuesAt     // each queue's socket, then its memfd
+	copiesAt
+	lostAt
+	queuesAt // each queue's socket, then its memfd
 )
 
 const maxHeldQueues = (nic.MaxDescriptors - queuesAt) / 2
@@ -29,6 +31,7 @@ var errTooManyQueues = fmt.Errorf("%w: a link of more than %d queues cannot be h
 type state struct {
 	Index       int32
 	MTU         uint16
+	VLAN        uint16
 	MAC         nic.MAC
 	Checksum    nic.ChecksumState
 	Generic     bool
@@ -36,11 +39,13 @@ type state struct {
 }
 
 // Hold opens the link as [Open] does, for runners to [Resume]. The handover has
-// two descriptors, and two more for each queue. The error matches
-// [errors.ErrUnsupported] above 124 queues, and before Linux 6.4.
+// four descriptors, and two more for each queue. The error matches
+// [errors.ErrUnsupported] above 123 queues, and before Linux 6.4.
 //
-// A runner that is killed loses no received frame: its last batch is delivered
-// again. One that keeps the descriptors can still transmit after the holder's Close.
+// The holder is the [nic.Filterer]; a runner has no say in what it receives.
+//
+// A runner that is killed has its last batch delivered again, but for the frames
+// that the host got too. One that keeps the descriptors can still transmit after the holder's Close.
 func Hold(iface string, o nic.Options) (nic.Holder, error) {
 	tether, err := handover.NewTether()
 	if err != nil {
@@ -70,16 +75,15 @@ func (h *holder) open(iface string, o nic.Options) (err error) {
 	if err := checkMappable(first.socket); err != nil {
 		return err
 	}
-	descriptors := []int{tetherAt: h.tether.RunnerEnd(), attachmentAt: l.program.attachment.FD()}
+	descriptors := []int{tetherAt: h.tether.RunnerEnd(), attachmentAt: l.program.attachment.FD(), copiesAt: l.program.copies.FD(), lostAt: l.program.lost.FD()}
 	for _, q := range l.queues {
 		descriptors = append(descriptors, q.socket.fd, q.socket.memory)
 		// The holder needs only the rings' counters, to drain them at the end.
-		q.sleeper.Close()
 		_ = unix.Munmap(q.frames)
 		q.frames, q.ledger, q.joined = nil, nil, nil
 	}
 	h.handover, err = handover.Pack(format, state{
-		Index: int32(l.device.index), MTU: uint16(l.info.MTU), MAC: l.info.MAC,
+		Index: int32(l.device.index), MTU: uint16(l.info.MTU), VLAN: o.VLAN, MAC: l.info.MAC,
 		Checksum: first.checksum, Generic: l.generic, MultiBuffer: first.socket.layout.multiBuffer,
 	}, descriptors)
 	return err
@@ -98,6 +102,10 @@ func checkMappable(bound socket) error {
 }
 
 func (h *holder) Handover() nic.Handover { return handover.Clone(h.handover) }
+
+func (h *holder) SetFilter(f nic.Filter) error      { return h.link.SetFilter(f) }
+func (h *holder) TakePorts(r nic.PortRange) error   { return h.link.TakePorts(r) }
+func (h *holder) ReturnPorts(r nic.PortRange) error { return h.link.ReturnPorts(r) }
 
 func (h *holder) Close() error {
 	h.endOnce.Do(h.tether.End)

@@ -57,7 +57,9 @@ func TestRunnerOutlivesItsHolder(t *testing.T) {
 	h := mustHold(t, rig.Server, options)
 	l, wire := mustResume(t, h), nictest.PacketWire(t, rig.Client)
 	h.link.closeOnce.Do(func() { // as death would: with no detaching
-		require.NoError(t, errors.Join(h.link.program.attachment.Close(), h.link.program.sockets.Close()))
+		require.NoError(t, h.link.program.attachment.Close())
+		h.link.program.tables.close()
+		h.link.filter.close()
 		h.link.probe.Close()
 		h.link.queues[0].close()
 	})
@@ -102,8 +104,9 @@ func TestResumeRefusesImpossibleState(t *testing.T) {
 		{state{MTU: nic.MaxMTU + 1}, fds},
 		{state{MTU: 1500, Checksum: 99}, fds},
 		{state{MTU: 1500}, nil},
-		{state{MTU: 1500}, fds[:3]},
-		{state{MTU: 1500}, []int{fds[0], fds[1], fds[3], fds[2]}},
+		{state{MTU: 1500}, fds[:queuesAt+1]},
+		{state{MTU: 1500}, append(fds[:queuesAt:queuesAt], fds[queuesAt+1], fds[queuesAt])},
+		{state{MTU: 1500, VLAN: 4095}, fds},
 	} {
 		h, err := handover.Pack(format, c.state, c.descriptors)
 		require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 const (
@@ -13,8 +14,6 @@ const (
 	smallChunk, largeChunk = 2048, 4096
 	// The bounds on a queue's receive chunks. Both are powers of two, as rings must be.
 	maxReceiveChunks, minReceiveChunks = 2048, 128
-	// vlanTagLen is room that drivers want beyond the MTU.
-	vlanTagLen = 4
 )
 
 // A layout divides one queue's frame memory into chunks: those for receiving,
@@ -43,7 +42,7 @@ func (l *layout) shrink() bool {
 
 // isJumbo reports whether a full frame overflows a small chunk.
 func isJumbo(mtu int) bool {
-	return unix.XDP_PACKET_HEADROOM+nic.HeaderLen+vlanTagLen+mtu > smallChunk
+	return unix.XDP_PACKET_HEADROOM+nic.HeaderLen+vlan.TagLen+mtu > smallChunk
 }
 
 // fullLayout has the most chunks, of the size that mtu needs.

@@ -1,11 +1,13 @@
 package xdp
 
 import (
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/netdev"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 // drainLimit bounds how long Close waits for the device to send what was flushed.
@@ -15,7 +17,9 @@ const drainLimit = 250 * time.Millisecond
 type running struct {
 	info      nic.Info
 	generic   bool
+	network   vlan.Network
 	queues    []*queue
+	offered   []nic.Queue // queues, as the user sees them
 	probe     *netdev.Probe
 	closeOnce sync.Once
 }
@@ -23,6 +27,7 @@ type running struct {
 // A link is one that this process opened.
 type link struct {
 	running
+	filter
 	device  device
 	program *program
 	watcher *watcher
@@ -33,11 +38,28 @@ func (l *running) Info() nic.Info { return l.info }
 func (l *running) Up() bool { return l.probe.Up() && l.queues[0].sleeper.Err() == nil }
 
 func (l *running) Queues() []nic.Queue {
-	queues := make([]nic.Queue, len(l.queues))
-	for i, q := range l.queues {
-		queues[i] = q
+	return slices.Clone(l.offered)
+}
+
+// longestFrame is that on the wire.
+func (l *running) longestFrame() int { return nic.HeaderLen + l.network.Overhead() + l.info.MTU }
+
+// start readies mapped queues for their user. The descriptors are those of [mapCopies].
+func (l *running) start(index, copies, lost int) error {
+	reader, err := mapCopies(copies, lost, l.info.MTU, l.network.ID != 0)
+	if err != nil {
+		return err
 	}
-	return queues
+	l.queues[0].copies = reader
+	l.network.Stripped = true
+	for _, q := range l.queues {
+		if err := q.watch(); err != nil {
+			return err
+		}
+		l.offered = append(l.offered, l.network.Join(q))
+	}
+	l.offerOffloads(index)
+	return nil
 }
 
 // String names the modes that the kernel granted, which decide the speed.
@@ -66,6 +88,7 @@ func (l *link) Close() (err error) {
 			l.watcher.close()
 		}
 		l.probe.Close()
+		l.filter.close()
 		// First, because detaching the program resets many devices.
 		deadline := time.Now().Add(drainLimit)
 		for _, q := range l.queues {

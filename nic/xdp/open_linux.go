@@ -15,7 +15,7 @@ import (
 
 // Open takes the traffic for o.Addrs from every receive queue of an interface
 // in the calling thread's network namespace. The interface's queues decide how
-// many the link has, whatever o.Queues says.
+// many the link has, whatever o.Queues says. The link is a [nic.Filterer].
 func Open(iface string, o nic.Options) (nic.Link, error) {
 	l := &link{}
 	// Subscribed before any socket is bound, so that no removal goes unheard.
@@ -23,11 +23,13 @@ func Open(iface string, o nic.Options) (nic.Link, error) {
 	if l.watcher, err = newWatcher(); err == nil {
 		err = l.open(iface, o, math.MaxInt)
 	}
+	if err == nil {
+		err = l.start(l.device.index, l.program.copies.FD(), l.program.lost.FD())
+	}
 	if err != nil {
 		_ = l.Close()
 		return nil, explainOpen(iface, err)
 	}
-	l.offerOffloads(l.device.index)
 	l.watcher.start(l)
 	return l, nil
 }
@@ -45,7 +47,7 @@ func (l *link) open(iface string, o nic.Options, mostQueues int) error {
 	if err != nil {
 		return err
 	}
-	if err := checkAddrs(o.Addrs); err != nil {
+	if err := dev.checkVLAN(o.VLAN); err != nil {
 		return err
 	}
 	if dev.queues > mostQueues && !dev.queuesGuessed {
@@ -54,9 +56,18 @@ func (l *link) open(iface string, o nic.Options, mostQueues int) error {
 	if l.probe, err = netdev.NewProbe(dev.index); err != nil {
 		return err
 	}
-	if l.program, err = attachProgram(dev, o.Addrs); err != nil {
+	tables, err := newTables(dev, o.PortsOnly)
+	if err != nil {
 		return err
 	}
+	l.program = &program{tables: tables}
+	if err := l.filter.open(tables, dev, o); err != nil {
+		return err
+	}
+	if err := l.program.attach(dev, o); err != nil {
+		return err
+	}
+	l.network.ID = o.VLAN
 	l.device, l.info, l.generic = dev, nic.Info{MAC: dev.mac, MTU: dev.mtu}, l.program.generic
 	want := planLayout(dev, l.generic, lockBudget())
 	for id := range dev.queues {
@@ -65,7 +76,7 @@ func (l *link) open(iface string, o nic.Options, mostQueues int) error {
 			return err
 		}
 		// Before Linux 6.4 the rings of a bound socket cannot be mapped.
-		q, err := mapQueue(s, dev.mtu, dev.checksumState(l.generic), unix.MAP_POPULATE)
+		q, err := mapQueue(s, l.longestFrame(), dev.checksumState(l.generic), unix.MAP_POPULATE)
 		if err != nil {
 			s.close()
 			return err

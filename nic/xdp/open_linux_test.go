@@ -81,8 +81,7 @@ func TestOpenRefusesBadAddresses(t *testing.T) {
 	with := func(addr netip.Addr) func() (nic.Link, error) {
 		return opener(rig.Server, nic.Options{Addrs: []netip.Addr{testnet.DuetAddr.Addr(), addr}})
 	}
-	nictest.RequireRefusal(t, unix.EINVAL, "DUET_ADDR", opener(rig.Server, nic.Options{}))
-	for _, addr := range []netip.Addr{{}, netip.IPv4Unspecified(), netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("224.0.0.1")} {
+	for _, addr := range []netip.Addr{{}, netip.IPv4Unspecified(), netip.MustParseAddr("ff02::1"), netip.MustParseAddr("224.0.0.1")} {
 		nictest.RequireRefusal(t, unix.EINVAL, "DUET_ADDR", with(addr))
 	}
 	nictest.RequireRefusal(t, unix.EADDRINUSE, "a free address", with(testnet.KernelAddr.Addr()))
@@ -204,9 +203,13 @@ func TestCapabilities(t *testing.T) {
 				nictest.RequireRefusal(t, c.cause, c.cure, open)
 				return
 			}
-			l, err := open()
+			// The verifier is stricter without CAP_PERFMON, and this is the largest program.
+			l, err := Open(testnet.ServerDevice, nic.Options{PortsOnly: true})
 			require.NoError(t, err)
 			defer l.Close()
+			whole, err := loadProgram(classifier{tables: l.(*link).program.tables, vlan: 1}, 1500)
+			require.NoError(t, err)
+			defer whole.Close()
 			require.Len(t, l.Queues(), 4)
 			assert.Equal(t, c.chunks, l.(*link).queues[0].socket.layout.receiveChunks)
 		})

@@ -1,48 +1,39 @@
 package xdp
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"net/netip"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	bpflink "github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
 )
 
-// A program is the attached XDP program and its table of sockets.
+// A program is the XDP program and its tables.
 type program struct {
-	sockets    *ebpf.Map // by receive queue
-	attachment *bpflink.RawLink
+	*tables
+	attachment *bpflink.RawLink // nil until attached
 	generic    bool
 }
 
-// attachProgram drops the traffic for addrs until steer gives it a socket.
-func attachProgram(dev device, addrs []netip.Addr) (*program, error) {
-	sockets, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: "duet_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(dev.queues),
-	})
-	if err != nil {
-		return nil, explainLoad("create the socket map", err)
-	}
-	p := &program{sockets: sockets}
-	if err := p.attach(dev, addrs); err != nil {
-		_ = sockets.Close()
-		return nil, err
-	}
-	return p, nil
-}
-
-func (p *program) attach(dev device, addrs []netip.Addr) error {
-	spec := &ebpf.ProgramSpec{Name: "duet", Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Instructions: filter(addrs, p.sockets)}
-	if isJumbo(dev.mtu) {
+func loadProgram(c classifier, mtu int) (*ebpf.Program, error) {
+	spec := &ebpf.ProgramSpec{Name: "duet", Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Instructions: c.assemble()}
+	if isJumbo(mtu) {
 		spec.Flags = unix.BPF_F_XDP_HAS_FRAGS
 	}
-	loaded, err := ebpf.NewProgram(spec)
+	return ebpf.NewProgram(spec)
+}
+
+// attach drops the stack's traffic until steer gives it a socket.
+func (p *program) attach(dev device, o nic.Options) error {
+	c := classifier{tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly}
+	loaded, err := loadProgram(c, dev.mtu)
+	if errors.Is(err, unix.EINVAL) && !isJumbo(dev.mtu) { // an unknown helper
+		c.bytewise = true
+		loaded, err = loadProgram(c, dev.mtu)
+	}
 	if err != nil {
 		return explainLoad("load the XDP program", err)
 	}
@@ -95,62 +86,11 @@ func (p *program) steer(queue int, s socket) error {
 }
 
 func (p *program) close() error {
+	defer p.tables.close()
+	if p.attachment == nil {
+		return nil
+	}
 	// Closing alone would wait for any runner, and any child between fork and exec.
 	_ = p.attachment.Detach()
-	return errors.Join(p.attachment.Close(), p.sockets.Close())
-}
-
-// filter assembles the program. It redirects IPv4 packets to addrs (RFC 791
-// section 3.1) and ARP packets whose target is one of them (RFC 826).
-func filter(addrs []netip.Addr, sockets *ebpf.Map) asm.Instructions {
-	const (
-		// Offsets in struct xdp_md.
-		dataField, endField, queueField = 0, 4, 16
-		// Offsets in a frame.
-		etherType     = 12
-		ipDestination = nic.HeaderLen + 16
-		arpProtocol   = nic.HeaderLen + 2 // its type, then both address lengths
-		arpTarget     = nic.HeaderLen + 24
-		// Values of enum xdp_action.
-		drop, pass = 1, 2
-
-		context, data, end, value = asm.R1, asm.R2, asm.R3, asm.R4
-	)
-	// Loads are in the host's byte order, so constants are put in it too.
-	half := func(v uint16) int32 { return int32(binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, v))) }
-
-	code := asm.Instructions{
-		asm.LoadMem(data, context, dataField, asm.Word),
-		asm.LoadMem(end, context, endField, asm.Word),
-		asm.Mov.Reg(value, data),
-		asm.Add.Imm(value, ipDestination+4),
-		asm.JGT.Reg(value, end, "pass"),
-		asm.LoadMem(value, data, etherType, asm.Half),
-		asm.JEq.Imm(value, half(unix.ETH_P_IP), "ipv4"),
-		asm.JNE.Imm(value, half(unix.ETH_P_ARP), "pass"),
-
-		asm.Mov.Reg(value, data),
-		asm.Add.Imm(value, arpTarget+4),
-		asm.JGT.Reg(value, end, "pass"),
-		asm.LoadMem(value, data, arpProtocol, asm.Half),
-		asm.JNE.Imm(value, half(unix.ETH_P_IP), "pass"),
-		asm.LoadMem(value, data, arpProtocol+2, asm.Half),
-		asm.JNE.Imm(value, half(6<<8|4), "pass"),
-		asm.LoadMem(value, data, arpTarget, asm.Word),
-		asm.Ja.Label("match"),
-
-		asm.LoadMem(value, data, ipDestination, asm.Word).WithSymbol("ipv4"),
-		asm.HostTo(asm.BE, value, asm.Word).WithSymbol("match"),
-	}
-	code = append(code, search(value, spansOf(addrs), "take", "pass")...)
-	return append(code,
-		asm.Mov.Imm(asm.R0, pass).WithSymbol("pass"),
-		asm.Return(),
-
-		asm.LoadMem(asm.R2, context, queueField, asm.Word).WithSymbol("take"),
-		asm.LoadMapPtr(asm.R1, sockets.FD()),
-		asm.Mov.Imm(asm.R3, drop), // if the queue has no socket
-		asm.FnRedirectMap.Call(),
-		asm.Return(),
-	)
+	return p.attachment.Close()
 }

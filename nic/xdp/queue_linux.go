@@ -3,6 +3,7 @@ package xdp
 import (
 	"cmp"
 	"fmt"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -17,25 +18,22 @@ type queue struct {
 	socket   socket
 	frames   []byte // the chunks, then the ledger
 	zeroCopy bool
-	sleeper  *sleeper.Sleeper
+	readable int              // the socket, or an epoll set of it and the copies
+	sleeper  *sleeper.Sleeper // nil in a holder
 	receiver
 	transmitter
 }
 
 // mapQueue maps a socket's memory, with extra flags for mmap, and changes
 // nothing in it. On success the queue owns the socket.
-func mapQueue(s socket, mtu int, checksum nic.ChecksumState, flags int) (*queue, error) {
-	q := &queue{socket: s}
-	err := q.mapMemory(flags)
-	if err == nil {
-		q.sleeper, err = sleeper.New(s.fd)
-	}
-	if err != nil {
+func mapQueue(s socket, longestFrame int, checksum nic.ChecksumState, flags int) (*queue, error) {
+	q := &queue{socket: s, readable: s.fd}
+	if err := q.mapMemory(flags); err != nil {
 		q.unmapMemory()
 		return nil, err
 	}
 	q.initReceiver(checksum)
-	q.initTransmitter(mtu)
+	q.initTransmitter(longestFrame)
 	return q, nil
 }
 
@@ -70,17 +68,43 @@ func (q *queue) bytes(offset uint64, size int) []byte {
 	return q.frames[offset:end:end]
 }
 
+// watch prepares Arm, Wait and Descriptor.
+func (q *queue) watch() (err error) {
+	if q.copies != nil {
+		set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		if err != nil {
+			return os.NewSyscallError("epoll_create1", err)
+		}
+		q.readable = set
+		for _, fd := range []int{q.socket.fd, q.copies.fd} {
+			if err := unix.EpollCtl(set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+				return os.NewSyscallError("epoll_ctl", err)
+			}
+		}
+	}
+	q.sleeper, err = sleeper.New(q.readable)
+	return err
+}
+
 func (q *queue) Arm() bool {
 	// The socket does not report its frames while the interface is down.
-	return q.rx.producer.Load() == q.rx.next && q.sleeper.Arm()
+	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && q.sleeper.Arm()
 }
 
 func (q *queue) Wait() error { return q.sleeper.Wait() }
 
-func (q *queue) Descriptor() int { return q.socket.fd }
+func (q *queue) Descriptor() int { return q.readable }
 
 func (q *queue) close() {
-	q.sleeper.Close()
+	if q.sleeper != nil {
+		q.sleeper.Close()
+	}
+	if q.readable != q.socket.fd {
+		_ = unix.Close(q.readable)
+	}
+	if q.copies != nil {
+		q.copies.close()
+	}
 	q.unmapMemory()
 	q.socket.close()
 	if q.bulk != nil {

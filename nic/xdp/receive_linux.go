@@ -21,7 +21,8 @@ type receiver struct {
 	fill     ring[uint64]
 	rx       ring[unix.XDPDesc]
 	checksum nic.ChecksumState
-	joined   []byte // the batch's frames that came in several chunks
+	joined   []byte      // the batch's frames that came in several chunks
+	copies   *copyReader // on the first queue only
 }
 
 func (q *queue) initReceiver(checksum nic.ChecksumState) {
@@ -42,8 +43,14 @@ func (q *queue) stockFillRing() {
 
 func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	q.fill.publish() // the last batch's chunks
+	if q.copies.waiting() {
+		n = q.copies.receive(batch, q.checksum)
+	}
 	end := q.rx.producer.Load()
 	if end == q.rx.next {
+		if n > 0 {
+			return n, nil
+		}
 		if err := q.sleeper.Err(); err != nil {
 			return 0, err
 		}
@@ -79,7 +86,7 @@ func (q *queue) takeChunk() (data []byte, continued bool) {
 }
 
 // join copies a frame's chunks together; the kernel publishes only whole
-// frames. It returns nil for one that is too long to be IPv4.
+// frames. It returns nil for one that is longer than a super-frame.
 func (q *queue) join(end uint32) []byte {
 	start, size := len(q.joined), 0
 	for continued := true; continued && q.rx.next != end; {

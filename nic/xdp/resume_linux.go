@@ -13,6 +13,7 @@ import (
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/handover"
 	"github.com/duet/duet/nic/internal/netdev"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 // removalPeriod is how long the removal of the interface may go unnoticed by a
@@ -45,14 +46,14 @@ func (l *resumed) resume(h nic.Handover) error {
 	if err != nil {
 		return err
 	}
-	if count := len(h.Descriptors) - queuesAt; count <= 0 || count%2 != 0 || s.MTU > nic.MaxMTU || s.Checksum > nic.ChecksumMaybeUnfinished {
+	if count := len(h.Descriptors) - queuesAt; count <= 0 || count%2 != 0 || s.MTU > nic.MaxMTU || s.VLAN > vlan.MaxID || s.Checksum > nic.ChecksumMaybeUnfinished {
 		return handover.ErrState
 	}
 	tether := h.Descriptors[tetherAt]
 	if handover.HasEnded(tether) {
 		return handover.ErrEnded
 	}
-	l.info, l.generic = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Generic
+	l.info, l.generic, l.network.ID = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Generic, s.VLAN
 	if l.attachment, err = handover.Duplicate(h.Descriptors[attachmentAt]); err != nil {
 		return err
 	}
@@ -64,7 +65,9 @@ func (l *resumed) resume(h nic.Handover) error {
 			return err
 		}
 	}
-	l.offerOffloads(int(s.Index))
+	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt]); err != nil {
+		return err
+	}
 	l.listener, err = handover.Listen(tether, func() { l.fail(handover.ErrEnded) })
 	return err
 }
@@ -75,7 +78,7 @@ func (l *resumed) resumeQueue(s state, fd, memory int) error {
 		return err
 	}
 	// Pages are mapped as they are used, which spreads the cost.
-	q, err := mapQueue(sock, int(s.MTU), s.Checksum, 0)
+	q, err := mapQueue(sock, l.longestFrame(), s.Checksum, 0)
 	if err != nil {
 		if sock.isUnbound() {
 			err = errRemoved

@@ -25,9 +25,9 @@ type transmitter struct {
 	down       bool // as of the last kick
 }
 
-func (q *queue) initTransmitter(mtu int) {
+func (q *queue) initTransmitter(longestFrame int) {
 	layout := q.socket.layout
-	q.scratch = make([]byte, nic.HeaderLen+mtu)
+	q.scratch = make([]byte, longestFrame)
 	q.ledger = ledgerIn(q.frames[layout.size():])
 	q.free = make([]uint64, 0, layout.transmitChunks())
 }

@@ -33,7 +33,7 @@ func (h *Header) Set(o nic.Offload, size int) {
 		binary.NativeEndian.PutUint16(h[checksumOffsetField:], o.ChecksumOffset)
 	}
 	if o.SegmentSize != 0 {
-		h[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV4
+		h[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV4 // until [Record.Finish] has seen the frame
 		binary.NativeEndian.PutUint16(h[linearField:], linearPart(size, o.PayloadStart))
 		binary.NativeEndian.PutUint16(h[segmentSizeField:], o.SegmentSize)
 	}

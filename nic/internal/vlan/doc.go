@@ -1,0 +1,4 @@
+// Package vlan puts a driver's queues on an IEEE 802.1Q network. Its queues
+// wrap the driver's, so a link without a VLAN pays nothing. The rules for
+// goroutines are those of package nic.
+package vlan

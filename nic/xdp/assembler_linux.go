@@ -1,0 +1,88 @@
+package xdp
+
+import (
+	"encoding/binary"
+	"strconv"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+)
+
+// The registers that outlast a call.
+const (
+	context = asm.R6 // struct xdp_md
+	cursor  = asm.R7 // the header being read
+	end     = asm.R8 // of the frame's first buffer
+	kept    = asm.R9 // whatever the step at hand must keep
+)
+
+// Offsets in struct xdp_md.
+const dataField, endField, queueField = 0, 4, 16
+
+// A label names a place in the program.
+type label = string
+
+// An assembler collects a program.
+type assembler struct {
+	code   asm.Instructions
+	labels int
+}
+
+func (a *assembler) emit(code ...asm.Instruction) { a.code = append(a.code, code...) }
+
+func (a *assembler) newLabel() label {
+	a.labels++
+	return "local" + strconv.Itoa(a.labels)
+}
+
+// mark puts a label on a jump of no length, which the kernel removes.
+func (a *assembler) mark(l label) {
+	a.emit(asm.Instruction{OpCode: asm.OpCode(asm.JumpClass).SetJumpOp(asm.Ja)}.WithSymbol(l))
+}
+
+func (a *assembler) jump(to label) { a.emit(asm.Ja.Label(to)) }
+
+// rewind puts the cursor at the start of the frame.
+func (a *assembler) rewind() {
+	a.emit(asm.LoadMem(cursor, context, dataField, asm.Word), asm.LoadMem(end, context, endField, asm.Word))
+}
+
+// need jumps unless the frame has size bytes at the cursor.
+func (a *assembler) need(size int32, otherwise label) {
+	a.emit(asm.Mov.Reg(asm.R1, cursor), asm.Add.Imm(asm.R1, size), asm.JGT.Reg(asm.R1, end, otherwise))
+}
+
+func (a *assembler) advance(size int32) { a.emit(asm.Add.Imm(cursor, size)) }
+
+// load reads a field in network byte order.
+func (a *assembler) load(to asm.Register, offset int16, size asm.Size) {
+	a.emit(asm.LoadMem(to, cursor, offset, size))
+	if size != asm.Byte {
+		a.emit(asm.HostTo(asm.BE, to, size))
+	}
+}
+
+// stash copies size bytes, a multiple of four, from the frame to the stack.
+func (a *assembler) stash(to, from, size int16) {
+	for i := int16(0); i < size; i += 4 {
+		a.emit(asm.LoadMem(asm.R1, cursor, from+i, asm.Word), asm.StoreMem(asm.RFP, to+i, asm.R1, asm.Word))
+	}
+}
+
+// fill puts constant bytes, a multiple of four, on the stack.
+func (a *assembler) fill(to int16, bytes []byte) {
+	for i := 0; i < len(bytes); i += 4 {
+		a.emit(asm.StoreImm(asm.RFP, to+int16(i), int64(int32(binary.NativeEndian.Uint32(bytes[i:]))), asm.Word))
+	}
+}
+
+// mapAndKey sets the first two arguments of a call on a map.
+func (a *assembler) mapAndKey(m *ebpf.Map, key int16) {
+	a.emit(asm.LoadMapPtr(asm.R1, m.FD()), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(key)))
+}
+
+// lookUp leaves in R0 the 64-bit value of the key on the stack, or jumps.
+func (a *assembler) lookUp(m *ebpf.Map, key int16, missing label) {
+	a.mapAndKey(m, key)
+	a.emit(asm.FnMapLookupElem.Call(), asm.JEq.Imm(asm.R0, 0, missing), asm.LoadMem(asm.R0, asm.R0, 0, asm.DWord))
+}
