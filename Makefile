@@ -18,7 +18,7 @@ each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || st
 # Gives files back to the user behind sudo, or the next build needs sudo too.
 disown = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(1) 2>/dev/null || true
 
-.PHONY: help build bench-programs test race test-guest lint fuzz bench bench-plots plot demo demo-switch clean
+.PHONY: help build dist bench-programs test race test-guest lint fuzz bench bench-plots plot demo demo-switch clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -26,6 +26,9 @@ help: ## list the targets
 build: ## build every command and example into bin/, with DPDK if it is installed
 	@$(GO) build -tags '$(TAGS)' -o bin/ $(PROGRAMS)
 	@$(call disown,bin)
+
+dist: ## make versioned archives for Linux on amd64 and arm64 in dist/
+	@GO='$(GO)' packaging/archive dist amd64 arm64
 
 bench-programs: build
 	@[ "$$(uname -s)" = Linux ] || { echo 'benchmarks and demos need network namespaces; run them on Linux' >&2; exit 1; }
@@ -78,4 +81,4 @@ demo-switch: bench-programs ## watch a loaded server switch links and outlive ne
 	@bin/bench/timeline $(ARGS)
 
 clean: ## remove what was built
-	rm -rf bin
+	rm -rf bin dist
