@@ -16,6 +16,7 @@ import (
 
 	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/ext4/nfs"
+	"github.com/duet/duet/internal/exporter"
 	"github.com/duet/duet/libos"
 )
 
@@ -25,6 +26,7 @@ type exportFlags struct {
 	nfs           nfs.Config
 	volume        ext4.Config
 	listen, cache string
+	metrics       string
 	clients       []string
 	portmap       bool
 	host          string // of listen
@@ -40,6 +42,11 @@ func newDiskExport() *cobra.Command {
 			if err := f.parse(); err != nil {
 				return err
 			}
+			stopMetrics, err := exporter.ServeDefault(f.metrics)
+			if err != nil {
+				return err
+			}
+			defer stopMetrics()
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			return withVolume(args[0], f.volume, func(fsys *ext4.FS) error { return f.serve(ctx, fsys) })
@@ -53,6 +60,7 @@ func newDiskExport() *cobra.Command {
 	flags.BoolVar(&f.volume.ReadOnly, "read-only", false, "refuse every change")
 	flags.BoolVar(&f.portmap, "portmap", true, "tell clients the port, on port 111, if that can be had")
 	flags.StringVar(&f.cache, "cache", "", "the most memory for the volume's cache, such as 1GiB")
+	flags.StringVar(&f.metrics, "metrics", "", exporter.Usage)
 	return cmd
 }
 

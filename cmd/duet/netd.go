@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/duet/duet/internal/exporter"
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/vif/netd"
@@ -29,6 +30,8 @@ func newForwarder() *cobra.Command {
 
 type netdFlags struct {
 	netd.Config
+	metrics string
+
 	addr, gateway, dns, pool, mode, poll string
 }
 
@@ -42,6 +45,13 @@ func newNetd(dir *string) *cobra.Command {
 			if err := f.parse(); err != nil {
 				return err
 			}
+			collector := new(netdCollector)
+			stopMetrics, err := exporter.Serve(f.metrics, collector)
+			if err != nil {
+				return err
+			}
+			defer stopMetrics()
+			f.Ready = collector.ready
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			return netd.Run(ctx, f.Config)
@@ -63,6 +73,7 @@ func newNetd(dir *string) *cobra.Command {
 	flags.Uint16Var(&f.FirstUnprivilegedPort, "first-unprivileged-port", 1024, "lower ports need root or CAP_NET_BIND_SERVICE")
 	flags.IntVar(&f.Queues, "queues", 0, "the most loops, each on a core (default: one for each queue that the link has)")
 	flags.StringVar(&f.poll, "poll", "adaptive", "adaptive, or busy to never sleep")
+	flags.StringVar(&f.metrics, "metrics", "", exporter.Usage)
 	return cmd
 }
 

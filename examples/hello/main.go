@@ -1,6 +1,6 @@
 // Hello answers every HTTP request with "Hello, world\n", through Duet.
 //
-//	hello [--listen :8080] [--server http|fasthttp|gnet]
+//	hello [--listen :8080] [--server http|fasthttp|gnet] [--metrics ADDRESS]
 //
 // The environment chooses the link: see package libos.
 package main
@@ -17,6 +17,8 @@ func main() { daemon.Main("hello", run) }
 func run(flags *flag.FlagSet) error {
 	address := flags.String("listen", ":8080", "the `address` to serve on")
 	kind := flags.String("server", "http", "the `kind` of server: http, fasthttp or gnet")
+	var metrics string
+	daemon.MetricsFlag(flags, &metrics)
 	if err := daemon.Parse(flags); err != nil {
 		return err
 	}
@@ -24,5 +26,7 @@ func run(flags *flag.FlagSet) error {
 	if !ok {
 		return fmt.Errorf("--server %q is unknown; use http, fasthttp or gnet", *kind)
 	}
-	return newServer().Serve(*address)
+	server := newServer()
+	server.Metrics = metrics
+	return server.Serve(*address)
 }

@@ -1,7 +1,7 @@
 // Kv is a key-value server for clients of Redis and of memcached, on Duet.
 //
 //	kv [--resp :6379] [--memcache :11211] [--max-memory SIZE]
-//	   [--disk URL [--sync always|second]] [--password-file FILE]
+//	   [--disk URL [--sync always|second]] [--password-file FILE] [--metrics ADDRESS]
 //
 // The environment chooses the link: see package libos. docs/kv.md is the manual.
 package main
@@ -40,6 +40,7 @@ type settings struct {
 	ports      []port
 	maxMemory  int64
 	disk, sync string
+	metrics    string
 	password   protocol.Password
 }
 
@@ -49,7 +50,7 @@ func run(flags *flag.FlagSet) error {
 		return err
 	}
 	kv := newInstance(s)
-	return daemon.Server{Run: kv.run, Stop: kv.stop}.Serve(s.ports[0].address)
+	return daemon.Server{Run: kv.run, Stop: kv.stop, Metrics: s.metrics}.Serve(s.ports[0].address)
 }
 
 func readSettings(flags *flag.FlagSet) (s settings, err error) {
@@ -59,6 +60,7 @@ func readSettings(flags *flag.FlagSet) (s settings, err error) {
 	passwordFile := flags.String("password-file", "", "a `file` with the password that both ports ask for (default $"+passwordVariable+")")
 	flags.StringVar(&s.disk, "disk", "", "keep the data on the ext4 volume at this `URL`, such as file:kv.img")
 	flags.StringVar(&s.sync, "sync", "", "`when` writes reach the disk: always (before the reply) or second (the default)")
+	daemon.MetricsFlag(flags, &s.metrics)
 	if err := daemon.Parse(flags); err != nil {
 		return s, err
 	}

@@ -3,6 +3,7 @@
 //	nginxlike [--listen :8080] --root DIR [--disk URL] [--access-log FILE]
 //	nginxlike --config FILE [--check]
 //
+// Both forms take --metrics ADDRESS.
 // The environment chooses the link: see package libos. SIGHUP reloads.
 // docs/nginxlike.md is the manual, and sample/nginxlike.toml a configuration.
 package main
@@ -60,6 +61,7 @@ func run(flags *flag.FlagSet) error {
 		},
 		LameDuck: daemon.LameDuck{Leaving: &s.Leaving, Open: s.Connections}.Closing(s.StopAccepting),
 		Stop:     func(ctx context.Context) error { return errors.Join(s.Shutdown(ctx), roots.close()) },
+		Metrics:  o.metrics,
 	}.Serve(slices.Concat(first.Hosts[0].Listen, first.Hosts[0].ListenTLS)[0])
 }
 

@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/duet/duet/examples/internal/daemon"
 	"github.com/duet/duet/examples/nginxlike/internal/config"
 )
 
 // options is the command line.
 type options struct {
 	listen, root, disk, accessLog string
-	config                        string
+	config, metrics               string
 	check                         bool
 }
 
@@ -23,13 +24,14 @@ func (o *options) declare(flags *flag.FlagSet) {
 	flags.StringVar(&o.disk, "disk", "", "serve from the ext4 volume at this `URL`, such as file:site.img or pci:0000:01:00.0")
 	flags.StringVar(&o.accessLog, "access-log", "", "log requests to this `file`, or - for standard output")
 	flags.StringVar(&o.config, "config", "", "take everything from this TOML `file`, and again on SIGHUP")
+	daemon.MetricsFlag(flags, &o.metrics)
 	flags.BoolVar(&o.check, "check", false, "check the configuration and exit")
 }
 
 func (o *options) validate(flags *flag.FlagSet) (err error) {
 	if o.config != "" {
 		flags.Visit(func(f *flag.Flag) {
-			if f.Name != "config" && f.Name != "check" {
+			if f.Name != "config" && f.Name != "check" && f.Name != "metrics" {
 				err = fmt.Errorf("--%s does not go with --config; set it in %s", f.Name, o.config)
 			}
 		})

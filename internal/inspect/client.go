@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -139,5 +138,3 @@ func (t Target) Capture(ctx context.Context, options capture.Options, take func(
 		}
 	}
 }
-
-func (t Target) String() string { return fmt.Sprintf("%s (pid %d, id %s)", t.Hint, t.PID, t.ID) }

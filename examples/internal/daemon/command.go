@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"unicode"
+
+	"github.com/duet/duet/internal/exporter"
 )
 
 // Main calls run with a set of flags to fill in and [Parse]. If run fails, Main
@@ -23,6 +25,11 @@ func Main(name string, run func(*flag.FlagSet) error) {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", name, oneLine(err.Error()))
 		os.Exit(1)
 	}
+}
+
+// MetricsFlag declares --metrics, for [Server.Metrics].
+func MetricsFlag(flags *flag.FlagSet, address *string) {
+	flags.StringVar(address, "metrics", "", exporter.Usage)
 }
 
 // Parse reads the command line, which may hold only flags.

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/internal/exporter"
 	"github.com/duet/duet/libos"
 )
 
@@ -30,6 +31,8 @@ type Server struct {
 	Stop func(context.Context) error
 	// LameDuck comes before Stop.
 	LameDuck LameDuck
+	// Metrics, if set, is the kernel's address to serve Prometheus on.
+	Metrics string
 }
 
 // OnListener makes a Server of one that takes a [net.Listener].
@@ -62,12 +65,16 @@ func (s Server) Serve(address string) error {
 	if err := checkAddress(address); err != nil {
 		return err
 	}
+	stopMetrics, err := exporter.ServeDefault(s.Metrics)
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
 	signalled, restoreSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer restoreSignals()
 	ended := make(chan error, 1)
 	go func() { ended <- s.Run(address, func(bound string) { slog.Info("ready", "address", bound) }) }()
 
-	var err error
 	select {
 	case err = <-ended:
 		err = withCure(err)
