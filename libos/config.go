@@ -1,11 +1,15 @@
 package libos
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/libos/internal/engine"
@@ -26,15 +30,25 @@ type Config struct {
 	//	shared:dedicated  an address from the network server, which [Stack.Switch] can move
 	//	kernel            no stack at all: plain package net
 	Link string
-	// Addr (DUET_ADDR) is the stack's IPv4 address with the length of its
-	// subnet, such as "198.18.0.2/24", or several with commas between. The
-	// links local, kernel and shared ignore it. On shared:dedicated it asks
-	// for one address of the pool.
+	// Addr (DUET_ADDR) lists the stack's addresses, with commas between:
+	//
+	//	198.18.0.2/24  an IPv4 or IPv6 address, with the length of its subnet
+	//	dhcp           an IPv4 lease, and whatever slaac finds
+	//	slaac          IPv6 addresses and routes from router advertisements
+	//	host           alone, on xdp: the kernel's addresses, of which Duet takes only its own ports
+	//
+	// The links local, kernel and shared ignore it. On shared:dedicated it
+	// asks for one address of the pool.
 	Addr string
-	// Gateway (DUET_GATEWAY) is the router to other subnets. The network server has its own.
+	// Gateway (DUET_GATEWAY) is the router to other subnets, or one for each
+	// family. The network server has its own, and its own routes and VLAN.
 	Gateway string
+	// Routes (DUET_ROUTES) lists static routes, as PREFIX=ROUTER or PREFIX=link.
+	Routes string
+	// VLAN (DUET_VLAN), from 1 to 4094, is the 802.1Q network to join.
+	VLAN int
 	// DNS (DUET_DNS) lists name servers, with or without ports, in place of
-	// those in /etc/resolv.conf.
+	// those that the network offers or /etc/resolv.conf names.
 	DNS string
 	// Queues (DUET_QUEUES) is the number of loops. Zero means one for each of
 	// the device's receive queues, up to GOMAXPROCS.
@@ -63,7 +77,7 @@ type Config struct {
 func ConfigFromEnv() (Config, error) {
 	c := Config{
 		Link: os.Getenv("DUET_LINK"), Addr: os.Getenv("DUET_ADDR"), Gateway: os.Getenv("DUET_GATEWAY"),
-		DNS: os.Getenv("DUET_DNS"), Poll: os.Getenv("DUET_POLL"),
+		DNS: os.Getenv("DUET_DNS"), Routes: os.Getenv("DUET_ROUTES"), Poll: os.Getenv("DUET_POLL"),
 		Name: os.Getenv("DUET_NAME"), Dir: os.Getenv("DUET_DIR"), NetdUser: os.Getenv("DUET_NETD_USER"),
 	}
 	if text := strings.TrimSpace(os.Getenv("DUET_TAKEOVER")); text != "" {
@@ -78,6 +92,11 @@ func ConfigFromEnv() (Config, error) {
 			return c, fmt.Errorf("duet: DUET_QUEUES=%q is not a number; %s", text, queuesCure)
 		}
 	}
+	vlan, err := netconf.VLAN("DUET_VLAN", os.Getenv("DUET_VLAN"))
+	if err != nil {
+		return c, fmt.Errorf("duet: %w", err)
+	}
+	c.VLAN = int(vlan)
 	return c, nil
 }
 
@@ -88,16 +107,20 @@ const (
 
 // settings is a Config that has been checked.
 type settings struct {
-	link    linkName
-	addrs   []netip.Prefix
-	gateway netip.Addr
-	dns     []netip.AddrPort
-	queues  int
-	polling engine.Polling
-	shared  vif.Config
+	link     linkName
+	device   nic.Link
+	name     string
+	network  netconf.Network
+	vlan     uint16
+	patience time.Duration // for the network to give addresses
+	dns      []netip.AddrPort
+	queues   int
+	polling  engine.Polling
+	shared   vif.Config
 }
 
 func (c Config) parse() (s settings, err error) {
+	s.device, s.name, s.patience = c.Device, cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])), joinPatience
 	if c.Device != nil {
 		s.link = linkName{kind: "device"}
 	} else if s.link, err = parseLink(c.Link); err != nil {
@@ -120,9 +143,26 @@ func (c Config) parse() (s settings, err error) {
 		s.shared, err = c.parseShared(s.link)
 		return s, err
 	}
-	if s.addrs, err = netconf.Addrs("DUET_ADDR", c.Addr); err != nil {
-		return s, err
-	}
-	s.gateway, err = netconf.Gateway("DUET_GATEWAY", c.Gateway, s.addrs)
+	err = s.parseNetwork(c)
 	return s, err
+}
+
+func (s *settings) parseNetwork(c Config) (err error) {
+	s.network, err = netconf.Parse(
+		netconf.Setting{Name: "DUET_ADDR", Text: c.Addr},
+		netconf.Setting{Name: "DUET_GATEWAY", Text: c.Gateway},
+		netconf.Setting{Name: "DUET_ROUTES", Text: c.Routes})
+	switch {
+	case err != nil:
+	case s.network.Host && s.link.kind != xdpLink:
+		err = fmt.Errorf("DUET_ADDR=host needs a link that can leave other ports to the kernel, and %s cannot; use DUET_LINK=xdp:IFACE, or give Duet an address of its own", s.link.kind)
+	case c.VLAN == 0:
+	case s.network.Host:
+		err = errors.New("DUET_VLAN is set, but DUET_ADDR=host follows one interface of the kernel's; use the VLAN's own interface in DUET_LINK")
+	case s.device != nil:
+		err = errors.New("DUET_VLAN cannot apply to a device that is open already; give the VLAN when you open it")
+	default:
+		s.vlan, err = netconf.VLAN("DUET_VLAN", strconv.Itoa(c.VLAN))
+	}
+	return err
 }

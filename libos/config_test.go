@@ -17,6 +17,7 @@ func TestConfigAsPeopleWriteIt(t *testing.T) {
 	for name, value := range map[string]string{
 		"DUET_LINK": " XDP: Eth1\r\n", "DUET_ADDR": " 198.18.0.2/24 ,\r\n198.19.0.2/31,\r", "DUET_GATEWAY": "\t198.18.0.1\r",
 		"DUET_DNS": "198.18.0.1 198.18.0.3:5353,[::1], [::1]:54\r", "DUET_QUEUES": " 4\r", "DUET_POLL": "Busy\r\n",
+		"DUET_ROUTES": "198.20.0.0/16=LINK\r", "DUET_VLAN": " 7\r",
 	} {
 		t.Setenv(name, value)
 	}
@@ -25,8 +26,10 @@ func TestConfigAsPeopleWriteIt(t *testing.T) {
 	s, err := config.parse()
 	require.NoError(t, err)
 	assert.Equal(t, "xdp:Eth1", s.link.String())
-	assert.Equal(t, "[198.18.0.2/24 198.19.0.2/31]", fmt.Sprint(s.addrs))
-	assert.Equal(t, "198.18.0.1", s.gateway.String())
+	assert.Equal(t, "[198.18.0.2/24 198.19.0.2/31]", fmt.Sprint(s.network.Addrs))
+	assert.Equal(t, "198.18.0.1", s.network.Routes[0].Via.String())
+	assert.Equal(t, "198.20.0.0/16", s.network.Routes[1].To.String())
+	assert.EqualValues(t, 7, s.vlan)
 	assert.Equal(t, "[198.18.0.1:53 198.18.0.3:5353 [::1]:53 [::1]:54]", fmt.Sprint(s.dns))
 	assert.Equal(t, 4, s.queues)
 	assert.Equal(t, engine.Busy, s.polling)
@@ -52,9 +55,11 @@ func TestBadConfigGivesCauseAndCure(t *testing.T) {
 		"DUET_LINK": {"eth0", "xdp", "xdp:", "tap: ", "local:x", "shared:eth0", ":eth0", `"local"`, "xdp:a\nb"},
 		"DUET_ADDR": {
 			"", ",", "198.18.0.2", "198.18.0.2/33", "198.18.0.0/24", "198.18.0.255/24", "127.0.0.2/8", "224.0.0.1/24",
-			"0.0.0.0/0", "2001:db8::2/64", "::ffff:198.18.0.2/120", "host.test/24", "198.18.0.2/24,198.18.0.2/16",
+			"0.0.0.0/0", "2001:2::/64", "host", "dhcp6", "::ffff:198.18.0.2/120", "host.test/24", "198.18.0.2/24,198.18.0.2/16",
 		},
 		"DUET_GATEWAY":  {"router", "198.18.0.1/24", "198.18.0.2", "198.19.0.1", "198.18.0.0", "198.18.0.255", "::1", "a\nb"},
+		"DUET_ROUTES":   {"198.19.0.0/16", "198.19.0.0/16=198.20.0.1", "::/0=fe80::1"},
+		"DUET_VLAN":     {"0", "4095", "blue"},
 		"DUET_DNS":      {"dns.test", "198.18.0.1:dns", "198.18.0.1:0", "198.18.0.1:65536"},
 		"DUET_QUEUES":   {"four", "-1", "257", "1.5", "99999999999999999999"},
 		"DUET_TAKEOVER": {"please", "2"},
@@ -77,7 +82,7 @@ func TestBadConfigGivesCauseAndCure(t *testing.T) {
 }
 
 func TestFailedNewClosesTheDevice(t *testing.T) {
-	for cure, config := range map[string]Config{"DUET_ADDR=": {}, "set DUET_QUEUES=1": {Addr: "198.18.0.2/24", Queues: 2}} {
+	for cure, config := range map[string]Config{"DUET_ADDR=": {}, "DUET_VLAN": {Addr: "198.18.0.2/24", VLAN: 2}} {
 		config.Device, _ = ring.Pair(1500, 1)
 		_, err := New(config)
 		assert.ErrorContains(t, err, cure)
@@ -100,10 +105,7 @@ func FuzzConfig(f *testing.F) {
 		again, err := parseLink(s.link.String())
 		require.NoError(t, err)
 		require.Equal(t, s.link, again)
-		require.Equal(t, s.link.usesHostAddrs() || s.link.kind == sharedLink, len(s.addrs) == 0)
-		for _, prefix := range s.addrs {
-			require.True(t, prefix.Addr().Is4())
-			require.NotEqual(t, prefix.Addr(), s.gateway)
-		}
+		n := s.network
+		require.Equal(t, s.link.usesHostAddrs() || s.link.kind == sharedLink, len(n.Addrs) == 0 && !n.SLAAC && !n.Host)
 	})
 }

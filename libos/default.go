@@ -49,6 +49,15 @@ func ListenPacket(network, address string) (net.PacketConn, error) {
 	return st.ListenPacket(network, address)
 }
 
+// ListenMulticastUDP is [net.ListenMulticastUDP] on the default stack. See [Stack.ListenMulticastUDP].
+func ListenMulticastUDP(network string, ifi *net.Interface, group *net.UDPAddr) (UDPConn, error) {
+	st, err := Default()
+	if err != nil {
+		return nil, err
+	}
+	return st.ListenMulticastUDP(network, ifi, group)
+}
+
 // DialContext is [net.Dialer.DialContext] on the default stack.
 func DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	st, err := Default()

@@ -6,13 +6,10 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"time"
+	"slices"
 
 	"github.com/duet/duet/libos/internal/engine"
 )
-
-// minAttempt is the least time that one of several addresses is given, as in package net.
-const minAttempt = 2 * time.Second
 
 var errMissingAddress = errors.New("missing address")
 
@@ -52,13 +49,17 @@ func (st *Stack) dial(ctx context.Context, network, address string) (net.Conn, e
 	if address == "" {
 		return fail(errMissingAddress)
 	}
+	if isTCP(network) && !isLiteral(address) {
+		return st.dialName(ctx, network, address)
+	}
 	targets, err := st.resolve(ctx, network, address)
 	if err != nil {
 		return fail(err)
 	}
+	slices.SortStableFunc(targets, func(a, b netip.AddrPort) int { return st.rank(a.Addr()) - st.rank(b.Addr()) })
 	var first error
-	for i, target := range targets {
-		c, err := st.dialOne(ctx, network, target, len(targets)-i)
+	for _, target := range targets {
+		c, err := st.dialOne(ctx, network, target)
 		if err == nil {
 			return c, nil
 		}
@@ -67,20 +68,40 @@ func (st *Stack) dial(ctx context.Context, network, address string) (net.Conn, e
 	return nil, first
 }
 
-// dialOne tries one address, for its share of the time that is left.
-func (st *Stack) dialOne(ctx context.Context, network string, target netip.AddrPort, targetsLeft int) (c net.Conn, err error) {
-	if deadline, ok := ctx.Deadline(); ok && targetsLeft > 1 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(targetsLeft), minAttempt))
-		defer cancel()
+func isLiteral(address string) bool {
+	_, err := netip.ParseAddrPort(address)
+	return err == nil
+}
+
+// dialName races a name's addresses. It looks each family up on its own, so that a slow answer delays only that one.
+func (st *Stack) dialName(ctx context.Context, network, address string) (net.Conn, error) {
+	in := func(network string) lookup {
+		return func(ctx context.Context) ([]netip.AddrPort, error) { return st.resolve(ctx, network, address) }
 	}
+	lookups := []lookup{in(network)}
+	if network == "tcp" && st.engine.SpeaksIPv6() {
+		lookups = []lookup{in("tcp4"), in("tcp6")}
+	}
+	return race{
+		rank:        st.rank,
+		attempt:     func(ctx context.Context, to netip.AddrPort) (net.Conn, error) { return st.dialOne(ctx, network, to) },
+		lookupError: func(err error) error { return &net.OpError{Op: "dial", Net: network, Err: err} },
+	}.run(ctx, lookups...)
+}
+
+// isKernels reports whether the way to addr is through a kernel socket.
+func (st *Stack) isKernels(addr netip.Addr) bool {
+	return addr.IsLoopback() || addr.IsUnspecified() || st.host != nil && !st.host.reaches(addr)
+}
+
+func (st *Stack) dialOne(ctx context.Context, network string, target netip.AddrPort) (c net.Conn, err error) {
 	switch addr := target.Addr(); {
-	case addr.IsLoopback() || addr.IsUnspecified():
+	case st.isKernels(addr):
 		return new(net.Dialer).DialContext(ctx, network, target.String())
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	case isTCP(network):
-		c, err = st.engine.Dial(ctx, network, target)
+		c, err = st.engine.Dial(ctx, network, netip.AddrPortFrom(addr.WithZone(""), target.Port()))
 	default:
 		c, err = st.engine.BindUDP(network, netip.AddrPort{}, target)
 	}

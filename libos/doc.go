@@ -21,5 +21,9 @@
 // kernel's loopback if the port is free there. Networks other than TCP and UDP
 // are passed to package net.
 //
+// Networks and addresses mean what they do in package net: a wildcard listener
+// on "tcp" takes both families, and a dial to a name races its IPv6 and IPv4
+// addresses (RFC 8305).
+//
 // Any goroutine may call any function or method.
 package libos

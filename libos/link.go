@@ -14,6 +14,8 @@ const (
 	localLink  = "local"
 	kernelLink = "kernel"
 	sharedLink = "shared"
+	tapLink    = "tap"
+	xdpLink    = "xdp"
 	dedicated  = "dedicated"
 )
 
@@ -45,9 +47,17 @@ func (n linkName) String() string {
 	return n.kind + ":" + n.device
 }
 
-func (s settings) openLink() (nic.Link, error) {
-	options := nic.Options{Queues: s.queues}
-	for _, prefix := range s.addrs {
+// zone is what link-local addresses call the link: its interface, if it has one.
+func (n linkName) zone() string {
+	if n.kind == tapLink || n.kind == xdpLink {
+		return n.device
+	}
+	return n.kind
+}
+
+func (s *settings) openLink() (nic.Link, error) {
+	options := nic.Options{Queues: s.queues, VLAN: s.vlan, PortsOnly: s.network.Host}
+	for _, prefix := range s.network.Addrs {
 		options.Addrs = append(options.Addrs, prefix.Addr())
 	}
 	return links.Name{Kind: s.link.kind, Device: s.link.device}.Open(options)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -19,9 +20,15 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 		return nil, err
 	}
 	if onStack {
-		ln, err := listenOnStack(network, local, st.takeover, st.engine.Listen)
+		ln, err := listenOnStack(st, network, local, st.engine.Listen)
 		if err != nil {
 			return nil, err
+		}
+		if st.host != nil {
+			// For clients on the host, and behind its other interfaces. Without it the stack still serves its own.
+			if kernel, err := st.host.ports.Listen(network, withPortOf(ln.Addr(), local)); err == nil {
+				ln.Include(kernel)
+			}
 		}
 		return ln, nil
 	}
@@ -48,9 +55,14 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 		return nil, err
 	}
 	if onStack {
-		c, err := listenOnStack(network, local, st.takeover, st.engine.ListenUDP)
+		c, err := listenOnStack(st, network, local, st.engine.ListenUDP)
 		if err != nil {
 			return nil, err
+		}
+		if st.host != nil {
+			if kernel, err := st.host.ports.ListenUDP(network, withPortOf(c.LocalAddr(), local)); err == nil {
+				c.Include(kernel)
+			}
 		}
 		return c, nil
 	}
@@ -62,6 +74,10 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 		return nil, listenError(network, nil, err)
 	}
 	return c, nil
+}
+
+func withPortOf(bound net.Addr, local netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(local.Addr(), bound.(interface{ AddrPort() netip.AddrPort }).AddrPort().Port())
 }
 
 // kernelAddress keeps package net from looking up a name that the stack has resolved.
@@ -88,13 +104,26 @@ func (st *Stack) placeListener(network, address string, spoken bool) (local neti
 	if err != nil {
 		return local, false, listenError(network, nil, err)
 	}
-	if local = found[0]; local.Addr().IsLoopback() {
-		return local, false, nil
+	local = found[0]
+	addr := local.Addr()
+	if isUDP(network) && addr.IsMulticast() { // which package net takes for a wildcard
+		addr = unspecifiedLike(addr)
+		local = netip.AddrPortFrom(addr, local.Port())
 	}
-	if strings.HasSuffix(network, "6") {
-		return local, false, listenError(network, netAddr(network, local), fmt.Errorf("%w; Duet speaks IPv4, so use %q", syscall.EAFNOSUPPORT, network[:3]))
+	switch {
+	case addr.IsLoopback(), st.host != nil && !addr.IsUnspecified() && !st.hasAddr(addr):
+		return local, false, nil
+	case strings.HasSuffix(network, "6") && !st.engine.SpeaksIPv6():
+		err := fmt.Errorf("%w; give the stack an IPv6 address, or use %q", syscall.EAFNOSUPPORT, network[:3])
+		return local, false, listenError(network, netAddr(network, local), err)
+	case addr.IsUnspecified() && (network == "tcp" || network == "udp"): // both families, as in package net
+		local = netip.AddrPortFrom(netip.Addr{}, local.Port())
 	}
 	return local, true, nil
+}
+
+func (st *Stack) hasAddr(addr netip.Addr) bool {
+	return slices.ContainsFunc(st.engine.Addrs(), func(p netip.Prefix) bool { return p.Addr() == addr.WithZone("") })
 }
 
 type stackSocket interface {
@@ -106,16 +135,17 @@ type stackSocket interface {
 const maxPortAttempts = 8
 
 // listenOnStack binds a socket and, if it is a wildcard, joins the kernel's loopback to it where it can.
-func listenOnStack[S stackSocket](network string, local netip.AddrPort, takeover bool, bind func(string, netip.AddrPort) (S, error)) (S, error) {
+func listenOnStack[S stackSocket](st *Stack, network string, local netip.AddrPort, bind func(string, netip.AddrPort) (S, error)) (S, error) {
+	wildcard := !local.Addr().IsValid() || local.Addr().IsUnspecified()
 	for attempt := 1; ; attempt++ {
 		socket, err := bind(network, local)
-		if errors.Is(err, syscall.EADDRNOTAVAIL) && !local.Addr().IsUnspecified() {
+		if errors.Is(err, syscall.EADDRNOTAVAIL) && !wildcard {
 			err = fmt.Errorf("%w; listen on DUET_ADDR, or leave the host out", err)
 		}
 		if err != nil {
 			return socket, listenError(network, netAddr(network, local), err)
 		}
-		if !local.Addr().IsUnspecified() {
+		if !wildcard || st.host != nil {
 			return socket, nil
 		}
 		err = joinLoopback(socket, network)
@@ -123,7 +153,7 @@ func listenOnStack[S stackSocket](network string, local netip.AddrPort, takeover
 			_ = socket.Close()
 			continue
 		}
-		if errors.Is(err, syscall.EADDRINUSE) && takeover {
+		if errors.Is(err, syscall.EADDRINUSE) && st.takeover {
 			go inheritLoopback(socket, network)
 		}
 		return socket, nil
@@ -131,6 +161,9 @@ func listenOnStack[S stackSocket](network string, local netip.AddrPort, takeover
 }
 
 func joinLoopback(socket stackSocket, network string) error {
+	if strings.HasSuffix(network, "6") {
+		return socket.JoinKernel(netip.IPv6Loopback())
+	}
 	err := socket.JoinKernel(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	if err == nil && !strings.HasSuffix(network, "4") {
 		_ = socket.JoinKernel(netip.IPv6Loopback())

@@ -13,18 +13,35 @@ import (
 // serverPatience is how long one of several name servers has to answer.
 const serverPatience = time.Second
 
-// nameServers puts DUET_DNS in the place of /etc/resolv.conf's servers. Go's
+// nameServers puts DUET_DNS, or else the network's servers, in the place of
+// /etc/resolv.conf's. Go's
 // resolver makes only as many attempts as that file allows for, so each attempt
 // here goes through the whole list, starting at the server that last answered.
 type nameServers struct {
-	addrs     []netip.AddrPort
+	given     []netip.AddrPort
+	learnt    func() []netip.Addr // may be nil
 	dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	preferred atomic.Int32
 }
 
+func (s *nameServers) present() []netip.AddrPort {
+	if len(s.given) > 0 || s.learnt == nil {
+		return s.given
+	}
+	var servers []netip.AddrPort
+	for _, addr := range s.learnt() {
+		servers = append(servers, netip.AddrPortFrom(addr, 53))
+	}
+	return servers
+}
+
 // connect is the Dial of a net.Resolver.
-func (s *nameServers) connect(ctx context.Context, network, _ string) (net.Conn, error) {
-	q := &query{servers: s, ctx: ctx, network: network, first: int(s.preferred.Load())}
+func (s *nameServers) connect(ctx context.Context, network, fallback string) (net.Conn, error) {
+	addrs := s.present()
+	if len(addrs) == 0 {
+		return s.dial(ctx, network, fallback)
+	}
+	q := &query{servers: s, addrs: addrs, ctx: ctx, network: network, first: int(s.preferred.Load())}
 	c, err := q.dialNext()
 	if err != nil || !isUDP(network) {
 		return c, err
@@ -35,9 +52,10 @@ func (s *nameServers) connect(ctx context.Context, network, _ string) (net.Conn,
 
 // blame corrects a failed lookup's error, which names a server of /etc/resolv.conf.
 func (s *nameServers) blame(err *net.OpError) {
-	if lookup, ok := errors.AsType[*net.DNSError](err.Err); ok && lookup.Server != "" && len(s.addrs) > 0 {
+	addrs := s.present()
+	if lookup, ok := errors.AsType[*net.DNSError](err.Err); ok && lookup.Server != "" && len(addrs) > 0 {
 		corrected := *lookup // concurrent lookups share it
-		corrected.Server = s.addrs[s.preferred.Load()].String()
+		corrected.Server = addrs[int(s.preferred.Load())%len(addrs)].String()
 		err.Err = &corrected
 	}
 }
@@ -47,19 +65,20 @@ func (s *nameServers) blame(err *net.OpError) {
 type query struct {
 	UDPConn
 	servers      *nameServers
+	addrs        []netip.AddrPort
 	ctx          context.Context
 	network      string
 	first, tried int
 	question     []byte
 }
 
-func (q *query) serversLeft() int { return len(q.servers.addrs) - q.tried }
-func (q *query) current() int     { return (q.first + q.tried - 1) % len(q.servers.addrs) }
+func (q *query) serversLeft() int { return len(q.addrs) - q.tried }
+func (q *query) current() int     { return (q.first + q.tried - 1) % len(q.addrs) }
 
 func (q *query) dialNext() (c net.Conn, err error) {
 	for {
 		q.tried++
-		if c, err = q.servers.dial(q.ctx, q.network, q.servers.addrs[q.current()].String()); err == nil || q.serversLeft() == 0 {
+		if c, err = q.servers.dial(q.ctx, q.network, q.addrs[q.current()].String()); err == nil || q.serversLeft() == 0 {
 			return c, err
 		}
 	}

@@ -11,11 +11,8 @@ import (
 // newResolver returns Go's own resolver, which reads /etc/hosts and
 // /etc/resolv.conf, with its queries sent through the stack.
 func (st *Stack) newResolver() *net.Resolver {
-	switch {
-	case len(st.servers.addrs) > 0:
+	if len(st.servers.given) > 0 || st.ownsLink() {
 		return &net.Resolver{PreferGo: true, Dial: st.servers.connect}
-	case st.ownsLink():
-		return &net.Resolver{PreferGo: true, Dial: st.DialContext}
 	}
 	return net.DefaultResolver
 }
@@ -25,6 +22,18 @@ func (st *Stack) Resolver() *net.Resolver { return st.resolver }
 
 func isTCP(network string) bool { return network == "tcp" || network == "tcp4" || network == "tcp6" }
 func isUDP(network string) bool { return network == "udp" || network == "udp4" || network == "udp6" }
+
+// fitsNetwork reports whether a network, such as "udp4", has addr's family.
+func fitsNetwork(addr netip.Addr, network string) bool {
+	return !strings.HasSuffix(network, "4") && addr.Is6() || !strings.HasSuffix(network, "6") && addr.Is4()
+}
+
+func unspecifiedLike(addr netip.Addr) netip.Addr {
+	if addr.Is4() {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
 
 // resolve returns what address stands for, IPv4 first. An empty host is the unspecified address.
 func (st *Stack) resolve(ctx context.Context, network, address string) ([]netip.AddrPort, error) {
@@ -48,9 +57,10 @@ func (st *Stack) resolve(ctx context.Context, network, address string) ([]netip.
 	} else if family == "ip6" {
 		addrs[0] = netip.IPv6Unspecified()
 	}
+	_, zone, _ := strings.Cut(host, "%") // which the lookup drops
 	found := make([]netip.AddrPort, len(addrs))
 	for i, addr := range addrs {
-		found[i] = netip.AddrPortFrom(addr.Unmap(), uint16(port))
+		found[i] = netip.AddrPortFrom(addr.Unmap().WithZone(zone), uint16(port))
 	}
 	slices.SortStableFunc(found, func(a, b netip.AddrPort) int { return a.Addr().BitLen() - b.Addr().BitLen() })
 	return found, nil

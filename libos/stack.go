@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/switcher"
@@ -18,6 +19,7 @@ type Stack struct {
 	engine   *engine.Engine     // nil on the kernel link
 	relay    *engine.Engine     // the second stack of the local link
 	switcher *switcher.Switcher // nil unless the address is dedicated
+	host     *host              // nil unless the addresses are the kernel's
 	servers  nameServers
 	resolver *net.Resolver
 	kernel   kernelSockets
@@ -28,6 +30,7 @@ type Stack struct {
 }
 
 // New opens a stack. A link that cannot be opened is an error, never a fallback to another.
+// It waits up to 30 s for addresses that must be leased, advertised or checked for duplicates.
 func New(config Config) (*Stack, error) {
 	st, err := open(config)
 	if err != nil {
@@ -52,19 +55,20 @@ func open(config Config) (*Stack, error) {
 	case sharedLink:
 		err = st.startShared(&s)
 	default:
-		opener := s.openLink
-		if config.Device != nil {
-			opener = once(config.Device)
+		if s.network.Host {
+			err = st.startHost(&s)
+		} else {
+			err = st.startDirect(&s)
 		}
-		st.engine, err = engine.Start(engine.Config{
-			Name: s.link.String(), Open: opener, Addrs: s.addrs, Gateway: s.gateway, Loops: s.queues, Polling: s.polling,
-		})
 	}
 	if err != nil {
 		return nil, err
 	}
 	st.closing, st.close = context.WithCancel(context.Background())
-	st.servers.addrs, st.servers.dial = s.dns, st.DialContext
+	st.servers.given, st.servers.dial = s.dns, st.DialContext
+	if s.network.SLAAC {
+		st.servers.learnt = func() []netip.Addr { return st.engine.Network().DNS }
+	}
 	st.handle, st.resolver = engine.NewHandle(st.engine, st.closing), st.newResolver()
 	st.startControl(config, &s)
 	return st, nil
@@ -89,6 +93,9 @@ func (st *Stack) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	err := st.engine.Shutdown(ctx)
+	if st.host != nil {
+		st.host.close()
+	}
 	if st.relay != nil {
 		// Its peer is gone, so there is nothing to wait for.
 		now, cancel := context.WithCancel(ctx)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
 
@@ -29,11 +30,21 @@ func (s *service) listen(protoAddr string) (io.Closer, error) {
 	case "tcp", "tcp4", "tcp6":
 		return s.stack.Listen(network, address)
 	case "udp", "udp4", "udp6":
-		c, err := s.stack.ListenPacket(network, address)
+		c, err := s.listenPacket(network, address)
 		if kernel, ok := c.(*net.UDPConn); ok {
 			return s.engine.FrontUDP(kernel)
 		}
 		return c, err
 	}
 	return nil, fmt.Errorf("%q: %w; %s", protoAddr, gneterrors.ErrUnsupportedProtocol, cure)
+}
+
+// listenPacket joins the group of a multicast address, as gnet does.
+func (s *service) listenPacket(network, address string) (net.PacketConn, error) {
+	group, err := netip.ParseAddrPort(address)
+	if err != nil || !group.Addr().IsMulticast() {
+		return s.stack.ListenPacket(network, address)
+	}
+	ifi, _ := net.InterfaceByIndex(s.options.MulticastInterfaceIndex) // or else the default one
+	return s.stack.ListenMulticastUDP(network, ifi, net.UDPAddrFromAddrPort(group))
 }

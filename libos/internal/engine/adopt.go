@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -51,7 +52,11 @@ func (e *Engine) Adopt(kernel net.Conn, relay *Engine, origin Origin) (*Conn, er
 
 // pair connects two engines through a port that is open only for the purpose.
 func pair(dialler, acceptor *Engine) (dialled, accepted *Conn, err error) {
-	ln, err := acceptor.Listen("tcp", netip.AddrPortFrom(acceptor.config.Addrs[0].Addr(), 0))
+	addrs := acceptor.Addrs()
+	if len(addrs) == 0 {
+		return nil, nil, syscall.EADDRNOTAVAIL
+	}
+	ln, err := acceptor.Listen("tcp", netip.AddrPortFrom(addrs[0].Addr(), 0))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -60,7 +65,7 @@ func pair(dialler, acceptor *Engine) (dialled, accepted *Conn, err error) {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	_ = ln.SetDeadline(deadline)
-	if dialled, err = dialler.Dial(ctx, "tcp", ln.addr.(*net.TCPAddr).AddrPort()); err != nil {
+	if dialled, err = dialler.Dial(ctx, "tcp", ln.stacks[0].LocalAddr()); err != nil {
 		return nil, nil, closedIfClosing(acceptor, err)
 	}
 	for {

@@ -12,8 +12,9 @@ import (
 type attachment struct {
 	link      nic.Link
 	info      nic.Info
-	tx        []nic.Queue  // by loop
-	failures  chan error   // has the first
+	tx        []nic.Queue // by loop
+	failures  chan error  // has the first
+	unfilter  func()
 	lastFrame atomic.Int64 // when it last received while the stack sent on another
 }
 
@@ -33,6 +34,7 @@ type port struct {
 func (e *Engine) attach(link nic.Link) *attachment {
 	queues := shareQueues(link.Queues(), len(e.loops))
 	a := &attachment{link: link, info: link.Info(), tx: queues[:len(e.loops)], failures: make(chan error, 1)}
+	a.unfilter = e.keepFiltered(link)
 	for index, l := range e.loops {
 		l.mu.Lock()
 		for i := index; i < len(link.Queues()); i += len(e.loops) {
@@ -47,6 +49,12 @@ func (e *Engine) attach(link nic.Link) *attachment {
 		l.signal()
 	}
 	return a
+}
+
+// letGo undoes attach, after which the link may be closed.
+func (e *Engine) letGo(a *attachment) {
+	e.eachLoop(func(l *Loop) { l.detach(a) })
+	a.unfilter()
 }
 
 // watch turns the queue's readiness into a signal, so that a loop can sleep on several things.

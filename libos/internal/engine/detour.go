@@ -66,7 +66,7 @@ func (e *Engine) Announce() {
 }
 
 func (d *detour) Failed() <-chan error { return d.failures }
-func (d *detour) Leave()               { d.engine.eachLoop(func(l *Loop) { l.detach(d.attachment) }) }
+func (d *detour) Leave()               { d.engine.letGo(d.attachment) }
 
 func (d *detour) Silence() time.Duration {
 	return since(clock(), tcpip.Instant(d.lastFrame.Load()))

@@ -3,12 +3,10 @@ package engine
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -33,16 +31,31 @@ type Config struct {
 	// Name is the link's, for messages.
 	Name string
 	// Open opens the link, at first and again whenever it has failed.
-	Open    func() (nic.Link, error)
-	Addrs   []netip.Prefix
-	Gateway netip.Addr
+	Open func() (nic.Link, error)
+	// Zone is that of link-local addresses.
+	Zone string
+
+	// These are as in tcpip.Config.
+	Addrs                   []netip.Prefix
+	Gateway                 netip.Addr
+	Routes                  []tcpip.Route
+	Autoconfigure, Borrowed bool
+	Identity                string
+	// Solicit, which must not block, asks the lender of Borrowed addresses to call SetNeighbour.
+	Solicit func(netip.Addr)
+	// Reaches, if set, is false for the addresses that datagrams must go to through the kernel.
+	Reaches func(netip.Addr) bool
+	// DHCP keeps a lease, on an address that CheckLease, if set, does not refuse.
+	DHCP       bool
+	CheckLease func(netip.Addr) error
+
 	// Loops is zero for one a queue, up to GOMAXPROCS.
 	Loops   int
 	Polling Polling
 	// HomeIsNeighbour says that the link that Open returns leads to a process
 	// on the same processor, so that adaptive polling must not spin on it.
 	HomeIsNeighbour bool
-	// Ports is the network server, if the address is shared.
+	// Ports is the network server or the host, if the address is shared.
 	Ports Landlord
 }
 
@@ -55,6 +68,8 @@ type Engine struct {
 	loops    []*Loop
 	nextLoop atomic.Uint32
 	ports    *portLedger // nil unless the address is shared
+	network  network
+	leases   *leaseKeeper // nil without DHCP
 
 	// closing ends when Shutdown begins, and running when it is done with the link.
 	closing, running context.Context
@@ -76,14 +91,14 @@ func Start(config Config) (*Engine, error) {
 	if count == 0 {
 		count = min(queues, runtime.GOMAXPROCS(0))
 	}
-	if count > queues {
-		_ = link.Close()
-		return nil, fmt.Errorf("%s has too few queues for %d loops; set DUET_QUEUES=%d or leave it unset", config.Name, count, queues)
-	}
 	e := &Engine{config: config, linkClosed: make(chan struct{}), sockets: map[io.Closer]struct{}{}}
 	e.closing, e.close = context.WithCancel(context.Background())
 	e.running, e.stop = context.WithCancel(context.Background())
-	stack := tcpip.Config{Addrs: config.Addrs, Gateway: config.Gateway}
+	e.network = network{solicit: config.Solicit, wake: make(chan struct{}, 1), addrs: config.Addrs, routes: config.Routes}
+	stack := tcpip.Config{
+		Addrs: config.Addrs, Gateway: config.Gateway, Routes: config.Routes, Observer: &e.network,
+		Autoconfigure: config.Autoconfigure, Borrowed: config.Borrowed, Identity: config.Identity,
+	}
 	if config.Ports != nil {
 		stack.Sharing, e.ports = tcpip.Tenant, newPortLedger(e, config.Ports)
 	}
@@ -95,27 +110,40 @@ func Start(config Config) (*Engine, error) {
 		}
 		l, err := newLoop(e, stack)
 		if err != nil {
-			for _, made := range e.loops {
-				made.poller.close()
-			}
-			_ = link.Close()
-			return nil, err
+			return nil, e.abandon(link, err)
 		}
+		l.stack.Advance(clock())
 		e.loops = append(e.loops, l)
 	}
+	if config.DHCP {
+		if e.leases, err = e.newLeaseKeeper(link.Info().MAC); err != nil {
+			return nil, e.abandon(link, err)
+		}
+	}
+	_ = e.readNetwork() // it has no link to fail on
 	home := e.attachHome(link)
 	for _, l := range e.loops {
 		go l.run()
 	}
 	go e.supervise(home)
+	go e.followNetwork()
+	if e.leases != nil {
+		e.leases.start()
+	}
 	return e, nil
+}
+
+// abandon undoes a Start that has failed with err.
+func (e *Engine) abandon(link nic.Link, err error) error {
+	for _, l := range e.loops {
+		l.poller.close()
+	}
+	_ = link.Close()
+	return err
 }
 
 // Loops returns the engine's loops.
 func (e *Engine) Loops() []*Loop { return e.loops }
-
-// Addrs returns the stack's addresses.
-func (e *Engine) Addrs() []netip.Prefix { return slices.Clone(e.config.Addrs) }
 
 // eachLoop calls f under each loop's lock.
 func (e *Engine) eachLoop(f func(*Loop)) {

@@ -33,7 +33,7 @@ func (e *Engine) supervise(home *attachment) {
 			slog.Warn("duet: the link failed; connections wait while it is opened again", "link", e.config.Name, "error", err)
 		case <-e.running.Done():
 		}
-		e.eachLoop(func(l *Loop) { l.detach(home) })
+		e.letGo(home)
 		_ = home.link.Close()
 		home = e.reopen()
 	}
@@ -49,17 +49,11 @@ func (e *Engine) reopen() *attachment {
 		case <-time.After(delay):
 		}
 		link, err := e.config.Open()
-		if err == nil && len(link.Queues()) >= len(e.loops) {
+		if err == nil {
 			slog.Info("duet: the link is back", "link", e.config.Name)
 			return e.attachHome(link)
 		}
-		cause := "it has fewer queues than before"
-		if err != nil {
-			cause = err.Error()
-		} else {
-			_ = link.Close()
-		}
-		if cause != reported {
+		if cause := err.Error(); cause != reported {
 			slog.Warn("duet: the link cannot be opened yet", "link", e.config.Name, "error", cause)
 			reported = cause
 		}

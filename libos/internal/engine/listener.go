@@ -42,7 +42,7 @@ func (e *Engine) newListener(network string) *Listener {
 // Listen binds local on every loop. Its error is bare, for the caller to wrap.
 func (e *Engine) Listen(network string, local netip.AddrPort) (*Listener, error) {
 	ln := e.newListener(network)
-	err := e.ports.take(e.closing, local.Port(), func() error { return ln.bind(local) })
+	err := e.ports.take(e.closing, local.Port(), func() error { return ln.bind(unzoned(local)) })
 	if err == nil && local.Port() != 0 {
 		err = e.ports.claim("tcp", local.Port())
 		ln.claimed = err == nil
@@ -61,22 +61,17 @@ func (ln *Listener) bind(local netip.AddrPort) error {
 	for _, l := range ln.engine.loops {
 		l.mu.Lock()
 		bound, err := l.stack.Listen(local, listenerWatcher{ln, l})
+		if err == nil && len(ln.stacks) > 0 {
+			bound.ShareCookies(ln.stacks[0])
+		}
 		l.mu.Unlock()
 		if err != nil {
 			return err
 		}
 		ln.stacks, local = append(ln.stacks, bound), bound.LocalAddr()
 	}
-	ln.addr = net.TCPAddrFromAddrPort(boundAddr(local))
+	ln.addr = net.TCPAddrFromAddrPort(ln.engine.boundAddr(local))
 	return nil
-}
-
-// boundAddr gives a wildcard its usual form.
-func boundAddr(local netip.AddrPort) netip.AddrPort {
-	if !local.Addr().IsValid() {
-		return netip.AddrPortFrom(netip.IPv4Unspecified(), local.Port())
-	}
-	return local
 }
 
 // Front returns a listener whose connections all come from kernel, each
@@ -97,9 +92,14 @@ func (ln *Listener) JoinKernel(addr netip.Addr) error {
 	}
 	kernel, err := net.ListenTCP("tcp", &net.TCPAddr{IP: addr.AsSlice(), Port: ln.addr.(*net.TCPAddr).Port})
 	if err == nil {
-		ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return c, nil })
+		ln.Include(kernel)
 	}
 	return err
+}
+
+// Include makes the listener also accept from kernel, which it will close.
+func (ln *Listener) Include(kernel net.Listener) {
+	ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return c, nil })
 }
 
 func (ln *Listener) feed(kernel net.Listener, convert func(net.Conn) (net.Conn, error)) {

@@ -32,16 +32,16 @@ func newPacketConn(l *Loop, network string) *PacketConn {
 func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketConn, error) {
 	l, call := e.pickLoop(), "bind"
 	if local.Port() != 0 {
-		l = e.loops[int(local.Port())%len(e.loops)]
+		l = e.loopOfUDP(local.Port())
 	}
 	c := newPacketConn(l, network)
 	if c.peer = peer; peer.IsValid() {
-		c.remote, call = net.UDPAddrFromAddrPort(peer), "connect"
+		c.remote, call = net.UDPAddrFromAddrPort(e.zoned(peer)), "connect"
 	}
 	err := e.ports.take(e.closing, local.Port(), func() (err error) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		c.udp, err = l.stack.BindUDP(local, peer, (*packetReceiver)(c))
+		c.udp, err = l.stack.BindUDP(unzoned(local), unzoned(peer), (*packetReceiver)(c))
 		return err
 	})
 	if err == nil && local.Port() != 0 {
@@ -53,13 +53,34 @@ func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketCon
 	if err != nil {
 		return nil, asSyscall(call, err)
 	}
-	c.local = net.UDPAddrFromAddrPort(boundAddr(c.udp.LocalAddr()))
+	c.local = net.UDPAddrFromAddrPort(e.boundAddr(c.udp.LocalAddr()))
 	return c, e.track(c)
 }
 
 // ListenUDP is BindUDP without a peer.
 func (e *Engine) ListenUDP(network string, local netip.AddrPort) (*PacketConn, error) {
-	return e.BindUDP(network, local, netip.AddrPort{})
+	c, err := e.BindUDP(network, local, netip.AddrPort{})
+	e.warnOfFilter(e.syncNetwork()) // so that the very next broadcast is heard
+	return c, err
+}
+
+// loopOfUDP returns the loop whose stack owns a port.
+func (e *Engine) loopOfUDP(port uint16) *Loop { return e.loops[int(port)%len(e.loops)] }
+
+// Join makes the socket hear a group. Its error is bare, for the caller to wrap.
+func (c *PacketConn) Join(group netip.Addr) (err error) {
+	if closed := c.set(func() {
+		now := clock()
+		c.loop.stack.Advance(now)
+		err = c.udp.Join(group)
+		c.loop.pushAt(now)
+	}); closed != nil {
+		return net.ErrClosed
+	}
+	if err != nil {
+		return asSyscall("setsockopt", err)
+	}
+	return c.loop.engine.syncNetwork()
 }
 
 // FrontUDP returns a socket of e whose datagrams all pass through kernel.
@@ -69,7 +90,7 @@ func (e *Engine) FrontUDP(kernel *net.UDPConn) (*PacketConn, error) {
 	if peer, ok := c.remote.(*net.UDPAddr); ok {
 		c.peer = peer.AddrPort()
 	}
-	c.feed(kernel)
+	c.Include(kernel)
 	return c, e.track(c)
 }
 
@@ -80,12 +101,13 @@ func (c *PacketConn) JoinKernel(loopback netip.Addr) error {
 	}
 	kernel, err := net.ListenUDP("udp", &net.UDPAddr{IP: loopback.AsSlice(), Port: c.local.(*net.UDPAddr).Port})
 	if err == nil {
-		c.feed(kernel)
+		c.Include(kernel)
 	}
 	return err
 }
 
-func (c *PacketConn) feed(kernel *net.UDPConn) {
+// Include makes the socket also receive from kernel, which it will close, and send there what the stack cannot.
+func (c *PacketConn) Include(kernel *net.UDPConn) {
 	if c.set(func() { c.kernel = append(c.kernel, kernel) }) != nil {
 		_ = kernel.Close()
 		return
@@ -100,7 +122,10 @@ func (c *PacketConn) feed(kernel *net.UDPConn) {
 				if errno, ok := errors.AsType[syscall.Errno](err); ok {
 					(*packetReceiver)(c).Refused(errno)
 				} else if err == nil {
-					(*packetReceiver)(c).Datagram(from, payload[:n])
+					if c.udp != nil { // as the stack reports it
+						from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
+					}
+					(*packetReceiver)(c).deliver(from, payload[:n])
 				}
 			})
 		}
@@ -110,6 +135,10 @@ func (c *PacketConn) feed(kernel *net.UDPConn) {
 type packetReceiver PacketConn
 
 func (r *packetReceiver) Datagram(from netip.AddrPort, payload []byte) {
+	r.deliver(r.loop.engine.zoned(from), payload)
+}
+
+func (r *packetReceiver) deliver(from netip.AddrPort, payload []byte) {
 	r.inbox.put(from, payload)
 	r.arrived()
 	r.wake(&r.readers)
@@ -213,7 +242,9 @@ func (c *PacketConn) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error
 	}
 	addr := to.Addr().Unmap()
 	if !addr.IsValid() || addr.IsUnspecified() { // this host, as for package net
-		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		if addr = netip.AddrFrom4([4]byte{127, 0, 0, 1}); c.network == "udp6" {
+			addr = netip.IPv6Loopback()
+		}
 	}
 	return c.send(p, netip.AddrPortFrom(addr, to.Port()))
 }
@@ -255,6 +286,9 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) 
 	if c.udp == nil {
 		return c.kernel[0], nil
 	}
+	if reaches := l.engine.config.Reaches; reaches != nil && len(c.kernel) > 0 && !reaches(to.Addr()) {
+		return c.kernel[0], nil
+	}
 	if to.Addr().IsLoopback() {
 		for _, kernel := range c.kernel {
 			if kernel.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().Is4() == to.Addr().Is4() {
@@ -264,7 +298,7 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) 
 	}
 	now := clock()
 	l.stack.Advance(now)
-	err := c.udp.Send(p, to)
+	err := c.udp.Send(p, unzoned(to))
 	if err == nil {
 		l.pushAt(now)
 	} else {
@@ -287,7 +321,9 @@ func (c *PacketConn) Close() error {
 		c.markClosed()
 		c.inbox = inbox{}
 		if c.udp != nil {
+			c.loop.stack.Advance(clock())
 			c.udp.Close()
+			c.loop.push() // leaving a group
 		}
 	}) != nil {
 		return c.fail("close", net.ErrClosed)

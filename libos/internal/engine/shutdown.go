@@ -19,6 +19,7 @@ const (
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.closeSockets()
 	err := e.drain(ctx)
+	e.leases.release()
 	e.eachLoop(func(l *Loop) {
 		if l.state != stopped {
 			l.stack.AbortAll()

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/internal/dhcp"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
+)
+
+const (
+	// maxAnswers bounds the datagrams that wait for the DHCP client.
+	maxAnswers = 64
+	// releaseTime lets the last message wait for the server's hardware address.
+	releaseTime = 50 * time.Millisecond
+)
+
+// A leaseKeeper runs a DHCP client on the engine. It implements tcpip.Receiver.
+type leaseKeeper struct {
+	loop    *Loop
+	socket  *tcpip.UDPSocket
+	answers chan []byte
+	stop    context.CancelFunc
+	done    chan struct{}
+
+	mu     sync.Mutex
+	client *dhcp.Client
+}
+
+// newLeaseKeeper binds the client's port, before the loops run.
+func (e *Engine) newLeaseKeeper(mac nic.MAC) (k *leaseKeeper, err error) {
+	config := dhcp.Config{MAC: mac, Identity: e.config.Identity, Check: e.config.CheckLease}
+	_, _ = rand.Read(config.Seed[:]) // never fails
+	k = &leaseKeeper{loop: e.loopOfUDP(dhcp.ClientPort), client: dhcp.New(config), answers: make(chan []byte, maxAnswers), done: make(chan struct{})}
+	k.socket, err = k.loop.stack.BindDHCP(k)
+	return k, err
+}
+
+func (k *leaseKeeper) start() {
+	var ctx context.Context
+	ctx, k.stop = context.WithCancel(context.Background())
+	go k.run(ctx)
+}
+
+func (k *leaseKeeper) Datagram(from netip.AddrPort, payload []byte) {
+	if from.Port() == dhcp.ServerPort && len(k.answers) < maxAnswers {
+		k.answers <- bytes.Clone(payload)
+		k.loop.readied = true
+	}
+}
+
+func (k *leaseKeeper) Refused(syscall.Errno) {}
+
+func (k *leaseKeeper) run(ctx context.Context) {
+	defer close(k.done)
+	for due := time.NewTimer(0); ; {
+		var answer []byte
+		select {
+		case answer = <-k.answers:
+		case <-due.C:
+		case <-ctx.Done():
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			if k.send(k.client.Release()) {
+				time.Sleep(releaseTime)
+			}
+			return
+		}
+		due.Reset(k.step(answer))
+	}
+}
+
+// step returns the time until the next is due.
+func (k *leaseKeeper) step(answer []byte) time.Duration {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now, old := time.Duration(clock()), k.client.Lease()
+	if answer != nil {
+		k.client.Receive(now, answer)
+	}
+	question := k.client.Tick(now)
+	if e, lease := k.loop.engine, k.client.Lease(); lease != old {
+		e.reconfigure(func(n *network) { n.lease = lease })
+		if lease == nil {
+			slog.Warn("duet: the DHCP lease has ended; connections wait for another", "link", e.config.Name, "addr", old.Addr, "error", k.client.Trouble())
+		} else if old == nil || old.Addr != lease.Addr {
+			slog.Info("duet: DHCP gave an address", "link", e.config.Name, "addr", lease.Addr)
+		}
+	}
+	k.send(question)
+	return k.client.Next() - now
+}
+
+// send reports whether there was a message and it was taken. The client repeats those that matter.
+func (k *leaseKeeper) send(d dhcp.Datagram) bool {
+	if d.Payload == nil {
+		return false
+	}
+	l := k.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := clock()
+	l.stack.Advance(now)
+	defer l.pushAt(now)
+	return k.socket.Send(d.Payload, d.To) == nil
+}
+
+// release gives the lease back. A nil keeper has none.
+func (k *leaseKeeper) release() {
+	if k != nil {
+		k.stop()
+		<-k.done
+	}
+}
+
+// LeaseTrouble says why an engine that runs DHCP has no lease.
+func (e *Engine) LeaseTrouble() error {
+	e.leases.mu.Lock()
+	defer e.leases.mu.Unlock()
+	return e.leases.client.Trouble()
+}
