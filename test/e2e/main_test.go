@@ -11,12 +11,17 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/duet/duet/internal/testenv"
 )
 
 const moduleRoot = "../.."
 
 // binDir holds duet, hello, nginxlike and peer, and in its folder plain a hello without cgo or DPDK.
 var binDir string
+
+// runDir is DUET_DIR, unless a test gives its own.
+var runDir string
 
 func TestMain(m *testing.M) {
 	if err := buildAndRun(m); err != nil {
@@ -29,6 +34,9 @@ func buildAndRun(m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(binDir)
+	var remove func()
+	runDir, remove = testenv.OwnDir()
+	defer remove()
 	if os.Geteuid() == 0 { // without root, no test gets as far as running them
 		if err := buildPrograms(); err != nil {
 			return err

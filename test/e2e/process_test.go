@@ -31,7 +31,8 @@ const (
 func command(env []string, program string, args ...string) *exec.Cmd {
 	dependOnSources()
 	cmd := exec.Command(filepath.Join(binDir, program), args...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DUET_") }), env...)
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DUET_") })
+	cmd.Env = slices.Concat(inherited, []string{"DUET_DIR=" + runDir}, env)
 	return cmd
 }
 

@@ -85,7 +85,7 @@ func (l *Loop) sendOn(a *attachment) {
 		return
 	}
 	index := slices.Index(l.engine.loops, l)
-	l.tx = a.tx[index]
+	l.tx = l.outlet(a.tx[index])
 	l.stack.Attach(l.tx, a.info)
 	if index == 0 {
 		l.stack.Announce()

@@ -30,11 +30,12 @@ type datagramHeader struct {
 
 func (b *inbox) empty() bool { return b.headers.Len() == 0 }
 
-func (b *inbox) put(from netip.AddrPort, payload []byte) {
-	if b.empty() || b.payloads.Len()+datagramOverhead*b.headers.Len()+len(payload) <= b.limit {
+func (b *inbox) put(from netip.AddrPort, payload []byte) (kept bool) {
+	if kept = b.empty() || b.payloads.Len()+datagramOverhead*b.headers.Len()+len(payload) <= b.limit; kept {
 		b.payloads.Write(payload)
 		b.headers.Push(datagramHeader{from, len(payload)})
 	}
+	return kept
 }
 
 // take removes the first datagram. What does not fit p is lost, as with a kernel socket.

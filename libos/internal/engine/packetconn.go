@@ -139,7 +139,9 @@ func (r *packetReceiver) Datagram(from netip.AddrPort, payload []byte) {
 }
 
 func (r *packetReceiver) deliver(from netip.AddrPort, payload []byte) {
-	r.inbox.put(from, payload)
+	if !r.inbox.put(from, payload) {
+		r.loop.countDrop(dropSocketFull)
+	}
 	r.arrived()
 	r.wake(&r.readers)
 }
@@ -262,6 +264,7 @@ func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
 		case !errors.Is(err, tcpip.ErrWouldBlock):
 			return 0, &net.OpError{Op: "write", Net: c.network, Source: c.local, Addr: net.UDPAddrFromAddrPort(to), Err: asSyscall("sendto", err)}
 		case attempt == maxSendAttempts:
+			c.loop.countDrop(dropLinkFull)
 			return len(p), nil // lost, as when a kernel's queue overflows
 		case attempt > 0:
 			time.Sleep(linkRetry)
