@@ -68,6 +68,7 @@ func requireInvariants(t testing.TB, s *Stack) {
 func requireEmpty(t testing.TB, s *Stack) {
 	t.Helper()
 	require.Zero(t, gauges(s))
+	require.Zero(t, s.pool.spare)
 	require.Equal(t, Never, s.NextTimer())
 	require.False(t, s.HasOutput())
 	require.Zero(t, s.neighbours.parkedBytes)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,10 +34,13 @@ type simEnd struct {
 	size, origin            int // of the stream that it writes
 	chunk                   int
 	pause                   time.Duration // between reads
+	stall                   time.Duration // before the first read
 	readBuffer, writeBuffer int
 	nagle                   bool
 	answers                 bool // writes only after the end of the peer's stream
 	hasty                   bool // closes without waiting for that end
+	lingers                 bool // closes only once the peer has everything
+	ipv6                    bool
 
 	peer          *simEnd
 	queue         *simQueue
@@ -47,6 +51,8 @@ type simEnd struct {
 	written, read int
 	opened, eof   bool
 	shut, closed  bool
+	starved       bool // its window has been seen shut
+	iss           seq
 }
 
 func (e *simEnd) Ready(events Events) { e.events |= events }
@@ -72,6 +78,9 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 func (s *simulation) connect(from, to *simHost, client, server *simEnd) {
 	client.peer, server.peer, server.alarm = server, client, Never
 	client.queue, client.target = from.queues[s.random.IntN(len(from.queues))], netip.AddrPortFrom(to.addr, 80)
+	if client.ipv6 {
+		client.target = netip.AddrPortFrom(to.addr6, 80)
+	}
 	s.ends = append(s.ends, client, server)
 	for _, q := range to.queues {
 		if s.listeners[q] == nil {
@@ -94,17 +103,34 @@ func (s *simulation) run() {
 		if next == Never {
 			break
 		}
-		if s.now = max(s.now, next); s.now > Instant(time.Hour) || turns > 5e6 {
+		if s.now = max(s.now, next); s.now > Instant(3*time.Hour) || turns > 5e6 {
 			break
 		}
 	}
 	for i, e := range s.ends {
-		require.Truef(s.t, e.closed, "end %d stalled: %+v", i, *e)
+		require.Truef(s.t, e.closed, "end %d stalled at %v: %+v\n%+v", i, time.Duration(s.now), *e, e.conn)
+		s.count(e)
 	}
 	for _, h := range s.hosts {
 		require.Empty(s.t, h.owners)
 		for _, q := range h.queues {
 			requireEmpty(s.t, q.Stack)
+			s.tally[memoryRanOut] += int(q.stats.Drops[DropNoMemory])
+		}
+	}
+}
+
+// count notes what a stream that has arrived went through.
+func (s *simulation) count(e *simEnd) {
+	require.Equal(s.t, e.peer.size, e.read)
+	h, c := e.queue.host, e.conn
+	for what, happened := range map[happening]bool{
+		sequenceWrapped: c.snd.max < e.iss, windowShut: e.starved,
+		streamOverIPv4: c.path.remote.Is4(), streamOverIPv6: c.path.remote.Is6(),
+		streamOfTenant: h.netd != nil, streamOfSibling: len(h.queues) > 1,
+	} {
+		if happened {
+			s.tally[what]++
 		}
 	}
 }
@@ -123,12 +149,14 @@ func (s *simulation) serve(q *simQueue) {
 			s.step(e)
 		}
 	}
+	if !s.wraps || !q.HasOutput() {
+		return
+	}
 	for _, c := range q.conns {
-		if s.wraps && c.state.Opening() && c.snd.max == c.snd.una {
+		if c.state.Opening() && c.snd.max == c.snd.una {
 			c.snd.startAt(seq(0).add(-1 - int(s.now%9973)))
 		}
 	}
-	requireInvariants(s.t, q.Stack)
 }
 
 func (e *simEnd) adopt(c *Conn) {
@@ -146,20 +174,27 @@ func (e *simEnd) adopt(c *Conn) {
 func (s *simulation) step(e *simEnd) {
 	events := e.events
 	e.events = 0
-	if e.conn == nil || e.target.IsValid() && !e.opened && e.conn.Err() != nil && s.loss > 0 {
-		s.dial(e) // again, if three ARP requests in a row were lost
+	if e.conn == nil || e.target.IsValid() && !e.opened && errors.Is(e.conn.Err(), syscall.EHOSTUNREACH) {
+		s.dial(e) // again, if three questions for the neighbour went unanswered
 		return
 	}
-	if e.opened = !e.conn.State().Opening(); !e.opened {
+	if e.conn.State().Opening() {
 		return
 	}
+	if !e.opened {
+		if e.opened, e.iss = true, e.conn.snd.una; e.stall > 0 {
+			e.alarm = s.now.add(e.stall)
+		}
+	}
+	e.starved = e.starved || e.conn.Buffered() > 0 && e.conn.rcv.offered() < e.conn.mss()
 	if e.alarm <= s.now || e.alarm == Never && events&Readable != 0 {
 		s.read(e)
 	}
 	if events&Writable != 0 && !e.answers || e.answers && e.eof {
 		s.write(e)
 	}
-	if e.shut && (e.eof || e.hasty && e.read == e.peer.size) {
+	if e.shut && (e.eof || e.hasty && e.read == e.peer.size) && !(e.lingers && e.conn.State().Draining()) {
+		require.NoError(s.t, e.conn.Err())
 		e.conn.Close()
 		e.closed, e.alarm = true, Never
 	}
@@ -167,6 +202,10 @@ func (s *simulation) step(e *simEnd) {
 
 func (s *simulation) dial(e *simEnd) {
 	c, err := e.queue.Dial(e.target)
+	if e.ipv6 && (errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH)) {
+		e.conn, e.alarm = nil, s.now.add(time.Second) // the address is still being checked
+		return
+	}
 	require.NoError(s.t, err)
 	e.adopt(c)
 	e.alarm = Never
@@ -184,7 +223,7 @@ func (s *simulation) read(e *simEnd) {
 			e.eof = true
 			return
 		case err != nil || !bytes.Equal(s.scratch[:n], streamAt(e.peer.origin+e.read, n)):
-			require.Failf(s.t, "bad read", "%d bytes at %d, error %v, time %v", n, e.read, err, time.Duration(s.now))
+			require.Failf(s.t, "bad read", "%v from %v: %d bytes at %d, error %v, time %v", e.conn.LocalAddr(), e.conn.RemoteAddr(), n, e.read, err, time.Duration(s.now))
 		}
 		if e.read, s.doneAt = e.read+n, s.now; e.pause > 0 {
 			e.alarm = s.now.add(e.pause)
@@ -200,7 +239,9 @@ func (s *simulation) write(e *simEnd) {
 		if e.written += n; errors.Is(err, ErrWouldBlock) {
 			return
 		}
-		require.NoError(s.t, err)
+		if err != nil {
+			require.NoError(s.t, err, "writing at %v", time.Duration(s.now))
+		}
 	}
 	if !e.shut {
 		require.NoError(s.t, e.conn.CloseWrite())

@@ -2,8 +2,8 @@ package tcpip
 
 import (
 	"flag"
-	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"testing"
 	"time"
 
@@ -13,9 +13,11 @@ import (
 	"github.com/duet/duet/nic"
 )
 
+const defaultSeeds = 250
+
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the simulation")
-	seedCount = flag.Uint64("seeds", 200, "how many seeds to simulate")
+	seedCount = flag.Uint64("seeds", defaultSeeds, "how many seeds to simulate")
 )
 
 func oneOf[T int | float64 | time.Duration](random *rand.Rand, choices ...T) T {
@@ -35,38 +37,107 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 	}
 	s.hidesSACK, s.marks = s.chance(0.25), oneOf(r, 0, 0, 0.01, 0.3)
 	s.megabits, s.queue = oneOf(r, 0, 0, 10, 1000), oneOf(r, time.Millisecond, 50*time.Millisecond)
-	s.mtu = oneOf(r, 0, 0, 0, 0, 0, 0, 1400, 600)
-	for range 1 + r.IntN(3) {
-		offloads := r.IntN(3)
-		h := s.addHost(nic.Info{MTU: oneOf(r, 1500, 1500, 9000), Checksum: offloads > 0, Segmentation: offloads > 1}, oneOf(r, 1, 1, 2, 4))
+	if s.ipv6 = s.chance(simIPv6); s.chance(0.15) {
+		s.mtu = 1400
+		if !s.ipv6 && s.chance(0.5) {
+			s.mtu = 600
+		}
+	}
+	budget := oneOf(r, 0, 100_000, 600_000, memoryBudget, memoryBudget, memoryBudget, memoryBudget, memoryBudget)
+	for range oneOf(r, 1, 2, 2, 2, 2, 3, 3) {
+		sharing := Alone
+		if s.chance(0.35) {
+			sharing = Tenant
+		}
+		h := s.addSharing(randomLink(r), oneOf(r, 1, 1, 2, 4), sharing)
 		h.veth, h.ring = s.chance(0.3) && s.mtu == 0, oneOf(r, 0, 0, 1, 4, 32)
+		for _, q := range h.queues {
+			q.pool.budget = budget
+		}
 	}
 	for range 1 + r.IntN(5) {
 		from := r.IntN(len(s.hosts))
 		to := (from + oneOf(r, 0, 1, 1, 1, 1, 2)) % len(s.hosts)
 		client, server := randomEnd(s), randomEnd(s)
 		client.alarm, server.answers = Instant(oneOf(r, 0, 0, time.Millisecond, 20*time.Second)), s.chance(0.3)
+		client.ipv6 = s.ipv6 && s.chance(0.8)
+		// An orphan that stalls while memory is short is rightly reset.
+		client.lingers, server.lingers = budget < memoryBudget, budget < memoryBudget
 		s.connect(s.hosts[from], s.hosts[to], client, server)
 	}
+	for range r.IntN(6) {
+		planFault(s, s.hosts[r.IntN(len(s.hosts))])
+	}
 	return s
+}
+
+const simIPv6 = 0
+
+func randomLink(r *rand.Rand) nic.Info {
+	offloads := r.IntN(3)
+	return nic.Info{MTU: oneOf(r, 1280, 1500, 1500, 1500, 9000), Checksum: offloads > 0, Segmentation: offloads > 1}
+}
+
+func planFault(s *simulation, h *simHost) {
+	r := s.random
+	after, outage := r.IntN(oneOf(r, 20, 100, 600)), oneOf(r, time.Millisecond, 50*time.Millisecond, time.Second, longestOutage)
+	switch {
+	case s.chance(0.3):
+		ways := 1 + r.IntN(3)
+		s.plan(after, func() { s.partition(h, ways&1 != 0, ways&2 != 0, outage) })
+	case h.netd != nil:
+		s.plan(after, func() { s.crashNetd(h, outage) })
+	default:
+		to, overlap, drain := randomLink(r), oneOf(r, 0, time.Millisecond), oneOf(r, 0, time.Millisecond, 200*time.Millisecond)
+		if to.MAC = h.link.MAC; s.chance(0.8) {
+			to.MAC[4] = byte(1 + len(s.faults))
+		}
+		s.plan(after, func() { s.switchLink(h, to, overlap, drain) })
+	}
 }
 
 func randomEnd(s *simulation) *simEnd {
 	r := s.random
 	return &simEnd{
-		size: r.IntN(oneOf(r, 1, 100, 20_000, 200_000, 800_000)), origin: r.IntN(1 << 20),
+		size: r.IntN(oneOf(r, 1, 100, 20_000, 20_000, 100_000, 200_000, 800_000)), origin: r.IntN(1 << 20),
 		chunk: oneOf(r, 700, 5000, 1<<17), pause: oneOf(r, 0, 0, 0, time.Millisecond, 15*time.Millisecond),
+		stall:      oneOf(r, 0, 0, 0, 0, time.Second, 30*time.Second),
 		readBuffer: oneOf(r, 0, 0, minBuffer, 5001, 70_000), writeBuffer: oneOf(r, 0, 0, minBuffer, 30_000),
 		nagle: s.chance(0.2), hasty: s.chance(0.3),
 	}
 }
 
 func TestSimulation(t *testing.T) {
+	var total tally
+	frames, began := 0, time.Now()
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the live heap is tiny, and every frame is garbage
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { randomSimulation(t, seed).run() }) {
-			t.Errorf("repeat with: go test ./tcpip -run 'TestSimulation$' -seed %d -seeds 1", seed)
+		s := runSeed(t, seed)
+		frames += s.carried
+		for h, count := range s.tally {
+			total[h] += count
 		}
 	}
+	t.Logf("%d seeds and %d frames in %v:%v", *seedCount, frames, time.Since(began), &total)
+	for h, count := range total {
+		if *seedCount >= defaultSeeds && (simIPv6 > 0 || happening(h) != streamOverIPv6) {
+			assert.Positive(t, count, happening(h).String())
+		}
+	}
+}
+
+// runSeed names the seed even if the stack panics.
+func runSeed(t *testing.T, seed uint64) *simulation {
+	passed := false
+	defer func() {
+		if !passed {
+			t.Errorf("repeat with: go test ./tcpip -run 'TestSimulation$' -seed %d -seeds 1", seed)
+		}
+	}()
+	s := randomSimulation(t, seed)
+	s.run()
+	passed = true
+	return s
 }
 
 func TestSimulationRepeatsExactly(t *testing.T) {

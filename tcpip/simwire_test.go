@@ -36,26 +36,36 @@ type simWire struct {
 	random     *rand.Rand
 	now        Instant
 	hosts      []*simHost
+	ipv6       bool     // hosts have an address of each family
 	flying     []flight // in order of arrival
+	faults     []fault
+	diary      []appointment
+	merciful   bool // see patience
+	tally      tally
+	carried    int
 	dataFrames int
-	trace      uint32 // a digest of every frame and its time
+	trace      uint32 // a digest of every frame's headers and its time
 }
 
 type flight struct {
 	at    Instant
-	to    *simQueue
+	to    *simHost
 	frame nic.Frame
 }
 
 // A simHost is an address, served by one stack or by several siblings.
 type simHost struct {
-	addr   netip.Addr
-	link   nic.Info
-	veth   bool // offloaded work is left undone
-	ring   int  // frames that a queue takes in one turn; zero is no bound
-	queues []*simQueue
-	owners map[Flow]int
-	freeAt Instant // of its bottleneck
+	addr, addr6 netip.Addr
+	link        nic.Info
+	other       nic.Info // while it switches
+	released    nic.MAC
+	netd        *simNetd // if its stacks are tenants
+	deaf, mute  bool
+	veth        bool // offloaded work is left undone
+	ring        int  // frames that a queue takes in one turn; zero is no bound
+	queues      []*simQueue
+	owners      map[Flow]int
+	freeAt      Instant // of its bottleneck
 }
 
 // A simQueue is a stack with its Sink and its Siblings.
@@ -77,28 +87,51 @@ func newSimWire(t *testing.T, seed uint64) *simWire {
 }
 
 func (w *simWire) addHost(link nic.Info, stacks int) *simHost {
+	return w.addSharing(link, stacks, Alone)
+}
+
+func (w *simWire) addSharing(link nic.Info, stacks int, sharing Sharing) *simHost {
 	number := byte(len(w.hosts) + 1)
 	link.MAC = nic.MAC{2, 0, 0, 0, 0, number}
 	h := &simHost{addr: netip.AddrFrom4([4]byte{198, 18, 0, number}), link: link, owners: map[Flow]int{}}
-	config := Config{Addrs: []netip.Prefix{netip.PrefixFrom(h.addr, 24)}}
+	config := Config{Addrs: []netip.Prefix{netip.PrefixFrom(h.addr, 24)}, Sharing: sharing}
+	if w.ipv6 {
+		h.addr6 = netip.AddrFrom16([16]byte{0x20, 0x01, 0, 0x02, 15: number})
+		config.Addrs = append(config.Addrs, netip.PrefixFrom(h.addr6, 64))
+	}
 	binary.BigEndian.PutUint64(config.Seed[:], w.random.Uint64())
+	if sharing == Tenant {
+		own := config
+		own.Sharing = Host
+		h.netd = &simNetd{own: &simQueue{Stack: New(own), host: h}}
+		h.netd.own.Attach(h.netd.own, link)
+	}
 	for index := range stacks {
-		q := &simQueue{host: h, index: index}
-		if h.queues = append(h.queues, q); stacks > 1 {
+		h.queues = append(h.queues, &simQueue{host: h, index: index})
+	}
+	for _, q := range h.queues {
+		if stacks > 1 {
 			config.Siblings = q
 		}
-		q.Stack = New(config)
+		if q.Stack = New(config); sharing == Tenant {
+			q.SetEphemeral([]PortBlock{{First: 40_000, Count: 4096}})
+		}
 		q.Attach(q, link)
 	}
 	w.hosts = append(w.hosts, h)
 	return h
 }
 
+func (h *simHost) forwarderAway() bool { return h.netd != nil && h.netd.away }
+
+// dirt stands for a link's memory, which is not clean.
+var dirt = bytes.Repeat([]byte{0xa5}, 2*nic.MaxSuperFrame)
+
 func (q *simQueue) Stage(size int, offload nic.Offload) []byte {
-	if q.host.ring > 0 && len(q.staged) == q.host.ring {
+	if h := q.host; h.ring > 0 && len(q.staged) >= h.ring || h.forwarderAway() && len(q.staged) >= netdRing {
 		return nil
 	}
-	data := bytes.Repeat([]byte{0xa5}, size) // a link's memory is not clean
+	data := bytes.Clone(dirt[:size])[:size:size]
 	q.staged = append(q.staged, stagedFrame{data, offload})
 	return data
 }
@@ -134,35 +167,82 @@ func (q *simQueue) Pass(to int, frame nic.Frame) {
 
 // turn gives every stack a turn, and returns when the next one is due.
 func (w *simWire) turn(application func(*simQueue)) Instant {
+	next := w.strike()
+	w.merciful = w.merciful && w.anyStruggles()
 	for ; len(w.flying) > 0 && w.flying[0].at <= w.now; w.flying = w.flying[1:] {
-		f := w.flying[0]
-		f.to.arrived = append(f.to.arrived, f.frame)
-	}
-	next := Never
-	for _, h := range w.hosts {
-		for _, q := range h.queues {
-			q.Advance(w.now)
-			q.Input(q.arrived)
-			q.InputPassed(q.passed)
-			q.arrived, q.passed = nil, nil
-			application(q)
-			if q.Output() != Idle {
-				next = min(next, w.now.add(10*time.Microsecond))
-			}
-			for _, frame := range q.staged {
-				w.transmit(h, frame)
-			}
-			q.staged = nil
-			next = min(next, q.NextTimer())
+		if f := w.flying[0]; f.to.netd != nil {
+			w.hold(f.to.netd, f.frame, true)
+		} else {
+			w.enqueue(f.to, f.frame)
 		}
-		if slices.ContainsFunc(h.queues, func(q *simQueue) bool { return q.passed != nil }) {
+	}
+	for _, h := range w.hosts {
+		if h.netd != nil && !h.netd.away {
+			w.forward(h)
+			next = min(next, w.runQueue(h.netd.own, func(*simQueue) {}))
+		}
+		for _, q := range h.queues {
+			next = min(next, w.runQueue(q, application))
+		}
+		if slices.ContainsFunc(h.queues, func(q *simQueue) bool { return len(q.passed) > 0 }) {
 			next = w.now
+		}
+		if h.netd != nil && len(h.netd.held) > 0 {
+			next = min(next, h.netd.held[0].until)
 		}
 	}
 	if len(w.flying) > 0 {
 		next = min(next, w.flying[0].at)
 	}
 	return next
+}
+
+func (w *simWire) anyStruggles() bool {
+	for _, h := range w.hosts {
+		for _, q := range h.queues {
+			for _, c := range q.conns {
+				if struggles(c) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func (w *simWire) enqueue(h *simHost, frame nic.Frame) {
+	q := h.queues[w.random.IntN(len(h.queues))]
+	q.arrived = append(q.arrived, frame)
+	w.log("came", frame.Data)
+}
+
+// runQueue is one turn of a loop.
+func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
+	timers := q.NextTimer() <= w.now
+	stirred := timers || len(q.arrived)+len(q.passed) > 0
+	q.Advance(w.now)
+	if timers && !w.merciful {
+		w.merciful = w.anyStruggles()
+	}
+	w.tally[framePassed] += len(q.passed)
+	q.Input(q.arrived)
+	q.InputPassed(q.passed)
+	q.arrived, q.passed = q.arrived[:0], q.passed[:0]
+	application(q)
+	if stirred || q.HasOutput() {
+		requireInvariants(w.t, q.Stack)
+	}
+	work := q.Output()
+	if q.host.forwarderAway() {
+		return q.NextTimer()
+	}
+	for _, frame := range q.staged {
+		w.transmit(q.host, frame)
+	}
+	if q.staged = q.staged[:0]; work != Idle {
+		return min(q.NextTimer(), w.now.add(10*time.Microsecond))
+	}
+	return q.NextTimer()
 }
 
 // transmit does the work of a device.
@@ -177,100 +257,83 @@ func (w *simWire) transmit(from *simHost, f stagedFrame) {
 	case f.offload.SegmentSize != 0 && !from.link.Segmentation, f.offload.ChecksumStart != 0 && !from.link.Checksum:
 		require.Failf(w.t, "the link lacks this offload", "%+v", f.offload)
 	case f.offload.ChecksumStart == 0:
-		w.carry(from, nic.Frame{Data: f.data})
+		w.emit(from, nic.Frame{Data: f.data})
 	case from.veth:
-		w.carry(from, nic.Frame{Data: f.data, Checksum: nic.ChecksumMaybeUnfinished})
+		w.emit(from, nic.Frame{Data: f.data, Checksum: nic.ChecksumMaybeUnfinished})
 	case f.offload.SegmentSize == 0:
 		wire.Finish(f.data[f.offload.ChecksumStart:], int(f.offload.ChecksumOffset))
-		w.carry(from, nic.Frame{Data: f.data})
+		w.emit(from, nic.Frame{Data: f.data})
 	default:
 		for _, data := range cutSuperFrame(f) {
-			w.carry(from, nic.Frame{Data: data})
+			w.emit(from, nic.Frame{Data: data})
 		}
 	}
 }
 
-func cutSuperFrame(f stagedFrame) (frames [][]byte) {
-	headers, rest := f.data[:f.offload.PayloadStart], f.data[f.offload.PayloadStart:]
-	packet, start := wire.IPv4(headers[nic.HeaderLen:]), wire.TCP(headers[transportStart:]).Seq()
-	for piece := range slices.Chunk(rest, int(f.offload.SegmentSize)) {
-		frame := slices.Concat(headers, piece)
-		segment := frame[transportStart:]
-		wire.IPv4(frame[nic.HeaderLen:]).Put(packet.Src(), packet.Dst(), wire.ProtoTCP, len(frame)-nic.HeaderLen)
-		if packet[1] != 0 {
-			wire.IPv4(frame[nic.HeaderLen:]).SetECNCapable()
-		}
-		binary.BigEndian.PutUint32(segment[4:], start)
-		if rest = rest[len(piece):]; len(rest) > 0 {
-			segment[13] &^= byte(wire.FIN | wire.PSH)
-		}
-		binary.BigEndian.PutUint16(segment[wire.TCPChecksumOffset:], wire.PseudoSum(packet.Src(), packet.Dst(), wire.ProtoTCP, len(segment)))
-		wire.Finish(segment, wire.TCPChecksumOffset)
-		frames, start = append(frames, frame), start+uint32(len(piece))
+func (w *simWire) emit(from *simHost, frame nic.Frame) {
+	if from.netd != nil {
+		w.hold(from.netd, frame, false)
+	} else {
+		w.carry(from, frame)
 	}
-	return frames
 }
 
-func (w *simWire) chance(p float64) bool { return w.random.Float64() < p }
+func (w *simWire) chance(p float64) bool { return p > 0 && w.random.Float64() < p }
+
+func (w *simWire) happens(h happening, p float64) bool {
+	if !w.chance(p) {
+		return false
+	}
+	w.tally[h]++
+	return true
+}
 
 func (w *simWire) carry(from *simHost, frame nic.Frame) {
-	w.trace = crc32.Update(w.trace^uint32(w.now), crc32.IEEETable, frame.Data)
-	if w.mtu > 0 && len(frame.Data) > nic.HeaderLen+w.mtu {
-		return
-	}
+	w.carried++
+	w.log("sent", frame.Data)
+	w.trace = crc32.Update(w.trace^uint32(w.now), crc32.IEEETable, frame.Data[:min(len(frame.Data), 128)])
 	w.meddle(frame)
-	dst := wire.Ethernet(frame.Data).Dst()
+	dst, packetLen := wire.Ethernet(frame.Data).Dst(), len(frame.Data)-nic.HeaderLen
 	for _, to := range w.hosts {
-		if to == from || dst != to.link.MAC && dst != wire.Broadcast || w.chance(w.loss) {
-			continue
+		mtu := to.link.MTU
+		if dst == to.other.MAC {
+			mtu = max(mtu, to.other.MTU)
 		}
-		w.launch(to, frame)
-		if w.chance(w.duplication) {
-			w.launch(to, frame)
+		switch {
+		case to == from:
+		case dst != to.link.MAC && dst != to.other.MAC && !wire.IsGroup(dst):
+			if dst == to.released {
+				w.tally[frameForOldLink]++
+			}
+		case w.mtu > 0 && packetLen > w.mtu, packetLen > mtu && !from.veth:
+			w.tally[frameTooBig]++
+		case from.mute || to.deaf:
+			w.tally[framePartitioned]++
+		case w.merciful || !w.happens(frameLost, w.loss):
+			if w.launch(to, frame); w.happens(frameDuplicated, w.duplication) {
+				w.launch(to, frame)
+			}
 		}
 	}
-}
-
-// meddle does the work of routers and middleboxes.
-func (w *simWire) meddle(frame nic.Frame) {
-	packet := wire.IPv4(frame.Data[nic.HeaderLen:])
-	if wire.Ethernet(frame.Data).Type() != wire.TypeIPv4 || packet.Protocol() != wire.ProtoTCP {
-		return
-	}
-	if packet[1] != 0 && w.chance(w.marks) {
-		packet[1], packet[10], packet[11] = congestionMark, 0, 0
-		binary.BigEndian.PutUint16(packet[10:], ^wire.Sum(packet[:wire.IPv4Len], 0))
-	}
-	segment := wire.TCP(packet.Payload())
-	if segment.Flags() != wire.SYN {
-		return
-	}
-	if w.marks > 0 {
-		segment[13] |= byte(wire.ECE | wire.CWR)
-	}
-	if w.hidesSACK {
-		copy(segment[len(segment)-2:], "\x01\x01") // it is the last option
-	}
-	binary.BigEndian.PutUint16(segment[wire.TCPChecksumOffset:], wire.PseudoSum(packet.Src(), packet.Dst(), wire.ProtoTCP, len(segment)))
-	wire.Finish(segment, wire.TCPChecksumOffset)
 }
 
 func (w *simWire) launch(to *simHost, frame nic.Frame) {
 	// One bit only, since the Internet checksum misses some pairs. ARP and
 	// unfinished frames have no checksum to notice even that.
-	if wire.Ethernet(frame.Data).Type() == wire.TypeIPv4 && frame.Checksum == nic.ChecksumUnknown && w.chance(w.bitFlips) {
+	if wire.Ethernet(frame.Data).Type() != wire.TypeARP && frame.Checksum == nic.ChecksumUnknown && !w.merciful && w.happens(frameCorrupted, w.bitFlips) {
 		frame.Data = bytes.Clone(frame.Data)
 		frame.Data[w.random.IntN(len(frame.Data))] ^= 1 << w.random.IntN(8)
 	}
 	at := w.now.add(w.delay)
 	if w.megabits > 0 {
 		if to.freeAt.since(w.now) > w.queue {
+			w.tally[frameLost]++
 			return
 		}
 		to.freeAt = max(to.freeAt, w.now).add(time.Duration(len(frame.Data)) * 8 * time.Microsecond / time.Duration(w.megabits))
 		at = to.freeAt.add(w.delay)
 	}
-	if w.chance(w.late) {
+	if w.happens(frameReordered, w.late) {
 		at += Instant(w.random.Int64N(int64(w.lateBy)))
 	}
 	if w.lateEvery > 0 && len(frame.Data) > 100 {
@@ -279,5 +342,5 @@ func (w *simWire) launch(to *simHost, frame nic.Frame) {
 		}
 	}
 	place := sort.Search(len(w.flying), func(i int) bool { return w.flying[i].at > at })
-	w.flying = slices.Insert(w.flying, place, flight{at, to.queues[w.random.IntN(len(to.queues))], frame})
+	w.flying = slices.Insert(w.flying, place, flight{at, to, frame})
 }
