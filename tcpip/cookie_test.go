@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/gopacket/layers"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/wire"
 )
@@ -81,4 +82,36 @@ func TestCookieClientOutlivesTheLossOfItsFirstSegment(t *testing.T) {
 	s.in(pkt{seq: 1, ack: 1, data: "abc"}, pkt{seq: 4, ack: 1, data: "def"})
 	s.accept()
 	s.read("abcdef")
+}
+
+func TestCookieHoldsOnASibling(t *testing.T) {
+	a, b, _ := twoSiblings(t)
+	a.listen()
+	b.listen()
+	b.listener.ShareCookies(a.listener)
+	a.listener.halfOpen = Backlog
+	a.in(pkt{flags: syn})
+	a.out(pkt{flags: synAck, ack: 1})
+	b.iss = a.iss
+	b.in(pkt{seq: 4, ack: 1, data: "def"})
+	b.silent()
+	b.in(pkt{seq: 1, ack: 1, data: "abc"})
+	b.accept()
+	b.read("abc")
+}
+
+func TestTenantHandsBackOnlyWhatNoCookieExplains(t *testing.T) {
+	s, _ := crowded(t, pkt{mss: 1460})
+	s.config.Sharing = Tenant
+	s.in(pkt{seq: 4, ack: 1, data: "def"}, pkt{seq: 7, ack: 1}, pkt{flags: fin, seq: 7, ack: 1})
+	assert.Empty(t, s.staged)
+	s.in(pkt{seq: 4, ack: 1 << 30, data: "for the port's last holder"})
+	require.Len(t, s.staged, 1)
+	assert.Equal(t, wire.HandBack, wire.Ethernet(s.staged[0].data).Dst())
+}
+
+func TestStaleConnectionIsResetWhileCookiesAreOut(t *testing.T) {
+	s, _ := crowded(t, pkt{mss: 1460})
+	s.in(pkt{seq: 500, ack: 1 << 30, data: "old"})
+	s.out(pkt{flags: rst, seq: 1 << 30})
 }

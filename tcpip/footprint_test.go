@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 
@@ -46,23 +47,103 @@ func liveHeap() int {
 	return int(stats.HeapAlloc)
 }
 
-func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
-	count := scaled(100_000)
-	p := newPair(t, nic.Info{MTU: 1500})
-	listeners := p.listen(10)
-	before := liveHeap()
+// A crowd is a pair with many connections, of which a thousand, spread evenly, are active.
+type crowd struct {
+	*pair
+	clients, servers []*Conn
+}
+
+const activeConns = 1000
+
+// newCrowd takes 150 µs of virtual time for each connection, so a million have their keep-alives spread evenly.
+func newCrowd(p *pair, count int) *crowd {
+	c, listeners := &crowd{pair: p}, p.listen(100)
 	for i := range count {
-		p.exchange(p.connect(listeners[i%len(listeners)]))
+		client, server := p.connect(listeners[i%len(listeners)])
+		if p.exchange(client, server); i%(count/activeConns) == 0 {
+			c.clients, c.servers = append(c.clients, client), append(c.servers, server)
+		}
 	}
+	return c
+}
+
+func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
+	count := millionOr(30_000) // at which the table is as empty as at a million
+	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
+	before := liveHeap()
+	newCrowd(p, count)
 	each := (liveHeap() - before) / (2 * count)
-	t.Logf("%d bytes of heap for each idle connection", each)
+	t.Logf("%d bytes of heap for each idle connection, among %d at each end; a Conn is %d", each, count, unsafe.Sizeof(Conn{}))
 	assert.Less(t, each, 1024)
 	assert.Equal(t, Stats{Conns: count}, gauges(p.server))
 	assert.Equal(t, Stats{Conns: count}, gauges(p.client))
 }
 
-func TestAMillionConnectionsLeaveNothingBehind(t *testing.T) {
-	count := scaled(1_000_000)
+// round has each active connection make one request, in batches as a loop would see them, in a millisecond of virtual time.
+func (c *crowd) round() {
+	const batch = 100 // ten batches each way, and settle takes 50 µs
+	move := func(from, to []*Conn, size int) {
+		for _, conn := range from {
+			_, err := conn.Write(c.scratch[:size])
+			c.check(err)
+		}
+		c.settle()
+		for _, conn := range to {
+			_, err := conn.Read(c.scratch)
+			c.check(err)
+		}
+	}
+	for i := 0; i < activeConns; i += batch {
+		clients, servers := c.clients[i:i+batch], c.servers[i:i+batch]
+		move(clients, servers, 40)
+		move(servers, clients, 130)
+	}
+}
+
+// BenchmarkRequestAmongMany compares a request's cost, at both ends, among a
+// thousand connections and among many. Each run is one keep-alive period at a
+// million requests a second, so every idle connection's probe is counted. The
+// runtime collects every two minutes even if nothing allocates: that share is counted too.
+func BenchmarkRequestAmongMany(b *testing.B) {
+	const slices, forcedCollection = 15, 2 * time.Minute
+	open := func(count int) (*crowd, time.Duration) {
+		c := newCrowd(newPair(b, nic.Info{MTU: 1500, Checksum: true}), count)
+		runtime.GC()
+		began := time.Now()
+		runtime.GC()
+		return c, time.Since(began) * time.Duration(runtime.GOMAXPROCS(0))
+	}
+	few, fewCollection := open(activeConns)
+	many, manyCollection := open(millionOr(30_000))
+	var took, longest [2]time.Duration
+	rounds := 0
+	for b.Loop() {
+		for range slices { // in turns, so that both meet the same noise
+			for i, c := range []*crowd{few, many} {
+				for range 1000 {
+					began := time.Now()
+					c.round()
+					took[i], longest[i] = took[i]+time.Since(began), max(longest[i], time.Since(began))
+				}
+			}
+			rounds += 1000
+		}
+	}
+	collections := float64(rounds) * float64(time.Millisecond) / float64(forcedCollection)
+	cost := func(took, collection time.Duration) float64 {
+		return (float64(took) + collections*float64(collection)) / float64(rounds*activeConns)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(many.server.Stats().Conns), "conns")
+	b.ReportMetric(cost(took[0], fewCollection), "ns/request-among-1000")
+	b.ReportMetric(cost(took[1], manyCollection), "ns/request-among-many")
+	b.ReportMetric(cost(took[1], manyCollection)/cost(took[0], fewCollection), "ratio")
+	b.ReportMetric(manyCollection.Seconds()*1e3, "cpu-ms/collection")
+	b.ReportMetric(longest[1].Seconds()*1e3, "ms/longest-round")
+}
+
+func TestConnectionsThatComeAndGoLeaveNothingBehind(t *testing.T) {
+	count := millionOr(50_000)
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	listener, clients := p.listen(1)[0], make([]*Conn, 100)
 	p.exchange(p.connect(listener)) // resolves the addresses

@@ -189,7 +189,7 @@ func (c *Conn) onTrouble(sent seq, t trouble) {
 		c.stack.drop(DropUnacceptable)
 	case t.mtu != 0:
 		c.onTooBig(t.mtu)
-	case c.state.Opening():
+	case c.state.Opening() && (c.listener == nil || t.err != syscall.EHOSTUNREACH): // a client may have finished its part
 		c.fail(t.err)
 	default:
 		c.softErr = t.err

@@ -89,3 +89,15 @@ func TestClosedListenerResetsWhatItHeld(t *testing.T) {
 		})
 	}
 }
+
+// RFC 1122 section 4.2.3.9.
+func TestHandshakeOutlivesAnUnreachableClient(t *testing.T) {
+	s := listening(t)
+	s.in(pkt{flags: syn})
+	s.out(pkt{flags: synAck, ack: 1})
+	s.manualARP = true
+	s.wait(20 * time.Second)
+	assert.Positive(t, s.Stats().Drops[DropUnresolved])
+	s.in(pkt{seq: 1, ack: 1})
+	s.accept()
+}

@@ -252,6 +252,8 @@ func (w *simWire) transmit(from *simHost, f stagedFrame) {
 		onWire = int(f.offload.PayloadStart + f.offload.SegmentSize)
 	}
 	switch {
+	case wire.Ethernet(f.data).Dst() == wire.HandBack: // as long as it came
+		w.emit(from, nic.Frame{Data: f.data})
 	case onWire > nic.HeaderLen+from.link.MTU || len(f.data) > nic.MaxSuperFrame:
 		require.Failf(w.t, "frame exceeds the MTU", "%d bytes, %+v", len(f.data), f.offload)
 	case f.offload.SegmentSize != 0 && !from.link.Segmentation, f.offload.ChecksumStart != 0 && !from.link.Checksum:

@@ -55,3 +55,27 @@ func TestOnlyAProbeThatMendedALossReducesTheWindow(t *testing.T) {
 		assert.Equal(t, cwnd, s.conn.congestion.cwnd)
 	}
 }
+
+func TestNeedlessProbesComeLaterUntilThereIsALoss(t *testing.T) {
+	s := withSACK(t, 0)
+	for i, ms := range []time.Duration{8, 32, 128, 128, 128} {
+		s.sends(2*i, 2*i+1)
+		s.outAfter(ms*time.Millisecond, full(2*i+1, 2*i+1)...)
+		s.acks(2*i+2, 2*i+1, 2*i+2)
+	}
+	s.sends(10, 14)
+	s.acks(10, 11, 15)
+	s.wait(2 * time.Millisecond)
+	s.out(full(10, 10)...)
+	s.acks(15)
+	assert.InDelta(t, probeMargin, s.conn.probeDelay(), float64(time.Millisecond))
+}
+
+func TestStackThatWasKeptFromRunningReadsBeforeItProbes(t *testing.T) {
+	s := withSACK(t, 0)
+	s.sends(0, 1)
+	s.Advance(s.now.add(50 * time.Millisecond))
+	s.silent()
+	s.Advance(s.now.add(50 * time.Millisecond))
+	s.out(full(1, 1)...)
+}

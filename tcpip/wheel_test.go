@@ -2,6 +2,7 @@ package tcpip
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -65,4 +66,26 @@ func TestWheelFiresOnceNeverEarlyAndAtMostATickLate(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestCrowdedSlotIsSweptOverSeveralCalls(t *testing.T) {
+	var w wheel
+	alarms, rung := make([]alarm, 3*maxSweep), 0
+	const due = Instant(15 * time.Second)
+	for i := range alarms {
+		a := &alarms[i]
+		a.owner, a.ring = a, func() { rung++ }
+		w.fireBy(&a.timer, due)
+	}
+	now := due + 1<<tickShift
+	w.advance(now)
+	w.stop(&alarms[0].timer) // still in the slot being swept
+	for calls := 0; w.next() <= now; calls++ {
+		require.Less(t, calls, 20)
+		before := rung
+		w.advance(now)
+		require.LessOrEqual(t, rung-before, maxSweep)
+	}
+	require.Equal(t, len(alarms)-1, rung)
+	require.Equal(t, Never, w.next())
 }

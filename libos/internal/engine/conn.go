@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/duet/duet/tcpip"
@@ -17,7 +18,8 @@ type Conn struct {
 	tcp      *tcpip.Conn
 	writing  bool // a Write is waiting for room, and others must not cut in
 	readShut bool
-	evicted  bool // Shutdown waits for the subscribed task to close it
+	evicted  bool      // Shutdown waits for the subscribed task to close it
+	named    sync.Once // local and remote are made when they are first wanted
 	linger   int
 	onClose  context.CancelFunc // if adopted
 }
@@ -27,10 +29,35 @@ func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
 	c := &Conn{tcp: tcp, linger: -1}
 	c.init(l, network)
 	c.lastEvent = l.received // a client that connects for each request is hasty too
-	c.local, c.remote = net.TCPAddrFromAddrPort(tcp.LocalAddr()), net.TCPAddrFromAddrPort(tcp.RemoteAddr())
 	tcp.Watch((*connWatcher)(c))
 	l.conns[c] = struct{}{}
 	return c
+}
+
+// name needs no lock, since a connection's ends never change.
+func (c *Conn) name() {
+	c.named.Do(func() {
+		if c.local == nil {
+			c.local, c.remote = net.TCPAddrFromAddrPort(c.tcp.LocalAddr()), net.TCPAddrFromAddrPort(c.tcp.RemoteAddr())
+		}
+	})
+}
+
+// LocalAddr implements net.Conn.
+func (c *Conn) LocalAddr() net.Addr {
+	c.name()
+	return c.local
+}
+
+// RemoteAddr implements net.Conn.
+func (c *Conn) RemoteAddr() net.Addr {
+	c.name()
+	return c.remote
+}
+
+func (c *Conn) fail(op string, err error) error {
+	c.name()
+	return c.socket.fail(op, err)
 }
 
 type connWatcher Conn
@@ -191,6 +218,7 @@ func (c *Conn) Close() error {
 
 // release closes the connection, under the lock.
 func (c *Conn) release() {
+	c.name() // for the errors of socket's own methods
 	c.markClosed()
 	delete(c.loop.conns, c)
 	if c.linger == 0 {

@@ -1,0 +1,168 @@
+package tcpip
+
+import (
+	"bytes"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/nic"
+)
+
+// A transfer sends a stream one way over a pair, as fast as it is let.
+type transfer struct {
+	from, to            *Conn
+	size, written, read int
+}
+
+func (x *transfer) write() {
+	for x.written < x.size {
+		n, err := x.from.Write(streamAt(x.written, x.size-x.written))
+		if x.written += n; err != nil {
+			return
+		}
+	}
+}
+
+func (x *transfer) drain(p *pair) (done bool) {
+	for {
+		n, _ := x.to.Read(p.scratch[:len(streamAt(x.read, len(p.scratch)))])
+		if n == 0 {
+			return x.read == x.size
+		}
+		require.True(p.t, bytes.Equal(p.scratch[:n], streamAt(x.read, n)), "bytes at %d", x.read)
+		x.read += n
+	}
+}
+
+func requireWithinBudget(t testing.TB, s *Stack) {
+	if held, most := s.pool.lent+s.pool.spare, s.pool.budget+2*minShare*len(s.conns); held > most {
+		require.LessOrEqual(t, held, most)
+	}
+}
+
+func TestSlowReadersStayWithinTheBudgetAndAllFinish(t *testing.T) {
+	const budget, count, size = 4 << 20, 100, 600 << 10
+	for name, budgets := range map[string][2]int{"sender": {budget, memoryBudget}, "receiver": {memoryBudget, budget}, "both": {budget, budget}} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
+			p.client.pool.budget, p.server.pool.budget = budgets[0], budgets[1]
+			listener := p.listen(1)[0]
+			start := func() *transfer {
+				from, to := p.connect(listener)
+				p.exchange(from, to) // so that a full window is on offer
+				return &transfer{from: from, to: to, size: size}
+			}
+			all := make([]*transfer, count)
+			for i := range all {
+				all[i] = start()
+			}
+			turn := func(d time.Duration, active ...*transfer) {
+				for _, x := range active {
+					x.write()
+				}
+				p.settle()
+				p.advance(d)
+				requireWithinBudget(t, p.client)
+				requireWithinBudget(t, p.server)
+			}
+			finish := func(active ...*transfer) {
+				for turns, done := 0, false; !done; turns++ {
+					require.Less(t, turns, 100_000, "stalled")
+					turn(time.Millisecond, active...)
+					done = true
+					for _, x := range active {
+						done = x.drain(p) && done
+					}
+				}
+			}
+
+			for range 200 { // for longer than it takes to time out
+				turn(10*time.Second, all...)
+			}
+			require.True(t, p.client.pool.short() || p.server.pool.short())
+			finish(start())
+			finish(all...)
+
+			turn(time.Second)
+			turn(0)
+			assert.Zero(t, p.client.pool.lent+p.server.pool.lent)
+			x := all[0]
+			x.size += 3 * defaultBuffer
+			turn(time.Second, x)
+			turn(time.Second, x)
+			assert.Greater(t, x.to.Buffered(), defaultBuffer*3/4, "the window has recovered")
+			assert.Greater(t, x.from.snd.data.length, defaultBuffer*3/4, "and so has the send queue")
+		})
+	}
+}
+
+func TestWindowWithoutMemoryIsTakenBackAndOpensOnReading(t *testing.T) {
+	s := established(t)
+	s.pool.budget = 0
+	s.in(full(0, 4)...)
+	assert.Zero(t, s.out(pkt{seq: 1, ack: 1 + minShare}).window)
+	assert.Equal(t, minShare, s.Stats().BufferBytes)
+
+	s.write("out")
+	s.frames()
+	s.in(pkt{seq: 10_001, ack: 4})
+	assert.Zero(t, s.conn.snd.data.length, "an ACK from beyond the window still counts")
+	s.read(filler(minShare))
+	assert.Equal(t, minShare, s.out(pkt{seq: 4, ack: 1 + minShare}).window)
+}
+
+func TestEarlyBytesCannotSpendTheBudget(t *testing.T) {
+	s := listening(t)
+	s.pool.budget = 1 << 20
+	for i := range 100 {
+		s.from(10_000 + i)
+		s.handshake(pkt{})
+		s.in(pkt{seq: 60_000, ack: 1, data: "x"})
+		s.frames()
+	}
+	assert.Equal(t, s.pool.budget/2, s.Stats().BufferBytes)
+	s.in(pkt{seq: 3, ack: 1, data: "c"}, pkt{seq: 1, ack: 1, data: "ab"})
+	s.read("abc")
+}
+
+func TestQueueThatNeverEmptiesGivesUpItsRing(t *testing.T) {
+	s := established(t)
+	s.in(full(0, 59)...)
+	s.pool.budget = 0
+	_, err := s.conn.Read(make([]byte, 59_000))
+	require.NoError(t, err)
+	assert.Equal(t, 1024, s.Stats().BufferBytes)
+	s.read(filler(1000))
+}
+
+func TestScoreboardsCountAgainstTheBudget(t *testing.T) {
+	require.EqualValues(t, spanBytes, unsafe.Sizeof(span{}))
+	s := withSACK(t, 0)
+	s.sends(0, 9)
+	s.pool.budget = 32 << 10
+	for at := 2; at < 2*maxSpans; at += 2 {
+		s.in(pkt{seq: 1, ack: 1, sack: []int{at, at + 1}})
+	}
+	assert.Less(t, len(s.conn.recovery.board.spans), maxSpans/4)
+	s.in(pkt{seq: 1, ack: 10_001})
+	assert.Zero(t, s.Stats().BufferBytes)
+}
+
+func TestSpareBuffersMakeWayForOtherSizes(t *testing.T) {
+	p := &newScript(t).pool
+	p.budget = 64 << 10
+	for size := 1 << 10; size <= p.budget; size *= 2 {
+		var lent [][]byte
+		for p.lent < p.budget {
+			lent = append(lent, p.get(size))
+		}
+		for _, b := range lent {
+			p.put(b)
+		}
+		assert.Equal(t, p.budget, p.spare)
+	}
+}
