@@ -14,9 +14,12 @@ const (
 	orphanStall = 5
 )
 
+// Drain says that every connection is about to be closed, and no more opened. None then has to make way for another.
+func (s *Stack) Drain() { s.overload.draining = true }
+
 func (c *Conn) becomeOrphan() {
 	orphans := &c.stack.overload.orphans
-	if orphans.Len() >= maxOrphans {
+	if orphans.Len() >= maxOrphans && !c.stack.overload.draining {
 		orphans.Front().Value.(*Conn).evict()
 	}
 	c.orphan, c.closeAt = orphans.PushBack(c), c.stack.now.add(orphanLife)

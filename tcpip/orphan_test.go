@@ -64,4 +64,9 @@ func TestOldestOrphanMakesWay(t *testing.T) {
 	assert.Equal(t, Stats{Conns: maxOrphans, Orphans: maxOrphans, Closing: 1}, gauges(p.server))
 	assert.Equal(t, Closed, servers[1].State())
 	assert.Equal(t, FinWait2, servers[2].State())
+
+	_, last := p.connect(listeners[0])
+	p.server.Drain()
+	last.Close()
+	assert.Equal(t, FinWait2, servers[2].State())
 }

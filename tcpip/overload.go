@@ -6,4 +6,5 @@ import "container/list"
 type overload struct {
 	halfOpen int       // of all listeners
 	orphans  list.List // of *Conn, the oldest first
+	draining bool
 }

@@ -38,7 +38,8 @@ func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
 func (c *Conn) name() {
 	c.named.Do(func() {
 		if c.local == nil {
-			c.local, c.remote = net.TCPAddrFromAddrPort(c.tcp.LocalAddr()), net.TCPAddrFromAddrPort(c.tcp.RemoteAddr())
+			e := c.loop.engine
+			c.local, c.remote = net.TCPAddrFromAddrPort(e.zoned(c.tcp.LocalAddr())), net.TCPAddrFromAddrPort(e.zoned(c.tcp.RemoteAddr()))
 		}
 	})
 }
