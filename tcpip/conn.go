@@ -136,8 +136,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	n := min(len(p), c.rcv.data.length)
 	switch {
 	case n > 0:
-		c.rcv.data.read(p[:n], 0)
-		c.rcv.data.discard(&c.stack.pool, n)
+		c.take(p[:n])
 		if c.stack.pool.short() {
 			c.relieve(&c.rcv.data)
 		}

@@ -32,7 +32,7 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 	}
 	var flow Flow
 	var old *Conn
-	if _, ok := s.pickPort(func(port uint16) bool {
+	if _, ok := s.pickDialPort(&p, remote, func(port uint16) bool {
 		local := netip.AddrPortFrom(p.local, port)
 		if local == remote || lookup(s.listeners, local) != nil {
 			return false

@@ -37,7 +37,7 @@ func (c *Conn) Info() ConnInfo {
 		Unread: c.Buffered(), Unacknowledged: c.snd.data.length,
 		RTT: c.rtt.smoothed, RTTVariance: c.rtt.variance,
 		MSS: max(c.mss(), 0), CongestionWindow: c.congestion.cwnd, PeerWindow: c.snd.window,
-		Watcher: c.watcher,
+		Retransmits: uint64(c.snd.resends), Watcher: c.watcher,
 	}
 }
 

@@ -89,20 +89,26 @@ func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload ni
 	if frame == nil {
 		return nil, false
 	}
+	return s.putHeaders(frame, to, p, proto, length, markable), offloaded
+}
+
+// putHeaders writes the Ethernet and IP headers, and returns the rest of the frame.
+// Packets of one length on one path have the same headers, so a burst may share them.
+func (s *Stack) putHeaders(frame wire.Ethernet, to nic.MAC, p *path, proto wire.Protocol, length int, markable bool) (payload []byte) {
 	if p.remote.Is4() {
 		frame.Put(to, s.link.MAC, wire.TypeIPv4)
 		header := wire.IPv4(frame.Payload())
 		if header.Put(p.local, p.remote, proto, wire.IPv4Len+length); markable {
 			header.SetECNCapable()
 		}
-		return header[wire.IPv4Len:], offloaded
+		return header[wire.IPv4Len:]
 	}
 	frame.Put(to, s.link.MAC, wire.TypeIPv6)
 	header := wire.IPv6(frame.Payload())
 	if header.Put(p.local, p.remote, proto, wire.IPv6Len+length); markable {
 		header.SetECNCapable()
 	}
-	return header[wire.IPv6Len:], offloaded
+	return header[wire.IPv6Len:]
 }
 
 // replyPath returns the way back to the sender of a packet.

@@ -1,5 +1,7 @@
 package tcpip
 
+import "math"
+
 // A PortBlock is a run of ports.
 type PortBlock struct {
 	First uint16
@@ -20,6 +22,11 @@ func (s *Stack) SetEphemeral(blocks []PortBlock) { s.ephemeral = blocks }
 // pickPort returns an ephemeral port that take accepts, searching from a
 // random one (RFC 6056 section 3.3.1).
 func (s *Stack) pickPort(take func(port uint16) bool) (uint16, bool) {
+	return s.searchPorts(math.MaxInt, take)
+}
+
+// searchPorts is pickPort, but gives up after some tries.
+func (s *Stack) searchPorts(tries int, take func(port uint16) bool) (uint16, bool) {
 	if len(s.ephemeral) == 0 {
 		return 0, false
 	}
@@ -33,7 +40,7 @@ func (s *Stack) pickPort(take func(port uint16) bool) (uint16, bool) {
 			start = n
 		}
 	}
-	for i := range total {
+	for i := range min(total, tries) {
 		n := (start + i) % total
 		if port := s.ephemeral[n/size].First + uint16(n%size); take(port) {
 			return port, true

@@ -85,7 +85,7 @@ func (c *Conn) inputData(g *segment) {
 		data, fin = c.affordable(data, fin)
 	}
 	if len(data) > 0 {
-		r.data.place(&c.stack.pool, r.data.length, data)
+		c.store(data)
 	}
 	end := start.add(len(data))
 	if mends && !fin {
@@ -187,6 +187,13 @@ func (c *Conn) window() uint16 {
 		window += 1<<r.scale - 1
 	}
 	return uint16(min(window>>r.scale, 0xffff))
+}
+
+// noteAnswer is called when data goes out.
+func (r *receiver) noteAnswer(now Instant) {
+	if now.since(r.dataAt) < ackDelay && r.dataAt != 0 {
+		r.interactive = true
+	}
 }
 
 // noteAckSent is called for each segment that has gone out with the given window.

@@ -45,6 +45,12 @@ func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
 		s.drop(DropMalformed)
 		return
 	}
+	local := netip.AddrPortFrom(packet.dst, header.DstPort())
+	flow := flowOf(local, netip.AddrPortFrom(packet.src, header.SrcPort()))
+	c := s.conns[flow]
+	if c == nil && s.steered(flow, a) {
+		return
+	}
 	if !a.checksumOK(packet, header, header.Checksum()) {
 		s.drop(DropChecksum)
 		return
@@ -53,20 +59,19 @@ func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
 		seq: seq(header.Seq()), ack: seq(header.Ack()), flags: header.Flags(),
 		window: header.Window(), options: header.Options(), data: header.Payload(), congested: packet.congested,
 	}
-	local := netip.AddrPortFrom(packet.dst, header.DstPort())
-	flow := flowOf(local, netip.AddrPortFrom(packet.src, header.SrcPort()))
-	c := s.conns[flow]
 	if c != nil {
 		if c.mayBePredecessors(&g) && s.handedBack(packet, a) {
 			return
 		}
 		if !c.yieldsTo(&g) {
-			c.input(&g)
+			if len(g.data) >= minLeader && a.batched {
+				c.inputLeading(&g, packet)
+			} else {
+				c.input(&g)
+			}
 			return
 		}
 		c.finish()
-	} else if s.passedTCP(flow, a) {
-		return
 	}
 
 	// RFC 9293 sections 3.10.7.1 and 3.10.7.2.

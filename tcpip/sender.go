@@ -18,6 +18,8 @@ type sender struct {
 	nxt seq // the next to send; it goes back if all from there must be sent again
 	max seq // the furthest that nxt has been
 
+	resends uint32 // segments sent again
+
 	windowSeq         seq // the segment that gave window: SND.WL1
 	window, maxWindow int
 	peerBuffer        int // a guess: the widest window since waiting for a wider one last failed
@@ -122,7 +124,11 @@ func (c *Conn) sendNew() bool {
 			c.heldBack()
 			return true
 		}
-		if !c.sendNext(n) {
+		if count := c.burstLen(n, mss, maxBurst-sent); count > 1 && !paced {
+			if n = c.sendBurst(count, mss); n == 0 {
+				return false
+			}
+		} else if !c.sendNext(n) {
 			return false
 		}
 		if sent += n; paced {
@@ -141,20 +147,30 @@ func (c *Conn) sendNew() bool {
 
 // sendNext sends n numbers of sequence space from snd.nxt.
 func (c *Conn) sendNext(n int) bool {
-	snd, r := &c.snd, &c.recovery
-	if r.sack && snd.nxt != snd.una && (snd.sentAt != c.stack.now || snd.resent) {
-		c.scoreboard() // while snd.sentAt still tells of the flight so far
-	}
-	if !c.sendSpan(snd.nxt, n) {
+	c.recordFlight()
+	if !c.sendSpan(c.snd.nxt, n) {
 		return false
 	}
+	c.advance(n)
+	return true
+}
+
+// recordFlight comes before sending, while snd.sentAt still tells of the flight so far.
+func (c *Conn) recordFlight() {
+	if snd := &c.snd; c.recovery.sack && snd.nxt != snd.una && (snd.sentAt != c.stack.now || snd.resent) {
+		c.scoreboard()
+	}
+}
+
+// advance moves snd.nxt past n numbers that have gone out.
+func (c *Conn) advance(n int) {
+	snd, r := &c.snd, &c.recovery
 	if r.board != nil {
 		r.board.sent(span{run: run{snd.nxt, snd.nxt.add(n)}, sentAt: snd.sentAt, resent: snd.resent})
 	} else if snd.nxt == snd.una {
 		snd.deadline, snd.probes = Never, 0 // it was timing a shut window
 	}
 	snd.nxt, snd.overdue = snd.nxt.add(n), false
-	return true
 }
 
 // nextSpan returns how much sequence space to send next in one frame.
@@ -221,9 +237,7 @@ func (c *Conn) sendSpan(start seq, n int) bool {
 		c.ecn.announce = false
 	}
 	c.noteSent(start, start.add(n))
-	if c.stack.now.since(c.rcv.dataAt) < ackDelay && c.rcv.dataAt != 0 {
-		c.rcv.interactive = true
-	}
+	c.rcv.noteAnswer(c.stack.now)
 	return true
 }
 
@@ -235,6 +249,7 @@ func (c *Conn) noteSent(start, end seq) {
 	if snd.sentAt, snd.resent = s.now, start.before(snd.max); snd.resent {
 		c.recovery.undo.noteResent(end.since(start))
 		s.stats.Retransmits++
+		snd.resends++
 		c.rtt.timing = false // Karn's rule (RFC 6298 section 3)
 	} else if !c.rtt.timing {
 		c.rtt.timing, c.rtt.timedEnd, c.rtt.timedAt = true, end, s.now

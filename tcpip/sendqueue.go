@@ -1,5 +1,7 @@
 package tcpip
 
+import "github.com/duet/duet/internal/wire"
+
 const (
 	// minLoan is the shortest piece of a blob that is cheaper to keep than to copy.
 	minLoan = 2 << 10
@@ -87,6 +89,21 @@ func (q *sendQueue) read(dst []byte, offset int) {
 		}
 	}
 	q.own.read(dst, own+offset)
+}
+
+// readSum is read, and adds the bytes to a checksum.
+func (q *sendQueue) readSum(dst []byte, offset int, sum uint16) uint16 {
+	var piece []byte
+	if q.loans == nil {
+		piece, _ = q.own.span(offset, len(dst))
+	} else {
+		piece = q.borrowedTail(offset, len(dst))
+	}
+	if len(piece) == len(dst) {
+		return wire.CopySum(dst, piece, sum)
+	}
+	q.read(dst, offset)
+	return wire.Sum(dst, sum)
 }
 
 // borrowedTail returns as much of the end of n bytes at offset as lies in one blob.

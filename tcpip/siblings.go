@@ -36,16 +36,13 @@ type Siblings interface {
 // An arrival is a frame being processed.
 type arrival struct {
 	nic.Frame
-	passed bool // from a sibling, so it goes no further
-	looped bool // from this stack
+	passed  bool // from a sibling, so it goes no further
+	looped  bool // from this stack
+	batched bool // its memory lasts until the end of a batch
 }
 
 // InputPassed processes frames that siblings passed on.
-func (s *Stack) InputPassed(frames []nic.Frame) {
-	for _, frame := range frames {
-		s.inputFrame(arrival{Frame: frame, passed: true})
-	}
-}
+func (s *Stack) InputPassed(frames []nic.Frame) { s.inputBatch(frames, true) }
 
 func (s *Stack) position() (index, count int) {
 	if s.config.Siblings == nil {
@@ -59,7 +56,7 @@ func (s *Stack) passTo(owner int, a *arrival) bool {
 	if index, _ := s.position(); owner == index {
 		return false
 	}
-	if !a.passed {
+	if !a.passed && !s.gather(owner, a) {
 		s.config.Siblings.Pass(owner, a.Frame)
 	}
 	return true
@@ -77,12 +74,21 @@ func (s *Stack) passedTCP(flow Flow, a *arrival) bool {
 		return false
 	}
 	owner, found := s.config.Siblings.Owner(flow)
-	return found && s.passTo(owner, a)
+	return found && s.passToOwner(owner, a)
 }
 
 func (s *Stack) passedUDP(port uint16, a *arrival) bool {
 	_, count := s.position()
-	return s.passTo(int(port)%count, a)
+	return s.passToOwner(int(port)%count, a)
+}
+
+// passToOwner is passTo for a frame that no other stack has a copy of.
+func (s *Stack) passToOwner(owner int, a *arrival) bool {
+	elsewhere := s.passTo(owner, a)
+	if elsewhere && a.passed {
+		s.drop(DropNoSocket)
+	}
+	return elsewhere
 }
 
 func (s *Stack) claim(flow Flow) bool {

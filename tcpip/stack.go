@@ -90,6 +90,8 @@ type Stack struct {
 	udp        map[netip.AddrPort]*UDPSocket
 	overload   overload
 	steering   steering
+	leader     leader
+	held       heldData
 	due        fifo.Queue[*Conn] // connections with something to send, each at most once
 }
 
@@ -140,11 +142,7 @@ func (s *Stack) Advance(now Instant) {
 func (s *Stack) NextTimer() Instant { return s.timers.next() }
 
 // Input processes frames from the link. It keeps none of them.
-func (s *Stack) Input(frames []nic.Frame) {
-	for _, frame := range frames {
-		s.inputFrame(arrival{Frame: frame})
-	}
-}
+func (s *Stack) Input(frames []nic.Frame) { s.inputBatch(frames, false) }
 
 // Work is what a stack has left to do after Output.
 type Work uint8

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/duet/duet/internal/ringmem"
 	"github.com/duet/duet/nic"
 )
@@ -57,6 +59,8 @@ type Queue struct {
 	read, released  uint32
 	staged, flushed uint32
 	freeUntil       uint32
+
+	_ cpu.CacheLinePad // the next in memory may be another core's
 }
 
 // NewQueue makes one end in mem, which is [Size] long, aligned to a word, and
@@ -98,8 +102,15 @@ func (q *Queue) Receive(batch []nic.Frame) (n int, err error) {
 	return n, nil
 }
 
+// earlyFlush is how much may be staged before the other end is shown it. Were a
+// whole window shown at once, the two ends would take turns instead of working together.
+const earlyFlush = 32 << 10
+
 // Stage implements [nic.Queue].
 func (q *Queue) Stage(size int, offload nic.Offload) []byte {
+	if q.staged-q.flushed >= earlyFlush {
+		_, _ = q.Flush() // never fails
+	}
 	record, need, skipped := q.tx.from(q.staged), ringmem.RecordLen(size), uint32(0)
 	if need > uint32(len(record)) {
 		skipped = uint32(len(record))

@@ -16,7 +16,7 @@ func shareQueues(queues []nic.Queue, loops int) []nic.Queue {
 	}
 	locks, shares := make([]sync.Mutex, len(queues)), make([]nic.Queue, loops)
 	for i := range shares {
-		shares[i] = &queueShare{Queue: queues[i%len(queues)], mu: &locks[i%len(queues)], space: make([]byte, 0, maxStagedBytes)}
+		shares[i] = &queueShare{Queue: queues[i%len(queues)], mu: &locks[i%len(queues)], space: make([]byte, 0, maxStagedBytes), pending: true}
 	}
 	return shares
 }
@@ -25,10 +25,11 @@ func shareQueues(queues []nic.Queue, loops int) []nic.Queue {
 // frames in memory of its own, and copies them to the queue under a lock.
 type queueShare struct {
 	nic.Queue
-	mu     *sync.Mutex
-	space  []byte
-	staged []stagedFrame
-	sent   int
+	mu      *sync.Mutex
+	space   []byte
+	staged  []stagedFrame
+	sent    int
+	pending bool // the device may have yet to take frames
 }
 
 type stagedFrame struct {
@@ -58,7 +59,15 @@ func (q *queueShare) Stage(size int, offload nic.Offload) []byte {
 	return q.space[start:]
 }
 
-func (q *queueShare) Flush() (bool, error) {
+func (q *queueShare) Flush() (pending bool, err error) {
+	if len(q.staged) == 0 && !q.pending {
+		return false, nil // a loop that spins must not keep taking the lock
+	}
+	q.pending, err = q.flush()
+	return q.pending, err
+}
+
+func (q *queueShare) flush() (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for ; q.sent < len(q.staged); q.sent++ {

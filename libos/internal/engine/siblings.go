@@ -1,111 +1,77 @@
 package engine
 
 import (
-	"hash/maphash"
-	"sync"
-	"sync/atomic"
+	"net/netip"
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
 )
 
-// A directory says which loop has each connection. It is consulted when one
-// opens or closes, and for frames that land on another loop's queue.
-type directory [64]directoryShard
-
-type directoryShard struct {
-	mu     sync.Mutex
-	owners map[tcpip.Flow]int
-}
-
-var shardSeed = maphash.MakeSeed()
-
-func (d *directory) lock(flow tcpip.Flow) *directoryShard {
-	shard := &d[maphash.Comparable(shardSeed, flow)%uint64(len(d))]
-	shard.mu.Lock()
-	return shard
-}
-
-// A sibling implements tcpip.Siblings for one loop.
+// A sibling implements tcpip.Steering for one loop, whose lock guards it.
 type sibling struct {
 	engine *Engine
 	flows  *directory
 	index  int
+	owners ownerCache
+	spread spread
 }
 
-func (s *sibling) Position() (index, count int) { return s.index, len(s.engine.loops) }
+var _ tcpip.Steering = (*sibling)(nil)
 
-func (s *sibling) Claim(flow tcpip.Flow) int {
-	shard := s.flows.lock(flow)
-	defer shard.mu.Unlock()
-	if owner, found := shard.owners[flow]; found {
-		return owner
+// A spread is how a link's frames reach the loops. Queue q is served by loop q
+// modulo fed. With fewer queues than loops, each loop that is fed shares its
+// flows with those whose index is the same modulo fed.
+type spread struct {
+	of      *attachment
+	fed     int
+	steerer nic.Steerer // or nil
+}
+
+// linkSpread follows the link that the loop sends on, which is where peers answer.
+func (s *sibling) linkSpread() *spread {
+	if a := s.engine.loops[s.index].sending; a != s.spread.of || a == nil {
+		s.spread = spread{of: a, fed: len(s.engine.loops)}
+		if a != nil {
+			s.spread.fed = min(s.spread.fed, len(a.link.Queues()))
+			s.spread.steerer, _ = a.link.(nic.Steerer)
+		}
 	}
-	if shard.owners == nil {
-		shard.owners = map[tcpip.Flow]int{}
+	return &s.spread
+}
+
+func (s *sibling) Position() (index, count int)      { return s.index, len(s.engine.loops) }
+func (s *sibling) Claim(flow tcpip.Flow) int         { return s.flows.claim(flow, s.index) }
+func (s *sibling) Owner(flow tcpip.Flow) (int, bool) { return s.flows.owner(flow, &s.owners) }
+func (s *sibling) Release(flow tcpip.Flow)           { s.flows.release(flow) }
+
+func (s *sibling) Home(flow tcpip.Flow) int {
+	fed := s.linkSpread().fed
+	first := s.index % fed
+	sharers := (len(s.engine.loops) - first + fed - 1) / fed
+	if sharers == 1 {
+		return first
 	}
-	shard.owners[flow] = s.index
-	return s.index
+	return first + fed*hashFlow(flow).pick(sharers)
 }
 
-func (s *sibling) Owner(flow tcpip.Flow) (int, bool) {
-	shard := s.flows.lock(flow)
-	defer shard.mu.Unlock()
-	owner, found := shard.owners[flow]
-	return owner, found
+func (s *sibling) Suits(local, remote netip.AddrPort) bool {
+	spread := s.linkSpread()
+	if spread.steerer == nil {
+		return true
+	}
+	queue, known := spread.steerer.QueueOf(local, remote)
+	return !known || queue%spread.fed == s.index%spread.fed
 }
 
-func (s *sibling) Release(flow tcpip.Flow) {
-	shard := s.flows.lock(flow)
-	defer shard.mu.Unlock()
-	delete(shard.owners, flow)
-}
+func (s *sibling) Pass(to int, frame nic.Frame) { s.PassAll(to, []nic.Frame{frame}) }
 
-func (s *sibling) Pass(to int, frame nic.Frame) {
-	if l := s.engine.loops[to]; l.passed.put(frame) {
+func (s *sibling) PassAll(to int, frames []nic.Frame) {
+	l := s.engine.loops[to]
+	lost, first := l.passed.put(frames)
+	for range lost {
+		l.countDrop(dropHandoffFull)
+	}
+	if first {
 		l.signal()
 	}
-}
-
-// maxPassedBytes bounds the frames that wait for one loop. Those past it are lost.
-const maxPassedBytes = 2 << 20
-
-// A mailbox takes frames from any loop for one. It has a lock of its own, so
-// that no loop waits for another's turn.
-type mailbox struct {
-	full           atomic.Bool
-	mu             sync.Mutex
-	filling, taken frameBatch
-}
-
-type frameBatch struct {
-	data   []byte
-	frames []nic.Frame
-}
-
-// put reports whether the mailbox was empty.
-func (m *mailbox) put(frame nic.Frame) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	b := &m.filling
-	start := len(b.data)
-	if start+len(frame.Data) > maxPassedBytes {
-		return false
-	}
-	// If data moves as it grows, earlier frames keep the old array.
-	b.data = append(b.data, frame.Data...)
-	b.frames = append(b.frames, nic.Frame{Data: b.data[start:], Checksum: frame.Checksum})
-	return !m.full.Swap(true)
-}
-
-// take returns what is waiting, which is valid until the next take.
-func (m *mailbox) take() []nic.Frame {
-	if !m.full.Load() {
-		return nil
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.full.Store(false)
-	m.filling, m.taken = frameBatch{m.taken.data[:0], m.taken.frames[:0]}, m.filling
-	return m.taken.frames
 }

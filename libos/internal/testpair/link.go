@@ -32,3 +32,10 @@ type crossed struct {
 
 func (q crossed) Stage(size int, offload nic.Offload) []byte { return q.out.Stage(size, offload) }
 func (q crossed) Flush() (bool, error)                       { return q.out.Flush() }
+
+// Plain returns link without its offloads.
+func Plain(link nic.Link) nic.Link { return plain{link} }
+
+type plain struct{ nic.Link }
+
+func (p plain) Info() nic.Info { return nic.Info{MAC: p.Link.Info().MAC, MTU: p.Link.Info().MTU} }
