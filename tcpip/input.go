@@ -41,7 +41,7 @@ func (c *Conn) input(g *segment) {
 		if !c.finishPassiveOpen(g) {
 			return
 		}
-	case g.ack.after(c.snd.max) || g.ack.before(c.snd.una.add(-c.snd.maxWindow)): // RFC 5961 section 5.2
+	case g.ack.after(c.snd.max) || g.ack.before(c.snd.oldest): // RFC 5961 section 5.2
 		c.challengeSparingly()
 		return
 	}
@@ -143,6 +143,9 @@ func (c *Conn) onAcked(g *segment, acked int) {
 	finAcked := acked > snd.data.length
 	snd.data.discard(&s.pool, min(acked, snd.data.length))
 	snd.una = g.ack
+	if old := snd.una.add(-snd.maxWindow); old.after(snd.oldest) {
+		snd.oldest = old
+	}
 	if snd.nxt.before(snd.una) {
 		snd.nxt = snd.una
 	}

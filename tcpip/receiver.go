@@ -52,6 +52,9 @@ func (r *receiver) setLimit(limit int) {
 // inputData takes the data and FIN of an acceptable segment.
 func (c *Conn) inputData(g *segment) {
 	r := &c.rcv
+	if r.finished && !g.seq.before(r.nxt) {
+		return // nothing follows a FIN (RFC 9293 section 3.10.7.4, the seventh step)
+	}
 	mends := !r.early.empty()
 	repeats := (g.seq != r.nxt || mends) && c.noteDuplicate(g)
 	if r.finished || !g.end().after(r.nxt) {

@@ -17,6 +17,8 @@ type sender struct {
 	una seq // the oldest byte that is not acknowledged
 	nxt seq // the next to send; it goes back if all from there must be sent again
 	max seq // the furthest that nxt has been
+	// oldest is the lowest believable ACK: a window behind una, but never before our SYN (CVE-2023-52881).
+	oldest seq
 
 	resends uint32 // segments sent again
 
@@ -44,7 +46,7 @@ type sender struct {
 	sentAt     Instant
 }
 
-func (s *sender) startAt(iss seq) { s.una, s.nxt, s.max = iss, iss, iss }
+func (s *sender) startAt(iss seq) { s.oldest, s.una, s.nxt, s.max = iss, iss, iss, iss }
 
 func (s *sender) setWindow(g *segment, window int) {
 	s.window, s.windowSeq = window, g.seq
