@@ -95,6 +95,7 @@ func (l *Loop) sendOn(a *attachment) {
 
 // detach lets go of a link. If the loop was sending on it, it goes home.
 func (l *Loop) detach(a *attachment) {
+	l.stack.ReleaseHeld() // the link's memory may go with it
 	l.ports = slices.DeleteFunc(l.ports, func(p port) bool {
 		if p.of == a {
 			close(p.armed)

@@ -178,11 +178,12 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 
 // receiveFrom reports false if the link has failed, which changes l.ports.
 func (l *Loop) receiveFrom(p port) (int, bool) {
+	l.stack.ReleaseHeld()
 	n, err := p.Receive(l.batch[:l.appetite])
 	if len(l.recorders) > 0 {
 		l.recordReceived(l.batch[:n])
 	}
-	l.stack.Input(l.batch[:n])
+	l.stack.InputHeld(l.batch[:n])
 	l.frames += uint64(n)
 	for i := range n {
 		l.bytes += uint64(len(l.batch[i].Data))
