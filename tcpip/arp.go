@@ -12,15 +12,15 @@ func (s *Stack) inputARP(frame wire.Ethernet, a *arrival) {
 		s.drop(DropMalformed)
 		return
 	}
-	if s.owns(m.Sender) {
+	if s.owns(m.Sender) || s.config.Borrowed {
 		s.drop(DropNotForUs)
 		return
 	}
 	s.passToAll(a)
 	forUs := s.owns(m.Target)
 	n := s.neighbours.byAddr[m.Sender]
-	if source, onLink := s.subnetOf(m.Sender); n == nil && forUs && onLink && !m.Reply {
-		n = s.neighbour(m.Sender, source.Addr())
+	if n == nil && forUs && !m.Reply && s.isNeighbour(m.Sender) {
+		n = s.neighbour(m.Sender)
 	}
 	if n != nil {
 		n.learn(m.SenderMAC)
@@ -28,6 +28,14 @@ func (s *Stack) inputARP(frame wire.Ethernet, a *arrival) {
 	if forUs && !m.Reply && !a.passed {
 		s.sendARP(m.SenderMAC, wire.ARP{Reply: true, Sender: m.Target, Target: m.Sender, TargetMAC: m.SenderMAC})
 	}
+}
+
+func (s *Stack) askByARP(n *neighbour, directly bool) {
+	to := wire.Broadcast
+	if directly {
+		to = n.mac
+	}
+	s.sendARP(to, wire.ARP{Sender: s.sourceOrUnspecified(n.addr), Target: n.addr})
 }
 
 func (s *Stack) sendARP(to nic.MAC, m wire.ARP) {
@@ -39,14 +47,4 @@ func (s *Stack) sendARP(to nic.MAC, m wire.ARP) {
 	frame.Put(to, s.link.MAC, wire.TypeARP)
 	m.SenderMAC = s.link.MAC
 	m.Put(frame.Payload())
-}
-
-// Announce tells the neighbours where the stack's addresses now are (RFC 5227 section 2.3).
-func (s *Stack) Announce() {
-	if s.config.Sharing == Tenant {
-		return
-	}
-	for _, prefix := range s.config.Addrs {
-		s.sendARP(wire.Broadcast, wire.ARP{Sender: prefix.Addr(), Target: prefix.Addr()})
-	}
 }

@@ -46,10 +46,17 @@ func taken[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort) b
 // bind checks an address to bind to and returns its key in bound. For port
 // zero it picks a port that suits.
 func bind[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort, suits func(uint16) bool) (netip.AddrPort, error) {
-	addr := at.Addr()
-	if addr.IsValid() && !addr.IsUnspecified() && !s.owns(addr) {
-		return at, syscall.EADDRNOTAVAIL
+	if addr := at.Addr(); addr.IsValid() && !addr.IsUnspecified() {
+		if a := s.address(addr); a == nil || a.state == duplicate {
+			return at, syscall.EADDRNOTAVAIL
+		}
 	}
+	return reserve(s, bound, at, suits)
+}
+
+// reserve is bind for any address.
+func reserve[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort, suits func(uint16) bool) (netip.AddrPort, error) {
+	addr := at.Addr()
 	free := func(port uint16) bool { return !taken(s, bound, netip.AddrPortFrom(addr, port)) && suits(port) }
 	port := at.Port()
 	if port == 0 {
@@ -64,4 +71,16 @@ func bind[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort, su
 		s.boundAddrs = append(s.boundAddrs, addr)
 	}
 	return netip.AddrPortFrom(addr, port), nil
+}
+
+// pruneBoundAddrs keeps a stack whose addresses come and go from remembering them all.
+func (s *Stack) pruneBoundAddrs() {
+	bound := map[netip.Addr]bool{}
+	for key := range s.listeners {
+		bound[key.Addr()] = true
+	}
+	for key := range s.udp {
+		bound[key.Addr()] = true
+	}
+	s.boundAddrs = slices.DeleteFunc(s.boundAddrs, func(addr netip.Addr) bool { return !bound[addr] })
 }

@@ -1,6 +1,6 @@
-// Package tcpip is Ethernet, ARP, IPv4, ICMP, UDP and TCP as a pure state
-// machine. It has no goroutine, lock, system call or clock. Most programs want
-// package libos, which drives it.
+// Package tcpip is Ethernet, IPv4, IPv6, UDP and TCP, with ARP, neighbour
+// discovery, ICMP, IGMP and MLD, as a pure state machine. It has no goroutine,
+// lock, system call or clock. Most programs want package libos, which drives it.
 //
 // A turn of a [Stack] is:
 //

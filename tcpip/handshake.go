@@ -74,7 +74,7 @@ func (c *Conn) synchronize(g *segment) {
 	c.rcv.nxt = g.seq + 1
 	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(offered), c.rcv.nxt
 	c.snd.peerMSS = max(cmp.Or(g.options.MSS, c.path.defaultMSS()), minMSS)
-	c.snd.pathMSS, c.recovery.sack, c.rcv.tunedTo = int(c.snd.peerMSS), g.options.SACKPermitted, c.rcv.nxt
+	c.snd.pathMSS, c.recovery.sack, c.rcv.tunedTo = int32(c.snd.peerMSS), g.options.SACKPermitted, c.rcv.nxt
 	if g.options.HasScale {
 		c.snd.scale, c.rcv.scale = min(g.options.Scale, maxWindowScale), windowScale
 	}

@@ -39,7 +39,6 @@ func TestEcho(t *testing.T) {
 		assert.EqualValues(t, 7, reply.Seq)
 		assert.Equal(t, streamAt(0, size), reply.Payload)
 	}
-	s.inICMP(layers.ICMPv4TypeEchoRequest, 0, 7, streamAt(0, 1473))
 	s.inICMP(layers.ICMPv4TypeEchoReply, 0, 7, nil)
 	s.inICMP(unreachable, layers.ICMPv4CodePort, 0, nil)
 	s.silent()

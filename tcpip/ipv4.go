@@ -10,41 +10,44 @@ import (
 // minMTU is the packet that every host must take (RFC 791 section 3.1).
 const minMTU = 576
 
-// minMTU6 is the packet that every link must carry (RFC 8200 section 5).
-const minMTU6 = 1280
-
 // transportStart is where TCP, UDP or ICMP begins in the IPv4 frames that we send.
 const transportStart = nic.HeaderLen + wire.IPv4Len
 
-func (s *Stack) inputIPv4(b []byte, a *arrival) {
-	packet, ok := wire.ViewIPv4(b)
-	switch {
-	case !ok || packet.TotalLen() > len(packet):
+func (s *Stack) inputIPv4(frame wire.Ethernet, a *arrival) {
+	header, ok := wire.ViewIPv4(frame.Payload())
+	if !ok || header.TotalLen() > len(header) {
 		s.drop(DropMalformed)
-	case !packet.ChecksumOK():
+		return
+	}
+	var p ipPacket // filled in place, which is quicker than a literal
+	p.src, p.dst, p.proto, p.congested = header.Src(), header.Dst(), header.Protocol(), header.Congested()
+	p.whole, p.payload = header[:header.TotalLen()], header.Payload()
+	p.toGroup = !s.owns(p.dst)
+	switch {
+	case !header.ChecksumOK():
 		s.drop(DropChecksum)
-	case !s.owns(packet.Dst()):
+	case !p.toGroup && wire.IsGroup(frame.Dst()) && !mayBeDHCP(&p): // RFC 1122 section 3.3.6
 		s.drop(DropNotForUs)
-	case !a.looped && !a.passed && s.config.Sharing == Alone && s.owns(packet.Src()):
-		s.drop(DropMalformed) // only a forger sends from our address
-	case !packet.OptionsOK():
+	case p.toGroup && !s.isGroup(p.dst) && (!mayBeDHCP(&p) || header.IsFragment()):
+		s.drop(DropNotForUs)
+	case s.isForged(&p, a):
+		s.drop(DropMalformed)
+	case !header.OptionsOK():
 		s.drop(DropUnsupported)
-	case packet.IsFragment():
-		if whole := s.fragments.Add(a.Data, packet, time.Duration(s.now)); whole != nil {
-			s.inputFrame(arrival{Frame: nic.Frame{Data: whole}})
-		}
+	case header.IsFragment():
+		s.inputReassembled(s.fragments.Add(frame, header, time.Duration(s.now)))
+	case p.proto == wire.ProtoTCP && !p.toGroup:
+		s.inputTCP(&p, a)
+	case p.proto == wire.ProtoUDP:
+		s.inputUDP(&p, a)
+	case p.proto == wire.ProtoIGMP:
+		s.inputIGMP(&p, a)
+	case p.toGroup:
+		s.drop(DropNotForUs)
+	case p.proto == wire.ProtoICMP:
+		s.inputICMP(&p, a)
 	default:
-		p := ipPacket{src: packet.Src(), dst: packet.Dst(), whole: packet[:packet.TotalLen()], payload: packet.Payload(), proto: packet.Protocol(), congested: packet.Congested()}
-		switch p.proto {
-		case wire.ProtoTCP:
-			s.inputTCP(&p, a)
-		case wire.ProtoUDP:
-			s.inputUDP(&p, a)
-		case wire.ProtoICMP:
-			s.inputICMP(&p, a)
-		default:
-			s.drop(DropUnsupported)
-			s.sendUnreachable(&p, wire.CodeProtocolUnreachable)
-		}
+		s.drop(DropUnsupported)
+		s.sendError(&p, wire.ICMPUnreachable, wire.CodeProtocolUnreachable, 0)
 	}
 }

@@ -10,7 +10,6 @@ import (
 )
 
 const (
-	maxNeighbours = 4096
 	// trustFor is how long a hardware address is used without asking again.
 	// It is short because a link that filters by address does not show us a
 	// router's announcement of a new one.
@@ -24,91 +23,93 @@ const (
 	maxParkedBytes  = 8 << 20 // in all
 )
 
-// A neighbourTable evicts its oldest entry when it is full.
-type neighbourTable struct {
-	byAddr      map[netip.Addr]*neighbour
-	byAge       []*neighbour
-	oldest      int
-	parkedBytes int
-}
-
-// A neighbour is a host or router on the link. Its entry ages as in RFC 1122
-// section 2.3.2.1: one that is in use is polled, and forgotten if it is silent.
+// A neighbour is a host or router on the link, of either family. Its entry ages
+// as in RFC 1122 section 2.3.2.1 and RFC 4861 section 7.3: one that is in use
+// is polled, and forgotten if it is silent.
 type neighbour struct {
-	stack        *Stack
-	addr, source netip.Addr
-	mac          nic.MAC
-	resolved     bool
-	evicted      bool
-	probes       int
-	confirmed    Instant
-	probeTimer   timer
-	parked       []wire.Ethernet
+	stack    *Stack
+	mac      nic.MAC
+	resolved bool
+	evicted  bool
+	probes   int
+	frames   uint64 // sent while it was resolved
+
+	confirmed Instant // by TCP
+	learnt    Instant
+	usedAt    Instant
+
+	addr       netip.Addr
+	probeAt    Instant
+	probeTimer timer
+	parked     []wire.Ethernet
 }
 
-// neighbour finds or makes the entry for addr, which is asked for from source.
-func (s *Stack) neighbour(addr, source netip.Addr) *neighbour {
-	table := &s.neighbours
-	if n := table.byAddr[addr]; n != nil {
-		return n
+// SetNeighbour tells the stack a neighbour's hardware address. The zero address makes it forget.
+func (s *Stack) SetNeighbour(addr netip.Addr, mac nic.MAC) {
+	if n := s.neighbours.byAddr[addr]; mac != (nic.MAC{}) {
+		s.neighbour(addr).learn(mac)
+	} else if n != nil {
+		n.resolved = false
 	}
-	n := &neighbour{stack: s, addr: addr, source: source}
-	n.probeTimer.owner = n
-	table.byAddr[addr] = n
-	if len(table.byAge) < maxNeighbours {
-		table.byAge = append(table.byAge, n)
-		return n
-	}
-	old := table.byAge[table.oldest]
-	table.byAge[table.oldest] = n
-	table.oldest = (table.oldest + 1) % maxNeighbours
-	old.evicted = true
-	s.stats.Drops[DropUnresolved] += uint64(len(old.settle()))
-	delete(table.byAddr, old.addr)
-	return n
 }
+
+func (n *neighbour) silence() time.Duration { return n.stack.now.since(max(n.confirmed, n.learnt)) }
 
 // use is called before each frame to the neighbour.
 func (n *neighbour) use() {
-	if n.probes > 0 {
-		return
+	if n.resolved {
+		n.frames, n.usedAt = n.frames+1, n.stack.now
 	}
-	if !n.resolved {
-		n.probe(wire.Broadcast)
-	} else if n.stack.now.since(n.confirmed) > trustFor {
-		n.probe(n.mac)
+	if n.probes == 0 && (!n.resolved || n.silence() > trustFor) {
+		n.probe(n.resolved)
 	}
 }
 
 // doubt is TCP's advice that frames are not getting through.
 func (n *neighbour) doubt() {
-	if n.probes == 0 && n.stack.now.since(n.confirmed) > probeInterval/2 {
-		n.probe(wire.Broadcast)
+	if n.probes == 0 && n.silence() > probeInterval/2 {
+		n.probe(false)
 	}
 }
 
-func (n *neighbour) probe(to nic.MAC) {
+func (n *neighbour) probe(directly bool) {
 	s := n.stack
-	n.probes++
-	s.sendARP(to, wire.ARP{Sender: n.source, Target: n.addr})
-	s.timers.fireBy(&n.probeTimer, s.now.add(probeInterval))
+	n.probes, n.probeAt = n.probes+1, s.now.add(probeInterval)
+	s.timers.fireBy(&n.probeTimer, n.probeAt)
+	switch {
+	case s.config.Borrowed:
+		if s.config.Observer != nil {
+			s.config.Observer.Solicit(n.addr)
+		}
+	case n.addr.Is4():
+		s.askByARP(n, directly)
+	default:
+		s.askByND(n, directly)
+	}
 }
 
 func (n *neighbour) expire() {
+	s := n.stack
 	if n.probes < maxProbes {
-		n.probe(wire.Broadcast)
+		n.probe(false)
 		return
 	}
-	n.resolved = false
+	// It is for the kernel to say that a neighbour of its own has gone.
+	n.resolved, n.learnt = n.resolved && s.config.Borrowed, s.now
 	for _, frame := range n.settle() {
-		n.stack.drop(DropUnresolved)
-		n.stack.reportTrouble(wire.IPv4(frame.Payload()), trouble{err: syscall.EHOSTUNREACH}, &arrival{passed: true})
+		s.drop(DropUnresolved)
+		if sent, ok := quoteIn(frame.Payload()); ok {
+			s.reportTrouble(sent, trouble{err: syscall.EHOSTUNREACH}, &arrival{passed: true})
+		}
+	}
+	if s.net.routes.routers[n.addr] {
+		s.onSilentRouter(n.addr)
 	}
 }
 
 func (n *neighbour) learn(mac nic.MAC) {
 	s := n.stack
-	n.mac, n.resolved, n.confirmed = mac, true, s.now
+	n.mac, n.resolved, n.learnt = mac, true, s.now
 	for _, frame := range n.settle() {
 		frame.Put(mac, s.link.MAC, frame.Type())
 		if len(frame) > nic.HeaderLen+s.link.MTU || copy(s.stageFrame(len(frame), nic.Offload{}), frame) == 0 {
@@ -131,6 +132,9 @@ func (n *neighbour) settle() []wire.Ethernet {
 // park returns room for a frame that waits for the neighbour's address.
 func (n *neighbour) park(size int) wire.Ethernet {
 	table := &n.stack.neighbours
+	if n == n.stack.nowhere {
+		return n.stack.loseFrame(size, DropNoRoute)
+	}
 	// Every neighbour may hold one frame, however many the dead ones hold.
 	if len(n.parked) == maxParkedFrames || len(n.parked) > 0 && table.parkedBytes+size > maxParkedBytes {
 		return n.stack.loseFrame(size, DropUnresolved)

@@ -14,7 +14,12 @@ type ipPacket struct {
 	payload   []byte // after any options and extension headers
 	proto     wire.Protocol
 	congested bool // a router has marked it
-	toGroup   bool // by multicast or broadcast
+	toGroup   bool // dst is not one of our addresses
+}
+
+// isForged reports whether a packet from the link claims an address that only this stack sends from.
+func (s *Stack) isForged(packet *ipPacket, a *arrival) bool {
+	return !a.looped && !a.passed && s.server == nil && s.owns(packet.src)
 }
 
 // checksumOK checks a TCP segment or UDP datagram whose checksum field holds field.
@@ -79,7 +84,7 @@ func (s *Stack) stagePacket(p *path, proto wire.Protocol, length int, offload ni
 	} else if hop.use(); !hop.resolved {
 		frame = hop.park(size)
 	} else if len(tail) > 0 && s.gatherer != nil {
-		frame, to, offloaded = s.gatherer.StageHead(size-len(tail), tail, offload), hop.mac, true
+		frame, to, offloaded = s.countSent(s.gatherer.StageHead(size-len(tail), tail, offload), size), hop.mac, true
 	} else {
 		if offloaded = s.link.Checksum; !offloaded {
 			offload = nic.Offload{}
@@ -113,7 +118,11 @@ func (s *Stack) putHeaders(frame wire.Ethernet, to nic.MAC, p *path, proto wire.
 
 // replyPath returns the way back to the sender of a packet.
 func (s *Stack) replyPath(packet *ipPacket) (path, bool) {
-	p, err := s.route(packet.dst, packet.src)
+	local := packet.dst
+	if packet.toGroup {
+		local = netip.Addr{}
+	}
+	p, err := s.route(local, packet.src)
 	if err != nil {
 		s.drop(DropNoRoute)
 	}

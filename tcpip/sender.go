@@ -24,12 +24,13 @@ type sender struct {
 
 	windowSeq         seq // the segment that gave window: SND.WL1
 	window, maxWindow int
-	peerBuffer        int // a guess: the widest window since waiting for a wider one last failed
-	pathMSS           int // peerMSS, or less until raiseAt
+	peerBuffer        int   // a guess: the widest window since waiting for a wider one last failed
+	pathMSS           int32 // peerMSS, or less until raiseAt
+	trialStart        seq   // where full segments were last tried again
 	raiseAt           Instant
 	peerMSS           uint16
 	scale             uint8
-	blackHoles        uint8 // suspected of late
+	blackHole         uint8 // the size of segment that got past one, or zero
 
 	nagle       bool
 	writerWaits bool
@@ -58,7 +59,7 @@ func (s *sender) outstanding() int { return s.nxt.since(s.una) }
 // mss returns the payload of a full segment. It is worked out each time,
 // because the link can change (RFC 6691: options come out of it).
 func (c *Conn) mss() int {
-	mss := min(c.snd.pathMSS, c.stack.linkMSS(&c.path))
+	mss := min(int(c.snd.pathMSS), c.stack.linkMSS(&c.path))
 	if c.stamps.enabled {
 		mss -= wire.TimestampLen
 	}

@@ -19,6 +19,7 @@ const (
 	// Tenant has only some ports, and no ephemeral ones until [Stack.SetEphemeral].
 	// It too reaches its address through the link. It refuses nothing itself, but
 	// hands the frame back: a process that had the port earlier may want it.
+	// A tenant whose addresses are Borrowed has no server, and only the bound on its ports.
 	Tenant
 )
 
@@ -34,7 +35,7 @@ func (s *Stack) noPorts(errno syscall.Errno) error {
 }
 
 func (s *Stack) initSharing() {
-	if s.config.Sharing != Alone {
+	if s.config.Sharing != Alone && !s.config.Borrowed {
 		// Always in mid-probe, so that it is never probed.
 		s.server = &neighbour{stack: s, resolved: true, probes: 1}
 	}
@@ -43,24 +44,30 @@ func (s *Stack) initSharing() {
 	}
 }
 
+// servedByOthers reports whether a network server stands between the stack and the link.
+func (s *Stack) servedByOthers() bool { return s.config.Sharing == Tenant && !s.config.Borrowed }
+
 // handedBack returns a packet to the server, if the stack is a tenant.
 func (s *Stack) handedBack(packet *ipPacket, a *arrival) bool {
-	if s.config.Sharing != Tenant || a.looped {
+	if !s.servedByOthers() || a.looped {
 		return false
 	}
-	payload := packet.payload
-	frame := s.stageFrame(transportStart+len(payload), nic.Offload{})
+	p := path{local: packet.src, remote: packet.dst}
+	frame := s.stageFrame(p.transportStart()+len(packet.payload), nic.Offload{})
 	if frame == nil {
 		s.drop(DropLinkFull)
 		return true
 	}
-	frame.Put(wire.HandBack, s.link.MAC, wire.TypeIPv4)
-	if len(packet.whole)-len(payload) == wire.IPv4Len {
-		copy(frame.Payload(), packet.whole[:wire.IPv4Len]) // with the TTL, in which the server notes a second round
-	} else { // it takes no options
-		wire.IPv4(frame.Payload()).Put(packet.src, packet.dst, packet.proto, wire.IPv4Len+len(payload))
+	// The server takes no options or extension headers, and notes a second round in the hop limit.
+	copy(s.putHeaders(frame, wire.HandBack, &p, packet.proto, len(packet.payload), false), packet.payload)
+	switch {
+	case len(packet.whole) == len(frame.Payload()):
+		copy(frame.Payload(), packet.whole[:p.ipLen()]) // with its ECN field
+	case p.remote.Is4():
+		wire.IPv4(frame.Payload()).SetTTL(wire.IPv4(packet.whole).TTL())
+	default:
+		wire.IPv6(frame.Payload()).SetHopLimit(wire.IPv6(packet.whole).HopLimit())
 	}
-	copy(frame[transportStart:], payload)
 	return true
 }
 

@@ -41,6 +41,9 @@ type Config struct {
 	// Borrowed says that the addresses are the host kernel's. The stack then sends
 	// no ARP, neighbour discovery or group reports, and relies on [Stack.SetNeighbour].
 	Borrowed bool
+	// Leased says that a network server has checked the addresses. They can be
+	// used at once, and the stack makes none of its own, not even a link-local one.
+	Leased bool
 	// Observer may be nil.
 	Observer Observer
 	// Seed is the secret behind sequence numbers and ports. Outside tests it
@@ -80,7 +83,13 @@ type Stack struct {
 	otherMAC   nic.MAC
 	server     *neighbour // the way to other programs on a shared address
 
-	advertisedMTU int // for IPv6, by a router; zero if none
+	net           network
+	nowhere       *neighbour // the hop of paths that have lost their route or address
+	advertisedMTU int        // for IPv6, by a router; zero if none
+	pathMTUs      map[netip.Addr]lowerMTU
+	outgoing      outgoing
+	fragmentsLost uint64 // as far as stats knows
+	dhcp          *UDPSocket
 
 	boundAddrs []netip.Addr // every address in the keys of listeners and udp, and maybe more
 	ephemeral  []PortBlock
@@ -107,9 +116,10 @@ func New(config Config) *Stack {
 		listeners: map[netip.AddrPort]*Listener{},
 		udp:       map[netip.AddrPort]*UDPSocket{},
 	}
-	s.neighbours.byAddr = map[netip.Addr]*neighbour{}
+	s.initNeighbours()
 	s.pool.init(s)
 	s.initSharing()
+	s.initNetwork()
 	return s
 }
 
@@ -125,6 +135,11 @@ func (s *Stack) Attach(sink Sink, link nic.Info) {
 		}
 		if s.link = link; s.server != nil {
 			s.server.mac = link.MAC
+		}
+		if s.net.identity == (nic.MAC{}) {
+			s.net.identity = link.MAC
+			s.solicitRouters()
+			s.net.refresh()
 		}
 	}
 }
@@ -158,6 +173,7 @@ const (
 
 // Output stages what is due, until the link is full. Connections take turns.
 func (s *Stack) Output() Work {
+	s.sendMessage()
 	for s.due.Len() > 0 {
 		c := s.due.Pop()
 		c.queued = false
@@ -169,14 +185,16 @@ func (s *Stack) Output() Work {
 	switch {
 	case s.looped.deliver(s):
 		return Busy
-	case s.due.Len() > 0:
+	case s.due.Len() > 0 || s.outgoing.waiting():
 		return Blocked
 	}
 	return Idle
 }
 
 // HasOutput reports whether Output has anything to do.
-func (s *Stack) HasOutput() bool { return s.due.Len() > 0 || s.looped.waiting() }
+func (s *Stack) HasOutput() bool {
+	return s.due.Len() > 0 || s.looped.waiting() || s.outgoing.waiting()
+}
 
 // Events are changes in what a connection or listener can do.
 type Events uint8

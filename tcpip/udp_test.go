@@ -63,7 +63,7 @@ func TestUDPSends(t *testing.T) {
 	assert.Equal(t, "80->5000", udp.TransportFlow().String())
 	assert.Equal(t, streamAt(0, 1472), udp.Payload)
 
-	assert.ErrorIs(t, u.Send(streamAt(0, 1473), s.peer), syscall.EMSGSIZE)
+	assert.ErrorIs(t, u.Send(streamAt(0, 65508), s.peer), syscall.EMSGSIZE)
 	assert.ErrorIs(t, u.Send(nil, netip.AddrPortFrom(peerAddr, 0)), syscall.EINVAL)
 	s.linkFull = true
 	assert.ErrorIs(t, u.Send(nil, s.peer), ErrWouldBlock)

@@ -41,6 +41,7 @@ func (p IPv4) ID() uint16          { return be.Uint16(p[4:]) }
 func (p IPv4) IsFragment() bool    { return be.Uint16(p[6:])&(moreFragments|offsetMask) != 0 }
 func (p IPv4) MoreFragments() bool { return be.Uint16(p[6:])&moreFragments != 0 }
 func (p IPv4) FragmentOffset() int { return 8 * int(be.Uint16(p[6:])&offsetMask) }
+func (p IPv4) TTL() uint8          { return p[8] }
 func (p IPv4) Protocol() Protocol  { return Protocol(p[9]) }
 func (p IPv4) Src() netip.Addr     { return netip.AddrFrom4([4]byte(p[12:])) }
 func (p IPv4) Dst() netip.Addr     { return netip.AddrFrom4([4]byte(p[16:])) }
