@@ -36,10 +36,21 @@ func covers(wide, addr netip.Addr) bool {
 	return !wide.IsValid() || wide == addr || addr.IsValid() && wide == unspecified(addr)
 }
 
+// overlap reports whether two sockets cannot share a port. One that is bound to
+// a multicast group shares it with all others, so that each group can have its own.
+func overlap(a, b netip.Addr) bool {
+	return a == b || !a.IsMulticast() && !b.IsMulticast() && (covers(a, b) || covers(b, a))
+}
+
+// usesPort reports whether any socket is bound to a port.
+func usesPort[S socket](s *Stack, bound map[netip.AddrPort]*S, port uint16) bool {
+	return slices.ContainsFunc(s.boundAddrs, func(addr netip.Addr) bool { return bound[netip.AddrPortFrom(addr, port)] != nil })
+}
+
 // taken reports whether a socket's key overlaps at.
 func taken[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort) bool {
 	return slices.ContainsFunc(s.boundAddrs, func(addr netip.Addr) bool {
-		return (covers(addr, at.Addr()) || covers(at.Addr(), addr)) && bound[netip.AddrPortFrom(addr, at.Port())] != nil
+		return overlap(addr, at.Addr()) && bound[netip.AddrPortFrom(addr, at.Port())] != nil
 	})
 }
 

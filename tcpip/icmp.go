@@ -135,7 +135,7 @@ func (s *Stack) reportTrouble(sent quote, t trouble, a *arrival) {
 		}
 	case wire.ProtoUDP:
 		switch u := lookup(s.udp, sent.local); {
-		case s.passedUDP(sent.local.Port(), a) || u == nil || u.remote.IsValid() && u.remote != sent.remote:
+		case s.passedUDP(sent.local.Port(), a) || u == nil || !u.hearsFrom(sent.remote):
 		case t.mtu != 0:
 			s.lowerPathMTU(sent.remote.Addr(), t.mtu)
 		case u.remote.IsValid() && t.hard:

@@ -32,8 +32,8 @@ func (s *Stack) inputIPv4(frame wire.Ethernet, a *arrival) {
 		s.drop(DropNotForUs)
 	case s.isForged(&p, a):
 		s.drop(DropMalformed)
-	case !header.OptionsOK():
-		s.drop(DropUnsupported)
+	case header.HeaderLen() > wire.IPv4Len && !header.OptionsOK():
+		s.refuseOptions(&p)
 	case header.IsFragment():
 		s.inputReassembled(s.fragments.Add(frame, header, time.Duration(s.now)))
 	case p.proto == wire.ProtoTCP && !p.toGroup:
@@ -49,5 +49,16 @@ func (s *Stack) inputIPv4(frame wire.Ethernet, a *arrival) {
 	default:
 		s.drop(DropUnsupported)
 		s.sendError(&p, wire.ICMPUnreachable, wire.CodeProtocolUnreachable, 0)
+	}
+}
+
+// refuseOptions tells the sender of a malformed one, where RFC 1122 section 3.2.2 allows an error.
+func (s *Stack) refuseOptions(p *ipPacket) {
+	s.drop(DropUnsupported)
+	header := wire.IPv4(p.whole)
+	m, isICMP := wire.ViewICMP(p.payload)
+	isError := p.proto == wire.ProtoICMP && (!isICMP || m.IsError())
+	if _, at := header.CheckOptions(); at != 0 && !p.toGroup && !isError && header.FragmentOffset() == 0 {
+		s.sendError(p, wire.ICMPParameterProblem, 0, uint32(at)<<24)
 	}
 }

@@ -89,7 +89,7 @@ func (s *Stack) UsesTCP(port uint16) bool {
 }
 
 // Listens reports whether a tenant has a listener on a port.
-func (s *Stack) Listens(port uint16) bool { return taken(s, s.listeners, wildcard(port)) }
+func (s *Stack) Listens(port uint16) bool { return usesPort(s, s.listeners, port) }
 
 // UsesUDP reports whether a tenant has a socket on a port.
-func (s *Stack) UsesUDP(port uint16) bool { return taken(s, s.udp, wildcard(port)) }
+func (s *Stack) UsesUDP(port uint16) bool { return usesPort(s, s.udp, port) }

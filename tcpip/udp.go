@@ -185,14 +185,14 @@ func (s *Stack) inputUDP(packet *ipPacket, a *arrival) {
 		return
 	}
 	from := netip.AddrPortFrom(packet.src, datagram.SrcPort())
-	u := lookup(s.udp, netip.AddrPortFrom(packet.dst, datagram.DstPort()))
-	switch {
-	case u != nil && (!u.remote.IsValid() || u.remote == from) && (!packet.toGroup || u.hears(packet.dst)):
-		u.receiver.Datagram(from, datagram.Payload())
+	to := netip.AddrPortFrom(packet.dst, datagram.DstPort())
+	switch u := lookup(s.udp, to); {
 	case packet.toGroup:
-		if !a.looped {
+		if !s.deliverToGroup(from, to, datagram.Payload()) && !a.looped {
 			s.drop(DropNotForUs)
 		}
+	case u != nil && u.hearsFrom(from):
+		u.receiver.Datagram(from, datagram.Payload())
 	case s.handedBack(packet, a):
 	case packet.src.Is4():
 		s.drop(DropNoSocket)
@@ -201,6 +201,22 @@ func (s *Stack) inputUDP(packet *ipPacket, a *arrival) {
 		s.drop(DropNoSocket)
 		s.sendError(packet, wire.ICMPv6Unreachable, wire.Code6PortUnreachable, 0)
 	}
+}
+
+func (s *Stack) deliverToGroup(from, to netip.AddrPort, payload []byte) (heard bool) {
+	for _, bound := range [...]netip.Addr{to.Addr(), unspecified(to.Addr()), {}} {
+		if u := s.udp[netip.AddrPortFrom(bound, to.Port())]; u != nil && u.hearsFrom(from) && u.hears(to.Addr()) {
+			u.receiver.Datagram(from, payload)
+			if heard = true; bound.IsUnspecified() {
+				break
+			}
+		}
+	}
+	return heard
+}
+
+func (u *UDPSocket) hearsFrom(from netip.AddrPort) bool {
+	return !u.remote.IsValid() || u.remote == from
 }
 
 // hears reports whether the socket takes what is sent to an address that is not the stack's own.

@@ -53,15 +53,24 @@ func (p IPv4) Payload() []byte { return p[p.HeaderLen():min(len(p), p.TotalLen()
 // OptionsOK reports whether the options are well formed and hold no source
 // route, which hosts do not honour (RFC 7126 sections 4.3 and 4.4).
 func (p IPv4) OptionsOK() bool {
+	ok, _ := p.CheckOptions()
+	return ok
+}
+
+// CheckOptions is OptionsOK, and locates an option of an impossible length if that was the fault.
+func (p IPv4) CheckOptions() (ok bool, malformedAt int) {
 	const looseRoute, strictRoute = 131, 137
 	for options := []byte(p[IPv4Len:p.HeaderLen()]); len(options) > 0; {
 		kind, _, rest, ok := nextOption(options)
-		if !ok || kind == looseRoute || kind == strictRoute {
-			return false
+		if !ok {
+			return false, p.HeaderLen() - len(options)
+		}
+		if kind == looseRoute || kind == strictRoute {
+			return false, 0
 		}
 		options = rest
 	}
-	return true
+	return true, 0
 }
 
 // Put writes a header without options for a packet of totalLen bytes. It may
@@ -112,6 +121,12 @@ func (p IPv4) Congested() bool { return p[1]&ecnCongested == ecnCongested }
 func (p IPv4) SetECNCapable() {
 	p[1] = ecnCapable
 	be.PutUint16(p[10:], ^fold(uint64(^be.Uint16(p[10:]))+ecnCapable))
+}
+
+// SetCongested marks the packet as a router would.
+func (p IPv4) SetCongested() {
+	p[1] |= ecnCongested
+	p.setChecksum()
 }
 
 const (

@@ -38,3 +38,6 @@ func (p IPv6) Congested() bool { return p[1]>>4&ecnCongested == ecnCongested }
 
 // SetECNCapable lets routers mark a packet that Put has written, instead of dropping it.
 func (p IPv6) SetECNCapable() { p[1] |= ecnCapable << 4 }
+
+// SetCongested marks the packet as a router would.
+func (p IPv6) SetCongested() { p[1] |= ecnCongested << 4 }
