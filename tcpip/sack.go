@@ -9,8 +9,8 @@ import (
 
 // A sackReport is what the receiver has to tell of beyond its cumulative ACK.
 type sackReport struct {
-	duplicate run    // empty once it is told
-	recent    [3]seq // a byte in each of the runs that grew last, the latest first
+	duplicate run                     // empty once it is told
+	recent    [wire.MaxSACKBlocks]seq // a byte in each of the runs that grew last, the latest first
 }
 
 // noteEarly puts the run that holds at first in the report (RFC 2018 section 4).

@@ -37,7 +37,7 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 	}
 	s.hidesSACK, s.marks = s.chance(0.25), oneOf(r, 0, 0, 0.01, 0.3)
 	s.megabits, s.queue = oneOf(r, 0, 0, 10, 1000), oneOf(r, time.Millisecond, 50*time.Millisecond)
-	if s.ipv6 = s.chance(simIPv6); s.chance(0.15) {
+	if s.ipv6 = s.chance(0.55); s.chance(0.15) {
 		s.mtu = 1400
 		if !s.ipv6 && s.chance(0.5) {
 			s.mtu = 600
@@ -51,8 +51,12 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 		}
 		h := s.addSharing(randomLink(r), oneOf(r, 1, 1, 2, 4), sharing)
 		h.veth, h.ring = s.chance(0.3) && s.mtu == 0, oneOf(r, 0, 0, 1, 4, 32)
+		h.lends = s.chance(0.5)
+		steers := len(h.queues) > 1 && s.chance(0.5)
 		for _, q := range h.queues {
-			q.pool.budget = budget
+			if q.pool.budget = budget; steers {
+				q.config.Siblings = simSteering{q}
+			}
 		}
 	}
 	for range 1 + r.IntN(5) {
@@ -70,8 +74,6 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 	}
 	return s
 }
-
-const simIPv6 = 0
 
 func randomLink(r *rand.Rand) nic.Info {
 	offloads := r.IntN(3)
@@ -120,7 +122,7 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("%d seeds and %d frames in %v:%v", *seedCount, frames, time.Since(began), &total)
 	for h, count := range total {
-		if *seedCount >= defaultSeeds && (simIPv6 > 0 || happening(h) != streamOverIPv6) {
+		if *seedCount >= defaultSeeds {
 			assert.Positive(t, count, happening(h).String())
 		}
 	}

@@ -62,6 +62,7 @@ type simHost struct {
 	netd        *simNetd // if its stacks are tenants
 	deaf, mute  bool
 	veth        bool // offloaded work is left undone
+	lends       bool // its stacks may read frames until the application has had its turn
 	ring        int  // frames that a queue takes in one turn; zero is no bound
 	queues      []*simQueue
 	owners      map[Flow]int
@@ -165,6 +166,23 @@ func (q *simQueue) Pass(to int, frame nic.Frame) {
 	q.host.queues[to].passed = append(q.host.queues[to].passed, frame)
 }
 
+// simSteering gives each flow a home, as a loop does where the device cannot.
+type simSteering struct{ *simQueue }
+
+func (q simSteering) Home(flow Flow) int {
+	return int(flow.localPort+flow.remotePort) % len(q.host.queues)
+}
+
+func (q simSteering) Suits(local, remote netip.AddrPort) bool {
+	return q.Home(flowOf(local, remote)) == q.index
+}
+
+func (q simSteering) PassAll(to int, frames []nic.Frame) {
+	for _, frame := range frames {
+		q.Pass(to, frame)
+	}
+}
+
 // turn gives every stack a turn, and returns when the next one is due.
 func (w *simWire) turn(application func(*simQueue)) Instant {
 	next := w.strike()
@@ -225,10 +243,23 @@ func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
 		w.merciful = w.anyStruggles()
 	}
 	w.tally[framePassed] += len(q.passed)
-	q.Input(q.arrived)
+	if q.host.lends {
+		for i := range q.arrived {
+			q.arrived[i].Data = bytes.Clone(q.arrived[i].Data) // a duplicate shares it
+		}
+		q.InputHeld(q.arrived)
+	} else {
+		q.Input(q.arrived)
+	}
 	q.InputPassed(q.passed)
-	q.arrived, q.passed = q.arrived[:0], q.passed[:0]
 	application(q)
+	if q.host.lends {
+		q.ReleaseHeld()
+		for _, frame := range q.arrived {
+			clear(frame.Data)
+		}
+	}
+	q.arrived, q.passed = q.arrived[:0], q.passed[:0]
 	if stirred || q.HasOutput() {
 		requireInvariants(w.t, q.Stack)
 	}
