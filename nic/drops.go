@@ -13,7 +13,7 @@ const (
 	DropOversize DropReason = "oversize"
 	// DropReceiveError is for frames that arrived and were dropped for another reason.
 	DropReceiveError DropReason = "receive_error"
-	// DropOtherVLAN is for frames of another network than [Options.VLAN] that no host took.
+	// DropOtherVLAN is for frames of another network than [Options.VLAN].
 	DropOtherVLAN DropReason = "other_vlan"
 	// DropTransmitError is for frames that the device would not send.
 	DropTransmitError DropReason = "transmit_error"
@@ -24,5 +24,6 @@ type DropCounter interface {
 	// Drops returns the totals of all queues, for each reason that the driver can
 	// tell. They may include what was dropped before the link was opened or resumed.
 	// Any goroutine may call it, beside the queues' calls. It makes system calls.
+	// It is safe during and after Close, and then returns nil.
 	Drops() map[DropReason]uint64
 }

@@ -57,7 +57,7 @@ func prepareAFPacket(d *device, o nic.Options, p *profile) error {
 		return err
 	}
 	p.spreadsFlows, p.synchronous, p.wake = true, true, wakeByTimer
-	p.mac, p.hostMAC = o.StableMAC(), nic.MAC(iface.HardwareAddr)
+	p.mac, p.hostMAC = d.mac(o), nic.MAC(iface.HardwareAddr)
 	p.mtu = min(iface.MTU, nic.MaxMTU)
 	p.rxRing, p.rxRoom = 1, packetRoom // the driver holds no mbufs
 	p.unchecked = nic.ChecksumMaybeUnfinished
@@ -159,8 +159,8 @@ func sizePacketRings(d *device, p *profile) error {
 	return nil
 }
 
-// joinInterface makes the interface accept frames for mac for as long as the
-// returned socket is open. Unlike DPDK's promiscuous mode, that ends with the
+// joinInterface makes the interface accept frames for mac, and all multicast, for as
+// long as the returned socket is open. Unlike DPDK's promiscuous mode, that ends with the
 // process. The socket itself receives nothing.
 func joinInterface(index int, mac nic.MAC) (int, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
@@ -170,6 +170,10 @@ func joinInterface(index int, mac nic.MAC) (int, error) {
 	request := unix.PacketMreq{Ifindex: int32(index), Type: unix.PACKET_MR_UNICAST, Alen: uint16(len(mac))}
 	copy(request.Address[:], mac[:])
 	if err = unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: index}); err == nil {
+		err = unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &request)
+	}
+	if err == nil {
+		request = unix.PacketMreq{Ifindex: int32(index), Type: unix.PACKET_MR_ALLMULTI}
 		err = unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &request)
 	}
 	if err != nil {

@@ -25,7 +25,7 @@ const (
 )
 
 func TestAFPacketConforms(t *testing.T) {
-	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+	harness := func(t *testing.T, c nictest.Config) nictest.Harness {
 		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU})
 		return nictest.Harness{
 			Link:   openIn(t, rig.Server.Namespace, packetDevice, c.Options),
@@ -33,7 +33,9 @@ func TestAFPacketConforms(t *testing.T) {
 			SetUp:  rig.SetUp,
 			Remove: rig.Server.Remove,
 		}
-	})
+	}
+	nictest.Run(t, harness)
+	t.Run("VLAN", func(t *testing.T) { nictest.RunVLAN(t, harness) })
 }
 
 // dialUDP connects a kernel socket to addr, which it finds at mac without asking.

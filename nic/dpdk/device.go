@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/netdev"
 )
 
 // A bus is DPDK's name for where a device is found.
@@ -67,6 +68,11 @@ func parseDevice(text string) (*device, error) {
 	var err error
 	d.mtu, err = d.takeNumber("mtu", 0, minMTU, nic.MaxMTU)
 	return d, err
+}
+
+// mac returns a hardware address for the stack on a virtual device.
+func (d *device) mac(o nic.Options) nic.MAC {
+	return netdev.MAC(strings.Join([]string{"dpdk:" + d.name, d.arg("iface"), d.arg("socket"), d.arg("id"), d.arg("role")}, ","), o)
 }
 
 // is reports whether the named virtual driver serves the device.

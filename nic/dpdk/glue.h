@@ -12,8 +12,10 @@ enum {
 	DUET_TX_BATCH = 256,    // frames staged or waiting for the device
 	DUET_SUPER_BATCH = 8,   // of those, frames too long for one mbuf
 	DUET_SUPER_MBUFS = 8,   // the longest chain that such a frame becomes
-	DUET_SUPER_LEN = 65549, // nic.MaxSuperFrame
+	DUET_SUPER_LEN = 65553, // nic.MaxSuperFrame and a VLAN tag
 	DUET_LOG_LEN = 1024,    // bytes of DPDK's log kept for an error message
+	DUET_RSS_KEY = 255,     // the longest key that a device can state
+	DUET_RSS_TABLE = 4096,  // the longest indirection table that is used
 };
 
 // eal.c
@@ -35,15 +37,32 @@ struct duet_abilities {
 };
 
 struct duet_port_config {
-	uint16_t queues, mtu;
+	uint16_t queues, mtu, vlan;
 	bool rss, checksum, segmentation, interrupts, promiscuous;
 	uint16_t rx_ring, tx_ring; // wishes, which duet_port_configure adjusts
+};
+
+// The flags say which kinds of packet the device hashes.
+struct duet_rss {
+	uint8_t key[DUET_RSS_KEY], key_len;
+	uint16_t table[DUET_RSS_TABLE], table_len;
+	bool ipv4, tcp4, ipv6, tcp6;
+};
+
+struct duet_drops {
+	uint64_t missed, no_mbuf, rx_errors, tx_errors;
 };
 
 int duet_port_attach(const char *bus, const char *name, const char *args);
 int duet_port_abilities(uint16_t port, struct duet_abilities *out);
 int duet_port_configure(uint16_t port, struct duet_port_config *config);
-int duet_port_start(uint16_t port);
+int duet_port_start(uint16_t port, const struct duet_port_config *config);
+// duet_port_spread fills the indirection table evenly, and reads the settings back.
+int duet_port_spread(uint16_t port, uint16_t queues, struct duet_rss *out);
+// duet_port_list_groups replaces the multicast list, if the device has one.
+void duet_port_list_groups(uint16_t port, void *macs, uint32_t count);
+// duet_port_drops leaves out alone if the driver does not count.
+void duet_port_drops(uint16_t port, struct duet_drops *out);
 int duet_port_interrupt_fd(uint16_t port, uint16_t queue);
 bool duet_port_has_carrier(uint16_t port);
 // duet_port_is_lost reports whether the device was reset or removed.
@@ -68,6 +87,7 @@ struct duet_staged {
 
 // Go reads and writes the upper half between calls, to need none per frame.
 struct duet_queue {
+	uint64_t unsent; // frames dropped; atomic
 	uint16_t received_count, staged_count, spare_count, backlog_count;
 	struct duet_received received[DUET_RX_BURST];
 	struct duet_staged staged[DUET_TX_BATCH];

@@ -3,7 +3,6 @@
 package dpdk
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -17,6 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/rss"
+	"github.com/duet/duet/nic/internal/vlan"
 )
 
 const (
@@ -49,12 +50,16 @@ func Open(device string, o nic.Options) (nic.Link, error) {
 }
 
 type link struct {
-	port   *port
-	queues []*queue
+	port     *port
+	queues   []*queue
+	offered  []nic.Queue // queues, as the user sees them
+	network  vlan.Network
+	steering rss.Table
 
 	failure  atomic.Pointer[error] // set once the device is lost
 	closing  atomic.Bool
-	asking   sync.Mutex // held while Up uses the port
+	asking   sync.Mutex // held by the calls that use the port beside the queues
+	counts   portDrops  // as last read
 	stop     chan struct{}
 	watching sync.WaitGroup
 }
@@ -64,8 +69,11 @@ func open(text string, o nic.Options, prepare func(*device, nic.Options) (*profi
 	if err != nil {
 		return nil, err
 	}
-	if len(o.Addrs) == 0 {
-		return nil, errors.New("the stack has no address; set DUET_ADDR")
+	if o.PortsOnly {
+		return nil, fmt.Errorf("%w: the stack is a host of its own on a DPDK port, and cannot share the kernel's address; use an xdp: link, or set DUET_ADDR to an address or dhcp", unix.EINVAL)
+	}
+	if err := vlan.Check(o.VLAN); err != nil {
+		return nil, err
 	}
 	control.Lock()
 	defer control.Unlock()
@@ -76,12 +84,16 @@ func open(text string, o nic.Options, prepare func(*device, nic.Options) (*profi
 	if err != nil {
 		return nil, err
 	}
-	l := &link{stop: make(chan struct{})}
+	l := &link{network: vlan.Network{ID: o.VLAN}, stop: make(chan struct{})}
 	if err = startEAL(d.bus); err == nil {
 		l.port, err = openPort(d, profile)
 	}
 	if err == nil {
+		l.steering = l.port.steering()
 		err = l.addQueues()
+	}
+	if err == nil {
+		err = l.SetFilter(nic.Filter{Addrs: o.Addrs})
 	}
 	if err != nil {
 		_ = l.release(profile)
@@ -98,7 +110,8 @@ func (l *link) addQueues() error {
 		if err != nil {
 			return fmt.Errorf("%w; raise ulimit -n", err)
 		}
-		l.queues = append(l.queues, newQueue(l, ring, sleeper))
+		q := newQueue(l, ring, sleeper)
+		l.queues, l.offered = append(l.queues, q), append(l.offered, l.network.Join(q))
 	}
 	return nil
 }
@@ -158,20 +171,14 @@ func (l *link) Up() bool {
 	}
 }
 
-// beginClose reports whether it is the first call. After it, Up leaves the port alone.
+// beginClose reports whether it is the first call. After it, those that hold asking leave the port alone.
 func (l *link) beginClose() bool {
 	l.asking.Lock()
 	defer l.asking.Unlock()
 	return !l.closing.Swap(true)
 }
 
-func (l *link) Queues() []nic.Queue {
-	queues := make([]nic.Queue, len(l.queues))
-	for index, q := range l.queues {
-		queues[index] = q
-	}
-	return queues
-}
+func (l *link) Queues() []nic.Queue { return slices.Clone(l.offered) }
 
 func (l *link) Close() error {
 	if !l.beginClose() {

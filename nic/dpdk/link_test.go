@@ -107,8 +107,10 @@ func TestOpenExplainsItsFailures(t *testing.T) {
 	} {
 		t.Run(c.device, func(t *testing.T) { assertExplains(t, openError(ns, c.device), c.cause, c.cure) })
 	}
-	_, err := Open("net_tap0", nic.Options{})
-	assertExplains(t, err, "no address", "DUET_ADDR")
+	_, err := Open("net_tap0", nic.Options{PortsOnly: true})
+	assertExplains(t, err, "cannot share the kernel's address", "xdp:")
+	_, err = Open("net_tap0", nic.Options{VLAN: 4095})
+	assertExplains(t, err, "VLAN 4095", "DUET_VLAN")
 
 	// No failure has left anything in the way.
 	assert.NoError(t, openError(ns, "net_tap0"))

@@ -60,7 +60,7 @@ func prepareMemif(d *device, o nic.Options, p *profile) error {
 	// queue beyond that number would corrupt the first.
 	p.queues, p.wake = 1, wakeByTimer
 	if d.arg("mac") == "" {
-		p.mac = o.StableMAC() // the port's is random
+		p.mac = d.mac(o) // the port's is random
 	}
 	// The driver states the Ethernet MTU, but carries whatever fits its buffers.
 	p.mtu, d.mtu = d.mtu, 0

@@ -57,13 +57,16 @@ func TestMemifConforms(t *testing.T) {
 	ns := testrig.Namespace(t)
 	// The last server to leave a socket costs a descriptor, so one stays.
 	keepOpen(t, ns, "net_memif9,socket=duet,role=server,id=9", farOptions)
-	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+	harness := func(t *testing.T, c nictest.Config) nictest.Harness {
 		mtu := fmt.Sprintf(",mtu=%d", c.MTU)
-		far := keepOpen(t, ns, memifServer+mtu, farOptions)
+		far := keepOpen(t, ns, memifServer+mtu, nic.Options{Addrs: farOptions.Addrs, VLAN: c.Options.VLAN})
+		far.(*link).offered[0] = far.(*link).queues[0] // it has room for tags, and leaves them alone
 		far.(*link).port.profile.refusalIsLoss = true // a wire keeps no backlog
 		pair := &memifPair{Link: openIn(t, ns, memifClient+mtu, c.Options), Wire: nictest.LinkWire(far)}
 		return nictest.Harness{Link: pair, Wire: pair}
-	})
+	}
+	nictest.Run(t, harness)
+	t.Run("VLAN", func(t *testing.T) { nictest.RunVLAN(t, harness) })
 }
 
 func TestMemifClientFailsWithItsServerAndOpensAgain(t *testing.T) {

@@ -85,6 +85,9 @@ int duet_port_configure(uint16_t port, struct duet_port_config *config)
 	struct rte_eth_conf conf = {0};
 	conf.rxmode.mtu = config->mtu;
 	conf.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_CHECKSUM;
+	// Tags stay in the frames, but a VF hears only the networks that it names.
+	if (config->vlan != 0)
+		conf.rxmode.offloads |= info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
 	if (config->rss) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & RSS_FIELDS;
@@ -105,9 +108,62 @@ int duet_port_configure(uint16_t port, struct duet_port_config *config)
 	return rte_eth_dev_adjust_nb_rx_tx_desc(port, &config->rx_ring, &config->tx_ring);
 }
 
-int duet_port_start(uint16_t port)
+int duet_port_start(uint16_t port, const struct duet_port_config *config)
 {
-	return rte_eth_dev_start(port);
+	int err = rte_eth_dev_start(port);
+	if (err != 0)
+		return err;
+	// A device refuses these if it has no such filter, and a VF may lack the
+	// trust for the first, which the list of groups makes up for.
+	rte_eth_allmulticast_enable(port);
+	if (config->vlan != 0)
+		rte_eth_dev_vlan_filter(port, config->vlan, 1);
+	return 0;
+}
+
+int duet_port_spread(uint16_t port, uint16_t queues, struct duet_rss *out)
+{
+	enum { GROUP = RTE_ETH_RETA_GROUP_SIZE, USUAL_KEY = 40 };
+	struct rte_eth_dev_info info;
+	int err = rte_eth_dev_info_get(port, &info);
+	if (err != 0)
+		return err;
+	if (info.reta_size == 0 || info.reta_size > DUET_RSS_TABLE)
+		return -ENOTSUP;
+	struct rte_eth_rss_reta_entry64 groups[DUET_RSS_TABLE / GROUP] = {0};
+	for (unsigned i = 0; i < info.reta_size; i++) {
+		groups[i / GROUP].mask |= UINT64_C(1) << i % GROUP;
+		groups[i / GROUP].reta[i % GROUP] = i % queues;
+	}
+	// Some devices take a table and cannot show it, and some the reverse.
+	int updated = rte_eth_dev_rss_reta_update(port, groups, info.reta_size);
+	if ((err = rte_eth_dev_rss_reta_query(port, groups, info.reta_size)) != 0 && updated != 0)
+		return err;
+	out->table_len = info.reta_size;
+	for (unsigned i = 0; i < info.reta_size; i++)
+		out->table[i] = groups[i / GROUP].reta[i % GROUP];
+
+	out->key_len = info.hash_key_size != 0 ? info.hash_key_size : USUAL_KEY;
+	struct rte_eth_rss_conf hash = {.rss_key = out->key, .rss_key_len = out->key_len};
+	if ((err = rte_eth_dev_rss_hash_conf_get(port, &hash)) != 0)
+		return err;
+	out->ipv4 = (hash.rss_hf & RTE_ETH_RSS_IPV4) != 0;
+	out->tcp4 = (hash.rss_hf & RTE_ETH_RSS_NONFRAG_IPV4_TCP) != 0;
+	out->ipv6 = (hash.rss_hf & RTE_ETH_RSS_IPV6) != 0;
+	out->tcp6 = (hash.rss_hf & RTE_ETH_RSS_NONFRAG_IPV6_TCP) != 0;
+	return 0;
+}
+
+void duet_port_list_groups(uint16_t port, void *macs, uint32_t count)
+{
+	rte_eth_dev_set_mc_addr_list(port, macs, count);
+}
+
+void duet_port_drops(uint16_t port, struct duet_drops *out)
+{
+	struct rte_eth_stats stats;
+	if (rte_eth_stats_get(port, &stats) == 0)
+		*out = (struct duet_drops){stats.imissed, stats.rx_nombuf, stats.ierrors, stats.oerrors};
 }
 
 int duet_port_interrupt_fd(uint16_t port, uint16_t queue)

@@ -29,7 +29,7 @@ const (
 	// Some devices take a buffer's size in whole KiB, and none under 2 KiB.
 	roomUnit, minRoom = 1024, 2048
 	// segmentationRoom fits the longest super-frame in the longest chain.
-	segmentationRoom = nic.MaxSuperFrame/C.DUET_SUPER_MBUFS + 1
+	segmentationRoom = C.DUET_SUPER_LEN/C.DUET_SUPER_MBUFS + 1
 )
 
 // roomFor returns the size of a buffer for frames of the MTU.
@@ -101,6 +101,7 @@ func (p *port) plan() error {
 	p.config = C.struct_duet_port_config{
 		queues:       C.uint16_t(queues),
 		mtu:          C.uint16_t(portMTU),
+		vlan:         C.uint16_t(p.profile.vlan),
 		rss:          C.bool(queues > 1 && !p.profile.spreadsFlows),
 		checksum:     C.bool(p.info.Checksum),
 		segmentation: C.bool(p.info.Segmentation),
@@ -139,7 +140,7 @@ func (p *port) configureAndStart() error {
 			return fmt.Errorf("set up queue %d: %w; ask for fewer queues, or %s", index, dpdkError(code), seeLog)
 		}
 	}
-	if code := C.duet_port_start(p.id); code < 0 {
+	if code := C.duet_port_start(p.id, &config); code < 0 {
 		if p.device.is("net_memif") {
 			return fmt.Errorf("connect to the memif server: %w; start it first, or give role=server", unix.ECONNREFUSED)
 		}

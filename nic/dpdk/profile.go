@@ -28,8 +28,9 @@ type profile struct {
 	spreadsFlows bool // several queues work without RSS
 	wake         wakeSource
 
-	mac nic.MAC // the stack's, if not the port's
-	mtu int     // the wire's, if the port does not know it
+	mac  nic.MAC // the stack's, if not the port's
+	mtu  int     // the wire's, if the port does not know it
+	vlan uint16
 
 	rxRing, rxRoom int  // mbufs that the driver holds, and bytes in each, if not the usual
 	noOffloads     bool // on transmit
@@ -54,7 +55,7 @@ type profile struct {
 // prepare checks what it can before DPDK sees the device, because DPDK's own
 // errors seldom name a cause. It may add to the device's arguments.
 func prepare(d *device, o nic.Options) (*profile, error) {
-	p := &profile{queues: min(max(o.Queues, 1), maxQueues), wake: wakeByInterrupt}
+	p := &profile{queues: min(max(o.Queues, 1), maxQueues), wake: wakeByInterrupt, vlan: o.VLAN}
 	switch {
 	case d.bus == pciBus:
 		return p, preparePCI(d, o, p)

@@ -157,6 +157,12 @@ static void request_offload(const struct duet_queue *q, struct rte_mbuf *m, cons
 	}
 }
 
+static void drop(struct duet_queue *q, struct rte_mbuf **frames, unsigned count)
+{
+	rte_pktmbuf_free_bulk(frames, count);
+	__atomic_fetch_add(&q->unsent, count, __ATOMIC_RELAXED);
+}
+
 static void move_staged_to_backlog(struct duet_queue *q)
 {
 	unsigned supers = 0;
@@ -177,7 +183,7 @@ static void move_staged_to_backlog(struct duet_queue *q)
 		if (ok)
 			q->backlog[q->backlog_count++] = m;
 		else
-			rte_pktmbuf_free(m);
+			drop(q, &m, 1);
 	}
 	q->staged_count = 0;
 }
@@ -197,8 +203,8 @@ uint16_t duet_queue_transmit(struct duet_queue *q, bool drop_refused)
 	}
 	q->backlog_count -= taken;
 	memmove(backlog, backlog + taken, q->backlog_count * sizeof(*backlog));
-	if (drop_refused) {
-		rte_pktmbuf_free_bulk(backlog, q->backlog_count);
+	if (drop_refused && q->backlog_count > 0) {
+		drop(q, backlog, q->backlog_count);
 		q->backlog_count = 0;
 	}
 	refill_spares(q);

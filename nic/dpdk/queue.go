@@ -12,6 +12,7 @@ package dpdk
 import "C"
 
 import (
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -33,6 +34,7 @@ type queue struct {
 	delivered    C.uint16_t // frames of the burst that Receive has dealt with
 	supers       int        // rows of ring.supers that are staged
 	stalledSince time.Time  // zero while the device takes frames
+	oversize     atomic.Uint64
 }
 
 func newQueue(l *link, ring *C.struct_duet_queue, s *sleeper) *queue {
@@ -53,6 +55,9 @@ func (q *queue) Receive(batch []nic.Frame) (int, error) {
 		received := &q.ring.received[q.delivered]
 		data := unsafe.Slice((*byte)(received.data), received.len)
 		if !q.isOurs(data) {
+			if len(data) == 0 {
+				q.oversize.Add(1)
+			}
 			continue
 		}
 		batch[n] = nic.Frame{Data: data, Checksum: q.profile.unchecked}
@@ -118,7 +123,7 @@ func (q *queue) fits(size int, offload nic.Offload) bool {
 		limit = nic.MaxSuperFrame
 	}
 	const tcpHeaderLen = 20
-	return size > 0 && size <= limit && int(offload.ChecksumStart)+tcpHeaderLen <= int(q.ring.tx_room)
+	return size > 0 && size <= limit+q.link.network.Overhead() && int(offload.ChecksumStart)+tcpHeaderLen <= int(q.ring.tx_room)
 }
 
 func (q *queue) Flush() (bool, error) {

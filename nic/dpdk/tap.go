@@ -29,7 +29,7 @@ func prepareTAP(d *device, o nic.Options, p *profile) error {
 	if err := checkTAPName(d.arg("iface")); err != nil {
 		return err
 	}
-	p.mac = o.StableMAC() // the port's MAC is the kernel side's
+	p.mac = d.mac(o) // the port's MAC is the kernel side's
 	p.spreadsFlows, p.synchronous, p.wake = true, true, wakeByDescriptor
 	p.refusalIsLoss = true // a write fails only while the interface is down
 	p.rxRing = 8           // the driver reads into one mbuf at a time

@@ -24,7 +24,7 @@ import (
 const tapDevice = "net_tap0,iface=tap0"
 
 func TestTAPConforms(t *testing.T) {
-	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+	harness := func(t *testing.T, c nictest.Config) nictest.Harness {
 		tap := testrig.Namespace(t).Device("tap0")
 		var l nic.Link
 		err := tap.Namespace.Do(func() (err error) {
@@ -36,7 +36,9 @@ func TestTAPConforms(t *testing.T) {
 		}
 		require.NoError(t, err)
 		return nictest.Harness{Link: l, Wire: nictest.PacketWire(t, tap), SetUp: tap.SetUp, Remove: tap.Remove}
-	})
+	}
+	nictest.Run(t, harness)
+	t.Run("VLAN", func(t *testing.T) { nictest.RunVLAN(t, harness) })
 }
 
 func TestTAPTalksToItsKernel(t *testing.T) {

@@ -5,7 +5,9 @@ package dpdk
 import (
 	"bytes"
 	"encoding/binary"
+	"net/netip"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -58,18 +60,28 @@ func TestVirtio(t *testing.T) {
 	// nic.Offload is in virtio's terms, so the way through DPDK's must lead back to them.
 	t.Run("SuperFrameKeepsItsPseudoHeaderSum", func(t *testing.T) {
 		require.True(t, l.Info().Segmentation)
-		const addresses, tcpStart, checksumField, protocolTCP = 26, 34, 50, 6
-		frame := tcpFrame(t, 0, 0, bytes.Repeat([]byte("0123456789"), 3000))
-		sum := protocolTCP + len(frame) - tcpStart
-		for i := addresses; i < tcpStart; i += 2 {
-			sum += int(binary.BigEndian.Uint16(frame[i:]))
+		const protocolTCP, tcpLen, checksumField = 6, 20, 16
+		v4 := tcpFrame(t, 0, 0, bytes.Repeat([]byte("0123456789"), 3000))
+		segment := v4[34:]
+		v6 := slices.Concat(v4[:12], []byte{0x86, 0xdd, 0x60, 0, 0, 0, byte(len(segment) >> 8), byte(len(segment)), protocolTCP, 64},
+			netip.MustParseAddr("2001:2::2").AsSlice(), netip.MustParseAddr("2001:2::1").AsSlice(), segment)
+		tagged := func(frame []byte) []byte { return slices.Concat(frame[:12], []byte{0x81, 0, 0, 7}, frame[12:]) }
+		for addresses, frames := range map[int][][]byte{2 * 4: {v4, tagged(v4)}, 2 * 16: {v6, tagged(v6)}} {
+			for _, frame := range frames {
+				tcpStart, sum := len(frame)-len(segment), protocolTCP+len(segment)
+				for i := tcpStart - addresses; i < tcpStart; i += 2 {
+					sum += int(binary.BigEndian.Uint16(frame[i:]))
+				}
+				binary.BigEndian.PutUint16(frame[tcpStart+checksumField:], uint16(sum%0xffff))
+				copy(q.Stage(len(frame), nic.Offload{
+					ChecksumStart: uint16(tcpStart), ChecksumOffset: checksumField, SegmentSize: 1440, PayloadStart: uint16(tcpStart + tcpLen),
+				}), frame)
+				_, err := q.Flush()
+				require.NoError(t, err)
+				got := nextFrame(t, host.queues[0]).Data
+				assert.Equal(t, frame[:96], got[:96])
+				assert.True(t, bytes.Equal(frame, got))
+			}
 		}
-		binary.BigEndian.PutUint16(frame[checksumField:], uint16(sum%0xffff))
-		copy(q.Stage(len(frame), nic.Offload{ChecksumStart: tcpStart, ChecksumOffset: 16, SegmentSize: 1460, PayloadStart: 54}), frame)
-		_, err := q.Flush()
-		require.NoError(t, err)
-		got := nextFrame(t, host.queues[0]).Data
-		assert.Equal(t, frame[:64], got[:64])
-		assert.True(t, bytes.Equal(frame, got))
 	})
 }

@@ -2,6 +2,7 @@ package nictest
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -40,6 +41,9 @@ func newFixture(t *testing.T, open Opener, c Config) *fixture {
 		far:       end{nic.MAC{0x02, 'w', 'i', 'r', 'e', 0}, farAddr},
 		maxFrame:  nic.HeaderLen + c.MTU,
 		closeLink: sync.OnceValue(h.Link.Close),
+	}
+	if slices.Contains(c.Options.Addrs, linkAddr6) {
+		f.near.addr, f.far.addr = linkAddr6, farAddr6
 	}
 	t.Cleanup(func() { assert.NoError(t, f.closeLink()) })
 	require.NotEmpty(t, h.Link.Queues())

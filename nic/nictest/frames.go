@@ -14,11 +14,19 @@ import (
 const (
 	// minFrame is the shortest frame that no device pads.
 	minFrame = 60
-	// transportStart, udpPayload and tcpPayload are offsets in frames without options.
-	transportStart = nic.HeaderLen + 20
-	udpPayload     = transportStart + 8
-	tcpPayload     = transportStart + 20
+	// The lengths of headers without options.
+	ipv4Len, ipv6Len, udpLen, tcpLen = 20, 40, 8, 20
+	// udpPayload is an offset in an IPv4 frame.
+	udpPayload = nic.HeaderLen + ipv4Len + udpLen
 )
+
+// transportStart is the offset of the TCP or UDP header in the fixture's frames.
+func (f *fixture) transportStart() int {
+	if f.near.addr.Is6() {
+		return nic.HeaderLen + ipv6Len
+	}
+	return nic.HeaderLen + ipv4Len
+}
 
 // An end is one side of the wire.
 type end struct {
@@ -46,25 +54,31 @@ func numberOf(frame []byte) int { return int(binary.BigEndian.Uint32(frame[udpPa
 
 // inbound returns a UDP frame for the link. Frames of one flow keep their order.
 func (f *fixture) inbound(flow, number, size int) []byte {
-	return f.udp(f.far, f.near, flow, numbered(number, size-udpPayload))
+	return f.udp(f.far, f.near, flow, numbered(number, size-f.transportStart()-udpLen))
 }
 
 // outbound returns a UDP frame for the wire.
 func (f *fixture) outbound(flow, number, size int) []byte {
-	return f.udp(f.near, f.far, flow, numbered(number, size-udpPayload))
+	return f.udp(f.near, f.far, flow, numbered(number, size-f.transportStart()-udpLen))
 }
 
 func (f *fixture) udp(from, to end, flow int, payload []byte) []byte {
-	return f.ipv4(from, to, layers.IPProtocolUDP, &layers.UDP{SrcPort: layers.UDPPort(20000 + flow), DstPort: 9}, payload)
+	return f.ip(from, to, layers.IPProtocolUDP, &layers.UDP{SrcPort: layers.UDPPort(20000 + flow), DstPort: 9}, payload)
 }
 
 // tcp returns a segment for the wire.
 func (f *fixture) tcp(seq uint32, payload []byte) []byte {
 	header := &layers.TCP{SrcPort: 20000, DstPort: 9, Seq: seq, Ack: 1, ACK: true, Window: 1000}
-	return f.ipv4(f.near, f.far, layers.IPProtocolTCP, header, payload)
+	return f.ip(f.near, f.far, layers.IPProtocolTCP, header, payload)
 }
 
-func (f *fixture) ipv4(from, to end, protocol layers.IPProtocol, header transport, payload []byte) []byte {
+func (f *fixture) ip(from, to end, protocol layers.IPProtocol, header transport, payload []byte) []byte {
+	if to.addr.Is6() {
+		ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: protocol, SrcIP: from.addr.AsSlice(), DstIP: to.addr.AsSlice()}
+		require.NoError(f, header.SetNetworkLayerForChecksum(ip))
+		ethernet := &layers.Ethernet{SrcMAC: from.mac[:], DstMAC: to.mac[:], EthernetType: layers.EthernetTypeIPv6}
+		return f.serialize(ethernet, ip, header, gopacket.Payload(payload))
+	}
 	ip := &layers.IPv4{
 		Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: protocol,
 		SrcIP: from.addr.AsSlice(), DstIP: to.addr.AsSlice(),

@@ -12,16 +12,19 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-var (
-	tcpChecksum = nic.Offload{ChecksumStart: transportStart, ChecksumOffset: 16}
-	udpChecksum = nic.Offload{ChecksumStart: transportStart, ChecksumOffset: 6}
-)
+// The offsets of the checksum fields.
+const tcpField, udpField = 16, 6
+
+func (f *fixture) checksumOffload(field uint16) nic.Offload {
+	return nic.Offload{ChecksumStart: uint16(f.transportStart()), ChecksumOffset: field}
+}
 
 // unfinished returns frame with only its pseudo-header summed (RFC 9293 section 3.1).
-func unfinished(frame []byte, offload nic.Offload) []byte {
-	const protocol, addresses = nic.HeaderLen + 9, nic.HeaderLen + 12
-	sum := int(frame[protocol]) + len(frame) - transportStart
-	for i := addresses; i < transportStart; i += 2 {
+func (f *fixture) unfinished(frame []byte, offload nic.Offload) []byte {
+	protocol := map[uint16]layers.IPProtocol{tcpField: layers.IPProtocolTCP, udpField: layers.IPProtocolUDP}[offload.ChecksumOffset]
+	start := f.transportStart()
+	sum := int(protocol) + len(frame) - start
+	for i := start - 2*f.near.addr.BitLen()/8; i < start; i += 2 {
 		sum += int(binary.BigEndian.Uint16(frame[i:]))
 	}
 	for sum > 0xffff {
@@ -54,12 +57,13 @@ func testChecksumOffload(f *fixture) {
 	if !f.Link.Info().Checksum {
 		f.Skip("the link does not offer it")
 	}
-	for _, size := range []int{minFrame, 201, f.maxFrame} {
+	tcpPayload := f.transportStart() + tcpLen
+	for _, size := range []int{tcpPayload + 6, 201, f.maxFrame} {
 		for offload, want := range map[nic.Offload][]byte{
-			udpChecksum: f.outbound(0, size, size),
-			tcpChecksum: f.tcp(1, numbered(size, size-tcpPayload)),
+			f.checksumOffload(udpField): f.outbound(0, size, size),
+			f.checksumOffload(tcpField): f.tcp(1, numbered(size, size-tcpPayload)),
 		} {
-			staged := unfinished(want, offload)
+			staged := f.unfinished(want, offload)
 			f.send(offload, staged)
 			if got := f.capture(1)[0]; !f.InMemory || !bytes.Equal(staged, got) {
 				assert.Equal(f, want, got)
@@ -73,14 +77,16 @@ func testSegmentationOffload(f *fixture) {
 		f.Skip("the link does not offer it")
 	}
 	const firstSeq = 1<<32 - 5000 // wraps within a frame
+	transportStart := f.transportStart()
+	tcpPayload := transportStart + tcpLen
 	mss := f.maxFrame - tcpPayload
 	for _, c := range []struct{ size, segment int }{
 		{100, mss}, {mss, mss}, {mss + 7, mss}, {4 * mss, mss}, {8000, 536}, {nic.MaxSuperFrame - tcpPayload, mss},
 	} {
-		offload := tcpChecksum
-		offload.SegmentSize, offload.PayloadStart = uint16(c.segment), tcpPayload
+		offload := f.checksumOffload(tcpField)
+		offload.SegmentSize, offload.PayloadStart = uint16(c.segment), uint16(tcpPayload)
 		payload := numbered(c.size, c.size)
-		staged := unfinished(f.tcp(firstSeq, payload), offload)
+		staged := f.unfinished(f.tcp(firstSeq, payload), offload)
 		f.send(offload, staged)
 		got := f.capture(1)
 		if f.InMemory && bytes.Equal(staged, got[0]) {
@@ -93,7 +99,11 @@ func testSegmentationOffload(f *fixture) {
 			start := i * c.segment
 			want := f.tcp(firstSeq+uint32(start), payload[start:min(start+c.segment, c.size)])
 			require.Equal(f, want[transportStart:], frame[transportStart:], "segment %d of %v", i, c)
-			f.requireSoundIPHeader(frame)
+			if f.near.addr.Is6() {
+				require.Equal(f, want[:transportStart], frame[:transportStart])
+			} else {
+				f.requireSoundIPHeader(frame)
+			}
 		}
 	}
 }
@@ -102,5 +112,5 @@ func testSegmentationOffload(f *fixture) {
 func (f *fixture) requireSoundIPHeader(frame []byte) {
 	var ip layers.IPv4
 	require.NoError(f, ip.DecodeFromBytes(frame[nic.HeaderLen:], gopacket.NilDecodeFeedback))
-	require.Equal(f, f.serialize(&ip, gopacket.Payload(frame[transportStart:])), frame[nic.HeaderLen:])
+	require.Equal(f, f.serialize(&ip, gopacket.Payload(frame[f.transportStart():])), frame[nic.HeaderLen:])
 }

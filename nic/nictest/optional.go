@@ -38,30 +38,40 @@ func testCarrierEndsWithClose(f *fixture) {
 	c := f.carrier()
 	asked := background(func() error {
 		for deadline := time.Now().Add(patience); c.Up() && time.Now().Before(deadline); {
+			f.drops()
 			time.Sleep(10 * time.Microsecond)
 		}
 		return nil
 	})
 	require.NoError(f, f.closeLink())
 	require.False(f, c.Up())
+	require.Zero(f, f.drops())
 	require.NoError(f, f.await("Up to return", asked))
 }
 
 // The descriptor is readable for as long as any frame is left, and no longer.
 func testDescriptor(f *fixture) {
-	q, ok := f.queue.(nic.Pollable)
-	if !ok {
+	if _, ok := f.queue.(nic.Pollable); !ok {
 		f.Skip("the queue has no descriptor")
-	}
-	readable := func() bool {
-		fds := []unix.PollFd{{Fd: int32(q.Descriptor()), Events: unix.POLLIN}}
-		n, _ := unix.Poll(fds, 0)
-		return n == 1 && fds[0].Revents == unix.POLLIN
 	}
 	f.inject(f.inbound(0, 0, minFrame), f.inbound(0, 1, minFrame))
 	for range 2 {
-		f.until("a frame, and the descriptor to say so", func() bool { return readable() && len(f.poll(f.queue, 1)) == 1 })
+		f.until("a frame, and the descriptor to say so", func() bool { return f.isReadable() && len(f.poll(f.queue, 1)) == 1 })
 	}
-	f.until("the descriptor to fall silent", func() bool { return !readable() || len(f.poll(f.queue, 1)) > 0 })
+	f.until("the descriptor to fall silent", func() bool { return !f.isReadable() || len(f.poll(f.queue, 1)) > 0 })
 	require.Empty(f, f.poll(f.queue, 1))
+}
+
+func (f *fixture) isReadable() bool {
+	fds := []unix.PollFd{{Fd: int32(f.queue.(nic.Pollable).Descriptor()), Events: unix.POLLIN}}
+	n, _ := unix.Poll(fds, 0)
+	return n == 1 && fds[0].Revents == unix.POLLIN
+}
+
+// drops returns nil if the link counts none.
+func (f *fixture) drops() map[nic.DropReason]uint64 {
+	if counter, ok := f.Link.(nic.DropCounter); ok {
+		return counter.Drops()
+	}
+	return nil
 }

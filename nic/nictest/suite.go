@@ -25,6 +25,10 @@ type Harness struct {
 	// InMemory says that offloaded frames reach the wire as they were staged,
 	// uncut and unsummed, and that the link may vouch for any frame it receives.
 	InMemory bool
+	// Filterer, if not nil, sets the filter of a link that cannot itself.
+	Filterer nic.Filterer
+	// CountsOverflow says that the link's drops include the frames that found its queue full.
+	CountsOverflow bool
 	// SetUp, if not nil, takes the device down or brings it up.
 	SetUp func(up bool) error
 	// Remove, if not nil, takes the device away for good.
@@ -36,12 +40,18 @@ type Harness struct {
 type Opener func(t *testing.T, c Config) Harness
 
 var (
-	linkAddr = netip.MustParseAddr("198.18.0.2")
-	farAddr  = netip.MustParseAddr("198.18.0.1")
+	linkAddr  = netip.MustParseAddr("198.18.0.2")
+	farAddr   = netip.MustParseAddr("198.18.0.1")
+	linkAddr6 = netip.MustParseAddr("2001:2::2")
+	farAddr6  = netip.MustParseAddr("2001:2::1")
 )
 
 func config(mtu, queues int) Config {
 	return Config{MTU: mtu, Options: nic.Options{Addrs: []netip.Addr{linkAddr}, Queues: queues}}
+}
+
+func config6(mtu int) Config {
+	return Config{MTU: mtu, Options: nic.Options{Addrs: []netip.Addr{linkAddr6}, Queues: 1}}
 }
 
 // Run checks the contract of [nic.Link] and [nic.Queue], with a new harness
@@ -76,6 +86,8 @@ func Run(t *testing.T, open Opener) {
 		{"CorruptFrameIsNotGood", plain, testCorruptFrameIsNotGood},
 		{"ChecksumOffload", plain, testChecksumOffload},
 		{"SegmentationOffload", plain, testSegmentationOffload},
+		{"IPv6", config6(1500), testEverythingOnce},
+		{"AddressComesLater", Config{MTU: 1500, Options: nic.Options{Queues: 1}}, testAddressComesLater},
 		{"NoAllocation", plain, testNoAllocation},
 		{"NoAllocationJumbo", jumbo, testNoAllocation},
 		{"DownAndUp", plain, testDownAndUp},

@@ -93,6 +93,10 @@ func testReceiveOverflow(f *fixture) {
 			time.Sleep(settle)
 		}
 	}
+	if drops := f.drops(); f.CountsOverflow {
+		assert.NotZero(f, drops[nic.DropRingFull]+drops[nic.DropNoBuffer], drops)
+		assert.Zero(f, drops[nic.DropOversize]+drops[nic.DropTransmitError], drops)
+	}
 	f.forget()
 	for i := range frames {
 		frames[i] = f.inbound(0, i, f.maxFrame-i)

@@ -31,14 +31,16 @@ func PacketWire(t testing.TB, device testnet.Device) Wire {
 	t.Cleanup(func() { _ = unix.Close(fd) })
 	require.NoError(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, captureBuffer))
 	require.NoError(t, unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1))
+	require.NoError(t, unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1))
 	everyProtocol := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
 	require.NoError(t, unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everyProtocol, Ifindex: attrs.Index}))
 	return &packetWire{fd: fd}
 }
 
 type packetWire struct {
-	fd     int
-	buffer [nic.MaxSuperFrame]byte
+	fd      int
+	buffer  [nic.MaxSuperFrame + tagLen]byte
+	control [64]byte
 }
 
 func (w *packetWire) Inject(frame []byte) error {
@@ -47,9 +49,17 @@ func (w *packetWire) Inject(frame []byte) error {
 }
 
 func (w *packetWire) Capture() ([]byte, error) {
-	n, err := unix.Read(w.fd, w.buffer[:])
+	n, _, _, _, err := unix.Recvmsg(w.fd, w.buffer[:], w.control[:], 0)
 	if err != nil {
 		return nil, unlessPassing("read", err)
+	}
+	// The kernel takes a tag out of the frame, and reports it beside.
+	var beside unix.TpacketAuxdata
+	if _, err := binary.Decode(w.control[unix.CmsgLen(0):], binary.NativeEndian, &beside); err != nil {
+		return nil, err
+	}
+	if beside.Status&unix.TP_STATUS_VLAN_VALID != 0 {
+		return withTag(w.buffer[:n], beside.Vlan_tci), nil
 	}
 	return bytes.Clone(w.buffer[:n]), nil
 }

@@ -31,7 +31,7 @@ func addDevice(t *testing.T, ns *testnet.Namespace, multiQueue bool, owner uint3
 }
 
 func TestConformance(t *testing.T) {
-	conform(t, func(t *testing.T, device testnet.Device, o nic.Options) (nic.Link, error) { return opener(device, o)() })
+	conform(t, func(t *testing.T, device testnet.Device, o nic.Options) (nic.Link, error) { return opener(device, o)() }, true)
 }
 
 func TestConformanceResumed(t *testing.T) {
@@ -41,23 +41,25 @@ func TestConformanceResumed(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, first.Close())
 		return Resume(h.Handover())
-	})
+	}, false) // the runner is outside the device's namespace
 }
 
 // The wire is beyond a bridge and a veth without offloads, so that the kernel
 // has to act on each header as it would for a real card.
-func conform(t *testing.T, open func(*testing.T, testnet.Device, nic.Options) (nic.Link, error)) {
-	nictest.Run(t, func(t *testing.T, c nictest.Config) nictest.Harness {
+func conform(t *testing.T, openLink func(*testing.T, testnet.Device, nic.Options) (nic.Link, error), countsOverflow bool) {
+	open := func(t *testing.T, c nictest.Config) nictest.Harness {
 		rig := testrig.Veth(t, testnet.VethOptions{MTU: c.MTU})
 		require.NoError(t, rig.Server.DisableOffloads())
 		ns := rig.Server.Namespace
 		device := addDevice(t, ns, c.Options.Queues > 1, 0)
 		require.NoError(t, device.SetMTU(c.MTU))
-		link, err := open(t, device, c.Options)
+		link, err := openLink(t, device, c.Options)
 		require.NoError(t, err)
 		require.Len(t, link.Queues(), c.Options.Queues)
 		require.NoError(t, device.AwaitCarrier())
 		testrig.Bridge(t, device, rig.Server)
-		return nictest.Harness{Link: link, Wire: nictest.PacketWire(t, rig.Client), SetUp: device.SetUp, Remove: device.Remove}
-	})
+		return nictest.Harness{Link: link, CountsOverflow: countsOverflow, Wire: nictest.PacketWire(t, rig.Client), SetUp: device.SetUp, Remove: device.Remove}
+	}
+	nictest.Run(t, open)
+	t.Run("VLAN", func(t *testing.T) { nictest.RunVLAN(t, open) })
 }

@@ -27,6 +27,10 @@ type link struct {
 	sole      bool               // no holder has the device, so Close is the end of it
 	listener  *handover.Listener // nil if sole
 	closeOnce sync.Once
+
+	counting sync.Mutex
+	counters netdev.Counters
+	closed   bool
 }
 
 // addQueues duplicates the descriptors.
@@ -61,6 +65,7 @@ func (l *link) Queues() []nic.Queue { return slices.Clone(l.offered) }
 // Close also undoes an open that stopped half-way.
 func (l *link) Close() (err error) {
 	l.closeOnce.Do(func() {
+		l.stopCounting()
 		l.listener.Close()
 		l.probe.Close()
 		deadline := time.Now().Add(drainLimit)

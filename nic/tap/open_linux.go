@@ -36,6 +36,7 @@ func Open(name string, o nic.Options) (nic.Link, error) {
 		disableOffloads(d.queues[0])
 		return nil, fmt.Errorf("open tap:%s: %w", name, err)
 	}
+	l.startCounting(d.index)
 	return l, nil
 }
 

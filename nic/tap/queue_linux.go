@@ -3,6 +3,7 @@ package tap
 import (
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -34,6 +35,8 @@ type queue struct {
 	staged   []virtio.Record
 	flushed  int // how many of staged Flush has seen
 	sent     int // how many of staged the kernel has taken
+
+	oversize, unsent atomic.Uint64
 }
 
 // newQueue owns fd, and closes it on failure.
@@ -67,6 +70,7 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 			return 0, fatal("tap: read", errno)
 		}
 		if size < virtio.HeaderLen+nic.HeaderLen || size > maxRecord {
+			q.oversize.Add(1)
 			break
 		}
 		batch[n] = nic.Frame{Data: space[virtio.HeaderLen:size:size], Checksum: (*virtio.Header)(space).ChecksumState()}
@@ -98,6 +102,9 @@ func (q *queue) Flush() (pending bool, err error) {
 		}
 		if err := fatal("tap: write", errno); err != nil {
 			return false, err
+		}
+		if errno != 0 {
+			q.unsent.Add(1)
 		}
 	}
 	clear(q.staged) // lets go of the tails

@@ -38,6 +38,7 @@ func (l *link) resume(h nic.Handover) error {
 	if err := l.addQueues(h.Descriptors[queuesAt:]); err != nil {
 		return err
 	}
+	l.startCounting(int(s.Index))
 	l.listener, err = handover.Listen(tether, func() {
 		for _, q := range l.queues {
 			q.sleeper.Fail(handover.ErrEnded)

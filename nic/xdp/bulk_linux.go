@@ -1,7 +1,7 @@
 package xdp
 
 import (
-	"bytes"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
@@ -23,10 +23,8 @@ const (
 //
 // Without a queueing discipline both kinds of socket deliver before the system
 // call returns, which keeps their frames in order.
-func (l *running) offerOffloads(index int) {
-	// The hardware address shows that the index means the same in this namespace.
-	device, err := netlink.LinkByIndex(index)
-	if err != nil || device.Type() != "veth" || !bytes.Equal(device.Attrs().HardwareAddr, l.info.MAC[:]) {
+func (l *running) offerOffloads(device netlink.Link) {
+	if device.Type() != "veth" {
 		return
 	}
 	disciplines, err := netlink.QdiscList(device)
@@ -37,7 +35,7 @@ func (l *running) offerOffloads(index int) {
 	}
 	for _, q := range l.queues {
 		if err == nil {
-			q.bulk, err = newBulkSender(index, nic.MaxSuperFrame+l.network.Overhead())
+			q.bulk, err = newBulkSender(device.Attrs().Index, nic.MaxSuperFrame+l.network.Overhead())
 		}
 	}
 	l.info.Checksum, l.info.Segmentation = err == nil, err == nil
@@ -93,7 +91,7 @@ func (b *bulkSender) stage(size int, tail []byte, offload nic.Offload) []byte {
 }
 
 // flush loses a frame that the kernel refuses. If the device has gone, the AF_XDP socket says so.
-func (b *bulkSender) flush() (pending bool) {
+func (b *bulkSender) flush(unsent *atomic.Uint64) (pending bool) {
 	for i := b.sent; i < b.staged; i++ {
 		b.records[i].Finish()
 	}
@@ -107,6 +105,7 @@ func (b *bulkSender) flush() (pending bool) {
 			return true
 		default:
 			b.sent++
+			unsent.Add(1)
 		}
 	}
 	clear(b.records[:b.staged]) // lets go of the tails

@@ -1,7 +1,9 @@
 // Package xdp is a [nic.Link] on AF_XDP sockets, one for each receive queue of
-// a Linux interface. An XDP program hands them the IPv4 packets and ARP for the
-// stack's addresses, up to 1024 of them; the host keeps all else. The program
-// is attached through a descriptor, so it goes when the process does.
+// a Linux interface. An XDP program hands them the packets, ARP and neighbour
+// solicitations for the stack's addresses, up to 4096 of them, or with PortsOnly
+// just some ports. The host keeps all else, and the first queue gets copies of
+// the multicasts and broadcasts that the [nic.Filter] names. The program is
+// attached through a descriptor, so it goes when the process does.
 //
 // The program runs in the driver where the driver supports XDP, and in the
 // kernel's generic hook where not. Frames move without a copy where the driver

@@ -5,21 +5,18 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/multicast"
 )
 
 const dhcpClientPort = 68
 
-var (
-	allSystems = netip.AddrFrom4([4]byte{224, 0, 0, 1})
-	broadcast  = netip.AddrFrom4([4]byte{255, 255, 255, 255})
-)
+var broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
 // A filter keeps the program's tables, and the device's multicast list, as the stack wants them.
 type filter struct {
@@ -92,7 +89,6 @@ func (f *filter) replace(want nic.Filter) error {
 	return f.members.set(roles)
 }
 
-// rolesOf adds the groups that the addresses and groups imply (RFC 4291 section 2.8, RFC 1112 section 7.2).
 func rolesOf(f nic.Filter, portsOnly bool) (map[netip.Addr]role, error) {
 	if len(f.Addrs) > maxAddrs {
 		return nil, fmt.Errorf("%w: %d addresses; give at most %d", unix.EINVAL, len(f.Addrs), maxAddrs)
@@ -103,8 +99,10 @@ func rolesOf(f nic.Filter, portsOnly bool) (map[netip.Addr]role, error) {
 			return nil, fmt.Errorf("%w: %s is no unicast address; set DUET_ADDR to one", unix.EINVAL, addr)
 		}
 		roles[addr.WithZone("")] = ownAddr
-		if addr.Is6() && !portsOnly {
-			roles[solicitedNode(addr)], roles[netip.IPv6LinkLocalAllNodes()] = joinedGroup, joinedGroup
+	}
+	if !portsOnly {
+		for _, group := range multicast.Implied(f) {
+			roles[group] = joinedGroup
 		}
 	}
 	implied := len(roles)
@@ -117,15 +115,7 @@ func rolesOf(f nic.Filter, portsOnly bool) (map[netip.Addr]role, error) {
 	if count := len(roles) - implied; count > maxGroups {
 		return nil, fmt.Errorf("%w: %d multicast groups; join at most %d", unix.ENOBUFS, count, maxGroups)
 	}
-	if slices.ContainsFunc(f.Groups, netip.Addr.Is4) && !portsOnly {
-		roles[allSystems] = joinedGroup
-	}
 	return roles, nil
-}
-
-func solicitedNode(addr netip.Addr) netip.Addr {
-	a := addr.As16()
-	return netip.AddrFrom16([16]byte{0: 0xff, 1: 2, 11: 1, 12: 0xff, 13: a[13], 14: a[14], 15: a[15]})
 }
 
 // refuseHostAddrs looks only at addresses that are new to the filter.

@@ -22,6 +22,7 @@ import (
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/multicast"
 	"github.com/duet/duet/nic/nictest"
 )
 
@@ -94,7 +95,9 @@ func arp(sender, target netip.Addr) []byte {
 	return ethernet(unix.ETH_P_ARP, slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, peerMAC[:], sender.AsSlice(), peerMAC[:], target.AsSlice()))
 }
 
-func solicit(target netip.Addr) []byte { return icmp(solicitedNode(target), 135, target.AsSlice()) }
+func solicit(target netip.Addr) []byte {
+	return icmp(multicast.SolicitedNode(target), 135, target.AsSlice())
+}
 
 func tagged(tag uint16, frame []byte) []byte {
 	return slices.Concat(frame[:etherType], []byte{0x81, 0}, be.AppendUint16(nil, tag), frame[etherType:])
@@ -173,8 +176,8 @@ func TestFilterDividesFrames(t *testing.T) {
 		later := framed(packet(subnet, unix.IPPROTO_UDP, piece{offset: 8}, 0, ports(1, 1)))
 		stacks := [][]byte{tcp(own4, 1), tcp(own6, 1), arp(peer4, own4), solicit(own6), icmp(own6, 136, peer6.AsSlice())}
 		shared := [][]byte{
-			udp(group4, 1), udp(group6, 1), ip(allSystems, unix.IPPROTO_IGMP, ports(0, 0)),
-			icmp(allNodes, 134, nil), icmp(allNodes, 136, own6.AsSlice()), ip(solicitedNode(own6), unix.IPPROTO_HOPOPTS, make([]byte, 32)),
+			udp(group4, 1), udp(group6, 1), ip(addr("224.0.0.1"), unix.IPPROTO_IGMP, ports(0, 0)),
+			icmp(allNodes, 134, nil), icmp(allNodes, 136, own6.AsSlice()), ip(multicast.SolicitedNode(own6), unix.IPPROTO_HOPOPTS, make([]byte, 32)),
 			toEveryone(udp(subnet, 5000)), toEveryone(udp(broadcast, 5000)), toEveryone(later),
 			toEveryone(framed(packet(subnet, unix.IPPROTO_UDP, piece{}, 40, ports(1, 5000)))),
 			udp(other4, 68), udp(testnet.KernelAddr.Addr(), 68), toEveryone(udp(broadcast, 68)),
@@ -289,9 +292,9 @@ func TestDeviceThatFiltersMulticast(t *testing.T) {
 	require.NoError(t, device.Namespace.Netlink().LinkAdd(&netlink.Macvlan{LinkAttrs: netlink.LinkAttrs{Name: device.Name, ParentIndex: parent.Index}}))
 	require.NoError(t, device.SetUp(true))
 	l, wire := mustOpen(t, device, nic.Options{}), nictest.PacketWire(t, rig.Client)
-	for _, groups := range [][]netip.Addr{{group4}, {group6}, run(group4.Next(), maxListed+1)} {
+	for _, groups := range [][]netip.Addr{{group4}, {group6}, run(group4.Next(), multicast.MaxListed+1)} {
 		require.NoError(t, l.SetFilter(nic.Filter{Groups: groups}))
-		mac := groupMAC(groups[0])
+		mac := multicast.MACs(groups[0])[0]
 		frame := append(mac[:], udp(groups[0], 1)[len(mac):]...)
 		until(t, "the group's frame", func() bool {
 			require.NoError(t, wire.Inject(frame))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/internal/netdev"
+	"github.com/duet/duet/nic/internal/rss"
 	"github.com/duet/duet/nic/internal/vlan"
 )
 
@@ -21,7 +22,12 @@ type running struct {
 	queues    []*queue
 	offered   []nic.Queue // queues, as the user sees them
 	probe     *netdev.Probe
+	steering  rss.Table
 	closeOnce sync.Once
+
+	counting sync.Mutex
+	counters netdev.Counters
+	closed   bool
 }
 
 // A link is one that this process opened.
@@ -58,7 +64,13 @@ func (l *running) start(index, copies, lost int) error {
 		}
 		l.offered = append(l.offered, l.network.Join(q))
 	}
-	l.offerOffloads(index)
+	l.steering.Queues = len(l.queues)
+	// A runner in another network namespace does without these.
+	if device, here := netdev.Find(index, l.info.MAC); here {
+		l.offerOffloads(device)
+		l.learnSteering(device.Attrs().Name)
+		l.counters = netdev.CountersOf(index)
+	}
 	return nil
 }
 
@@ -88,6 +100,7 @@ func (l *link) Close() (err error) {
 			l.watcher.close()
 		}
 		l.probe.Close()
+		l.stopCounting()
 		l.filter.close()
 		// First, because detaching the program resets many devices.
 		deadline := time.Now().Add(drainLimit)

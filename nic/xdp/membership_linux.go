@@ -7,11 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/internal/multicast"
 )
-
-// maxListed is the most groups that the device is given one by one. Above that
-// it is asked for all multicast, as its own list would overflow.
-const maxListed = 64
 
 // allMulticast stands for PACKET_MR_ALLMULTI among hardware addresses.
 var allMulticast nic.MAC
@@ -36,10 +33,10 @@ func (m *membership) set(roles map[netip.Addr]role) error {
 	want := map[nic.MAC]bool{}
 	for addr, r := range roles {
 		if r == joinedGroup {
-			want[groupMAC(addr)] = true
+			want[multicast.MACs(addr)[0]] = true
 		}
 	}
-	if len(want) > maxListed {
+	if len(want) > multicast.MaxListed {
 		want = map[nic.MAC]bool{allMulticast: true}
 	}
 	for mac := range want {
@@ -67,12 +64,3 @@ func (m *membership) request(option int, mac nic.MAC) error {
 }
 
 func (m *membership) close() { _ = unix.Close(m.fd) }
-
-// groupMAC follows RFC 1112 section 6.4 and RFC 2464 section 7.
-func groupMAC(group netip.Addr) nic.MAC {
-	a := group.As16()
-	if group.Is4() {
-		return nic.MAC{0x01, 0x00, 0x5e, a[13] & 0x7f, a[14], a[15]}
-	}
-	return nic.MAC{0x33, 0x33, a[12], a[13], a[14], a[15]}
-}

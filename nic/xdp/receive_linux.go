@@ -1,6 +1,7 @@
 package xdp
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ type receiver struct {
 	checksum nic.ChecksumState
 	joined   []byte      // the batch's frames that came in several chunks
 	copies   *copyReader // on the first queue only
+	oversize atomic.Uint64
 }
 
 func (q *queue) initReceiver(checksum nic.ChecksumState) {
@@ -98,6 +100,7 @@ func (q *queue) join(end uint32) []byte {
 	}
 	if size > nic.MaxSuperFrame {
 		q.joined = q.joined[:start]
+		q.oversize.Add(1)
 		return nil
 	}
 	return q.joined[start : start+size : start+size]

@@ -150,6 +150,7 @@ func (l *resumed) Close() error {
 func (l *resumed) release() {
 	close(l.stop)
 	l.watching.Wait()
+	l.stopCounting()
 	l.listener.Close()
 	l.probe.Close()
 	for _, q := range l.queues {

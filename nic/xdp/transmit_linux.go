@@ -2,6 +2,7 @@ package xdp
 
 import (
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ type transmitter struct {
 	unsummed   []byte      // the staged frame's transport packet, if its checksum is yet to be finished
 	sumAt      int
 	down       bool // as of the last kick
+	unsent     atomic.Uint64
 }
 
 func (q *queue) initTransmitter(longestFrame int) {
@@ -87,6 +89,7 @@ func (q *queue) stageOnRing(size int) []byte {
 	if size > len(q.free)*chunkSize {
 		if q.reclaim(); size > len(q.free)*chunkSize {
 			if q.down {
+				q.unsent.Add(1)
 				return q.scratch[:size:size] // to be lost: no Flush could make room
 			}
 			return nil
@@ -137,7 +140,7 @@ func (q *queue) Flush() (pending bool, err error) {
 	if pending, err = q.flushRing(); pending || err != nil || q.bulk == nil {
 		return pending, err
 	}
-	return q.bulk.flush(), nil
+	return q.bulk.flush(&q.unsent), nil
 }
 
 func (q *queue) flushRing() (pending bool, err error) {
@@ -151,7 +154,11 @@ func (q *queue) flushRing() (pending bool, err error) {
 		errno := q.socket.kick()
 		q.down = errno == unix.ENETDOWN
 		switch errno {
-		case 0, unix.EAGAIN, unix.EBUSY, unix.ENOBUFS, unix.ENOMEM, unix.EINTR: // EBUSY: the device dropped a frame
+		case 0, unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM, unix.EINTR:
+		case unix.EBUSY:
+			if !q.zeroCopy { // the device dropped a frame
+				q.unsent.Add(1)
+			}
 		case unix.ENETDOWN:
 			return false, nil // the frames go with the first Flush after it is up
 		case unix.ENXIO:
