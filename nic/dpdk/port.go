@@ -28,8 +28,9 @@ const (
 	frameOverhead = nic.HeaderLen + 8 + 4
 	// Some devices take a buffer's size in whole KiB, and none under 2 KiB.
 	roomUnit, minRoom = 1024, 2048
-	// segmentationRoom fits the longest super-frame in the longest chain.
-	segmentationRoom = C.DUET_SUPER_LEN/C.DUET_SUPER_MBUFS + 1
+	// segmentationRoom fits the longest super-frame in the longest chain. It is
+	// even, as some drivers sum a chain wrongly across a piece of odd length.
+	segmentationRoom = (C.DUET_SUPER_LEN/C.DUET_SUPER_MBUFS + 2) &^ 1
 )
 
 // roomFor returns the size of a buffer for frames of the MTU.
