@@ -56,7 +56,7 @@ func (kv *instance) stop(ctx context.Context) error {
 
 func (kv *instance) serve(ready func(address string)) (err error) {
 	service := &protocol.Service{Store: store.New(kv.maxMemory), Password: kv.password, Sync: kv.sync, Started: time.Now()}
-	shared := &server.Server{Service: service, Limits: server.DefaultLimits}
+	shared := &server.Server{Service: service, Limits: kv.limits}
 	if kv.disk != "" {
 		d, failure := openDisk(kv.disk, kv.sync == "always", service.Store)
 		if failure != nil {

@@ -1,6 +1,6 @@
 // Kv is a key-value server for clients of Redis and of memcached, on Duet.
 //
-//	kv [--resp :6379] [--memcache :11211] [--max-memory SIZE]
+//	kv [--resp :6379] [--memcache :11211] [--max-memory SIZE] [--max-clients N]
 //	   [--disk URL [--sync always|second]] [--password-file FILE] [--metrics ADDRESS]
 //
 // The environment chooses the link: see package libos. docs/kv.md is the manual.
@@ -21,6 +21,7 @@ import (
 	"github.com/duet/duet/examples/kv/internal/memcache"
 	"github.com/duet/duet/examples/kv/internal/protocol"
 	"github.com/duet/duet/examples/kv/internal/resp"
+	"github.com/duet/duet/examples/kv/internal/server"
 )
 
 const (
@@ -39,6 +40,7 @@ type port struct {
 type settings struct {
 	ports      []port
 	maxMemory  int64
+	limits     server.Limits
 	disk, sync string
 	metrics    string
 	password   protocol.Password
@@ -57,6 +59,8 @@ func readSettings(flags *flag.FlagSet) (s settings, err error) {
 	respAddress := flags.String("resp", "", "the `address` for Redis clients (with neither address: :6379)")
 	memcacheAddress := flags.String("memcache", "", "the `address` for memcached clients (with neither address: :11211)")
 	maxMemory := flags.String("max-memory", "0", "evict keys above this `size`, such as 512MiB; 0 never evicts")
+	s.limits = server.DefaultLimits
+	flags.Int64Var(&s.limits.Clients, "max-clients", s.limits.Clients, "turn away connections beyond this `number`")
 	passwordFile := flags.String("password-file", "", "a `file` with the password that both ports ask for (default $"+passwordVariable+")")
 	flags.StringVar(&s.disk, "disk", "", "keep the data on the ext4 volume at this `URL`, such as file:kv.img")
 	flags.StringVar(&s.sync, "sync", "", "`when` writes reach the disk: always (before the reply) or second (the default)")
@@ -73,6 +77,8 @@ func readSettings(flags *flag.FlagSet) (s settings, err error) {
 	}
 	s.maxMemory = int64(size)
 	switch {
+	case s.limits.Clients < 1:
+		return s, fmt.Errorf("--max-clients %d admits nobody; give a positive number", s.limits.Clients)
 	case s.sync != "" && s.sync != "always" && s.sync != "second":
 		return s, fmt.Errorf("--sync %q is unknown; use always or second", s.sync)
 	case s.sync != "" && s.disk == "":

@@ -180,11 +180,13 @@ func (s *session) metaTail(m *meta, value []byte) {
 }
 
 // retime applies T and R, and returns what t shows. Each sees the effect of those before it.
-func (s *session) retime(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool) {
+func (s *session) retime(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool, _ error) {
 	for _, flag := range m.flags {
 		switch flag[0] {
 		case 'T':
-			e.SetExpiry(s.deadline(m.ttl))
+			if err := e.SetExpiry(s.deadline(m.ttl)); err != nil {
+				return 0, false, err
+			}
 		case 't':
 			ttl = s.secondsLeft(e)
 		case 'R':
@@ -192,7 +194,7 @@ func (s *session) retime(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool
 			dueForRefresh = expires != 0 && expires < s.deadline(m.recache)
 		}
 	}
-	return ttl, dueForRefresh
+	return ttl, dueForRefresh, nil
 }
 
 func (s *session) metaGet(args [][]byte) {
@@ -224,7 +226,11 @@ func (s *session) metaGet(args [][]byte) {
 
 func (s *session) metaHit(m *meta, e *store.Entry, created bool) {
 	a := e.Attributes()
-	ttl, due := s.retime(m, e)
+	ttl, due, err := s.retime(m, e)
+	if err != nil {
+		s.outcome(err, "")
+		return
+	}
 	f := facts{cas: e.Version(), flags: int64(a.Flags), size: int64(len(e.Value())), ttl: ttl, idle: e.Idle()}
 	if a.Marks&store.Fetched != 0 {
 		f.fetch = 1
@@ -294,8 +300,9 @@ func (s *session) metaDelete(args [][]byte) {
 	switch {
 	case err != nil:
 	case m.has('I'):
-		s.retime(&m, e)
-		e.Invalidate()
+		if _, _, err = s.retime(&m, e); err == nil {
+			err = e.Invalidate()
+		}
 	default:
 		e.Delete()
 	}
@@ -315,11 +322,14 @@ func (s *session) metaArithmetic(args [][]byte) {
 		key: m.key, decrement: m.mode == 'D' || m.mode == '-', delta: m.delta, cas: m.cas,
 		create: m.has('N'), initial: m.initial, exptime: m.vivify,
 	})
+	var ttl int64
+	if err == nil {
+		ttl, _, err = s.retime(&m, e)
+	}
 	if err != nil {
 		s.metaOutcome(&m, err, "Ok", facts{})
 		return
 	}
-	ttl, _ := s.retime(&m, e)
 	if !m.has('q') {
 		s.w.Scratch = strconv.AppendUint(s.w.Scratch[:0], result, 10)
 		s.metaHead(&m, len(s.w.Scratch))

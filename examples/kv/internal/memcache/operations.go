@@ -156,7 +156,9 @@ func (s *session) touch(key []byte, exptime int64) (*store.Entry, error) {
 		return e, errNotFound
 	}
 	e.Use()
-	e.SetExpiry(s.deadline(exptime))
+	if err := e.SetExpiry(s.deadline(exptime)); err != nil {
+		return nil, err
+	}
 	return e, nil
 }
 

@@ -39,6 +39,8 @@ type session struct {
 // NewSession returns the state of a new connection.
 func NewSession(int64) protocol.Session { return new(session) }
 
+func (*session) Farewell() string { return "ERROR Too many open connections\r\n" }
+
 func (*session) Queued() int { return 0 }
 
 func (s *session) Authenticated() bool { return s.authenticated }

@@ -33,6 +33,8 @@ type Session interface {
 	Receipt() Receipt
 	// AppendFailure appends the reply to a request that the disk has failed.
 	AppendFailure(out []byte, r Receipt, cause error) []byte
+	// Farewell is all that a client hears when there are too many.
+	Farewell() string
 }
 
 // A Receipt means something only to the Session that gave it.

@@ -42,12 +42,12 @@ func (s *session) deadline(amount int64, unit timeUnit) (when int64, ok bool) {
 
 func (s *session) failExpiry() { s.fail("ERR invalid expire time in '" + s.command.name + "' command") }
 
-func (s *session) expireEntry(e *store.Entry, when int64) {
-	if when <= s.w.Tx.Now() {
-		e.Delete()
-	} else {
-		e.SetExpiry(when)
+func (s *session) expireEntry(e *store.Entry, when int64) error {
+	if when > s.w.Tx.Now() {
+		return e.SetExpiry(when)
 	}
+	e.Delete()
+	return nil
 }
 
 // expireConditions are the options of EXPIRE.
@@ -102,10 +102,9 @@ func expire(unit timeUnit) func(*session, [][]byte) {
 		}
 		e := s.w.Tx.Find(args[1])
 		applies := e.Exists() && conditions.allow(e.Attributes().Expires, when)
-		if applies {
-			s.expireEntry(e, when)
+		if !applies || s.stored(s.expireEntry(e, when)) {
+			s.boolean(applies)
 		}
-		s.boolean(applies)
 	}
 }
 
@@ -129,8 +128,7 @@ func ttl(unit timeUnit) func(*session, [][]byte) {
 func (s *session) persist(args [][]byte) {
 	e := s.w.Tx.Find(args[1])
 	expiring := e.Attributes().Expires != 0
-	if expiring {
-		e.SetExpiry(0)
+	if !expiring || s.stored(e.SetExpiry(0)) {
+		s.boolean(expiring)
 	}
-	s.boolean(expiring)
 }

@@ -90,6 +90,8 @@ func unknownCommand(args [][]byte) string {
 	return "ERR unknown command " + quoted(args[0]) + ", with args beginning with: " + listed
 }
 
+func (*session) Farewell() string { return "-ERR max number of clients reached\r\n" }
+
 func (*session) Receipt() protocol.Receipt { return 0 }
 
 func (*session) AppendFailure(out []byte, _ protocol.Receipt, cause error) []byte {

@@ -118,10 +118,16 @@ func (s *session) getex(args [][]byte) {
 	if !s.resolveExpiry(&o) {
 		return
 	}
-	if s.value(e); o.timed {
-		s.expireEntry(e, o.expires)
+	var err error
+	start := len(s.w.Out)
+	if s.value(e); o.timed { // the value first, as this may delete it
+		err = s.expireEntry(e, o.expires)
 	} else if o.persist && e.Attributes().Expires != 0 {
-		e.SetExpiry(0)
+		err = e.SetExpiry(0)
+	}
+	if err != nil {
+		s.w.Out = s.w.Out[:start]
+		s.stored(err)
 	}
 }
 

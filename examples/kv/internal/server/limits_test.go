@@ -1,15 +1,18 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/panjf2000/gnet/v2"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/examples/kv/internal/memcache"
 	"github.com/duet/duet/examples/kv/internal/protocol"
 	"github.com/duet/duet/examples/kv/internal/resp"
+	"github.com/duet/duet/examples/kv/internal/store"
 )
 
 func (c *fakeConn) ask(requests string) string {
@@ -74,4 +77,48 @@ func TestALongPatternIsRefused(t *testing.T) {
 		assert.Contains(t, c.ask(command+pattern+"\n"), "*0\r\n")
 		assert.Contains(t, c.ask(command+pattern+"*\n"), "-ERR pattern exceeds")
 	}
+}
+
+func TestClientsOfBothProtocolsShareOneBound(t *testing.T) {
+	s := newServer(t)
+	s.Limits.Clients = 1
+	first := connect(s, resp.NewSession)
+	for want, newSession := range map[string]func(int64) protocol.Session{
+		"-ERR max number of clients reached\r\n": resp.NewSession, "ERROR Too many open connections\r\n": memcache.NewSession,
+	} {
+		c := &fakeConn{handler: &Handler{Server: s, NewSession: newSession}}
+		out, action := c.handler.OnOpen(c)
+		assert.Equal(t, want, string(out))
+		assert.Equal(t, gnet.Close, action)
+		c.handler.OnClose(c, nil)
+	}
+	first.ask("QUIT\n")
+	assert.Zero(t, s.Service.Open.Load())
+	assert.Equal(t, "+PONG\r\n", connect(s, resp.NewSession).ask("PING\n"))
+}
+
+// A fullJournal refuses everything, and counts what it is given all the same.
+type fullJournal struct{ end store.Position }
+
+func (*fullJournal) Takes(int) error       { return errors.New("no room") }
+func (j *fullJournal) End() store.Position { return j.end }
+
+func (j *fullJournal) Append(records []byte) store.Position {
+	j.end += store.Position(len(records))
+	return j.end
+}
+
+func TestExpiryChangesNeedRoomOnTheDisk(t *testing.T) {
+	s, journal := newServer(t), new(fullJournal)
+	redis, memcached := connect(s, resp.NewSession), connect(s, memcache.NewSession)
+	redis.ask("SET a 1 PXAT 9000000000000\n")
+	s.Service.Store.Attach(journal)
+	for _, request := range []string{"EXPIRE a 500", "PERSIST a", "GETEX a EX 500", "GETEX a PERSIST"} {
+		assert.Equal(t, "-ERR no room\r\n", redis.ask(request+"\n"), request)
+	}
+	for _, request := range []string{"touch a 500", "gat 500 a", "mg a v T500", "md a I", "md a I T500", "ma a T500"} {
+		assert.Equal(t, "SERVER_ERROR no room\r\n", memcached.ask(request+"\r\n"), request)
+	}
+	assert.Equal(t, ":9000000000000\r\n", redis.ask("PEXPIRETIME a\n"))
+	assert.Zero(t, journal.end)
 }

@@ -12,6 +12,8 @@ import (
 
 // Limits bound what clients can make the server keep.
 type Limits struct {
+	// Clients bounds the connections of all ports together.
+	Clients int64
 	// Unread is how much of its replies a client may leave before its further requests wait.
 	Unread int
 	// AllUnread lowers Unread to each connection's share of it.
@@ -23,7 +25,7 @@ type Limits struct {
 }
 
 // DefaultLimits are those that docs/kv.md states.
-var DefaultLimits = Limits{Unread: 2 << 20, AllUnread: 1 << 30, Waiting: 2 * protocol.MaxRequest, AllWaiting: 8 * protocol.MaxRequest}
+var DefaultLimits = Limits{Clients: 250_000, Unread: 2 << 20, AllUnread: 1 << 30, Waiting: 2 * protocol.MaxRequest, AllWaiting: 8 * protocol.MaxRequest}
 
 // A Server is what the ports have in common.
 type Server struct {
@@ -66,8 +68,12 @@ func (h *Handler) OnBoot(gnet.Engine) gnet.Action {
 	return gnet.None
 }
 
-// OnOpen gives the connection a session.
+// OnOpen gives the connection a session, unless there are too many.
 func (h *Handler) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
+	if h.Service.Open.Add(1) > h.Limits.Clients {
+		h.Service.Open.Add(-1)
+		return []byte(h.NewSession(0).Farewell()), gnet.Close
+	}
 	l, ok := h.loops.Load(c.EventLoop())
 	if !ok {
 		l = &loop{worker: h.Service.NewWorker()}
@@ -76,7 +82,6 @@ func (h *Handler) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
 			h.Service.Parallel.Store(true)
 		}
 	}
-	h.Service.Open.Add(1)
 	c.SetContext(&client{server: h.Server, conn: c, loop: l.(*loop), session: h.NewSession(h.Service.Accepted.Add(1))})
 	return nil, gnet.None
 }

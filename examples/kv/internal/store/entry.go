@@ -94,18 +94,30 @@ func (e *Entry) Patch(offset int, data []byte) error {
 	return nil
 }
 
-// SetExpiry takes Unix milliseconds, or 0 for never.
-func (e *Entry) SetExpiry(expires int64) {
+// SetExpiry takes Unix milliseconds, or 0 for never. If the journal has no room, nothing has changed.
+func (e *Entry) SetExpiry(expires int64) error {
+	if err := e.tx.fitsJournal(len(e.key)); err != nil {
+		return err
+	}
+	e.logExpiry(expires)
+	return nil
+}
+
+func (e *Entry) logExpiry(expires int64) {
 	e.expireAt(expires)
 	e.log(record{kind: touchRecord, Attributes: e.item.attributes()})
 }
 
 // Invalidate marks the item Stale and not Claimed, and changes its version.
-func (e *Entry) Invalidate() {
+func (e *Entry) Invalidate() error {
+	if err := e.tx.fitsJournal(len(e.key)); err != nil {
+		return err
+	}
 	h := e.item.header()
 	h.marks = h.marks&^Claimed | Stale
 	e.newVersion()
-	e.SetExpiry(h.expires)
+	e.logExpiry(h.expires)
+	return nil
 }
 
 // Delete removes the item.

@@ -85,7 +85,7 @@ func (tx *Tx) apply(r record) error {
 		e.Delete()
 	case r.kind == touchRecord:
 		e.item.header().marks = r.Marks
-		e.SetExpiry(r.Expires)
+		e.logExpiry(r.Expires)
 	case r.kind == patchRecord:
 		return e.Patch(int(r.Flags), r.value)
 	}

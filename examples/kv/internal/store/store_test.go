@@ -97,7 +97,7 @@ func change(t *testing.T, r *rand.Rand, tx *Tx, model map[string]content) {
 		e.Delete()
 		delete(model, string(k))
 	case action == 1 && had:
-		e.SetExpiry(expires)
+		_ = e.SetExpiry(expires) // this journal takes everything
 		model[string(k)] = content{old.value, expires}
 	case action == 2:
 		offset := r.IntN(100)
@@ -195,7 +195,7 @@ func TestAKeyRenewedAsItExpiresSurvivesASnapshot(t *testing.T) {
 	*now += 2 // but tx is still in its batch
 	restored, _, _ := newStore(t, 0)
 	require.NoError(t, s.Snapshot(restored.Replay))
-	tx.Find(key(1)).SetExpiry(0)
+	require.NoError(t, tx.Find(key(1)).SetExpiry(0))
 	tx.Done()
 	require.NoError(t, restored.Replay(journal.records))
 	assert.Len(t, contents(restored), 1)

@@ -151,10 +151,18 @@ func (tx *Tx) Fits(keyLen, valueLen int) error {
 		return ErrNoMemory
 	case limit > 0 && tx.grew && tx.store.used.Load()/2 > limit: // nothing is evicted until Done
 		return ErrNoMemory
-	case tx.store.journal != nil:
-		return tx.store.journal.Takes(len(tx.records) + keyLen + valueLen)
+	default:
+		return tx.fitsJournal(keyLen + valueLen)
 	}
 	return nil
+}
+
+// fitsJournal tells whether the disk has room for the command's records and size bytes more.
+func (tx *Tx) fitsJournal(size int) error {
+	if tx.store.journal == nil {
+		return nil
+	}
+	return tx.store.journal.Takes(len(tx.records) + size)
 }
 
 // SetPairs stores alternating keys and values: all, or none if they do not fit. The caller has locked the keys.
@@ -166,10 +174,8 @@ func (tx *Tx) SetPairs(pairs [][]byte) error {
 		}
 		total += recordHeader + len(pairs[i]) + len(pairs[i+1])
 	}
-	if journal := tx.store.journal; journal != nil {
-		if err := journal.Takes(len(tx.records) + total); err != nil {
-			return err
-		}
+	if err := tx.fitsJournal(total); err != nil {
+		return err
 	}
 	tx.approved = true
 	defer tx.endApproval()
