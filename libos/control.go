@@ -33,7 +33,7 @@ func (st *Stack) startControl(config Config, s *settings) {
 	c.name = inspect.Printable(cmp.Or(strings.TrimSpace(config.Name), filepath.Base(os.Args[0])))
 	var err error
 	if c.server, err = inspect.Serve(config.Dir, c.name, c); err != nil {
-		slog.Warn("duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write, of under 64 bytes", "error", err)
+		slog.Warn("duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write", "error", err)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -39,6 +40,27 @@ func slug(name string) string {
 	return safe[:min(len(safe), maxSlug)]
 }
 
+// reach gives use an address for a socket's file. One that is too long goes through its folder's descriptor.
+func reach(path string, use func(address string) error) error {
+	if len(path) < len(syscall.RawSockaddrUnix{}.Path) {
+		return use(path)
+	}
+	if runtime.GOOS != "linux" {
+		return syscall.ENAMETOOLONG
+	}
+	dir, err := openFolder(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
+}
+
+// openFolder does not block on a pipe that stands in the folder's place.
+func openFolder(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+}
+
 // listen gives the socket its name only once it listens, or it could be taken for a stale one.
 func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
 	var id [idBytes]byte
@@ -48,9 +70,6 @@ func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
 	}
 	stem := filepath.Join(folder, slug(name)+"."+hex.EncodeToString(id[:]))
 	unnamed, path := stem+".new", stem+suffix
-	if len(path) >= len(syscall.RawSockaddrUnix{}.Path) {
-		return nil, "", fmt.Errorf("%s is too long a path for a socket", folder)
-	}
 	syscall.ForkLock.RLock()
 	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	syscall.CloseOnExec(fd)
@@ -60,7 +79,7 @@ func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	if err := bindPrivately(fd, unnamed); err != nil {
+	if err := reach(unnamed, func(address string) error { return bindPrivately(fd, address) }); err != nil {
 		return nil, "", fmt.Errorf("make a socket in %s: %w", folder, err)
 	}
 	defer os.Remove(unnamed)
@@ -80,7 +99,8 @@ func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
 
 // targetsIn lists a folder's sockets that this user may ask, stale ones too.
 func targetsIn(folder string) (targets []Target) {
-	dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	folder, _ = filepath.Abs(folder) // an address that starts with @ would be an abstract one
+	dir, err := openFolder(folder)
 	if err != nil {
 		return nil
 	}
@@ -106,7 +126,11 @@ var ErrGone = errors.New("it has ended")
 
 // connect removes a socket that nobody listens on, and hangs up on one that is not its file's owner's.
 func (t Target) connect() (*net.UnixConn, peer, error) {
-	c, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: t.path})
+	var c *net.UnixConn
+	err := reach(t.path, func(address string) (err error) {
+		c, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
+		return err
+	})
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		_ = os.Remove(t.path)

@@ -26,6 +26,7 @@ import (
 const patience = 30 * time.Second
 
 func open(t *testing.T, config libos.Config) *libos.Stack {
+	config.Dir = t.TempDir()
 	st, err := libos.New(config)
 	require.NoError(t, err)
 	t.Cleanup(func() {

@@ -1,0 +1,42 @@
+package rundir
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAGivenFolderIsNeverLeft(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "new")
+	var tried []string
+	err := Place(dir, func(folder string) error {
+		tried = append(tried, folder)
+		return &fs.PathError{Path: folder, Err: fs.ErrPermission}
+	})
+	assert.Equal(t, &fs.PathError{Path: dir, Err: fs.ErrPermission}, err)
+	assert.DirExists(t, dir)
+	assert.Equal(t, []string{dir, filepath.Join(dir, commons)}, tried)
+	assert.Equal(t, tried, Stacks(dir))
+}
+
+func TestCommonsIsStickyUnlessItWasThere(t *testing.T) {
+	dir := t.TempDir()
+	for _, want := range []fs.FileMode{0o777 | fs.ModeSticky, 0o700} {
+		require.NoError(t, MakeCommons(dir))
+		info, err := os.Stat(filepath.Join(dir, commons))
+		require.NoError(t, err)
+		assert.Equal(t, want, info.Mode()&(fs.ModePerm|fs.ModeSticky))
+		require.NoError(t, os.Chmod(filepath.Join(dir, commons), 0o700))
+	}
+}
+
+func TestAPlantedLinkIsNoPrivateFolder(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Symlink(dir, filepath.Join(dir, "link")))
+	assert.False(t, makePrivate(filepath.Join(dir, "link")))
+	assert.True(t, makePrivate(filepath.Join(dir, "new")))
+}
