@@ -56,7 +56,8 @@ func (e *rttEstimator) add(sample time.Duration) {
 }
 
 // sampleRTT learns from an ACK of new data. After a retransmission only the
-// echoed timestamp says which copy arrived.
+// echoed timestamp says which copy arrived. An echo of an earlier copy does not
+// count: if its ACK was lost, each timeout would become a sample and lengthen the next.
 func (c *Conn) sampleRTT(g *segment) {
 	if e := &c.rtt; e.timing {
 		if g.ack.before(e.timedEnd) {
@@ -64,9 +65,7 @@ func (c *Conn) sampleRTT(g *segment) {
 		}
 		e.timing = false
 		e.add(c.stack.now.since(e.timedAt))
-	} else if _, repeated := c.duplicateIn(g); repeated {
-		return // the echo is of the first copy, whose ACK was lost
-	} else if age, ok := c.echoAge(g); ok && (c.snd.backoff > 0 || e.smoothed == 0) {
+	} else if age, ok := c.echoAge(g); ok && (c.snd.backoff > 0 || e.smoothed == 0) && age <= c.stack.now.since(c.snd.sentAt)+time.Millisecond {
 		e.add(max(age, e.least.duration())) // the clock is too coarse to show a new least
 	} else {
 		return

@@ -102,3 +102,12 @@ func TestOrphanDoesNotProbeForEver(t *testing.T) {
 	}
 	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 1, ack: 1})
 }
+
+func TestLostAckDoesNotMakeATimeoutARoundTrip(t *testing.T) {
+	s := establishedBy(t, pkt{ts: 1})
+	s.write("a")
+	first := s.out(pkt{seq: 1, ack: 1, data: "a"})
+	s.outAfter(rto, pkt{seq: 1, ack: 1, data: "a"})
+	s.in(pkt{seq: 1, ack: 2, ts: 2, echo: first.ts})
+	assert.Less(t, s.conn.rtt.smoothed, time.Millisecond)
+}

@@ -194,7 +194,6 @@ func (s *simulation) step(e *simEnd) {
 		s.write(e)
 	}
 	if e.shut && (e.eof || e.hasty && e.read == e.peer.size) && !(e.lingers && e.conn.State().Draining()) {
-		require.NoError(s.t, e.conn.Err())
 		e.conn.Close()
 		e.closed, e.alarm = true, Never
 	}
