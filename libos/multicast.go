@@ -4,12 +4,14 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 )
 
 var errNotAGroup = errors.New("not a multicast address of that network; give one in 224.0.0.0/4 or ff00::/8")
 
 // ListenMulticastUDP is [net.ListenMulticastUDP]: the socket has group's port on
-// every address of that family, and hears the group until it is closed. The
+// every address of that family, and hears the group until it is closed. If the
+// stack has a socket on that port already, the new one hears only its group. The
 // interface matters only on the links local and kernel, and may be nil.
 func (st *Stack) ListenMulticastUDP(network string, ifi *net.Interface, group *net.UDPAddr) (UDPConn, error) {
 	fail := func(err error) (UDPConn, error) { return nil, listenError(network, group, err) }
@@ -31,6 +33,9 @@ func (st *Stack) ListenMulticastUDP(network string, ifi *net.Interface, group *n
 		return st.listenMulticastOnKernel(network, ifi, group)
 	}
 	c, err := st.engine.ListenUDP(network, netip.AddrPortFrom(unspecifiedLike(addr), uint16(group.Port)))
+	if errors.Is(err, syscall.EADDRINUSE) {
+		c, err = st.engine.ListenUDP(network, netip.AddrPortFrom(addr, uint16(group.Port)))
+	}
 	if err != nil {
 		return fail(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -56,7 +57,7 @@ type neighbour struct {
 func Follow(name string, observer Observer) (*Follower, error) {
 	f := &Follower{
 		name: name, observer: observer, outdated: make(chan struct{}, 1), closing: make(chan struct{}),
-		heard: make(chan *netlink.Neigh, maxWaiting), wanted: make(chan netip.Addr, maxWaiting),
+		heard: make(chan *netlink.Neigh, maxWaiting), wanted: make(chan netip.Addr, maxWaiting), neighbours: map[netip.Addr]neighbour{},
 	}
 	if err := f.open(); err != nil {
 		f.Close()
@@ -196,15 +197,20 @@ func (f *Follower) reload() error {
 		f.observer.SetNetwork(t.addrs, t.ownRoutes())
 	}
 	f.table.Store(t)
-	known := f.neighbours
-	f.neighbours = map[netip.Addr]neighbour{}
+	gone := maps.Clone(f.neighbours)
 	for _, n := range neighbours {
-		if was, ok := known[addrOf(n.IP)]; ok {
-			f.neighbours[addrOf(n.IP)] = was
-		}
+		delete(gone, addrOf(n.IP))
 		f.note(&n)
 	}
+	for addr := range gone {
+		f.forget(addr)
+	}
 	return nil
+}
+
+func (f *Follower) forget(addr netip.Addr) {
+	delete(f.neighbours, addr)
+	f.observer.SetNeighbour(addr, nic.MAC{})
 }
 
 func addrOf(ip net.IP) netip.Addr {
@@ -254,9 +260,8 @@ func (f *Follower) note(n *netlink.Neigh) {
 	}
 	was, known := f.neighbours[addr]
 	if n.State&(fixed|answered) == 0 || len(n.HardwareAddr) != len(nic.MAC{}) {
-		delete(f.neighbours, addr)
-		if known && n.State == netlink.NUD_FAILED {
-			f.solicit(addr) // only its old hardware address was probed
+		if known {
+			f.forget(addr)
 		}
 		return
 	}

@@ -47,7 +47,12 @@ func wrk(t *testing.T, ns *testnet.Namespace, args ...string) int {
 // ping sends unfragmented packets that carry size bytes, and returns the line of round-trip times.
 func ping(t *testing.T, ns *testnet.Namespace, size int) string {
 	t.Helper()
-	report := runTool(t, ns, "ping", "-n", "-c3", "-i0.01", "-w30", "-Mdo", "-s", strconv.Itoa(size), duetIP.String())
+	return pingTo(t, ns, duetIP.String(), size)
+}
+
+func pingTo(t *testing.T, ns *testnet.Namespace, host string, size int) string {
+	t.Helper()
+	report := runTool(t, ns, "ping", "-n", "-c3", "-i0.01", "-w30", "-Mdo", "-s", strconv.Itoa(size), host)
 	require.NotRegexp(t, "wrong data|DUP|BAD|truncated", report)
 	_, times, found := strings.Cut(report, "rtt ")
 	require.True(t, found, report)

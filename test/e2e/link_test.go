@@ -42,9 +42,11 @@ func onEachLink(t *testing.T, test func(*testing.T, link)) {
 
 // onAllLinksAtOnce is for tests that mostly wait. With t.Parallel, only as many
 // links as there are cores would wait at a time.
-func onAllLinksAtOnce(t *testing.T, test func(*testing.T, link)) {
+func onAllLinksAtOnce(t *testing.T, test func(*testing.T, link)) { atOnceOn(t, allLinks, test) }
+
+func atOnceOn(t *testing.T, links []link, test func(*testing.T, link)) {
 	var tests sync.WaitGroup
-	for _, l := range allLinks {
+	for _, l := range links {
 		tests.Go(func() { runOn(t, l, test) })
 	}
 	tests.Wait()

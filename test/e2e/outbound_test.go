@@ -22,6 +22,9 @@ import (
 var (
 	routerAddr = netip.MustParsePrefix("198.19.0.1/24")
 	farAddr    = netip.MustParsePrefix("198.19.0.2/24")
+
+	routerAddr6 = netip.MustParsePrefix("2001:2:0:1::1/64")
+	farAddr6    = netip.MustParsePrefix("2001:2:0:1::2/64")
 )
 
 // startBehindGateway runs the peer with the client as its router, and returns the namespace beyond that.
@@ -29,12 +32,24 @@ func (r *rig) startBehindGateway(t *testing.T) *testnet.Namespace {
 	t.Helper()
 	r.env = append(r.env, "DUET_GATEWAY="+testnet.ClientAddr.Addr().String())
 	r.start(t, "peer")
+	return r.addFarSubnet(t)
+}
+
+// addFarSubnet makes the client a router, and returns the namespace beyond it.
+func (r *rig) addFarSubnet(t *testing.T) *testnet.Namespace {
+	t.Helper()
 	router, far := r.client.Namespace.Device("router0"), testrig.Namespace(t).Device("far0")
 	joinByVeth(t, router, far)
-	require.NoError(t, router.AddAddr(routerAddr))
-	require.NoError(t, far.AddAddr(farAddr))
-	require.NoError(t, far.Namespace.Netlink().RouteAdd(&netlink.Route{Gw: routerAddr.Addr().AsSlice()}))
-	require.NoError(t, router.Namespace.Do(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }))
+	route := func(routerAddr, farAddr netip.Prefix, forwarding string) {
+		require.NoError(t, router.AddAddr(routerAddr))
+		require.NoError(t, far.AddAddr(farAddr))
+		require.NoError(t, far.Namespace.Netlink().RouteAdd(&netlink.Route{Gw: routerAddr.Addr().AsSlice()}))
+		require.NoError(t, router.Namespace.Do(func() error { return os.WriteFile("/proc/sys/net/"+forwarding, []byte("1"), 0) }))
+	}
+	route(routerAddr, farAddr, "ipv4/ip_forward")
+	if r.ipv6 {
+		route(routerAddr6, farAddr6, "ipv6/conf/all/forwarding")
+	}
 	return far.Namespace
 }
 
@@ -43,6 +58,13 @@ func listenTCP(t *testing.T, ns *testnet.Namespace, ip netip.Addr) *net.TCPListe
 	ln := testrig.In(t, ns, func() (*net.TCPListener, error) { return net.ListenTCP("tcp", &net.TCPAddr{IP: ip.AsSlice()}) })
 	t.Cleanup(func() { _ = ln.Close() })
 	return ln
+}
+
+func duetIPFor(peer net.IP) netip.Addr {
+	if peer.To4() == nil {
+		return duetIP6
+	}
+	return duetIP
 }
 
 // acceptFromDuet has the peer dial ln. The peer then awaits a command there.
@@ -54,7 +76,7 @@ func (r *rig) acceptFromDuet(t *testing.T, ln *net.TCPListener) *net.TCPConn {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	require.NoError(t, c.SetDeadline(time.Now().Add(patience)))
-	require.Equal(t, duetIP.String(), c.RemoteAddr().(*net.TCPAddr).IP.String())
+	require.Equal(t, duetIPFor(ln.Addr().(*net.TCPAddr).IP).String(), c.RemoteAddr().(*net.TCPAddr).IP.String())
 	return c
 }
 
@@ -73,7 +95,7 @@ func (r *rig) requireOutbound(t *testing.T, ns *testnet.Namespace, ip netip.Addr
 		n, from, err := pc.ReadFromUDPAddrPort(buffer)
 		require.NoError(t, err)
 		assert.Equal(t, want, string(buffer[:n]))
-		assert.Equal(t, duetIP, from.Addr())
+		assert.Equal(t, duetIPFor(ip.AsSlice()), from.Addr())
 		return from
 	}
 	tell(t, r.dialPeer(t), fmt.Sprint("dial udp ", pc.LocalAddr()))

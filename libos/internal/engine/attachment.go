@@ -87,9 +87,7 @@ func (l *Loop) sendOn(a *attachment) {
 	index := slices.Index(l.engine.loops, l)
 	l.tx = l.outlet(a.tx[index])
 	l.stack.Attach(l.tx, a.info)
-	if index == 0 {
-		l.stack.Announce()
-	}
+	l.stack.Announce()
 	l.signal()
 }
 

@@ -57,13 +57,7 @@ func (e *Engine) Frames() (frames uint64) {
 }
 
 // Announce implements switcher.Stack.
-func (e *Engine) Announce() {
-	l := e.loops[0]
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.stack.Announce()
-	l.pushAt(clock())
-}
+func (e *Engine) Announce() { e.eachStack((*tcpip.Stack).Announce) }
 
 func (d *detour) Failed() <-chan error { return d.failures }
 func (d *detour) Leave()               { d.engine.letGo(d.attachment) }

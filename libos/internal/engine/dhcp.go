@@ -91,6 +91,7 @@ func (k *leaseKeeper) step(answer []byte) time.Duration {
 		if lease == nil {
 			slog.Warn("duet: the DHCP lease has ended; connections wait for another", "link", e.config.Name, "addr", old.Addr, "error", k.client.Trouble())
 		} else if old == nil || old.Addr != lease.Addr {
+			e.Announce()
 			slog.Info("duet: DHCP gave an address", "link", e.config.Name, "addr", lease.Addr)
 		}
 	}

@@ -5,6 +5,10 @@
 //	sum                read to the end, and send its SHA-256
 //	send N             send N random bytes, and then their SHA-256
 //	dial NETWORK ADDR  dial, and obey the first line from there; over UDP, greet and then echo
+//	ask ADDR           have the peer at ADDR echo, and send the connection's two addresses
+//	addrs              send the stack's addresses
+//	listen ADDR        listen on TCP, and send how that went
+//	join GROUP:PORT    echo the datagrams to a group, and send how that went
 package main
 
 import (
@@ -18,6 +22,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/duet/duet/libos"
 )
@@ -85,6 +90,14 @@ func obey(c net.Conn) error {
 		return send(c, words[1])
 	case len(words) == 3 && words[0] == "dial":
 		return dial(words[1], words[2])
+	case len(words) == 2 && words[0] == "ask":
+		return report(c)(ask(words[1]))
+	case len(words) == 1 && words[0] == "addrs":
+		return report(c)(addrs())
+	case len(words) == 2 && words[0] == "listen":
+		return report(c)(listen(words[1]))
+	case len(words) == 2 && words[0] == "join":
+		return report(c)(join(words[1]))
 	}
 	return fmt.Errorf("unknown command %q", line)
 }
@@ -115,4 +128,57 @@ func dial(network, address string) error {
 		_, err = io.Copy(c, c)
 	}
 	return err
+}
+
+func report(c net.Conn) func(string, error) error {
+	return func(result string, err error) error {
+		if err != nil {
+			result = err.Error()
+		}
+		_, err = io.WriteString(c, result)
+		return err
+	}
+}
+
+func ask(address string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	c, err := libos.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return "", err
+	}
+	defer c.Close()
+	if _, err = io.WriteString(c, "echo\na"); err == nil {
+		_, err = c.Read(make([]byte, 1))
+	}
+	return fmt.Sprintf("%T %v %v", c, c.LocalAddr(), c.RemoteAddr()), err
+}
+
+func addrs() (string, error) {
+	st, err := libos.Default()
+	if err != nil {
+		return "", err
+	}
+	return strings.Trim(fmt.Sprint(st.Addrs()), "[]"), nil
+}
+
+func listen(address string) (string, error) {
+	ln, err := libos.Listen("tcp", address)
+	if err != nil {
+		return "", err
+	}
+	return "ok", ln.Close()
+}
+
+func join(address string) (string, error) {
+	group, err := net.ResolveUDPAddr("udp", address)
+	if err != nil {
+		return "", err
+	}
+	pc, err := libos.ListenMulticastUDP("udp", nil, group)
+	if err != nil {
+		return "", err
+	}
+	go func() { log.Fatal(echoDatagrams(pc)) }()
+	return "ok", nil
 }

@@ -1,0 +1,37 @@
+package libos
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/nic/ring"
+)
+
+func TestSilentNetworkGivesCauseAndCure(t *testing.T) {
+	for addr, want := range map[string]string{
+		"dhcp": "no server answered; check", "slaac": "no router on device", "198.18.0.2/24,slaac": "", "198.18.0.2/24,dhcp": "",
+	} {
+		link, _ := ring.Pair(1500, 1)
+		s, err := Config{Device: link, Addr: addr}.parse()
+		require.NoError(t, err)
+		s.patience = time.Nanosecond
+		st := new(Stack)
+		if err = st.startDirect(&s); want == "" {
+			require.NoError(t, err, addr)
+			require.NoError(t, st.engine.Shutdown(t.Context()))
+		} else {
+			assert.ErrorContains(t, err, want)
+		}
+		assert.ErrorIs(t, link.Close(), net.ErrClosed)
+	}
+}
+
+func TestHostsOwnAddressIsNotLeased(t *testing.T) {
+	assert.ErrorIs(t, refuseHostAddr(netip.MustParseAddr("127.0.0.1")), errHostsOwn)
+	assert.NoError(t, refuseHostAddr(netip.MustParseAddr("198.19.255.254")))
+}
