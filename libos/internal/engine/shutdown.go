@@ -47,6 +47,7 @@ func (e *Engine) closeSockets() {
 	e.eachLoop(func(l *Loop) {
 		now := clock()
 		l.stack.Advance(now)
+		l.stack.Drain()
 		for c := range l.conns {
 			if c.events.task == nil {
 				c.release()
