@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/duet/duet/libos/internal/engine"
 )
@@ -104,6 +106,10 @@ func (st *Stack) dialOne(ctx context.Context, network string, target netip.AddrP
 		c, err = st.engine.Dial(ctx, network, netip.AddrPortFrom(addr.WithZone(""), target.Port()))
 	default:
 		c, err = st.engine.BindUDP(network, netip.AddrPort{}, target)
+	}
+	if st.host != nil && errors.Is(err, syscall.EADDRNOTAVAIL) {
+		st.host.shortage.Do(func() { slog.Warn("duet: the kernel carries the dials that the stack has no port for", "error", err) })
+		return new(net.Dialer).DialContext(ctx, network, target.String())
 	}
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Addr: netAddr(network, target), Err: err}

@@ -34,9 +34,9 @@ type answer struct {
 }
 
 type outcome struct {
-	index int
-	conn  net.Conn
-	err   error
+	rank int
+	conn net.Conn
+	err  error
 }
 
 func (r race) run(ctx context.Context, lookups ...lookup) (net.Conn, error) {
@@ -51,18 +51,18 @@ func (r race) run(ctx context.Context, lookups ...lookup) (net.Conn, error) {
 		}()
 	}
 	var (
-		waiting           []netip.AddrPort
-		last              netip.Addr
-		started, running  int
-		held              <-chan time.Time // nil while an attempt may start
-		lookErr, firstErr error
+		waiting          []netip.AddrPort
+		last             netip.Addr
+		running, errRank int
+		held             <-chan time.Time // nil while an attempt may start
+		lookErr, dialErr error
 	)
 	for looking := len(lookups); looking+running+len(waiting) > 0; {
 		if held == nil && len(waiting) > 0 {
 			i := r.pick(waiting, last)
-			go r.try(ctx, started, waiting[i], outcomes, over)
+			go r.try(ctx, waiting[i], outcomes, over)
 			last, held = waiting[i].Addr(), time.After(attemptDelay)
-			waiting, started, running = slices.Delete(waiting, i, i+1), started+1, running+1
+			waiting, running = slices.Delete(waiting, i, i+1), running+1
 		}
 		select {
 		case <-held:
@@ -72,7 +72,7 @@ func (r race) run(ctx context.Context, lookups ...lookup) (net.Conn, error) {
 			if a.index == 0 {
 				lookErr = a.err
 			}
-			if started == 0 {
+			if !last.IsValid() {
 				if held = nil; looking > 0 && len(a.targets) > 0 && a.targets[0].Addr().Is4() {
 					held = time.After(resolutionDelay)
 				}
@@ -81,15 +81,16 @@ func (r race) run(ctx context.Context, lookups ...lookup) (net.Conn, error) {
 			if o.err == nil {
 				return o.conn, nil
 			}
-			if running, held = running-1, nil; o.index == 0 {
-				firstErr = o.err
+			// The best address's error says the most: a family without a route always fails first.
+			if running, held = running-1, nil; dialErr == nil || o.rank < errRank {
+				dialErr, errRank = o.err, o.rank
 			}
 		}
 	}
-	if firstErr == nil {
-		firstErr = r.lookupError(lookErr)
+	if dialErr == nil {
+		dialErr = r.lookupError(lookErr)
 	}
-	return nil, firstErr
+	return nil, dialErr
 }
 
 // pick returns the best of waiting, of the other family than last if there is one (section 4).
@@ -105,10 +106,10 @@ func (r race) pick(waiting []netip.AddrPort, last netip.Addr) int {
 	}))
 }
 
-func (r race) try(ctx context.Context, index int, target netip.AddrPort, outcomes chan<- outcome, over <-chan struct{}) {
+func (r race) try(ctx context.Context, target netip.AddrPort, outcomes chan<- outcome, over <-chan struct{}) {
 	c, err := r.attempt(ctx, target)
 	select {
-	case outcomes <- outcome{index, c, err}:
+	case outcomes <- outcome{r.rank(target.Addr()), c, err}:
 	case <-over:
 		if err == nil {
 			_ = c.Close()

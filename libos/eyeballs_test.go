@@ -57,7 +57,7 @@ func TestRace(t *testing.T) {
 			"0s 2001:2::1, 250ms 198.18.0.1, 500ms 2001:2::2, 511ms 198.18.0.2", "",
 		},
 		"the loser is closed":   {finds(ms, "198.18.0.1:2"), finds(0, "[2001:2::1]:300"), "0s 2001:2::1, 250ms 198.18.0.1, closed 2001:2::1", ""},
-		"first error is told":   {finds(ms, "198.18.0.1:1"), finds(0, "[2001:2::1]:301"), "0s 2001:2::1, 250ms 198.18.0.1", "2001:2::1 refused"},
+		"the best one's error":  {finds(ms, "198.18.0.1:1"), finds(0, "[2001:2::1]:301"), "0s 2001:2::1, 250ms 198.18.0.1", "2001:2::1 refused"},
 		"nothing is ever found": {finds(ms), finds(0), "", "lookup: no such host"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -21,6 +21,7 @@ type host struct {
 	follower atomic.Pointer[hostnet.Follower]
 	ports    hostnet.Ports
 	close    func()
+	shortage sync.Once // of ports, which is worth one warning
 
 	mu    sync.Mutex
 	link  nic.PortFilterer

@@ -242,10 +242,11 @@ func newTable(index int, addrs []netlink.Addr, routes []netlink.Route) *table {
 			hop := r.MultiPath[i]
 			r.LinkIndex, r.Gw, r.Via, r.Encap = index, hop.Gw, hop.Via, hop.Encap
 		}
+		sourced := r.Src == nil || slices.ContainsFunc(t.addrs, func(p netip.Prefix) bool { return p.Addr() == addrOf(r.Src) })
 		all = append(all, route{
 			Route:  netconf.Route{To: prefixOf(r.Dst), Via: addrOf(r.Gw), Source: addrOf(r.Src)},
 			metric: r.Priority,
-			ours:   r.LinkIndex == index && r.Type == unix.RTN_UNICAST && r.Via == nil && r.Encap == nil,
+			ours:   r.LinkIndex == index && r.Type == unix.RTN_UNICAST && r.Via == nil && r.Encap == nil && sourced,
 		})
 	}
 	t.setRoutes(all)

@@ -71,9 +71,11 @@ func TestAddressesAndRoutesAreFollowed(t *testing.T) {
 	} {
 		assert.Equal(t, want, f.Reaches(netip.MustParseAddr(addr)), addr)
 	}
+	require.NoError(t, rig.Server.Namespace.Device("lo").AddAddr(netip.MustParsePrefix("198.19.9.9/32")))
 	kernel := rig.Server.Namespace.Netlink()
 	for _, route := range []netlink.Route{
 		{Dst: testnet.IPNet(netip.MustParsePrefix("198.19.1.0/24")), Type: syscall.RTN_BLACKHOLE},
+		{Dst: testnet.IPNet(netip.MustParsePrefix("198.19.2.0/24")), Gw: net.IP{198, 18, 0, 1}, Src: net.IP{198, 19, 9, 9}},
 		{Gw: net.IP{198, 18, 0, 1}, Priority: 10},
 		{Gw: net.IP{198, 18, 0, 9}, Priority: 20},
 		{Gw: net.ParseIP("2001:2::1")},
@@ -82,7 +84,9 @@ func TestAddressesAndRoutesAreFollowed(t *testing.T) {
 	}
 	require.Eventually(t, func() bool { return m.count("::/0 2001:2::1") == 1 && f.Reaches(netip.MustParseAddr("198.19.0.1")) }, patience, tick)
 	assert.Equal(t, []int{1, 0}, []int{m.count("0.0.0.0/0 198.18.0.1"), m.count("0.0.0.0/0 198.18.0.9")})
-	assert.False(t, f.Reaches(netip.MustParseAddr("198.19.1.1")))
+	for _, addr := range []string{"198.19.1.1", "198.19.2.1", "198.19.9.9"} {
+		assert.False(t, f.Reaches(netip.MustParseAddr(addr)), addr)
+	}
 
 	require.NoError(t, rig.SetUp(false))
 	require.Eventually(t, func() bool { return m.count("0.0.0.0/0 198.18.0.1") == 0 }, patience, tick)

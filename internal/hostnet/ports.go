@@ -19,6 +19,9 @@ import (
 // BlockSize is the number of ports in a block. Each costs two descriptors.
 const BlockSize = 64
 
+// maxHeld leaves the kernel more than half of its ephemeral ports.
+const maxHeld = 256 * 2 * BlockSize
+
 // Blocks come from above Linux's ephemeral ports, and then from among them.
 var blockRanges = [...]struct{ first, end int }{{61056, 1 << 16}, {32768, 61056}}
 
@@ -48,8 +51,11 @@ func (p *Ports) ReserveBlock() (first uint16, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var files unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil && uint64(len(p.held)+2*BlockSize) > files.Cur/2 {
-		return 0, fmt.Errorf("%w: the host's ports would take half of this process's descriptors; raise `ulimit -n`", syscall.EADDRNOTAVAIL)
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil && uint64(len(p.held)+2*BlockSize) > files.Cur/4 {
+		return 0, fmt.Errorf("%w: more ports would take over a quarter of this process's descriptors; raise `ulimit -n`", syscall.EADDRNOTAVAIL)
+	}
+	if len(p.held) >= maxHeld {
+		return 0, fmt.Errorf("%w: the rest of the host's ports are left to the kernel; reuse connections", syscall.EADDRNOTAVAIL)
 	}
 	for _, within := range blockRanges {
 		for _, i := range rand.Perm((within.end - within.first) / BlockSize) {

@@ -70,7 +70,25 @@ func (d Device) AddAddr(p netip.Prefix) error {
 		}
 		addr.Flags = unix.IFA_F_NODAD
 	}
-	return d.apply("add an address to", func(link netlink.Link) error { return d.Namespace.netlink.AddrAdd(link, addr) })
+	return d.apply("add an address to", func(link netlink.Link) error {
+		err := d.Namespace.netlink.AddrAdd(link, addr)
+		if err == nil && p.Addr().Is6() && link.Attrs().Flags&net.FlagUp != 0 {
+			err = d.awaitLocalRoute(link, p.Addr())
+		}
+		return err
+	})
+}
+
+// awaitLocalRoute waits for the last step of adding an IPv6 address, which the kernel takes in the background.
+func (d Device) awaitLocalRoute(link netlink.Link, addr netip.Addr) error {
+	local := &netlink.Route{Table: unix.RT_TABLE_LOCAL, LinkIndex: link.Attrs().Index, Dst: IPNet(netip.PrefixFrom(addr, addr.BitLen()))}
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		found, _ := d.Namespace.netlink.RouteListFiltered(netlink.FAMILY_V6, local, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_OIF|netlink.RT_FILTER_DST)
+		if len(found) > 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s does not become usable", addr)
 }
 
 // DisableOffloads makes the device send what a real wire would carry: frames

@@ -5,6 +5,7 @@ package e2e
 import (
 	"net"
 	"net/netip"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -96,6 +97,8 @@ func TestHostRunSharesPortsWithTheKernel(t *testing.T) {
 }
 
 func (r *rig) tryKernelBind(addr netip.AddrPort) error {
+	syscall.ForkLock.RLock() // or another test's child could hold the socket for a moment longer
+	defer syscall.ForkLock.RUnlock()
 	return r.server.Namespace.Do(func() error {
 		ln, err := net.Listen("tcp", addr.String())
 		if err != nil {
@@ -125,4 +128,34 @@ func TestHostRunFollowsTheKernelsRoutesAndAddresses(t *testing.T) {
 	before := r.kernelAccepts(t)
 	r.requireEchoAt(t, netip.AddrPortFrom(added, peerAddr.Port()))
 	assert.Equal(t, before, r.kernelAccepts(t))
+}
+
+func TestHostRunLeavesDialsToTheKernelWhenShortOfDescriptors(t *testing.T) {
+	r := newHostRig(t)
+	echo := netip.AddrPortFrom(testnet.ClientAddr.Addr(), 7)
+	serveEcho(t, r.client.Namespace, echo)
+	peer := command(r.env, "peer")
+	limited := exec.Command("sh", "-c", `ulimit -n 256 && exec "$0"`, peer.Path)
+	limited.Env = peer.Env
+	p := spawn(t, r.server.Namespace, limited)
+	p.awaitReady(t)
+	assert.Contains(t, consult(t, r.server.Namespace, "ask ", echo), "*net.TCPConn")
+	awaitLog(t, p, "raise `ulimit -n`", 1)
+}
+
+func TestHostRunOutlivesItsInterface(t *testing.T) {
+	r := newHostRig(t)
+	p := r.start(t, "peer")
+	session := r.openEcho(t)
+	require.NoError(t, r.server.SetUp(false))
+	require.NoError(t, r.server.SetUp(true))
+	requireEcho(t, session, 100)
+
+	require.NoError(t, r.server.Remove())
+	joinByVeth(t, r.client, r.server)
+	require.NoError(t, r.server.AddAddr(testnet.DuetAddr))
+	awaitLog(t, p, "the link is back", 1)
+	r.awaitAddr(t, "198.18.0.2/32")
+	r.addClientAddrs(t)
+	requireEcho(t, session, 100)
 }

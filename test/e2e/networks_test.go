@@ -208,7 +208,8 @@ func TestLeaseOutlivesACrashAndEndsWithShutdown(t *testing.T) {
 	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
 	dnsmasq := r.startDnsmasq(t)
 	r.start(t, "hello", "--listen", ":80").kill()
-	hello := r.start(t, "hello", "--listen", ":80") // the server has just the one address
+	hello := r.start(t, "hello", "--listen", ":80", "--server", "gnet") // dnsmasq has just the one address
+	assert.Equal(t, greeting, curl(t, r.server.Namespace, "http://127.0.0.1/"))
 	assert.Equal(t, greeting, curl(t, r.client.Namespace, duetURL))
 	hello.stopWith(t, syscall.SIGTERM)
 	awaitLog(t, dnsmasq, "DHCPRELEASE", 1)
