@@ -32,7 +32,7 @@ type PortRange struct {
 }
 
 // A PortFilterer is a Link or a Holder that was opened with [Options.PortsOnly].
-// Any goroutine may call its methods, beside the queues' calls.
+// Without that its methods fail. Any goroutine may call them, beside the queues' calls.
 type PortFilterer interface {
 	// TakePorts diverts those ports of the filter's addresses from the host, with the ICMP errors about them.
 	TakePorts(PortRange) error

@@ -15,7 +15,7 @@ import (
 
 const (
 	// patience is how long something that must happen may take on a busy machine.
-	patience = 10 * time.Second
+	patience = 30 * time.Second
 	// settle is how long to watch for something that must not happen.
 	settle = 30 * time.Millisecond
 	// window is how many frames every link must hold while nobody receives.

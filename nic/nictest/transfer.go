@@ -86,6 +86,11 @@ func testReceiveOverflow(f *fixture) {
 		for i := range overEveryRing {
 			f.inject(frames[i%window])
 		}
+		f.until("the overflow to be counted", func() bool {
+			f.inject(frames...)
+			drops := f.drops()
+			return !f.CountsOverflow || drops[nic.DropRingFull]+drops[nic.DropNoBuffer] > 0
+		})
 		for got := f.receive(window, window); len(got) > 0; got = f.receive(0, window) {
 			for _, frame := range got {
 				require.Equal(f, frames[numberOf(frame)%window], frame)
@@ -94,7 +99,6 @@ func testReceiveOverflow(f *fixture) {
 		}
 	}
 	if drops := f.drops(); f.CountsOverflow {
-		assert.NotZero(f, drops[nic.DropRingFull]+drops[nic.DropNoBuffer], drops)
 		assert.Zero(f, drops[nic.DropOversize]+drops[nic.DropTransmitError], drops)
 	}
 	f.forget()

@@ -202,8 +202,8 @@ func (f *filter) divert(r nic.PortRange, taken bool) error {
 	return f.writePorts(set, &want)
 }
 
-// close also undoes an open that stopped half-way.
-func (f *filter) close() {
+// closeFilter also undoes an open that stopped half-way.
+func (f *filter) closeFilter() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.tables = nil

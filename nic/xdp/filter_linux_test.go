@@ -376,3 +376,27 @@ func FuzzClassifier(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkProgram(b *testing.B) {
+	rig := testrig.Veth(b, testnet.VethOptions{})
+	l, err := opener(rig.Server, nic.Options{Addrs: append(run(own6, 1000), run(addr("198.19.0.1"), 1000)...)})()
+	require.NoError(b, err)
+	defer l.Close()
+	c := classifier{tables: l.(*link).program.tables}
+	b.Run("Load", func(b *testing.B) {
+		for b.Loop() {
+			program, err := loadProgram(c, 1500)
+			require.NoError(b, err)
+			require.NoError(b, program.Close())
+		}
+	})
+	program, err := loadProgram(c, 1500)
+	require.NoError(b, err)
+	defer program.Close()
+	for name, frame := range map[string][]byte{"IPv4": tcp(addr("198.19.0.1"), 80), "IPv6": tcp(own6, 80), "Hosts": tcp(other4, 22)} {
+		b.Run(name, func(b *testing.B) {
+			_, err := program.Run(&ebpf.RunOptions{Data: frame, Repeat: uint32(b.N)})
+			require.NoError(b, err)
+		})
+	}
+}

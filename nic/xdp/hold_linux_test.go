@@ -59,7 +59,7 @@ func TestRunnerOutlivesItsHolder(t *testing.T) {
 	h.link.closeOnce.Do(func() { // as death would: with no detaching
 		require.NoError(t, h.link.program.attachment.Close())
 		h.link.program.tables.close()
-		h.link.filter.close()
+		h.link.closeFilter()
 		h.link.probe.Close()
 		h.link.queues[0].close()
 	})

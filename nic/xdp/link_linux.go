@@ -101,7 +101,7 @@ func (l *link) Close() (err error) {
 		}
 		l.probe.Close()
 		l.stopCounting()
-		l.filter.close()
+		l.closeFilter()
 		// First, because detaching the program resets many devices.
 		deadline := time.Now().Add(drainLimit)
 		for _, q := range l.queues {
