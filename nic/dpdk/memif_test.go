@@ -61,7 +61,7 @@ func TestMemifConforms(t *testing.T) {
 		mtu := fmt.Sprintf(",mtu=%d", c.MTU)
 		far := keepOpen(t, ns, memifServer+mtu, nic.Options{Addrs: farOptions.Addrs, VLAN: c.Options.VLAN})
 		far.(*link).offered[0] = far.(*link).queues[0] // it has room for tags, and leaves them alone
-		far.(*link).port.profile.refusalIsLoss = true // a wire keeps no backlog
+		far.(*link).port.profile.refusalIsLoss = true  // a wire keeps no backlog
 		pair := &memifPair{Link: openIn(t, ns, memifClient+mtu, c.Options), Wire: nictest.LinkWire(far)}
 		return nictest.Harness{Link: pair, Wire: pair}
 	}
