@@ -21,6 +21,7 @@ type family struct{ client, server netip.Prefix }
 
 var families = map[string]family{
 	"IPv4": {netip.PrefixFrom(peerAddr, 24), netip.PrefixFrom(ourAddr, 24)},
+	"IPv6": {netip.MustParsePrefix("2001:2::2/64"), netip.MustParsePrefix("2001:2::1/64")},
 }
 
 // A streamEnd is one end of a connection, on a link without offloads.
