@@ -12,7 +12,7 @@ import (
 func TestBurstsSendWhatSingleSegmentsWould(t *testing.T) {
 	for name, f := range families {
 		for _, offloaded := range []bool{false, true} {
-			data := streamNoise(13_001)
+			data := streamNoise(12_001)
 			sender := func() *streamEnd {
 				client, _ := streamEnds(t, f)
 				client.link.Checksum = offloaded

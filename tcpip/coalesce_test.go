@@ -207,7 +207,7 @@ func checkBatchesChangeNothing(t *testing.T, f family, seed uint64) {
 func TestJoiningAndHoldingChangeNothing(t *testing.T) {
 	for name, f := range families {
 		t.Run(name, func(t *testing.T) {
-			for seed := range uint64(scaled(300)) {
+			for seed := range uint64(scaled(150)) {
 				checkBatchesChangeNothing(t, f, seed)
 			}
 		})

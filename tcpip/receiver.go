@@ -53,11 +53,13 @@ func (r *receiver) setLimit(limit int) {
 func (c *Conn) inputData(g *segment) {
 	r := &c.rcv
 	if r.finished && !g.seq.before(r.nxt) {
-		return // nothing follows a FIN (RFC 9293 section 3.10.7.4, the seventh step)
+		c.stack.drop(DropUnacceptable) // nothing follows a FIN (RFC 9293 section 3.10.7.4, the seventh step)
+		return
 	}
 	mends := !r.early.empty()
 	repeats := (g.seq != r.nxt || mends) && c.noteDuplicate(g)
 	if r.finished || !g.end().after(r.nxt) {
+		c.stack.drop(DropUnacceptable)
 		c.ackRepeat(repeats)
 		if c.state == TimeWait && g.flags.Has(wire.FIN) {
 			c.enterTimeWait()
@@ -74,7 +76,9 @@ func (c *Conn) inputData(g *segment) {
 	}
 	gap := start.since(r.nxt)
 	if room := r.offered() - gap; len(data) > room {
-		data, fin = data[:room], false
+		if data, fin = data[:room], false; room == 0 {
+			c.stack.drop(DropUnacceptable)
+		}
 		c.ackSoon()
 	}
 	if gap > 0 {
