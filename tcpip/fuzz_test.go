@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/gopacket/layers"
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/wire"
@@ -46,7 +47,8 @@ func (t *tape) near() int {
 type fuzzRun struct {
 	*script
 	tape
-	sockets []*Conn
+	sockets   []*Conn
+	datagrams *UDPSocket
 }
 
 func (f *fuzzRun) Stage(size int, offload nic.Offload) []byte {
@@ -109,11 +111,14 @@ func (f *fuzzRun) segment() {
 
 func (f *fuzzRun) icmpError() {
 	c := f.aim()
-	quote := make([]byte, wire.IPv4Len+wire.TCPLen)
-	wire.IPv4(quote).Put(c.path.local, c.path.remote, wire.ProtoTCP, len(quote))
+	frame := make([]byte, c.path.transportStart()+wire.TCPLen)
 	h := wire.TCPHeader{SrcPort: f.port, DstPort: f.peer.Port(), Seq: uint32(f.iss.add(f.near()))}
-	h.Put(quote[wire.IPv4Len:], 0)
-	f.inICMP(unreachable, uint8(f.byte()%6), uint16(f.size()), quote)
+	h.Put(f.putHeaders(frame, peerMAC, &c.path, wire.ProtoTCP, wire.TCPLen, false), 0)
+	if quote := frame[nic.HeaderLen:]; c.path.remote.Is4() {
+		f.inICMP(unreachable, uint8(f.byte()%6), uint16(f.size()), quote)
+	} else {
+		f.inICMP6(uint8(1+f.byte()%4), uint8(f.byte()%8), uint32(f.size()), quote)
+	}
 }
 
 // rawFrame mends the IP checksum half of the time, so that the bytes get further.
@@ -125,7 +130,45 @@ func (f *fuzzRun) rawFrame() {
 		packet := wire.IPv4(frame[nic.HeaderLen:])
 		packet.Put(packet.Src(), ourAddr, packet.Protocol(), len(packet))
 	}
+	if mode&12 == 12 && len(frame) >= nic.HeaderLen+wire.IPv6Len {
+		wire.Ethernet(frame).Put(ourMAC, peerMAC, wire.TypeIPv6)
+		packet := wire.IPv6(frame[nic.HeaderLen:])
+		next := []wire.Protocol{wire.ProtoHopByHop, wire.ProtoFragment, wire.ProtoUDP, packet.NextHeader()}[mode>>4&3]
+		packet.Put(peerIP6, []netip.Addr{ourIP6, wire.AllNodes}[mode>>6&1], next, len(packet))
+	}
 	f.Input([]nic.Frame{{Data: frame, Checksum: nic.ChecksumState(mode % 3)}})
+}
+
+func pick[T any](t *tape, choices ...T) T { return choices[t.byte()%len(choices)] }
+
+// linkEvent is what neighbours, routers, an operator and a UDP socket may do.
+func (f *fuzzRun) linkEvent() {
+	t := &f.tape
+	addr := pick(t, peerIP6, routerIP6, ourIP6, farIP6, f.net.addrs[t.byte()%len(f.net.addrs)].prefix.Addr())
+	group := pick(t, group4, group6, wire.AllNodes, wire.SolicitedNode(ourIP6))
+	switch t.byte() % 8 {
+	case 0:
+		if addr.Is6() {
+			f.inNA(addr, pick(t, peerMAC, nic.MAC{}), uint8(t.byte()))
+		}
+	case 1:
+		f.inNS(pick(t, peerIP6, netip.IPv6Unspecified()), ourIP6, pick(t, peerMAC, nic.MAC{}))
+	case 2:
+		f.inRA(routerIP6, uint16(t.size()), prefixOption(pick(t, "2001:2::/64", "2001:2:0:7::/64"), uint8(t.byte()), uint32(t.size()), 0),
+			mtuOption(uint32(t.size())), layers.ICMPv6Option{Type: pick[layers.ICMPv6Opt](t, 3, 24, 25), Data: t.take(pick(t, 6, 14, 22))})
+	case 3:
+		f.inMLDQuery(pick(t, group6, netip.IPv6Unspecified()), uint16(t.size()), t.byte()%2 == 0)
+	case 4:
+		f.inIGMPQuery(pick(t, group4, netip.IPv4Unspecified()), uint8(t.byte()), t.byte()%2 == 0)
+	case 5:
+		if f.datagrams.Join(group) != nil {
+			require.NoError(f.t, f.datagrams.Leave(group))
+		}
+	case 6:
+		_ = f.datagrams.Send(make([]byte, t.size()), netip.AddrPortFrom(pick(t, addr, group, peerAddr, wire.LimitedBroadcast), 80))
+	case 7:
+		f.SetNetwork(pick(t, dualStack, dualStack, dualStack[:1], dualStack[1:]), pick(t, dualRoutes, dualRoutes[:1], nil))
+	}
 }
 
 func (f *fuzzRun) call() {
@@ -163,6 +206,8 @@ func (f *fuzzRun) step() {
 	switch op := f.byte(); op % 16 {
 	default:
 		f.segment()
+	case 5:
+		f.linkEvent()
 	case 6, 7, 8, 9:
 		f.call()
 	case 10:
@@ -176,7 +221,7 @@ func (f *fuzzRun) step() {
 	case 14:
 		if op&16 != 0 {
 			f.inARP(uint16(op>>5), peerMAC, peerAddr, ourAddr)
-		} else if c, err := f.Dial(netip.AddrPortFrom([]netip.Addr{peerAddr, ourAddr, farAddr}[op%3], 80)); err == nil {
+		} else if c, err := f.Dial(netip.AddrPortFrom(pick(&f.tape, peerAddr, ourAddr, farAddr, peerIP6, ourIP6, farIP6), 80)); err == nil {
 			f.sockets = append(f.sockets, c)
 		}
 	case 15:
@@ -208,6 +253,9 @@ func (f *fuzzRun) drain() {
 	f.linkFull = false
 	f.crowd(false)
 	f.listener.Close()
+	f.datagrams.Close()
+	// A host looks for routers for ever, and what they say may last as long.
+	f.config.Autoconfigure, f.net.adverts = false, adverts{solicitAt: Never}
 	for _, c := range f.sockets {
 		c.Close()
 	}
@@ -224,9 +272,14 @@ func FuzzFrames(f *testing.F) {
 		f.Add(streamAt(1000*i, 10*i))
 	}
 	f.Fuzz(func(t *testing.T, program []byte) {
-		s := establishedBy(t, pkt{flags: wire.ECE | wire.CWR, mss: 1460, scale: 7, ts: 1, sackOK: true})
+		s := settled(t, Config{Addrs: dualStack, Routes: dualRoutes, Autoconfigure: true})
+		peers := []netip.Addr{peerAddr, peerIP6}
+		s.peer = netip.AddrPortFrom(peers[len(program)/10%2], 5000)
+		s.listen()
+		s.handshake(pkt{flags: wire.ECE | wire.CWR, mss: 1460, scale: 7, ts: 1, sackOK: true})
 		run := &fuzzRun{script: s, tape: program[:min(len(program), 4096)], sockets: []*Conn{s.conn}}
-		s.from(5001)
+		run.datagrams, _ = s.bindUDP(netip.AddrPort{})
+		s.peer = netip.AddrPortFrom(peers[len(program)/20%2], 5001)
 		s.handshake(pkt{})
 		s.from(1)
 		s.in(pkt{flags: syn})

@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"testing"
 
+	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
+	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
@@ -61,4 +63,16 @@ func TestUnfinishedChecksumIsTakenOnlyWhereTheLinkSaysSo(t *testing.T) {
 		s.Input([]nic.Frame{{Data: frame, Checksum: state}})
 		s.read(want)
 	}
+}
+
+// RFC 1122 section 3.2.2.5.
+func TestMalformedOptionDrawsAParameterProblem(t *testing.T) {
+	s := newScript(t)
+	header := s.ipToUs(layers.IPProtocolUDP)
+	header.Options = []layers.IPv4Option{{OptionType: 1}, {OptionType: 158, OptionLength: 3, OptionData: []byte{0}}}
+	frame := s.ipFrame(header, gopacket.Payload("12345678"))
+	frame[transportStart+2] = 0
+	wire.IPv4(frame[nic.HeaderLen:]).SetTTL(64) // for the checksum
+	s.inFrame(frame)
+	assert.EqualValues(t, 21<<8, s.outICMP(layers.ICMPv4TypeParameterProblem, 0).Id)
 }

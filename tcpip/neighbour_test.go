@@ -107,3 +107,55 @@ func TestTrafficFollowsTheGatewaysNewAddress(t *testing.T) {
 	s.sendsAfter(4 * rto)
 	assert.Equal(t, moved, dstMAC(s.sent[len(s.sent)-1]), "unannounced")
 }
+
+func TestFloodsEvictNeitherRoutersNorNeighboursInUse(t *testing.T) {
+	for name, flood := range map[string]func(s *script, from netip.Addr){
+		"ARP requests": func(s *script, from netip.Addr) { s.inARP(layers.ARPRequest, peerMAC, from, ourAddr) },
+		"SYNs": func(s *script, from netip.Addr) {
+			s.peer = netip.AddrPortFrom(from, 5000)
+			s.in(pkt{flags: syn})
+			s.Output()
+		},
+		"busy hosts": func(s *script, from netip.Addr) {
+			s.SetNeighbour(from, peerMAC)
+			for range busyFrames {
+				s.neighbour(from).use()
+			}
+		},
+	} {
+		s := established(t)
+		s.write("x")
+		s.frames()
+		s.in(pkt{seq: 1, ack: 2})
+		s.inARP(layers.ARPRequest, peerMAC, gatewayAddr, ourAddr)
+		gateway, peer := s.neighbour(gatewayAddr), s.neighbour(peerAddr)
+		from := netip.MustParseAddr("198.18.1.0")
+		for range 2 * maxNeighbours {
+			flood(s, from)
+			from, s.staged = from.Next(), nil
+		}
+		assert.False(t, gateway.evicted || peer.evicted, name)
+		assert.Len(t, s.neighbours.byAddr, maxNeighbours+1, name)
+		assert.Contains(t, s.neighbours.byAddr, from.Prev(), name)
+	}
+}
+
+func TestRegularsThatFallIdleGiveWay(t *testing.T) {
+	s := newScript(t)
+	next := netip.MustParseAddr("198.18.1.0")
+	add := func(count int, busy bool) {
+		for range count {
+			if n := s.neighbour(next); busy {
+				n.confirmed = s.now
+			}
+			next = next.Next()
+		}
+	}
+	add(2*maxNeighbours, true)
+	s.wait(busyFor)
+	add(maxNeighbours, false)
+	add(1, true)
+	latecomer := next.Prev()
+	add(2*maxNeighbours, false)
+	assert.Contains(t, s.neighbours.byAddr, latecomer)
+}

@@ -29,3 +29,61 @@ func TestLowerMTUIsNoCongestionAndExpires(t *testing.T) {
 	s.wait(pathMTULifetime)
 	s.sends(1, 1)
 }
+
+// afterTimeouts returns a connection whose first 1,460 bytes got through only after that many timeouts.
+func afterTimeouts(t *testing.T, timeouts int) *script {
+	s := establishedBy(t, pkt{mss: 1460})
+	s.conn.SetKeepAlive(KeepAlive{})
+	s.write(filler(1460))
+	s.frames()
+	for i := range timeouts {
+		s.sendsAfter(rto << i)
+		s.frames()
+	}
+	s.in(pkt{seq: 1, ack: 1461})
+	return s
+}
+
+// nextSizes writes a full segment's worth, and returns the sizes that go out.
+func (s *script) nextSizes() []int {
+	s.write(filler(1460))
+	return s.sizes()
+}
+
+func (s *script) sizes() (sizes []int) {
+	for _, p := range s.segments() {
+		sizes = append(sizes, len(p.data))
+	}
+	return sizes
+}
+
+func TestAnOutageLeavesSegmentsFull(t *testing.T) {
+	for _, timeouts := range []int{3, 4, 7} {
+		s := afterTimeouts(t, timeouts)
+		for sent := 2; sent < 5; sent++ {
+			assert.Equal(t, []int{1460}, s.nextSizes())
+			s.in(pkt{seq: 1, ack: 1 + 1460*sent})
+		}
+		s.nextSizes()
+		s.sendsAfter(rto)
+		assert.Equal(t, []int{1460}, s.sizes(), "a later timeout is an ordinary one")
+	}
+}
+
+func TestARealBlackHoleCostsOneTimeoutEachTimeItIsTried(t *testing.T) {
+	for timeouts, small := range map[int]int{3: 1024, 6: 536} {
+		s := afterTimeouts(t, timeouts)
+		for round := range 2 {
+			assert.Equal(t, []int{1460}, s.nextSizes())
+			s.runUntil(maxRTO, func() bool { return len(s.sent) > 0 })
+			assert.Equal(t, []int{small}, s.sizes())
+			s.in(pkt{seq: 1, ack: 1 + 1460*(2+2*round)})
+			assert.Equal(t, small, s.nextSizes()[0])
+			for s.conn.snd.data.length > 0 {
+				s.in(pkt{seq: 1, ack: s.conn.snd.max.since(s.iss)})
+				s.frames()
+			}
+			s.wait(pathMTULifetime)
+		}
+	}
+}

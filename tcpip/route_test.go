@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 )
 
 func TestRoutes(t *testing.T) {
@@ -29,4 +30,93 @@ func TestRoutes(t *testing.T) {
 	}
 	_, err := New(Config{Addrs: addrs}).Dial(netip.AddrPortFrom(farAddr, 80))
 	assert.ErrorIs(t, err, syscall.ENETUNREACH, "no gateway")
+}
+
+func TestTheLongestPrefixWins(t *testing.T) {
+	anAddr := rapid.Custom(func(t *rapid.T) netip.Addr {
+		b := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 1, 128, 255}), 4, 4).Draw(t, "bytes")
+		if rapid.Bool().Draw(t, "IPv6") {
+			return netip.AddrFrom16([16]byte(append(b, make([]byte, 12)...)))
+		}
+		return netip.AddrFrom4([4]byte(b))
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		var routes []Route
+		for i, addr := range rapid.SliceOfN(anAddr, 0, 60).Draw(t, "routes") {
+			to := netip.PrefixFrom(addr, rapid.IntRange(0, 32).Draw(t, "bits")).Masked()
+			routes = append(routes, Route{To: to, Via: netip.AddrFrom4([4]byte{3: byte(i)})})
+		}
+		table := newRouteTable(routes)
+		for _, addr := range rapid.SliceOfN(anAddr, 20, 20).Draw(t, "addrs") {
+			var want *Route
+			for _, r := range routes {
+				if r.To.Contains(addr) && (want == nil || r.To.Bits() > want.To.Bits()) {
+					want = &r
+				}
+			}
+			require.Equal(t, want, table.find(addr))
+		}
+	})
+}
+
+func TestStaticRoutes(t *testing.T) {
+	s := New(Config{Leased: true, Addrs: prefixes("198.18.0.1/32", "198.18.0.7/32", "2001:2::1/128"), Routes: []Route{
+		{To: netip.MustParsePrefix("0.0.0.0/0"), Via: gatewayAddr},
+		{To: netip.MustParsePrefix("198.19.0.0/16"), Source: ip("198.18.0.7")},
+		{To: netip.MustParsePrefix("198.19.7.0/24"), Via: routerIP6, Source: ip("198.18.0.99")},
+		{To: netip.MustParsePrefix("::/0"), Via: routerIP6},
+	}})
+	for remote, want := range map[string]string{
+		"203.0.113.9": "198.18.0.1 via 198.18.0.254",
+		"198.19.1.1":  "198.18.0.7 via 198.19.1.1",
+		"198.19.7.1":  "198.18.0.1 via fe80::fe",
+		"2001:2::2":   "2001:2::1 via fe80::fe",
+		"fe80::9":     "2001:2::1 via fe80::9",
+	} {
+		p, err := s.route(netip.Addr{}, ip(remote))
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprint(p.local, " via ", p.hop.addr))
+	}
+	for _, remote := range []string{"::", "::1", "ff02::1", "::ffff:198.18.0.2", "fe80::1%eth0"} {
+		_, err := s.Dial(netip.AddrPortFrom(ip(remote), 80))
+		assert.ErrorIs(t, err, syscall.ENETUNREACH, remote)
+	}
+}
+
+// RFC 6724 section 10.1, as far as it applies.
+func TestSourceSelection(t *testing.T) {
+	for _, c := range []struct{ remote, want, other string }{
+		{"2001:db8:1::1", "2001:db8:3::1", "fe80::1"},
+		{"ff05::1", "2001:db8:3::1", "fe80::1"},
+		{"ff02::1", "fe80::2", "2001:db8:1::1"},
+		{"fe80::1", "fe80::2", "2001:db8:1::1"},
+		{"2001:db8:1::1", "2001:db8:1::2", "2001:db8:3::2"},
+		{"2002:c633:6401::1", "2002:c633:6401::2", "2001:db8:1::2"},
+		{"fd00::1", "fc00::2", "2001:db8:1::2"},
+		{"2003::1", "2400::2", "2002::2"},
+	} {
+		for _, addrs := range [][]netip.Prefix{prefixes(c.want+"/64", c.other+"/64"), prefixes(c.other+"/64", c.want+"/64")} {
+			got, err := New(Config{Leased: true, Addrs: addrs, Gateway: routerIP6}).Source(ip(c.remote))
+			require.NoError(t, err)
+			assert.Equal(t, c.want, got.String())
+		}
+	}
+	_, err := New(Config{Leased: true, Addrs: prefixes("fe80::1/64"), Gateway: routerIP6}).Source(farIP6)
+	assert.ErrorIs(t, err, syscall.EADDRNOTAVAIL)
+}
+
+func BenchmarkRoute(b *testing.B) {
+	for _, count := range []int{0, 1000} {
+		config := Config{Addrs: prefixes("198.18.0.1/24"), Gateway: gatewayAddr}
+		for i := range count {
+			to := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i)}), 24+i%9)
+			config.Routes = append(config.Routes, Route{To: to, Via: peerAddr})
+		}
+		s := New(config)
+		b.Run(fmt.Sprint(count, " routes"), func(b *testing.B) {
+			for b.Loop() {
+				_, _ = s.route(ourAddr, farAddr)
+			}
+		})
+	}
 }

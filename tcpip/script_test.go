@@ -62,7 +62,7 @@ type script struct {
 	staged    []stagedFrame
 	sent      []gopacket.Packet // and not yet looked at
 	linkFull  bool
-	manualARP bool // the test sees ARP frames, and answers them or not
+	manualARP bool // the test sees ARP frames and solicitations, and answers them or not
 
 	peer     netip.AddrPort
 	port     uint16
@@ -73,8 +73,12 @@ type script struct {
 }
 
 func newScript(t *testing.T) *script {
+	return scriptOf(t, Config{Addrs: []netip.Prefix{netip.PrefixFrom(ourAddr, 16)}, Gateway: gatewayAddr})
+}
+
+func scriptOf(t *testing.T, config Config) *script {
 	s := &script{t: t, peer: netip.AddrPortFrom(peerAddr, 5000), port: 80, irs: 1e9}
-	s.Stack = New(Config{Addrs: []netip.Prefix{netip.PrefixFrom(ourAddr, 16)}, Gateway: gatewayAddr})
+	s.Stack = New(config)
 	s.Attach(s, nic.Info{MAC: ourMAC, MTU: 1500})
 	s.Advance(Instant(time.Minute))
 	return s
@@ -187,13 +191,13 @@ func (s *script) ipFrame(parts ...gopacket.SerializableLayer) []byte {
 }
 
 func (s *script) tcpFrame(p pkt) []byte {
-	flags, ip := cmp.Or(p.flags, wire.ACK), s.ipToUs(layers.IPProtocolTCP)
+	flags := cmp.Or(p.flags, wire.ACK)
 	tcp := &layers.TCP{
 		SrcPort: layers.TCPPort(s.peer.Port()), DstPort: layers.TCPPort(s.port),
 		Seq: uint32(s.irs.add(p.seq)), Ack: uint32(s.iss.add(p.ack)), Window: uint16(max(cmp.Or(p.window, 0xffff), 0)),
 		SYN: flags.Has(wire.SYN), ACK: flags.Has(wire.ACK), FIN: flags.Has(wire.FIN), RST: flags.Has(wire.RST),
 	}
-	tcp.ECE, tcp.CWR, ip.TOS = flags.Has(wire.ECE), flags.Has(wire.CWR), p.ecn
+	tcp.ECE, tcp.CWR = flags.Has(wire.ECE), flags.Has(wire.CWR)
 	option := func(kind layers.TCPOptionKind, present bool, value []byte) {
 		if present {
 			tcp.Options = append(tcp.Options, layers.TCPOption{OptionType: kind, OptionData: value})
@@ -208,6 +212,13 @@ func (s *script) tcpFrame(p pkt) []byte {
 		blocks = binary.BigEndian.AppendUint32(blocks, uint32(s.iss.add(edge)))
 	}
 	option(layers.TCPOptionKindSACK, blocks != nil, blocks)
+	if s.peer.Addr().Is6() {
+		ip := ip6(s.peer.Addr(), ourIP6, layers.IPProtocolTCP)
+		ip.TrafficClass = p.ecn
+		return s.frameOf(ip, tcp, gopacket.Payload(p.data))
+	}
+	ip := s.ipToUs(layers.IPProtocolTCP)
+	ip.TOS = p.ecn
 	require.NoError(s.t, tcp.SetNetworkLayerForChecksum(ip))
 	return s.ipFrame(ip, tcp, gopacket.Payload(p.data))
 }
@@ -234,6 +245,8 @@ func (s *script) flush() {
 		packet := s.decode(s.staged[0].data)
 		if arp, ok := packet.Layer(layers.LayerTypeARP).(*layers.ARP); ok && !s.manualARP {
 			s.inARP(layers.ARPReply, peerMAC, netip.AddrFrom4([4]byte(arp.DstProtAddress)), ourAddr)
+		} else if target := solicited(packet); target.IsValid() && !s.manualARP {
+			s.inNA(target, peerMAC, naRouter|naSolicited|naOverride)
 		} else {
 			s.sent = append(s.sent, packet)
 		}
@@ -248,7 +261,15 @@ func (s *script) decode(frame []byte) gopacket.Packet {
 	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
 	var parts []gopacket.SerializableLayer
 	for _, layer := range packet.Layers() {
-		parts = append(parts, layer.(gopacket.SerializableLayer))
+		part, ok := layer.(gopacket.SerializableLayer)
+		if !ok { // gopacket only reads these
+			require.Contains(s.t, []gopacket.LayerType{layers.LayerTypeIGMP, layers.LayerTypeIPv6Fragment}, layer.LayerType(), packet)
+			rest := packet.NetworkLayer().LayerPayload()
+			require.True(s.t, layer.LayerType() != layers.LayerTypeIGMP || wire.Sum(rest, 0) == 0xffff)
+			parts = append(parts, gopacket.Payload(rest))
+			break
+		}
+		parts = append(parts, part)
 		if transport, ok := layer.(interface {
 			SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
 		}); ok {
@@ -281,7 +302,13 @@ func (s *script) segments() (segments []pkt) {
 	for _, packet := range s.frames() {
 		tcp, ok := packet.TransportLayer().(*layers.TCP)
 		require.True(s.t, ok, packet)
-		p := pkt{data: string(tcp.Payload), window: int(tcp.Window), ecn: packet.NetworkLayer().(*layers.IPv4).TOS}
+		p := pkt{data: string(tcp.Payload), window: int(tcp.Window)}
+		switch ip := packet.NetworkLayer().(type) {
+		case *layers.IPv4:
+			p.ecn = ip.TOS
+		case *layers.IPv6:
+			p.ecn = ip.TrafficClass
+		}
 		for flag, set := range map[wire.Flags]bool{wire.SYN: tcp.SYN, wire.ACK: tcp.ACK, wire.FIN: tcp.FIN, wire.RST: tcp.RST, wire.ECE: tcp.ECE, wire.CWR: tcp.CWR} {
 			if set {
 				p.flags |= flag

@@ -31,9 +31,20 @@ func (s *script) bindUDP(remote netip.AddrPort) (*UDPSocket, *inbox) {
 }
 
 func (s *script) udpFrame(payload string) []byte {
-	ip, udp := s.ipToUs(layers.IPProtocolUDP), &layers.UDP{SrcPort: layers.UDPPort(s.peer.Port()), DstPort: layers.UDPPort(s.port)}
-	require.NoError(s.t, udp.SetNetworkLayerForChecksum(ip))
-	return s.ipFrame(ip, udp, gopacket.Payload(payload))
+	if s.peer.Addr().Is6() {
+		return s.datagramTo(ourIP6, payload)
+	}
+	return s.datagramTo(ourAddr, payload)
+}
+
+func (s *script) datagramTo(dst netip.Addr, payload string) []byte {
+	udp := &layers.UDP{SrcPort: layers.UDPPort(s.peer.Port()), DstPort: layers.UDPPort(s.port)}
+	if dst.Is6() {
+		return s.frameOf(ip6(s.peer.Addr(), dst, layers.IPProtocolUDP), udp, gopacket.Payload(payload))
+	}
+	ip := s.ipToUs(layers.IPProtocolUDP)
+	ip.DstIP = dst.AsSlice()
+	return s.frameOf(ip, udp, gopacket.Payload(payload))
 }
 
 func TestUDPReceives(t *testing.T) {
