@@ -148,3 +148,26 @@ func FuzzAdd(f *testing.F) {
 		}
 	})
 }
+
+func FuzzAdd6(f *testing.F) {
+	f.Add([]byte{0, 2, 1, 2, 2, 0})
+	f.Add([]byte{2, 2, 0, 1, 2, 1, 0, 2, 1, 255, 255, 0})
+	f.Fuzz(func(t *testing.T, program []byte) {
+		var table Table
+		for step := range slices.Chunk(program[:len(program)/3*3], 3) {
+			from, id := 8*int(step[0])<<(step[2]>>5%6), int(step[2]>>1&3)
+			frame := append(make(wire.Ethernet, nic.HeaderLen+wire.IPv6Len+wire.FragmentLen), content(id, from, from+8*int(step[1]))...)
+			packet := wire.IPv6(frame.Payload())
+			packet.Put(netip.MustParseAddr("2001:2::1"), netip.MustParseAddr("2001:2::2"), wire.ProtoFragment, len(packet))
+			wire.Fragment{ID: uint32(id), Offset: from, More: step[2]&1 != 0}.Put(packet.Payload(), wire.ProtoUDP)
+			chain, ok := packet.Walk()
+			require.True(t, ok)
+			if whole := table.Add6(frame, packet, chain, 0); whole != nil {
+				var ip layers.IPv6
+				require.NoError(t, ip.DecodeFromBytes(whole.Payload(), gopacket.NilDecodeFeedback))
+				require.Equal(t, layers.IPProtocolUDP, ip.NextHeader)
+				require.Equal(t, content(id, 0, int(ip.Length)), []byte(whole[nic.HeaderLen+wire.IPv6Len:]))
+			}
+		}
+	})
+}
