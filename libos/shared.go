@@ -22,12 +22,16 @@ func (c Config) parseShared(link linkName) (vif.Config, error) {
 		Dir: c.Dir, NetdUser: c.NetdUser, Name: cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])),
 		Queues: c.Queues, Takeover: c.Takeover, Dedicated: link.device == dedicated,
 	}
-	if text := strings.TrimSpace(c.Addr); shared.Dedicated && text != "" {
-		addr, _, _ := strings.Cut(text, "/") // netd knows the subnet
-		var err error
-		if shared.Addr, err = netip.ParseAddr(addr); err != nil || strings.Contains(text, ",") {
-			return shared, fmt.Errorf("DUET_ADDR=%q is not one address; give one from netd's --pool, or unset it to get any", text)
+	if !shared.Dedicated {
+		return shared, nil
+	}
+	for item := range strings.FieldsSeq(strings.ReplaceAll(c.Addr, ",", " ")) {
+		text, _, _ := strings.Cut(item, "/") // netd knows the subnet
+		addr, err := netip.ParseAddr(text)
+		if err != nil {
+			return shared, fmt.Errorf("DUET_ADDR: %q is not an address; give at most one of each family from netd's --pool, or unset it to get any", item)
 		}
+		shared.Addrs = append(shared.Addrs, addr)
 	}
 	return shared, nil
 }
@@ -41,7 +45,8 @@ func (st *Stack) startShared(s *settings) error {
 	}
 	network := client.Network()
 	config := engine.Config{
-		Name: s.link.String(), Addrs: []netip.Prefix{network.Addr}, Gateway: network.Gateway, Loops: max(s.shared.Queues, 1), Polling: s.polling,
+		Name: s.link.String(), Zone: "shared", Addrs: network.Addrs, Routes: network.StackRoutes(), Leased: s.shared.Dedicated,
+		Loops: max(s.shared.Queues, 1), Polling: s.polling,
 		Open: func() (nic.Link, error) {
 			if link := first; link != nil {
 				first = nil
@@ -56,14 +61,18 @@ func (st *Stack) startShared(s *settings) error {
 		config.Ports, st.takeover = client, s.shared.Takeover
 	}
 	if len(s.dns) == 0 {
-		s.dns = network.DNS
+		s.dns = client.DNS()
 	}
-	if st.engine, err = engine.Start(config); err == nil && s.shared.Dedicated {
+	if st.engine, err = engine.Start(config); err != nil {
+		return err
+	}
+	client.Follow(func(n vif.Network) { st.engine.SetNetwork(n.Addrs, n.StackRoutes()) })
+	if s.shared.Dedicated {
 		st.switcher = switcher.New(st.engine, client)
 		// Leaving netd frees the direct link, so that must be closed first.
 		st.engine.BeforeDetach = st.switcher.Close
 	}
-	return err
+	return nil
 }
 
 // A Mode is where a stack on the link shared:dedicated sends its frames.

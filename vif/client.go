@@ -27,42 +27,29 @@ type Config struct {
 	Queues int
 	// Takeover lets Bind take a port from another process of the same user.
 	Takeover bool
-	// Dedicated asks for an address that is not shared: Addr, or any if that is not valid.
+	// Dedicated asks for addresses that are not shared: for each family of the pool, the one in Addrs or else any.
 	Dedicated bool
-	Addr      netip.Addr
-}
-
-// Network is what netd says of the network.
-type Network struct {
-	Addr    netip.Prefix
-	Gateway netip.Addr
-	DNS     []netip.AddrPort
+	Addrs     []netip.Addr
 }
 
 // A Client is an application's standing with netd, which outlasts any one keeper.
 type Client struct {
-	config  Config
-	orders  chan order
-	current atomic.Pointer[session] // for messages that need no answer
+	config   Config
+	orders   chan order
+	follower follower
+	current  atomic.Pointer[session] // for messages that need no answer
 
-	mu      sync.Mutex // held for the whole of a call
-	token   string
-	network Network
-	ports   map[control.Port]bool // whether listening
-	blocks  map[uint16]struct{}
-	vf      string
+	mu     sync.Mutex // held for the whole of a call
+	token  string
+	dns    []netip.AddrPort
+	ports  map[control.Port]bool // whether listening
+	blocks map[uint16]struct{}
+	vf     string
 }
 
 // NewClient returns a client that has yet to attach.
 func NewClient(config Config) *Client {
 	return &Client{config: config, orders: make(chan order, 1), ports: map[control.Port]bool{}, blocks: map[uint16]struct{}{}}
-}
-
-// Network returns what the first Open learnt.
-func (c *Client) Network() Network {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.network
 }
 
 // Open attaches. Closing the link detaches, and a keeper that sees that frees
@@ -74,7 +61,7 @@ func (c *Client) Open() (nic.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newSession(conn, c.orders)
+	s := newSession(conn, c.orders, &c.follower)
 	link, err := c.attach(s)
 	if err != nil {
 		s.close()
@@ -87,11 +74,11 @@ func (c *Client) Open() (nic.Link, error) {
 func (c *Client) attach(s *session) (nic.Link, error) {
 	attach := &control.Attach{
 		Name: c.config.Name, Queues: max(c.config.Queues, 1), Takeover: c.config.Takeover,
-		Dedicated: c.config.Dedicated, Addr: c.config.Addr,
+		Dedicated: c.config.Dedicated, Addrs: c.config.Addrs,
 		Token: c.token, VF: c.vf, Blocks: slices.Collect(maps.Keys(c.blocks)),
 	}
-	if c.token != "" {
-		attach.Addr = c.network.Addr.Addr()
+	if c.token != "" && attach.Dedicated {
+		attach.Addrs = c.Network().Hosts()
 	}
 	for port, listening := range c.ports {
 		attach.Claims = append(attach.Claims, control.Claim{Port: port, Listening: listening})
@@ -102,15 +89,13 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case welcome == nil || len(descriptors) != max(attach.Queues, welcome.Loops)*control.DescriptorsPerQueue:
+	case welcome == nil || reply.Network == nil || len(descriptors) != max(attach.Queues, welcome.Loops)*control.DescriptorsPerQueue:
 		return nil, errors.New("its answer is malformed; run a netd of the same release")
-	case c.token != "" && welcome.Addr.Addr() != c.network.Addr.Addr():
-		return nil, fmt.Errorf("its address has changed from %s to %s; restart this program", c.network.Addr, welcome.Addr)
 	}
 	if c.token == "" {
-		c.network = Network{welcome.Addr, welcome.Gateway, welcome.DNS}
-	} else if welcome.Addr != c.network.Addr || welcome.Gateway != c.network.Gateway || !slices.Equal(welcome.DNS, c.network.DNS) {
-		slog.Warn("duet: netd's subnet, gateway or name servers have changed; restart this program to use the new ones")
+		c.dns = welcome.DNS
+	} else if !slices.Equal(welcome.DNS, c.dns) {
+		slog.Warn("duet: netd's name servers have changed; restart this program to use the new ones")
 	}
 	c.token = welcome.Token
 	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {

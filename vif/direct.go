@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/duet/duet/nic"
@@ -25,7 +24,7 @@ func (c *Client) Acquire() (*Direct, error) {
 	c.mu.Lock()
 	reply, descriptors, err := c.current.Load().call(control.Request{Op: control.OpAcquire})
 	defer control.CloseAll(descriptors)
-	grant, addr := reply.Grant, c.network.Addr.Addr()
+	grant := reply.Grant
 	if grant != nil {
 		c.vf = grant.Link.String()
 	}
@@ -37,7 +36,7 @@ func (c *Client) Acquire() (*Direct, error) {
 	if len(grant.Held) > 0 {
 		d.Link, err = grant.Link.Resume(nic.Handover{Descriptors: descriptors, State: grant.Held})
 	} else {
-		d.Link, err = grant.Link.Open(nic.Options{Addrs: []netip.Addr{addr}, Queues: c.config.Queues})
+		d.Link, err = grant.Link.Open(nic.Options{Addrs: c.Network().Hosts(), Queues: c.config.Queues, VLAN: grant.VLAN})
 	}
 	if err != nil {
 		c.Yield(true)

@@ -13,11 +13,12 @@ var errKeeperGone = fmt.Errorf("netd has stopped (%w); start `duet netd` again",
 
 // A session is one connection to one keeper.
 type session struct {
-	conn    *control.Client
-	answers chan answer // closed when the connection ends
-	orders  chan<- order
-	ended   atomic.Bool
-	done    chan struct{}
+	conn     *control.Client
+	answers  chan answer // closed when the connection ends
+	orders   chan<- order
+	follower *follower
+	ended    atomic.Bool
+	done     chan struct{}
 }
 
 // An order is answered to the keeper that gave it: a later one would take the outcome for that of its own.
@@ -31,8 +32,8 @@ type answer struct {
 	descriptors []int
 }
 
-func newSession(conn *control.Client, orders chan<- order) *session {
-	s := &session{conn: conn, orders: orders, answers: make(chan answer, 1), done: make(chan struct{})}
+func newSession(conn *control.Client, orders chan<- order, f *follower) *session {
+	s := &session{conn: conn, orders: orders, follower: f, answers: make(chan answer, 1), done: make(chan struct{})}
 	go s.read()
 	return s
 }
@@ -46,6 +47,11 @@ func (s *session) read() {
 		reply, descriptors, err := s.conn.Receive()
 		if err != nil {
 			return
+		}
+		if reply.Network != nil {
+			if s.follower.learn(*reply.Network); reply.Welcome == nil {
+				continue
+			}
 		}
 		if reply.Order != "" {
 			select {

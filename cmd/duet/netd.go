@@ -32,7 +32,7 @@ type netdFlags struct {
 	netd.Config
 	metrics string
 
-	addr, gateway, dns, pool, mode, poll string
+	addr, gateway, routes, vlan, dns, pool, mode, poll string
 }
 
 func newNetd(dir *string) *cobra.Command {
@@ -60,10 +60,12 @@ func newNetd(dir *string) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.Link, "link", "", "the link to share: xdp:IFACE, tap:NAME or dpdk:DEVICE")
-	flags.StringVar(&f.addr, "addr", "", "the shared address and its prefix length")
-	flags.StringVar(&f.gateway, "gateway", "", "the router to other subnets")
+	flags.StringVar(&f.addr, "addr", "", "the shared addresses, IPv4 or IPv6, with prefix lengths; or host for the kernel's")
+	flags.StringVar(&f.gateway, "gateway", "", "the router to other subnets, one for each family")
+	flags.StringVar(&f.routes, "routes", "", "more routes: PREFIX=ROUTER or PREFIX=link, with commas between")
+	flags.StringVar(&f.vlan, "vlan", "", "the 802.1Q network of the link and the direct links, 1 to 4094")
 	flags.StringVar(&f.dns, "dns", "", "name servers for the programs (default: their /etc/resolv.conf)")
-	flags.StringVar(&f.pool, "pool", "", "FIRST-LAST: addresses for programs with DUET_LINK=shared:dedicated")
+	flags.StringVar(&f.pool, "pool", "", "FIRST-LAST,...: addresses for programs with DUET_LINK=shared:dedicated")
 	flags.StringArrayVar(&f.VFs, "vf", nil, "a direct link to lease to such programs; may be repeated")
 	flags.StringSliceVar(&f.VFUsers, "vf-user", nil, "a user besides root who may have a direct link; may be repeated")
 	flags.DurationVar(&f.Drain, "drain", 2*time.Second, "the longest that a direct link is served after a switch away from it")
@@ -77,24 +79,25 @@ func newNetd(dir *string) *cobra.Command {
 	return cmd
 }
 
-func (f *netdFlags) parse() error {
+func (f *netdFlags) parse() (err error) {
 	if strings.TrimSpace(f.Link) == "" {
 		return errors.New("--link is not set; name the link to share, such as --link xdp:eth1")
 	}
-	addrs, err := netconf.Addrs("--addr", f.addr)
-	if err != nil {
+	f.Network, err = netconf.Parse(netconf.Setting{Name: "--addr", Text: f.addr},
+		netconf.Setting{Name: "--gateway", Text: f.gateway}, netconf.Setting{Name: "--routes", Text: f.routes})
+	switch {
+	case err != nil:
 		return err
+	case len(f.Network.Addrs) == 0 && strings.TrimSpace(f.pool) != "":
+		return errors.New("--pool needs fixed addresses in --addr; give those, or leave it out")
 	}
-	if f.Addr = addrs[0]; len(addrs) > 1 {
-		return errors.New("--addr has several addresses; give one, and the others as --pool")
-	}
-	if f.Gateway, err = netconf.Gateway("--gateway", f.gateway, addrs); err != nil {
+	if f.VLAN, err = netconf.VLAN("--vlan", f.vlan); err != nil {
 		return err
 	}
 	if f.DNS, err = netconf.Servers("--dns", f.dns); err != nil {
 		return err
 	}
-	if f.Pool, err = netconf.Pool("--pool", f.pool, f.Addr, f.Gateway); err != nil {
+	if f.Pool, err = f.Network.Pool("--pool", f.pool); err != nil {
 		return err
 	}
 	mode, err := strconv.ParseUint(strings.TrimSpace(f.mode), 8, 9)

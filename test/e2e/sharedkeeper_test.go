@@ -93,7 +93,8 @@ func TestSharedBadCommandLineIsOneLine(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--link=": "--link", "--link=eth0": "eth0", "--link=shared": "shared", "--link=xdp:absent0": "no such device", "--link=a\nb": "link",
 		"--link=dpdk:net_af_packet0,iface=absent0": "no such device|without DPDK", "--addr=": "--addr", "--addr=198.18.0.2": "--addr",
-		"--addr=198.18.0.2/24,198.18.0.3/24": "--addr", "--addr=2001:2::1/64": "--addr", "--gateway=x": "--gateway", "--gateway=198.19.0.1": "--gateway",
+		"--addr=dhcp": "--addr", "--addr=slaac": "--addr", "--vlan=4095": "--vlan", "--routes=x": "--routes", "--queues=17": "--queues",
+		"--pool=2001:2::10": "--pool", "--gateway=x": "--gateway", "--gateway=198.19.0.1": "--gateway",
 		"--dns=x": "--dns", "--pool=x": "--pool", "--pool=198.18.0.9-198.18.0.8": "--pool", "--pool=198.18.0.2-198.18.0.4": "--pool",
 		"--vf=x": "--vf", "--vf=xdp:other0": "--pool", "--vf-user=no-such-user": "--vf-user", "--drain=-1s": "--drain", "--drain=x": "--drain",
 		"--socket-mode=888": "--socket-mode", "--socket-mode=7777": "--socket-mode", "--socket-group=no-such-group": "--socket-group",
@@ -140,7 +141,7 @@ func (a rawApp) ask(t *testing.T, request string, rights []byte) (reply string, 
 
 func (a rawApp) attach(t *testing.T) (memory, kick, bell int) {
 	t.Helper()
-	reply, descriptors := a.ask(t, `{"version":1,"op":"attach","attach":{"name":"raw","queues":1}}`, nil)
+	reply, descriptors := a.ask(t, `{"version":2,"op":"attach","attach":{"name":"raw","queues":1}}`, nil)
 	require.Len(t, descriptors, 3, reply)
 	return descriptors[0], descriptors[1], descriptors[2]
 }
@@ -149,9 +150,9 @@ func TestSharedKeeperRefusesJunk(t *testing.T) {
 	n := startXDPNetd(t)
 	requireNoLeak := n.watchForLeaks(t)
 	for request, want := range map[string]string{
-		`{"version":99,"op":"status"}`: "netd speaks version 1 and this program 99", "\xff\x00": "malformed", "[]": "malformed",
-		strings.Repeat(" ", 100<<10): "longer than", `{"version":1,"op":"bind"}`: "does not take", `{"version":1,"op":"attach"}`: "does not take",
-		`{"version":1,"op":"attach","attach":{"queues":-1}}`: "queues",
+		`{"version":99,"op":"status"}`: "netd speaks version 2 and this program 99", "\xff\x00": "malformed", "[]": "malformed",
+		strings.Repeat(" ", 100<<10): "longer than", `{"version":2,"op":"bind"}`: "does not take", `{"version":2,"op":"attach"}`: "does not take",
+		`{"version":2,"op":"attach","attach":{"queues":-1}}`: "queues",
 	} {
 		reply, _ := n.dialKeeper(t).ask(t, request, nil)
 		assert.Contains(t, reply, want)
@@ -162,7 +163,7 @@ func TestSharedKeeperRefusesJunk(t *testing.T) {
 	for range 8 {
 		a := n.dialKeeper(t)
 		a.attach(t)
-		reply, _ := a.ask(t, `{"version":1,"op":"lease"}`, unix.UnixRights(int(file.Fd()), int(file.Fd())))
+		reply, _ := a.ask(t, `{"version":2,"op":"lease"}`, unix.UnixRights(int(file.Fd()), int(file.Fd())))
 		assert.Contains(t, reply, "descriptors")
 	}
 	requireNoLeak()
@@ -173,7 +174,7 @@ func TestSharedAbusedDescriptorsDoNotBlockNetd(t *testing.T) {
 	n.launch(t, n.app(nil, "peer"))
 	a := n.dialKeeper(t)
 	memory, kick, bell := a.attach(t)
-	reply, _ := a.ask(t, `{"version":1,"op":"bind","port":{"proto":17,"port":9000}}`, nil)
+	reply, _ := a.ask(t, `{"version":2,"op":"bind","port":{"proto":17,"port":9000}}`, nil)
 	require.NotContains(t, reply, "error")
 
 	assert.ErrorIs(t, unix.Ftruncate(memory, 0), unix.EPERM)
@@ -196,7 +197,7 @@ func TestSharedAbusedDescriptorsDoNotBlockNetd(t *testing.T) {
 	}
 	require.NoError(t, a.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
 	for err == nil {
-		_, err = a.Write([]byte(`{"version":1,"op":"nonsense"}`))
+		_, err = a.Write([]byte(`{"version":2,"op":"nonsense"}`))
 	}
 	server := n.awaitStatus(t, "a full ring", func(s netd.Status) bool {
 		return s.Netd.Counters["drop_ring_full"] > 0 && slices.ContainsFunc(s.Apps, func(app netd.AppStatus) bool { return app.Drops["drop_ring_full"] > 0 })

@@ -32,7 +32,7 @@ func TestAddressLeases(t *testing.T) {
 	require.Contains(t, r.refusedMover(t), "--pool")
 	require.Contains(t, r.refusedMover(t, "DUET_ADDR=198.18.0.11"), "fixed")
 	require.Contains(t, r.refusedMover(t, "DUET_ADDR=198.18.0.99"), "not in netd's pool")
-	require.Contains(t, r.refusedMover(t, "DUET_ADDR=dhcp"), "not one address")
+	require.Contains(t, r.refusedMover(t, "DUET_ADDR=dhcp"), "not an address")
 
 	// A lease is held for a program that is slow to return.
 	require.NoError(t, first.cmd.Process.Signal(syscall.SIGSTOP))

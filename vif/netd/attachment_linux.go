@@ -52,7 +52,7 @@ func (a *attachment) addQueue(memory, kick int, bell *bell) error {
 // first, since that is the only one on which most applications send.
 func (p *forwarderProcess) deal(a *attachment) {
 	for index, l := range p.loops {
-		app := &forward.App{Slot: a.Slot, Generation: a.Generation, Addr: a.Addr}
+		app := &forward.App{Slot: a.Slot, Generation: a.Generation, Addrs: a.Addrs}
 		for i, q := range share(a.queues, index, len(p.loops), int(a.Slot)) {
 			if err := l.events.addKick(q.kick, a.Slot, i); err != nil {
 				p.reject(a, err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"sync"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
@@ -33,7 +35,9 @@ type child struct {
 	conn *control.Conn[order, report]
 
 	told       map[portmap.Slot]*session // the applications that it knows of
-	next       *order                    // to send once it knows them all
+	network    *control.Network
+	neighbours map[netip.Addr]nic.MAC // that it has yet to be told
+	next       *order                 // to send once it knows them all
 	unanswered int
 	silence    int
 	slow       bool // it is starting up, or opening the link
@@ -92,6 +96,10 @@ func (c *child) kill() { _ = c.cmd.Process.Kill() }
 
 // brief tells a child what has changed, as far as it has room for orders. Its answers draw the rest.
 func (k *keeper) brief(c *child) {
+	if (c.network == nil || !c.network.Equal(k.network)) && c.unanswered < maxUnanswered {
+		c.network = new(k.network)
+		c.send(order{Network: c.network})
+	}
 	for slot, s := range c.told {
 		if k.sessions[slot] != s && c.unanswered < maxUnanswered {
 			delete(c.told, slot)
@@ -101,9 +109,12 @@ func (k *keeper) brief(c *child) {
 	for slot, s := range k.sessions {
 		if c.told[slot] == nil && c.unanswered < maxUnanswered {
 			c.told[slot] = s
-			addr := cmp.Or(s.tenant.Addr, k.config.Addr.Addr())
-			c.send(order{Attach: &attachOrder{slot, k.portmap.Generation(slot), addr}}, s.rings.netd...)
+			c.send(order{Attach: &attachOrder{slot, k.portmap.Generation(slot), s.tenant.Addrs()}}, s.rings.netd...)
 		}
+	}
+	if len(c.neighbours) > 0 && c.unanswered == 0 {
+		c.send(order{Neighbours: c.neighbours})
+		c.neighbours = nil
 	}
 	if c.next == nil || c.unanswered == maxUnanswered {
 		return
@@ -135,7 +146,9 @@ func (k *keeper) listenTo(c *child) {
 	var err error
 	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
 		var r report
-		if r, _, err = c.conn.Receive(); err == nil {
+		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
+			k.host.follower.Solicit(r.Solicit)
+		} else if err == nil {
 			k.take(c, r)
 		}
 	}
@@ -169,6 +182,7 @@ func (k *keeper) take(c *child, r report) {
 			}
 		}
 	}
+	k.noteDuplicates(r.Duplicates)
 	if r.Failure != "" {
 		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed
 		return

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/vif"
 	"github.com/duet/duet/vif/internal/control"
 )
@@ -20,9 +21,10 @@ const MaxQueues = control.MaxQueues
 type Config struct {
 	// Link is a name such as "xdp:eth1".
 	Link string
-	// Addr is the shared address. Applications are also told Gateway and DNS.
-	Addr    netip.Prefix
-	Gateway netip.Addr
+	// VLAN, if not zero, is the 802.1Q network of Link and the VFs.
+	VLAN uint16
+	// Network has the shared addresses. Applications are also told its routes, and DNS.
+	Network netconf.Network
 	DNS     []netip.AddrPort
 	// Pool is the addresses that applications may have to themselves.
 	Pool []netip.Addr

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/duet/duet/internal/rundir"
 	"github.com/duet/duet/vif/internal/control"
 )
 
@@ -26,6 +27,9 @@ func lockFolder(dir string) (*os.File, error) {
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil && missing != nil {
 		err = os.Chmod(dir, 0o755) // whatever the umask: the socket's mode decides who may attach
+	}
+	if err == nil {
+		err = rundir.MakeCommons(dir)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, cure)

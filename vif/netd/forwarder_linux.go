@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"os/signal"
 	"runtime"
@@ -32,6 +33,7 @@ type linkError struct{ error }
 type forwarderProcess struct {
 	keeper   *control.Conn[report, order]
 	setup    *setup
+	network  control.Network
 	link     nic.Link
 	held     bool // by the keeper
 	attached map[portmap.Slot]*attachment
@@ -134,6 +136,17 @@ func (p *forwarderProcess) obey() error {
 		err = p.configure(o.Setup, descriptors)
 	case p.setup == nil:
 		err = errors.New("the keeper sent no set-up")
+	case o.Network != nil:
+		p.network = *o.Network
+		for _, l := range p.loops {
+			l.between(func() { l.forwarder.SetNetwork(p.network) })
+		}
+	case o.Neighbours != nil:
+		p.loops[0].between(func() {
+			for addr, mac := range o.Neighbours {
+				p.loops[0].forwarder.SetNeighbour(addr, mac)
+			}
+		})
 	case o.Attach != nil:
 		p.attach(o.Attach, descriptors)
 		descriptors = nil
@@ -162,10 +175,29 @@ func (p *forwarderProcess) configure(s *setup, descriptors []int) error {
 		return err
 	}
 	p.setup = s
-	if err := p.addLoop(forward.New(forward.Config{Addr: s.Addr, Gateway: s.Gateway}, portmap.In(memory)), time.Now()); err != nil {
+	if err := p.addLoop(forward.New(p.forwardConfig(), portmap.In(memory)), time.Now()); err != nil {
 		return err
 	}
 	return p.loops[0].events.add(ordersFd, unix.EPOLLIN, 0, keeperSource)
+}
+
+// forwardConfig passes requests for neighbours on from a goroutine, so that a keeper that hangs holds up no loop.
+func (p *forwarderProcess) forwardConfig() forward.Config {
+	if !p.setup.Borrowed {
+		return forward.Config{}
+	}
+	wanted := make(chan netip.Addr, maxNeighbours)
+	go func() {
+		for addr := range wanted {
+			_ = p.keeper.Send(report{Solicit: addr})
+		}
+	}()
+	return forward.Config{Solicit: func(addr netip.Addr) {
+		select {
+		case wanted <- addr:
+		default: // the stack asks again
+		}
+	}}
 }
 
 func (p *forwarderProcess) addLoop(f *forward.Forwarder, began time.Time) error {
@@ -202,19 +234,25 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 	if len(o.Held) > 0 {
 		link, err = p.setup.Link.Resume(nic.Handover{Descriptors: descriptors, State: o.Held})
 	} else {
-		link, err = p.setup.Link.Open(p.setup.linkOptions())
+		link, err = p.setup.Link.Open(p.setup.linkOptions(p.network))
 	}
 	if err != nil {
 		return nil, linkError{err}
 	}
 	p.link, p.held = link, len(o.Held) > 0
+	// A held link has its filter already. A VF must be told the groups of its addresses.
+	if filterer, ok := link.(nic.Filterer); ok {
+		if err := filterer.SetFilter(nic.Filter{Addrs: p.setup.linkOptions(p.network).Addrs}); err != nil {
+			return nil, linkError{err}
+		}
+	}
 	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), MaxQueues)
 	if err := p.spread(count); err != nil {
 		return nil, err
 	}
 	for index, l := range p.loops {
 		queues := share(link.Queues(), index, count, 0)
-		l.forwarder.Start(link.Info(), queues)
+		l.forwarder.Start(link.Info(), queues, time.Since(l.began))
 		if err := l.events.addLink(queues); err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net/netip"
 	"os"
 	"sync"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/internal/rundir"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
@@ -27,12 +29,16 @@ type keeper struct {
 	portmapFd   int
 	upgrades    chan chan<- error
 	accounts    accounts
+	host        *host // nil unless the addresses are the kernel's
 
 	mu       sync.Mutex
 	registry *registry.Registry
 	sessions map[portmap.Slot]*session
 	absent   map[*registry.Tenant]time.Time // until when each is waited for
 	unsaved  bool                           // the last save failed
+
+	network    control.Network
+	duplicates map[netip.Addr]struct{}
 
 	vfs     []*vf
 	vfUsers []int
@@ -56,9 +62,17 @@ func Run(ctx context.Context, config Config) error {
 	config.Dir = rundir.Own(config.Dir)
 	k := &keeper{
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
-		setup:    &setup{Version: orderVersion, Link: link, Addr: config.Addr, Pool: config.Pool, Gateway: config.Gateway, Queues: config.Queues, BusyPoll: config.BusyPoll},
+		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
-		children: map[*child]struct{}{}, counters: map[string]uint64{},
+		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
+	}
+	if err := k.configureNetwork(); err != nil {
+		return err
+	}
+	policy := registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}
+	if k.host != nil {
+		defer k.host.close()
+		policy.Host = k.host
 	}
 	if err := k.configureVFs(); err != nil {
 		return err
@@ -80,9 +94,11 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer func() { _, _ = unix.Munmap(memory), unix.Close(fd) }()
 	k.portmap, k.portmapFd = portmap.In(memory), fd
-	k.registry = registry.New(registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}, k.portmap)
+	k.registry = registry.New(policy, k.portmap)
 	// Before the first frame, or connections that are waiting for us would be reset.
+	k.mu.Lock()
 	k.restore()
+	k.mu.Unlock()
 	return k.serve(ctx)
 }
 
@@ -111,7 +127,7 @@ func (k *keeper) serve(ctx context.Context) error {
 	if k.config.Ready != nil {
 		k.config.Ready(k.status)
 	}
-	k.log.Info("netd is ready", "link", k.setup.Link.String(), "addr", k.config.Addr, "dir", k.config.Dir, "pid", os.Getpid())
+	k.log.Info("netd is ready", "link", k.setup.Link.String(), "addr", k.status().Netd.Addr, "dir", k.config.Dir, "pid", os.Getpid())
 	for ctx.Err() == nil {
 		conn, err := listener.AcceptUnix()
 		if err == nil {

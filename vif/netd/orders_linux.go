@@ -5,6 +5,7 @@ import (
 
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
@@ -20,32 +21,38 @@ const (
 
 // An order goes from the keeper to a forwarder. With no field set it is a heartbeat.
 type order struct {
-	Setup  *setup       `json:"setup,omitzero"`  // first; with the portmap, read-only
-	Attach *attachOrder `json:"attach,omitzero"` // with descriptorsPerQueue for each queue
-	Detach portmap.Slot `json:"detach,omitzero"`
-	Run    *runOrder    `json:"run,omitzero"` // with the link's descriptors, if it is held
-	Stop   bool         `json:"stop,omitzero"`
+	Setup      *setup                 `json:"setup,omitzero"` // first; with the portmap, read-only
+	Network    *control.Network       `json:"network,omitzero"`
+	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // the host's
+	Attach     *attachOrder           `json:"attach,omitzero"`     // with descriptorsPerQueue for each queue
+	Detach     portmap.Slot           `json:"detach,omitzero"`
+	Run        *runOrder              `json:"run,omitzero"` // with the link's descriptors, if it is held
+	Stop       bool                   `json:"stop,omitzero"`
 }
 
 type setup struct {
-	Version  int          `json:"version"`
-	Link     links.Name   `json:"link"`
-	Addr     netip.Prefix `json:"addr"`
-	Pool     []netip.Addr `json:"pool"`
-	Gateway  netip.Addr   `json:"gateway"`
-	Queues   int          `json:"queues"`
-	BusyPoll bool         `json:"busy_poll"`
+	Version int          `json:"version"`
+	Link    links.Name   `json:"link"`
+	VLAN    uint16       `json:"vlan"`
+	Pool    []netip.Addr `json:"pool"`
+	// Borrowed says that the addresses are the host's.
+	Borrowed bool `json:"borrowed"`
+	Queues   int  `json:"queues"`
+	BusyPoll bool `json:"busy_poll"`
 }
 
-func (s *setup) linkOptions() nic.Options {
-	return nic.Options{Addrs: append([]netip.Addr{s.Addr.Addr()}, s.Pool...), Queues: max(s.Queues, 1)}
+func (s *setup) linkOptions(n control.Network) nic.Options {
+	return nic.Options{Addrs: append(n.Hosts(), s.Pool...), Queues: max(s.Queues, 1), VLAN: s.VLAN, PortsOnly: s.Borrowed}
 }
 
 type attachOrder struct {
 	Slot       portmap.Slot `json:"slot"`
 	Generation uint32       `json:"generation"`
-	Addr       netip.Addr   `json:"addr"`
+	Addrs      []netip.Addr `json:"addrs"` // dedicated ones
 }
+
+// maxNeighbours bounds the requests for neighbours that wait, and the answers.
+const maxNeighbours = 256
 
 type runOrder struct {
 	// Held is the state of a handover, or empty if the forwarder must open the link itself.
@@ -54,9 +61,13 @@ type runOrder struct {
 
 // A report answers each order. One with Failure is a forwarder's last, and may come at any time.
 type report struct {
+	// Solicit asks for one of the host's neighbours. It comes alone, and answers nothing.
+	Solicit netip.Addr `json:"solicit,omitzero"`
+
 	Running    *runReport        `json:"running,omitzero"`
 	Counters   map[string]uint64 `json:"counters,omitzero"`
 	Drops      []dropReport      `json:"drops,omitzero"`
+	Duplicates []netip.Addr      `json:"duplicates,omitzero"`
 	Unfit      *unfitReport      `json:"unfit,omitzero"`
 	Failure    string            `json:"failure,omitzero"`
 	LinkFailed bool              `json:"link_failed,omitzero"`

@@ -22,6 +22,7 @@ type session struct {
 	drops    map[string]uint64
 	recalled bool
 	ended    chan struct{}
+	news     chan struct{} // the network has changed
 
 	outcome chan control.Outcome // not nil while an order to switch is out
 	load    float64
@@ -54,7 +55,7 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 		return
 	}
 	defer control.CloseAll(rings.netd)
-	s := &session{caller: c, rings: rings, loops: loops, drops: map[string]uint64{}, ended: make(chan struct{})}
+	s := &session{caller: c, rings: rings, loops: loops, drops: map[string]uint64{}, ended: make(chan struct{}), news: make(chan struct{}, 1)}
 	welcome, refusal := k.admit(s, attach, mayBindLowPorts(c.Peer))
 	if refusal != nil {
 		control.CloseAll(rings.theirs)
@@ -62,10 +63,11 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 		return
 	}
 	defer k.dismiss(ctx, s)
-	err = c.Send(control.Reply{Welcome: welcome}, rings.app...)
+	err = c.Send(welcome, rings.app...)
 	control.CloseAll(rings.theirs)
 	c.awaitRead()
 	endWelcome()
+	go k.spreadNews(s)
 	for err == nil {
 		request, ok := c.next()
 		if !ok {
@@ -99,19 +101,19 @@ func printableText(name string, limit int) string {
 	}, name)
 }
 
-func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (*control.Welcome, *control.Error) {
+func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (control.Reply, *control.Error) {
 	defer k.lockFor(s.caller)()
 	if s.loops != k.loops {
-		return nil, control.Refuse(syscall.EAGAIN, "the link has just changed; try again")
+		return control.Reply{}, control.Refuse(syscall.EAGAIN, "the link has just changed; try again")
 	}
 	k.expireAbsent()
 	t, err := k.tenantFor(s.Peer, attach)
 	if err != nil {
-		return nil, err
+		return control.Reply{}, err
 	}
 	t.Name, t.PID, t.Privileged, t.Takeover = printableText(attach.Name, control.MaxNameLen), s.PID, privileged, attach.Takeover
 	s.tenant, k.sessions[t.Slot] = t, s
-	welcome := &control.Welcome{Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, Addr: k.addrOf(t), Gateway: k.config.Gateway, DNS: k.config.DNS}
+	welcome := &control.Welcome{Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, DNS: k.config.DNS}
 	if t.Addr.IsValid() {
 		welcome.MTU = k.smallestMTU()
 	}
@@ -119,8 +121,9 @@ func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (*co
 	welcome.LostPorts, welcome.LostBlocks = k.registry.Reconcile(t, attach.Claims, attach.Blocks)
 	k.save()
 	k.briefAll()
-	k.log.Info("attached", "name", t.Name, "pid", t.PID, "uid", t.UID, "addr", welcome.Addr.Addr())
-	return welcome, nil
+	network := k.networkOf(t)
+	k.log.Info("attached", "name", t.Name, "pid", t.PID, "uid", t.UID, "addr", network.First().Addr())
+	return control.Reply{Welcome: welcome, Network: &network}, nil
 }
 
 // tenantFor finds the absent tenant that an application was, or else makes one.
@@ -139,7 +142,7 @@ func (k *keeper) tenantFor(peer control.Peer, attach *control.Attach) (*registry
 	t := &registry.Tenant{Token: rand.Text(), UID: peer.UID}
 	err := k.registry.Admit(t)
 	if err == nil && attach.Dedicated {
-		if err = k.registry.Dedicate(t, attach.Addr); err != nil {
+		if err = k.registry.Dedicate(t, attach.Addrs...); err != nil {
 			k.registry.Evict(t)
 		}
 	}

@@ -32,7 +32,7 @@ func (k *keeper) statePath() string { return filepath.Join(k.config.Dir, "netd.s
 
 // save is called with the lock, before an application is told of a change.
 func (k *keeper) save() {
-	state := savedState{Version: stateVersion, Addr: k.config.Addr.Addr()}
+	state := savedState{Version: stateVersion, Addr: k.network.First().Addr()}
 	for t := range k.registry.Tenants() {
 		state.Tenants = append(state.Tenants, *t)
 	}
@@ -81,7 +81,7 @@ func (k *keeper) restore() {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		k.log.Error("cannot read the saved leases; starting without them", "cause", err)
 	}
-	if err != nil || state.Addr != k.config.Addr.Addr() {
+	if err != nil || state.Addr != k.network.First().Addr() {
 		return
 	}
 	for _, t := range k.registry.Restore(state.Tenants) {

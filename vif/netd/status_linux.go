@@ -4,25 +4,18 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/duet/duet/vif/internal/control"
-	"github.com/duet/duet/vif/netd/internal/registry"
 )
-
-func (k *keeper) addrOf(t *registry.Tenant) netip.Prefix {
-	if t.Addr.IsValid() {
-		return netip.PrefixFrom(t.Addr, k.config.Addr.Bits())
-	}
-	return k.config.Addr
-}
 
 func (k *keeper) status() Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	status := Status{Netd: ServerStatus{
-		Link: k.setup.Link.String(), Addr: k.config.Addr, MAC: k.info.MAC.String(), MTU: k.info.MTU,
+		Link: k.setup.Link.String(), Addr: k.network.First(), Addrs: k.network.Addrs, MAC: k.info.MAC.String(), MTU: k.info.MTU,
 		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded, Loops: k.loops,
-		Counters: maps.Clone(k.counters), VFs: []VFStatus{},
+		Counters: maps.Clone(k.counters), VFs: []VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.duplicates), netip.Addr.Compare),
 	}}
 	for _, v := range k.vfs {
 		entry := VFStatus{Link: v.name.String()}
@@ -32,8 +25,9 @@ func (k *keeper) status() Status {
 		status.Netd.VFs = append(status.Netd.VFs, entry)
 	}
 	for t := range k.registry.Tenants() {
+		network := k.networkOf(t)
 		app := AppStatus{
-			Name: t.Name, Addr: k.addrOf(t).Addr(), Mode: "shared", PID: t.PID, UID: t.UID,
+			Name: t.Name, Addr: network.First().Addr(), Addrs: network.Hosts(), Mode: "shared", PID: t.PID, UID: t.UID,
 			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(), Drops: map[string]uint64{},
 		}
 		if s := k.sessions[t.Slot]; s != nil {

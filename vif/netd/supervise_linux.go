@@ -216,14 +216,27 @@ func (s *supervisor) holdLink() error {
 	if s.holder != nil || s.cannotHold {
 		return nil
 	}
-	holder, err := s.setup.Link.Hold(s.setup.linkOptions())
+	s.mu.Lock()
+	options := s.setup.linkOptions(s.network)
+	s.mu.Unlock()
+	holder, err := s.setup.Link.Hold(options)
+	if errors.Is(err, errors.ErrUnsupported) && s.host != nil {
+		return fmt.Errorf("--addr host needs a link that the keeper can hold (%w); use Linux 6.4 or later, or give fixed addresses", err)
+	}
 	if s.cannotHold = errors.Is(err, errors.ErrUnsupported); s.cannotHold {
 		return nil
 	}
-	if err == nil {
-		s.mu.Lock()
-		s.holder = holder
-		s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.holder = holder
+	if s.host != nil {
+		err = s.host.use(holder)
+	}
+	s.mu.Unlock()
+	if err != nil {
+		s.releaseLink()
 	}
 	return err
 }
@@ -231,7 +244,9 @@ func (s *supervisor) holdLink() error {
 func (s *supervisor) releaseLink() {
 	s.mu.Lock()
 	holder := s.holder
-	s.holder = nil
+	if s.holder = nil; s.host != nil {
+		s.host.link = nil
+	}
 	s.mu.Unlock()
 	if holder != nil {
 		_ = holder.Close()

@@ -2,6 +2,8 @@ package netd
 
 import (
 	"context"
+	"net/netip"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -59,7 +61,7 @@ func (k *keeper) sessionsCalled(name string) []*session {
 	var dedicated, sharing []*session
 	for _, s := range k.sessions {
 		named := s.tenant.Name == name || strconv.Itoa(s.PID) == name
-		if addr := s.tenant.Addr; addr.IsValid() && (named || addr.String() == name) {
+		if addr, _ := netip.ParseAddr(name); s.tenant.Addr.IsValid() && (named || slices.Contains(s.tenant.Addrs(), addr)) {
 			dedicated = append(dedicated, s)
 		} else if named {
 			sharing = append(sharing, s)

@@ -3,7 +3,6 @@ package netd
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
@@ -112,7 +111,7 @@ func (k *keeper) reserveVF(t *registry.Tenant) (*vf, *control.Error) {
 	if len(free) == 0 {
 		return nil, control.Refuse(syscall.EBUSY, "no direct link is free; see `duet status`, and switch a holder to shared")
 	}
-	t.VF = free[0].name.String()
+	t.VF, t.WasDirect = free[0].name.String(), true
 	k.save()
 	return free[0], nil
 }
@@ -123,19 +122,19 @@ func (k *keeper) acquire(t *registry.Tenant) (control.Reply, []int) {
 	if refusal != nil {
 		return control.Reply{Error: refusal}, nil
 	}
-	handover, err := v.hold(t)
+	handover, err := v.hold(t, k.config.VLAN)
 	if err != nil {
 		k.yield(t, true)
 		return control.Reply{Error: control.Refuse(syscall.EIO, "%v", err)}, nil
 	}
-	return control.Reply{Grant: &control.Grant{Link: v.name, Held: handover.State, Drain: k.config.Drain}}, handover.Descriptors
+	return control.Reply{Grant: &control.Grant{Link: v.name, Held: handover.State, Drain: k.config.Drain, VLAN: k.config.VLAN}}, handover.Descriptors
 }
 
-func (v *vf) hold(t *registry.Tenant) (nic.Handover, error) {
+func (v *vf) hold(t *registry.Tenant, vlan uint16) (nic.Handover, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.closeHolder()
-	holder, err := v.name.Hold(nic.Options{Addrs: []netip.Addr{t.Addr}})
+	holder, err := v.name.Hold(nic.Options{Addrs: t.Addrs(), VLAN: vlan})
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nic.Handover{}, nil
 	}
@@ -199,6 +198,6 @@ func (k *keeper) reconcileVF(t *registry.Tenant, has string) {
 	}
 	k.dropVF(t)
 	if v := k.vfNamed(has); v != nil && k.lessee(v) == nil && k.mayHaveVF(t) == nil {
-		t.VF = has
+		t.VF, t.WasDirect = has, true
 	}
 }

@@ -39,7 +39,7 @@ type Config struct {
 	Addrs                   []netip.Prefix
 	Gateway                 netip.Addr
 	Routes                  []tcpip.Route
-	Autoconfigure, Borrowed bool
+	Autoconfigure, Borrowed, Leased bool
 	Identity                string
 	// Solicit, which must not block, asks the lender of Borrowed addresses to call SetNeighbour.
 	Solicit func(netip.Addr)
@@ -97,7 +97,7 @@ func Start(config Config) (*Engine, error) {
 	e.network = network{solicit: config.Solicit, wake: make(chan struct{}, 1), addrs: config.Addrs, routes: config.Routes}
 	stack := tcpip.Config{
 		Addrs: config.Addrs, Gateway: config.Gateway, Routes: config.Routes, Observer: &e.network,
-		Autoconfigure: config.Autoconfigure, Borrowed: config.Borrowed, Identity: config.Identity,
+		Autoconfigure: config.Autoconfigure, Borrowed: config.Borrowed, Leased: config.Leased, Identity: config.Identity,
 	}
 	if config.Ports != nil {
 		stack.Sharing, e.ports = tcpip.Tenant, newPortLedger(e, config.Ports)

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/vif"
 	"github.com/duet/duet/vif/netd"
@@ -33,11 +32,12 @@ func runRecordingNetd(args []string) (err error) {
 	}
 	flags := flag.NewFlagSet("netd", flag.ExitOnError)
 	flags.StringVar(&config.Link, "link", "", "the link to share")
-	flags.TextVar(&config.Addr, "addr", netip.Prefix{}, "the shared address")
+	config.Network.Addrs = make([]netip.Prefix, 1)
+	flags.TextVar(&config.Network.Addrs[0], "addr", netip.Prefix{}, "the shared address")
 	pool, vf := flags.String("pool", "", "FIRST-LAST"), flags.String("vf", "", "the one direct link")
 	_ = flags.Parse(args[1:])
 	config.VFs = []string{*vf}
-	if config.Pool, err = netconf.Pool("--pool", *pool, config.Addr, config.Gateway); err != nil {
+	if config.Pool, err = config.Network.Pool("--pool", *pool); err != nil {
 		return err
 	}
 	return netd.Run(context.Background(), config)

@@ -118,7 +118,7 @@ func TestWhoMayRunNetd(t *testing.T) {
 
 func FuzzRequests(f *testing.F) {
 	for _, seed := range []string{
-		`{"version":1,"op":"attach","attach":{"addr":"198.18.0.2","claims":[{"proto":6,"port":80}],"blocks":[1]}}`,
+		`{"version":1,"op":"attach","attach":{"addrs":["198.18.0.2"],"claims":[{"proto":6,"port":80}],"blocks":[1]}}`,
 		`{"op":"bind","port":{"port":65536}}`, `{"load":1e999}`, `null`, `[`,
 	} {
 		f.Add([]byte(seed))

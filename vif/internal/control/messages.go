@@ -12,7 +12,7 @@ import (
 )
 
 // Version covers these messages and the layout of the rings. Fields may be added without changing it.
-const Version = 1
+const Version = 2
 
 // SocketName is the socket's name in its folder.
 const SocketName = "netd.sock"
@@ -112,6 +112,7 @@ type Grant struct {
 	// Held is the state of a handover, or empty if the application must open the link itself.
 	Held  []byte        `json:"held"`
 	Drain time.Duration `json:"drain"`
+	VLAN  uint16        `json:"vlan,omitzero"`
 }
 
 // Attach describes an application.
@@ -119,9 +120,9 @@ type Attach struct {
 	Name     string `json:"name"`
 	Queues   int    `json:"queues"`
 	Takeover bool   `json:"takeover,omitzero"`
-	// Dedicated asks for an address of the application's own: Addr, if that is valid.
-	Dedicated bool       `json:"dedicated,omitzero"`
-	Addr      netip.Addr `json:"addr,omitzero"`
+	// Dedicated asks for an address of the application's own in each family: those in Addrs, or else any.
+	Dedicated bool         `json:"dedicated,omitzero"`
+	Addrs     []netip.Addr `json:"addrs,omitzero"`
 
 	// What an application had from an earlier keeper.
 	Token  string   `json:"token,omitzero"`
@@ -140,6 +141,8 @@ type Reply struct {
 	Outcome *Outcome `json:"outcome,omitzero"`
 	// Order answers nothing: it tells an application to switch.
 	Order Mode `json:"order,omitzero"`
+	// Network comes with a Welcome, and by itself whenever it changes.
+	Network *Network `json:"network,omitzero"`
 
 	// OpStatus is answered with an App for each application, and then Netd.
 	App  *AppStatus  `json:"app,omitzero"`
@@ -152,12 +155,10 @@ const DescriptorsPerQueue = 3
 
 // A Welcome answers OpAttach.
 type Welcome struct {
-	Token   string           `json:"token"`
-	MAC     nic.MAC          `json:"mac"`
-	MTU     int              `json:"mtu"`
-	Addr    netip.Prefix     `json:"addr"`
-	Gateway netip.Addr       `json:"gateway,omitzero"`
-	DNS     []netip.AddrPort `json:"dns,omitzero"`
+	Token string           `json:"token"`
+	MAC   nic.MAC          `json:"mac"`
+	MTU   int              `json:"mtu"`
+	DNS   []netip.AddrPort `json:"dns,omitzero"`
 	// Loops is how many the forwarder runs. The application gets a queue for each, if it asked for fewer.
 	Loops int `json:"loops"`
 	// Claims and blocks that could not be granted again.

@@ -4,11 +4,15 @@ import "net/netip"
 
 // NetdStatus describes the server.
 type NetdStatus struct {
-	Link      string       `json:"link"`
-	Addr      netip.Prefix `json:"addr"`
-	MAC       string       `json:"mac"`
-	MTU       int          `json:"mtu"`
-	KeeperPID int          `json:"keeper_pid"`
+	Link string `json:"link"`
+	// Addr is the first of Addrs, which are shared.
+	Addr  netip.Prefix   `json:"addr"`
+	Addrs []netip.Prefix `json:"addrs"`
+	// Duplicates are the IPv6 addresses, shared or dedicated, that another host was found to have.
+	Duplicates []netip.Addr `json:"duplicates,omitzero"`
+	MAC        string       `json:"mac"`
+	MTU        int          `json:"mtu"`
+	KeeperPID  int          `json:"keeper_pid"`
 	// ForwarderPID is zero while no forwarder is running.
 	ForwarderPID int    `json:"forwarder_pid"`
 	Restarts     uint64 `json:"restarts"`
@@ -30,8 +34,10 @@ type VFStatus struct {
 
 // AppStatus describes an application.
 type AppStatus struct {
-	Name string     `json:"name"`
-	Addr netip.Addr `json:"addr"`
+	Name string `json:"name"`
+	// Addr is the first of Addrs.
+	Addr  netip.Addr   `json:"addr"`
+	Addrs []netip.Addr `json:"addrs"`
 	// Mode is "shared", "direct", or "absent" for one that has yet to return to a new keeper.
 	Mode      string   `json:"mode"`
 	PID       int      `json:"pid"`

@@ -20,6 +20,8 @@ func workloads() []workload {
 	small, large := outward(tcp(us, them, wire.ACK, pattern(100))), outward(tcp(us, them, wire.ACK, pattern(8<<10)))
 	return []workload{
 		{"out/small", true, false, small}, {"out/8KiB", true, false, large}, {"out/8KiB-software", false, false, large},
+		{"out/IPv6", false, false, outward(tcp(at(shared6, suspectPort), at(peer6, 9), wire.ACK, pattern(100)))},
+		{"in/IPv6", true, true, inward(tcp(at(peer6, 9), at(shared6, suspectPort), wire.ACK, pattern(100)))},
 		{"in/small", true, true, inward(tcp(them, us, wire.ACK, pattern(100)))},
 		{"local/small", true, false, local4(tcp(us, us, wire.ACK, pattern(100)))},
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/ringmem"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
@@ -17,11 +18,14 @@ const (
 	idleTurns = 32
 )
 
-// Config describes the network.
+// Config is what stays fixed for the life of a forwarder.
 type Config struct {
-	Addr    netip.Prefix
-	Gateway netip.Addr
+	// Solicit is set if the addresses are the host's. It asks the host for a neighbour,
+	// and the answer goes to [Forwarder.SetNeighbour]. Any sibling calls it, and it must not block.
+	Solicit func(netip.Addr)
 }
+
+func (f *Forwarder) isBorrowed() bool { return f.config.Solicit != nil }
 
 // A Forwarder serves some of a link's queues, and some of each application's.
 type Forwarder struct {
@@ -30,6 +34,9 @@ type Forwarder struct {
 	cache  *fetchcache.Cache
 	now    time.Duration
 	counts tally
+
+	network control.Network
+	shared  []netip.Addr
 
 	info       nic.Info
 	nics       []nic.Queue // all are read, and the first is written
@@ -51,11 +58,15 @@ type Forwarder struct {
 
 // New returns a forwarder that touches no ring until Start.
 func New(config Config, ports *portmap.Map) *Forwarder {
-	return newForwarder(config, ports, new(commons))
+	return newForwarder(config, ports, &commons{probes: probes{sentAt: map[netip.Addr]time.Duration{}, duplicates: map[netip.Addr]struct{}{}}})
 }
 
 // Sibling returns a forwarder for other queues of the same link. It must be started after f.
-func (f *Forwarder) Sibling() *Forwarder { return newForwarder(f.config, f.ports, f.commons) }
+func (f *Forwarder) Sibling() *Forwarder {
+	sibling := newForwarder(f.config, f.ports, f.commons)
+	sibling.SetNetwork(f.network)
+	return sibling
+}
 
 func newForwarder(config Config, ports *portmap.Map, c *commons) *Forwarder {
 	f := &Forwarder{
@@ -67,11 +78,12 @@ func newForwarder(config Config, ports *portmap.Map, c *commons) *Forwarder {
 }
 
 // Start takes over the queues and the rings. No other forwarder may be using them.
-func (f *Forwarder) Start(info nic.Info, queues []nic.Queue) {
-	f.info, f.nics = info, queues
+func (f *Forwarder) Start(info nic.Info, queues []nic.Queue, now time.Duration) {
+	f.info, f.nics, f.now = info, queues, now
 	if f.keepsTime = f.commons.stack == nil; f.keepsTime {
 		f.host.start()
 	}
+	f.introduce(f.shared)
 	for _, app := range f.apps {
 		if app != nil {
 			f.resume(app)
@@ -82,10 +94,11 @@ func (f *Forwarder) Start(info nic.Info, queues []nic.Queue) {
 // Add serves an application, whose slot must be free.
 func (f *Forwarder) Add(app *App) {
 	f.apps[app.Slot] = app
-	if app.Addr != f.config.Addr.Addr() {
-		app.dedicated, f.dedicated[app.Addr] = true, app
+	for _, addr := range app.Addrs {
+		f.dedicated[addr] = app
 	}
 	if f.nics != nil {
+		f.introduce(app.Addrs)
 		f.resume(app)
 	}
 }
@@ -103,8 +116,10 @@ func (f *Forwarder) Remove(slot portmap.Slot) *App {
 	app := f.apps[slot]
 	if app != nil {
 		f.apps[slot] = nil
-		if f.dedicated[app.Addr] == app {
-			delete(f.dedicated, app.Addr)
+		for _, addr := range app.Addrs {
+			if f.dedicated[addr] == app {
+				delete(f.dedicated, addr)
+			}
 		}
 		f.active = slices.DeleteFunc(f.active, func(q *Queue) bool { return q.app == app })
 	}

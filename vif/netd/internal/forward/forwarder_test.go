@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/google/gopacket/layers"
@@ -151,7 +152,6 @@ func TestANewForwarderResumesFromTheRings(t *testing.T) {
 		require.Equal(t, 1, e.rung, "the last may have died before it rang")
 		require.Equal(t, [][]byte{in, in}, e.got())
 		frames := r.sent()
-		require.Len(t, frames, 2, "with the announcement")
-		require.Contains(t, frames, out)
+		require.Equal(t, [][]byte{out}, slices.DeleteFunc(frames, func(f []byte) bool { return layerOf[*layers.UDP](f) == nil }))
 	}
 }

@@ -13,7 +13,7 @@ import (
 const maxAnswerBytes = 256 << 10
 
 // A host is one forwarder's use of a stack without sockets that speaks for the
-// shared address: it answers ARP and ping, and refuses ports that nobody holds.
+// shared address: it answers ARP, solicitations and ping, and refuses ports that nobody holds.
 type host struct {
 	forwarder *Forwarder
 	space     []byte
@@ -27,13 +27,12 @@ type host struct {
 
 func (h *host) start() {
 	f := h.forwarder
-	config := tcpip.Config{Addrs: []netip.Prefix{f.config.Addr}, Gateway: f.config.Gateway, Sharing: tcpip.Host}
+	config := tcpip.Config{Addrs: f.network.Addrs, Routes: f.network.StackRoutes(), Sharing: tcpip.Host, Leased: true, Borrowed: f.isBorrowed(), Observer: observer(f.config.Solicit)}
 	_, _ = rand.Read(config.Seed[:]) // never fails
 	f.commons.stack = tcpip.New(config)
-	h.use(func(s *tcpip.Stack) {
-		s.Attach(f.commons, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
-		s.Announce()
-	})
+	f.commons.caller = h
+	f.commons.stack.Attach(f.commons, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
+	h.use((*tcpip.Stack).Announce)
 }
 
 // use brings the stack up to date and calls do. What it sends meanwhile is this host's to route.
@@ -46,7 +45,7 @@ func (h *host) use(do func(*tcpip.Stack)) {
 	do(c.stack)
 }
 
-func (h *host) advance() { h.use(func(*tcpip.Stack) {}) }
+func (h *host) advance() { h.use(func(*tcpip.Stack) { h.forwarder.reportIfDue() }) }
 
 func (h *host) input(frame nic.Frame) {
 	h.use(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })
@@ -55,11 +54,35 @@ func (h *host) input(frame nic.Frame) {
 func (h *host) stage(size int) []byte {
 	start := len(h.space)
 	if start+size > cap(h.space) {
-		return nil // the stack counts it
+		return nil // the caller counts it
 	}
 	h.space = h.space[:start+size]
 	h.answers = append(h.answers, h.space[start:])
 	return h.space[start:]
+}
+
+// queue sends a copy of a frame that netd has built.
+func (h *host) queue(frame []byte) {
+	if copy(h.stage(len(frame)), frame) == 0 {
+		h.forwarder.counts[dropLinkFull]++
+	}
+}
+
+// An observer takes the stack's requests for neighbours.
+type observer func(netip.Addr)
+
+func (observer) NetworkChanged()           {}
+func (o observer) Solicit(addr netip.Addr) { o(addr) }
+
+// question returns who is asked for in a frame of netd's own, and from which address.
+func question(frame wire.Ethernet, p *packet) (from, target netip.Addr) {
+	if m, ok := wire.ParseARP(frame.Payload()); ok && !m.Reply {
+		return m.Sender, m.Target
+	}
+	if m, ok := wire.ParseND(p.transport); ok && p.isND() && m.Type == wire.NeighbourSolicitation && !p.src.IsUnspecified() {
+		return p.src, m.Target
+	}
+	return from, target
 }
 
 // route passes answers to the applications that drew them, and queues the rest for the link.
@@ -67,14 +90,14 @@ func (h *host) route() {
 	f := h.forwarder
 	for i := 0; i < len(h.answers); i++ { // routing one may add another
 		frame := h.answers[i]
-		packet := wire.IPv4(frame.Payload())
-		question, isARP := wire.ParseARP(frame.Payload())
-		switch {
-		case !isARP && f.isOurs(packet.Dst()):
-			frame.Put(f.info.MAC, f.info.MAC, wire.TypeIPv4)
-			f.route(nic.Frame{Data: frame}, packet)
-		case isARP && !question.Reply && f.dedicated[question.Target] != nil:
-			h.input(f.answerForOurs(question))
+		var p packet
+		isIP := p.readFrame(frame)
+		switch from, target := question(frame, &p); {
+		case f.dedicated[target] != nil:
+			h.input(f.answer(from, target, f.info.MAC, false))
+		case isIP && f.isOurs(p.dst):
+			frame.Put(f.info.MAC, f.info.MAC, p.etherType())
+			f.route(nic.Frame{Data: frame}, &p)
 		default:
 			h.outgoing = append(h.outgoing, frame)
 		}

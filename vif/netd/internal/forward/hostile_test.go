@@ -57,6 +57,31 @@ var headerEdits = []edit{
 	{inFrame + 46, []byte{0xf0}},     // TCP header length
 }
 
+var headerEdits6 = []edit{
+	{inFrame + 6, peerMAC[:]},
+	{inFrame, wire.HandBack[:]},
+	{inFrame + 12, []byte{0x81, 0x00}},                        // VLAN
+	{inFrame + 18, []byte{0, 10}},                             // length
+	{inFrame + 20, []byte{0}},                                 // hop-by-hop options
+	{inFrame + 20, []byte{43}},                                // a source route
+	{inFrame + 20, []byte{44}},                                // a fragment
+	{inFrame + 20, []byte{58, 255}},                           // ICMPv6
+	{inFrame + 36, []byte{0, 0x66}},                           // source
+	{inFrame + 52, []byte{0, 2}},                              // destination
+	{inFrame + 54, []byte{honestPort >> 8, honestPort % 256}}, // source port
+	{inFrame + 56, []byte{honestPort >> 8, honestPort % 256}}, // destination port
+	{inFrame + 54, []byte{58}},                                // ICMPv6 in a fragment
+	{inFrame + 54, []byte{layers.ICMPv6TypeRouterAdvertisement, 0}},
+	{inFrame + 54, []byte{layers.ICMPv6TypeNeighborAdvertisement, 0}},
+	{inFrame + 54, []byte{layers.ICMPv6TypeRedirect, 0}},
+	{inFrame + 56, []byte{0, 8}}, // an overlapping fragment
+	{inFrame + 58, []byte{asRouter}},
+	{inFrame + 62, []byte{honestPort >> 8, honestPort % 256}}, // source port in a fragment
+	{inFrame + 66, []byte{0xf0}},                              // TCP header length
+	{inFrame + 76, []byte{0, 1}},                              // target
+	{inFrame + 80, peerMAC[:]},                                // and its hardware address
+}
+
 var descriptorEdits = []edit{
 	{0, []byte{20, 0, 0, 0}}, {0, []byte{0, 0, 1, 0}}, {0, []byte{0, 0, 0, 0x80}}, {0, []byte{0xff, 0xff, 0xff, 0xff}},
 	{8, []byte{6, 0, 20, 0}}, {12, []byte{0, 0}}, {12, []byte{1, 0}}, {12, []byte{0, 1}}, {12, []byte{0, 0x10}}, {14, []byte{0xff, 0xff}},
@@ -72,19 +97,28 @@ func record(frame []byte, segmentSize uint16) []byte {
 type hostile struct {
 	*end
 	small, large [][]byte
+	edits        []edit
 	offsets      [roundSize]atomic.Int32 // of the latest records
 	random       *rand.Rand
 }
 
 func newHostile(e *end) *hostile {
-	from, to := at(e.app.Addr, suspectPort), at(peer, 9)
-	h := &hostile{end: e, random: rand.New(rand.NewPCG(1, 2))}
-	for _, frame := range [][]byte{
+	from, to, neighbour := at(e.addr, suspectPort), at(like(e.addr, peer), 9), at(like(e.addr, shared), honestPort)
+	h := &hostile{end: e, random: rand.New(rand.NewPCG(1, 2)), edits: headerEdits}
+	frames := [][]byte{
 		outward(tcp(from, to, wire.ACK, pattern(40))), outward(tcp(from, to, wire.SYN, nil)), outward(udp(from, to, pattern(20))),
-		local4(udp(from, at(shared, honestPort), pattern(20))), local4(tcp(from, at(shared, honestPort), wire.SYN, nil)),
-		handBack(udp(at(shared, honestPort), from, pattern(20))), arp(layers.ARPRequest, ourMAC, from.Addr(), peer),
-		outward(icmp(from.Addr(), peer, layers.ICMPv4TypeEchoReply, 0, pattern(30))), outward(udp(from, to, nil, sourceRoute)),
-	} {
+		local4(udp(from, neighbour, pattern(20))), local4(tcp(from, neighbour, wire.SYN, nil)), handBack(udp(neighbour, from, pattern(20))),
+		outward(fragment(udp(from, to, pattern(20)), 0, 16)), outward(fragment(udp(from, to, pattern(20)), 16, 28)),
+	}
+	if e.addr.Is4() {
+		frames = append(frames, arp(layers.ARPRequest, ourMAC, e.addr, peer), outward(udp(from, to, nil, sourceRoute)),
+			outward(icmp(e.addr, peer, layers.ICMPv4TypeEchoReply, 0, pattern(30))))
+	} else {
+		h.edits = headerEdits6
+		frames = append(frames, solicitation(ourMAC, e.addr, peer6), outward(advertisement(ourMAC, e.addr, peer6, e.addr, override)),
+			outward(icmp(e.addr, peer6, layers.ICMPv6TypeEchoReply, 0, pattern(30))))
+	}
+	for _, frame := range frames {
 		h.small = append(h.small, record(frame, 0))
 	}
 	h.large = [][]byte{record(outward(tcp(from, to, wire.ACK, pattern(4000))), 1400), record(outward(tcp(from, to, wire.ACK, pattern(17000))), 1400)}
@@ -111,7 +145,7 @@ func (h *hostile) fill() {
 			head, offset = head+room, ringmem.Data
 		}
 		copy(h.memory[offset:], next)
-		if e := headerEdits[h.random.IntN(len(headerEdits))]; h.random.IntN(4) == 0 {
+		if e := h.edits[h.random.IntN(len(h.edits))]; h.random.IntN(4) == 0 {
 			copy(h.memory[offset+e.offset:], e.bytes)
 		}
 		h.offsets[i].Store(int32(offset))
@@ -130,7 +164,7 @@ func (h *hostile) scribble(stop *atomic.Bool) {
 	words := []int{ringmem.Head, ringmem.Tail, ringmem.Sleeping, rx + ringmem.Head, rx + ringmem.Tail, rx + ringmem.Sleeping}
 	var saved [8]byte
 	for !stop.Load() {
-		e := headerEdits[random.IntN(len(headerEdits))]
+		e := h.edits[random.IntN(len(h.edits))]
 		switch choice := random.IntN(64); {
 		case choice == 0:
 			word := h.word(words[random.IntN(len(words))])
@@ -160,8 +194,8 @@ func (h *hostile) scribble(stop *atomic.Bool) {
 func (h *hostile) winRace() {
 	q := h.app.Queues[0]
 	offset, _ := q.place(q.read)
-	if i := h.random.IntN(8 * len(headerEdits)); i < len(headerEdits) {
-		copy(h.memory[offset+headerEdits[i].offset:], headerEdits[i].bytes)
+	if i := h.random.IntN(8 * len(h.edits)); i < len(h.edits) {
+		copy(h.memory[offset+h.edits[i].offset:], h.edits[i].bytes)
 	}
 }
 
@@ -173,6 +207,8 @@ func TestHostileApplication(t *testing.T) {
 	t.Run("offloads", func(t *testing.T) { withstand(t, shared, true, 5_000_000/scale) })
 	t.Run("software", func(t *testing.T) { withstand(t, shared, false, 5_000_000/scale) })
 	t.Run("dedicated", func(t *testing.T) { withstand(t, private, true, 1_000_000/scale) })
+	t.Run("IPv6", func(t *testing.T) { withstand(t, shared6, false, 1_000_000/scale) })
+	t.Run("dedicated IPv6", func(t *testing.T) { withstand(t, private6, true, 1_000_000/scale) })
 }
 
 // withstand runs until the forwarder has dealt with so many of the hostile application's frames.
@@ -181,7 +217,7 @@ func withstand(t *testing.T, addr netip.Addr, offloads bool, frames int) {
 	h, honest := newHostile(r.attach(1, addr, suspectPort)), r.attach(2, shared, honestPort)
 	j, secret := &judge{addr: addr, link: r.link.info}, []byte("the honest application's own")
 	question, answer := inward(udp(at(peer, 9), at(shared, honestPort), secret)), outward(udp(at(shared, honestPort), at(peer, 9), secret))
-	forHostile := inward(udp(at(peer, 9), at(addr, suspectPort), pattern(100)))
+	forHostile := inward(udp(at(like(addr, peer), 9), at(addr, suspectPort), pattern(100)))
 
 	var rounds, asked, answered, out, across int
 	r.link.onStage = h.winRace
@@ -190,7 +226,7 @@ func withstand(t *testing.T, addr netip.Addr, offloads bool, frames int) {
 			answered++
 		} else if fault := j.onWire(f); fault != "" {
 			t.Fatalf("%s out, with %s: %+v %x", forged, fault, f.offload, f.data[:min(len(f.data), maxHeaders)])
-		} else if j.eth.EthernetType == layers.EthernetTypeIPv4 {
+		} else if j.eth.EthernetType != layers.EthernetTypeARP {
 			out++
 		}
 	}
@@ -212,7 +248,7 @@ func withstand(t *testing.T, addr netip.Addr, offloads bool, frames int) {
 	defer stop.Store(true)
 	dealtWith := func() int {
 		c := &r.counts
-		return out + int(c[local]+c[dropBadRing]+c[dropMalformed]+c[dropSpoofed]+c[dropForbidden]+c[dropSegmentation]+c[dropARPFlood])
+		return out + int(c[local]+c[dropBadRing]+c[dropMalformed]+c[dropSpoofed]+c[dropForbidden]+c[dropSegmentation]+c[dropARPFlood]+c[dropFragment])
 	}
 	for dealtWith() < frames {
 		h.fill()
@@ -237,5 +273,6 @@ func TestHostileApplicationWinsWithoutTheCache(t *testing.T) {
 	var exit *exec.ExitError
 	require.ErrorAs(t, err, &exit, "%s", out)
 	require.Contains(t, string(out), "--- FAIL: TestHostileApplication/offloads ")
+	require.Contains(t, string(out), "--- FAIL: TestHostileApplication/IPv6 ")
 	require.Contains(t, string(out), forged)
 }

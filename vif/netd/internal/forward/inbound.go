@@ -13,95 +13,106 @@ import (
 func (f *Forwarder) inbound(in nic.Frame) {
 	f.counts[received]++
 	frame, ok := wire.ViewEthernet(in.Data)
-	if ok && frame.Type() == wire.TypeARP {
-		f.inboundARP(frame)
-		return
-	}
-	if !ok || frame.Type() != wire.TypeIPv4 || frame.Dst() != f.info.MAC {
-		f.counts[dropNotForUs]++
-		return
-	}
-	packet, ok := wire.ViewIPv4(frame.Payload())
 	switch {
-	case !ok || packet.TotalLen() > len(packet) || !packet.ChecksumOK():
-		f.counts[dropMalformed]++
-	case packet.Src() == f.config.Addr.Addr():
-		f.counts[dropSpoofed]++
-	case !f.isOurs(packet.Dst()):
-		f.counts[dropNotForUs]++
-	case !packet.OptionsOK(): // here, since reassembly would hide a source route from the owner
-		f.counts[dropForbidden]++
-	case !packet.IsFragment():
-		f.route(nic.Frame{Data: frame[:nic.HeaderLen+packet.TotalLen()], Checksum: in.Checksum}, packet)
-	default:
-		// Only the first fragment has the ports, and it need not come first.
-		f.commons.mu.Lock()
-		whole := f.commons.fragments.Add(frame, packet, f.now)
-		f.commons.mu.Unlock()
-		if whole != nil {
-			f.route(nic.Frame{Data: whole}, wire.IPv4(whole.Payload()))
+	case ok && frame.Type() == wire.TypeARP:
+		f.inboundARP(frame)
+	case ok && frame.Type() == wire.TypeIPv4 && frame.Dst() == f.info.MAC,
+		ok && frame.Type() == wire.TypeIPv6 && (frame.Dst() == f.info.MAC || wire.IsGroup(frame.Dst())):
+		if verdict := f.inboundIP(frame, in.Checksum); verdict != forward {
+			f.counts[verdict]++
 		}
+	default:
+		f.counts[dropNotForUs]++
 	}
+}
+
+func (f *Forwarder) inboundIP(frame wire.Ethernet, checksum nic.ChecksumState) counter {
+	var p packet
+	if verdict := p.read(frame.Type(), frame.Payload()); verdict != forward {
+		return verdict
+	}
+	if nic.HeaderLen+p.length > len(frame) || p.src.Is4() && !wire.IPv4(frame.Payload()).ChecksumOK() {
+		return dropMalformed
+	}
+	switch frame = frame[:nic.HeaderLen+p.length]; {
+	case p.isND():
+		return f.inboundND(frame, &p)
+	case p.isQuery():
+		return f.inboundQuery(frame, &p)
+	case f.isShared(p.src):
+		return dropSpoofed
+	case !f.isOurs(p.dst) || wire.IsGroup(frame.Dst()):
+		return dropNotForUs
+	case p.isFragment():
+		f.reassemble(frame)
+	default:
+		f.route(nic.Frame{Data: frame, Checksum: checksum}, &p)
+	}
+	return forward
 }
 
 // route finds the owner of a whole packet, which is in private memory.
-func (f *Forwarder) route(frame nic.Frame, packet wire.IPv4) {
-	if packet.Dst() != f.config.Addr.Addr() {
-		f.deliver(f.dedicated[packet.Dst()], frame, packet)
+func (f *Forwarder) route(frame nic.Frame, p *packet) {
+	if !f.isShared(p.dst) {
+		f.deliver(f.dedicated[p.dst], frame, p)
 		return
 	}
-	if ports, ok := portsOf(packet); ok {
-		f.deliverToFirst(f.ports.Holders(packet.Protocol(), ports.DstPort()), frame, packet)
+	if ports, ok := p.ports(); ok {
+		f.deliverToFirst(f.ports.Holders(p.proto, ports.DstPort()), frame, p)
 		return
 	}
-	if holders := f.troubled(packet); holders != 0 {
-		for ; holders != 0; holders = holders.Rest() {
-			f.deliver(f.apps[holders.First()], frame, packet)
-		}
-		return
+	holders := f.troubled(p)
+	if holders == 0 {
+		f.refuse(frame)
 	}
-	f.host.input(frame)
-}
-
-func portsOf(packet wire.IPv4) (wire.Quote, bool) {
-	ports, ok := wire.ViewQuote(packet)
-	return ports, ok && (packet.Protocol() == wire.ProtoTCP || packet.Protocol() == wire.ProtoUDP)
+	for ; holders != 0; holders = holders.Rest() {
+		f.deliver(f.apps[holders.First()], frame, p)
+	}
 }
 
 // troubled returns who sent the packet that an ICMP error quotes.
-func (f *Forwarder) troubled(packet wire.IPv4) portmap.Holders {
-	m, ok := wire.ViewICMP(packet.Payload())
-	if !ok || packet.Protocol() != wire.ProtoICMP || !m.IsError() {
+func (f *Forwarder) troubled(p *packet) portmap.Holders {
+	m, ok := p.icmp()
+	if !ok || p.src.Is4() && !m.IsError() || p.src.Is6() && !m.IsError6() {
 		return 0
 	}
-	quoted, ok := wire.ViewIPv4(m.Payload())
-	if !ok || quoted.Src() != packet.Dst() {
+	var quoted packet
+	if quoted.read(p.etherType(), m.Payload()) != forward || quoted.src != p.dst {
 		return 0
 	}
-	if ports, ok := portsOf(quoted); ok {
-		return f.ports.Holders(quoted.Protocol(), ports.SrcPort())
+	if ports, ok := quoted.ports(); ok {
+		return f.ports.Holders(quoted.proto, ports.SrcPort())
 	}
 	return 0
 }
 
-// deliverToFirst leaves a port that nobody holds to netd's own stack, which refuses it.
-func (f *Forwarder) deliverToFirst(holders portmap.Holders, frame nic.Frame, packet wire.IPv4) {
+func (f *Forwarder) deliverToFirst(holders portmap.Holders, frame nic.Frame, p *packet) {
 	if holders == 0 {
-		f.host.input(frame)
+		f.refuse(frame)
 	} else {
-		f.deliver(f.apps[holders.First()], frame, packet)
+		f.deliver(f.apps[holders.First()], frame, p)
+	}
+}
+
+// refuse leaves what no application holds to netd's own stack. On a borrowed
+// address a frame from the wire may be the kernel's, such as a copied fragment.
+func (f *Forwarder) refuse(frame nic.Frame) {
+	if f.isBorrowed() && wire.Ethernet(frame.Data).Src() != f.info.MAC {
+		f.counts[dropNotForUs]++
+	} else {
+		f.host.input(frame)
 	}
 }
 
 // deliver keeps each flow on one of the application's queues.
-func (f *Forwarder) deliver(app *App, frame nic.Frame, packet wire.IPv4) {
+func (f *Forwarder) deliver(app *App, frame nic.Frame, p *packet) {
 	if !f.current(app) {
 		f.counts[dropOwnerAway]++
 		return
 	}
 	index := 0
-	if ports, ok := portsOf(packet); ok && len(app.Queues) > 1 {
-		index = control.QueueOf(ports.DstPort(), netip.AddrPortFrom(packet.Src(), ports.SrcPort()), len(app.Queues))
+	if ports, ok := p.ports(); ok && len(app.Queues) > 1 {
+		index = control.QueueOf(ports.DstPort(), netip.AddrPortFrom(p.src, ports.SrcPort()), len(app.Queues))
 	}
 	f.put(app.Queues[index], frame)
 }

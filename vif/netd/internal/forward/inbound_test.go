@@ -2,6 +2,7 @@ package forward
 
 import (
 	"bytes"
+	"net/netip"
 	"testing"
 
 	"github.com/google/gopacket/layers"
@@ -12,6 +13,7 @@ import (
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/vif/internal/control"
 )
 
 type arrival struct {
@@ -21,7 +23,30 @@ type arrival struct {
 	drop  counter
 }
 
-func arrivals() []arrival {
+func arrivals() []arrival { return append(arrivals4(), arrivals6()...) }
+
+func arrivals6() []arrival {
+	first, second, third, them := at(shared6, suspectPort), at(shared6, honestPort), at(private6, suspectPort), at(peer6, 9)
+	good := inward(udp(them, first, nil))
+	return []arrival{
+		{"UDP/6", good, 1, 0},
+		{"TCP/6", inward(tcp(them, second, wire.SYN, nil)), 2, 0},
+		{"behind options", inward(extended(udp(them, second, nil), layers.IPProtocolIPv6Destination)), 2, 0},
+		{"dedicated/6", inward(udp(them, third, nil)), 3, 0},
+		{"dedicated solicitation", solicitation(peerMAC, peer6, private6), 3, 0},
+		{"dedicated advertisement", inward(advertisement(peerMAC, peer6, private6, peer6, solicited)), 3, 0},
+		{"refusal/6", inward(icmp(peer6, shared6, 1, 4, udp(second, at(peer6, suspectPort), nil))), 2, 0},
+		{"too big, about a fragment", inward(icmp(stranger6, shared6, 2, 0, fragment(udp(first, them, pattern(32)), 0, 16))), 1, 0},
+		{"a solicitation from afar", edited(solicitation(peerMAC, peer6, private6), 21, 254), 0, dropMalformed},
+		{"another address/6", inward(udp(them, at(stranger6, suspectPort), nil)), 0, dropNotForUs},
+		{"to a group's MAC", edited(good, 0, 0x33, 0x33), 0, dropNotForUs},
+		{"from the shared address/6", inward(udp(second, first, nil)), 0, dropSpoofed},
+		{"source route/6", inward(extended(udp(them, first, nil), layers.IPProtocolIPv6Routing, 0, 1)), 0, dropForbidden},
+		{"cut/6", good[:len(good)-1], 0, dropMalformed},
+	}
+}
+
+func arrivals4() []arrival {
 	first, second, third, them := at(shared, suspectPort), at(shared, honestPort), at(private, suspectPort), at(peer, 9)
 	good := inward(udp(them, first, nil))
 	return []arrival{
@@ -96,9 +121,9 @@ func TestNetdSpeaksForTheSharedAddress(t *testing.T) {
 	assert.Empty(t, e.got())
 
 	for _, e := range []*end{e, r.attach(2, private)} {
-		e.send(local4(tcp(at(e.app.Addr, suspectPort), closed, wire.SYN, nil)))
+		e.send(local4(tcp(at(e.addr, suspectPort), closed, wire.SYN, nil)))
 		assert.True(t, only[*layers.TCP](t, e.got()).RST)
-		e.send(local4(udp(at(e.app.Addr, suspectPort), closed, nil)))
+		e.send(local4(udp(at(e.addr, suspectPort), closed, nil)))
 		assert.Equal(t, layers.CreateICMPv4TypeCode(3, 3), only[*layers.ICMPv4](t, e.got()).TypeCode)
 	}
 	assert.Empty(t, r.sent())
@@ -139,7 +164,14 @@ func TestARPQuestionsAreRationed(t *testing.T) {
 	assert.Len(t, r.sent(), 1)
 }
 
-func TestFragmentsReachTheirOwnerInAnyOrder(t *testing.T) {
+func onEachFamily(t *testing.T, test func(t *testing.T, peer, shared, private netip.Addr)) {
+	t.Run("IPv4", func(t *testing.T) { test(t, peer, shared, private) })
+	t.Run("IPv6", func(t *testing.T) { test(t, peer6, shared6, private6) })
+}
+
+func TestFragmentsReachTheirOwnerInAnyOrder(t *testing.T) { onEachFamily(t, testFragmentsInAnyOrder) }
+
+func testFragmentsInAnyOrder(t *testing.T, peer, shared, _ netip.Addr) {
 	packet := udp(at(peer, 9), at(shared, honestPort), pattern(3000))
 	pieces := [][]byte{inward(fragment(packet, 0, 1480)), inward(fragment(packet, 1480, 2960)), inward(fragment(packet, 2960, 3008))}
 	r := newRig(t, true)
@@ -152,11 +184,12 @@ func TestFragmentsReachTheirOwnerInAnyOrder(t *testing.T) {
 	for _, e := range r.ends {
 		assert.Empty(t, e.got())
 	}
+	assert.EqualValues(t, 2, r.TakeCounters()["drop_fragment"])
 }
 
 func TestEachFlowKeepsToOneQueue(t *testing.T) {
 	r := newRig(t, true)
-	app, ends := &App{Slot: 1, Addr: shared}, []*end{}
+	app, ends := &App{Slot: 1}, []*end{}
 	for range 4 {
 		memory, e := make([]byte, ring.Size(256<<10)), &end{rig: r}
 		q, err := NewQueue(fetchcache.Wrap(memory), func() {})
@@ -174,6 +207,7 @@ func TestEachFlowKeepsToOneQueue(t *testing.T) {
 		frames := e.got()
 		require.InDelta(t, 200, len(frames), 80)
 		for i := 0; i < len(frames); i += 2 {
+			require.Same(t, e, ends[control.QueueOf(80, at(peer, uint16(layerOf[*layers.TCP](frames[i]).SrcPort)), len(ends))], "as the application foresees")
 			require.Equal(t, layerOf[*layers.TCP](frames[i]).SrcPort, layerOf[*layers.TCP](frames[i+1]).SrcPort)
 		}
 	}
@@ -191,6 +225,17 @@ func FuzzInbound(f *testing.F) {
 		r.arrive(first, second, withHeaderChecksum(first), withHeaderChecksum(second))
 		for i, port := range []uint16{suspectPort, honestPort} {
 			r.ends[i].each(func(frame nic.Frame) {
+				if packet := wire.IPv6(frame.Data[nic.HeaderLen:]); packet[0]>>4 == 6 {
+					require.Equal(t, shared6, packet.Dst())
+					ports, proto, _ := wire.ViewQuote6(packet)
+					if proto == wire.ProtoICMPv6 {
+						ports, _, _ = wire.ViewQuote6(wire.IPv6(ports[wire.ICMPLen:]))
+						require.Equal(t, port, ports.SrcPort())
+					} else {
+						require.Equal(t, port, ports.DstPort())
+					}
+					return
+				}
 				packet := wire.IPv4(frame.Data[nic.HeaderLen:])
 				require.Equal(t, shared, packet.Dst())
 				if packet.Protocol() == wire.ProtoICMP {
@@ -205,7 +250,7 @@ func FuzzInbound(f *testing.F) {
 
 // withHeaderChecksum lets a fuzzer's frame past the first check.
 func withHeaderChecksum(frame []byte) []byte {
-	if len(frame) < transportStart {
+	if len(frame) < transportStart || frame[nic.HeaderLen]>>4 == 6 {
 		return frame
 	}
 	frame = edited(frame, 24, 0, 0)

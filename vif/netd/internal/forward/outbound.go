@@ -72,40 +72,64 @@ func (f *Forwarder) outbound(q *Queue, frame fetchcache.Memory, segmentSize int)
 	if header.Type() == wire.TypeARP {
 		return f.outboundARP(q.app, header)
 	}
-	p := checked{frame: frame}
-	if verdict := f.check(q.app, header, &p); verdict != forward {
+	p := checked{frame: frame, header: header}
+	if verdict := p.read(header.Type(), header.Payload()); verdict != forward {
 		return verdict
 	}
-	if p.handedBack || f.isOurs(p.ip.Dst()) {
-		f.sendLocally(&p)
+	switch {
+	case nic.HeaderLen+p.length != frame.Len():
+		return dropMalformed
+	case p.isND():
+		return f.outboundND(q.app, &p)
+	case p.isReport() && q.app.isDedicated():
+		f.counts[local]++ // netd reports for it
 		return forward
 	}
-	if verdict := f.checkSize(&p, segmentSize); verdict != forward {
+	if verdict := f.check(q.app, &p); verdict != forward {
+		return verdict
+	}
+	if p.isFragment() {
+		return f.sendFragment(q, &p)
+	}
+	return f.send(q, &p, segmentSize)
+}
+
+func (f *Forwarder) send(q *Queue, p *checked, segmentSize int) counter {
+	if p.handedBack || f.isOurs(p.dst) {
+		f.sendLocally(p)
+		return forward
+	}
+	if verdict := f.checkSize(p, segmentSize); verdict != forward {
 		return verdict
 	}
 	if p.segmentSize != 0 && !f.info.Segmentation {
-		return f.sendInSegments(&p, &q.sentOfFrame)
+		return f.sendInSegments(p, &q.sentOfFrame)
 	}
-	return f.sendWhole(&p)
+	return f.sendWhole(p)
 }
 
 // sendLocally passes a frame to another application, uncut and unsummed.
 func (f *Forwarder) sendLocally(p *checked) {
-	frame := nic.Frame{Data: f.whole[:p.frame.Len()], Checksum: nic.ChecksumGood}
-	_ = f.cache.FetchZeroCopy(frame.Data, p.frame, 0)
+	data := wire.Ethernet(f.whole[:p.frame.Len()])
+	_ = f.cache.FetchZeroCopy(data, p.frame, 0)
 	f.cache.End()
 	f.counts[local]++
-	wire.Ethernet(frame.Data).Put(f.info.MAC, f.info.MAC, wire.TypeIPv4)
-	packet, ok := wire.ViewIPv4(frame.Data[nic.HeaderLen:])
+	data.Put(f.info.MAC, f.info.MAC, p.etherType())
+	frame := nic.Frame{Data: data, Checksum: nic.ChecksumGood}
+	var whole packet
 	switch {
-	case !ok: // only in a build without the cache
+	case !whole.readFrame(data) || whole.length != p.length: // only in a build without the cache
+	case whole.isFragment():
+		p.renumber(data)
+		f.reassemble(data)
 	case p.handedBack:
-		if p.secondRound {
-			packet[ttlOffset], packet[ipChecksumOffset], packet[ipChecksumOffset+1] = 0, 0, 0
-			wire.Finish(packet[:wire.IPv4Len], ipChecksumOffset)
+		if p.secondRound && p.src.Is4() {
+			wire.IPv4(data.Payload()).SetTTL(0)
+		} else if p.secondRound {
+			wire.IPv6(data.Payload()).SetHopLimit(0)
 		}
-		f.deliverToFirst(p.nextHolders, frame, packet)
+		f.deliverToFirst(p.nextHolders, frame, &whole)
 	default:
-		f.route(frame, packet)
+		f.route(frame, &whole)
 	}
 }

@@ -14,14 +14,15 @@ import (
 type App struct {
 	Slot       portmap.Slot
 	Generation uint32
-	// Addr is the shared address, or one of its own.
-	Addr   netip.Addr
+	// Addrs are its own addresses. With none it uses the shared ones.
+	Addrs  []netip.Addr
 	Queues []*Queue
 
-	dedicated bool
 	questions questions
 	drops     tally
 }
+
+func (a *App) isDedicated() bool { return len(a.Addrs) > 0 }
 
 // A Queue is netd's end of a ring pair. Its own indices are private, and those
 // in the rings are only copies for the application and for the next forwarder.
@@ -33,6 +34,7 @@ type Queue struct {
 
 	read, released uint32
 	sentOfFrame    int // payload of the frame at read that the link has taken
+	train          train
 	active         bool
 	idle           int
 

@@ -17,12 +17,15 @@ import (
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
 const (
 	mtu       = 1500
 	unlimited = 1 << 30
+
+	transportStart = nic.HeaderLen + wire.IPv4Len
 )
 
 var (
@@ -32,6 +35,11 @@ var (
 	shared   = netip.MustParseAddr("198.18.0.2")
 	private  = netip.MustParseAddr("198.18.0.10")
 	stranger = netip.MustParseAddr("198.18.0.66")
+
+	peer6     = netip.MustParseAddr("2001:2::1")
+	shared6   = netip.MustParseAddr("2001:2::2")
+	private6  = netip.MustParseAddr("2001:2::10")
+	stranger6 = netip.MustParseAddr("2001:2::66")
 
 	at = netip.AddrPortFrom
 )
@@ -89,10 +97,11 @@ func (l *fakeLink) Flush() (bool, error) {
 type rig struct {
 	testing.TB
 	*Forwarder
-	link *fakeLink
-	ends []*end
-	wire []stagedFrame
-	time time.Duration
+	link     *fakeLink
+	ends     []*end
+	wire     []stagedFrame
+	time     time.Duration
+	settings Config
 }
 
 func newRig(t testing.TB, offloads bool) *rig {
@@ -103,7 +112,9 @@ func newRig(t testing.TB, offloads bool) *rig {
 		onFrame: func(f stagedFrame) { r.wire = append(r.wire, stagedFrame{slices.Clone(f.data), f.offload}) },
 	}
 	r.start(new(portmap.Map))
-	r.arrive(arp(layers.ARPRequest, peerMAC, peer, shared))
+	r.arrive(arp(layers.ARPRequest, peerMAC, peer, shared), solicitation(peerMAC, peer6, shared6))
+	r.time += reportInterval // for the second report
+	r.settle()
 	r.sent()
 	r.TakeCounters()
 	return r
@@ -111,11 +122,12 @@ func newRig(t testing.TB, offloads bool) *rig {
 
 // start makes a new forwarder, as the keeper does when one dies.
 func (r *rig) start(ports *portmap.Map) {
-	r.Forwarder = New(Config{Addr: netip.PrefixFrom(shared, 24)}, ports)
+	r.Forwarder = New(r.settings, ports)
+	r.SetNetwork(control.Network{Addrs: prefixes(shared)})
 	for _, e := range r.ends {
 		r.admit(e)
 	}
-	r.Start(r.link.info, r.link.Queues())
+	r.Start(r.link.info, r.link.Queues(), r.time)
 }
 
 // An end is an application with one queue.
@@ -123,6 +135,7 @@ type end struct {
 	*ring.Queue
 	rig    *rig
 	app    *App
+	addr   netip.Addr
 	memory []byte
 	rung   int
 	batch  [batchSize]nic.Frame
@@ -138,7 +151,10 @@ func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
 	memory, err := syscall.Mmap(-1, 0, ringmem.Size(ringmem.MinData), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_SHARED)
 	require.NoError(r, err)
 	r.Cleanup(func() { _ = syscall.Munmap(memory) })
-	e := &end{rig: r, memory: memory, app: &App{Slot: slot, Generation: r.ports.Generation(slot), Addr: addr}}
+	e := &end{rig: r, addr: addr, memory: memory, app: &App{Slot: slot, Generation: r.ports.Generation(slot)}}
+	if twin(addr)[0] == private {
+		e.app.Addrs = twin(addr)
+	}
 	e.Queue, err = ring.NewQueue(memory, ring.Left, e)
 	require.NoError(r, err)
 	for _, port := range ports {
@@ -146,13 +162,17 @@ func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
 	}
 	r.ends = append(r.ends, e)
 	r.admit(e)
+	if e.app.isDedicated() {
+		r.host.answers = nil // its introduction
+		r.commons.probes.reportDue = false
+	}
 	return e
 }
 
 func (r *rig) admit(e *end) {
 	q, err := NewQueue(fetchcache.Wrap(e.memory), func() { e.rung++ })
 	require.NoError(r, err)
-	e.app = &App{Slot: e.app.Slot, Generation: e.app.Generation, Addr: e.app.Addr, Queues: []*Queue{q}}
+	e.app = &App{Slot: e.app.Slot, Generation: e.app.Generation, Addrs: e.app.Addrs, Queues: []*Queue{q}}
 	r.Add(e.app)
 }
 
@@ -243,10 +263,42 @@ func ipv4(src, dst netip.Addr, proto layers.IPProtocol) *layers.IPv4 {
 	return &layers.IPv4{Version: 4, TTL: 64, Protocol: proto, SrcIP: src.AsSlice(), DstIP: dst.AsSlice()}
 }
 
-func outward(packet []byte) []byte  { return ethernet(peerMAC, ourMAC, wire.TypeIPv4, packet) }
-func inward(packet []byte) []byte   { return ethernet(ourMAC, peerMAC, wire.TypeIPv4, packet) }
-func local4(packet []byte) []byte   { return ethernet(ourMAC, ourMAC, wire.TypeIPv4, packet) }
-func handBack(packet []byte) []byte { return ethernet(wire.HandBack, ourMAC, wire.TypeIPv4, packet) }
+// twin returns an address with that of the other family, IPv4 first.
+func twin(addr netip.Addr) []netip.Addr {
+	pairs := [][]netip.Addr{{peer, peer6}, {shared, shared6}, {private, private6}, {stranger, stranger6}}
+	return pairs[slices.IndexFunc(pairs, func(pair []netip.Addr) bool { return slices.Contains(pair, addr) })]
+}
+
+// like returns addr or its twin, whichever is of the family of other.
+func like(other, addr netip.Addr) netip.Addr { return twin(addr)[other.BitLen()/128] }
+
+func prefixes(addr netip.Addr) []netip.Prefix {
+	return []netip.Prefix{netip.PrefixFrom(twin(addr)[0], 24), netip.PrefixFrom(twin(addr)[1], 64)}
+}
+
+type ipLayer interface {
+	gopacket.NetworkLayer
+	gopacket.SerializableLayer
+}
+
+func ipOf(src, dst netip.Addr, proto layers.IPProtocol) ipLayer {
+	if src.Is4() {
+		return ipv4(src, dst, proto)
+	}
+	return &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: proto, SrcIP: src.AsSlice(), DstIP: dst.AsSlice()}
+}
+
+func typeOf(packet []byte) wire.EtherType {
+	if packet[0]>>4 == 6 {
+		return wire.TypeIPv6
+	}
+	return wire.TypeIPv4
+}
+
+func outward(packet []byte) []byte  { return ethernet(peerMAC, ourMAC, typeOf(packet), packet) }
+func inward(packet []byte) []byte   { return ethernet(ourMAC, peerMAC, typeOf(packet), packet) }
+func local4(packet []byte) []byte   { return ethernet(ourMAC, ourMAC, typeOf(packet), packet) }
+func handBack(packet []byte) []byte { return ethernet(wire.HandBack, ourMAC, typeOf(packet), packet) }
 
 func pattern(n int) []byte {
 	b := make([]byte, n)
@@ -257,7 +309,7 @@ func pattern(n int) []byte {
 }
 
 func tcp(from, to netip.AddrPort, flags wire.Flags, payload []byte) []byte {
-	ip := ipv4(from.Addr(), to.Addr(), layers.IPProtocolTCP)
+	ip := ipOf(from.Addr(), to.Addr(), layers.IPProtocolTCP)
 	header := &layers.TCP{
 		SrcPort: layers.TCPPort(from.Port()), DstPort: layers.TCPPort(to.Port()), Seq: 1<<32 - 2000, Ack: 7, Window: 100,
 		SYN: flags.Has(wire.SYN), ACK: flags.Has(wire.ACK), FIN: flags.Has(wire.FIN), PSH: flags.Has(wire.PSH), RST: flags.Has(wire.RST),
@@ -267,15 +319,50 @@ func tcp(from, to netip.AddrPort, flags wire.Flags, payload []byte) []byte {
 }
 
 func udp(from, to netip.AddrPort, payload []byte, options ...layers.IPv4Option) []byte {
-	ip := ipv4(from.Addr(), to.Addr(), layers.IPProtocolUDP)
-	ip.Options = options
+	ip := ipOf(from.Addr(), to.Addr(), layers.IPProtocolUDP)
+	if len(options) > 0 {
+		ip.(*layers.IPv4).Options = options
+	}
 	header := &layers.UDP{SrcPort: layers.UDPPort(from.Port()), DstPort: layers.UDPPort(to.Port())}
 	_ = header.SetNetworkLayerForChecksum(ip)
 	return serialize(ip, header, gopacket.Payload(payload))
 }
 
 func icmp(from, to netip.Addr, kind, code uint8, payload []byte) []byte {
+	if from.Is6() {
+		return icmp6(from, to, 64, kind, code, append(make([]byte, 4), payload...))
+	}
 	return serialize(ipv4(from, to, layers.IPProtocolICMPv4), &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(kind, code)}, gopacket.Payload(payload))
+}
+
+func icmp6(from, to netip.Addr, hops, kind, code uint8, body []byte) []byte {
+	ip, header := ipOf(from, to, layers.IPProtocolICMPv6), &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(kind, code)}
+	ip.(*layers.IPv6).HopLimit = hops
+	_ = header.SetNetworkLayerForChecksum(ip)
+	return serialize(ip, header, gopacket.Payload(body))
+}
+
+func solicitation(mac nic.MAC, from, target netip.Addr) []byte {
+	group := wire.SolicitedNode(target)
+	body := slices.Concat(make([]byte, 4), target.AsSlice(), []byte{1, 1}, mac[:])
+	return ethernet(wire.GroupMAC(group), mac, wire.TypeIPv6, icmp6(from, group, 255, 135, 0, body))
+}
+
+// The flags of an advertisement.
+const asRouter, solicited, override = 0x80, 0x40, 0x20
+
+func advertisement(mac nic.MAC, from, to, target netip.Addr, flags byte) []byte {
+	return icmp6(from, to, 255, 136, 0, slices.Concat([]byte{flags, 0, 0, 0}, target.AsSlice(), []byte{2, 1}, mac[:]))
+}
+
+// extended puts an extension header of eight bytes before the rest of an IPv6 packet.
+func extended(packet []byte, kind layers.IPProtocol, fields ...byte) []byte {
+	header := edited(make([]byte, 8), 0, append([]byte{packet[6], 0}, fields...)...)
+	return withPayload(packet, kind, slices.Concat(header, packet[40:]))
+}
+
+func withPayload(packet []byte, kind layers.IPProtocol, payload []byte) []byte {
+	return edited(slices.Concat(packet[:40], payload), 4, byte(len(payload)>>8), byte(len(payload)), byte(kind))
 }
 
 func arp(operation uint16, mac nic.MAC, sender, target netip.Addr) []byte {
@@ -289,6 +376,14 @@ var sourceRoute = layers.IPv4Option{OptionType: 131, OptionLength: 8, OptionData
 
 // fragment returns the bytes [from, to) of a packet's payload as a fragment.
 func fragment(packet []byte, from, to int) []byte {
+	if packet[0]>>4 == 6 {
+		field := from
+		if to < len(packet[40:]) {
+			field++
+		}
+		piece := withPayload(packet, layers.IPProtocol(packet[6]), packet[40:][from:to])
+		return extended(piece, layers.IPProtocolIPv6Fragment, byte(field>>8), byte(field), 0, 0, 0, 99)
+	}
 	ip := layerOf[*layers.IPv4](inward(packet))
 	if ip.Id, ip.FragOffset = 99, uint16(from/8); to < len(ip.Payload) {
 		ip.Flags = layers.IPv4MoreFragments

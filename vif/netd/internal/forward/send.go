@@ -11,7 +11,7 @@ import (
 
 func (f *Forwarder) offloadFor(p *checked) (o nic.Offload) {
 	if f.info.Checksum && p.checksumOffset != 0 {
-		o = nic.Offload{ChecksumStart: transportStart, ChecksumOffset: uint16(p.checksumOffset)}
+		o = nic.Offload{ChecksumStart: uint16(p.transportStart()), ChecksumOffset: uint16(p.checksumOffset)}
 	}
 	return o
 }
@@ -26,7 +26,9 @@ func (f *Forwarder) sendWhole(p *checked) counter {
 		return dropLinkFull
 	}
 	_ = f.cache.FetchZeroCopy(out, p.frame, 0) // the headers are replayed
-	f.cache.End()
+	if f.cache.End(); p.isFragment() {
+		p.renumber(out)
+	}
 	f.seal(out, p)
 	return forward
 }
@@ -34,7 +36,7 @@ func (f *Forwarder) sendWhole(p *checked) counter {
 // sendInSegments cuts a super-frame for a link that cannot, from the payload
 // offset done on. If the link fills up, the frame is checked afresh next time.
 func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
-	const seqOffset, flagsOffset, ecnOffset, ecnBits = 4, 13, 1, 3
+	const seqOffset, flagsOffset, windowReduced = 4, 13, 0x80
 	be, payload := binary.BigEndian, p.frame.Len()-p.payloadStart
 	for *done < payload {
 		n := min(p.segmentSize, payload-*done)
@@ -44,12 +46,12 @@ func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 		}
 		copy(out, f.header[:p.payloadStart])
 		_ = f.cache.FetchZeroCopy(out[p.payloadStart:], p.frame, p.payloadStart+*done)
-		wire.IPv4(out[nic.HeaderLen:]).Put(p.ip.Src(), p.ip.Dst(), wire.ProtoTCP, len(out)-nic.HeaderLen)
-		if p.ip[ecnOffset]&ecnBits != 0 {
-			wire.IPv4(out[nic.HeaderLen:]).SetECNCapable()
-		}
-		tcp := out[transportStart:]
+		p.shorten(out[nic.HeaderLen:])
+		tcp := out[p.transportStart():]
 		be.PutUint32(tcp[seqOffset:], wire.TCP(tcp).Seq()+uint32(*done))
+		if *done > 0 {
+			tcp[flagsOffset] &^= windowReduced // RFC 3168 section 6.1.2
+		}
 		if *done += n; *done < payload {
 			tcp[flagsOffset] &^= byte(wire.FIN | wire.PSH)
 		}
@@ -58,14 +60,27 @@ func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 	return forward
 }
 
+// shorten makes the copied IP header that of one segment.
+func (p *checked) shorten(ip []byte) {
+	const ecnOffset, ecnBits, payloadLenOffset = 1, 3, 4
+	if p.src.Is6() {
+		binary.BigEndian.PutUint16(ip[payloadLenOffset:], uint16(len(ip)-wire.IPv6Len))
+		return
+	}
+	markable := ip[ecnOffset]&ecnBits != 0
+	if wire.IPv4(ip).Put(p.src, p.dst, wire.ProtoTCP, len(ip)); markable {
+		wire.IPv4(ip).SetECNCapable()
+	}
+}
+
 // seal gives a staged frame its checksum, or what the link needs to finish it.
 func (f *Forwarder) seal(out []byte, p *checked) {
 	f.counts[sent]++
 	if p.checksumOffset == 0 {
 		return
 	}
-	transport := out[transportStart:]
-	binary.BigEndian.PutUint16(transport[p.checksumOffset:], wire.PseudoSum(p.ip.Src(), p.ip.Dst(), p.ip.Protocol(), len(transport)))
+	transport := out[p.transportStart():]
+	binary.BigEndian.PutUint16(transport[p.checksumOffset:], wire.PseudoSum(p.src, p.dst, p.proto, len(transport)))
 	if !f.info.Checksum {
 		wire.Finish(transport, p.checksumOffset)
 	}

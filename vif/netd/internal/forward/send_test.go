@@ -2,6 +2,7 @@ package forward
 
 import (
 	"fmt"
+	"net/netip"
 	"testing"
 
 	"github.com/google/gopacket"
@@ -14,7 +15,7 @@ import (
 // requireChecksums has gopacket sum the frame again.
 func requireChecksums(t *testing.T, frame []byte) {
 	t.Helper()
-	ip, again := layerOf[*layers.IPv4](frame), []byte(nil)
+	ip, again := layerOf[ipLayer](frame), []byte(nil)
 	if segment := layerOf[*layers.TCP](frame); segment != nil {
 		require.NoError(t, segment.SetNetworkLayerForChecksum(ip))
 		again = serialize(ip, segment, gopacket.Payload(segment.Payload))
@@ -43,7 +44,9 @@ func TestChecksumsAreNetdsOwn(t *testing.T) {
 	}
 }
 
-func TestSoftwareSegmentation(t *testing.T) {
+func TestSoftwareSegmentation(t *testing.T) { onEachFamily(t, testSoftwareSegmentation) }
+
+func testSoftwareSegmentation(t *testing.T, peer, shared, _ netip.Addr) {
 	const size, segmentSize, segments = 10_001, 1400, 8
 	for _, room := range []int{1, 3, unlimited} {
 		t.Run(fmt.Sprint("room for ", room), func(t *testing.T) {
@@ -97,4 +100,37 @@ func TestAFrameThatWaitsForRoomIsCheckedAgain(t *testing.T) {
 	r.link.room = unlimited
 	r.settle()
 	require.Equal(t, map[string]uint64{"sent": 2, "drop_spoofed": 1}, r.TakeCounters())
+}
+
+func TestFragmentsGoOutInOrderUnderNetdsNumber(t *testing.T) {
+	onEachFamily(t, func(t *testing.T, peer, shared, _ netip.Addr) {
+		r := newRig(t, true)
+		r.attachThree()
+		e, datagram, ids := r.ends[0], udp(at(shared, suspectPort), at(peer, 9), pattern(2000)), map[uint32]bool{}
+		first, last := outward(fragment(datagram, 0, 1200)), outward(fragment(datagram, 1200, 2008))
+		for range 8 {
+			e.send(first)
+			e.send(outward(fragment(datagram, 8, 2008)))
+			r.link.room = 0 // a fragment that waits keeps its turn
+			e.send(last)
+			r.link.room = unlimited
+			e.send(last)
+			var whole wire.Ethernet
+			var p packet
+			frames := r.sent()
+			require.Len(t, frames, 2)
+			for _, frame := range frames {
+				require.True(t, p.readFrame(frame))
+				whole, ids[p.fragment.ID] = r.commons.reassemble(frame, 0), true
+			}
+			require.Equal(t, pattern(2000), layerOf[*layers.UDP](whole).Payload)
+		}
+		require.Greater(t, len(ids), 1)
+		require.Equal(t, map[string]uint64{"sent": 16, "drop_fragment": 16}, r.TakeCounters())
+
+		across := udp(at(shared, suspectPort), at(shared, honestPort), pattern(2000))
+		e.send(local4(fragment(across, 0, 1200)))
+		e.send(local4(fragment(across, 1200, 2008)))
+		require.Equal(t, pattern(2000), only[*layers.UDP](t, r.ends[1].got()).Payload)
+	})
 }

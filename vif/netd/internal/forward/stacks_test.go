@@ -28,7 +28,7 @@ func (unwatched) Ready(tcpip.Events) {}
 
 func newNetwork(t *testing.T) *network {
 	n := &network{rig: newRig(t, false), stacks: map[*end]*tcpip.Stack{}}
-	n.client = tcpip.New(tcpip.Config{Addrs: []netip.Prefix{netip.PrefixFrom(peer, 24)}})
+	n.client = tcpip.New(tcpip.Config{Addrs: prefixes(peer), Leased: true})
 	n.client.Attach(n, nic.Info{MAC: peerMAC, MTU: mtu})
 	return n
 }
@@ -41,8 +41,8 @@ func (n *network) Stage(size int, _ nic.Offload) []byte {
 }
 
 func (n *network) app(slot portmap.Slot, addr netip.Addr) *tcpip.Stack {
-	config := tcpip.Config{Addrs: []netip.Prefix{netip.PrefixFrom(addr, 24)}, Seed: [32]byte{byte(slot)}}
-	if addr == shared {
+	config := tcpip.Config{Addrs: prefixes(addr), Seed: [32]byte{byte(slot)}}
+	if config.Leased = twin(addr)[0] == private; !config.Leased {
 		config.Sharing = tcpip.Tenant
 	}
 	s, e := tcpip.New(config), n.attach(slot, addr, 40000+uint16(slot))
@@ -77,7 +77,7 @@ func (n *network) run() {
 }
 
 func (n *network) listen(s *tcpip.Stack) *tcpip.Listener {
-	l, err := s.Listen(at(netip.IPv4Unspecified(), 80), unwatched{})
+	l, err := s.Listen(at(netip.Addr{}, 80), unwatched{})
 	require.NoError(n, err)
 	return l
 }
@@ -111,11 +111,17 @@ func (n *network) talk(pair [2]*tcpip.Conn) {
 
 func (n *network) requireNoDrops() {
 	for name := range n.TakeCounters() {
-		require.NotContains(n, name, "drop")
+		if name != "drop_not_for_us" { // the client's own group reports
+			require.NotContains(n, name, "drop")
+		}
 	}
 }
 
 func TestEveryoneReachesEveryone(t *testing.T) {
+	onEachFamily(t, testEveryoneReachesEveryone)
+}
+
+func testEveryoneReachesEveryone(t *testing.T, peer, shared, private netip.Addr) {
 	n := newNetwork(t)
 	server, neighbour, dedicated := n.app(1, shared), n.app(2, shared), n.app(3, private)
 	n.hold(80, 1)
@@ -132,6 +138,10 @@ func TestEveryoneReachesEveryone(t *testing.T) {
 }
 
 func TestDialsToClosedPortsAreRefused(t *testing.T) {
+	onEachFamily(t, testDialsToClosedPortsAreRefused)
+}
+
+func testDialsToClosedPortsAreRefused(t *testing.T, _, shared, private netip.Addr) {
 	for name, holders := range map[string][]portmap.Slot{"free": nil, "held, with no listener": {1, 2}} {
 		t.Run(name, func(t *testing.T) {
 			n := newNetwork(t)
@@ -147,6 +157,10 @@ func TestDialsToClosedPortsAreRefused(t *testing.T) {
 }
 
 func TestTakeOverLeavesOldConnectionsWhereTheyAre(t *testing.T) {
+	onEachFamily(t, testTakeOverLeavesOldConnectionsWhereTheyAre)
+}
+
+func testTakeOverLeavesOldConnectionsWhereTheyAre(t *testing.T, _, shared, _ netip.Addr) {
 	n := newNetwork(t)
 	var chain []portmap.Slot
 	var pairs [][2]*tcpip.Conn
@@ -197,6 +211,10 @@ func TestASYNThatReachesBothHoldersOpensOneConnection(t *testing.T) {
 }
 
 func TestASYNInTheRingOfAClosedListenerReachesItsSuccessor(t *testing.T) {
+	onEachFamily(t, testASYNInTheRingOfAClosedListenerReachesItsSuccessor)
+}
+
+func testASYNInTheRingOfAClosedListenerReachesItsSuccessor(t *testing.T, _, shared, _ netip.Addr) {
 	n := newNetwork(t)
 	old, next := n.listen(n.app(1, shared)), n.listen(n.app(2, shared))
 	n.hold(80, 1)
@@ -232,6 +250,10 @@ func (m *mailbox) Datagram(_ netip.AddrPort, payload []byte) { m.got = append(m.
 func (m *mailbox) Refused(errno syscall.Errno)               { m.refusal = errno }
 
 func TestDatagramsGoDownTheChain(t *testing.T) {
+	onEachFamily(t, testDatagramsGoDownTheChain)
+}
+
+func testDatagramsGoDownTheChain(t *testing.T, _, shared, _ netip.Addr) {
 	n := newNetwork(t)
 	old, _, neighbour := n.app(1, shared), n.app(2, shared), n.app(3, shared)
 	n.ports.Set(wire.ProtoUDP, 53, portmap.Join(2, 1))

@@ -26,10 +26,11 @@ func isEphemeral(port uint16) bool {
 func (r *Registry) Lease(t *Tenant) (uint16, *control.Error) {
 	for _, i := range rand.Perm(blockCount) {
 		if block := uint16(firstEphemeral + i*control.BlockSize); r.blockIsFree(block) {
-			if err := r.leaseBlock(t, block); err != nil {
+			if err := r.leaseBlock(t, block); err == nil {
+				return block, nil
+			} else if err.Errno != syscall.EADDRINUSE { // the host has one of them
 				return 0, err
 			}
-			return block, nil
 		}
 	}
 	return 0, control.Refuse(syscall.EADDRNOTAVAIL, "every ephemeral port of the shared address is leased; close connections, or use a dedicated address")
@@ -54,6 +55,9 @@ func (r *Registry) leaseBlock(t *Tenant, block uint16) *control.Error {
 	if err := r.withinQuota(t, block); err != nil {
 		return err
 	}
+	if err := r.borrow(rangesOf(block)...); err != nil {
+		return err
+	}
 	t.Blocks, r.blocks[block] = append(t.Blocks, block), t
 	r.publishBlock(block, portmap.Join(t.Slot))
 	return nil
@@ -65,6 +69,7 @@ func (r *Registry) Return(t *Tenant, block uint16) {
 		delete(r.blocks, block)
 		t.Blocks = slices.DeleteFunc(t.Blocks, func(b uint16) bool { return b == block })
 		r.publishBlock(block, 0)
+		r.giveBack(rangesOf(block)...)
 	}
 }
 

@@ -38,6 +38,11 @@ func (r *Registry) claim(t *Tenant, c control.Claim) *control.Error {
 	if err := r.mayClaim(t, c, h == nil); err != nil {
 		return err
 	}
+	if len(r.chains[c.Port]) == 0 {
+		if err := r.borrow(rangeOf(c.Port)); err != nil {
+			return err
+		}
+	}
 	if h == nil {
 		h = &Holding{tenant: t}
 		t.Ports, r.chains[c.Port] = append(t.Ports, h), append(r.chains[c.Port], h)
@@ -113,6 +118,7 @@ func (r *Registry) Release(t *Tenant, port control.Port) {
 	t.Ports, r.chains[port] = slices.DeleteFunc(t.Ports, isIt), slices.DeleteFunc(r.chains[port], isIt)
 	if r.publish(port); len(r.chains[port]) == 0 {
 		delete(r.chains, port)
+		r.giveBack(rangeOf(port))
 	}
 }
 

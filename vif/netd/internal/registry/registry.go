@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
@@ -22,6 +23,8 @@ type Config struct {
 	Quota int
 	// FirstUnprivileged is the lowest port that anyone may bind.
 	FirstUnprivileged uint16
+	// Host, if set, has the ports first, and is asked for each that a tenant gets.
+	Host nic.PortFilterer
 }
 
 // A Tenant is an application and what it holds. Its exported fields are what
@@ -31,10 +34,11 @@ type Tenant struct {
 	Name  string `json:"name"`
 	UID   int    `json:"uid"`
 	PID   int    `json:"pid"`
-	// Addr is valid if it has a dedicated address.
-	Addr   netip.Addr `json:"addr,omitzero"`
-	Ports  []*Holding `json:"ports,omitzero"`
-	Blocks []uint16   `json:"blocks,omitzero"`
+	// Addr is valid if it has a dedicated address. If it has two, SecondAddr is the IPv6 one.
+	Addr       netip.Addr `json:"addr,omitzero"`
+	SecondAddr netip.Addr `json:"second_addr,omitzero"`
+	Ports      []*Holding `json:"ports,omitzero"`
+	Blocks     []uint16   `json:"blocks,omitzero"`
 	// VF names the direct link that it has, and Auto says that netd decides when.
 	VF   string `json:"vf,omitzero"`
 	Auto bool   `json:"auto,omitzero"`
@@ -42,6 +46,8 @@ type Tenant struct {
 	Slot       portmap.Slot `json:"-"`
 	Privileged bool         `json:"-"`
 	Takeover   bool         `json:"-"`
+	// WasDirect says that it may have spoken for its addresses from another hardware address.
+	WasDirect bool `json:"-"`
 }
 
 // A Holding is a tenant's hold on a bound port.
@@ -125,11 +131,11 @@ func (r *Registry) Evict(t *Tenant) {
 func (r *Registry) Restore(saved []Tenant) (restored []*Tenant) {
 	var holdings []*Holding
 	for _, old := range saved {
-		t := &Tenant{Token: old.Token, Name: old.Name, UID: old.UID, PID: old.PID, VF: old.VF, Auto: old.Auto, Privileged: true, Takeover: true}
+		t := &Tenant{Token: old.Token, Name: old.Name, UID: old.UID, PID: old.PID, VF: old.VF, Auto: old.Auto, WasDirect: old.VF != "", Privileged: true, Takeover: true}
 		if r.Admit(t) != nil {
 			continue
 		}
-		if old.Addr.IsValid() && r.Dedicate(t, old.Addr) != nil {
+		if old.Addr.IsValid() && r.Dedicate(t, old.Addrs()...) != nil {
 			r.Evict(t)
 			continue
 		}

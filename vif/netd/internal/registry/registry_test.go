@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
@@ -229,12 +230,12 @@ func TestLimits(t *testing.T) {
 func TestDedicate(t *testing.T) {
 	r := newRegistry(100)
 	first, second, third := admit(t, r, Tenant{}), admit(t, r, Tenant{}), admit(t, r, Tenant{})
-	require.Nil(t, r.Dedicate(first, netip.Addr{}))
+	require.Nil(t, r.Dedicate(first))
 	assert.Equal(t, pool[1], first.Addr)
 	assert.Equal(t, syscall.EADDRINUSE, errno(r.Dedicate(second, pool[1])))
 	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(r.Dedicate(second, pool[1].Next())))
 	require.Nil(t, r.Dedicate(second, pool[0]))
-	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(r.Dedicate(third, netip.Addr{})))
+	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(r.Dedicate(third)))
 	assert.Equal(t, syscall.EINVAL, errno(r.Bind(first, tcp(8080))))
 	_, err := r.Lease(first)
 	assert.Equal(t, syscall.EINVAL, errno(err))
@@ -281,4 +282,63 @@ func TestNonsenseLeavesTheRegistrySound(t *testing.T) {
 		}
 		requireInStep(t, r)
 	}
+}
+
+func TestADedicatedTenantHasAnAddressOfEachFamily(t *testing.T) {
+	var pool []netip.Addr
+	for _, text := range []string{"2001:2::10", "2001:2::11", "198.18.0.10", "198.18.0.11", "198.18.0.12"} {
+		pool = append(pool, netip.MustParseAddr(text))
+	}
+	r := New(Config{Pool: pool}, new(portmap.Map))
+	var tenants [3]Tenant
+	for i := range tenants {
+		require.Nil(t, r.Admit(&tenants[i]))
+	}
+	assert.Equal(t, syscall.EINVAL, errno(r.Dedicate(&tenants[0], pool[0], pool[1])))
+	require.Nil(t, r.Dedicate(&tenants[0], pool[0]))
+	require.Nil(t, r.Dedicate(&tenants[1]))
+	assert.ErrorContains(t, r.Dedicate(&tenants[2]), "2001:2::10-2001:2::11 are leased")
+	assert.Empty(t, tenants[2].Addrs())
+	restored := New(Config{Pool: pool}, new(portmap.Map)).Restore(tenants[:2])
+	assert.Equal(t, []netip.Addr{pool[4], pool[0]}, restored[0].Addrs())
+	assert.Equal(t, []netip.Addr{pool[3], pool[1]}, restored[1].Addrs())
+}
+
+// A fakeHost uses every UDP port below a line itself.
+type fakeHost struct {
+	line  uint16
+	taken map[nic.PortRange]bool
+}
+
+func (h fakeHost) TakePorts(r nic.PortRange) error {
+	if r.UDP && r.First < h.line {
+		return syscall.EADDRINUSE
+	}
+	h.taken[r] = true
+	return nil
+}
+
+func (h fakeHost) ReturnPorts(r nic.PortRange) error {
+	delete(h.taken, r)
+	return nil
+}
+
+func TestPortsAreBorrowedFromTheHostWhileAnyoneHoldsThem(t *testing.T) {
+	const lastBlock = firstEphemeral + (blockCount-1)*control.BlockSize
+	host := fakeHost{lastBlock, map[nic.PortRange]bool{}}
+	r := New(Config{Quota: 1000, Host: host}, new(portmap.Map))
+	old, next := &Tenant{}, &Tenant{Takeover: true}
+	for _, tenant := range []*Tenant{old, next} {
+		require.Nil(t, r.Admit(tenant))
+		require.Nil(t, r.Bind(tenant, control.Port{Proto: wire.ProtoTCP, Number: 8080}))
+	}
+	assert.Equal(t, syscall.EADDRINUSE, errno(r.Bind(old, control.Port{Proto: wire.ProtoUDP, Number: 8080})))
+	block, err := r.Lease(old)
+	require.Nil(t, err)
+	assert.EqualValues(t, lastBlock, block)
+	assert.Len(t, host.taken, 3)
+	r.Evict(old)
+	assert.Equal(t, map[nic.PortRange]bool{{First: 8080, Count: 1}: true}, host.taken)
+	r.Evict(next)
+	assert.Empty(t, host.taken)
 }

@@ -1,0 +1,67 @@
+package forward
+
+import (
+	"math/rand/v2"
+	"net/netip"
+
+	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/nic"
+)
+
+// A train is the datagram whose fragments a queue is sending. They must come in
+// order and without gaps, so that none can overlap the header that was checked.
+type train struct {
+	src, dst     netip.Addr
+	theirID      uint32
+	next, length int
+	// id is netd's choice, so that no application can add to a datagram of another's.
+	id uint32
+}
+
+// after returns the train as it is once the fragment p has gone.
+func (t train) after(p *checked) (_ train, ok bool) {
+	if p.fragment.Offset == 0 {
+		t = train{src: p.src, dst: p.dst, theirID: p.fragment.ID, length: wire.UDP(p.transport).Length(), id: rand.Uint32()}
+	}
+	size := p.frame.Len() - p.transportStart()
+	ok = t.src == p.src && t.dst == p.dst && t.theirID == p.fragment.ID && t.next == p.fragment.Offset && size > 0 &&
+		(p.src.Is6() || wire.IPv4Len+t.length <= 0xffff)
+	if t.next += size; p.fragment.More {
+		return t, ok && size%8 == 0 && t.next < t.length
+	}
+	return t, ok && t.next == t.length
+}
+
+func (f *Forwarder) sendFragment(q *Queue, p *checked) counter {
+	next, ok := q.train.after(p)
+	if !ok {
+		return dropFragment
+	}
+	p.fragment.ID = next.id
+	verdict := f.send(q, p, 0)
+	if verdict == forward {
+		q.train = next
+	}
+	return verdict
+}
+
+// renumber gives the copy of a fragment netd's identifier.
+func (p *checked) renumber(out wire.Ethernet) {
+	if p.src.Is4() {
+		wire.IPv4(out.Payload()).SetFragment(p.fragment)
+	} else {
+		p.fragment.Put(out.Payload()[wire.IPv6Len:], p.proto)
+	}
+}
+
+// reassemble routes the packet that a fragment completes. Only the first has the ports, and it need not come first.
+func (f *Forwarder) reassemble(frame wire.Ethernet) {
+	var p packet
+	if whole := f.commons.reassemble(frame, f.now); whole != nil {
+		if p.readFrame(whole) {
+			f.route(nic.Frame{Data: whole}, &p)
+		} else {
+			f.counts[dropMalformed]++
+		}
+	}
+}
