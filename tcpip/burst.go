@@ -11,12 +11,12 @@ import (
 // super-frame. Their headers differ only in the sequence number and the
 // checksum, so they are built once, and the connection's books are done once.
 
-// burstLen returns how many segments may go as a burst, given that the next has
-// n bytes. The last of the data is left out: it has flags of its own.
-func (c *Conn) burstLen(n, mss, budget int) int {
+// burstLen returns how many segments may go as a burst, given that the next is
+// a full one. The last of the data is left out: it has flags of its own.
+func (c *Conn) burstLen(mss, budget int) int {
 	snd, s := &c.snd, c.stack
 	rest := snd.data.length - snd.outstanding() - 1
-	if n != mss || rest < 2*mss || snd.nxt != snd.max || c.ecn.announce || s.sink == nil {
+	if rest < 2*mss || snd.nxt != snd.max || c.ecn.announce || s.sink == nil {
 		return 0
 	}
 	if hop := s.nextHop(&c.path); hop == nil || !hop.resolved || s.link.Segmentation {

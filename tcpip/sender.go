@@ -127,7 +127,11 @@ func (c *Conn) sendNew() bool {
 			c.heldBack()
 			return true
 		}
-		if count := c.burstLen(n, mss, maxBurst-sent); count > 1 && !paced {
+		count := 0
+		if n == mss && !paced {
+			count = c.burstLen(mss, maxBurst-sent)
+		}
+		if count > 1 {
 			if n = c.sendBurst(count, mss); n == 0 {
 				return false
 			}
