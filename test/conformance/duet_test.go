@@ -107,8 +107,11 @@ func (d *duet) sleep(period time.Duration) {
 }
 
 // tolerates has an upper bound too, since this clock is never late.
-func (d *duet) tolerates(delay, took time.Duration) bool {
-	return took >= delay && took <= delay+delay/8+5*time.Millisecond
+func (d *duet) tolerates(s step, took time.Duration) bool {
+	if s.soon {
+		return took < 150*time.Millisecond
+	}
+	return s.delay == 0 || took >= s.delay && took <= s.delay+s.delay/8+5*time.Millisecond
 }
 
 func (d *duet) addresses() (addrs []netip.Addr) {

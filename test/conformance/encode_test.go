@@ -18,7 +18,9 @@ import (
 var be = binary.BigEndian
 
 // value returns a field with its names replaced, or else the fallback.
-func (r *run) value(p packet, key, fallback string) string { return r.resolve(cmp.Or(p[key], fallback)) }
+func (r *run) value(p packet, key, fallback string) string {
+	return r.resolve(cmp.Or(p[key], fallback))
+}
 
 func (r *run) number(p packet, key string, fallback int) int {
 	return must(strconv.Atoi(r.value(p, key, strconv.Itoa(fallback))))

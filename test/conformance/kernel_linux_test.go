@@ -43,9 +43,9 @@ func TestLinux(t *testing.T) {
 
 // playOnLinux repeats a run that failed only if the runner was so late that a timer may have overtaken it.
 func playOnLinux(t *testing.T, s *script, f family) {
-	slack := 150 * time.Millisecond // the least timeout is 200 ms
+	slack := 75 * time.Millisecond // no script races a timer or a wait that is shorter than 100 ms
 	if s.settings[delayedACKs] {
-		slack = 15 * time.Millisecond
+		slack = 15 * time.Millisecond // but for this one, of 40 ms
 	}
 	for attempt := 1; ; attempt++ {
 		k := newKernel(t, s, f)
@@ -81,7 +81,9 @@ func newKernel(t *testing.T, s *script, f family) *kernel {
 	})
 	require.NoError(t, ns.Do(func() error { return errors.Join(k.openTAP(), writeSysctls(s, f)) }))
 	k.configure(t, s, f)
-	k.start = time.Now()
+	if !s.settings[autoconf] { // or else timers have been running since the device came up
+		k.start = time.Now()
+	}
 	return k
 }
 
@@ -99,7 +101,9 @@ func (k *kernel) openTAP() (err error) {
 
 // writeSysctls must run inside the namespace.
 func writeSysctls(s *script, f family) (err error) {
-	set := func(name, value string) { err = errors.Join(err, os.WriteFile("/proc/sys/net/"+name, []byte(value), 0)) }
+	set := func(name, value string) {
+		err = errors.Join(err, os.WriteFile("/proc/sys/net/"+name, []byte(value), 0))
+	}
 	set("ipv4/tcp_autocorking", "0")
 	// A new namespace inherits these from the machine.
 	set("ipv4/tcp_rmem", "4096 131072 131072")
@@ -130,8 +134,9 @@ func (k *kernel) configure(t *testing.T, s *script, f family) {
 	require.NoError(t, nl.LinkSetHardwareAddr(link, hostMAC))
 	// With room for super-frames, the kernel would hold segments back for a time to fill one.
 	require.NoError(t, nl.LinkSetGSOMaxSegs(link, 1))
-	require.NoError(t, device.SetUp(true))
 	require.NoError(t, device.AddAddr(ipv4.hostPrefix()))
+	k.start = time.Now()
+	require.NoError(t, device.SetUp(true))
 	if s.settings[autoconf] {
 		return
 	}
@@ -181,7 +186,9 @@ func (k *kernel) sleep(period time.Duration) {
 }
 
 // tolerates allows for the kernel's clock, which counts whole ticks and may lag on a busy machine.
-func (k *kernel) tolerates(delay, took time.Duration) bool { return took >= delay*3/4-10*time.Millisecond }
+func (k *kernel) tolerates(s step, took time.Duration) bool {
+	return took >= s.delay*3/4-30*time.Millisecond
+}
 
 func (k *kernel) addresses() (addrs []netip.Addr) {
 	all, err := k.ns.Netlink().AddrList(k.link, netlink.FAMILY_V6)

@@ -20,8 +20,8 @@ type host interface {
 	next(deadline time.Duration) []byte
 	now() time.Duration
 	sleep(time.Duration)
-	// tolerates reports whether a timer may take so long to do what is due after delay.
-	tolerates(delay, took time.Duration) bool
+	// tolerates reports whether the step's packet may come so long after the last stimulus.
+	tolerates(s step, took time.Duration) bool
 	addresses() []netip.Addr
 }
 
@@ -141,7 +141,7 @@ func (r *run) expect(s step) {
 	field := r.mismatch(withDefaults(s.packet), got)
 	demand(field == "", "wrong %s in %v", field, got)
 	took := r.host.now() - r.stimulus
-	demand(s.delay == 0 || r.host.tolerates(s.delay, took), "it came after %v", took)
+	demand(r.host.tolerates(s, took), "it came after %v", took)
 }
 
 func (r *run) pop() packet {

@@ -46,6 +46,7 @@ type step struct {
 	packet      packet
 
 	timed bool          // a timer sends the packet
+	soon  bool          // and sooner than any retransmission timeout
 	delay time.Duration // at least this long after the last stimulus; or how long to wait
 }
 
@@ -168,11 +169,11 @@ func (p *parser) addStep(where string, words []string) (err error) {
 			return err
 		}
 		s.timed, words = true, words[2:]
-	} else if len(words) > 0 && words[0] == "soon" {
-		s.timed, words = true, words[1:]
+	} else if len(words) > 0 && (words[0] == "soon" || words[0] == "later") {
+		s.timed, s.soon, words = true, words[0] == "soon", words[1:]
 	}
 	if len(words) == 0 || s.timed && words[0] != "out" {
-		return errors.New(`a step is missing; "after" and "soon" take an out`)
+		return errors.New(`a step is missing; "after", "soon" and "later" take an out`)
 	}
 	s.verb, s.args = words[0], words[1:]
 	steps := []step{s}
