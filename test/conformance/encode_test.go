@@ -54,7 +54,7 @@ func (r *run) encode(p packet) []byte {
 	switch p["kind"] {
 	case "ns":
 		to, ttl = solicitedNode(r.address(p, "target", "host")).String(), 255
-	case "na":
+	case "na", "redirect":
 		ttl = 255
 	case "ra":
 		from, to, ttl = "router", "everyone", 255
@@ -233,7 +233,7 @@ func (r *run) encodeICMP(p packet, pseudo gopacket.NetworkLayer, data []byte) []
 	switch p["kind"] {
 	case "ping", "pong", "unassigned":
 		body = append(be.AppendUint32(nil, echoIdentity), data...)
-	case "ns", "na", "ra", "query":
+	case "ns", "na", "ra", "redirect", "query":
 		body = r.encodeDiscovery(p)
 	default:
 		body = append(be.AppendUint32(nil, uint32(r.number(p, "mtu", 0))), r.quote(p)...)
@@ -271,6 +271,9 @@ func (r *run) encodeDiscovery(p packet) []byte {
 		linkAddress(layers.ICMPv6OptTargetAddress, "peer-mac")
 		flags := r.number(p, "router", 0)<<7 | r.number(p, "solicited", 0)<<6 | r.number(p, "override", 0)<<5
 		message = &layers.ICMPv6NeighborAdvertisement{Flags: uint8(flags), TargetAddress: r.address(p, "target", "peer").AsSlice(), Options: options}
+	case "redirect":
+		linkAddress(layers.ICMPv6OptTargetAddress, "peer-mac")
+		message = &layers.ICMPv6Redirect{TargetAddress: r.address(p, "target", "peer").AsSlice(), DestinationAddress: r.family.addr("far").AsSlice(), Options: options}
 	case "ra":
 		linkAddress(layers.ICMPv6OptSourceAddress, "router-mac")
 		if p["mtu"] != "" {

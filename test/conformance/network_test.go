@@ -99,6 +99,7 @@ var icmpKinds = map[string][2]int{
 	"ra":                   {noKind, 134 << 8},
 	"ns":                   {noKind, 135 << 8},
 	"na":                   {noKind, 136 << 8},
+	"redirect":             {noKind, 137 << 8},
 	"report":               {noKind, 143 << 8},
 }
 
