@@ -9,7 +9,10 @@ import (
 	"time"
 )
 
-var patience = flag.Duration("patience", 30*time.Second, "how long to wait for a packet that must come")
+var (
+	patience = flag.Duration("patience", 30*time.Second, "how long to wait for a packet that must come")
+	dawdle   = flag.Duration("dawdle", 0, "a pause before each check of silence, to find scripts that race a short timer")
+)
 
 // A host is the stack under test. None of its calls blocks.
 type host interface {
@@ -120,6 +123,7 @@ func (r *run) take(s step) {
 }
 
 func (r *run) demandSilence() {
+	r.host.sleep(*dawdle)
 	r.settle()
 	demand(len(r.sent) == 0, "the host has sent more than the script expects")
 }
