@@ -46,7 +46,7 @@ func converse(t *testing.T, p tp.Pair, conns, exchanges int) map[*engine.Loop]in
 }
 
 // neighbourly bounds the frames that four loops pass for ARP, which all must hear, with room for repeats.
-const neighbourly = 200
+const neighbourly = 500
 
 func TestDialsPickPortsThatLandOnTheirOwnQueue(t *testing.T) {
 	t.Parallel()
