@@ -2,11 +2,13 @@ package tcpip
 
 import (
 	"runtime"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic"
 )
@@ -55,16 +57,43 @@ type crowd struct {
 
 const activeConns = 1000
 
-// newCrowd takes 150 µs of virtual time for each connection, so a million have their keep-alives spread evenly.
+// newCrowd takes 150 µs of virtual time for ten connections, so a million have their keep-alives spread over one period.
 func newCrowd(p *pair, count int) *crowd {
 	c, listeners := &crowd{pair: p}, p.listen(100)
-	for i := range count {
-		client, server := p.connect(listeners[i%len(listeners)])
-		if p.exchange(client, server); i%(count/activeConns) == 0 {
-			c.clients, c.servers = append(c.clients, client), append(c.servers, server)
+	var clients, servers [10]*Conn
+	for opened := 0; opened < count; opened += len(clients) {
+		l := listeners[opened/len(clients)%len(listeners)]
+		for i := range clients {
+			client, err := p.client.Dial(l.LocalAddr())
+			p.check(err)
+			clients[i] = client
 		}
+		p.settle()
+		for i := range servers {
+			if servers[i] = l.Accept(); (opened+i)%(count/activeConns) == 0 {
+				c.clients, c.servers = append(c.clients, clients[i]), append(c.servers, servers[i])
+			}
+		}
+		c.request(clients[:], servers[:])
 	}
 	return c
+}
+
+// request has each client ask once, as one batch, and takes 100 µs of virtual time.
+func (c *crowd) request(clients, servers []*Conn) {
+	move := func(from, to []*Conn, size int) {
+		for _, conn := range from {
+			_, err := conn.Write(c.scratch[:size])
+			c.check(err)
+		}
+		c.settle()
+		for _, conn := range to {
+			_, err := conn.Read(c.scratch)
+			c.check(err)
+		}
+	}
+	move(clients, servers, 40)
+	move(servers, clients, 130)
 }
 
 func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
@@ -79,25 +108,26 @@ func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
 	assert.Equal(t, Stats{Conns: count}, gauges(p.client))
 }
 
-// round has each active connection make one request, in batches as a loop would see them, in a millisecond of virtual time.
-func (c *crowd) round() {
-	const batch = 100 // ten batches each way, and settle takes 50 µs
-	move := func(from, to []*Conn, size int) {
-		for _, conn := range from {
-			_, err := conn.Write(c.scratch[:size])
-			c.check(err)
-		}
-		c.settle()
-		for _, conn := range to {
-			_, err := conn.Read(c.scratch)
-			c.check(err)
+// second has the active connections make a million requests in a second of virtual time.
+func (c *crowd) second() {
+	const batch = 100
+	for range 1000 {
+		for i := 0; i < activeConns; i += batch {
+			c.request(c.clients[i:i+batch], c.servers[i:i+batch])
 		}
 	}
-	for i := 0; i < activeConns; i += batch {
-		clients, servers := c.clients[i:i+batch], c.servers[i:i+batch]
-		move(clients, servers, 40)
-		move(servers, clients, 130)
+}
+
+// cpuTimeOf counts the collector's threads, and not the time that other programs had the cores.
+func cpuTimeOf(t testing.TB, work func()) time.Duration {
+	read := func() time.Duration {
+		var usage syscall.Rusage
+		require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
+	before := read()
+	work()
+	return read() - before
 }
 
 // BenchmarkRequestAmongMany compares a request's cost, at both ends, among a
@@ -105,41 +135,28 @@ func (c *crowd) round() {
 // million requests a second, so every idle connection's probe is counted. The
 // runtime collects every two minutes even if nothing allocates: that share is counted too.
 func BenchmarkRequestAmongMany(b *testing.B) {
-	const slices, forcedCollection = 15, 2 * time.Minute
-	open := func(count int) (*crowd, time.Duration) {
-		c := newCrowd(newPair(b, nic.Info{MTU: 1500, Checksum: true}), count)
+	const period, forcedCollection = 15, 120 // seconds
+	var crowds [2]*crowd
+	var took, collection [2]time.Duration
+	for i, count := range []int{activeConns, millionOr(30_000)} {
+		crowds[i] = newCrowd(newPair(b, nic.Info{MTU: 1500, Checksum: true}), count)
 		runtime.GC()
-		began := time.Now()
-		runtime.GC()
-		return c, time.Since(began) * time.Duration(runtime.GOMAXPROCS(0))
+		collection[i] = cpuTimeOf(b, runtime.GC)
 	}
-	few, fewCollection := open(activeConns)
-	many, manyCollection := open(millionOr(30_000))
-	var took, longest [2]time.Duration
-	rounds := 0
 	for b.Loop() {
-		for range slices { // in turns, so that both meet the same noise
-			for i, c := range []*crowd{few, many} {
-				for range 1000 {
-					began := time.Now()
-					c.round()
-					took[i], longest[i] = took[i]+time.Since(began), max(longest[i], time.Since(began))
-				}
+		for range period { // in turns, so that both meet the same noise
+			for i, c := range crowds {
+				took[i] += cpuTimeOf(b, c.second) + collection[i]/forcedCollection
 			}
-			rounds += 1000
 		}
 	}
-	collections := float64(rounds) * float64(time.Millisecond) / float64(forcedCollection)
-	cost := func(took, collection time.Duration) float64 {
-		return (float64(took) + collections*float64(collection)) / float64(rounds*activeConns)
-	}
+	require.Equal(b, millionOr(30_000), crowds[1].server.Stats().Conns)
+	requests := float64(b.N) * period * 1e6
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(many.server.Stats().Conns), "conns")
-	b.ReportMetric(cost(took[0], fewCollection), "ns/request-among-1000")
-	b.ReportMetric(cost(took[1], manyCollection), "ns/request-among-many")
-	b.ReportMetric(cost(took[1], manyCollection)/cost(took[0], fewCollection), "ratio")
-	b.ReportMetric(manyCollection.Seconds()*1e3, "cpu-ms/collection")
-	b.ReportMetric(longest[1].Seconds()*1e3, "ms/longest-round")
+	b.ReportMetric(float64(took[0])/requests, "ns/request-among-1000")
+	b.ReportMetric(float64(took[1])/requests, "ns/request-among-many")
+	b.ReportMetric(float64(took[1])/float64(took[0]), "ratio")
+	b.ReportMetric(collection[1].Seconds()*1e3, "cpu-ms/collection")
 }
 
 func TestConnectionsThatComeAndGoLeaveNothingBehind(t *testing.T) {

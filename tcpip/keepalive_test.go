@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/duet/duet/nic"
 )
 
 func TestKeepAliveFreesTheConnectionOfAVanishedPeer(t *testing.T) {
@@ -43,4 +45,15 @@ func TestKeepAliveOfZeroDoesNotEndALiveConnection(t *testing.T) {
 	s := established(t)
 	s.conn.SetKeepAlive(KeepAlive{Enable: true})
 	s.outAfter(time.Second, pkt{seq: 0, ack: 1})
+}
+
+func TestKeepAlivesThatCrossAreBothAnswered(t *testing.T) {
+	p := newPair(t, nic.Info{MTU: 1500})
+	client, server := p.connect(p.listen(1)[0])
+	for range 3 * DefaultKeepAlive.Count {
+		p.advance(DefaultKeepAlive.Idle + time.Second)
+		p.settle()
+	}
+	assert.NoError(t, client.Err())
+	assert.NoError(t, server.Err())
 }

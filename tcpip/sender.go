@@ -99,10 +99,11 @@ func (c *Conn) sendDue() bool {
 	}
 	if snd.probeDue {
 		// An old sequence number draws an ACK and risks no data.
+		ackDue := c.rcv.ackDue // the peer drops a probe, so it stands for no ACK
 		if !c.sendAck(snd.una - 1) {
 			return false
 		}
-		snd.probeDue = false
+		snd.probeDue, c.rcv.ackDue = false, ackDue
 	}
 	return !c.rcv.ackDue || c.sendAck(c.acceptableSeq())
 }

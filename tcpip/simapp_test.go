@@ -193,7 +193,7 @@ func (s *simulation) step(e *simEnd) {
 	if events&Writable != 0 && !e.answers || e.answers && e.eof {
 		s.write(e)
 	}
-	if e.shut && (e.eof || e.hasty && e.read == e.peer.size) && !(e.lingers && e.conn.State().Draining()) {
+	if e.shut && (e.eof || e.hasty && e.read == e.peer.size) && (!e.lingers || !e.conn.State().Draining()) {
 		e.conn.Close()
 		e.closed, e.alarm = true, Never
 	}
