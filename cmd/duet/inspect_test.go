@@ -97,7 +97,7 @@ func TestSSAndStatusNeedNoNetd(t *testing.T) {
 	assert.JSONEq(t, "null", string(status["netd"]))
 	apps := decoded[[]object](t, status["apps"])
 	require.Len(t, apps, 2)
-	assertKeys(t, apps[1], "name addr mode pid uid dedicated auto ports ephemeral drops")
+	assertKeys(t, apps[1], "name addr addrs mode pid uid dedicated auto ports ephemeral drops")
 	stack, traffic := decoded[object](t, apps[1]["stack"]), "received_frames received_bytes sent_frames sent_bytes retransmits drops"
 	assertKeys(t, stack, "id link addrs loops uptime_seconds connections time_wait buffer_bytes timeouts "+traffic)
 	assertKeys(t, decoded[object](t, stack["rates"]), traffic)

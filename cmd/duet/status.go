@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/netip"
 	"runtime"
 	"slices"
 	"strings"
@@ -79,7 +80,10 @@ func printStatus(out io.Writer, s survey) error {
 
 func printNetd(w io.Writer, server netd.ServerStatus) {
 	fmt.Fprintf(w, "link\t%s, %s, MTU %d\n", server.Link, server.MAC, server.MTU)
-	fmt.Fprintf(w, "address\t%s\n", server.Addr)
+	fmt.Fprintf(w, "address\t%s\n", commaList(server.Addrs))
+	if len(server.Duplicates) > 0 {
+		fmt.Fprintf(w, "duplicate\t%s: in use by another host, so choose another\n", commaList(server.Duplicates))
+	}
 	fmt.Fprintf(w, "keeper\tpid %d\n", server.KeeperPID)
 	forwarder := "not running"
 	if server.ForwarderPID != 0 {
@@ -97,10 +101,7 @@ func printNetd(w io.Writer, server netd.ServerStatus) {
 func printPrograms(w io.Writer, apps []program) {
 	fmt.Fprintln(w, "NAME\tPID\tUID\tADDRESS\tMODE\tPORTS")
 	for _, app := range apps {
-		addr, mode, ports := "-", app.Mode, app.Ports
-		if app.Addr.IsValid() {
-			addr = app.Addr.String()
-		}
+		mode, ports := app.Mode, app.Ports
 		if app.Auto {
 			mode += " (auto)"
 		}
@@ -109,8 +110,16 @@ func printPrograms(w io.Writer, apps []program) {
 		} else if app.Ephemeral > 0 {
 			ports = append(ports, fmt.Sprintf("%d ephemeral", app.Ephemeral))
 		}
-		fmt.Fprintf(w, "%s\t%d\t%d\t%s\t%s\t%s\n", app.Name, app.PID, app.UID, addr, mode, cmp.Or(strings.Join(ports, ", "), "-"))
+		fmt.Fprintf(w, "%s\t%d\t%d\t%s\t%s\t%s\n", app.Name, app.PID, app.UID, commaList(app.Addrs), mode, commaList(ports))
 	}
+}
+
+func commaList[T string | netip.Addr | netip.Prefix](items []T) string {
+	var texts []string
+	for _, item := range items {
+		texts = append(texts, fmt.Sprint(item))
+	}
+	return cmp.Or(strings.Join(texts, ", "), "-")
 }
 
 func printTraffic(w io.Writer, apps []program) {

@@ -181,8 +181,9 @@ func (s sample) asApp() netd.AppStatus {
 	if s.err != nil {
 		app.Name, app.Mode = s.Hint, "unknown"
 	}
-	if len(s.report.Addrs) > 0 {
-		app.Addr = s.report.Addrs[0].Addr()
+	app.Addrs = []netip.Addr{}
+	for _, prefix := range s.report.Addrs {
+		app.Addr, app.Addrs = cmp.Or(app.Addr, prefix.Addr()), append(app.Addrs, prefix.Addr())
 	}
 	return app
 }
