@@ -173,7 +173,9 @@ const (
 
 // Output stages what is due, until the link is full. Connections take turns.
 func (s *Stack) Output() Work {
-	s.sendMessage()
+	if s.outgoing.waiting() {
+		s.sendMessage()
+	}
 	for s.due.Len() > 0 {
 		c := s.due.Pop()
 		c.queued = false
