@@ -68,3 +68,17 @@ func TestBurstLongerThanATurn(t *testing.T) {
 		assert.Empty(t, seen)
 	})
 }
+
+func TestMulticastAddressJoinsItsGroup(t *testing.T) {
+	tp.On(t, []tp.Kind{tp.Ring, tp.Loops}, func(t *testing.T, p tp.Pair) {
+		const group = "239.255.0.1:5001"
+		heard := make(chan string, 1)
+		serveAt(t, p, &handler{onTraffic: func(c gnet.Conn) gnet.Action {
+			payload, _ := c.Next(-1)
+			heard <- string(payload)
+			return gnet.None
+		}}, []string{"udp://" + group})
+		tp.Send(t, p.Dial(t, "udp", group), "to all")
+		assert.Equal(t, "to all", tp.Await(t, heard))
+	})
+}

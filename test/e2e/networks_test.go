@@ -185,6 +185,9 @@ func TestDnsmasqAloneConfiguresTheStack(t *testing.T) {
 	atOnceOn(t, []link{tapLink, xdpLink, afPacketLink}, func(t *testing.T, l link) {
 		r := newRig(t, l, testnet.VethOptions{IPv6: true})
 		dnsmasq, far := r.startDnsmasq(t), r.addFarSubnet(t)
+		if l == xdpLink {
+			r.env = append(r.env, "DUET_QUEUES=3") // so that the client's port is not the first loop's
+		}
 		peer := r.start(t, "peer")
 		session := r.openEcho(t)
 		advertised := r.awaitAddr(t, "2001:2::/64")
