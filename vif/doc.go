@@ -7,7 +7,7 @@
 //
 // The death of netd's forwarder is not seen here. The death of its keeper
 // fails the link; [Client.Open] then attaches to the next keeper and claims
-// the same ports.
+// the same ports. [Client.Follow] hears of new addresses and routes.
 //
 // Any goroutine may call a Client.
 package vif

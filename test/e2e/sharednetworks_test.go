@@ -15,23 +15,20 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
 
+	"github.com/duet/duet/internal/ethtool"
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
 	"github.com/duet/duet/vif/netd"
 )
 
-const (
-	dualPool = switchPool + ",2001:2::10-2001:2::12"
-	// peerProgramPort is where the program peer listens.
-	peerProgramPort = 7000
-)
+const dualPool = switchPool + ",2001:2::10-2001:2::12"
 
 var dualAddrs = testnet.DuetAddr.String() + "," + testnet.DuetAddr6.String()
 
 // dialEcho returns a connection that the program peer echoes.
 func (r *rig) dialEcho(t *testing.T, addr netip.Addr) net.Conn {
 	t.Helper()
-	c := r.dial(t, "tcp", netip.AddrPortFrom(addr, peerProgramPort))
+	c := r.dial(t, "tcp", netip.AddrPortFrom(addr, peerAddr.Port()))
 	_, err := io.WriteString(c, "echo\n")
 	require.NoError(t, err)
 	return c
@@ -43,7 +40,7 @@ func (r *rig) dialledBack(t *testing.T, addr, back netip.Addr) net.Conn {
 	ln := testrig.In(t, r.client.Namespace, func() (*net.TCPListener, error) { return net.ListenTCP("tcp", &net.TCPAddr{IP: back.AsSlice()}) })
 	defer ln.Close()
 	require.NoError(t, ln.SetDeadline(time.Now().Add(patience)))
-	_, err := fmt.Fprintln(r.dial(t, "tcp", netip.AddrPortFrom(addr, peerProgramPort)), "dial tcp", ln.Addr())
+	_, err := fmt.Fprintln(r.dial(t, "tcp", netip.AddrPortFrom(addr, peerAddr.Port())), "dial tcp", ln.Addr())
 	require.NoError(t, err)
 	c, err := ln.Accept()
 	require.NoError(t, err)
@@ -56,7 +53,7 @@ func (r *rig) dialledBack(t *testing.T, addr, back netip.Addr) net.Conn {
 // requireLargeDatagram has one echoed that takes several fragments each way.
 func (r *rig) requireLargeDatagram(t *testing.T, addr netip.Addr) {
 	t.Helper()
-	c, want, got := r.dial(t, "udp", netip.AddrPortFrom(addr, peerProgramPort)), fmt.Appendf(nil, "%9000s", addr), make([]byte, 10_000)
+	c, want, got := r.dial(t, "udp", netip.AddrPortFrom(addr, peerAddr.Port())), fmt.Appendf(nil, "%9000s", addr), make([]byte, 10_000)
 	require.Eventually(t, func() bool {
 		_ = c.SetDeadline(time.Now().Add(250 * time.Millisecond))
 		_, _ = c.Write(want)
@@ -112,6 +109,19 @@ func TestSharedIPv6AloneAndItsDuplicate(t *testing.T) {
 	require.Equal(t, []netip.Addr{taken.Addr()}, n.status(t).Netd.Duplicates)
 }
 
+// Not every kernel has 802.1Q, so the other end is Duet too.
+func TestSharedVLAN(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{})
+	for _, d := range []testnet.Device{r.client, r.server} {
+		require.NoError(t, d.Namespace.Do(func() error { return ethtool.DisableTagOffloads(d.Name) }))
+	}
+	n := r.startNetd(t, "--vlan", "7")
+	n.launch(t, n.app(nil, "peer"))
+	spawn(t, r.client.Namespace, command([]string{"DUET_LINK=xdp:" + r.client.Name, "DUET_ADDR=198.18.0.9/24", "DUET_VLAN=7"}, "peer")).awaitReady(t)
+	require.Regexp(t, `Conn 198.18.0.9:\d+ 198.18.0.2:7000`, consult(t, r.client.Namespace, "ask ", peerAddr))
+}
+
 func TestSwitchMovesBothFamilies(t *testing.T) {
 	t.Parallel()
 	r := newSwitchRig(t, testnet.PortOptions{}, testnet.PortOptions{}, "--addr", dualAddrs, "--pool", dualPool, "--vf", xdpVF, "--drain", "40ms")
@@ -145,7 +155,7 @@ func TestSharedHostAddress(t *testing.T) {
 	requireKernel := func() { requireEchoes(t, kernels, r.dial(t, "tcp", netip.AddrPortFrom(host, 2222))) }
 	kernelListens := func(addr netip.Addr) error {
 		return r.server.Namespace.Do(func() error {
-			ln, err := net.Listen("tcp", netip.AddrPortFrom(addr, peerProgramPort).String())
+			ln, err := net.Listen("tcp", netip.AddrPortFrom(addr, peerAddr.Port()).String())
 			if err == nil {
 				_ = ln.Close()
 			}

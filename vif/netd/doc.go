@@ -1,4 +1,4 @@
-// Package netd is the network server, which shares one link and one address
+// Package netd is the network server, which shares one link and its addresses
 // among programs that each have their own stack. It holds no TCP state, which
 // is why it can die. It needs Linux.
 //

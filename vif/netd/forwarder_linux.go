@@ -240,12 +240,6 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 		return nil, linkError{err}
 	}
 	p.link, p.held = link, len(o.Held) > 0
-	// A held link has its filter already. A VF must be told the groups of its addresses.
-	if filterer, ok := link.(nic.Filterer); ok {
-		if err := filterer.SetFilter(nic.Filter{Addrs: p.setup.linkOptions(p.network).Addrs}); err != nil {
-			return nil, linkError{err}
-		}
-	}
 	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), MaxQueues)
 	if err := p.spread(count); err != nil {
 		return nil, err
