@@ -27,7 +27,9 @@ func (s *Stack) inputBatch(frames []nic.Frame, passed bool) {
 		}
 		frames = frames[1+joined:]
 	}
-	s.passGathered()
+	if s.steering.waiting {
+		s.passGathered()
+	}
 }
 
 // minLeader is the least data that suggests a stream. Requests are spared the search.

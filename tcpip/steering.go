@@ -51,9 +51,6 @@ func (s *Stack) gather(owner int, a *arrival) bool {
 }
 
 func (s *Stack) passGathered() {
-	if !s.steering.waiting {
-		return
-	}
 	s.steering.waiting = false
 	for owner, frames := range s.steering.leaving {
 		if len(frames) > 0 {
