@@ -208,7 +208,7 @@ func (c *Conn) finish() {
 	c.setState(Closed)
 	c.leaveListener()
 	s.timers.stop(&c.timer)
-	delete(s.conns, c.flow)
+	s.remove(c)
 	if s.config.Siblings != nil {
 		s.config.Siblings.Release(c.flow)
 	}

@@ -90,7 +90,7 @@ func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	c.rcv.setLimit(defaultBuffer)
 	c.stamps.offset = clockOffset
 	c.keepAlive.set(DefaultKeepAlive)
-	s.conns[flow] = c
+	s.enter(c)
 	c.countPortUser(1)
 	c.markDue()
 	return c

@@ -97,7 +97,7 @@ func (c *crowd) request(clients, servers []*Conn) {
 }
 
 func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
-	count := millionOr(30_000) // at which the table is as empty as at a million
+	count := millionOr(120_000) // at which the table is about as empty as at a million
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	before := liveHeap()
 	newCrowd(p, count)
@@ -131,11 +131,11 @@ func cpuTimeOf(t testing.TB, work func()) time.Duration {
 }
 
 // BenchmarkRequestAmongMany compares a request's cost, at both ends, among a
-// thousand connections and among many. Each run is one keep-alive period at a
-// million requests a second, so every idle connection's probe is counted. The
+// thousand connections and among many. It plays a million requests a
+// second, and the idle connections' keep-alives go on meanwhile. The
 // runtime collects every two minutes even if nothing allocates: that share is counted too.
 func BenchmarkRequestAmongMany(b *testing.B) {
-	const period, forcedCollection = 15, 120 // seconds
+	const seconds, forcedCollection = 5, 120
 	var crowds [2]*crowd
 	var took, collection [2]time.Duration
 	for i, count := range []int{activeConns, millionOr(30_000)} {
@@ -144,14 +144,14 @@ func BenchmarkRequestAmongMany(b *testing.B) {
 		collection[i] = cpuTimeOf(b, runtime.GC)
 	}
 	for b.Loop() {
-		for range period { // in turns, so that both meet the same noise
+		for range seconds { // in turns, so that both meet the same noise
 			for i, c := range crowds {
 				took[i] += cpuTimeOf(b, c.second) + collection[i]/forcedCollection
 			}
 		}
 	}
 	require.Equal(b, millionOr(30_000), crowds[1].server.Stats().Conns)
-	requests := float64(b.N) * period * 1e6
+	requests := float64(b.N) * seconds * 1e6
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(took[0])/requests, "ns/request-among-1000")
 	b.ReportMetric(float64(took[1])/requests, "ns/request-among-many")

@@ -47,7 +47,7 @@ func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
 	}
 	local := netip.AddrPortFrom(packet.dst, header.DstPort())
 	flow := flowOf(local, netip.AddrPortFrom(packet.src, header.SrcPort()))
-	c := s.conns[flow]
+	c := s.find(&flow)
 	if c == nil && s.steered(flow, a) {
 		return
 	}
