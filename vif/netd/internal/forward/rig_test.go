@@ -113,8 +113,10 @@ func newRig(t testing.TB, offloads bool) *rig {
 	}
 	r.start(new(portmap.Map))
 	r.arrive(arp(layers.ARPRequest, peerMAC, peer, shared), solicitation(peerMAC, peer6, shared6))
-	r.time += reportInterval // for the second report
-	r.settle()
+	for range 4 { // until the reports have been repeated
+		r.time += reportInterval
+		r.settle()
+	}
 	r.sent()
 	r.TakeCounters()
 	return r
