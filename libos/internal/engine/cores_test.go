@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -164,6 +166,24 @@ func median(values []float64) float64 {
 	return values[len(values)/2]
 }
 
+// sortingRate is work that shares nothing. It shows what a second core is worth, which is less if it is a hyperthread.
+func sortingRate(cores int) float64 {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
+	var workers sync.WaitGroup
+	var sorts atomic.Int64
+	start := time.Now()
+	for range cores {
+		workers.Go(func() {
+			noise, scratch := tp.Noise(1<<10), make([]byte, 1<<10)
+			for ; time.Since(start) < 100*time.Millisecond; sorts.Add(1) {
+				slices.Sort(scratch[:copy(scratch, noise)])
+			}
+		})
+	}
+	workers.Wait()
+	return float64(sorts.Load()) / time.Since(start).Seconds()
+}
+
 // BenchmarkTwoCores reports the requests that two loops on two cores answer, against one on one. It needs idle cores.
 func BenchmarkTwoCores(b *testing.B) {
 	rate := func(b *testing.B, server string, loops int) float64 {
@@ -176,14 +196,16 @@ func BenchmarkTwoCores(b *testing.B) {
 	}
 	for _, server := range []string{"gnet", "net"} {
 		b.Run(server, func(b *testing.B) {
-			var ones, ratios []float64
+			var ones, ratios, ceilings []float64
 			for b.Loop() {
 				one := rate(b, server, 1)
 				ones, ratios = append(ones, one), append(ratios, rate(b, server, 2)/one)
+				ceilings = append(ceilings, sortingRate(2)/sortingRate(1))
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(ones), "requests/s-on-one")
 			b.ReportMetric(median(ratios), "x-one-core")
+			b.ReportMetric(median(ceilings), "x-for-sorting")
 		})
 	}
 }
