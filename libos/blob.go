@@ -1,6 +1,6 @@
 package libos
 
-import "github.com/duet/duet/tcpip"
+import "github.com/duet/duet/internal/tcpip"
 
 // A Blob is bytes that never change, for what is sent again and again. Its
 // WriteTo hands them to a Duet connection without the copy that Write makes,

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/netconf"
+	"github.com/duet/duet/internal/vif"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/vif"
 )
 
 // Config describes a stack. The zero value is the local link. Each field names

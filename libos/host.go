@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/hostnet"
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/libos/internal/engine"
@@ -24,8 +25,8 @@ type host struct {
 	shortage sync.Once // of ports, which is worth one warning
 
 	mu    sync.Mutex
-	link  nic.PortFilterer
-	taken []nic.PortRange
+	link  driver.PortFilterer
+	taken []driver.PortRange
 }
 
 // startHost starts a stack on the kernel's own addresses.
@@ -81,7 +82,7 @@ func (h *host) open(openLink func() (nic.Link, error)) (nic.Link, error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	filterer, ok := link.(nic.PortFilterer)
+	filterer, ok := link.(driver.PortFilterer)
 	if !ok {
 		_ = link.Close()
 		return nil, errors.New("DUET_ADDR=host: this link cannot take single ports; give Duet an address of its own")
@@ -97,7 +98,7 @@ func (h *host) open(openLink func() (nic.Link, error)) (nic.Link, error) {
 }
 
 // take diverts ports that the kernel has reserved, or else gives them back.
-func (h *host) take(ranges ...nic.PortRange) error {
+func (h *host) take(ranges ...driver.PortRange) error {
 	h.taken = append(h.taken, ranges...)
 	for _, r := range ranges {
 		if err := h.link.TakePorts(r); err != nil {
@@ -108,7 +109,7 @@ func (h *host) take(ranges ...nic.PortRange) error {
 	return nil
 }
 
-func (h *host) giveBack(ranges ...nic.PortRange) {
+func (h *host) giveBack(ranges ...driver.PortRange) {
 	for _, r := range ranges {
 		if i := slices.Index(h.taken, r); i >= 0 {
 			h.taken = slices.Delete(h.taken, i, i+1)
@@ -118,19 +119,19 @@ func (h *host) giveBack(ranges ...nic.PortRange) {
 	}
 }
 
-func onePort(network string, port uint16) nic.PortRange {
-	return nic.PortRange{UDP: network == "udp", First: port, Count: 1}
+func onePort(network string, port uint16) driver.PortRange {
+	return driver.PortRange{UDP: network == "udp", First: port, Count: 1}
 }
 
-func blockAt(first uint16) []nic.PortRange {
-	return []nic.PortRange{{First: first, Count: hostnet.BlockSize}, {UDP: true, First: first, Count: hostnet.BlockSize}}
+func blockAt(first uint16) []driver.PortRange {
+	return []driver.PortRange{{First: first, Count: hostnet.BlockSize}, {UDP: true, First: first, Count: hostnet.BlockSize}}
 }
 
 func (h *host) Bind(network string, port uint16) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r := onePort(network, port)
-	if slices.ContainsFunc(h.taken, func(t nic.PortRange) bool { return t.UDP == r.UDP && int(port-t.First) < t.Count }) {
+	if slices.ContainsFunc(h.taken, func(t driver.PortRange) bool { return t.UDP == r.UDP && int(port-t.First) < t.Count }) {
 		return nil
 	}
 	if err := h.ports.Reserve(r); err != nil {

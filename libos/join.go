@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/netconf"
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos/internal/engine"
-	"github.com/duet/duet/tcpip"
 )
 
 // joinPatience bounds New's wait for addresses. DHCP has tried five times by then.

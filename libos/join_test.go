@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/internal/driver/ring"
 )
 
 func TestSilentNetworkGivesCauseAndCure(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
 )
@@ -56,7 +57,7 @@ func (n linkName) zone() string {
 }
 
 func (s *settings) openLink() (nic.Link, error) {
-	options := nic.Options{Queues: s.queues, VLAN: s.vlan, PortsOnly: s.network.Host}
+	options := driver.Options{Queues: s.queues, VLAN: s.vlan, PortsOnly: s.network.Host}
 	for _, prefix := range s.network.Addrs {
 		options.Addrs = append(options.Addrs, prefix.Addr())
 	}

@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/ring"
 )
 
 // The addresses of the local link's two stacks never leave the process.

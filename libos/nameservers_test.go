@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
-	"github.com/duet/duet/nic/ring"
 )
 
 // answer knows db.test, and big.test, which it gives only over TCP.

@@ -11,10 +11,10 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/duet/duet/internal/switcher"
+	"github.com/duet/duet/internal/vif"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/switcher"
-	"github.com/duet/duet/vif"
 )
 
 func (c Config) parseShared(link linkName) (vif.Config, error) {

@@ -1,5 +1,6 @@
 // Package nic is the interface between a TCP/IP stack and whatever moves its
-// Ethernet frames. Each driver is a subpackage that returns a [Link].
+// Ethernet frames. Duet opens its own drivers by name; implement [Link] to give
+// a stack another, as libos.Config.Device.
 //
 // A link has one or more queues, each a receive and a transmit ring. A [Queue]
 // has one user at a time, which may be a different goroutine on a different

@@ -24,22 +24,6 @@ type Filterer interface {
 	SetFilter(Filter) error
 }
 
-// A PortRange is a run of TCP or of UDP ports.
-type PortRange struct {
-	UDP   bool
-	First uint16
-	Count int
-}
-
-// A PortFilterer is a Link or a Holder that was opened with [Options.PortsOnly].
-// Without that its methods fail. Any goroutine may call them, beside the queues' calls.
-type PortFilterer interface {
-	// TakePorts diverts those ports of the filter's addresses from the host, with the ICMP errors about them.
-	TakePorts(PortRange) error
-	// ReturnPorts gives them back.
-	ReturnPorts(PortRange) error
-}
-
 // A Steerer is a Link that knows how its device spreads TCP connections over queues.
 type Steerer interface {
 	// QueueOf returns the index of the queue on which segments from remote to

@@ -77,18 +77,6 @@ type Carrier interface {
 	Up() bool
 }
 
-// A Pollable is a [Queue] whose user may sleep in an epoll set of its own, in
-// place of Arm and Wait.
-type Pollable interface {
-	// Descriptor returns a descriptor that is readable while Receive has a
-	// frame. It is only for polling, and is valid until the link is closed.
-	// Take it out of the set before that: closing does not, if the link is held.
-	//
-	// It may stay silent while the device is down or gone, so a sleeper must
-	// also call Receive now and then.
-	Descriptor() int
-}
-
 // A Gatherer is a [Queue] that can send the end of a super-frame from where it is.
 type Gatherer interface {
 	// StageHead is Stage for a frame of size bytes and then tail. The head holds

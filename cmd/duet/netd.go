@@ -15,8 +15,8 @@ import (
 
 	"github.com/duet/duet/internal/exporter"
 	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/switcher"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/switcher"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 // forwarderCommand is how a keeper starts forwarders, those of later releases too.

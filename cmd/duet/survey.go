@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 // A survey is what `duet status` shows. Its JSON names are a promise.

@@ -7,9 +7,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/driver/xdp"
 	"github.com/duet/duet/internal/ethtool"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/xdp"
 )
 
 func isEthernet(found netlink.Link) bool { return found.Attrs().EncapType == "ether" }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/hostnet"
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/internal/testnet"
@@ -150,7 +151,7 @@ func TestReservedPortsAreNotTheKernelsToGive(t *testing.T) {
 		first, err := ports.ReserveBlock()
 		require.NoError(t, err)
 		for _, udp := range []bool{false, true} {
-			one := nic.PortRange{UDP: udp, First: 80, Count: 1}
+			one := driver.PortRange{UDP: udp, First: 80, Count: 1}
 			require.NoError(t, ports.Reserve(one))
 			for _, port := range []uint16{80, first, first + hostnet.BlockSize - 1} {
 				assert.ErrorIs(t, bindError(udp, port), syscall.EADDRINUSE)
@@ -172,7 +173,7 @@ func TestKernelsPortsAreNotReserved(t *testing.T) {
 		require.NoError(t, err)
 		defer c.Close()
 		for _, udp := range []bool{false, true} {
-			assert.ErrorIs(t, ports.Reserve(nic.PortRange{UDP: udp, First: 80, Count: 2}), syscall.EADDRINUSE)
+			assert.ErrorIs(t, ports.Reserve(driver.PortRange{UDP: udp, First: 80, Count: 2}), syscall.EADDRINUSE)
 			assert.NoError(t, bindError(udp, 80), "all or none")
 		}
 	})
@@ -181,8 +182,8 @@ func TestKernelsPortsAreNotReserved(t *testing.T) {
 func TestHolderMayListenOnItsPort(t *testing.T) {
 	inNamespace(t, func(ports *hostnet.Ports) {
 		at := netip.AddrPortFrom(netip.Addr{}, 80)
-		require.NoError(t, ports.Reserve(nic.PortRange{First: 80, Count: 1}))
-		require.NoError(t, ports.Reserve(nic.PortRange{UDP: true, First: 80, Count: 1}))
+		require.NoError(t, ports.Reserve(driver.PortRange{First: 80, Count: 1}))
+		require.NoError(t, ports.Reserve(driver.PortRange{UDP: true, First: 80, Count: 1}))
 		ln, err := ports.Listen("tcp", at)
 		require.NoError(t, err)
 		require.NoError(t, ln.Close())

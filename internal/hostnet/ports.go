@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/nic"
+	"github.com/duet/duet/internal/driver"
 )
 
 // BlockSize is the number of ports in a block. Each costs two descriptors.
@@ -39,7 +39,7 @@ type Ports struct {
 }
 
 // Reserve takes all of r or none. A port that it holds already is no error; one that the kernel has given out is EADDRINUSE.
-func (p *Ports) Reserve(r nic.PortRange) error {
+func (p *Ports) Reserve(r driver.PortRange) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Like any server's, a TCP port may be one that still has connections in TIME-WAIT.
@@ -60,7 +60,7 @@ func (p *Ports) ReserveBlock() (first uint16, err error) {
 	for _, within := range blockRanges {
 		for _, i := range rand.Perm((within.end - within.first) / BlockSize) {
 			first = uint16(within.first + i*BlockSize)
-			block := append(portsOf(nic.PortRange{First: first, Count: BlockSize}), portsOf(nic.PortRange{UDP: true, First: first, Count: BlockSize})...)
+			block := append(portsOf(driver.PortRange{First: first, Count: BlockSize}), portsOf(driver.PortRange{UDP: true, First: first, Count: BlockSize})...)
 			if p.holdsAny(block) {
 				continue
 			}
@@ -73,7 +73,7 @@ func (p *Ports) ReserveBlock() (first uint16, err error) {
 }
 
 // Release gives back those of r that are held.
-func (p *Ports) Release(r nic.PortRange) {
+func (p *Ports) Release(r driver.PortRange) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.release(portsOf(r))
@@ -89,7 +89,7 @@ func (p *Ports) Close() {
 	p.held, p.closed = nil, true
 }
 
-func portsOf(r nic.PortRange) (ports []port) {
+func portsOf(r driver.PortRange) (ports []port) {
 	for i := range r.Count {
 		ports = append(ports, port{r.UDP, r.First + uint16(i)})
 	}

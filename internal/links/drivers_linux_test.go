@@ -15,21 +15,22 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/nictest"
 	"github.com/duet/duet/internal/testenv"
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/nictest"
 )
 
 var (
 	names   = []Name{{"tap", "duet0"}, {"xdp", testnet.ServerDevice}}
-	options = nic.Options{Addrs: []netip.Addr{testnet.DuetAddr.Addr()}}
+	options = driver.Options{Addrs: []netip.Addr{testnet.DuetAddr.Addr()}}
 )
 
 // held is a link in a namespace of its own. Runners stay outside it.
 type held struct {
-	nic.Holder
+	driver.Holder
 	name   Name
 	device testnet.Device
 	wire   nictest.Wire
@@ -230,7 +231,7 @@ func TestResumeRefusesWrongDescriptors(t *testing.T) {
 		slices.Reverse(reversed)
 		for _, wrong := range [][]int{nil, fds[1:], slices.Concat(fds, fds), slices.Repeat([]int{-1}, len(fds)), reversed} {
 			nictest.RequireRefusal(t, unix.EINVAL, "unchanged", func() (nic.Link, error) {
-				return name.Resume(nic.Handover{Descriptors: wrong, State: good.State})
+				return name.Resume(driver.Handover{Descriptors: wrong, State: good.State})
 			})
 		}
 	})
@@ -252,7 +253,7 @@ func FuzzResume(f *testing.F) {
 				state[i] ^= flips[i]
 			}
 			for _, name := range names {
-				l, err := name.Resume(nic.Handover{Descriptors: good.Descriptors, State: state})
+				l, err := name.Resume(driver.Handover{Descriptors: good.Descriptors, State: state})
 				if name == h.name && bytes.Equal(state, good.State) {
 					require.NoError(t, err)
 					require.NoError(t, l.Close())

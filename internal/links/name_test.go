@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/nic"
+	"github.com/duet/duet/internal/driver"
 )
 
 func ExampleParse() {
@@ -36,13 +36,13 @@ func TestParse(t *testing.T) {
 
 func TestNamesThatCannotBeHeld(t *testing.T) {
 	for name, unsupported := range map[Name]bool{{"dpdk", "net_tap0"}: true, {}: false} {
-		_, holding := name.Hold(nic.Options{})
-		_, resuming := name.Resume(nic.Handover{})
+		_, holding := name.Hold(driver.Options{})
+		_, resuming := name.Resume(driver.Handover{})
 		for _, err := range []error{holding, resuming} {
 			require.Error(t, err)
 			assert.Equal(t, unsupported, errors.Is(err, errors.ErrUnsupported))
 		}
 	}
-	_, err := Name{}.Open(nic.Options{})
+	_, err := Name{}.Open(driver.Options{})
 	assert.ErrorContains(t, err, "names no link")
 }

@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 func TestSharedWithoutNetd(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"github.com/duet/duet/internal/ethtool"
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 const dualPool = switchPool + ",2001:2::10-2001:2::12"

@@ -23,8 +23,8 @@ import (
 
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/vif/netd"
 	"github.com/duet/duet/libos"
-	"github.com/duet/duet/vif/netd"
 )
 
 // Users that need not exist.

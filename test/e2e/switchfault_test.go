@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 // beginSwitch does not wait for the outcome.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/vif"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 func (r *switchRig) refusedMover(t *testing.T, env ...string) string {

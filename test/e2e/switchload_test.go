@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 var switchCount = flag.Int("switches", 20, "how often TestSwitchingUnderLoad switches on each kind of link")

@@ -26,7 +26,7 @@ import (
 
 	"github.com/duet/duet/internal/testenv"
 	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 const (

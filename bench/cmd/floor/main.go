@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
 )
@@ -32,7 +33,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	link, err := name.Open(nic.Options{Addrs: []netip.Addr{prefix.Addr()}})
+	link, err := name.Open(driver.Options{Addrs: []netip.Addr{prefix.Addr()}})
 	if err != nil {
 		return err
 	}

@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/ring"
 )
 
 // The two ends, at the same addresses as on the veth rig.

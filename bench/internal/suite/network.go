@@ -10,7 +10,7 @@ import (
 
 	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/internal/vif/netd"
 )
 
 // switchable is the DUET_NAME of the program that has dedicatedAddr.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // censusStep is the most connections that are described under one hold of a loop's lock.

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // A Conn is a TCP connection that behaves as *net.TCPConn does.

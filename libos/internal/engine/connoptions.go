@@ -4,7 +4,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // tune changes the TCP connection, and sends or schedules what follows from that.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/dhcp"
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/tcpip"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/tcpip"
 )
 
 // Polling says how a loop waits for frames.
@@ -36,11 +36,11 @@ type Config struct {
 	Zone string
 
 	// These are as in tcpip.Config.
-	Addrs                   []netip.Prefix
-	Gateway                 netip.Addr
-	Routes                  []tcpip.Route
+	Addrs                           []netip.Prefix
+	Gateway                         netip.Addr
+	Routes                          []tcpip.Route
 	Autoconfigure, Borrowed, Leased bool
-	Identity                string
+	Identity                        string
 	// Solicit, which must not block, asks the lender of Borrowed addresses to call SetNeighbour.
 	Solicit func(netip.Addr)
 	// Reaches, if set, is false for the addresses that datagrams must go to through the kernel.

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // A gate is where goroutines wait for one direction of a socket, until a

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/ring"
 )
 
 const patience = 20 * time.Second

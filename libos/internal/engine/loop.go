@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/capture"
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/tcpip"
 )
 
 const (

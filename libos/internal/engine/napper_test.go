@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // converse has peers take turns for a while, each asking once in a cycle, and then idles for two turns.

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/duet/duet/internal/dhcp"
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/tcpip"
 )
 
 // A network keeps the loops' addresses and routes, and the links' filters, in step.

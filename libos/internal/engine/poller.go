@@ -5,7 +5,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // pollerPatience is how long a busy loop lets kernel sockets go unpolled.

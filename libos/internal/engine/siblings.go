@@ -3,8 +3,8 @@ package engine
 import (
 	"net/netip"
 
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/tcpip"
 )
 
 // A sibling implements tcpip.Steering for one loop, whose lock guards it.

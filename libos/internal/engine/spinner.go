@@ -3,7 +3,7 @@ package engine
 import (
 	"time"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/tcpip"
 )
 
 // maxSpin is the longest gap in traffic that is worth polling through.

@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/tcpip"
 )
 
 // A dropReason says why the engine, rather than a stack or a device, lost a frame.

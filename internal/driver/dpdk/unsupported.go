@@ -1,0 +1,16 @@
+//go:build !(dpdk && linux && cgo)
+
+package dpdk
+
+import (
+	"fmt"
+
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/nic"
+)
+
+// Open fails, because this binary was built without DPDK.
+func Open(device string, _ driver.Options) (nic.Link, error) {
+	return nil, fmt.Errorf("open dpdk:%s: this binary was built without DPDK; "+
+		"on Linux, install libdpdk-dev and build with CGO_ENABLED=1 go build -tags dpdk", device)
+}

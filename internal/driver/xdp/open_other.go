@@ -1,0 +1,27 @@
+//go:build !linux
+
+package xdp
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/nic"
+)
+
+// Open fails: AF_XDP exists only on Linux.
+func Open(iface string, _ driver.Options) (nic.Link, error) {
+	return nil, fmt.Errorf("open xdp:%s: %w: AF_XDP is Linux only; set DUET_LINK=local", iface, errors.ErrUnsupported)
+}
+
+// Hold fails as Open does.
+func Hold(iface string, o driver.Options) (driver.Holder, error) {
+	_, err := Open(iface, o)
+	return nil, err
+}
+
+// Resume fails as Open does.
+func Resume(driver.Handover) (nic.Link, error) {
+	return nil, fmt.Errorf("resume a held link: %w: xdp: is Linux only", errors.ErrUnsupported)
+}

@@ -1,0 +1,156 @@
+package vif
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/internal/vif/internal/control"
+	"github.com/duet/duet/nic"
+)
+
+// drainLimit bounds how long Close waits for netd to take the last frames.
+const drainLimit = 250 * time.Millisecond
+
+type link struct {
+	info    nic.Info
+	session *session
+	queues  []*queue
+	loops   int // the forwarder's
+	closing sync.Once
+}
+
+// newLink takes no descriptor over.
+func newLink(s *session, info nic.Info, loops int, descriptors []int) (nic.Link, error) {
+	l := &link{info: info, session: s, loops: loops}
+	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
+		q := &queue{session: s, bell: bell{kick: -1}}
+		l.queues = append(l.queues, q)
+		if err := q.open(descriptors[0], descriptors[1], descriptors[2]); err != nil {
+			l.release()
+			return nil, err
+		}
+	}
+	go func() {
+		<-s.done
+		for _, q := range l.queues {
+			_ = q.bell.socket.SetReadDeadline(time.Unix(1, 0))
+		}
+	}()
+	return l, nil
+}
+
+func (l *link) Info() nic.Info { return l.info }
+
+func (l *link) Queues() []nic.Queue {
+	queues := make([]nic.Queue, len(l.queues))
+	for i, q := range l.queues {
+		queues[i] = q
+	}
+	return queues
+}
+
+// QueueOf implements [nic.Steerer]. With several loops, netd's device has the first say.
+func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
+	return control.QueueOf(local.Port(), remote, len(l.queues)), l.loops == 1
+}
+
+func (l *link) Close() error {
+	l.closing.Do(func() {
+		for _, q := range l.queues {
+			q.Settle(drainLimit / time.Duration(len(l.queues)))
+		}
+		l.session.close()
+		l.release()
+	})
+	return nil
+}
+
+func (l *link) release() {
+	for _, q := range l.queues {
+		_ = q.bell.Close()
+		if q.memory != nil {
+			_ = unix.Munmap(q.memory)
+		}
+	}
+}
+
+// A queue is a ring pair that fails when the keeper goes.
+type queue struct {
+	*ring.Queue
+	session *session
+	memory  []byte
+	bell    bell
+}
+
+func (q *queue) open(memory, kick, socket int) (err error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(memory, &stat); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	if q.memory, err = unix.Mmap(memory, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		return os.NewSyscallError("mmap", err)
+	}
+	if q.bell.kick, err = unix.FcntlInt(uintptr(kick), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return os.NewSyscallError("dup", err)
+	}
+	if socket, err = unix.FcntlInt(uintptr(socket), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return os.NewSyscallError("dup", err)
+	}
+	q.bell.socket = os.NewFile(uintptr(socket), "netd")
+	q.Queue, err = ring.NewQueue(q.memory, ring.Left, &q.bell)
+	return err
+}
+
+func (q *queue) Receive(batch []nic.Frame) (int, error) {
+	n, err := q.Queue.Receive(batch)
+	if n == 0 && q.session.ended.Load() {
+		return 0, errKeeperGone
+	}
+	return n, err
+}
+
+// Settle waits until netd has taken a turn, and with it every frame that was flushed.
+func (q *queue) Settle(limit time.Duration) {
+	q.Stage(0, nic.Offload{}) // netd skips an empty frame
+	_, _ = q.Flush()
+	// Go's timers would round this up to a millisecond.
+	nap := unix.NsecToTimeval(int64(20 * time.Microsecond))
+	for deadline := time.Now().Add(limit); !q.Drained() && !q.session.ended.Load() && time.Now().Before(deadline); {
+		_, _ = unix.Select(0, nil, nil, nil, new(nap))
+	}
+}
+
+func (q *queue) Arm() bool { return !q.session.ended.Load() && q.Queue.Arm() }
+
+// A bell is the application's two descriptors. netd never reads the one, and
+// the application cannot write to the other, so neither can be made to block netd.
+type bell struct {
+	kick   int
+	socket *os.File
+	rung   [64]byte
+}
+
+var one = [8]byte{1}
+
+func (b *bell) Ring() { _, _ = syscall.Write(b.kick, one[:]) }
+
+func (b *bell) Wait() error {
+	if _, err := b.socket.Read(b.rung[:]); err != nil && b.socket.SetWriteDeadline(time.Time{}) != nil {
+		return net.ErrClosed
+	}
+	return nil
+}
+
+func (b *bell) Close() error {
+	if b.kick >= 0 {
+		_ = unix.Close(b.kick)
+	}
+	return b.socket.Close()
+}

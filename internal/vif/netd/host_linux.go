@@ -1,0 +1,175 @@
+package netd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/hostnet"
+	"github.com/duet/duet/internal/netconf"
+	"github.com/duet/duet/internal/vif/internal/control"
+	"github.com/duet/duet/nic"
+)
+
+// A host is the kernel, when it lends netd its addresses. The keeper's lock guards it.
+type host struct {
+	keeper   *keeper
+	follower *hostnet.Follower
+	link     hostLink // nil while none is open
+	// taken has the ports of programs. A bound one is held on each address of the interface,
+	// which leaves the program its loopback listener. A block is held on all at once, in blocks.
+	taken       map[driver.PortRange]map[netip.Addr]io.Closer
+	blocks      hostnet.Ports
+	descriptors int // how many those take
+}
+
+type hostLink interface {
+	nic.Filterer
+	driver.PortFilterer
+}
+
+func (k *keeper) borrow() (err error) {
+	iface, ok := strings.CutPrefix(k.setup.Link.String(), "xdp:")
+	if !ok {
+		return fmt.Errorf("--addr host shares the kernel's interface, which %s cannot; use --link xdp:IFACE", k.setup.Link)
+	}
+	k.host = &host{keeper: k, taken: map[driver.PortRange]map[netip.Addr]io.Closer{}}
+	k.host.follower, err = hostnet.Follow(iface, k.host)
+	return err
+}
+
+func (h *host) close() {
+	h.follower.Close()
+	h.blocks.Close()
+	for r := range h.taken {
+		h.release(r)
+	}
+}
+
+// use diverts the programs' ports on a link that has just been opened.
+func (h *host) use(holder driver.Holder) error {
+	link, ok := holder.(hostLink)
+	if !ok {
+		return errors.New("the link cannot share ports with the kernel; give --addr fixed addresses")
+	}
+	h.link = link
+	for r := range h.taken {
+		if err := link.TakePorts(r); err != nil {
+			return err
+		}
+	}
+	return link.SetFilter(nic.Filter{Addrs: h.keeper.network.Hosts()})
+}
+
+// SetNetwork implements hostnet.Observer.
+func (h *host) SetNetwork(addrs []netip.Prefix, routes []netconf.Route) {
+	k := h.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// They must fit a message. The longest prefixes come first.
+	k.network = control.Network{Addrs: addrs, Routes: routes[max(len(routes)-netconf.MaxRoutes, 0):]}
+	var err error
+	for r := range h.taken {
+		if r.Count == 1 {
+			err = errors.Join(err, h.holdOnEachAddress(r))
+		}
+	}
+	if h.link != nil {
+		err = errors.Join(err, h.link.SetFilter(nic.Filter{Addrs: k.network.Hosts()}))
+	}
+	if err != nil {
+		k.log.Error("cannot take over every port on the host's new addresses; restart netd", "cause", err)
+	}
+	k.briefAll()
+	for _, s := range k.sessions {
+		post(s.news)
+	}
+}
+
+// SetNeighbour implements hostnet.Observer.
+func (h *host) SetNeighbour(addr netip.Addr, mac nic.MAC) {
+	if mac == (nic.MAC{}) { // the kernel has forgotten it, which is no answer
+		return
+	}
+	k := h.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for c := range k.children {
+		if c.neighbours == nil {
+			c.neighbours = map[netip.Addr]nic.MAC{}
+		}
+		if len(c.neighbours) < maxNeighbours { // or else the stack asks again
+			c.neighbours[addr] = mac
+		}
+		k.brief(c)
+	}
+}
+
+// TakePorts implements driver.PortFilterer. It reserves them in the kernel first, so that none of the kernel's is ever diverted.
+func (h *host) TakePorts(r driver.PortRange) (err error) {
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && uint64(h.descriptors+r.Count*max(len(h.keeper.network.Addrs), 1)) > files.Cur/2 {
+		return fmt.Errorf("%w: the host's ports would take half of netd's descriptors; raise its `ulimit -n`", syscall.EMFILE)
+	}
+	if h.taken[r] = map[netip.Addr]io.Closer{}; r.Count == 1 {
+		err = h.holdOnEachAddress(r)
+	} else {
+		h.descriptors += r.Count
+		err = h.blocks.Reserve(r)
+	}
+	if err == nil && h.link != nil {
+		err = h.link.TakePorts(r)
+	}
+	if err != nil {
+		h.release(r)
+	}
+	return err
+}
+
+// ReturnPorts implements driver.PortFilterer.
+func (h *host) ReturnPorts(r driver.PortRange) (err error) {
+	if h.link != nil {
+		err = h.link.ReturnPorts(r)
+	}
+	h.release(r)
+	return err
+}
+
+func (h *host) release(r driver.PortRange) {
+	for _, socket := range h.taken[r] {
+		_ = socket.Close()
+		h.descriptors--
+	}
+	if delete(h.taken, r); r.Count > 1 {
+		h.blocks.Release(r)
+		h.descriptors -= r.Count
+	}
+}
+
+func (h *host) holdOnEachAddress(r driver.PortRange) error {
+	held, addrs := h.taken[r], h.keeper.network.Hosts()
+	for addr, socket := range held {
+		if !slices.Contains(addrs, addr) {
+			_ = socket.Close()
+			delete(held, addr)
+			h.descriptors--
+		}
+	}
+	for _, addr := range addrs {
+		if held[addr] != nil {
+			continue
+		}
+		socket, err := h.follower.Hold(r.UDP, netip.AddrPortFrom(addr, r.First))
+		if err != nil {
+			return err
+		}
+		held[addr] = socket
+		h.descriptors++
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package registry
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/duet/duet/internal/vif/internal/control"
+)
+
+// Addrs returns the tenant's dedicated addresses, if it has any.
+func (t *Tenant) Addrs() []netip.Addr {
+	return slices.DeleteFunc([]netip.Addr{t.Addr, t.SecondAddr}, func(addr netip.Addr) bool { return !addr.IsValid() })
+}
+
+// Dedicate gives a tenant an address of each family in the pool: the one that is wanted,
+// or else the highest that is free, which leaves the low ones for those that ask by name.
+func (r *Registry) Dedicate(t *Tenant, wanted ...netip.Addr) *control.Error {
+	pool := r.config.Pool
+	if len(pool) == 0 {
+		return control.Refuse(syscall.EADDRNOTAVAIL, "netd has no addresses to dedicate; start it with --pool FIRST-LAST")
+	}
+	taken := map[netip.Addr]*Tenant{}
+	for other := range r.Tenants() {
+		for _, addr := range other.Addrs() {
+			taken[addr] = other
+		}
+	}
+	chosen := map[int]netip.Addr{} // by length in bits
+	for _, addr := range wanted {
+		switch other := taken[addr]; {
+		case !slices.Contains(pool, addr):
+			return control.Refuse(syscall.EADDRNOTAVAIL, "%.64q is not in netd's pool; set DUET_ADDR within %s, or unset it", addr, ranges(pool))
+		case other != nil:
+			return control.Refuse(syscall.EADDRINUSE, "%q (pid %d) has %s; stop it, or ask for another address", other.Name, other.PID, addr)
+		case chosen[addr.BitLen()].IsValid():
+			return control.Refuse(syscall.EINVAL, "%s and %s are of one family; ask for one address of each", chosen[addr.BitLen()], addr)
+		}
+		chosen[addr.BitLen()] = addr
+	}
+	for _, addr := range slices.Backward(pool) {
+		if taken[addr] == nil && !chosen[addr.BitLen()].IsValid() {
+			chosen[addr.BitLen()] = addr
+		}
+	}
+	for _, addr := range pool {
+		if !chosen[addr.BitLen()].IsValid() {
+			family := slices.DeleteFunc(slices.Clone(pool), func(other netip.Addr) bool { return other.Is4() != addr.Is4() })
+			return control.Refuse(syscall.EADDRNOTAVAIL, "all %d addresses of netd's pool %s are leased; stop a program, or widen --pool", len(family), ranges(family))
+		}
+	}
+	if t.Addr, t.SecondAddr = chosen[32], chosen[128]; !t.Addr.IsValid() {
+		t.Addr, t.SecondAddr = t.SecondAddr, t.Addr
+	}
+	return nil
+}
+
+// ranges writes addresses as --pool takes them.
+func ranges(addrs []netip.Addr) string {
+	var runs []string
+	for len(addrs) > 0 {
+		last := 0
+		for last+1 < len(addrs) && addrs[last+1] == addrs[last].Next() {
+			last++
+		}
+		runs, addrs = append(runs, addrs[0].String()+"-"+addrs[last].String()), addrs[last+1:]
+	}
+	return fmt.Sprintf("%.200s", strings.Join(runs, ","))
+}

@@ -1,0 +1,158 @@
+package netd
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/rundir"
+	"github.com/duet/duet/internal/vif/internal/control"
+	"github.com/duet/duet/internal/vif/netd/internal/portmap"
+	"github.com/duet/duet/internal/vif/netd/internal/registry"
+	"github.com/duet/duet/nic"
+)
+
+type keeper struct {
+	config      Config
+	log         *slog.Logger
+	setup       *setup
+	programPath string
+	socketGroup int
+	portmap     *portmap.Map
+	portmapFd   int
+	upgrades    chan chan<- error
+	accounts    accounts
+	host        *host // nil unless the addresses are the kernel's
+
+	mu       sync.Mutex
+	registry *registry.Registry
+	sessions map[portmap.Slot]*session
+	absent   map[*registry.Tenant]time.Time // until when each is waited for
+	unsaved  bool                           // the last save failed
+
+	network    control.Network
+	duplicates map[netip.Addr]struct{}
+
+	vfs     []*vf
+	vfUsers []int
+
+	children           map[*child]struct{}
+	holder             driver.Holder // changed only by the supervisor
+	info               nic.Info
+	loops              int
+	forwarderPID       int
+	restarts, upgraded uint64
+	counters           map[string]uint64
+}
+
+// Run is the keeper. It serves until ctx ends, and leaves the leases in its
+// folder, so that applications carry on with the next keeper.
+func Run(ctx context.Context, config Config) error {
+	link, err := links.Parse(config.Link)
+	if err != nil {
+		return err
+	}
+	config.Dir = rundir.Own(config.Dir)
+	k := &keeper{
+		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
+		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
+		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
+		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
+	}
+	if err := k.configureNetwork(); err != nil {
+		return err
+	}
+	policy := registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}
+	if k.host != nil {
+		defer k.host.close()
+		policy.Host = k.host
+	}
+	if err := k.configureVFs(); err != nil {
+		return err
+	}
+	if k.socketGroup, err = socketGroup(config.SocketGroup); err != nil {
+		return err
+	}
+	if k.programPath, err = programPath(); err != nil {
+		return err
+	}
+	lock, err := lockFolder(config.Dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	memory, fd, err := newPortmap()
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = unix.Munmap(memory), unix.Close(fd) }()
+	k.portmap, k.portmapFd = portmap.In(memory), fd
+	k.registry = registry.New(policy, k.portmap)
+	// Before the first frame, or connections that are waiting for us would be reset.
+	k.mu.Lock()
+	k.restore()
+	k.mu.Unlock()
+	return k.serve(ctx)
+}
+
+func (k *keeper) serve(ctx context.Context) error {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	supervised, started := make(chan struct{}), make(chan error, 1)
+	workers.Go(func() { k.tick(supervised) })
+	workers.Go(func() {
+		defer close(supervised)
+		k.supervise(ctx, started)
+	})
+	if err := <-started; err != nil {
+		return err
+	}
+	listener, err := listen(k.config, k.socketGroup)
+	if err != nil {
+		return err
+	}
+	if len(k.vfs) > 0 && k.config.Policy != nil {
+		workers.Go(func() { k.balance(ctx) })
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	if k.config.Ready != nil {
+		k.config.Ready(k.status)
+	}
+	k.log.Info("netd is ready", "link", k.setup.Link.String(), "addr", k.status().Netd.Addr, "dir", k.config.Dir, "pid", os.Getpid())
+	for ctx.Err() == nil {
+		conn, err := listener.AcceptUnix()
+		if err == nil {
+			workers.Go(func() { k.answer(ctx, conn) })
+		} else if ctx.Err() == nil {
+			k.log.Warn("cannot accept", "cause", err)
+			time.Sleep(heartbeat)
+		}
+	}
+	return nil
+}
+
+func (k *keeper) tick(done <-chan struct{}) {
+	ticker := time.NewTicker(heartbeat)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-done:
+			return
+		case <-ticker.C:
+		}
+		k.mu.Lock()
+		k.beat()
+		k.expireAbsent()
+		k.mu.Unlock()
+	}
+}

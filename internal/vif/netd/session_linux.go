@@ -1,0 +1,191 @@
+package netd
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/duet/duet/internal/vif/internal/control"
+	"github.com/duet/duet/internal/vif/netd/internal/registry"
+)
+
+// A session is an attached application.
+type session struct {
+	caller
+	tenant   *registry.Tenant
+	rings    rings
+	loops    int // that the rings were made for
+	drops    map[string]uint64
+	recalled bool
+	ended    chan struct{}
+	news     chan struct{} // the network has changed
+
+	outcome chan control.Outcome // not nil while an order to switch is out
+	load    float64
+	loadAt  time.Time
+}
+
+// recall makes the application attach again, and holds its ports until it has.
+func (s *session) recall() {
+	s.recalled = true
+	_ = s.SetReadDeadline(time.Unix(1, 0))
+}
+
+func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach) {
+	if attach.Queues < 1 || attach.Queues > control.MaxQueues || len(attach.Claims) > control.MaxPorts || len(attach.Blocks) > control.MaxPorts {
+		c.refuse(control.Refuse(syscall.EINVAL, "a program may have 1 to %d queues and %d bound ports; lower DUET_QUEUES", control.MaxQueues, control.MaxPorts))
+		return
+	}
+	if !c.account.beginWelcome() {
+		c.refuse(control.Refuse(syscall.EBUSY, "%d programs of user %d have yet to take their rings; see whether they are stopped", maxUnreadWelcomes, c.UID))
+		return
+	}
+	endWelcome := sync.OnceFunc(c.account.endWelcome)
+	defer endWelcome()
+	k.mu.Lock()
+	loops := k.loops
+	k.mu.Unlock()
+	rings, err := newRings(max(attach.Queues, loops))
+	if err != nil {
+		c.refuse(control.Refuse(syscall.ENOBUFS, "%v", err))
+		return
+	}
+	defer control.CloseAll(rings.netd)
+	s := &session{caller: c, rings: rings, loops: loops, drops: map[string]uint64{}, ended: make(chan struct{}), news: make(chan struct{}, 1)}
+	welcome, refusal := k.admit(s, attach, mayBindLowPorts(c.Peer))
+	if refusal != nil {
+		control.CloseAll(rings.theirs)
+		c.refuse(refusal)
+		return
+	}
+	defer k.dismiss(ctx, s)
+	err = c.Send(welcome, rings.app...)
+	control.CloseAll(rings.theirs)
+	c.awaitRead()
+	endWelcome()
+	go k.spreadNews(s)
+	for err == nil {
+		request, ok := c.next()
+		if !ok {
+			return
+		}
+		switch request.Op {
+		case control.OpLoad, control.OpDone:
+			k.note(s, request)
+		case control.OpAcquire:
+			reply, descriptors := k.acquire(s.tenant)
+			err = c.Send(reply, descriptors...)
+		case control.OpYield:
+			c.account.turn.Lock()
+			k.yield(s.tenant, request.On)
+			c.account.turn.Unlock()
+			err = c.Send(control.Reply{})
+		default:
+			err = c.Send(k.perform(s, request))
+		}
+	}
+}
+
+// printableText keeps what an application says from being anything but text in logs and terminals.
+func printableText(name string, limit int) string {
+	name = strings.ToValidUTF8(name[:min(len(name), limit)], "")
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, name)
+}
+
+func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (control.Reply, *control.Error) {
+	defer k.lockFor(s.caller)()
+	if s.loops != k.loops {
+		return control.Reply{}, control.Refuse(syscall.EAGAIN, "the link has just changed; try again")
+	}
+	k.expireAbsent()
+	t, err := k.tenantFor(s.Peer, attach)
+	if err != nil {
+		return control.Reply{}, err
+	}
+	t.Name, t.PID, t.Privileged, t.Takeover = printableText(attach.Name, control.MaxNameLen), s.PID, privileged, attach.Takeover
+	s.tenant, k.sessions[t.Slot] = t, s
+	welcome := &control.Welcome{Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, DNS: k.config.DNS}
+	if t.Addr.IsValid() {
+		welcome.MTU = k.smallestMTU()
+	}
+	k.reconcileVF(t, attach.VF)
+	welcome.LostPorts, welcome.LostBlocks = k.registry.Reconcile(t, attach.Claims, attach.Blocks)
+	k.save()
+	k.briefAll()
+	network := k.networkOf(t)
+	k.log.Info("attached", "name", t.Name, "pid", t.PID, "uid", t.UID, "addr", network.First().Addr())
+	return control.Reply{Welcome: welcome, Network: &network}, nil
+}
+
+// tenantFor finds the absent tenant that an application was, or else makes one.
+func (k *keeper) tenantFor(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
+	for t := range k.registry.Tenants() {
+		// One that began as root may have given that up since.
+		if t.Token != attach.Token || t.UID != peer.UID && t.UID != 0 {
+			continue
+		}
+		if _, absent := k.absent[t]; !absent {
+			return nil, control.Refuse(syscall.EBUSY, "this program is still attached; try again")
+		}
+		delete(k.absent, t)
+		return t, nil
+	}
+	t := &registry.Tenant{Token: rand.Text(), UID: peer.UID}
+	err := k.registry.Admit(t)
+	if err == nil && attach.Dedicated {
+		if err = k.registry.Dedicate(t, attach.Addrs...); err != nil {
+			k.registry.Evict(t)
+		}
+	}
+	return t, err
+}
+
+func (k *keeper) dismiss(ctx context.Context, s *session) {
+	defer k.lockFor(s.caller)()
+	t := s.tenant
+	delete(k.sessions, t.Slot)
+	close(s.ended)
+	if s.recalled || ctx.Err() != nil {
+		k.absent[t] = time.Now().Add(holdFor)
+		k.portmap.Retire(t.Slot)
+	} else {
+		k.evict(t)
+		k.save()
+		k.log.Info("detached", "name", t.Name, "pid", t.PID)
+	}
+	k.briefAll()
+}
+
+func (k *keeper) perform(s *session, request control.Request) (reply control.Reply) {
+	defer k.lockFor(s.caller)()
+	t := s.tenant
+	switch request.Op {
+	case control.OpBind:
+		reply.Error = k.registry.Bind(t, request.Port)
+	case control.OpUnlisten:
+		k.registry.Unlisten(t, request.Port)
+	case control.OpRelease:
+		k.registry.Release(t, request.Port)
+	case control.OpLease:
+		reply.Block, reply.Error = k.registry.Lease(t)
+	case control.OpReturn:
+		k.registry.Return(t, request.Port.Number)
+	case control.OpAuto:
+		reply.Error = k.setAuto(t, request.On)
+	default:
+		reply.Error = unknownOp(request.Op)
+	}
+	if reply.Error == nil {
+		k.save()
+	}
+	return reply
+}
