@@ -13,7 +13,7 @@ const (
 	DropOversize DropReason = "oversize"
 	// DropReceiveError is for frames that arrived and were dropped for another reason.
 	DropReceiveError DropReason = "receive_error"
-	// DropOtherVLAN is for frames of another network than [Options.VLAN].
+	// DropOtherVLAN is for frames of another VLAN than the stack's.
 	DropOtherVLAN DropReason = "other_vlan"
 	// DropTransmitError is for frames that the device would not send.
 	DropTransmitError DropReason = "transmit_error"

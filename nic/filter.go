@@ -16,8 +16,7 @@ type Filter struct {
 	DHCP bool
 }
 
-// A Filterer is a Link or a Holder that is sure to receive only what it was asked
-// for. At first that is [Options.Addrs]. The link of a Holder is filtered through it.
+// A Filterer is a Link that is sure to receive only what it was asked for.
 type Filterer interface {
 	// SetFilter replaces the filter, and loses no frame that both of them take.
 	// Any goroutine may call it, beside the queues' calls. It may block briefly.

@@ -9,7 +9,7 @@ const MaxDescriptors = 250
 // device's queues, as far as there is room.
 //
 // A runner gives a [Handover] to the driver's Resume, which needs no privilege
-// and returns a [Link]. There is one runner at a time: the next may resume only
+// and returns a [nic.Link]. There is one runner at a time: the next may resume only
 // once the last has closed its link, or all of its threads are dead. Closing a
 // resumed link leaves the device as it is. A runner should begin with a Flush on
 // each queue, as the last one may have left frames pending.

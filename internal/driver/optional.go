@@ -16,7 +16,7 @@ type PortFilterer interface {
 	ReturnPorts(PortRange) error
 }
 
-// A Pollable is a [Queue] whose user may sleep in an epoll set of its own, in
+// A Pollable is a [nic.Queue] whose user may sleep in an epoll set of its own, in
 // place of Arm and Wait.
 type Pollable interface {
 	// Descriptor returns a descriptor that is readable while Receive has a
