@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/internal/inspect"
 	"github.com/duet/duet/internal/testenv"
@@ -121,8 +122,8 @@ type droppingLink struct {
 	drops atomic.Uint64
 }
 
-func (l *droppingLink) Drops() map[nic.DropReason]uint64 {
-	return map[nic.DropReason]uint64{nic.DropRingFull: l.drops.Load()}
+func (l *droppingLink) Drops() map[driver.DropReason]uint64 {
+	return map[driver.DropReason]uint64{driver.DropRingFull: l.drops.Load()}
 }
 
 func TestADevicesDropsCountOnlyAsTheyGrow(t *testing.T) {

@@ -22,10 +22,3 @@ type Filterer interface {
 	// Any goroutine may call it, beside the queues' calls. It may block briefly.
 	SetFilter(Filter) error
 }
-
-// A Steerer is a Link that knows how its device spreads TCP connections over queues.
-type Steerer interface {
-	// QueueOf returns the index of the queue on which segments from remote to
-	// local arrive, if that is known. It does not block, and any goroutine may call it.
-	QueueOf(local, remote netip.AddrPort) (queue int, known bool)
-}

@@ -70,20 +70,6 @@ type Queue interface {
 	Wait() error
 }
 
-// A Carrier is a [Link] that knows the state of its wire.
-type Carrier interface {
-	// Up reports whether the device is up and has a carrier. Any goroutine may
-	// call it at any time, without privilege. It is false after Close.
-	Up() bool
-}
-
-// A Gatherer is a [Queue] that can send the end of a super-frame from where it is.
-type Gatherer interface {
-	// StageHead is Stage for a frame of size bytes and then tail. The head holds
-	// at least the headers, offload has a SegmentSize, and tail never changes.
-	StageHead(size int, tail []byte, offload Offload) []byte
-}
-
 // A MAC is an Ethernet hardware address.
 type MAC [6]byte
 

@@ -1,3 +1,3 @@
-// Package driver is what Duet's own drivers offer beyond package nic: options
-// for opening, and links that outlive a process. Each driver is a subpackage.
+// Package driver is what Duet's own drivers offer beyond package nic: options for
+// opening, optional abilities, and links that outlive a process. Each driver is a subpackage.
 package driver

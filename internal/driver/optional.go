@@ -1,5 +1,32 @@
 package driver
 
+import (
+	"net/netip"
+
+	"github.com/duet/duet/nic"
+)
+
+// A Carrier is a [nic.Link] that knows the state of its wire.
+type Carrier interface {
+	// Up reports whether the device is up and has a carrier. Any goroutine may
+	// call it at any time, without privilege. It is false after Close.
+	Up() bool
+}
+
+// A Gatherer is a [nic.Queue] that can send the end of a super-frame from where it is.
+type Gatherer interface {
+	// StageHead is Stage for a frame of size bytes and then tail. The head holds
+	// at least the headers, offload has a SegmentSize, and tail never changes.
+	StageHead(size int, tail []byte, offload nic.Offload) []byte
+}
+
+// A Steerer is a [nic.Link] that knows how its device spreads TCP connections over queues.
+type Steerer interface {
+	// QueueOf returns the index of the queue on which segments from remote to
+	// local arrive, if that is known. It does not block, and any goroutine may call it.
+	QueueOf(local, remote netip.AddrPort) (queue int, known bool)
+}
+
 // A PortRange is a run of TCP or of UDP ports.
 type PortRange struct {
 	UDP   bool

@@ -160,7 +160,7 @@ func TestRunnerNeedsNoPrivilege(t *testing.T) {
 			require.Equal(t, testrig.Nobody, os.Geteuid())
 			l, err := name.Resume(nictest.Inherited(t))
 			require.NoError(t, err)
-			until(t, "the link to be up", l.(nic.Carrier).Up)
+			until(t, "the link to be up", l.(driver.Carrier).Up)
 			until(t, "a frame", func() bool { return echo(t, l, 1) == 1 })
 			require.NoError(t, l.Close())
 			return
@@ -182,9 +182,9 @@ func TestResumeWhileTheDeviceIsDown(t *testing.T) {
 		h := hold(t, name)
 		require.NoError(t, h.device.SetUp(false))
 		l := h.resume(t)
-		assert.False(t, l.(nic.Carrier).Up())
+		assert.False(t, l.(driver.Carrier).Up())
 		require.NoError(t, h.device.SetUp(true))
-		until(t, "the link to be up", l.(nic.Carrier).Up)
+		until(t, "the link to be up", l.(driver.Carrier).Up)
 		injected := make(chan struct{})
 		go func() {
 			defer close(injected)
@@ -218,7 +218,7 @@ func TestHoldersCloseEndsTheRunner(t *testing.T) {
 		}
 		require.NoError(t, h.Close())
 		assert.ErrorIs(t, sleepUntilFrameOrError(t, l), unix.ENODEV)
-		assert.False(t, l.(nic.Carrier).Up())
+		assert.False(t, l.(driver.Carrier).Up())
 		require.NoError(t, l.Close())
 		nictest.RequireRefusal(t, unix.ENODEV, "holder has closed it", func() (nic.Link, error) { return name.Resume(kept) })
 	})

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/vif"
 	"github.com/duet/duet/nic"
 )
@@ -219,7 +220,7 @@ func (s *Switcher) repeatAnnouncement() {
 }
 
 func (l *lease) up() bool {
-	carrier, known := l.Link.(nic.Carrier)
+	carrier, known := l.Link.(driver.Carrier)
 	return !known || carrier.Up()
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/defrag"
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/fifo"
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
@@ -71,7 +72,7 @@ type Stack struct {
 	stats  Stats
 
 	sink       Sink
-	gatherer   nic.Gatherer // the sink, if it is one
+	gatherer   driver.Gatherer // the sink, if it is one
 	link       nic.Info
 	lost       []byte // where frames that go nowhere are built
 	looped     loopback
@@ -127,7 +128,7 @@ func New(config Config) *Stack {
 // carry on, and frames for the former hardware address are still taken. With a
 // nil sink, frames are lost until the next Attach.
 func (s *Stack) Attach(sink Sink, link nic.Info) {
-	s.gatherer, _ = sink.(nic.Gatherer)
+	s.gatherer, _ = sink.(driver.Gatherer)
 	// Connections go on sizing their segments while there is no link.
 	if s.sink = sink; link.MTU > 0 {
 		if link.MAC != s.link.MAC {

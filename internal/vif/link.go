@@ -56,7 +56,7 @@ func (l *link) Queues() []nic.Queue {
 	return queues
 }
 
-// QueueOf implements [nic.Steerer]. With several loops, netd's device has the first say.
+// QueueOf implements [driver.Steerer]. With several loops, netd's device has the first say.
 func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 	return control.QueueOf(local.Port(), remote, len(l.queues)), l.loops == 1
 }

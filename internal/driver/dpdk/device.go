@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/netdev"
+	"github.com/duet/duet/internal/driver/netdev"
 	"github.com/duet/duet/nic"
 )
 

@@ -8,10 +8,10 @@ import "C"
 import (
 	"sync/atomic"
 
-	"github.com/duet/duet/nic"
+	"github.com/duet/duet/internal/driver"
 )
 
-func (l *link) Drops() map[nic.DropReason]uint64 {
+func (l *link) Drops() map[driver.DropReason]uint64 {
 	l.asking.Lock()
 	defer l.asking.Unlock()
 	if l.closing.Load() {
@@ -22,19 +22,19 @@ func (l *link) Drops() map[nic.DropReason]uint64 {
 		C.duet_port_drops(l.port.id, &counts)
 		l.counts = counts
 	}
-	drops := map[nic.DropReason]uint64{
-		nic.DropRingFull:     uint64(l.counts.missed),
-		nic.DropNoBuffer:     uint64(l.counts.no_mbuf),
-		nic.DropReceiveError: uint64(l.counts.rx_errors),
-		nic.DropOtherVLAN:    l.network.Foreign.Load(),
+	drops := map[driver.DropReason]uint64{
+		driver.DropRingFull:     uint64(l.counts.missed),
+		driver.DropNoBuffer:     uint64(l.counts.no_mbuf),
+		driver.DropReceiveError: uint64(l.counts.rx_errors),
+		driver.DropOtherVLAN:    l.network.Foreign.Load(),
 	}
 	// Such a driver counts each refusal, which the queue retries or counts itself.
 	if !l.port.profile.synchronous {
-		drops[nic.DropTransmitError] = uint64(l.counts.tx_errors)
+		drops[driver.DropTransmitError] = uint64(l.counts.tx_errors)
 	}
 	for _, q := range l.queues {
-		drops[nic.DropOversize] += q.oversize.Load()
-		drops[nic.DropTransmitError] += atomic.LoadUint64((*uint64)(&q.ring.unsent))
+		drops[driver.DropOversize] += q.oversize.Load()
+		drops[driver.DropTransmitError] += atomic.LoadUint64((*uint64)(&q.ring.unsent))
 	}
 	return drops
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/testnet/testrig"
 	"github.com/duet/duet/nic"
 )
@@ -22,5 +23,5 @@ func TestFramesThatTheDeviceRefusesAreCounted(t *testing.T) {
 	}
 	_, err := q.Flush()
 	require.NoError(t, err)
-	assert.EqualValues(t, 3, l.(nic.DropCounter).Drops()[nic.DropTransmitError])
+	assert.EqualValues(t, 3, l.(driver.DropCounter).Drops()[driver.DropTransmitError])
 }

@@ -10,7 +10,7 @@ import (
 	"net"
 	"unsafe"
 
-	"github.com/duet/duet/internal/driver/internal/multicast"
+	"github.com/duet/duet/internal/driver/multicast"
 	"github.com/duet/duet/nic"
 )
 

@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"unsafe"
 
-	"github.com/duet/duet/internal/driver/internal/rss"
+	"github.com/duet/duet/internal/driver/rss"
 )
 
 // steering deals the started device's table out to its queues, and returns what the device then says it does.

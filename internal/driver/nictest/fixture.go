@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/nic"
 )
 
@@ -101,7 +102,7 @@ func (f *fixture) receive(count, batchSize int) (frames [][]byte) {
 // stage stages one frame, if there is room.
 func (f *fixture) stage(q nic.Queue, frame []byte, offload nic.Offload) bool {
 	var memory []byte
-	if gatherer, ok := q.(nic.Gatherer); ok && offload.SegmentSize != 0 && len(frame)%2 == 0 {
+	if gatherer, ok := q.(driver.Gatherer); ok && offload.SegmentSize != 0 && len(frame)%2 == 0 {
 		head := int(offload.PayloadStart) + 10
 		memory, frame = gatherer.StageHead(head, frame[head:], offload), frame[:head]
 	} else {

@@ -7,12 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/nic"
 )
 
 // carrier skips the test unless the link has one, and waits until it is up.
-func (f *fixture) carrier() nic.Carrier {
-	c, ok := f.Link.(nic.Carrier)
+func (f *fixture) carrier() driver.Carrier {
+	c, ok := f.Link.(driver.Carrier)
 	if !ok {
 		f.Skip("the link does not report its carrier")
 	}
@@ -70,8 +69,8 @@ func (f *fixture) isReadable() bool {
 }
 
 // drops returns nil if the link counts none.
-func (f *fixture) drops() map[nic.DropReason]uint64 {
-	if counter, ok := f.Link.(nic.DropCounter); ok {
+func (f *fixture) drops() map[driver.DropReason]uint64 {
+	if counter, ok := f.Link.(driver.DropCounter); ok {
 		return counter.Drops()
 	}
 	return nil

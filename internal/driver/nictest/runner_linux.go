@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/handover"
+	"github.com/duet/duet/internal/driver/handover"
 	"github.com/duet/duet/internal/testnet/testrig"
 )
 

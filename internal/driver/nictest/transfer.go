@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/nic"
 )
 
@@ -89,7 +90,7 @@ func testReceiveOverflow(f *fixture) {
 		f.until("the overflow to be counted", func() bool {
 			f.inject(frames...)
 			drops := f.drops()
-			return !f.CountsOverflow || drops[nic.DropRingFull]+drops[nic.DropNoBuffer] > 0
+			return !f.CountsOverflow || drops[driver.DropRingFull]+drops[driver.DropNoBuffer] > 0
 		})
 		for got := f.receive(window, window); len(got) > 0; got = f.receive(0, window) {
 			for _, frame := range got {
@@ -99,7 +100,7 @@ func testReceiveOverflow(f *fixture) {
 		}
 	}
 	if drops := f.drops(); f.CountsOverflow {
-		assert.Zero(f, drops[nic.DropOversize]+drops[nic.DropTransmitError], drops)
+		assert.Zero(f, drops[driver.DropOversize]+drops[driver.DropTransmitError], drops)
 	}
 	f.forget()
 	for i := range frames {

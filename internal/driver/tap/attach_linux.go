@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/virtio"
+	"github.com/duet/duet/internal/driver/virtio"
 )
 
 const cloneDevice = "/dev/net/tun"

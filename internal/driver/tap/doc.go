@@ -8,7 +8,7 @@
 // The link's Up says whether the kernel's side of the device is up. The device
 // has a carrier for as long as it is open.
 //
-// The link is no [nic.Steerer]. The kernel sends a flow to the queue that last
+// The link is no [driver.Steerer]. The kernel sends a flow to the queue that last
 // wrote a frame of it, and one that it does not remember to a queue chosen by a
 // hash with a secret key.
 //

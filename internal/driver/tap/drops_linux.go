@@ -5,7 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/netdev"
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/netdev"
 	"github.com/duet/duet/nic"
 )
 
@@ -23,17 +24,17 @@ func (l *link) startCounting(index int) {
 	}
 }
 
-func (l *link) Drops() map[nic.DropReason]uint64 {
+func (l *link) Drops() map[driver.DropReason]uint64 {
 	l.counting.Lock()
 	defer l.counting.Unlock()
 	if l.closed {
 		return nil
 	}
 	// What the kernel transmits, the link receives.
-	drops := map[nic.DropReason]uint64{nic.DropRingFull: l.counters.Read().TxDropped, nic.DropOtherVLAN: l.network.Foreign.Load()}
+	drops := map[driver.DropReason]uint64{driver.DropRingFull: l.counters.Read().TxDropped, driver.DropOtherVLAN: l.network.Foreign.Load()}
 	for _, q := range l.queues {
-		drops[nic.DropOversize] += q.oversize.Load()
-		drops[nic.DropTransmitError] += q.unsent.Load()
+		drops[driver.DropOversize] += q.oversize.Load()
+		drops[driver.DropTransmitError] += q.unsent.Load()
 	}
 	return drops
 }

@@ -58,20 +58,20 @@ func TestKernelMayLeaveBothFamiliesUncut(t *testing.T) {
 func TestDropsAreCounted(t *testing.T) {
 	device := testrig.Namespace(t).Device(deviceName)
 	l := openFor(t, device, driver.Options{VLAN: 7})
-	q, counter := l.Queues()[0], l.(nic.DropCounter)
+	q, counter := l.Queues()[0], l.(driver.DropCounter)
 	require.NoError(t, nictest.PacketWire(t, device).Inject(nictest.StreamFrame(testnet.DuetAddr.Addr(), 0, 60)))
 	eventually(t, "the untagged frame", func() bool {
 		n, err := q.Receive(make([]nic.Frame, 1))
 		require.NoError(t, err)
 		require.Zero(t, n)
-		return counter.Drops()[nic.DropOtherVLAN] == 1
+		return counter.Drops()[driver.DropOtherVLAN] == 1
 	})
 
 	require.NoError(t, device.SetUp(false))
 	clear(q.Stage(60, nic.Offload{}))
 	_, err := q.Flush()
 	require.NoError(t, err)
-	assert.EqualValues(t, 1, counter.Drops()[nic.DropTransmitError])
+	assert.EqualValues(t, 1, counter.Drops()[driver.DropTransmitError])
 }
 
 // The kernel forgets a flow after 3 s, so each try writes it again.

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/netdev"
-	"github.com/duet/duet/internal/driver/internal/vlan"
+	"github.com/duet/duet/internal/driver/netdev"
+	"github.com/duet/duet/internal/driver/vlan"
 	"github.com/duet/duet/nic"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/sleeper"
-	"github.com/duet/duet/internal/driver/internal/virtio"
+	"github.com/duet/duet/internal/driver/sleeper"
+	"github.com/duet/duet/internal/driver/virtio"
 	"github.com/duet/duet/nic"
 )
 

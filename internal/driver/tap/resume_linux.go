@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/handover"
-	"github.com/duet/duet/internal/driver/internal/netdev"
-	"github.com/duet/duet/internal/driver/internal/vlan"
+	"github.com/duet/duet/internal/driver/handover"
+	"github.com/duet/duet/internal/driver/netdev"
+	"github.com/duet/duet/internal/driver/vlan"
 	"github.com/duet/duet/nic"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/virtio"
+	"github.com/duet/duet/internal/driver/virtio"
 	"github.com/duet/duet/nic"
 )
 

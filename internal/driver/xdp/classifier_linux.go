@@ -4,7 +4,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/vlan"
+	"github.com/duet/duet/internal/driver/vlan"
 	"github.com/duet/duet/nic"
 )
 

@@ -22,7 +22,7 @@ func TestStormOfCopiesIsBoundedAndCounted(t *testing.T) {
 	b := newBench(t, driver.Options{Addrs: []netip.Addr{own6}})
 	const storm = 500
 	for range 2 {
-		before := b.Drops()[nic.DropRingFull]
+		before := b.Drops()[driver.DropRingFull]
 		for i := range storm {
 			require.NoError(t, b.wire.Inject(numberedCopy(i)))
 			until(t, "the host to hear it", func() bool {
@@ -44,7 +44,7 @@ func TestStormOfCopiesIsBoundedAndCounted(t *testing.T) {
 		}
 		kept := copiesPerBatch + len(rest)
 		assert.GreaterOrEqual(t, kept, 230)
-		assert.EqualValues(t, storm-kept, b.Drops()[nic.DropRingFull]-before)
+		assert.EqualValues(t, storm-kept, b.Drops()[driver.DropRingFull]-before)
 	}
 }
 
@@ -56,7 +56,7 @@ func TestOversizeFramesAreCounted(t *testing.T) {
 	for _, frame := range [][]byte{numberedCopy(0), tcp(own6, 1)} {
 		require.NoError(t, b.wire.Inject(append(frame, make([]byte, 2500)...)))
 	}
-	until(t, "both drops", func() bool { return b.Drops()[nic.DropOversize] == 2 })
+	until(t, "both drops", func() bool { return b.Drops()[driver.DropOversize] == 2 })
 	assert.Empty(t, received(t, b.link))
 }
 

@@ -5,20 +5,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/nic"
+	"github.com/duet/duet/internal/driver"
 )
 
-func (l *running) Drops() map[nic.DropReason]uint64 {
+func (l *running) Drops() map[driver.DropReason]uint64 {
 	l.counting.Lock()
 	defer l.counting.Unlock()
 	if l.closed {
 		return nil
 	}
 	device, lost := l.counters.Read(), l.queues[0].copies.lost
-	drops := map[nic.DropReason]uint64{
-		nic.DropRingFull: lost[lostToFullRing].Load(),
-		nic.DropOversize: lost[lostToSize].Load(),
-		nic.DropNoBuffer: device.RxMissedErrors,
+	drops := map[driver.DropReason]uint64{
+		driver.DropRingFull: lost[lostToFullRing].Load(),
+		driver.DropOversize: lost[lostToSize].Load(),
+		driver.DropNoBuffer: device.RxMissedErrors,
 	}
 	for _, q := range l.queues {
 		s := q.socket.statistics()
@@ -30,11 +30,11 @@ func (l *running) Drops() map[nic.DropReason]uint64 {
 		} else if !q.zeroCopy {
 			noChunk = min(s.Rx_dropped, s.Rx_fill_ring_empty_descs)
 		}
-		drops[nic.DropNoBuffer] += noChunk
-		drops[nic.DropOversize] += s.Rx_dropped - noChunk + q.oversize.Load()
-		drops[nic.DropRingFull] += s.Rx_ring_full
-		drops[nic.DropReceiveError] += s.Rx_invalid_descs
-		drops[nic.DropTransmitError] += s.Tx_invalid_descs + q.unsent.Load()
+		drops[driver.DropNoBuffer] += noChunk
+		drops[driver.DropOversize] += s.Rx_dropped - noChunk + q.oversize.Load()
+		drops[driver.DropRingFull] += s.Rx_ring_full
+		drops[driver.DropReceiveError] += s.Rx_invalid_descs
+		drops[driver.DropTransmitError] += s.Tx_invalid_descs + q.unsent.Load()
 	}
 	return drops
 }

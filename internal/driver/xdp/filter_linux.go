@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/multicast"
+	"github.com/duet/duet/internal/driver/multicast"
 	"github.com/duet/duet/nic"
 )
 

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/multicast"
+	"github.com/duet/duet/internal/driver/multicast"
 	"github.com/duet/duet/internal/driver/nictest"
 	"github.com/duet/duet/internal/ethtool"
 	"github.com/duet/duet/internal/testnet"

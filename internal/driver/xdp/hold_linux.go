@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/handover"
+	"github.com/duet/duet/internal/driver/handover"
 	"github.com/duet/duet/nic"
 )
 

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/internal/driver/internal/netdev"
-	"github.com/duet/duet/internal/driver/internal/rss"
-	"github.com/duet/duet/internal/driver/internal/vlan"
+	"github.com/duet/duet/internal/driver/netdev"
+	"github.com/duet/duet/internal/driver/rss"
+	"github.com/duet/duet/internal/driver/vlan"
 	"github.com/duet/duet/nic"
 )
 

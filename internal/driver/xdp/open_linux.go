@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/internal/netdev"
+	"github.com/duet/duet/internal/driver/netdev"
 	"github.com/duet/duet/nic"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/sleeper"
+	"github.com/duet/duet/internal/driver/sleeper"
 	"github.com/duet/duet/nic"
 )
 

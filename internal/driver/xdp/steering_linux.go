@@ -3,7 +3,7 @@ package xdp
 import (
 	"net/netip"
 
-	"github.com/duet/duet/internal/driver/internal/rss"
+	"github.com/duet/duet/internal/driver/rss"
 	"github.com/duet/duet/internal/ethtool"
 )
 

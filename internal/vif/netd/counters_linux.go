@@ -3,7 +3,7 @@ package netd
 import (
 	"time"
 
-	"github.com/duet/duet/nic"
+	"github.com/duet/duet/internal/driver"
 )
 
 // linkDropsInterval spares an idle forwarder the system calls behind a link's counters.
@@ -44,7 +44,7 @@ func (l *loop) takeDrops(p *forwarderProcess, drops map[*attachment]map[string]u
 // takeLinkDrops adds what the device has lost since the last call. The first
 // adds nothing, since a held link may have been counting for an earlier forwarder.
 func (p *forwarderProcess) takeLinkDrops(totals map[string]uint64) {
-	counter, ok := p.link.(nic.DropCounter)
+	counter, ok := p.link.(driver.DropCounter)
 	if !ok {
 		return
 	}

@@ -39,7 +39,7 @@ type forwarderProcess struct {
 	held     bool // by the keeper
 	attached map[portmap.Slot]*attachment
 
-	linkDrops   map[nic.DropReason]uint64
+	linkDrops   map[driver.DropReason]uint64
 	linkDropsAt time.Time
 
 	loops   []*loop

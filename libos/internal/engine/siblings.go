@@ -3,6 +3,7 @@ package engine
 import (
 	"net/netip"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
 )
@@ -24,7 +25,7 @@ var _ tcpip.Steering = (*sibling)(nil)
 type spread struct {
 	of      *attachment
 	fed     int
-	steerer nic.Steerer // or nil
+	steerer driver.Steerer // or nil
 }
 
 // linkSpread follows the link that the loop sends on, which is where peers answer.
@@ -33,7 +34,7 @@ func (s *sibling) linkSpread() *spread {
 		s.spread = spread{of: a, fed: len(s.engine.loops)}
 		if a != nil {
 			s.spread.fed = min(s.spread.fed, len(a.link.Queues()))
-			s.spread.steerer, _ = a.link.(nic.Steerer)
+			s.spread.steerer, _ = a.link.(driver.Steerer)
 		}
 	}
 	return &s.spread

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/inspect"
 	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
@@ -71,8 +72,8 @@ func (l *Loop) outlet(queue nic.Queue) nic.Queue {
 // driver's totals may start above zero, so only their growth counts.
 type deviceDrops struct {
 	mu     sync.Mutex // taken before a loop's
-	last   map[*attachment]map[nic.DropReason]uint64
-	totals map[nic.DropReason]uint64
+	last   map[*attachment]map[driver.DropReason]uint64
+	totals map[driver.DropReason]uint64
 }
 
 // readDevices brings the totals up to date, and puts them in drops unless that is nil.
@@ -86,11 +87,11 @@ func (e *Engine) readDevices(drops map[string]uint64) {
 	first.mu.Unlock()
 
 	if d.totals == nil {
-		d.totals = map[nic.DropReason]uint64{}
+		d.totals = map[driver.DropReason]uint64{}
 	}
-	readings := map[*attachment]map[nic.DropReason]uint64{}
+	readings := map[*attachment]map[driver.DropReason]uint64{}
 	for _, p := range ports {
-		counter, ok := p.of.link.(nic.DropCounter)
+		counter, ok := p.of.link.(driver.DropCounter)
 		if _, done := readings[p.of]; done || !ok {
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/capture"
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/nic"
 )
 
@@ -51,7 +52,7 @@ func (l *Loop) tapped(queue nic.Queue) nic.Queue {
 		return queue
 	}
 	t := &tappedQueue{Queue: queue, loop: l}
-	if gatherer, ok := queue.(nic.Gatherer); ok {
+	if gatherer, ok := queue.(driver.Gatherer); ok {
 		return tappedGatherer{t, gatherer}
 	}
 	return t
@@ -102,7 +103,7 @@ func (t *tappedQueue) Settle(limit time.Duration) {
 
 type tappedGatherer struct {
 	*tappedQueue
-	gatherer nic.Gatherer
+	gatherer driver.Gatherer
 }
 
 func (t tappedGatherer) StageHead(size int, tail []byte, offload nic.Offload) []byte {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/capture"
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/nic"
 )
 
@@ -39,11 +40,11 @@ func TestATapRecordsFramesOnceTheyAreFilledIn(t *testing.T) {
 	assert.Same(t, plain, l.tapped(plain), "nothing is in the way while nobody captures")
 
 	l.recorders = []*capture.Recorder{r}
-	assert.NotImplements(t, (*nic.Gatherer)(nil), l.tapped(plain))
+	assert.NotImplements(t, (*driver.Gatherer)(nil), l.tapped(plain))
 	q := l.tapped(recyclingGatherer{plain})
 	copy(q.Stage(5, nic.Offload{}), "first")
 	assert.Nil(t, q.Stage(9, nic.Offload{}))
-	copy(q.(nic.Gatherer).StageHead(4, []byte("tail"), nic.Offload{}), "head")
+	copy(q.(driver.Gatherer).StageHead(4, []byte("tail"), nic.Offload{}), "head")
 	for range 2 {
 		_, _ = q.Flush()
 	}

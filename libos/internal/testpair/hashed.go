@@ -10,7 +10,7 @@ import (
 )
 
 // Hashed returns the ends of a ring whose frames land on a queue that their
-// ports choose, as on a NIC with receive-side scaling. Both are a [nic.Steerer].
+// ports choose, as on a NIC with receive-side scaling. Both are a [driver.Steerer].
 func Hashed(queues int) (left, right nic.Link) {
 	left, right = ring.Pair(MTU, queues)
 	return hash(left), hash(right)

@@ -32,7 +32,7 @@ type Table struct {
 	Queues int
 }
 
-// QueueOf is that of nic.Steerer.
+// QueueOf is that of driver.Steerer.
 func (t *Table) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 	if t.Queues == 1 {
 		return 0, true

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/internal/vlan"
+	"github.com/duet/duet/internal/driver/vlan"
 	"github.com/duet/duet/nic"
 )
 

@@ -1,4 +1,4 @@
-package nic
+package driver
 
 // A DropReason says why a driver or its device dropped frames. It is fit for a metric's label.
 type DropReason string
@@ -19,7 +19,7 @@ const (
 	DropTransmitError DropReason = "transmit_error"
 )
 
-// A DropCounter is a Link that counts the frames that it or its device dropped.
+// A DropCounter is a [nic.Link] that counts the frames that it or its device dropped.
 type DropCounter interface {
 	// Drops returns the totals of all queues, for each reason that the driver can
 	// tell. They may include what was dropped before the link was opened or resumed.

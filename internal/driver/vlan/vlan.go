@@ -131,7 +131,7 @@ func shifted(o nic.Offload) nic.Offload {
 // A kernelQueue has the extras of the drivers that go through the kernel.
 type kernelQueue interface {
 	driver.Pollable
-	nic.Gatherer
+	driver.Gatherer
 }
 
 type fullQueue struct {
