@@ -83,7 +83,7 @@ func (c *Conn) Abort() {
 	}
 	c.fail(syscall.ECONNABORTED)
 	if c.rcv.data.length > 0 { // a stream that was cut short must not end in io.EOF
-		c.rcv.finished, c.err = false, cmp.Or(c.err, syscall.ECONNABORTED)
+		c.rcv.finished, c.err = false, cmp.Or(c.err, errno(syscall.ECONNABORTED))
 	}
 	c.dropReceived()
 }
@@ -111,13 +111,13 @@ func (c *Conn) sendReset() {
 
 func (c *Conn) dropReceived() {
 	c.rcv.data.release(&c.stack.pool)
-	c.rcv.early = reassembly{}
+	c.rcv.early = nil
 }
 
 // dropEarly forgets what lies beyond a hole that will never be filled.
 func (c *Conn) dropEarly() {
 	r := &c.rcv
-	r.early, r.data.extent = reassembly{}, r.data.length
+	r.early, r.data.extent = nil, r.data.length
 	if r.data.length == 0 {
 		r.data.release(&c.stack.pool)
 	}
@@ -197,7 +197,7 @@ func (c *Conn) succeed(old *Conn) {
 
 func (c *Conn) fail(err syscall.Errno) {
 	if c.state != Closed {
-		c.err = err
+		c.err = errno(err)
 		c.finish()
 	}
 }
@@ -210,7 +210,7 @@ func (c *Conn) finish() {
 	s.timers.stop(&c.timer)
 	s.remove(c)
 	if s.config.Siblings != nil {
-		s.config.Siblings.Release(c.flow)
+		s.config.Siblings.Release(c.flow())
 	}
 	c.snd.data.release(&s.pool)
 	c.releaseScoreboard()

@@ -6,15 +6,16 @@ import "math"
 // finding and mending them is the job of a recovery.
 type congestion struct {
 	cwnd, ssthresh int
-	curve          cubic
-	start          hyStart
+	limitedEnd     seq  // ACKs up to here show that the window is in use
+	limited        bool // limitedEnd is valid
+
+	curve cubic
+	start hyStart
 
 	prior struct { // what undo goes back to
 		cwnd, ssthresh int32
 		peak           float32
 	}
-	limitedEnd seq  // ACKs up to here show that the window is in use
-	limited    bool // limitedEnd is valid
 }
 
 const noThreshold = math.MaxInt32

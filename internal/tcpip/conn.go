@@ -50,37 +50,43 @@ const (
 const maxConns = 1 << 21
 
 // A Conn is a TCP connection. Its user must Close or Abort it in the end.
+//
+// It just fits one of the allocator's sizes. What a request has no use for
+// comes last, so that a request among many connections misses the cache less.
 type Conn struct {
-	stack    *Stack
-	flow     Flow
-	state    State
-	queued   bool // in stack.due
-	orphaned bool // its user has let go
-	path     path
-	listener *Listener // until the handshake ends
-	orphan   *list.Element
-	watcher  Watcher
+	stack                 *Stack
+	localPort, remotePort uint16
+	state                 State
+	queued                bool // in stack.due
+	orphaned              bool // its user has let go
+	errReported           bool
+	err                   errno // what ended the connection
+	softErr               errno // from ICMP; reported if the connection times out
+	path                  path
+	watcher               Watcher
+	listener              *Listener // until the handshake ends
+
+	timer   timer   // for the earliest of all deadlines
+	closeAt Instant // the end of TIME-WAIT, or of an orphan's time
 
 	snd        sender
 	rcv        receiver
 	stamps     timestamps
 	rtt        rttEstimator
-	congestion congestion
 	recovery   recovery
 	pacer      pacer
 	ecn        ecn
 	keepAlive  keepAlive
+	congestion congestion
 
-	timer   timer   // for the earliest of all deadlines
-	closeAt Instant // the end of TIME-WAIT, or of an orphan's time
-
-	err         syscall.Errno // what ended the connection
-	errReported bool
-	softErr     syscall.Errno // from ICMP; reported if the connection times out
+	orphan *list.Element
 }
 
+// An errno is a syscall.Errno in a quarter of the room.
+type errno uint16
+
 func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
-	c := &Conn{stack: s, flow: flow, path: p, state: state, closeAt: Never}
+	c := &Conn{stack: s, localPort: flow.localPort, remotePort: flow.remotePort, path: p, state: state, closeAt: Never}
 	c.timer.owner = c
 	iss, clockOffset := s.initialNumbers(flow)
 	c.snd = sender{limit: defaultBuffer, deadline: Never, raiseAt: Never}
@@ -109,11 +115,15 @@ func (c *Conn) notify(events Events) {
 func (c *Conn) State() State { return c.state }
 
 // LocalAddr returns our end.
-func (c *Conn) LocalAddr() netip.AddrPort { return netip.AddrPortFrom(c.path.local, c.flow.localPort) }
+func (c *Conn) LocalAddr() netip.AddrPort { return netip.AddrPortFrom(c.path.local, c.localPort) }
 
 // RemoteAddr returns the peer's end.
 func (c *Conn) RemoteAddr() netip.AddrPort {
-	return netip.AddrPortFrom(c.path.remote, c.flow.remotePort)
+	return netip.AddrPortFrom(c.path.remote, c.remotePort)
+}
+
+func (c *Conn) flow() Flow {
+	return Flow{c.path.local.As16(), c.path.remote.As16(), c.localPort, c.remotePort}
 }
 
 // Err returns what broke the connection, if anything has.
@@ -121,7 +131,7 @@ func (c *Conn) Err() error {
 	if c.err == 0 {
 		return nil
 	}
-	return c.err
+	return syscall.Errno(c.err)
 }
 
 // Buffered returns the number of bytes that can be read.
@@ -150,7 +160,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	case c.err != 0:
 		c.errReported = true
-		return 0, c.err
+		return 0, c.Err()
 	}
 	return 0, ErrWouldBlock
 }
@@ -168,7 +178,7 @@ func (c *Conn) write(p []byte, unchanging bool) (int, error) {
 		return 0, ErrWouldBlock
 	case c.err != 0 && !c.errReported:
 		c.errReported = true
-		return 0, c.err
+		return 0, c.Err()
 	case !c.state.writable():
 		return 0, syscall.EPIPE
 	}

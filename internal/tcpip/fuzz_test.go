@@ -67,7 +67,7 @@ func (f *fuzzRun) Stage(size int, offload nic.Offload) []byte {
 // aim picks a connection for the next segment or call.
 func (f *fuzzRun) aim() *Conn {
 	c := f.sockets[f.byte()%len(f.sockets)]
-	f.peer, f.port = c.RemoteAddr(), c.flow.localPort
+	f.peer, f.port = c.RemoteAddr(), c.localPort
 	f.iss, f.irs = c.snd.una, c.rcv.nxt
 	return c
 }
@@ -283,7 +283,7 @@ func FuzzFrames(f *testing.F) {
 		s.handshake(pkt{})
 		s.from(1)
 		s.in(pkt{flags: syn})
-		run.sockets = append(run.sockets, s.conn, s.conns[flowOf(s.conn.LocalAddr(), s.peer)])
+		run.sockets = append(run.sockets, s.conn, s.conns[keyOf(flowOf(s.conn.LocalAddr(), s.peer))])
 		s.Attach(run, s.link)
 		_, _ = run.sockets[0].Write(make([]byte, 40_000))
 		for len(run.tape) > 0 {

@@ -38,7 +38,7 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 			return false
 		}
 		flow = flowOf(local, remote)
-		if old = s.conns[flow]; old != nil {
+		if old = s.find(&flow); old != nil {
 			if !old.reusable() {
 				return false
 			}
@@ -111,7 +111,7 @@ func (c *Conn) inputSynSent(g *segment) {
 	acks := g.flags.Has(wire.ACK)
 	switch {
 	case acks && !c.acksSYN(g):
-		c.stack.refuse(c.flow, &c.path, g)
+		c.stack.refuse(c.flow(), &c.path, g)
 		// The peer has an old connection, which that reset ends. Its successor need not wait a second.
 		if !g.flags.Has(wire.RST) && c.snd.retries == 0 {
 			c.snd.deadline = min(c.snd.deadline, c.stack.now.add(staleRetry))
@@ -158,7 +158,7 @@ func (c *Conn) resendSYN() {
 func (c *Conn) finishPassiveOpen(g *segment) bool {
 	switch l := c.listener; {
 	case !c.acksSYN(g):
-		c.stack.refuse(c.flow, &c.path, g)
+		c.stack.refuse(c.flow(), &c.path, g)
 	case l != nil && l.closed:
 		c.Abort()
 	case l != nil && l.full():
@@ -176,9 +176,7 @@ func (c *Conn) establish(g *segment) {
 	c.recovery.recover, c.recovery.newReno.threshold = c.snd.una, duplicateThreshold
 	c.snd.una, c.snd.nxt = g.ack, g.ack
 	c.sampleRTT(g)
-	if c.snd.retries > 0 {
-		c.rtt.synWasLost()
-	}
+	c.rtt.synLost = c.snd.retries > 0
 	c.snd.retries, c.snd.backoff, c.snd.deadline = 0, 0, Never
 	c.heardFromPeer()
 	c.schedule()

@@ -128,7 +128,7 @@ func (s *Stack) reportTrouble(sent quote, t trouble, a *arrival) {
 	switch sent.proto {
 	case wire.ProtoTCP:
 		flow := flowOf(sent.local, sent.remote)
-		if c := s.conns[flow]; c != nil {
+		if c := s.find(&flow); c != nil {
 			c.onTrouble(sent.seq, t)
 		} else {
 			s.passedTCP(flow, a)

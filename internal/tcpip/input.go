@@ -143,7 +143,7 @@ func (c *Conn) onAcked(g *segment, acked int) {
 	finAcked := acked > snd.data.length
 	snd.data.discard(&s.pool, min(acked, snd.data.length))
 	snd.una = g.ack
-	if old := snd.una.add(-snd.maxWindow); old.after(snd.oldest) {
+	if old := snd.una.add(-int(snd.maxWindow)); old.after(snd.oldest) {
 		snd.oldest = old
 	}
 	if snd.nxt.before(snd.una) {
@@ -195,6 +195,6 @@ func (c *Conn) onTrouble(sent seq, t trouble) {
 	case c.state.Opening() && (c.listener == nil || t.err != syscall.EHOSTUNREACH): // a client may have finished its part
 		c.fail(t.err)
 	default:
-		c.softErr = t.err
+		c.softErr = errno(t.err)
 	}
 }

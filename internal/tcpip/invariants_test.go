@@ -25,9 +25,11 @@ func brokenInvariant(c *Conn) string {
 		return "the timer will miss a deadline"
 	case rcv.data.length > rcv.data.extent || rcv.data.extent > len(rcv.data.ring):
 		return "the receive buffer overflows"
+	case rcv.early != nil && len(rcv.early.runs) == 0 && !rcv.early.hasFin:
+		return "an empty record of holes is kept"
 	case rcv.data.extent == 0 && rcv.data.ring != nil, snd.data.length == 0 && (snd.data.own.ring != nil || snd.data.loans != nil):
 		return "an empty queue holds memory"
-	case len(rcv.early.runs) > 0 && !rcv.early.runs[0].start.after(rcv.nxt):
+	case len(rcv.early.all()) > 0 && !rcv.early.runs[0].start.after(rcv.nxt):
 		return "data in order waits for reassembly"
 	}
 	return brokenScoreboard(c)

@@ -8,4 +8,5 @@ type overload struct {
 	orphans  list.List // of *Conn, the oldest first
 	draining bool
 	recent   *recentConns // nil until the table is large
+	last     *Conn        // stands in for recent until then
 }

@@ -24,7 +24,22 @@ type reassembly struct {
 	hasFin bool
 }
 
-func (a *reassembly) empty() bool { return len(a.runs) == 0 && !a.hasFin }
+func (a *reassembly) empty() bool { return a == nil }
+
+func (a *reassembly) all() []run {
+	if a == nil {
+		return nil
+	}
+	return a.runs
+}
+
+// holes returns the record, for something that is about to go in.
+func (r *receiver) holes() *reassembly {
+	if r.early == nil {
+		r.early = new(reassembly)
+	}
+	return r.early
+}
 
 func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 	r, end := &c.rcv, start.add(len(data))
@@ -33,7 +48,7 @@ func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 			c.stack.drop(DropNoMemory)
 			return
 		}
-		if !r.early.add(run{start, end}, mostRuns(len(r.data.ring))) {
+		if !r.holes().add(run{start, end}, mostRuns(len(r.data.ring))) {
 			c.stack.drop(DropTableFull)
 			return
 		}
@@ -41,7 +56,8 @@ func (c *Conn) keepEarly(start seq, data []byte, fin bool) {
 		r.noteEarly(start)
 	}
 	if fin {
-		r.early.fin, r.early.hasFin = end, true
+		a := r.holes()
+		a.fin, a.hasFin = end, true
 	}
 }
 
@@ -68,17 +84,18 @@ func (r run) union(other run) run {
 	return r
 }
 
-// join is told that the stream is whole up to end. It returns how far it is
+// joinEarly is told that the stream is whole up to end. It returns how far it is
 // whole with the runs that this reaches, and whether it ends there.
-func (a *reassembly) join(end seq) (_ seq, fin bool) {
+func (r *receiver) joinEarly(end seq) (_ seq, fin bool) {
+	a := r.early
 	for len(a.runs) > 0 && !a.runs[0].start.after(end) {
 		end, a.runs = a.runs[0].union(run{end, end}).end, a.runs[1:]
 	}
-	if len(a.runs) == 0 {
-		a.runs = nil
-	}
 	if a.hasFin && a.fin.before(end) {
 		a.hasFin = false // data went past it, so it was false
+	}
+	if len(a.runs) == 0 && !a.hasFin {
+		r.early = nil
 	}
 	return end, a.hasFin && a.fin == end
 }

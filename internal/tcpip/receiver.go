@@ -17,7 +17,7 @@ const (
 // A receiver is the incoming half of a connection.
 type receiver struct {
 	data   buffer
-	early  reassembly
+	early  *reassembly // nil while there is no hole
 	report sackReport
 	limit  int
 	// ceiling is how far rounding may push the window beyond limit.
@@ -26,12 +26,12 @@ type receiver struct {
 	nxt   seq // the next byte in order
 	edge  seq // the furthest that any window has reached
 	acked seq // what our last ACK said
-	scale uint8
 
-	tunedTo    seq // nxt at tunedAt
-	tunedAt    Instant
-	limitFixed bool // by the user
+	tunedTo seq // nxt at tunedAt
+	tunedAt Instant
 
+	scale       uint8
+	limitFixed  bool // by the user
 	finished    bool // the FIN has come, and all before it
 	squeezed    bool // memory ran out, so the window on offer is taken back
 	ackDue      bool
@@ -96,7 +96,7 @@ func (c *Conn) inputData(g *segment) {
 	}
 	end := start.add(len(data))
 	if mends && !fin {
-		end, fin = r.early.join(end)
+		end, fin = r.joinEarly(end)
 	}
 	r.data.length += end.since(r.nxt)
 	r.nxt, r.dataAt = end, c.stack.now

@@ -24,22 +24,22 @@ const (
 // An rttEstimator times one segment in each round trip. A scoreboard gives it more samples.
 type rttEstimator struct {
 	smoothed, variance time.Duration
-	unsampled          time.Duration // the timeout before the first sample, if not initialRTO
 	timedAt            Instant
 	timedEnd           seq
 	least              microseconds // zero before the first sample
 	timing             bool
+	synLost            bool // so the timeout before the first sample is longer (RFC 6298 section 5.7)
 }
 
 func (e *rttEstimator) timeout() time.Duration {
-	if e.smoothed == 0 {
-		return cmp.Or(e.unsampled, initialRTO)
+	switch {
+	case e.smoothed != 0:
+		return min(e.smoothed+max(4*e.variance, minVariance), maxRTO)
+	case e.synLost:
+		return lostSynRTO
 	}
-	return min(e.smoothed+max(4*e.variance, minVariance), maxRTO)
+	return initialRTO
 }
-
-// synWasLost applies RFC 6298 section 5.7.
-func (e *rttEstimator) synWasLost() { e.unsampled = lostSynRTO }
 
 // add applies RFC 6298 section 2.
 func (e *rttEstimator) add(sample time.Duration) {
@@ -124,7 +124,7 @@ func (c *Conn) onPersistTimer() {
 	snd.probes = min(snd.probes+1, maxBackoff)
 	snd.overdue, snd.probeDue = snd.window > 0, snd.window == 0
 	if snd.overdue {
-		snd.peerBuffer = snd.window // it may have shrunk below a segment for good
+		snd.peerBuffer = int32(snd.window) // it may have shrunk below a segment for good
 	}
 }
 
@@ -146,5 +146,5 @@ func (c *Conn) timeOut() {
 	if !c.state.Opening() {
 		c.sendReset()
 	}
-	c.fail(cmp.Or(c.softErr, syscall.ETIMEDOUT))
+	c.fail(cmp.Or(syscall.Errno(c.softErr), syscall.ETIMEDOUT))
 }

@@ -29,11 +29,12 @@ func (r run) holds(at seq) bool { return !at.before(r.start) && at.before(r.end)
 
 // around returns the first run that ends after at, and whether that holds it.
 func (a *reassembly) around(at seq) (run, bool) {
-	i := sort.Search(len(a.runs), func(i int) bool { return a.runs[i].end.after(at) })
-	if i == len(a.runs) {
+	runs := a.all()
+	i := sort.Search(len(runs), func(i int) bool { return runs[i].end.after(at) })
+	if i == len(runs) {
 		return run{}, false
 	}
-	return a.runs[i], a.runs[i].holds(at)
+	return runs[i], runs[i].holds(at)
 }
 
 // noteDuplicate finds the first part of g that has come before (RFC 2883 section 4), and reports whether there is one.
@@ -77,7 +78,8 @@ func (c *Conn) sackBlocks(payload int) wire.SACK {
 		}
 	}
 	// Spare room goes to the runs next to be reached, in case their ACKs were lost.
-	for _, block := range r.early.runs[:min(len(r.early.runs), wire.MaxSACKBlocks)] {
+	runs := r.early.all()
+	for _, block := range runs[:min(len(runs), wire.MaxSACKBlocks)] {
 		if blocks.Len() < most && !slices.Contains(told[:], block) {
 			blocks = blocks.Append(uint32(block.start), uint32(block.end))
 		}
@@ -97,7 +99,7 @@ func (c *Conn) duplicateIn(g *segment) (run, bool) {
 		return run{}, false
 	}
 	first := blockAt(g, 0)
-	if first.len() <= 0 || first.len() > c.snd.maxWindow || first.end.after(c.snd.max) {
+	if first.len() <= 0 || first.len() > int(c.snd.maxWindow) || first.end.after(c.snd.max) {
 		return run{}, false
 	}
 	if !first.end.after(g.ack) || count > 1 && blockAt(g, 1).union(first) == blockAt(g, 1) {

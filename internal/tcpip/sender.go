@@ -22,15 +22,16 @@ type sender struct {
 
 	resends uint32 // segments sent again
 
-	windowSeq         seq // the segment that gave window: SND.WL1
-	window, maxWindow int
-	peerBuffer        int   // a guess: the widest window since waiting for a wider one last failed
-	pathMSS           int32 // peerMSS, or less until raiseAt
-	trialStart        seq   // where full segments were last tried again
-	raiseAt           Instant
-	peerMSS           uint16
-	scale             uint8
-	blackHole         uint8 // the size of segment that got past one, or zero
+	windowSeq  seq // the segment that gave window: SND.WL1
+	window     int
+	maxWindow  int32
+	peerBuffer int32 // a guess: the widest window since waiting for a wider one last failed
+	pathMSS    int32 // peerMSS, or less until raiseAt
+	trialStart seq   // where full segments were last tried again
+	raiseAt    Instant
+	peerMSS    uint16
+	scale      uint8
+	blackHole  uint8 // the size of segment that got past one, or zero
 
 	nagle       bool
 	writerWaits bool
@@ -51,7 +52,7 @@ func (s *sender) startAt(iss seq) { s.oldest, s.una, s.nxt, s.max = iss, iss, is
 
 func (s *sender) setWindow(g *segment, window int) {
 	s.window, s.windowSeq = window, g.seq
-	s.maxWindow, s.peerBuffer = max(s.maxWindow, window), max(s.peerBuffer, window)
+	s.maxWindow, s.peerBuffer = max(s.maxWindow, int32(window)), max(s.peerBuffer, int32(window))
 }
 
 func (s *sender) outstanding() int { return s.nxt.since(s.una) }
@@ -216,7 +217,7 @@ func (c *Conn) nextSpan(mss int) int {
 		return n
 	case snd.nagle && snd.nxt != snd.una: // RFC 9293 section 3.7.4
 		return 0
-	case n == data || n >= snd.peerBuffer/2: // section 3.8.6.2.1
+	case n == data || n >= int(snd.peerBuffer/2): // section 3.8.6.2.1
 		return n
 	}
 	return 0
@@ -282,7 +283,7 @@ func (c *Conn) send(at seq, flags wire.Flags, data payload) bool {
 	r := &c.rcv
 	c.fillHeader(&h, at, flags|c.ecn.echo)
 	h.Window = c.window()
-	if c.recovery.sack && (len(r.early.runs) > 0 || r.report.duplicate.len() > 0) && !flags.Has(wire.RST) {
+	if c.recovery.sack && (len(r.early.all()) > 0 || r.report.duplicate.len() > 0) && !flags.Has(wire.RST) {
 		h.SACK = c.sackBlocks(data.length)
 	}
 	if !c.stack.stageSegment(&c.path, &h, data) {
@@ -295,7 +296,7 @@ func (c *Conn) send(at seq, flags wire.Flags, data payload) bool {
 }
 
 func (c *Conn) fillHeader(h *wire.TCPHeader, at seq, flags wire.Flags) {
-	h.SrcPort, h.DstPort, h.Seq, h.Ack, h.Flags = c.flow.localPort, c.flow.remotePort, uint32(at), uint32(c.rcv.nxt), flags
+	h.SrcPort, h.DstPort, h.Seq, h.Ack, h.Flags = c.localPort, c.remotePort, uint32(at), uint32(c.rcv.nxt), flags
 	if c.stamps.enabled {
 		h.HasTimestamp, h.TSVal, h.TSEcr = true, c.stampNow(), c.stamps.recent
 	}

@@ -79,7 +79,7 @@ func (c *Conn) mayBePredecessors(g *segment) bool {
 
 func (c *Conn) countPortUser(delta int32) {
 	if users := c.stack.portUsers; users != nil {
-		users[c.flow.localPort] += delta
+		users[c.localPort] += delta
 	}
 }
 

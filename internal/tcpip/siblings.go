@@ -93,5 +93,5 @@ func (s *Stack) passToOwner(owner int, a *arrival) bool {
 
 func (s *Stack) claim(flow Flow) bool {
 	index, _ := s.position()
-	return s.config.Siblings == nil || s.config.Siblings.Claim(flow) == index
+	return s.conns[keyOf(flow)] == nil && (s.config.Siblings == nil || s.config.Siblings.Claim(flow) == index)
 }

@@ -138,9 +138,9 @@ func (s *simulation) count(e *simEnd) {
 func (s *simulation) serve(q *simQueue) {
 	for l := s.listeners[q]; l != nil && l.ready.Len() > 0; {
 		c := l.Accept()
-		e := s.awaited[c.flow]
+		e := s.awaited[c.flow()]
 		require.NotNil(s.t, e, "accepted a connection that nobody dialled")
-		delete(s.awaited, c.flow)
+		delete(s.awaited, c.flow())
 		e.queue, e.events = q, Readable|Writable
 		e.adopt(c)
 	}

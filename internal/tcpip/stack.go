@@ -95,7 +95,7 @@ type Stack struct {
 	boundAddrs []netip.Addr // every address in the keys of listeners and udp, and maybe more
 	ephemeral  []PortBlock
 	portUsers  []int32 // connections by local port, if the address is shared
-	conns      map[Flow]*Conn
+	conns      map[flowKey]*Conn
 	listeners  map[netip.AddrPort]*Listener
 	udp        map[netip.AddrPort]*UDPSocket
 	overload   overload
@@ -113,7 +113,7 @@ func New(config Config) *Stack {
 		ephemeral: []PortBlock{linuxEphemeral},
 		random:    rand.New(rand.NewChaCha8(config.Seed)),
 		link:      nic.Info{MTU: minMTU},
-		conns:     map[Flow]*Conn{},
+		conns:     map[flowKey]*Conn{},
 		listeners: map[netip.AddrPort]*Listener{},
 		udp:       map[netip.AddrPort]*UDPSocket{},
 	}

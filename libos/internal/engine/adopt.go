@@ -40,12 +40,12 @@ func (e *Engine) Adopt(kernel net.Conn, relay *Engine, origin Origin) (*Conn, er
 	}
 	nearClosed, cancel := context.WithCancel(context.Background())
 	e.relaying.Add(1)
-	near.local, near.remote = kernel.LocalAddr(), kernel.RemoteAddr()
-	if near.set(func() { near.onClose = cancel }) != nil {
+	near.named.Do(func() { near.ends = &ends{kernel.LocalAddr(), kernel.RemoteAddr()} })
+	if near.set(func() { near.adopted, near.loop.adopted[near] = true, cancel }) != nil {
 		cancel()
 	}
 	// Shutdown must not close the far end, which has data to pass on.
-	_ = far.set(func() { delete(far.loop.conns, far) })
+	_ = far.set(func() { far.loop.conns.remove(far) })
 	go e.splice(kernel, far, nearClosed)
 	return near, nil
 }

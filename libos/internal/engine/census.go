@@ -55,8 +55,8 @@ func describeConn(c *tcpip.Conn, space *inspect.TCPInfo) inspect.Socket {
 		Proto: "tcp", State: c.State().String(), Local: c.LocalAddr(), Remote: c.RemoteAddr(),
 		ReceiveQueue: info.Unread, SendQueue: info.Unacknowledged, TCP: space,
 	}
-	if adopted, ok := info.Watcher.(*connWatcher); ok && adopted.onClose != nil {
-		s.Local, s.Remote = endpointOf(adopted.local), endpointOf(adopted.remote)
+	if w, ok := info.Watcher.(*connWatcher); ok && w.adopted {
+		s.Local, s.Remote = endpointOf(w.local), endpointOf(w.remote)
 	}
 	return s
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"io"
-	"math"
 	"net"
 	"net/netip"
 	"sync"
@@ -16,31 +15,29 @@ import (
 type Conn struct {
 	socket
 	tcp      *tcpip.Conn
-	writing  bool // a Write is waiting for room, and others must not cut in
+	named    sync.Once // guards ends
+	linger   int32
+	place    int32 // in loop.conns, or untracked
+	writing  bool  // a Write is waiting for room, and others must not cut in
 	readShut bool
-	evicted  bool      // Shutdown waits for the subscribed task to close it
-	named    sync.Once // local and remote are made when they are first wanted
-	linger   int
-	onClose  context.CancelFunc // if adopted
+	evicted  bool // Shutdown waits for the subscribed task to close it
+	adopted  bool // it is in loop.adopted
 }
 
 // newConn needs the loop's lock.
 func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
-	c := &Conn{tcp: tcp, linger: -1}
-	c.init(l, network)
+	c := &Conn{socket: newSocket(l, network), tcp: tcp, linger: -1}
 	c.lastEvent = l.received // a client that connects for each request is hasty too
 	tcp.Watch((*connWatcher)(c))
-	l.conns[c] = struct{}{}
+	l.conns.add(c)
 	return c
 }
 
 // name needs no lock, since a connection's ends never change.
 func (c *Conn) name() {
 	c.named.Do(func() {
-		if c.local == nil {
-			e := c.loop.engine
-			c.local, c.remote = net.TCPAddrFromAddrPort(e.zoned(c.tcp.LocalAddr())), net.TCPAddrFromAddrPort(e.zoned(c.tcp.RemoteAddr()))
-		}
+		e := c.loop.engine
+		c.ends = &ends{net.TCPAddrFromAddrPort(e.zoned(c.tcp.LocalAddr())), net.TCPAddrFromAddrPort(e.zoned(c.tcp.RemoteAddr()))}
 	})
 }
 
@@ -99,7 +96,7 @@ func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort
 	tcp := c.tcp
 	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.open() }) })()
 	for tcp.State().Opening() && ctx.Err() == nil {
-		c.writers.wait()
+		c.await(&c.writers)
 	}
 	switch {
 	case c.closed:
@@ -143,7 +140,7 @@ func (c *Conn) read(p []byte) (int, error) {
 		case c.readShut:
 			return 0, io.EOF
 		}
-		c.readers.wait()
+		c.await(&c.readers)
 	}
 }
 
@@ -185,7 +182,7 @@ func (c *Conn) write(offer func(from int) (int, error)) (written int, err error)
 				continue
 			}
 		}
-		c.writers.wait()
+		c.await(&c.writers)
 	}
 	if holding {
 		c.writing = false
@@ -208,9 +205,9 @@ func (c *Conn) Close() error {
 	c.release()
 	l.pushAt(clock())
 	if c.linger > 0 && !subscribed {
-		c.writers.setDeadline(clock() + tcpip.Instant(time.Duration(min(c.linger, math.MaxInt32))*time.Second))
+		c.writers.setDeadline(clock() + tcpip.Instant(time.Duration(c.linger)*time.Second))
 		for c.tcp.State().Draining() && !c.writers.expired() {
-			c.writers.wait()
+			c.await(&c.writers)
 		}
 		c.writers.shut()
 	}
@@ -221,13 +218,14 @@ func (c *Conn) Close() error {
 func (c *Conn) release() {
 	c.name() // for the errors of socket's own methods
 	c.markClosed()
-	delete(c.loop.conns, c)
+	c.loop.conns.remove(c)
 	if c.linger == 0 {
 		c.tcp.Abort()
 	} else {
 		c.tcp.Close()
 	}
-	if c.onClose != nil {
-		c.onClose()
+	if c.adopted {
+		c.loop.adopted[c]()
+		delete(c.loop.adopted, c)
 	}
 }

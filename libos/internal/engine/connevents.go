@@ -58,7 +58,7 @@ func (c *Conn) Finish(rest []byte) {
 	e.relaying.Add(1)
 	_ = c.set(func() {
 		c.events.task = nil
-		delete(c.loop.conns, c)
+		c.loop.conns.remove(c)
 		if c.linger == 0 {
 			rest = nil
 		}

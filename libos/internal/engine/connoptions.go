@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"math"
 	"net"
 	"time"
 
@@ -40,7 +41,9 @@ func (c *Conn) CloseRead() error {
 }
 
 // SetLinger is that of net.TCPConn.
-func (c *Conn) SetLinger(seconds int) error { return c.set(func() { c.linger = seconds }) }
+func (c *Conn) SetLinger(seconds int) error {
+	return c.set(func() { c.linger = int32(min(max(seconds, -1), math.MaxInt32)) })
+}
 
 // SetNoDelay is that of net.TCPConn.
 func (c *Conn) SetNoDelay(noDelay bool) error { return c.tune(func() { c.tcp.SetNoDelay(noDelay) }) }

@@ -17,14 +17,15 @@ type directory [256]directoryShard
 type directoryShard struct {
 	releases atomic.Uint64 // only a release can make a cached owner wrong
 	mu       sync.Mutex
-	owners   map[tcpip.Flow]int
+	owners   map[flowHash]uint16
 	_        cpu.CacheLinePad
 }
 
 // flowKey is secret, so that a peer cannot aim its connections at one shard or one loop.
 var flowKey = maphash.MakeSeed()
 
-// A flowHash has separate bits for each of its uses.
+// A flowHash has separate bits for each of its uses. It also stands for its flow,
+// in a third of the room: two share one only by a chance of one in 2^64.
 type flowHash uint64
 
 func hashFlow(flow tcpip.Flow) flowHash { return flowHash(maphash.Comparable(flowKey, flow)) }
@@ -34,24 +35,26 @@ func (h flowHash) slot(c *ownerCache) *cachedOwner    { return &c[uint32(h)>>8%u
 func (h flowHash) pick(n int) int                     { return int(uint32(h>>32) % uint32(n)) }
 
 func (d *directory) claim(flow tcpip.Flow, claimant int) (owner int) {
-	shard := hashFlow(flow).shard(d)
+	hash := hashFlow(flow)
+	shard := hash.shard(d)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
-	if owner, found := shard.owners[flow]; found {
-		return owner
+	if owner, found := shard.owners[hash]; found {
+		return int(owner)
 	}
 	if shard.owners == nil {
-		shard.owners = map[tcpip.Flow]int{}
+		shard.owners = map[flowHash]uint16{}
 	}
-	shard.owners[flow] = claimant
+	shard.owners[hash] = uint16(claimant)
 	return claimant
 }
 
 func (d *directory) release(flow tcpip.Flow) {
-	shard := hashFlow(flow).shard(d)
+	hash := hashFlow(flow)
+	shard := hash.shard(d)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
-	delete(shard.owners, flow)
+	delete(shard.owners, hash)
 	shard.releases.Add(1)
 }
 
@@ -59,7 +62,7 @@ func (d *directory) release(flow tcpip.Flow) {
 type ownerCache [4096]cachedOwner
 
 type cachedOwner struct {
-	flow     tcpip.Flow
+	hash     flowHash
 	owner    uint16
 	valid    bool
 	releases uint64 // of its shard, when it was looked up
@@ -68,13 +71,14 @@ type cachedOwner struct {
 func (d *directory) owner(flow tcpip.Flow, cache *ownerCache) (owner int, found bool) {
 	hash := hashFlow(flow)
 	shard, slot := hash.shard(d), hash.slot(cache)
-	if slot.valid && slot.flow == flow && slot.releases == shard.releases.Load() {
+	if slot.valid && slot.hash == hash && slot.releases == shard.releases.Load() {
 		return int(slot.owner), true
 	}
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
-	if owner, found = shard.owners[flow]; found {
-		*slot = cachedOwner{flow, uint16(owner), true, shard.releases.Load()}
+	index, found := shard.owners[hash]
+	if found {
+		*slot = cachedOwner{hash, index, true, shard.releases.Load()}
 	}
-	return owner, found
+	return int(index), found
 }

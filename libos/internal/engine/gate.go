@@ -8,24 +8,53 @@ import (
 )
 
 // A gate is where goroutines wait for one direction of a socket, until a
-// deadline. Its methods need the lock that it was made with.
+// deadline. Its methods need the lock of its lobby.
 //
 // Servers move deadlines on every request. That costs no timer call: the timer
 // is set only by a goroutine about to wait, and only if it would fire too late.
 type gate struct {
-	cond     sync.Cond
-	waiting  bool
 	deadline tcpip.Instant
-	timer    *time.Timer
+	room     *waitingRoom // nil while it has no use for one, as in most idle connections
+	waiting  bool
+}
+
+// A waitingRoom is what a gate needs for goroutines to wait at it.
+type waitingRoom struct {
+	cond     sync.Cond
+	sleepers int
+	timer    *time.Timer // once it has one, the room stays with its gate
 	timerAt  tcpip.Instant
+}
+
+// maxSpareRooms bounds the rooms that a lobby keeps.
+const maxSpareRooms = 1 << 12
+
+// A lobby lends rooms to the gates that one lock guards.
+type lobby struct {
+	lock  sync.Locker
+	spare []*waitingRoom
+}
+
+func (b *lobby) lend() *waitingRoom {
+	last := len(b.spare) - 1
+	if last < 0 {
+		return &waitingRoom{cond: sync.Cond{L: b.lock}, timerAt: tcpip.Never}
+	}
+	room := b.spare[last]
+	b.spare[last], b.spare = nil, b.spare[:last]
+	return room
+}
+
+func (b *lobby) takeBack(room *waitingRoom) {
+	if len(b.spare) < maxSpareRooms {
+		b.spare = append(b.spare, room)
+	}
 }
 
 // longPast is a deadline that needs no clock to see that it has passed.
 const longPast = tcpip.Instant(0)
 
-func (g *gate) init(lock sync.Locker) {
-	g.cond.L, g.deadline, g.timerAt = lock, tcpip.Never, tcpip.Never
-}
+func newGate() gate { return gate{deadline: tcpip.Never} }
 
 // deadlineOf converts a deadline of package net.
 func deadlineOf(t time.Time) tcpip.Instant {
@@ -45,7 +74,7 @@ func deadlineOf(t time.Time) tcpip.Instant {
 
 func (g *gate) setDeadline(at tcpip.Instant) {
 	g.deadline = at
-	if at < g.timerAt {
+	if g.room != nil && at < g.room.timerAt {
 		g.open()
 	}
 }
@@ -55,22 +84,31 @@ func (g *gate) expired() bool {
 }
 
 // wait may return early.
-func (g *gate) wait() {
-	if g.deadline < g.timerAt {
-		if g.timer == nil {
-			g.timer = stoppedTimer(g.onTimer)
+func (g *gate) wait(b *lobby) {
+	if g.room == nil {
+		g.room = b.lend()
+	}
+	room := g.room
+	if g.deadline < room.timerAt {
+		if room.timer == nil {
+			room.timer = stoppedTimer(func() { g.onTimer(room) })
 		}
-		g.timerAt = g.deadline
-		g.timer.Reset(since(g.deadline, clock()))
+		room.timerAt = g.deadline
+		room.timer.Reset(since(g.deadline, clock()))
 	}
 	g.waiting = true
-	g.cond.Wait()
+	room.sleepers++
+	room.cond.Wait()
+	if room.sleepers--; room.sleepers == 0 && room.timer == nil {
+		g.room = nil
+		b.takeBack(room)
+	}
 }
 
-func (g *gate) onTimer() {
-	g.cond.L.Lock()
-	defer g.cond.L.Unlock()
-	g.timerAt = tcpip.Never
+func (g *gate) onTimer(room *waitingRoom) {
+	room.cond.L.Lock()
+	defer room.cond.L.Unlock()
+	room.timerAt = tcpip.Never
 	g.open()
 }
 
@@ -79,16 +117,17 @@ func (g *gate) open() bool {
 	if !g.waiting {
 		return false
 	}
-	g.waiting = false
-	g.cond.Broadcast()
+	if g.waiting = false; g.room != nil {
+		g.room.cond.Broadcast()
+	}
 	return true
 }
 
 // shut is for a socket that has closed: a timer would keep it in memory.
 func (g *gate) shut() {
-	if g.timer != nil {
-		g.timer.Stop()
-		g.timerAt = tcpip.Never
+	if room := g.room; room != nil && room.timer != nil {
+		room.timer.Stop()
+		room.timerAt = tcpip.Never
 	}
 	g.open()
 }

@@ -28,6 +28,7 @@ type Listener struct {
 
 	mu        sync.Mutex // taken after a loop's
 	acceptors gate
+	lobby     lobby
 	arrivals  uint64
 	closed    bool
 	feeders   []net.Listener
@@ -35,7 +36,7 @@ type Listener struct {
 
 func (e *Engine) newListener(network string) *Listener {
 	ln := &Listener{engine: e, network: network, fed: make(chan net.Conn, 1), done: make(chan struct{})}
-	ln.acceptors.init(&ln.mu)
+	ln.acceptors, ln.lobby.lock = newGate(), &ln.mu
 	return ln
 }
 
@@ -185,7 +186,7 @@ func (ln *Listener) awaitArrival(seen uint64) (uint64, error) {
 		case ln.arrivals != seen:
 			return ln.arrivals, nil
 		}
-		ln.acceptors.wait()
+		ln.acceptors.wait(&ln.lobby)
 	}
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"runtime"
 	"slices"
 	"sync"
@@ -65,7 +66,9 @@ type Loop struct {
 	readied       bool // a goroutine was woken, so the loop should yield
 	tasks         taskList
 	guests        guestList
-	conns         map[*Conn]struct{}
+	conns         connSet
+	adopted       map[*Conn]context.CancelFunc // each to be called when it closes
+	lobby         lobby
 	received      tcpip.Instant
 	flushed       tcpip.Instant
 }
@@ -75,8 +78,8 @@ func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), conns: map[*Conn]struct{}{}}
-	l.appetite = batchSize
+	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), adopted: map[*Conn]context.CancelFunc{}}
+	l.appetite, l.lobby.lock = batchSize, &l.mu
 	l.spin.mode = e.config.Polling
 	l.alarm, l.deputy = stoppedTimer(l.signal), stoppedTimer(l.standIn)
 	return l, nil

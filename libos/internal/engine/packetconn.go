@@ -173,7 +173,7 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 			n, from := c.inbox.take(p)
 			return n, from, nil
 		}
-		c.readers.wait()
+		c.await(&c.readers)
 	}
 }
 

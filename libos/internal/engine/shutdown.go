@@ -48,7 +48,7 @@ func (e *Engine) closeSockets() {
 		now := clock()
 		l.stack.Advance(now)
 		l.stack.Drain()
-		for c := range l.conns {
+		for c := range l.conns.each {
 			if c.events.task == nil {
 				c.release()
 			}
@@ -65,7 +65,7 @@ func (e *Engine) closeSockets() {
 func (l *Loop) evict() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for c := range l.conns {
+	for c := range l.conns.each {
 		c.evicted = true
 		c.events.fire(l)
 	}
@@ -74,7 +74,7 @@ func (l *Loop) evict() {
 func (l *Loop) releaseAll() {
 	now := clock()
 	l.stack.Advance(now)
-	for c := range l.conns {
+	for c := range l.conns.each {
 		c.release()
 	}
 	l.flushNow(now)

@@ -12,19 +12,27 @@ import (
 // A socket is what Conn and PacketConn share. The loop's lock guards it.
 type socket struct {
 	loop             *Loop
-	closed           bool
 	events           subscription
 	lastEvent        tcpip.Instant
 	readers, writers gate
+	closed           bool
 	network          string
-	local, remote    net.Addr
+	*ends            // a Conn's are made when they are first wanted
+}
+
+type ends struct{ local, remote net.Addr }
+
+func newSocket(l *Loop, network string) socket {
+	return socket{loop: l, network: network, readers: newGate(), writers: newGate()}
 }
 
 func (s *socket) init(l *Loop, network string) {
-	s.loop, s.network = l, network
-	s.readers.init(&l.mu)
-	s.writers.init(&l.mu)
+	*s = newSocket(l, network)
+	s.ends = new(ends)
 }
+
+// await may return early.
+func (s *socket) await(g *gate) { g.wait(&s.loop.lobby) }
 
 // Loop returns the loop that the socket belongs to.
 func (s *socket) Loop() *Loop { return s.loop }
