@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/libos/internal/testpair"
 )
 
-var idleConns = flag.Int("idle-conns", 2000, "how many connections to hold open at each end")
+var idleConns = flag.Int("idle-conns", 5000, "how many connections to hold open at each end")
 
 func heapInUse() int {
 	var stats runtime.MemStats
@@ -49,7 +49,7 @@ func TestIdleNetConnsHoldNoBufferOrGoroutine(t *testing.T) {
 	}
 	each := (heapInUse() - before) / len(held)
 	t.Logf("%d bytes of heap for each idle net.Conn, its TCP state included, among %d", each, len(held))
-	assert.Less(t, each, 2048)
+	assert.Less(t, each, 1024)
 	assert.Less(t, runtime.NumGoroutine()-goroutines, 100)
 	for _, c := range held {
 		require.NoError(t, c.(interface{ SetLinger(int) error }).SetLinger(0))

@@ -25,32 +25,40 @@ func millionOr(slice int) int {
 	return slice
 }
 
-// putSYN builds a synthetic SYN to ourAddr in frame.
-func putSYN(frame []byte, from netip.AddrPort, port uint16, irs uint32) nic.Frame {
-	h := wire.TCPHeader{SrcPort: from.Port(), DstPort: port, Seq: irs, Flags: wire.SYN, Window: 0xffff}
+// putSYN builds a synthetic SYN to the server in frame.
+func (p *pair) putSYN(frame []byte, from, to netip.AddrPort, irs uint32) nic.Frame {
+	h := wire.TCPHeader{SrcPort: from.Port(), DstPort: to.Port(), Seq: irs, Flags: wire.SYN, Window: 0xffff}
 	h.MSS, h.SACKPermitted = 1460, true
-	frame = frame[:transportStart+h.Len()]
-	wire.Ethernet(frame).Put(ourMAC, peerMAC, wire.TypeIPv4)
-	wire.IPv4(frame[nic.HeaderLen:]).Put(from.Addr(), ourAddr, wire.ProtoTCP, wire.IPv4Len+h.Len())
-	h.Put(frame[transportStart:], 0)
+	way := path{local: from.Addr(), remote: to.Addr()}
+	frame = frame[:way.transportStart()+h.Len()]
+	h.Put(p.client.putHeaders(frame, ourMAC, &way, wire.ProtoTCP, h.Len(), false), 0)
 	return nic.Frame{Data: frame, Checksum: nic.ChecksumGood}
 }
 
 // The SYNs come at 100,000 a second of virtual time, from addresses that never answer.
 func TestConnectsSucceedAmongSYNsThatNeverComplete(t *testing.T) {
-	for name, subnet := range map[string]byte{"beyond the router": 19, "on the link": 18} {
+	v4 := family{netip.PrefixFrom(peerAddr, 16), netip.PrefixFrom(ourAddr, 16)}
+	for name, c := range map[string]struct {
+		family
+		sources string // but for their last two bytes
+	}{
+		"IPv4 beyond the router": {v4, "198.19.0.0"}, "IPv4 on the link": {v4, "198.18.0.0"},
+		"IPv6 beyond the router": {families["IPv6"], "2001:2:0:1::"}, "IPv6 on the link": {families["IPv6"], "2001:2::"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			const batch = 200
 			count, random := millionOr(60_000), rand.New(rand.NewPCG(1, 0))
 			p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
-			p.server = New(Config{Addrs: []netip.Prefix{netip.PrefixFrom(ourAddr, 16)}, Gateway: peerAddr})
+			p.client = New(Config{Addrs: []netip.Prefix{c.client}, Leased: true})
+			p.client.Attach(&p.up, nic.Info{MAC: peerMAC, MTU: 1500, Checksum: true})
+			p.server = New(Config{Addrs: []netip.Prefix{c.server}, Gateway: c.client.Addr(), Leased: true})
 			p.server.Attach(&p.down, nic.Info{MAC: ourMAC, MTU: 1500, Checksum: true})
-			listeners, frame := p.listen(8), make([]byte, 128)
+			listeners, frame, source := p.listen(8), make([]byte, 128), netip.MustParseAddr(c.sources).As16()
 			flood := func() {
 				for range batch / 2 {
-					from := netip.AddrFrom4([4]byte{198, subnet, byte(1 + random.IntN(250)), byte(random.Uint32())})
-					port := uint16(1 + random.IntN(len(listeners)))
-					p.server.Input([]nic.Frame{putSYN(frame, netip.AddrPortFrom(from, uint16(1024+random.IntN(60_000))), port, random.Uint32())})
+					source[14], source[15] = byte(1+random.IntN(250)), byte(random.Uint32())
+					from := netip.AddrPortFrom(netip.AddrFrom16(source).Unmap(), uint16(1024+random.IntN(60_000)))
+					p.server.Input([]nic.Frame{p.putSYN(frame, from, listeners[random.IntN(len(listeners))].LocalAddr(), random.Uint32())})
 				}
 				p.advance(time.Millisecond)
 			}
@@ -97,7 +105,7 @@ func TestCookieCostsNoMemory(t *testing.T) {
 	l, frame := p.listen(1)[0], make([]byte, 128)
 	p.connect(l)
 	l.halfOpen = Backlog
-	frames := []nic.Frame{putSYN(frame, netip.AddrPortFrom(peerAddr, 5000), 1, 7)}
+	frames := []nic.Frame{p.putSYN(frame, netip.AddrPortFrom(peerAddr, 5000), l.LocalAddr(), 7)}
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
 		p.server.Input(frames)
 		p.down.memory, p.down.frames = p.down.memory[:0], p.down.frames[:0]

@@ -86,7 +86,7 @@ func (p *pair) settle() {
 func (p *pair) listen(ports int) []*Listener {
 	listeners := make([]*Listener, ports)
 	for i := range listeners {
-		l, err := p.server.Listen(netip.AddrPortFrom(ourAddr, uint16(1+i)), nil)
+		l, err := p.server.Listen(netip.AddrPortFrom(p.server.config.Addrs[0].Addr(), uint16(1+i)), nil)
 		p.check(err)
 		listeners[i] = l
 	}

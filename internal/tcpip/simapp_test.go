@@ -61,6 +61,7 @@ func (e *simEnd) Ready(events Events) { e.events |= events }
 type simulation struct {
 	*simWire
 	wraps     bool // sequence numbers start just below 2^32
+	flooded   bool // every SYN is answered with a cookie
 	ends      []*simEnd
 	listeners map[*simQueue]*Listener
 	awaited   map[Flow]*simEnd
@@ -87,6 +88,9 @@ func (s *simulation) connect(from, to *simHost, client, server *simEnd) {
 			l, err := q.Listen(wildcard(80), nil)
 			require.NoError(s.t, err)
 			s.listeners[q] = l
+			if l.ShareCookies(s.listeners[to.queues[0]]); s.flooded {
+				l.halfOpen = Backlog
+			}
 		}
 	}
 }
@@ -114,7 +118,11 @@ func (s *simulation) run() {
 	for _, h := range s.hosts {
 		require.Empty(s.t, h.owners)
 		for _, q := range h.queues {
+			if l := s.listeners[q]; l != nil && s.flooded {
+				l.halfOpen -= Backlog
+			}
 			requireEmpty(s.t, q.Stack)
+			s.tally[cookieSent] += int(q.stats.Cookies)
 			s.tally[memoryRanOut] += int(q.stats.Drops[DropNoMemory])
 		}
 	}
@@ -139,6 +147,10 @@ func (s *simulation) serve(q *simQueue) {
 	for l := s.listeners[q]; l != nil && l.ready.Len() > 0; {
 		c := l.Accept()
 		e := s.awaited[c.flow()]
+		if e == nil && s.flooded { // a cookie outlives a short connection, as in Linux
+			c.Abort()
+			continue
+		}
 		require.NotNil(s.t, e, "accepted a connection that nobody dialled")
 		delete(s.awaited, c.flow())
 		e.queue, e.events = q, Readable|Writable

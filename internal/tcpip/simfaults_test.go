@@ -29,6 +29,7 @@ const (
 	sequenceWrapped
 	windowShut
 	memoryRanOut
+	cookieSent
 	streamOverIPv4
 	streamOverIPv6
 	streamOfTenant
@@ -43,6 +44,7 @@ func (h happening) String() string {
 		"frames lost", "frames reordered", "frames duplicated", "frames corrupted", "frames marked", "frames in a black hole",
 		"frames lost to a partition", "frames lost with netd", "frames for a released link", "frames passed to a sibling",
 		"partitions", "netd crashes", "switches", "sequence wraps", "windows shut by a slow reader", "segments refused for memory",
+		"SYN cookies",
 		"streams over IPv4", "streams over IPv6", "streams from a tenant", "streams from a sibling",
 	}[h]
 }

@@ -28,7 +28,7 @@ func oneOf[T int | float64 | time.Duration](random *rand.Rand, choices ...T) T {
 func randomSimulation(t *testing.T, seed uint64) *simulation {
 	s := newSimulation(t, seed)
 	r := s.random
-	s.wraps = s.chance(0.5)
+	s.wraps, s.flooded = s.chance(0.5), seed%5 == 0
 	s.delay = oneOf(r, 5*time.Microsecond, 50*time.Microsecond, time.Millisecond, 30*time.Millisecond)
 	if s.chance(0.85) {
 		s.loss, s.duplication = oneOf(r, 0, 0.005, 0.02, 0.08), oneOf(r, 0, 0.01, 0.2)
