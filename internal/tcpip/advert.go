@@ -21,6 +21,9 @@ const (
 	// Solicitations back off between these, for as long as no router answers (RFC 7559).
 	minSolicitInterval = 4 * time.Second
 	maxSolicitInterval = time.Hour
+	// Advertisements are limited, since one that changes a route costs a pass over every neighbour.
+	advertInterval = 20 * time.Millisecond
+	advertBurst    = 100
 	// safeLifetime is as far as an advertisement can cut an address's life (RFC 4862 section 5.5.3).
 	safeLifetime = 2 * time.Hour
 )
@@ -30,6 +33,7 @@ type adverts struct {
 	routes  []advertisedRoute
 	servers []nameServer
 
+	limit           rateLimit
 	solicitAt       Instant
 	solicitInterval time.Duration
 }
@@ -64,6 +68,11 @@ func (s *Stack) inputAdvert(packet *ipPacket, a *arrival) {
 	advert, ok := wire.ParseAdvert(packet.payload)
 	if !ok || !packet.src.IsLinkLocalUnicast() {
 		s.drop(DropMalformed)
+		return
+	}
+	// Only where it lands, so that siblings all take the same ones.
+	if !a.passed && !s.net.adverts.limit.allows(s.now, advertInterval, advertBurst) {
+		s.drop(DropTableFull)
 		return
 	}
 	s.passToAll(a)
@@ -191,8 +200,10 @@ func (s *Stack) onSilentRouter(router netip.Addr) {
 // forgetRouter is for a neighbour that says it is none (RFC 4861 section 7.2.5).
 func (s *Stack) forgetRouter(router netip.Addr) {
 	ads := &s.net.adverts
-	ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.Via == router })
-	s.net.refresh()
+	before := len(ads.routes)
+	if ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.Via == router }); len(ads.routes) < before {
+		s.net.refresh()
+	}
 }
 
 // solicitRouters starts asking, if the stack needs a router.

@@ -162,3 +162,40 @@ func TestAFloodOfAdvertisementsIsBoundedAndDisplacesNothing(t *testing.T) {
 	assert.Equal(t, []int{maxAdvertisedAddrs, maxAdvertisedRoutes, maxNameServers}, []int{len(n.Tentative), len(n.Routes), len(n.DNS)})
 	assert.Equal(t, routerIP6, s.hopTo(ip("2001:2:0:ffff::1")))
 }
+
+func TestFormerRoutersCountAsNeighbours(t *testing.T) {
+	s, router := autoconfiguring(t), routerIP6
+	for addr := ip("fe80::1:0"); len(s.neighbours.byAddr) < maxNeighbours; addr = addr.Next() {
+		s.SetNeighbour(addr, peerMAC)
+	}
+	for range 3 {
+		s.inRA(router, 1800, macOption(layers.ICMPv6OptSourceAddress, peerMAC)...)
+		s.inRA(router, 0)
+		router = router.Next()
+	}
+	assert.Equal(t, maxNeighbours, len(s.neighbours.byAddr))
+}
+
+func TestAdvertisementsAreLimitedAlikeForSiblings(t *testing.T) {
+	both, deliver := siblingScripts(t, Config{Autoconfigure: true})
+	for range advertBurst {
+		both[0].inRA(routerIP6, 1800)
+		both[1].inRA(routerIP6, 1800)
+	}
+	both[0].inRA(routerIP6, 0)
+	deliver()
+	both[0].dropped(DropTableFull, 1)
+	both[1].dropped(DropTableFull, 0)
+	for _, s := range both {
+		assert.Len(t, s.Network().Routes, 1)
+		s.wait(advertInterval)
+	}
+	both[0].inRA(routerIP6, 0)
+	deliver()
+	assert.Empty(t, both[1].Network().Routes)
+}
+
+func TestAGivenRouterThatDisownsItsRoleCostsNothing(t *testing.T) {
+	s := overIPv6(t)
+	assert.Zero(t, testing.AllocsPerRun(100, func() { s.forgetRouter(routerIP6) }))
+}

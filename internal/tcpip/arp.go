@@ -1,6 +1,8 @@
 package tcpip
 
 import (
+	"net/netip"
+
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
@@ -28,6 +30,20 @@ func (s *Stack) inputARP(frame wire.Ethernet, a *arrival) {
 	if forUs && !m.Reply && !a.passed {
 		s.sendARP(m.SenderMAC, wire.ARP{Reply: true, Sender: m.Target, Target: m.Sender, TargetMAC: m.SenderMAC})
 	}
+}
+
+// Probe asks whether another host has an IPv4 address, without claiming it (RFC 5227 section 2.1.1).
+func (s *Stack) Probe(addr netip.Addr) {
+	s.neighbour(addr).resolved = false
+	s.sendARP(wire.Broadcast, wire.ARP{Sender: netip.IPv4Unspecified(), Target: addr})
+}
+
+// Holder returns the other host that has shown itself at an address since the last Probe for it.
+func (s *Stack) Holder(addr netip.Addr) (mac nic.MAC, found bool) {
+	if n := s.neighbours.byAddr[addr]; n != nil && n.resolved && n.mac != s.link.MAC {
+		return n.mac, true
+	}
+	return mac, false
 }
 
 func (s *Stack) askByARP(n *neighbour, directly bool) {

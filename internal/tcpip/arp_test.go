@@ -69,3 +69,18 @@ func TestAnnounce(t *testing.T) {
 	s.flush()
 	s.outARP(wire.Broadcast, layers.ARPRequest, ourAddr)
 }
+
+// RFC 5227 section 2.1.1.
+func TestAProbeFindsAnotherHolder(t *testing.T) {
+	s := withManualARP(t)
+	for _, mac := range []nic.MAC{peerMAC, ourMAC} {
+		s.Probe(peerAddr)
+		probe := s.oneFrame().Layer(layers.LayerTypeARP).(*layers.ARP)
+		assert.Equal(t, [][]byte{{0, 0, 0, 0}, peerAddr.AsSlice()}, [][]byte{probe.SourceProtAddress, probe.DstProtAddress})
+		_, found := s.Holder(peerAddr)
+		assert.False(t, found)
+		s.inARP(layers.ARPReply, mac, peerAddr, netip.IPv4Unspecified())
+		_, found = s.Holder(peerAddr)
+		assert.Equal(t, mac != ourMAC, found, "a cloud's switch may answer on our behalf")
+	}
+}

@@ -76,3 +76,12 @@ func TestMalformedOptionDrawsAParameterProblem(t *testing.T) {
 	s.inFrame(frame)
 	assert.EqualValues(t, 21<<8, s.outICMP(layers.ICMPv4TypeParameterProblem, 0).Id)
 }
+
+func TestALeasedMTULimitsIPv4(t *testing.T) {
+	for mtu, mss := range map[int]int{0: 1460, 575: 1460, 1400: 1360, 9000: 1460} {
+		s := newScript(t)
+		s.SetLeasedMTU(mtu)
+		s.dial()
+		assert.Equal(t, mss, s.out(pkt{flags: syn}).mss, mtu)
+	}
+}

@@ -17,6 +17,8 @@ const (
 	reportInterval = time.Second
 	// oldQuerierTime is how long an older query decides the dialect (section 8.12).
 	oldQuerierTime = 260 * time.Second
+	// answerInterval keeps a flood of queries from being multiplied by the number of groups.
+	answerInterval = 100 * time.Millisecond
 	// maxRecords fit the smallest packet of either family.
 	maxRecords = 60
 )
@@ -36,6 +38,7 @@ type group struct {
 	repeats int  // reports of the last change that are still to go
 
 	changeAt, answerAt Instant
+	quietUntil         Instant // after an answer
 }
 
 func (g *group) wanted() bool { return g.sockets > 0 || g.solicit }
@@ -177,7 +180,7 @@ func (s *Stack) inputQuery(q wire.Query, a *arrival) {
 	at := s.randomlyWithin(q.MaxDelay)
 	for i := range m.groups {
 		if g := &m.groups[i]; g.wanted() && covers(q.Group, g.addr) {
-			if g.answerAt = min(g.answerAt, at); s.dialect(g.addr) != wire.Records {
+			if g.answerAt = min(g.answerAt, max(at, g.quietUntil)); s.dialect(g.addr) != wire.Records {
 				at = s.randomlyWithin(q.MaxDelay) // each takes a packet of its own
 			}
 		}
@@ -203,7 +206,7 @@ func (s *Stack) sendReports() {
 	for i := range m.groups {
 		g := &m.groups[i]
 		if g.answerAt <= s.now {
-			if g.answerAt = Never; g.wanted() {
+			if g.answerAt, g.quietUntil = Never, s.now.add(answerInterval); g.wanted() {
 				answers = append(answers, wire.Record{Type: wire.IsMember, Group: g.addr})
 			}
 		}

@@ -257,3 +257,12 @@ func TestGroupsReachTheSiblingThatJoined(t *testing.T) {
 	assert.Equal(t, inbox{"[2001:2::2]:5000 far", "[2001:2::1]:80 near"}, *in)
 	assert.Equal(t, []string{"ff02::16: 2 ff05::1:3"}, joiner.reportsWithin(0))
 }
+
+func TestAFloodOfQueriesGetsFewAnswers(t *testing.T) {
+	s := overIPv6(t)
+	for range time.Second / (5 * time.Millisecond) {
+		s.inMLDQuery(netip.IPv6Unspecified(), 0, true)
+		s.wait(5 * time.Millisecond)
+	}
+	assert.InDelta(t, int(time.Second/answerInterval), len(s.reportsSent()), 1)
+}

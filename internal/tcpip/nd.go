@@ -23,13 +23,29 @@ func (s *Stack) inputND(packet *ipPacket, a *arrival) {
 	case ours == nil:
 		s.passToAll(a)
 		s.learnFromAdvertisement(m)
-	case ours.state == usable && asks && (sender != s.link.MAC || !packet.src.IsUnspecified()):
+	case !asks || packet.src.IsUnspecified() && sender != s.link.MAC: // some links bring back our own question
+		s.inputClaim(ours, asks, a)
+	case ours.state == usable && !packet.src.IsUnspecified():
 		s.passToAll(a)
 		s.inputSolicitation(packet.src, sender, m, a)
-	// RFC 4862 sections 5.4.3 and 5.4.4. Some links bring back our own question.
-	case ours.tentative() && (!asks || packet.src.IsUnspecified() && sender != s.link.MAC):
-		s.passToAll(a)
+	default:
+		s.drop(DropUnacceptable)
+	}
+}
+
+// inputClaim is for another host that has an address of ours, or asks in order to take it (RFC 4862
+// sections 5.4.3 and 5.4.4). Siblings' checks do not end at the same instant, so the one that leads decides for all.
+func (s *Stack) inputClaim(ours *address, asks bool, a *arrival) {
+	switch {
+	case !s.leads() && !a.passed:
+		s.passTo(0, a)
+	case !s.leads() && ours.state != duplicate: // passed on by the leader
 		s.onDuplicate(ours)
+	case ours.tentative():
+		s.passToAll(&arrival{Frame: a.Frame})
+		s.onDuplicate(ours)
+	case ours.state == usable && asks && s.speaksForItself():
+		s.advertiseToAll(ours.prefix.Addr())
 	default:
 		s.drop(DropUnacceptable)
 	}
@@ -40,11 +56,7 @@ func (s *Stack) inputSolicitation(from netip.Addr, sender nic.MAC, m wire.ND, a 
 	if m.HasMAC() && s.isNeighbour(from) && !s.owns(from) {
 		s.neighbour(from).learn(m.MAC)
 	}
-	switch {
-	case a.passed || !s.speaksForItself():
-	case from.IsUnspecified():
-		s.advertiseToAll(m.Target)
-	default:
+	if !a.passed && s.speaksForItself() {
 		s.sendND(cmp.Or(m.MAC, sender), m.Target, from, wire.ND{Type: wire.NeighbourAdvertisement, Target: m.Target, MAC: s.link.MAC, Solicited: true, Override: true})
 	}
 }

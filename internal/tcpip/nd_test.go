@@ -244,3 +244,31 @@ func TestAnnounceAdvertisesAndReports(t *testing.T) {
 	s.wait(2 * time.Second)
 	assert.Equal(t, []string{"ff02::16: 4 ff02::1:ff00:1"}, s.reportsSent())
 }
+
+func TestSiblingsAgreeOnADuplicateThatIsFoundLate(t *testing.T) {
+	for landsOn := range 2 {
+		both, deliver := siblingScripts(t, Config{})
+		both[0].Attach(nil, nic.Info{})
+		for _, s := range both {
+			s.SetNetwork(prefixes("2001:2::1/64", "fe80::1/64"), nil)
+			s.wait(3 * time.Second)
+		}
+		require.True(t, !both[0].owns(ourIP6) && both[1].owns(ourIP6))
+		both[landsOn].inNA(ourIP6, peerMAC, naOverride)
+		deliver()
+		for _, s := range both {
+			assert.Equal(t, []netip.Addr{ourIP6}, s.Network().Duplicates)
+		}
+	}
+}
+
+func TestSiblingsKeepAnAddressThatTheLeaderHasChecked(t *testing.T) {
+	both, deliver := siblingScripts(t, Config{Addrs: prefixes("2001:2::1/64", "fe80::1/64")})
+	both[0].wait(3 * time.Second)
+	both[0].frames()
+	both[1].inNS(netip.IPv6Unspecified(), ourIP6, nic.MAC{})
+	deliver()
+	assert.Equal(t, []string{"2001:2::1 > ff02::1 333300000001: here is 2001:2::1 flags 0x20 option 2"}, both[0].discovery())
+	both[1].wait(3 * time.Second)
+	assert.True(t, both[1].owns(ourIP6))
+}

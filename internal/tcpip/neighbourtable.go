@@ -44,15 +44,15 @@ func (s *Stack) neighbour(addr netip.Addr) *neighbour {
 	n := &neighbour{stack: s, addr: addr}
 	n.probeTimer.owner, table.byAddr[addr] = n, n
 	if !s.net.routes.routers[addr] {
-		s.makeRoomForNeighbour()
+		s.trimNeighbours(maxNeighbours - 1)
 		table.newcomers.Push(n)
 	}
 	return n
 }
 
-func (s *Stack) makeRoomForNeighbour() {
+func (s *Stack) trimNeighbours(keep int) {
 	table := &s.neighbours
-	for table.newcomers.Len()+table.regulars.Len() >= maxNeighbours {
+	for table.newcomers.Len()+table.regulars.Len() > keep {
 		n := table.newcomers.Pop()
 		if n.inUse() {
 			if table.regulars.Len() < maxRegulars {
@@ -101,4 +101,5 @@ func (s *Stack) reroute() {
 	for _, formerRouter := range slices.SortedFunc(maps.Keys(old), netip.Addr.Compare) {
 		move(old[formerRouter], &table.newcomers)
 	}
+	s.trimNeighbours(maxNeighbours)
 }

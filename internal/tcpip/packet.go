@@ -58,10 +58,21 @@ func (p *path) defaultMSS() uint16 { return uint16(p.minMTU() - p.tcpOverhead())
 
 // linkMTU returns the largest packet that may start on the path.
 func (s *Stack) linkMTU(p *path) int {
-	if p.remote.Is4() || s.advertisedMTU == 0 {
+	told := s.advertisedMTU
+	if p.remote.Is4() {
+		told = s.leasedMTU
+	}
+	if told == 0 {
 		return s.link.MTU
 	}
-	return min(s.link.MTU, s.advertisedMTU)
+	return min(s.link.MTU, told)
+}
+
+// SetLeasedMTU limits IPv4 packets to what a DHCP server has said. Zero, or any size that is too small, lifts the limit.
+func (s *Stack) SetLeasedMTU(mtu int) {
+	if s.leasedMTU = mtu; mtu < minMTU {
+		s.leasedMTU = 0
+	}
 }
 
 // linkMSS returns the MSS that fills such a packet.

@@ -87,6 +87,7 @@ type Stack struct {
 	net           network
 	nowhere       *neighbour // the hop of paths that have lost their route or address
 	advertisedMTU int        // for IPv6, by a router; zero if none
+	leasedMTU     int        // for IPv4, likewise
 	pathMTUs      map[netip.Addr]lowerMTU
 	outgoing      outgoing
 	fragmentsLost uint64 // as far as stats knows
