@@ -51,15 +51,15 @@ type Config struct {
 	// those that the network offers or /etc/resolv.conf names.
 	DNS string
 	// Queues (DUET_QUEUES) is the number of loops. Zero means one for each of
-	// the device's receive queues, up to GOMAXPROCS.
+	// the device's receive queues, up to GOMAXPROCS; on tap: and shared it means one.
 	Queues int
 	// Poll (DUET_POLL) is "adaptive", the default, or "busy", which never sleeps.
 	Poll string
 
 	// Name (DUET_NAME) is what duet commands call the stack; if empty, the program's name.
 	Name string
-	// Dir (DUET_DIR) is the folder of the network server's socket. If empty,
-	// $XDG_RUNTIME_DIR/duet and /run/duet are tried.
+	// Dir (DUET_DIR) is the folder of the network server's socket and of the stack's
+	// own control socket. If empty, $XDG_RUNTIME_DIR/duet and /run/duet are tried.
 	Dir string
 	// NetdUser (DUET_NETD_USER) is trusted to run the network server, as root
 	// and the program's own user always are.

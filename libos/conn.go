@@ -23,7 +23,7 @@ type TCPConn interface {
 	SetWriteBuffer(bytes int) error
 }
 
-// UDPConn is the same for UDP sockets and *net.UDPConn.
+// UDPConn is what every UDP socket of a stack implements, on any link, as *net.UDPConn does.
 type UDPConn interface {
 	net.Conn
 	net.PacketConn

@@ -7,29 +7,51 @@ import (
 	"sync"
 )
 
-var standard struct {
-	mu    sync.Mutex
+var standard = newLazyStack(ConfigFromEnv)
+
+// A lazyStack opens on first use.
+type lazyStack struct {
+	config  func() (Config, error)
+	closing context.Context
+	close   context.CancelFunc
+
+	mu    sync.Mutex // held while it opens
 	stack *Stack
-	shut  bool
+}
+
+func newLazyStack(config func() (Config, error)) *lazyStack {
+	l := &lazyStack{config: config}
+	l.closing, l.close = context.WithCancel(context.Background())
+	return l
+}
+
+func (l *lazyStack) get() (*Stack, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stack != nil {
+		return l.stack, nil
+	}
+	if l.closing.Err() != nil {
+		return nil, fmt.Errorf("duet: the default stack was shut down: %w", net.ErrClosed)
+	}
+	config, err := l.config()
+	if err == nil {
+		l.stack, err = newStack(l.closing, config)
+	}
+	return l.stack, err
+}
+
+func (l *lazyStack) shutdown(ctx context.Context) error {
+	l.close()
+	if st, _ := l.get(); st != nil { // it opens none now
+		return st.Shutdown(ctx)
+	}
+	return nil
 }
 
 // Default returns the process's default stack, which it opens from the
 // environment if it is not yet open.
-func Default() (*Stack, error) {
-	standard.mu.Lock()
-	defer standard.mu.Unlock()
-	if standard.stack != nil {
-		return standard.stack, nil
-	}
-	if standard.shut {
-		return nil, fmt.Errorf("duet: the default stack was shut down: %w", net.ErrClosed)
-	}
-	config, err := ConfigFromEnv()
-	if err == nil {
-		standard.stack, err = New(config)
-	}
-	return standard.stack, err
-}
+func Default() (*Stack, error) { return standard.get() }
 
 // Listen is [net.Listen] on the default stack.
 func Listen(network, address string) (net.Listener, error) {
@@ -68,13 +90,5 @@ func DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Shutdown drains and closes the default stack, for good. See [Stack.Shutdown].
-func Shutdown(ctx context.Context) error {
-	standard.mu.Lock()
-	st := standard.stack
-	standard.shut = true
-	standard.mu.Unlock()
-	if st == nil {
-		return nil
-	}
-	return st.Shutdown(ctx)
-}
+// Calls that are waiting for the stack to get an address fail with [net.ErrClosed].
+func Shutdown(ctx context.Context) error { return standard.shutdown(ctx) }

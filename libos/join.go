@@ -19,11 +19,11 @@ import (
 const joinPatience = 30 * time.Second
 
 // startDirect starts a stack that has a link of its own.
-func (st *Stack) startDirect(s *settings) (err error) {
+func (st *Stack) startDirect(ctx context.Context, s *settings) (err error) {
 	if st.engine, err = engine.Start(s.engineConfig()); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), s.patience)
+	ctx, cancel := context.WithTimeout(ctx, s.patience)
 	defer cancel()
 	if err = s.join(ctx, st.engine); err != nil {
 		cancel()
@@ -88,6 +88,9 @@ func (s *settings) join(ctx context.Context, e *engine.Engine) error {
 		_, waiting := unchecked(n)
 		return refused || !waiting && n.Leased == asked.DHCP && reachable(n) && !slices.ContainsFunc(n.Tentative, netip.Addr.IsGlobalUnicast)
 	})
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return fmt.Errorf("shut down while waiting for an address: %w", net.ErrClosed)
+	}
 	if addr, refused := duplicate(n); refused {
 		return fmt.Errorf("DUET_ADDR: another host on %s has %s; give a free address", s.link, addr)
 	}

@@ -21,7 +21,7 @@ func TestSilentNetworkGivesCauseAndCure(t *testing.T) {
 		require.NoError(t, err)
 		s.patience = time.Nanosecond
 		st := new(Stack)
-		if err = st.startDirect(&s); want == "" {
+		if err = st.startDirect(t.Context(), &s); want == "" {
 			require.NoError(t, err, addr)
 			require.NoError(t, st.engine.Shutdown(t.Context()))
 		} else {

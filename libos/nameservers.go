@@ -14,9 +14,9 @@ import (
 const serverPatience = time.Second
 
 // nameServers puts DUET_DNS, or else the network's servers, in the place of
-// /etc/resolv.conf's. Go's
-// resolver makes only as many attempts as that file allows for, so each attempt
-// here goes through the whole list, starting at the server that last answered.
+// /etc/resolv.conf's. Go's resolver makes only as many attempts as that file
+// allows for, so each attempt here goes through the whole list, starting at the
+// server that last answered.
 type nameServers struct {
 	given     []netip.AddrPort
 	learnt    func() []netip.Addr // may be nil

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,8 +17,10 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
+	"github.com/duet/duet/nic"
 )
 
 // answer knows db.test, and big.test, which it gives only over TCP.
@@ -135,6 +138,36 @@ func TestNameServerOnLoopback(t *testing.T) {
 		onRing.Client, tp.Open(t, libos.Config{Link: "local", DNS: address}), tp.Open(t, libos.Config{Link: "kernel", DNS: address}),
 	} {
 		addrs, err := st.Resolver().LookupHost(tp.Context(t), "big.test.")
+		require.NoError(t, err)
+		assert.Equal(t, []string{tp.ServerHost}, addrs)
+	}
+}
+
+// advertise sends an advertisement of 2001:2::/64 that names its router as the name server.
+func advertise(t *testing.T, link nic.Link, router netip.Addr) {
+	header := []byte{byte(wire.RouterAdvertisement), 6: 0xff, 15: 0}
+	prefix := []byte{3, 4, 64, 0xc0, 6: 0xff, 10: 0xff, 16: 0x20, 1, 0, 2, 31: 0}
+	server := append([]byte{25, 3, 6: 0xff, 0}, router.AsSlice()...)
+	packet := wire.IPv6(slices.Concat(make([]byte, wire.IPv6Len), header, prefix, server))
+	packet.Put(router, wire.AllNodes, wire.ProtoICMPv6, len(packet))
+	packet.SetHopLimit(wire.NDHopLimit)
+	wire.ICMP(packet.Payload()).SetChecksum6(router, wire.AllNodes)
+	queue := link.Queues()[0]
+	frame := wire.Ethernet(queue.Stage(nic.HeaderLen+len(packet), nic.Offload{}))
+	frame.Put(wire.GroupMAC(wire.AllNodes), link.Info().MAC, wire.TypeIPv6)
+	copy(frame.Payload(), packet)
+	_, err := queue.Flush()
+	require.NoError(t, err)
+}
+
+func TestNameServerFromAnAdvertisementAlone(t *testing.T) {
+	t.Parallel()
+	far, near := ring.Pair(tp.MTU, 1)
+	advertise(t, far, netip.MustParseAddr("fe80::53"))
+	serveDNS(t, tp.Open(t, libos.Config{Device: far, Addr: "fe80::53/64"}), ":53", dnsmessage.RCodeSuccess)
+	client := tp.Open(t, libos.Config{Device: near, Addr: "slaac", Queues: 2})
+	for _, name := range []string{"db.test.", "big.test."} {
+		addrs, err := client.Resolver().LookupHost(tp.Context(t), name)
 		require.NoError(t, err)
 		assert.Equal(t, []string{tp.ServerHost}, addrs)
 	}

@@ -31,15 +31,18 @@ type Stack struct {
 
 // New opens a stack. A link that cannot be opened is an error, never a fallback to another.
 // It waits up to 30 s for addresses that must be leased, advertised or checked for duplicates.
-func New(config Config) (*Stack, error) {
-	st, err := open(config)
+func New(config Config) (*Stack, error) { return newStack(context.Background(), config) }
+
+// newStack is New, with a wait that also ends with ctx.
+func newStack(ctx context.Context, config Config) (*Stack, error) {
+	st, err := open(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("duet: %w", err)
 	}
 	return st, nil
 }
 
-func open(config Config) (*Stack, error) {
+func open(ctx context.Context, config Config) (*Stack, error) {
 	s, err := config.parse()
 	if err != nil {
 		if config.Device != nil {
@@ -58,7 +61,7 @@ func open(config Config) (*Stack, error) {
 		if s.network.Host {
 			err = st.startHost(&s)
 		} else {
-			err = st.startDirect(&s)
+			err = st.startDirect(ctx, &s)
 		}
 	}
 	if err != nil {

@@ -31,6 +31,11 @@ const (
 	maxDelay   = 64 * time.Second
 	// maxRequests is how often an offer is asked for, before starting over.
 	maxRequests = 4
+	// A new address is probed for much less long than the 4 to 7 s of RFC 5227, since the program waits.
+	maxProbes     = 3
+	probeInterval = 70 * time.Millisecond
+	// declineDelay is that of section 3.1, step 5.
+	declineDelay = 10 * time.Second
 	// minRenewDelay is that of section 4.4.5.
 	minRenewDelay = time.Minute
 	// maxMessage is what a reply may fill, so that servers need not put options in other fields.
@@ -47,6 +52,15 @@ type Config struct {
 	Seed     [32]byte
 	// Check, if set, may refuse an address that is offered.
 	Check func(netip.Addr) error
+	// Prober, if set, is asked about each new address before it is used (section 4.4.1).
+	Prober Prober
+}
+
+// A Prober finds out whether another host on the link has an address.
+type Prober interface {
+	Probe(netip.Addr)
+	// Holder returns the host that has answered the last probe.
+	Holder(netip.Addr) (mac nic.MAC, found bool)
 }
 
 // A Datagram is to be sent from [ClientPort]. The zero value is none.
@@ -60,6 +74,7 @@ type state uint8
 const (
 	selecting state = iota
 	requesting
+	probing
 	bound
 	renewing // or rebinding, which differs only in where requests go
 	released
@@ -107,6 +122,8 @@ func (c *Client) Tick(now time.Duration) Datagram {
 	switch {
 	case now < c.next:
 		return Datagram{}
+	case c.state == probing:
+		return c.probe(now)
 	case c.lease != nil && now >= c.lease.expires, c.state == requesting && c.sent == maxRequests:
 		c.state, c.sent, c.lease, c.trouble = selecting, 0, nil, errNoAnswer
 	case c.state == bound:
@@ -133,6 +150,28 @@ func (c *Client) Tick(now time.Duration) Datagram {
 	return c.message(dhcpv4.MessageTypeDiscover, broadcast, now)
 }
 
+// probe takes the address that was acknowledged, or declines it.
+func (c *Client) probe(now time.Duration) (decline Datagram) {
+	addr := c.offer.Addr.Addr()
+	switch holder, taken := c.config.Prober.Holder(addr); {
+	case taken && c.sent > 0:
+		decline = c.message(dhcpv4.MessageTypeDecline, broadcast, c.began)
+		c.trouble = fmt.Errorf("the server gave %s, which %s has", addr, net.HardwareAddr(holder[:]))
+		c.state, c.sent, c.next = selecting, 0, now+declineDelay
+	case c.sent < maxProbes:
+		c.config.Prober.Probe(addr)
+		c.sent, c.next = c.sent+1, now+probeInterval
+	default:
+		c.bind(c.offer, now)
+	}
+	return decline
+}
+
+func (c *Client) bind(lease *Lease, now time.Duration) {
+	c.state, c.sent, c.lease, c.restarts = bound, 0, lease, 0
+	c.next = max(lease.renew, now+firstDelay)
+}
+
 func (c *Client) backoff(doublings int) time.Duration {
 	delay := min(firstDelay<<min(doublings, 8), maxDelay)
 	spread := min(delay/4, time.Second)
@@ -153,9 +192,12 @@ func (c *Client) Receive(now time.Duration, payload []byte) {
 			c.state, c.sent, c.offer, c.next = requesting, 0, offer, now
 		}
 	case kind == dhcpv4.MessageTypeAck && asking:
-		if lease := c.accept(m); lease != nil {
-			c.state, c.sent, c.lease, c.restarts = bound, 0, lease, 0
-			c.next = max(lease.renew, now+firstDelay)
+		switch lease := c.accept(m); {
+		case lease == nil:
+		case c.config.Prober == nil || c.lease != nil && c.lease.Addr.Addr() == lease.Addr.Addr():
+			c.bind(lease, now)
+		default:
+			c.state, c.sent, c.offer, c.lease, c.next = probing, 0, lease, nil, now
 		}
 	case kind == dhcpv4.MessageTypeNak && asking:
 		c.trouble = fmt.Errorf("the server refused: %q", m.Message())
@@ -203,18 +245,19 @@ func (c *Client) message(kind dhcpv4.MessageType, to netip.Addr, now time.Durati
 	if c.lease != nil {
 		m.ClientIPAddr = net.IP(c.lease.Addr.Addr().AsSlice())
 	}
-	if c.state == requesting {
+	if c.state == requesting || c.state == probing {
 		m.UpdateOption(dhcpv4.OptRequestedIPAddress(c.offer.Addr.Addr().AsSlice()))
 		m.UpdateOption(dhcpv4.OptServerIdentifier(c.offer.server.AsSlice()))
 	}
 	if kind == dhcpv4.MessageTypeRelease {
 		m.UpdateOption(dhcpv4.OptServerIdentifier(to.AsSlice()))
-	} else {
+	} else if kind != dhcpv4.MessageTypeDecline {
 		m.UpdateOption(dhcpv4.OptMaxMessageSize(maxMessage))
 		// Classless routes must come before routers (RFC 3442).
 		m.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionParameterRequestList, []byte{
 			dhcpv4.OptionSubnetMask.Code(), dhcpv4.OptionClasslessStaticRoute.Code(), dhcpv4.OptionRouter.Code(),
-			dhcpv4.OptionDomainNameServer.Code(), dhcpv4.OptionRenewTimeValue.Code(), dhcpv4.OptionRebindingTimeValue.Code(),
+			dhcpv4.OptionDomainNameServer.Code(), dhcpv4.OptionInterfaceMTU.Code(),
+			dhcpv4.OptionRenewTimeValue.Code(), dhcpv4.OptionRebindingTimeValue.Code(),
 		}))
 	}
 	return Datagram{netip.AddrPortFrom(to, ServerPort), m.ToBytes()}

@@ -162,6 +162,52 @@ func TestCheckMayRefuseAnOffer(t *testing.T) {
 	assert.ErrorIs(t, s.Trouble(), taken)
 }
 
+// A neighbour answers one of the probes, counted from 1.
+type neighbour struct{ probes, answers int }
+
+func (n *neighbour) Probe(netip.Addr) { n.probes++ }
+func (n *neighbour) Holder(netip.Addr) (nic.MAC, bool) {
+	return nic.MAC{2, 5: 9}, n.probes == n.answers
+}
+
+// probed returns a script whose next step is the one after the last probe.
+func probed(t *testing.T, n *neighbour) *script {
+	s := newScript(t)
+	s.config.Prober = n
+	s.out(discover, toAll)
+	s.in(offer)
+	s.out(request, toAll)
+	s.in(ack)
+	for range maxProbes {
+		require.Zero(t, s.Tick(s.Next()))
+		require.Nil(t, s.Lease())
+	}
+	return s
+}
+
+// RFC 2131 section 4.4.1.
+func TestOnlyANewAddressIsProbed(t *testing.T) {
+	n := new(neighbour) // what it knew before the first probe does not count
+	s := probed(t, n)
+	s.Tick(s.Next())
+	require.NotNil(t, s.Lease())
+	s.out(request, toServer)
+	s.in(ack)
+	s.out(request, toServer)
+	assert.Equal(t, maxProbes, n.probes)
+}
+
+// RFC 2131 section 3.1 and table 5.
+func TestAnAddressInUseIsDeclined(t *testing.T) {
+	s := probed(t, &neighbour{answers: maxProbes})
+	m := s.out(dhcpv4.MessageTypeDecline, toAll)
+	assert.Equal(t, "198.18.0.50 198.18.0.1 0.0.0.0 0", fmt.Sprint(m.RequestedIPAddress(), m.ServerIdentifier(), m.ClientIPAddr, len(m.ParameterRequestList())))
+	assert.EqualError(t, s.Trouble(), "the server gave 198.18.0.50, which 02:00:00:00:00:09 has")
+	assert.Equal(t, declineDelay, s.Next()-s.now)
+	s.out(discover, toAll)
+	assert.Nil(t, s.Lease())
+}
+
 func TestRoutes(t *testing.T) {
 	for want, classless := range map[string][]byte{
 		"0.0.0.0/0=198.18.0.1 ": {33, 1, 2, 3},

@@ -27,6 +27,7 @@ type Lease struct {
 	Addr   netip.Prefix
 	Routes []netconf.Route
 	DNS    []netip.Addr
+	MTU    int // zero if the server names none
 
 	server                 netip.Addr
 	renew, rebind, expires time.Duration // on the client's clock
@@ -69,6 +70,9 @@ func readLease(m *dhcpv4.DHCPv4, asked time.Duration) (*Lease, error) {
 		renew = min(length/2, rebind)
 	}
 	l.renew, l.rebind, l.expires = asked+renew, asked+rebind, asked+length
+	if mtu, err := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, m.Options); err == nil {
+		l.MTU = int(mtu)
+	}
 	l.readRoutes(m)
 	for _, ip := range m.DNS() {
 		if server := addrOf(ip); wire.IsUnicast(server) && len(l.DNS) < maxServers {

@@ -22,7 +22,7 @@ const (
 	releaseTime = 50 * time.Millisecond
 )
 
-// A leaseKeeper runs a DHCP client on the engine. It implements tcpip.Receiver.
+// A leaseKeeper runs a DHCP client on the engine. It implements tcpip.Receiver and dhcp.Prober.
 type leaseKeeper struct {
 	loop    *Loop
 	socket  *tcpip.UDPSocket
@@ -36,9 +36,10 @@ type leaseKeeper struct {
 
 // newLeaseKeeper binds the client's port, before the loops run.
 func (e *Engine) newLeaseKeeper(mac nic.MAC) (k *leaseKeeper, err error) {
-	config := dhcp.Config{MAC: mac, Identity: e.config.Identity, Check: e.config.CheckLease}
+	k = &leaseKeeper{loop: e.loopOfUDP(dhcp.ClientPort), answers: make(chan []byte, maxAnswers), done: make(chan struct{})}
+	config := dhcp.Config{MAC: mac, Identity: e.config.Identity, Check: e.config.CheckLease, Prober: k}
 	_, _ = rand.Read(config.Seed[:]) // never fails
-	k = &leaseKeeper{loop: e.loopOfUDP(dhcp.ClientPort), client: dhcp.New(config), answers: make(chan []byte, maxAnswers), done: make(chan struct{})}
+	k.client = dhcp.New(config)
 	k.socket, err = k.loop.stack.BindDHCP(k)
 	return k, err
 }
@@ -57,6 +58,26 @@ func (k *leaseKeeper) Datagram(from netip.AddrPort, payload []byte) {
 }
 
 func (k *leaseKeeper) Refused(syscall.Errno) {}
+
+func (k *leaseKeeper) Probe(addr netip.Addr) {
+	k.onStack(func(s *tcpip.Stack) { s.Probe(addr) })
+}
+
+func (k *leaseKeeper) Holder(addr netip.Addr) (mac nic.MAC, found bool) {
+	k.onStack(func(s *tcpip.Stack) { mac, found = s.Holder(addr) })
+	return mac, found
+}
+
+// onStack calls f under the loop's lock, and sends what follows from it.
+func (k *leaseKeeper) onStack(f func(*tcpip.Stack)) {
+	l := k.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := clock()
+	l.stack.Advance(now)
+	f(l.stack)
+	l.pushAt(now)
+}
 
 func (k *leaseKeeper) run(ctx context.Context) {
 	defer close(k.done)
@@ -100,17 +121,11 @@ func (k *leaseKeeper) step(answer []byte) time.Duration {
 }
 
 // send reports whether there was a message and it was taken. The client repeats those that matter.
-func (k *leaseKeeper) send(d dhcp.Datagram) bool {
-	if d.Payload == nil {
-		return false
+func (k *leaseKeeper) send(d dhcp.Datagram) (taken bool) {
+	if d.Payload != nil {
+		k.onStack(func(*tcpip.Stack) { taken = k.socket.Send(d.Payload, d.To) == nil })
 	}
-	l := k.loop
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := clock()
-	l.stack.Advance(now)
-	defer l.pushAt(now)
-	return k.socket.Send(d.Payload, d.To) == nil
+	return taken
 }
 
 // release gives the lease back. A nil keeper has none.

@@ -120,7 +120,7 @@ func Start(config Config) (*Engine, error) {
 			return nil, e.abandon(link, err)
 		}
 	}
-	_ = e.readNetwork() // it has no link to fail on
+	e.readNetwork()
 	home := e.attachHome(link)
 	for _, l := range e.loops {
 		go l.run()

@@ -28,6 +28,8 @@ type network struct {
 	lease  *dhcp.Lease
 	filter nic.Filter
 	links  []nic.Filterer
+	// refusal is a link's answer to filter, kept for whoever caused it.
+	refusal error
 }
 
 // A Network is what the stack was given and has learnt. Its slices must not be changed.
@@ -92,7 +94,9 @@ func (e *Engine) reconfigure(change func(*network)) {
 	defer n.mu.Unlock()
 	change(n)
 	addrs, routes := slices.Clone(n.addrs), slices.Clone(n.routes)
+	var mtu int
 	if lease := n.lease; lease != nil { // what was given comes first
+		mtu = lease.MTU
 		if !slices.ContainsFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == lease.Addr.Addr() }) {
 			addrs = append(addrs, lease.Addr)
 		}
@@ -102,8 +106,11 @@ func (e *Engine) reconfigure(change func(*network)) {
 			}
 		}
 	}
-	e.eachStack(func(s *tcpip.Stack) { s.SetNetwork(addrs, routes) })
-	e.warnOfFilter(e.readNetwork())
+	e.eachStack(func(s *tcpip.Stack) {
+		s.SetLeasedMTU(mtu)
+		s.SetNetwork(addrs, routes)
+	})
+	e.readNetwork()
 }
 
 // SetNeighbour tells a Borrowed stack a neighbour's hardware address.
@@ -159,25 +166,25 @@ func (e *Engine) followNetwork() {
 	for {
 		select {
 		case <-e.network.wake:
-			e.warnOfFilter(e.syncNetwork())
+			_ = e.syncNetwork() // it has warned
 		case <-e.running.Done():
 			return
 		}
 	}
 }
 
-// syncNetwork returns once the links' filters reflect every change so far.
+// syncNetwork returns once the links' filters reflect every change so far, or have refused to.
 func (e *Engine) syncNetwork() error {
 	e.network.mu.Lock()
 	defer e.network.mu.Unlock()
-	if !e.network.outdated.Load() {
-		return nil
+	if e.network.outdated.Load() {
+		e.readNetwork()
 	}
-	return e.readNetwork()
+	return e.network.refusal
 }
 
 // readNetwork needs the network's lock. It publishes addresses only once their frames can arrive.
-func (e *Engine) readNetwork() (err error) {
+func (e *Engine) readNetwork() {
 	n := &e.network
 	n.outdated.Store(false)
 	view, filter := &networkView{replaced: make(chan struct{})}, nic.Filter{}
@@ -198,17 +205,14 @@ func (e *Engine) readNetwork() (err error) {
 		view.DNS = slices.Concat(n.lease.DNS, view.DNS)
 	}
 	if !reflect.DeepEqual(filter, n.filter) {
-		n.filter = filter
+		n.filter, n.refusal = filter, nil
 		for _, link := range n.links {
-			if refusal := link.SetFilter(filter); refusal != nil {
-				err = refusal
-			}
+			e.setFilter(link)
 		}
 	}
 	if old := n.present.Swap(view); old != nil {
 		close(old.replaced)
 	}
-	return err
 }
 
 func union(a, b []netip.Addr) []netip.Addr {
@@ -227,7 +231,7 @@ func (e *Engine) keepFiltered(link nic.Link) (stop func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.links = append(n.links, filterer)
-	e.warnOfFilter(filterer.SetFilter(n.filter))
+	e.setFilter(filterer)
 	return func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -235,8 +239,10 @@ func (e *Engine) keepFiltered(link nic.Link) (stop func()) {
 	}
 }
 
-func (e *Engine) warnOfFilter(err error) {
-	if err != nil {
+// setFilter needs the network's lock.
+func (e *Engine) setFilter(link nic.Filterer) {
+	if err := link.SetFilter(e.network.filter); err != nil {
+		e.network.refusal = err
 		slog.Warn("duet: the link refused a filter, so some traffic will not arrive", "link", e.config.Name, "error", err)
 	}
 }

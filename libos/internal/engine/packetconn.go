@@ -60,7 +60,7 @@ func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketCon
 // ListenUDP is BindUDP without a peer.
 func (e *Engine) ListenUDP(network string, local netip.AddrPort) (*PacketConn, error) {
 	c, err := e.BindUDP(network, local, netip.AddrPort{})
-	e.warnOfFilter(e.syncNetwork()) // so that the very next broadcast is heard
+	_ = e.syncNetwork() // so that the very next broadcast is heard; it warns if not
 	return c, err
 }
 

@@ -1,0 +1,39 @@
+package engine
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/nic"
+)
+
+// A choosyLink refuses one group.
+type choosyLink struct {
+	nic.Link
+	refused netip.Addr
+}
+
+func (l choosyLink) SetFilter(f nic.Filter) error {
+	if slices.Contains(f.Groups, l.refused) {
+		return errBroken
+	}
+	return nil
+}
+
+func TestARefusedFilterIsReportedWhoeverSetIt(t *testing.T) {
+	link, _ := ring.Pair(1500, 1)
+	group := netip.MustParseAddr("239.255.0.1")
+	e, err := Start(Config{Open: func() (nic.Link, error) { return choosyLink{link, group}, nil }})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, e.Shutdown(t.Context())) }()
+	c, err := e.ListenUDP("udp", netip.AddrPort{})
+	require.NoError(t, err)
+	require.ErrorIs(t, c.Join(group), errBroken)
+	require.ErrorIs(t, e.syncNetwork(), errBroken, "as when followNetwork was first")
+	require.NoError(t, c.Close())
+	require.NoError(t, e.syncNetwork())
+}
