@@ -180,6 +180,6 @@ func TestLibosLinksNoOptionalLibrary(t *testing.T) {
 	testenv.NeedPrograms(t, "go")
 	out, err := exec.Command("go", "list", "-deps", ".").Output()
 	require.NoError(t, err)
-	require.Contains(t, string(out), "duet/tcpip")
+	require.Contains(t, string(out), "duet/internal/tcpip")
 	assert.NotRegexp(t, "gnet|fasthttp|cobra|testify|duet/ext4|duet/nvme", string(out))
 }
