@@ -24,7 +24,7 @@ func (s *Stack) inputIPv6(frame wire.Ethernet, a *arrival) {
 	case !p.toGroup && wire.IsGroup(frame.Dst()), p.toGroup && (!s.isGroup(p.dst) || !s.runsIPv6()):
 		s.drop(DropNotForUs)
 	// A mapped source would pass for an IPv4 peer. RFC 4291 section 2.7 rules out the rest.
-	case p.src.Is4In6() || p.src.IsMulticast() || p.src.IsLoopback() || s.isForged(&p, a):
+	case p.src.Is4In6() || p.src.IsMulticast() || p.src.IsLoopback() || s.isForged(&p, a) && !mayBeClaim(&p):
 		s.drop(DropMalformed)
 	case p.proto == wire.ProtoTCP && !p.toGroup:
 		s.inputTCP(&p, a)
@@ -33,6 +33,12 @@ func (s *Stack) inputIPv6(frame wire.Ethernet, a *arrival) {
 	default:
 		s.inputExtended(frame, &p, a)
 	}
+}
+
+// mayBeClaim is true of a duplicate's answer, which comes from an address that a sibling may still be checking.
+func mayBeClaim(p *ipPacket) bool {
+	m, ok := wire.ViewICMP(p.payload)
+	return ok && p.proto == wire.ProtoICMPv6 && m.Type() == wire.NeighbourAdvertisement
 }
 
 func (s *Stack) runsIPv6() bool { return slices.ContainsFunc(s.net.addrs, address.is6) }
