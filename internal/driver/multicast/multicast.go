@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
 
@@ -19,7 +20,7 @@ const MaxListed = 64
 func Implied(f nic.Filter) (groups []netip.Addr) {
 	for _, addr := range f.Addrs {
 		if addr.Is6() {
-			groups = append(groups, SolicitedNode(addr), netip.IPv6LinkLocalAllNodes())
+			groups = append(groups, wire.SolicitedNode(addr), netip.IPv6LinkLocalAllNodes())
 		}
 	}
 	if slices.ContainsFunc(f.Groups, netip.Addr.Is4) {
@@ -28,21 +29,11 @@ func Implied(f nic.Filter) (groups []netip.Addr) {
 	return groups
 }
 
-// SolicitedNode returns the group on which neighbours ask for an IPv6 address.
-func SolicitedNode(addr netip.Addr) netip.Addr {
-	a := addr.As16()
-	return netip.AddrFrom16([16]byte{0: 0xff, 1: 2, 11: 1, 12: 0xff, 13: a[13], 14: a[14], 15: a[15]})
-}
-
-// MACs returns the groups' hardware addresses, each once (RFC 1112 section 6.4, RFC 2464 section 7).
+// MACs returns the groups' hardware addresses, each once.
 func MACs(groups ...netip.Addr) []nic.MAC {
 	macs := map[nic.MAC]bool{}
 	for _, group := range groups {
-		if a := group.As16(); group.Is4() {
-			macs[nic.MAC{0x01, 0x00, 0x5e, a[13] & 0x7f, a[14], a[15]}] = true
-		} else {
-			macs[nic.MAC{0x33, 0x33, a[12], a[13], a[14], a[15]}] = true
-		}
+		macs[wire.GroupMAC(group)] = true
 	}
 	return slices.Collect(maps.Keys(macs))
 }

@@ -177,7 +177,12 @@ func (c *classifier) ipv6() {
 		c.jump(toStack)
 		return
 	}
+	c.load(asm.R2, ipv6Next, asm.Byte)
+	c.emit(asm.JEq.Imm(asm.R2, unix.IPPROTO_FRAGMENT, "groupFragment"))
 	c.group(ipv6Next)
+	c.mark("groupFragment")
+	c.need(ipv6Len+fragmentLen, toHost)
+	c.group(ipv6Len + fragmentNext)
 }
 
 // arp takes what is aimed at the stack (RFC 826), and shares announcements and

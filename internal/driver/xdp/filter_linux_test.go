@@ -24,6 +24,7 @@ import (
 	"github.com/duet/duet/internal/ethtool"
 	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
 
@@ -97,7 +98,7 @@ func arp(sender, target netip.Addr) []byte {
 }
 
 func solicit(target netip.Addr) []byte {
-	return icmp(multicast.SolicitedNode(target), 135, target.AsSlice())
+	return icmp(wire.SolicitedNode(target), 135, target.AsSlice())
 }
 
 func tagged(tag uint16, frame []byte) []byte {
@@ -178,7 +179,7 @@ func TestFilterDividesFrames(t *testing.T) {
 		stacks := [][]byte{tcp(own4, 1), tcp(own6, 1), arp(peer4, own4), solicit(own6), icmp(own6, 136, peer6.AsSlice())}
 		shared := [][]byte{
 			udp(group4, 1), udp(group6, 1), ip(addr("224.0.0.1"), unix.IPPROTO_IGMP, ports(0, 0)),
-			icmp(allNodes, 134, nil), icmp(allNodes, 136, own6.AsSlice()), ip(multicast.SolicitedNode(own6), unix.IPPROTO_HOPOPTS, make([]byte, 32)),
+			icmp(allNodes, 134, nil), icmp(allNodes, 136, own6.AsSlice()), ip(wire.SolicitedNode(own6), unix.IPPROTO_HOPOPTS, make([]byte, 32)),
 			toEveryone(udp(subnet, 5000)), toEveryone(udp(broadcast, 5000)), toEveryone(later),
 			toEveryone(framed(packet(subnet, unix.IPPROTO_UDP, piece{}, 40, ports(1, 5000)))),
 			udp(other4, 68), udp(testnet.KernelAddr.Addr(), 68), toEveryone(udp(broadcast, 68)),
@@ -236,7 +237,9 @@ func TestPortsOnly(t *testing.T) {
 		b.expect(toHost, tcp(other4, 80), tcp(other6, 80), arp(peer4, host4), arp(peer4, peer4), solicit(own6))
 
 		require.NoError(b, b.SetFilter(nic.Filter{Addrs: []netip.Addr{host4}, Groups: []netip.Addr{group6}}))
-		b.expect(toBoth, udp(group6, 1))
+		pieceOf := func(protocol byte, p piece) []byte { return framed(packet(group6, protocol, p, 0, ports(1, 1))) }
+		b.expect(toBoth, udp(group6, 1), pieceOf(unix.IPPROTO_UDP, piece{more: true}), pieceOf(unix.IPPROTO_UDP, piece{offset: 8}))
+		b.expect(toHost, pieceOf(unix.IPPROTO_ICMPV6, piece{more: true}))
 		require.NoError(b, b.ReturnPorts(driver.PortRange{First: 80, Count: 1}))
 		b.expect(toHost, tcp(host4, 80), tcp(own6, 81), icmp(group6, 130, nil))
 		b.expect(toStack, tcp(host4, 79), tcp(host4, 81))
@@ -292,13 +295,13 @@ func TestDeviceThatFiltersMulticast(t *testing.T) {
 	device := rig.Server.Namespace.Device("macvlan0")
 	require.NoError(t, device.Namespace.Netlink().LinkAdd(&netlink.Macvlan{LinkAttrs: netlink.LinkAttrs{Name: device.Name, ParentIndex: parent.Index}}))
 	require.NoError(t, device.SetUp(true))
-	l, wire := mustOpen(t, device, driver.Options{}), nictest.PacketWire(t, rig.Client)
+	l, far := mustOpen(t, device, driver.Options{}), nictest.PacketWire(t, rig.Client)
 	for _, groups := range [][]netip.Addr{{group4}, {group6}, run(group4.Next(), multicast.MaxListed+1)} {
 		require.NoError(t, l.SetFilter(nic.Filter{Groups: groups}))
 		mac := multicast.MACs(groups[0])[0]
 		frame := append(mac[:], udp(groups[0], 1)[len(mac):]...)
 		until(t, "the group's frame", func() bool {
-			require.NoError(t, wire.Inject(frame))
+			require.NoError(t, far.Inject(frame))
 			return slices.ContainsFunc(received(t, l), func(f nic.Frame) bool { return bytes.Equal(f.Data, frame) })
 		})
 	}
