@@ -4,8 +4,6 @@ package dpdk
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/sysfs"
 )
 
 const (
@@ -29,7 +28,7 @@ func preparePCI(d *device, o driver.Options, p *profile) error {
 	p.started = func(port *port) error {
 		// Without MSI-X, frames share one interrupt with the device's other
 		// events, and drivers do not reliably raise it again.
-		if !usesMSIX("/", d.name) {
+		if !usesMSIX(sysfs.Host, d.name) {
 			p.wake = wakeByTimer
 		}
 		// Starting a port resets its link. Until that is back, an announcement
@@ -39,15 +38,13 @@ func preparePCI(d *device, o driver.Options, p *profile) error {
 		}
 		return nil
 	}
-	return checkPCI("/", d.name)
+	return checkPCI(sysfs.Host, d.name)
 }
 
 // usesMSIX reports whether the device at address has MSI-X vectors in use.
-func usesMSIX(root, address string) bool {
-	vectors, _ := filepath.Glob(filepath.Join(root, "sys/bus/pci/devices", address, "msi_irqs/*"))
-	return slices.ContainsFunc(vectors, func(vector string) bool {
-		kind, _ := os.ReadFile(vector)
-		return strings.TrimSpace(string(kind)) == "msix"
+func usesMSIX(root sysfs.Root, address string) bool {
+	return slices.ContainsFunc(root.Names(sysfs.PCIDevices, address, "msi_irqs/*"), func(vector string) bool {
+		return root.Read(sysfs.PCIDevices, address, "msi_irqs", vector) == "msix"
 	})
 }
 
@@ -60,48 +57,33 @@ func pciCure(err error) string {
 		"that ulimit -l is unlimited, and that there is an IOMMU or free huge pages"
 }
 
-// checkPCI says why DPDK cannot take the device at address, in the file system at root.
-func checkPCI(root, address string) error {
-	dir := filepath.Join(root, "sys/bus/pci/devices", address)
-	class, err := os.ReadFile(filepath.Join(dir, "class"))
-	if err != nil {
-		return fmt.Errorf("PCI address %s: %w; list the devices with dpdk-devbind.py --status", address, unix.ENODEV)
-	}
-	const networkClass = "0x02"
-	if !strings.HasPrefix(string(class), networkClass) {
-		return fmt.Errorf("%s is not a network device; list those with dpdk-devbind.py --status", address)
-	}
+// checkPCI says why DPDK cannot take the device at address.
+func checkPCI(root sysfs.Root, address string) error {
 	bind := "run dpdk-devbind.py --bind=vfio-pci " + address
-	switch driver := linkName(filepath.Join(dir, "driver")); driver {
-	case "vfio-pci":
-		return checkVFIOGroup(root, linkName(filepath.Join(dir, "iommu_group")))
-	case "igb_uio", "uio_pci_generic":
+	switch class, bound := root.Read(sysfs.PCIDevices, address, "class"), root.Driver(address); {
+	case class == "":
+		return fmt.Errorf("PCI address %s: %w; list the devices with dpdk-devbind.py --status", address, unix.ENODEV)
+	case !strings.HasPrefix(class, sysfs.NetworkClass):
+		return fmt.Errorf("%s is not a network device; list those with dpdk-devbind.py --status", address)
+	case bound == sysfs.VFIODriver:
+		return checkVFIOGroup(root, address)
+	case sysfs.NeedsNoVFIO(bound):
 		return nil
-	case "mlx4_core", "mlx5_core", "mana": // DPDK works beside these kernel drivers
-		return nil
-	case "":
+	case bound == "":
 		return fmt.Errorf("%s is bound to no driver; %s", address, bind)
 	default:
-		return fmt.Errorf("%s is bound to %s, not vfio-pci; %s", address, driver, bind)
+		return fmt.Errorf("%s is bound to %s, not vfio-pci; %s", address, bound, bind)
 	}
 }
 
-func checkVFIOGroup(root, group string) error {
-	node := filepath.Join(root, "dev/vfio", group)
-	if unsafeNode := filepath.Join(root, "dev/vfio", "noiommu-"+group); unix.Access(unsafeNode, unix.F_OK) == nil {
-		node = unsafeNode
+func checkVFIOGroup(root sysfs.Root, address string) error {
+	group, isolated := root.IOMMUGroup(address)
+	if !isolated {
+		group = "noiommu-" + group
 	}
+	node := root.Path("/dev/vfio", group)
 	if err := unix.Faccessat(unix.AT_FDCWD, node, unix.R_OK|unix.W_OK, unix.AT_EACCESS); err != nil {
 		return fmt.Errorf("%s: %w; give this user, or this container, access to it", node, err)
 	}
 	return nil
-}
-
-// linkName returns the last element of a symbolic link's target, or "".
-func linkName(path string) string {
-	target, err := os.Readlink(path)
-	if err != nil {
-		return ""
-	}
-	return filepath.Base(target)
 }

@@ -3,29 +3,30 @@
 package dpdk
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/sysfs"
+	"github.com/duet/duet/internal/sysfs/sysfstest"
 )
 
-const fakeAddress = "0000:03:00.0"
+const (
+	fakeAddress = "0000:03:00.0"
+	fakeDevice  = sysfs.PCIDevices + "/" + fakeAddress
+)
 
 // fakeRoot returns a file system with one PCI device, in IOMMU group 7.
-func fakeRoot(t *testing.T, class, driver, vfioNode string) string {
-	root := t.TempDir()
-	dir := filepath.Join(root, "sys/bus/pci/devices", fakeAddress)
-	require.NoError(t, os.MkdirAll(dir, 0o755))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "class"), []byte(class+"\n"), 0o644))
-	require.NoError(t, os.Symlink("../../iommu_groups/7", filepath.Join(dir, "iommu_group")))
+func fakeRoot(t *testing.T, class, driver, vfioNode string) sysfs.Root {
+	tree := sysfstest.Tree{fakeDevice + "/class": class + "\n", fakeDevice + "/iommu_group": "->../7", "/dev/vfio/" + vfioNode: "node"}
 	if driver != "" {
-		require.NoError(t, os.Symlink("../../drivers/"+driver, filepath.Join(dir, "driver")))
+		tree[fakeDevice+"/driver"] = "->../../drivers/" + driver
 	}
-	require.NoError(t, os.MkdirAll(filepath.Join(root, "dev/vfio"), 0o755))
-	require.NoError(t, os.WriteFile(filepath.Join(root, "dev/vfio", vfioNode), nil, 0o600))
-	return root
+	if vfioNode == "noiommu-7" {
+		tree[sysfs.PCIDevices+"/7/name"] = "vfio-noiommu\n"
+	}
+	return sysfstest.New(t, tree)
 }
 
 func TestCheckPCI(t *testing.T) {
@@ -49,12 +50,8 @@ func TestPCIAddressesGetDPDKsSpelling(t *testing.T) {
 }
 
 func TestOnlyMSIXVectorsCount(t *testing.T) {
-	root := fakeRoot(t, "0x020000", "vfio-pci", "7")
-	assert.False(t, usesMSIX(root, fakeAddress), "a legacy interrupt")
-	vectors := filepath.Join(root, "sys/bus/pci/devices", fakeAddress, "msi_irqs")
-	require.NoError(t, os.Mkdir(vectors, 0o755))
-	for kind, want := range map[string]bool{"msi\n": false, "msix\n": true} {
-		require.NoError(t, os.WriteFile(filepath.Join(vectors, "31"), []byte(kind), 0o644))
+	for kind, want := range map[string]bool{"": false, "msi\n": false, "msix\n": true} {
+		root := sysfstest.New(t, sysfstest.Tree{fakeDevice + "/msi_irqs/31": kind})
 		assert.Equal(t, want, usesMSIX(root, fakeAddress), kind)
 	}
 }

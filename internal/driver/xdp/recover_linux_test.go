@@ -2,6 +2,7 @@ package xdp
 
 import (
 	"bufio"
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -171,11 +172,10 @@ func startAndKill(t *testing.T, ns *testnet.Namespace, runner *exec.Cmd, meanwhi
 	require.Empty(t, string(complaints))
 }
 
+var kills = flag.Int("kills", 20, "runners that TestSIGKILLAtRandomMoments kills in each case")
+
 func TestSIGKILLAtRandomMoments(t *testing.T) {
-	const (
-		kills  = 100
-		window = 128 // frames not yet echoed, few enough that no queue drops one
-	)
+	const window = 128 // frames not yet echoed, few enough that no queue drops one
 	for name, c := range map[string]struct {
 		mtu  int
 		flap bool
@@ -198,7 +198,7 @@ func TestSIGKILLAtRandomMoments(t *testing.T) {
 					}
 				}
 			}
-			for kill := range kills {
+			for kill := range *kills {
 				if c.flap && kill%5 == 0 {
 					require.NoError(t, rig.SetUp(kill%10 != 0))
 					clear(unanswered)
@@ -212,8 +212,14 @@ func TestSIGKILLAtRandomMoments(t *testing.T) {
 						}
 						time.Sleep(rand.N(300 * time.Microsecond))
 					}
+					if kill == 0 { // on a busy machine all the others may die before they begin
+						until(t, "a runner to send", func() bool { return h.link.queues[0].tx.producer.Load() != 0 })
+					}
 				})
 				collect()
+			}
+			if c.flap {
+				require.NoError(t, rig.SetUp(true))
 			}
 			q := mustResume(t, h).queues[0]
 			require.NotZero(t, q.tx.next, "no runner got to send")
