@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -88,18 +86,13 @@ func checkBuild() Check {
 
 func checkFolder(dir string) Check {
 	const subject = "control sockets"
-	dir = rundir.Own(dir)
-	// A program makes the folder if it is missing.
-	nearest := dir
-	for _, err := os.Stat(nearest); errors.Is(err, fs.ErrNotExist) && nearest != filepath.Dir(nearest); _, err = os.Stat(nearest) {
-		nearest = filepath.Dir(nearest)
-	}
-	if err := unix.Faccessat(unix.AT_FDCWD, nearest+"/", unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+	folder, err := rundir.Foresee(dir)
+	if err != nil {
 		own := "/run/duet-" + strconv.Itoa(os.Geteuid())
-		return advice(subject, "%s: %v, so duet ss and capture will not find this user's programs; make a folder, and set DUET_DIR=%s", dir, err, own).
+		return advice(subject, "%v, so duet ss and capture will not find this user's programs; make a folder, and set DUET_DIR=%s", err, own).
 			run("install -d -m 700 -o %s %s", strconv.Itoa(os.Geteuid()), own)
 	}
-	return ok(subject, "they go in %s", dir)
+	return ok(subject, "they go in %s", folder)
 }
 
 func checkNetd(ctx context.Context, dir string) Check {

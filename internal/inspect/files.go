@@ -124,7 +124,10 @@ func targetsIn(folder string) (targets []Target) {
 // ErrGone matches the error of asking a stack that has ended.
 var ErrGone = errors.New("it has ended")
 
-// connect removes a socket that nobody listens on, and hangs up on one that is not its file's owner's.
+// errStale is the ErrGone of a killed program, whose socket is still there.
+var errStale = fmt.Errorf("%w", ErrGone)
+
+// connect hangs up on a socket that is not its file's owner's.
 func (t Target) connect() (*net.UnixConn, peer, error) {
 	var c *net.UnixConn
 	err := reach(t.path, func(address string) (err error) {
@@ -133,8 +136,7 @@ func (t Target) connect() (*net.UnixConn, peer, error) {
 	})
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
-		_ = os.Remove(t.path)
-		return nil, peer{}, ErrGone
+		return nil, peer{}, errStale
 	case errors.Is(err, syscall.ENOENT):
 		return nil, peer{}, ErrGone
 	case errors.Is(err, syscall.EAGAIN):
@@ -153,16 +155,27 @@ func (t Target) connect() (*net.UnixConn, peer, error) {
 	return c, p, nil
 }
 
-// living leaves out, and removes, the sockets of programs that were killed.
-func living(targets []Target) (left []Target) {
-	for _, t := range targets {
+// survey parts a folder's stacks from the files that killed programs have left.
+func survey(folder string) (living []Target, stale []string) {
+	for _, t := range targetsIn(folder) {
 		c, p, err := t.connect()
 		if err == nil {
 			_ = c.Close()
 		}
-		if t.PID = p.pid; !errors.Is(err, ErrGone) {
-			left = append(left, t)
+		if t.PID = p.pid; errors.Is(err, errStale) {
+			stale = append(stale, t.path)
+		} else if !errors.Is(err, ErrGone) {
+			living = append(living, t)
 		}
 	}
-	return left
+	return living, stale
+}
+
+// sweep returns a folder's stacks, and removes its stale files.
+func sweep(folder string) []Target {
+	living, stale := survey(folder)
+	for _, path := range stale {
+		_ = os.Remove(path)
+	}
+	return living
 }

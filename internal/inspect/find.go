@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,9 +12,15 @@ import (
 )
 
 // Find returns the stacks that this user may ask, in dir or, if that is empty, in the usual folders.
-func Find(dir string) (targets []Target) {
-	for _, folder := range rundir.Stacks(dir) {
-		targets = append(targets, living(targetsIn(folder))...)
+func Find(dir string) []Target { return findIn(rundir.Stacks(dir)) }
+
+func findIn(own, others []string) (targets []Target) {
+	for _, folder := range own {
+		targets = append(targets, sweep(folder)...)
+	}
+	for _, folder := range others {
+		living, _ := survey(folder)
+		targets = append(targets, living...)
 	}
 	return targets
 }
@@ -21,13 +28,19 @@ func Find(dir string) (targets []Target) {
 // maxNamed bounds the stacks that an error lists.
 const maxNamed = 8
 
-// Choose returns the one stack that has a name, a pid or an ID.
+// Choose returns the one stack that has a pid, or else an ID, or else a name.
+// The pid comes first because no other program can claim it.
 func Choose(ctx context.Context, dir, name string) (Target, error) {
 	name = Printable(strings.TrimSpace(name))
+	all := Find(dir)
 	var found []Target
-	for _, t := range Find(dir) {
-		if t.ID == name || t.PID != 0 && strconv.Itoa(t.PID) == name || t.Hint == slug(name) && t.mayBeCalled(ctx, name) {
-			found = append(found, t)
+	for _, fits := range []func(Target) bool{
+		func(t Target) bool { return t.PID != 0 && strconv.Itoa(t.PID) == name },
+		func(t Target) bool { return t.ID == name },
+		func(t Target) bool { return t.Hint == slug(name) && t.mayBeCalled(ctx, name) },
+	} {
+		if found = slices.DeleteFunc(slices.Clone(all), func(t Target) bool { return !fits(t) }); len(found) > 0 {
+			break
 		}
 	}
 	switch len(found) {

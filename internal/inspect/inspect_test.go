@@ -105,6 +105,16 @@ func TestStacksThatShareANameOrAProcessHaveIDs(t *testing.T) {
 	assert.NoError(t, err)
 }
 
+func TestANameDoesNotHideAnothersID(t *testing.T) {
+	dir := newDir(t)
+	serve(t, dir, "web")
+	web := Find(dir)[0]
+	serve(t, dir, web.ID)
+	chosen, err := Choose(t.Context(), dir, web.ID)
+	require.NoError(t, err)
+	assert.Equal(t, web, chosen)
+}
+
 func TestOnlyStaleSocketsAreRemoved(t *testing.T) {
 	dir := newDir(t)
 	leaveStale := func() string {
@@ -120,6 +130,8 @@ func TestOnlyStaleSocketsAreRemoved(t *testing.T) {
 	assert.NoFileExists(t, stale)
 
 	stale = leaveStale()
+	assert.Len(t, findIn(nil, []string{dir}), 1)
+	assert.FileExists(t, stale, "in another user's folder")
 	assert.Len(t, Find(dir), 1)
 	assert.NoFileExists(t, stale)
 	assert.Len(t, filesIn(t, dir), 3)

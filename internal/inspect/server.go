@@ -54,7 +54,7 @@ type Server struct {
 func Serve(dir, name string, subject Subject) (*Server, error) {
 	s := &Server{subject: subject, uid: os.Geteuid(), callers: make(chan struct{}, maxCallers), captures: make(chan struct{}, maxCaptures)}
 	err := rundir.Place(dir, func(folder string) (err error) {
-		living(targetsIn(folder))
+		sweep(folder)
 		s.listener, s.path, err = listen(folder, name)
 		return err
 	})

@@ -1,13 +1,18 @@
 package rundir
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // commons is where programs put their sockets in a folder that only netd's user can write.
@@ -20,6 +25,8 @@ const lastResort = "/tmp/duet-user-"
 func isGiven(dir string) bool {
 	return strings.TrimSpace(dir) != "" || strings.TrimSpace(os.Getenv("DUET_DIR")) != ""
 }
+
+func commonsOf(searched []string) string { return filepath.Join(searched[len(searched)-1], commons) }
 
 // MakeCommons lets every user's programs have a control socket under dir, which must exist.
 func MakeCommons(dir string) error {
@@ -42,7 +49,7 @@ func Place(dir string, try func(folder string) error) error {
 			return nil
 		}
 	}
-	if try(filepath.Join(folders[len(folders)-1], commons)) == nil {
+	if try(commonsOf(folders)) == nil {
 		return nil
 	}
 	if own := fmt.Sprint(lastResort, os.Geteuid()); !isGiven(dir) && makePrivate(own) && try(own) == nil {
@@ -51,31 +58,81 @@ func Place(dir string, try func(folder string) error) error {
 	return first
 }
 
+// Foresee returns the folder that [Place] would use, and makes none.
+func Foresee(dir string) (string, error) {
+	folders := Search(dir)
+	first := mayMake(folders[0])
+	if first == nil {
+		return folders[0], nil
+	}
+	if shared := commonsOf(folders); mayWrite(shared) == nil {
+		return shared, nil
+	}
+	own := fmt.Sprint(lastResort, os.Geteuid())
+	if _, err := os.Lstat(own); !isGiven(dir) && mayMake(own) == nil && (err != nil || isFolderOf(os.Geteuid(), own)) {
+		return own, nil
+	}
+	return "", fmt.Errorf("%s: %w", folders[0], first)
+}
+
+func mayWrite(folder string) error {
+	return unix.Faccessat(unix.AT_FDCWD, folder+"/", unix.W_OK|unix.X_OK, unix.AT_EACCESS)
+}
+
+func mayMake(folder string) error {
+	err := mayWrite(folder)
+	if parent := filepath.Dir(folder); errors.Is(err, fs.ErrNotExist) && parent != folder {
+		return mayMake(parent)
+	}
+	return err
+}
+
 // makePrivate reports false if someone else got there first.
 func makePrivate(path string) bool {
 	_ = os.Mkdir(path, 0o700)
+	return isFolderOf(os.Geteuid(), path)
+}
+
+func isFolderOf(uid int, path string) bool {
 	info, err := os.Lstat(path)
-	return err == nil && info.IsDir() && Owner(info) == os.Geteuid()
+	return err == nil && info.IsDir() && Owner(info) == uid
 }
 
 // Owner returns the user that a file belongs to.
 func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
-// Stacks returns the folders that may hold the sockets of stacks that this user may ask. Root may ask everyone's.
-func Stacks(dir string) []string {
-	folders := Search(dir)
-	folders = append(folders, filepath.Join(folders[len(folders)-1], commons))
-	if isGiven(dir) {
-		return folders
+// Stacks returns the folders that may hold the sockets of stacks that this user may ask. Root may
+// also ask those in other users' folders, but must remove nothing there: a path can change under it.
+func Stacks(dir string) (own, others []string) {
+	own = Search(dir)
+	if own = append(own, commonsOf(own)); isGiven(dir) {
+		return own, nil
 	}
-	user := fmt.Sprint(os.Geteuid())
-	if user == "0" {
-		user = "[0-9]*"
+	for uid, folder := range userFolders("/run/user/*/duet", lastResort+"*") {
+		switch self := os.Geteuid(); {
+		case slices.Contains(own, folder):
+		case uid == self:
+			own = append(own, folder)
+		case self == 0:
+			others = append(others, folder)
+		}
 	}
-	for _, pattern := range []string{"/run/user/" + user + "/duet", lastResort + user} {
-		found, _ := filepath.Glob(pattern) // fails only for a bad pattern
-		folders = append(folders, found...)
+	return own, others
+}
+
+// userFolders yields the folders that belong to the user whose id stands for a pattern's star.
+// Anyone can make a link with such a name, and so have another folder's stacks listed twice.
+func userFolders(patterns ...string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for _, pattern := range patterns {
+			before, after, _ := strings.Cut(pattern, "*")
+			found, _ := filepath.Glob(pattern) // fails only for a bad pattern
+			for _, folder := range found {
+				uid, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(folder, before), after))
+				if err == nil && isFolderOf(uid, folder) && !yield(uid, folder) {
+					return
+				}
+			}
+		}
 	}
-	slices.Sort(folders)
-	return slices.Compact(folders)
 }
