@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/duet/duet/internal/capture"
@@ -38,6 +39,9 @@ func newCapture(dir *string) *cobra.Command {
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
 			signal.Ignore(syscall.SIGPIPE) // a reader that has seen enough is no failure
+			if pipe, ok := cmd.OutOrStdout().(*os.File); ok && f.file == standardOutput {
+				go onHangUp(pipe, stop)
+			}
 			return askProgram(ctx, *dir, args[0], func(target inspect.Target) error {
 				return f.run(ctx, target, cmd.OutOrStdout(), cmd.ErrOrStderr())
 			})
@@ -51,6 +55,19 @@ func newCapture(dir *string) *cobra.Command {
 	flags.Uint64VarP(&f.Count, "count", "c", 0, "stop after this `number` of frames")
 	flags.Uint32VarP(&f.SnapLength, "snap-length", "s", 0, "keep this many `bytes` of each frame (default: all)")
 	return cmd
+}
+
+// onHangUp calls gone once a pipe has lost its reader. Waiting for the next write to fail could take for ever.
+func onHangUp(pipe *os.File, gone func()) {
+	fds := []unix.PollFd{{Fd: int32(pipe.Fd())}} // errors and hang-ups need no asking
+	for {
+		if _, err := unix.Poll(fds, -1); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	if fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0 {
+		gone()
+	}
 }
 
 func (f *captureFlags) parse(cmd *cobra.Command) error {

@@ -28,13 +28,6 @@ func newDisk() *cobra.Command {
 		Use: "disk", Short: "Inspect a drive, copy files to and from it, or serve it by NFS",
 		Long: "Inspect a drive, copy files to and from its ext4 volume, or serve it by NFS.\n\n" +
 			"URL is file:PATH, pci:ADDRESS, tcp://HOST:PORT/NQN or vhost-user:SOCKET.",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fmt.Errorf("%q is not a command of disk; use info, ls, get, put or export", args[0])
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newDiskInfo(), newDiskList(), newDiskGet(), newDiskPut(), newDiskExport())
 	return cmd

@@ -22,9 +22,9 @@ func newDoctor(dir *string) *cobra.Command {
 		Use: "doctor [IFACE | PCI-ADDRESS]", Short: "Say which links will work here, and how to mend the others",
 		Long: "Say which links will work here, and how to mend the others. Run it as the user who will run the program.\n" +
 			"It changes nothing. Given a device, it fails if no link can use that device.",
-		Args: cobra.MaximumNArgs(1),
+		Args: func(cmd *cobra.Command, args []string) error { return takes(min(len(args), 1))(cmd, args) },
 		RunE: within(5*time.Second, func(ctx context.Context, cmd *cobra.Command, args []string) error {
-			device := strings.TrimSpace(strings.Join(args, ""))
+			device := deviceOf(strings.Join(args, ""))
 			report := doctor.Examine(ctx, doctor.Options{Device: device, Dir: *dir})
 			var err error
 			if asJSON {
@@ -41,6 +41,15 @@ func newDoctor(dir *string) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// deviceOf also takes a device in the form that the report gives it, as a link.
+func deviceOf(arg string) string {
+	arg = strings.TrimSpace(arg)
+	if kind, device, _ := strings.Cut(arg, ":"); device != "" && slices.Contains([]string{"xdp", "tap", "dpdk", "pci"}, strings.ToLower(kind)) {
+		return device
+	}
+	return arg
 }
 
 func printReport(out io.Writer, report doctor.Report) error {

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -142,6 +143,30 @@ func TestCaptureStreamsBothDirectionsAsTheyCome(t *testing.T) {
 	}
 }
 
+func TestACaptureOfNothingEndsWithItsReader(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("other systems report a hang-up only to those who ask for events")
+	}
+	openPair(t, serverPrefix, clientPrefix)
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	defer writer.Close()
+	go func() {
+		_, _ = reader.Read(make([]byte, 1))
+		_ = reader.Close()
+	}()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	require.NoError(t, operate(ctx, writer, "capture", "server", "--port=1"))
+	assert.NoError(t, ctx.Err())
+}
+
+func TestDoctorTakesALinkForItsDevice(t *testing.T) {
+	for arg, want := range map[string]string{"xdp:eth1": "eth1", " TAP:t": "t", "pci:0000:01:00.0": "0000:01:00.0", "0000:01:00.0": "0000:01:00.0", "xdp": "xdp", "xdp:": "xdp:"} {
+		assert.Equal(t, want, deviceOf(arg))
+	}
+}
+
 func TestBadInspectionsNameTheirCure(t *testing.T) {
 	openPair(t, serverPrefix, clientPrefix)
 	openStack(t, "plain", nil, "")
@@ -152,6 +177,7 @@ func TestBadInspectionsNameTheirCure(t *testing.T) {
 		"capture plain -w " + old: "DUET_LINK=kernel", "capture server -w " + old + "/x": "--write", "capture server --host=": "--host",
 		"capture server --host=x": "--host", "capture server --port=0": "--port", "capture server --port=65536": "--port",
 		"capture server -c-1": "--count", "capture server -s1": "--snap-length", "status --interval=-1s": "--interval",
+		"completion tcsh": "duet completion --help", "doctor a b": "takes 1 argument, not 2",
 	} {
 		var out bytes.Buffer
 		assert.Regexp(t, "^[^\n]*"+want, operate(t.Context(), &out, strings.Fields(args)...), args)

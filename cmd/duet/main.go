@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 )
 
@@ -23,13 +24,6 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use: "duet", Short: "Look into Duet programs, run the network server, and work with drives", Version: version(),
 		SilenceUsage: true, SilenceErrors: true,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fmt.Errorf("%q is not a command; see `duet --help`", args[0])
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
@@ -37,14 +31,33 @@ func newRoot() *cobra.Command {
 	dir := root.PersistentFlags().String("dir", "", "the folder of control sockets (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
 	root.AddCommand(newDoctor(dir), newStatus(dir), newSS(dir), newCapture(dir), newDisk(), newVersion())
 	root.AddCommand(newNetd(dir), newForwarder(), newUpgrade(dir), newSwitch(dir))
+	root.InitDefaultCompletionCmd()
+	refuseUnknownCommands(root)
 	return root
+}
+
+// refuseUnknownCommands makes each group of commands fail where cobra would print its help and succeed.
+func refuseUnknownCommands(group *cobra.Command) {
+	if !group.HasSubCommands() {
+		return
+	}
+	group.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("%q is not a command; see `%s --help`", args[0], cmd.CommandPath())
+		}
+		return nil
+	}
+	group.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	for _, cmd := range group.Commands() {
+		refuseUnknownCommands(cmd)
+	}
 }
 
 // takes checks the number of a command's arguments.
 func takes(count int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != count {
-			return fmt.Errorf("%s takes %d arguments, not %d; run `%s`", cmd.Name(), count, len(args), cmd.UseLine())
+			return fmt.Errorf("%s takes %s, not %d; run `%s`", cmd.Name(), english.Plural(count, "argument", ""), len(args), cmd.UseLine())
 		}
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 
 	"github.com/duet/duet/examples/internal/daemon"
 	"github.com/duet/duet/examples/nginxlike/internal/config"
@@ -40,14 +39,7 @@ func (o *options) validate(flags *flag.FlagSet) (err error) {
 	if o.root == "" && o.disk == "" {
 		return errors.New("there is nothing to serve; name a directory with --root, or give --disk or --config")
 	}
-	_, port, err := net.SplitHostPort(o.listen)
-	if err == nil {
-		_, err = net.LookupPort("tcp", port)
-	}
-	if err != nil {
-		return fmt.Errorf("--listen %q: %w; write it as :PORT or HOST:PORT", o.listen, err)
-	}
-	return nil
+	return daemon.CheckAddress(o.listen)
 }
 
 func (o *options) load() (*config.Config, error) {

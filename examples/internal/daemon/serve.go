@@ -62,7 +62,7 @@ func (ln sharedListener) Close() error { return ln.close() }
 // Serve runs the server until it fails or a signal arrives. A second signal
 // ends the process at once.
 func (s Server) Serve(address string) error {
-	if err := checkAddress(address); err != nil {
+	if err := CheckAddress(address); err != nil {
 		return err
 	}
 	stopMetrics, err := exporter.ServeDefault(s.Metrics)
@@ -96,8 +96,8 @@ func within(limit time.Duration, task string, do func(context.Context) error) er
 	return nil
 }
 
-// checkAddress finds a mistyped address before a link is opened for it.
-func checkAddress(address string) error {
+// CheckAddress finds a mistyped address before a link is opened for it.
+func CheckAddress(address string) error {
 	_, port, err := net.SplitHostPort(address)
 	if err == nil {
 		_, err = net.LookupPort("tcp", port)
