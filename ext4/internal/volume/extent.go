@@ -42,10 +42,17 @@ func (v *Volume) mapBlock(in inode, logical uint64) (mapping, error) {
 	return mapping{Extent: e.Slice(logical, e.LogicalEnd())}, v.ownable(in, e.Run)
 }
 
-// allExtents maps one of the volume's own files, which have no holes.
+// These bound the memory that a crafted journal can take. The longest that
+// mke2fs makes is in about 40,000 pieces if it has block pointers of 1 KiB.
+const (
+	maxOwnBlocks = 10_240_000
+	maxOwnPieces = 1 << 16
+)
+
+// allExtents maps one of the volume's own files, which have no holes and no block twice.
 func (v *Volume) allExtents(in inode) ([]layout.Extent, error) {
 	blocks := uint64(in.Size()) / uint64(v.geo.BlockSize)
-	if in.Kind() != layout.Regular || blocks > v.geo.Blocks {
+	if in.Kind() != layout.Regular || blocks > min(v.geo.Blocks, maxOwnBlocks) {
 		return nil, v.damaged("inode %d is not a file of a possible size", in.ino)
 	}
 	var extents []layout.Extent
@@ -57,8 +64,14 @@ func (v *Volume) allExtents(in inode) ([]layout.Extent, error) {
 		if m.hole {
 			return nil, v.damaged("inode %d has a hole", in.ino)
 		}
+		if len(extents) == maxOwnPieces {
+			return nil, v.damaged("inode %d is in more than %d pieces", in.ino, maxOwnPieces)
+		}
 		e := m.Slice(logical, min(blocks, m.LogicalEnd()))
 		extents, logical = append(extents, e), e.LogicalEnd()
+	}
+	if _, apart := zonesOf(nil, extents).merged(); !apart {
+		return nil, v.damaged("inode %d has a block twice", in.ino)
 	}
 	return extents, nil
 }

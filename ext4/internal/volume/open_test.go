@@ -2,6 +2,7 @@ package volume
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -156,4 +157,22 @@ func TestBlockPointersOnAConvertedVolumeAreKept(t *testing.T) {
 	f.holds(f.create("new", data), data)
 	f.holds(old, data)
 	f.finish()
+}
+
+func TestJournalWhosePointersRepeatIsNotFollowed(t *testing.T) {
+	const blocks = maxOwnPieces + 4096
+	for want, length := range map[string]int{"a block twice": 2048, "pieces": blocks} {
+		// Every pointer of a table leads to the next block, so three tables map the whole file.
+		const table = blocks - 4
+		d := e2fs.Format(t, blocks*kib, "-t", "ext3", "-b", "1024", "-J", "size=1").Edit(
+			fmt.Sprint("sif <8> block[TIND] ", table), fmt.Sprint("sif <8> block[DIND] ", table+1), fmt.Sprint("sif <8> block[IND] ", table+2),
+			fmt.Sprint("sif <8> size ", length*kib), "feature needs_recovery").Load()
+		for block := uint32(table); block < table+3; block++ {
+			_, err := d.WriteAt(bytes.Repeat(binary.LittleEndian.AppendUint32(nil, block+1), kib/pointerSize), int64(block)*kib)
+			require.NoError(t, err)
+		}
+		_, err := Open(d, Options{})
+		require.ErrorIs(t, err, ErrDamaged)
+		require.ErrorContains(t, err, want)
+	}
 }
