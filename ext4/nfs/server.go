@@ -34,7 +34,9 @@ var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustPa
 // Config says who may use an export.
 type Config struct {
 	// Clients are the addresses that may connect. If there are none, only
-	// loopback may. A client on a Unix socket counts as 127.0.0.1.
+	// loopback may. An IPv4 client needs an IPv4 prefix, on any listener, and a
+	// link-local prefix holds for every interface. A client on a Unix socket
+	// counts as 127.0.0.1.
 	Clients []netip.Prefix
 	// SquashRoot treats a client's user 0 and group 0 as 65534. Without it,
 	// they may do anything, which a new volume needs: its root belongs to user 0.

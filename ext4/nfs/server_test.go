@@ -48,6 +48,7 @@ func (ln disguised) Accept() (net.Conn, error) {
 
 func TestOnlyNamedClientsConnect(t *testing.T) {
 	fsys, subnet := open(t, emptyDisk()), []netip.Prefix{netip.MustParsePrefix("198.18.0.0/24")}
+	all6, link6 := []netip.Prefix{netip.MustParsePrefix("::/0")}, []netip.Prefix{netip.MustParsePrefix("fe80::/64")}
 	for _, test := range []struct {
 		clients  []netip.Prefix
 		from     string
@@ -56,6 +57,9 @@ func TestOnlyNamedClientsConnect(t *testing.T) {
 		{nil, "[::1]:700", true}, {nil, "198.18.0.1:700", false},
 		{subnet, "198.18.0.1:700", true}, {subnet, "[::ffff:198.18.0.1]:700", true},
 		{subnet, "198.18.1.1:700", false}, {subnet, "127.0.0.1:700", false},
+		{nil, "[2001:2::1]:700", false}, {subnet, "[2001:2::1]:700", false},
+		{all6, "[2001:2::1]:700", true}, {all6, "[::ffff:198.18.0.1]:700", false},
+		{link6, "[fe80::1%eth0]:700", true}, {link6, "[2001:2::1]:700", false},
 	} {
 		ln := listen(t)
 		serve(t, Config{Clients: test.clients}, disguised{ln, test.from}, fsys)

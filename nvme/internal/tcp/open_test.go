@@ -213,3 +213,18 @@ func TestBatchIsOneWriteAndAllocatesNothing(t *testing.T) {
 	}))
 	assert.NoError(t, err)
 }
+
+func TestDiscoveryKeepsAnIPv6Host(t *testing.T) {
+	disk := newTarget(t, profile{})
+	directory := newTarget(t, profile{subsystems: [][2]string{{nqn, disk.port()}}})
+	for _, host := range []string{"2001:2::1", "fe80::1%eth0"} {
+		config := nvme.Config{Timeout: patience, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			dialled, port, _ := net.SplitHostPort(address)
+			assert.Equal(t, host, dialled)
+			return new(net.Dialer).DialContext(ctx, network, "127.0.0.1:"+port)
+		}}
+		dev, err := config.Open("tcp://" + net.JoinHostPort(host, directory.port()))
+		require.NoError(t, err)
+		require.NoError(t, dev.Close())
+	}
+}

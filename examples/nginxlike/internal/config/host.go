@@ -97,16 +97,25 @@ func readAddresses(t *table, key string) (addresses []string) {
 		host, port, err := net.SplitHostPort(written)
 		number, portErr := strconv.ParseUint(port, 10, 16)
 		if err != nil || portErr != nil {
-			t.fail(key, `%q is not an address; write it as ":PORT" or "HOST:PORT"`, written)
+			t.fail(key, `%q is not an address; write it as ":PORT" or "HOST:PORT", with an IPv6 address in brackets`, written)
 		}
-		if host == "0.0.0.0" || host == "*" {
-			host = ""
-		}
-		if address := net.JoinHostPort(strings.ToLower(host), strconv.Itoa(int(number))); !slices.Contains(addresses, address) {
+		if address := net.JoinHostPort(listenHost(host), strconv.Itoa(int(number))); !slices.Contains(addresses, address) {
 			addresses = append(addresses, address)
 		}
 	}
 	return addresses
+}
+
+// listenHost gives "" for every wildcard, as each of them takes both families.
+func listenHost(written string) string {
+	ip, err := netip.ParseAddr(written)
+	switch ip = ip.Unmap(); {
+	case written == "*" || ip.IsUnspecified():
+		return ""
+	case err == nil:
+		return ip.String()
+	}
+	return strings.ToLower(written)
 }
 
 func readProxy(t *table) Proxy {
@@ -117,7 +126,7 @@ func readProxy(t *table) Proxy {
 	for _, written := range t.list("upstreams") {
 		upstream, ok := parseUpstream(written)
 		if !ok {
-			t.fail("upstreams", `%q is not an upstream; write it as "HOST:PORT", "http://HOST:PORT" or "https://HOST:PORT", without a path`, written)
+			t.fail("upstreams", `%q is not an upstream; write it as "HOST:PORT", "http://HOST:PORT" or "https://HOST:PORT", without a path, and with an IPv6 address in brackets`, written)
 		}
 		p.Upstreams = append(p.Upstreams, upstream)
 	}
@@ -129,11 +138,17 @@ func readProxy(t *table) Proxy {
 }
 
 func parseUpstream(text string) (*url.URL, bool) {
-	if !strings.Contains(text, "://") {
-		text = "http://" + text
+	scheme, authority, hasScheme := strings.Cut(text, "://")
+	if !hasScheme {
+		scheme, authority = "http", text
 	}
-	u, err := url.Parse(strings.ToLower(strings.TrimSuffix(text, "/")))
-	if err != nil {
+	// A zone is written as anywhere else: in its own case, after a bare '%'.
+	address, zone, hasZone := strings.Cut(strings.TrimSuffix(authority, "/"), "%")
+	if authority = strings.ToLower(address); hasZone {
+		authority += "%25" + zone
+	}
+	u, err := url.Parse(scheme + "://" + authority)
+	if err != nil || (hasZone || strings.Count(authority, ":") > 1) && authority[0] != '[' {
 		return nil, false
 	}
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), "80"), 10, 16)

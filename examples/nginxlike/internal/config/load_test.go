@@ -65,6 +65,22 @@ func TestSampleAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestIPv6Addresses(t *testing.T) {
+	c, err := parse("a.toml", []byte(`[host]
+		listen = ["0.0.0.0:80", "[::]:80", "[2001:2:0::A]:80", "[2001:2::a]:80", "[::ffff:198.18.0.2]:80", "[fe80::1%enP1]:80"]
+		proxy = [{ upstreams = ["[2001:2::A]:81", "https://[2001:2::1]", "[fe80::1%enP1]:81"] }]`))
+	require.NoError(t, err)
+	assert.Equal(t, []string{":80", "[2001:2::a]:80", "198.18.0.2:80", "[fe80::1%enP1]:80"}, c.Hosts[0].Listen)
+	assert.Equal(t, []*url.URL{
+		{Scheme: "http", Host: "[2001:2::a]:81"}, {Scheme: "https", Host: "[2001:2::1]"}, {Scheme: "http", Host: "[fe80::1%enP1]:81"},
+	}, c.Hosts[0].Proxies[0].Upstreams)
+
+	for _, line := range []string{"listen = '::1:80'", "listen = ':80'\nproxy = [{ upstreams = '2001:2::1:81' }]"} {
+		_, err := parse("a.toml", []byte("[host]\nroot = 'www'\n"+line))
+		assert.ErrorContains(t, err, "IPv6 address in brackets", line)
+	}
+}
+
 func TestPathsAndNames(t *testing.T) {
 	c, err := parse("/etc/site/a.toml", []byte(`access_log = "log"
 		[host]

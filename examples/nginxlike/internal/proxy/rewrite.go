@@ -17,7 +17,10 @@ func rewrite(r *httputil.ProxyRequest, route config.Proxy) {
 		}
 	}
 	r.SetXForwarded()
-	header["X-Real-Ip"] = header["X-Forwarded-For"]
+	if client := header["X-Forwarded-For"]; client != nil {
+		client[0], _, _ = strings.Cut(client[0], "%") // a zone means nothing on another machine
+		header["X-Real-Ip"] = client
+	}
 	header.Del("Expect") // the server has answered it
 	// In a tunnel of any other kind, such as h2c, requests would pass unseen.
 	if !strings.EqualFold(header.Get("Upgrade"), "websocket") {

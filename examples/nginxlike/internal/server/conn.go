@@ -53,9 +53,10 @@ func (c *conn) current() (p *port, open bool) {
 	return p, !c.listener.closed.Load() && !c.server.Leaving.Load()
 }
 
+// client has no zone, which readers of the log would not expect.
 func (c *conn) client() netip.Addr {
 	if addr, ok := c.raw.RemoteAddr().(*net.TCPAddr); ok {
-		return addr.AddrPort().Addr().Unmap()
+		return addr.AddrPort().Addr().Unmap().WithZone("")
 	}
 	return netip.Addr{}
 }

@@ -53,6 +53,10 @@ type rig struct {
 }
 
 func newRig(t *testing.T, c *config.Config) *rig {
+	return newRigBehind(t, c, func(ln net.Listener) net.Listener { return ln })
+}
+
+func newRigBehind(t *testing.T, c *config.Config, wrap func(net.Listener) net.Listener) *rig {
 	r := &rig{}
 	r.Server = New(Environment{OpenRoot: openRoot, Dial: dialUpstream, Listen: func(network, address string) (net.Listener, error) {
 		if address == "taken" {
@@ -62,7 +66,7 @@ func newRig(t *testing.T, c *config.Config) *rig {
 		if err == nil {
 			r.bound.Store(address, ln.Addr().String())
 		}
-		return ln, err
+		return wrap(ln), err
 	}})
 	r.apply(t, c)
 	t.Cleanup(func() {
