@@ -50,7 +50,7 @@ var _ interface {
 
 // Open opens the volume on dev, and replays its journal if it was not closed.
 // Nothing else may use the device until the FS is closed. A volume that can be
-// read but not safely written opens read-only: see [Usage].
+// read but not safely written opens read-only, and [Usage.ReadOnlyCause] says why.
 func Open(dev Device) (*FS, error) { return Config{}.Open(dev) }
 
 // Open is [Open] with this configuration.
@@ -70,7 +70,8 @@ type Usage struct {
 	Bytes, FreeBytes   int64
 	Inodes, FreeInodes int64
 	MaxFileSize        int64
-	// ReadOnlyCause is nil unless changes are refused. Then it says why: the request, a feature, damage or a failed drive.
+	// ReadOnlyCause is nil unless changes are refused. Then it says why:
+	// the request, a feature, damage or a failed drive.
 	ReadOnlyCause error
 }
 

@@ -19,7 +19,8 @@ const (
 )
 
 // A Command is one request to a [Queue]. Its offset and length are in bytes,
-// and multiples of the block size. Open commands run in any order.
+// and multiples of the block size. It is open from Submit until Poll returns
+// its completion. Open commands run in any order.
 type Command struct {
 	Op Op
 	// FUA makes a Write or WriteZeroes durable before it completes.
@@ -36,13 +37,16 @@ type Command struct {
 
 // A Completion ends a command. After an error, any part of it may have been done.
 type Completion struct {
+	// Tag is the command's.
 	Tag uint64
+	// Err is nil, or wraps a Status.
 	Err error
 }
 
 // A Status is the error of a failed command on any transport: a uint16 with
 // NVMe's status code type in its high byte and the status code in its low one.
-// Its text names the status. With errors.Is it matches
+// Error names the status, and Timeout reports whether it is one. With errors.Is
+// it matches
 //
 //	syscall.ENOSPC          a full disk
 //	syscall.EROFS           a write to a read-only device

@@ -30,9 +30,12 @@ type Info struct {
 // Health is the SMART log of an NVMe controller.
 type Health struct {
 	// CriticalWarning is zero for a sound drive.
-	CriticalWarning              uint8
-	Celsius                      int
-	SparePercent, UsedPercent    int
+	CriticalWarning uint8
+	Celsius         int
+	// SparePercent is the spare capacity that is left. UsedPercent is the part
+	// of the drive's rated life that has gone, not of its space, and may pass 100.
+	SparePercent, UsedPercent int
+	// These count from the drive's manufacture.
 	BytesRead, BytesWritten      uint64
 	PowerOnHours                 uint64
 	UnsafeShutdowns, MediaErrors uint64
