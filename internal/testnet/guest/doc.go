@@ -14,9 +14,6 @@
 //		...
 //	}
 //
-// With [Start] the host's side goes on while the guest runs, and the two talk
-// through the console: [Guest.Tell] and [Hear] one way, [Say] and [Guest.Hear] the other.
-//
 // It needs Debian on amd64, with qemu-system-x86, cpio and kmod. The first
 // run unpacks Debian's kernel into the user's cache folder; nothing is installed.
 package guest

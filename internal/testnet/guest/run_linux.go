@@ -42,12 +42,6 @@ type Machine struct {
 // copies the console to t's output, and fails t unless the test passes there.
 func Run(t *testing.T, m Machine) {
 	t.Helper()
-	Start(t, m).Wait(t)
-}
-
-// Start is [Run] for a test whose two sides work at once. The guest is killed when t ends.
-func Start(t *testing.T, m Machine) *Guest {
-	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		testenv.Missing(t, "the guest runs this binary, so it must be built for amd64")
 	}
@@ -60,7 +54,7 @@ func Start(t *testing.T, m Machine) *Guest {
 	require.NoError(t, err)
 
 	ctx, cancel := context.WithTimeout(t.Context(), cmp.Or(m.Timeout, defaultTimeout))
-	t.Cleanup(cancel)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, qemu, append([]string{
 		"-accel", "tcg", "-M", "q35,kernel-irqchip=split", "-smp", "1", "-m", "1G",
 		"-cpu", "Nehalem", // the oldest that DPDK runs on
@@ -69,7 +63,16 @@ func Start(t *testing.T, m Machine) *Guest {
 		"-kernel", k.image(), "-initrd", initramfs, "-append", commandLine(t),
 	}, m.Devices...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	return launch(ctx, t, cmd)
+	console, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	cmd.Stderr = cmd.Stdout
+	require.NoError(t, cmd.Start())
+	passed := watch(console, t.Output())
+	if err := cmd.Wait(); err != nil {
+		require.NoError(t, ctx.Err(), "the guest ran out of time")
+		require.NoError(t, err, qemu)
+	}
+	require.True(t, passed, "the test failed in the guest; its console is above")
 }
 
 func (m Machine) contents(k kernel) (map[string]string, error) {
