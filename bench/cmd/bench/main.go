@@ -21,12 +21,11 @@ import (
 	"log"
 	"maps"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/duet/duet/bench/internal/command"
 	"github.com/duet/duet/bench/internal/report"
 	"github.com/duet/duet/bench/internal/suite"
 )
@@ -48,16 +47,7 @@ var (
 	verbose     = flag.Bool("verbose", false, "print each round as it ends")
 )
 
-func main() {
-	log.SetFlags(0)
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal("bench: ", err)
-	}
-}
+func main() { command.Main("bench", run) }
 
 func run(ctx context.Context) error {
 	options, err := optionsFromFlags()
@@ -130,10 +120,10 @@ func runCases(ctx context.Context, cases []suite.Case, leftOut []string, o suite
 			return err
 		}
 		result.Took = time.Since(start)
-		fmt.Printf("\n%s", result)
+		_, printErr := fmt.Printf("\n%s", result)
 		record.Cases = append(record.Cases, result)
 		record.Took[c.Group] += result.Took
-		if err := errors.Join(record.save(*jsonPath), record.plot(*plotDir)); err != nil {
+		if err := errors.Join(printErr, record.save(*jsonPath), record.plot(*plotDir)); err != nil {
 			return err
 		}
 	}

@@ -51,7 +51,11 @@ func request(stack *libos.Stack, addr net.Addr, d time.Duration) (measure.Traffi
 	}
 	server := &gnetrun.Server{Handler: c, Stack: stack}
 	ended := make(chan error, 1)
-	go func() { ended <- server.Run() }()
+	var unused []string
+	if *onKernel { // gnet itself runs only with a listener
+		unused = []string{"tcp://127.0.0.1:0"}
+	}
+	go func() { ended <- server.Run(unused...) }()
 	select {
 	case <-c.booted:
 	case err := <-ended:

@@ -10,13 +10,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
-	"os/signal"
 	"path/filepath"
-	"syscall"
 	"time"
 
+	"github.com/duet/duet/bench/internal/command"
 	"github.com/duet/duet/bench/internal/suite"
 	"github.com/duet/duet/bench/internal/timeline"
 )
@@ -30,16 +28,7 @@ var (
 	svgPath = flag.String("svg", "", "a `file` for the plot")
 )
 
-func main() {
-	log.SetFlags(0)
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal("timeline: ", err)
-	}
-}
+func main() { command.Main("timeline", run) }
 
 func run(ctx context.Context) error {
 	switch {

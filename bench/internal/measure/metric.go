@@ -2,6 +2,7 @@ package measure
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -11,6 +12,8 @@ type Metric struct {
 	Of             func(Sample) float64
 	Format         func(float64) string
 	HigherIsBetter bool
+	// mayBeZero says that a zero is a figure, and not the lack of one.
+	mayBeZero bool
 }
 
 // The metrics. Times are in seconds, and shares run from 0 to 1.
@@ -32,13 +35,13 @@ var (
 	CPUPerRequest = &Metric{Name: "CPU/request", Format: formatSeconds, Of: func(s Sample) float64 {
 		return quotient(s.Usage.ServerCPU.Seconds(), float64(s.Traffic.Requests))
 	}}
-	CPUShare = &Metric{Name: "CPU share", Format: formatFineShare, Of: func(s Sample) float64 {
+	CPUShare = &Metric{Name: "CPU share", Format: formatFineShare, mayBeZero: true, Of: func(s Sample) float64 {
 		return quotient(s.Usage.ServerCPU.Seconds(), s.Usage.Elapsed.Seconds())
 	}}
 	NetdPerRequest = &Metric{Name: "of it netd", Format: formatSeconds, Of: func(s Sample) float64 {
 		return quotient(s.Usage.NetdCPU.Seconds(), float64(s.Traffic.Requests))
 	}}
-	NetdShare = &Metric{Name: "netd's CPU share", Format: formatFineShare, Of: func(s Sample) float64 {
+	NetdShare = &Metric{Name: "netd's CPU share", Format: formatFineShare, mayBeZero: true, Of: func(s Sample) float64 {
 		return quotient(s.Usage.NetdCPU.Seconds(), s.Usage.Elapsed.Seconds())
 	}}
 
@@ -67,6 +70,12 @@ func (m *Metric) Over(samples []Sample) Spread {
 		values[i] = m.Of(s)
 	}
 	return SpreadOf(values)
+}
+
+// Measured reports whether every sample has the metric. One that is missing
+// reads as zero, which would pass for the best of latencies.
+func (m *Metric) Measured(samples []Sample) bool {
+	return m.mayBeZero || m.HigherIsBetter || !slices.ContainsFunc(samples, func(s Sample) bool { return m.Of(s) == 0 })
 }
 
 // AtLeastAsGood compares two values of the metric.

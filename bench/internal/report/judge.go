@@ -67,7 +67,8 @@ type Case struct {
 	Took time.Duration `json:"took_ns"`
 }
 
-// Judge compares each contestant with the best peer. One that had a failure meets no target.
+// Judge compares each contestant with the best peer. One that had a failure meets
+// no target, and none is beaten by default: a peer's failure spoils those that are ratios.
 func Judge(rules Rules, contestants []Rounds) Case {
 	c := Case{Rules: rules}
 	for _, rounds := range contestants {
@@ -100,18 +101,23 @@ func Judge(rules Rules, contestants []Rounds) Case {
 
 func (c Case) verdicts(row Row, peer, frugal *Row) (all []Verdict) {
 	for _, target := range c.Targets {
-		if verdict, ok := target.judge(row, peer); ok {
-			all = append(all, verdict)
+		judge := func(peer *Row) {
+			if verdict, ok := target.judge(row, peer); ok {
+				verdict.Met = verdict.Met && (target.TimesPeer == 0 || !c.peerFailed())
+				all = append(all, verdict)
+			}
 		}
-		if !target.PerCPUIfLoadIsFull || !c.loadLimits(row) {
-			continue
-		}
-		target.Metric = measure.RatePerCPU
-		if verdict, ok := target.judge(row, frugal); ok {
-			all = append(all, verdict)
+		judge(peer)
+		if target.PerCPUIfLoadIsFull && c.loadLimits(row) {
+			target.Metric = measure.RatePerCPU
+			judge(frugal)
 		}
 	}
 	return all
+}
+
+func (c Case) peerFailed() bool {
+	return slices.ContainsFunc(c.Rows, func(r Row) bool { return r.IsPeer && r.failed() })
 }
 
 // loadLimits reports whether the generator may have set a row's ratio. It can

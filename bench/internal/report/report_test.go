@@ -66,6 +66,24 @@ func TestAFailureMissesEveryTarget(t *testing.T) {
 	}
 }
 
+func TestAPeerThatFailedIsNotBeaten(t *testing.T) {
+	gone := Rounds{Name: "best", IsPeer: true, Errors: []string{"crashed"}}
+	c := Judge(rules, []Rounds{duet("duet", time.Millisecond, 900), peer("second", time.Millisecond, 100), gone})
+	assert.Contains(t, c.String(), "got 9.000x: MISSED, with failures")
+	assert.Contains(t, c.String(), "got 1.00ms: met")
+}
+
+func TestALatencyThatWasNotMeasuredMeetsNoTarget(t *testing.T) {
+	rules := Rules{Main: measure.Rate, Targets: []Target{
+		{Metric: measure.P99, Limit: 1}, {Metric: measure.P99, TimesPeer: 1}, {Metric: measure.NetdShare, Limit: 0.01},
+	}}
+	c := Judge(rules, []Rounds{duet("duet", 0, 100), peer("kernel", time.Millisecond, 100)})
+	assert.Equal(t, []Verdict{
+		{"p99 at most 1000.00ms", "no figure", false, false}, {"p99 at most 1.000x", "no figure", false, false},
+		{"netd's CPU share at most 1.00%", "0.00%", true, false},
+	}, c.Rows[0].Verdicts)
+}
+
 func TestTargetsThatCannotApplyGiveNoVerdict(t *testing.T) {
 	c := Judge(rules, []Rounds{duet("exempt", time.Second, 100), {Name: "broken", Errors: []string{"no link"}}})
 	assert.Empty(t, c.Rows[0].Verdicts)

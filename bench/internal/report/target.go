@@ -47,12 +47,11 @@ func (t Target) judge(row Row, peer *Row) (Verdict, bool) {
 	if t.Metric.HigherIsBetter {
 		side = "at least"
 	}
-	return Verdict{
-		Target:   fmt.Sprintf("%s %s %s", t.Metric.Name, side, format(bound)),
-		Got:      format(got),
-		Met:      t.Metric.AtLeastAsGood(got, bound) && !row.failed(),
-		Doubtful: doubtful,
-	}, true
+	target := fmt.Sprintf("%s %s %s", t.Metric.Name, side, format(bound))
+	if !t.Metric.Measured(row.Samples) {
+		return Verdict{Target: target, Got: "no figure"}, true
+	}
+	return Verdict{Target: target, Got: format(got), Met: t.Metric.AtLeastAsGood(got, bound) && !row.failed(), Doubtful: doubtful}, true
 }
 
 func ratio(m *measure.Metric, row Row, peer *Row) (measure.Ratio, bool) {

@@ -72,7 +72,7 @@ func (c Case) notes(row Row) (notes []string) {
 		outcome := "MISSED"
 		if v.Met {
 			outcome = "met"
-		} else if row.failed() {
+		} else if row.failed() || c.peerFailed() {
 			outcome = "MISSED, with failures"
 		}
 		if v.Doubtful {

@@ -82,8 +82,10 @@ func (w *Workspace) stackCases() []Case {
 
 // floorCase sets the gnet handler against the least that any stack could do on its link.
 func (w *Workspace) floorCase(link string, newRig func() (*rig, error)) Case {
+	rules := byRate("floor-"+link, "veth, gnet handler against a responder with no TCP state, 13 B, 64 connections", timesPeer(measure.Rate, 0.9))
+	rules.Notes = []string{"the floor never sleeps, so its CPU per request is no floor; while wrk's core is full, wrk sets both rates"}
 	return Case{
-		Rules: byRate("floor-"+link, "veth, gnet handler against a responder with no TCP state, 13 B, 64 connections", timesPeer(measure.Rate, 0.9)),
+		Rules: rules,
 		load:  wrkLoad{page: helloPage, connections: 64},
 		Contestants: []Contestant{
 			{Name: link, newRig: newRig, servers: []process.Command{w.hello("gnet")}},

@@ -4,6 +4,7 @@ package suite
 
 import (
 	"context"
+	"syscall"
 	"time"
 
 	"github.com/duet/duet/bench/internal/measure"
@@ -24,4 +25,9 @@ type driver interface {
 	// for the ServerCPU of a program that does the measured work itself.
 	drive(ctx context.Context, d time.Duration) (measure.Sample, error)
 	close()
+}
+
+// A residentDriver has a process that stays between turns, and must rest with the servers.
+type residentDriver interface {
+	signal(syscall.Signal)
 }

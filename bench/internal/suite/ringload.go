@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +33,7 @@ func (l ringLoad) open(r *rig) (driver, error) {
 	defer theirs.Close()
 	client, err := process.Command{
 		Args:  append([]string{l.program, "--server", r.target()}, l.args...),
-		Env:   []string{"DUET_DIR=" + r.dir},
+		Env:   []string{"DUET_DIR=" + r.dir, "GNET_LOGGING_LEVEL=2"}, // or gnet greets on standard output
 		Files: r.files, Stdin: theirs, Stdout: theirs,
 	}.Start(r.client, loadCore)
 	if err != nil {
@@ -64,10 +65,12 @@ func (r ringDriver) drive(ctx context.Context, d time.Duration) (sample measure.
 	}
 	if err != nil {
 		r.client.Stop()
-		return sample, r.client.Ended()
+		return sample, fmt.Errorf("%w; %w", err, r.client.Ended())
 	}
 	return sample, nil
 }
+
+func (r ringDriver) signal(s syscall.Signal) { r.client.Signal(s) }
 
 func (r ringDriver) close() {
 	r.client.Stop()

@@ -141,6 +141,9 @@ func (s *stage) signal(signal syscall.Signal) {
 	for _, server := range s.servers {
 		server.Signal(signal)
 	}
+	if d, ok := s.driver.(residentDriver); ok {
+		d.signal(signal)
+	}
 }
 
 func (s *stage) groups() (ids []int) {
