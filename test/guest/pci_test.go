@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/xdp"
 	"github.com/duet/duet/internal/testnet/guest"
 )
 
@@ -26,6 +28,7 @@ func TestPCI(t *testing.T) {
 		return
 	}
 	r := newRig(t)
+	t.Run("xdp-by-port", r.loadsProgramForHostAddress)
 	t.Run("refused-on-kernel-driver", func(t *testing.T) { r.refuses(t, root, clientSlot, "--bind=vfio-pci") })
 
 	virtioGroup, err := virtioSlot.BindVFIO()
@@ -46,6 +49,17 @@ func TestPCI(t *testing.T) {
 	t.Run("http-virtio-unprivileged", func(t *testing.T) { r.servesHTTP(t, nobody, virtioSlot, "198.18.0.22") })
 	t.Run("switch-virtio-unprivileged", func(t *testing.T) { r.switches(t, nobody, virtioSlot, "198.18.0.23") })
 	t.Run("switch-e1000", func(t *testing.T) { r.switches(t, root, e1000Slot, "198.18.0.24") })
+}
+
+// The guest's verifier is older than the host's, and the switches show it only the program for whole addresses.
+func (r *rig) loadsProgramForHostAddress(t *testing.T) {
+	require.NoError(t, r.netd.Namespace.Do(func() error {
+		link, err := xdp.Open(r.netd.Name, driver.Options{PortsOnly: true})
+		if err != nil {
+			return err
+		}
+		return link.Close()
+	}))
 }
 
 func onDevice(slot guest.Slot, host string) []string {
