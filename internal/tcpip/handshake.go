@@ -38,8 +38,8 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 			return false
 		}
 		flow = flowOf(local, remote)
-		if old = s.find(&flow); old != nil {
-			if !old.reusable() {
+		if old = s.conns[keyOf(flow)]; old != nil {
+			if !old.reusable() || !old.carries(&flow) {
 				return false
 			}
 			old.finish()

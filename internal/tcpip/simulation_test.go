@@ -51,6 +51,9 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 		}
 		h := s.addSharing(randomLink(r), oneOf(r, 1, 1, 2, 4), sharing)
 		h.veth, h.ring = s.chance(0.3) && s.mtu == 0, oneOf(r, 0, 0, 1, 4, 32)
+		if s.flooded && h.ring > 0 {
+			h.ring = 32 // a cookie cannot wait for room, and a neighbour's question may take a tiny ring's each time
+		}
 		h.lends = s.chance(0.5)
 		steers := len(h.queues) > 1 && s.chance(0.5)
 		for _, q := range h.queues {
