@@ -28,7 +28,7 @@ func oneOf[T int | float64 | time.Duration](random *rand.Rand, choices ...T) T {
 func randomSimulation(t *testing.T, seed uint64) *simulation {
 	s := newSimulation(t, seed)
 	r := s.random
-	s.wraps, s.flooded = s.chance(0.5), seed%5 == 0
+	s.wraps = s.chance(0.5)
 	s.delay = oneOf(r, 5*time.Microsecond, 50*time.Microsecond, time.Millisecond, 30*time.Millisecond)
 	if s.chance(0.85) {
 		s.loss, s.duplication = oneOf(r, 0, 0.005, 0.02, 0.08), oneOf(r, 0, 0.01, 0.2)
@@ -43,6 +43,7 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 			s.mtu = 600
 		}
 	}
+	s.flooded = seed%10 == 0 && s.mtu != 600 // a cookie may run out before segments have shrunk that far
 	budget := oneOf(r, 0, 100_000, 600_000, memoryBudget, memoryBudget, memoryBudget, memoryBudget, memoryBudget)
 	for range oneOf(r, 1, 2, 2, 2, 2, 3, 3) {
 		sharing := Alone

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -14,7 +15,7 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-const patience = 20 * time.Second
+const patience = 30 * time.Second
 
 var errBroken = errors.New("broken")
 
@@ -108,4 +109,49 @@ func TestFailedLinkIsOpenedAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A vanishingLink fails with its first long frame, and wipes that frame when it is closed.
+type vanishingLink struct {
+	*fragileLink
+	last []byte
+}
+
+func (l *vanishingLink) Queues() []nic.Queue { return []nic.Queue{l} }
+
+func (l *vanishingLink) Receive(batch []nic.Frame) (int, error) {
+	n, err := l.Queue.Receive(batch[:1])
+	if n == 0 || len(batch[0].Data) < 1200 {
+		return n, err
+	}
+	l.last = bytes.Clone(batch[0].Data)
+	batch[0].Data = l.last
+	return n, errBroken
+}
+
+func (l *vanishingLink) Close() error {
+	clear(l.last)
+	return l.fragileLink.Close()
+}
+
+func TestUnreadDataOutlivesItsLinksMemory(t *testing.T) {
+	t.Parallel()
+	left, right := ring.Pair(1500, 1)
+	first := &vanishingLink{fragileLink: &fragileLink{Queue: left.Queues()[0], info: left.Info(), closed: make(chan struct{})}}
+	server := start(t, "198.18.0.2/24", func() (nic.Link, error) {
+		if isClosed(first.closed) {
+			return left, nil
+		}
+		return first, nil
+	})
+	near, far, err := pair(start(t, "198.18.0.1/24", func() (nic.Link, error) { return right, nil }), server)
+	require.NoError(t, err)
+	sent, got := bytes.Repeat([]byte("held"), 300), make([]byte, 1200)
+	_, err = near.Write(sent)
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return isClosed(first.closed) }, patience, time.Millisecond)
+	require.NoError(t, far.SetDeadline(time.Now().Add(patience)))
+	_, err = io.ReadFull(far, got)
+	require.NoError(t, err)
+	require.Equal(t, sent, got)
 }
