@@ -31,7 +31,7 @@ type route struct {
 type table struct {
 	addrs  []netip.Prefix          // the interface's
 	local  map[netip.Addr]struct{} // every interface's
-	routes []route                 // the best for each prefix, the longest first
+	routes []route                 // for each prefix, longest first: the best, then the interface's best if that is another
 }
 
 func (t *table) setRoutes(routes []route) {
@@ -44,8 +44,14 @@ func (t *table) setRoutes(routes []route) {
 	slices.SortStableFunc(routes, func(a, b route) int {
 		return cmp.Or(b.To.Bits()-a.To.Bits(), a.To.Addr().Compare(b.To.Addr()), cmp.Compare(rank(a), rank(b)))
 	})
-	routes = slices.CompactFunc(routes, func(a, b route) bool { return a.To == b.To })
-	t.routes = slices.Clone(routes[max(len(routes)-MaxRoutes, 0):])
+	// A client that came in by the interface needs an answer, even if the kernel's best way back is by another.
+	var kept []route
+	for _, r := range routes {
+		if last := len(kept) - 1; last < 0 || kept[last].To != r.To || r.ours && !kept[last].ours {
+			kept = append(kept, r)
+		}
+	}
+	t.routes = slices.Clone(kept[max(len(kept)-MaxRoutes, 0):])
 }
 
 func (t *table) ownRoutes() (routes []netconf.Route) {
