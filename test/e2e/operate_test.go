@@ -111,6 +111,8 @@ func TestOnlyItsUserAndRootSeeIntoAProgram(t *testing.T) {
 	output, err := n.server.Namespace.Run(asUser(firstUser, n.duet("ss", "hello")))
 	require.NoError(t, err, output)
 	assert.Contains(t, n.failure(t, asNobody(n.duet("ss", "hello"))), "no program is called")
+	output, _ = n.server.Namespace.Run(asNobody(n.duet("doctor", "lo"))) // no link can use that one
+	assert.Contains(t, output, "they go in "+filepath.Join(n.dir, "programs"))
 
 	sockets, err := filepath.Glob(filepath.Join(n.dir, "programs", "hello.*"))
 	require.NoError(t, err)
