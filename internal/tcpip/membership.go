@@ -81,8 +81,6 @@ func (u *UDPSocket) Join(addr netip.Addr) error {
 		return syscall.EBADF
 	case !addr.IsMulticast() || addr.Is4In6() || addr.Zone() != "":
 		return syscall.EINVAL
-	case s.servedByOthers() || s.config.Leased:
-		return syscall.EOPNOTSUPP // the network server passes no groups in
 	case slices.Contains(u.groups, addr):
 		return syscall.EADDRINUSE
 	case len(m.groups) >= maxGroups && m.find(addr) == nil:

@@ -167,7 +167,7 @@ func TestJoinErrors(t *testing.T) {
 	assert.ErrorIs(t, u.Join(group4), syscall.EBADF)
 
 	u, _ = scriptOf(t, Config{Addrs: dualStack, Sharing: Tenant}).bindUDP(netip.AddrPort{})
-	assert.ErrorIs(t, u.Join(group4), syscall.EOPNOTSUPP)
+	assert.NoError(t, u.Join(group4))
 }
 
 func TestWhichGroupsASocketHears(t *testing.T) {

@@ -102,7 +102,7 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 		slog.Error("duet: other programs took ports while this one was away from netd; restart it",
 			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
 	}
-	return newLink(s, nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}, welcome.Loops, descriptors)
+	return newLink(s, nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}, welcome, descriptors)
 }
 
 func portOf(network string, number uint16) control.Port {

@@ -24,11 +24,15 @@ type link struct {
 	queues  []*queue
 	loops   int // the forwarder's
 	closing sync.Once
+
+	hears   bool // netd passes broadcast and multicast in
+	telling sync.Mutex
+	told    control.Interest
 }
 
 // newLink takes no descriptor over.
-func newLink(s *session, info nic.Info, loops int, descriptors []int) (nic.Link, error) {
-	l := &link{info: info, session: s, loops: loops}
+func newLink(s *session, info nic.Info, welcome *control.Welcome, descriptors []int) (nic.Link, error) {
+	l := &link{info: info, session: s, loops: welcome.Loops, hears: welcome.Hears}
 	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
 		q := &queue{session: s, bell: bell{kick: -1}}
 		l.queues = append(l.queues, q)

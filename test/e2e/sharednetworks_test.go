@@ -90,25 +90,6 @@ func TestSharedAddressesOfBothFamilies(t *testing.T) {
 	requireEchoes(t, append(conns, r.dialEcho(t, duetIP6))...)
 }
 
-func TestSharedIPv6AloneAndItsDuplicate(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
-	taken := netip.MustParsePrefix("2001:2::10/64")
-	require.NoError(t, r.client.AddAddr(taken))
-	n := r.startNetd(t, "--addr", testnet.DuetAddr6.String(), "--pool", taken.Addr().String())
-	n.launch(t, n.app(nil, "peer"))
-	requireEchoes(t, r.dialEcho(t, duetIP6))
-	// Each lease is probed once, and a stalled machine may miss the second in which the answer counts.
-	for deadline := time.Now().Add(patience); len(n.status(t).Netd.Duplicates) == 0; {
-		require.True(t, time.Now().Before(deadline), "the duplicate was not found")
-		p := n.launch(t, n.app([]string{"DUET_LINK=shared:dedicated"}, "peer"))
-		time.Sleep(200 * time.Millisecond)
-		p.kill()
-		n.awaitStatus(t, "its lease to end", func(s netd.Status) bool { return len(s.Apps) == 1 })
-	}
-	require.Equal(t, []netip.Addr{taken.Addr()}, n.status(t).Netd.Duplicates)
-}
-
 // Not every kernel has 802.1Q, so the other end is Duet too.
 func TestSharedVLAN(t *testing.T) {
 	t.Parallel()
@@ -175,8 +156,18 @@ func TestSharedHostAddress(t *testing.T) {
 
 	later := netip.MustParsePrefix("198.18.1.3/24")
 	require.NoError(t, r.client.AddAddr(netip.MustParsePrefix("198.18.1.1/24")))
+	// The kernel has the program's port on this one before the address arrives.
+	floating := netip.MustParsePrefix("198.18.2.3/24")
+	early := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1) })
+	}}
+	defer testrig.In(t, r.server.Namespace, func() (net.Listener, error) {
+		return early.Listen(t.Context(), "tcp4", netip.AddrPortFrom(floating.Addr(), peerAddr.Port()).String())
+	}).Close()
+	require.NoError(t, r.server.AddAddr(floating))
 	require.NoError(t, r.server.AddAddr(later))
-	n.awaitStatus(t, "the new address", func(s netd.Status) bool { return slices.Contains(s.Netd.Addrs, later) })
+	status := n.awaitStatus(t, "the new address", func(s netd.Status) bool { return slices.Contains(s.Netd.Addrs, later) })
+	require.NotContains(t, status.Netd.Addrs, floating)
 	r.requireLargeDatagram(t, later.Addr()) // which waits for the program to have heard
 	require.ErrorIs(t, kernelListens(later.Addr()), syscall.EADDRINUSE)
 

@@ -16,6 +16,7 @@ type attachment struct {
 	descriptors []int
 	mappings    [][]byte
 	queues      []appQueue
+	interest    control.Interest
 }
 
 type appQueue struct {
@@ -64,9 +65,21 @@ func (p *forwarderProcess) deal(a *attachment) {
 			l.between(func() {
 				l.apps[a.Slot] = app
 				l.forwarder.Add(app)
+				l.forwarder.SetInterest(a.Slot, a.interest)
 			})
 			l.wake()
 		}
+	}
+}
+
+func (p *forwarderProcess) hear(o *hearOrder) {
+	a := p.attached[o.Slot]
+	if a == nil { // it was unfit
+		return
+	}
+	a.interest = o.Interest
+	for _, l := range p.loops {
+		l.between(func() { l.forwarder.SetInterest(a.Slot, a.interest) })
 	}
 }
 

@@ -35,6 +35,8 @@ type child struct {
 	conn *control.Conn[order, report]
 
 	told       map[portmap.Slot]*session // the applications that it knows of
+	interests  map[portmap.Slot]*control.Interest
+	filter     *nic.Filter
 	network    *control.Network
 	neighbours map[netip.Addr]nic.MAC // that it has yet to be told
 	next       *order                 // to send once it knows them all
@@ -71,7 +73,8 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
 		conn: control.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
-		ready: make(chan struct{}), running: make(chan runReport, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
+		interests: map[portmap.Slot]*control.Interest{},
+		ready:     make(chan struct{}), running: make(chan runReport, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
 	}
 	if err := c.cmd.Start(); err != nil {
 		_ = conn.Close()
@@ -103,6 +106,7 @@ func (k *keeper) brief(c *child) {
 	for slot, s := range c.told {
 		if k.sessions[slot] != s && c.unanswered < maxUnanswered {
 			delete(c.told, slot)
+			delete(c.interests, slot)
 			c.send(order{Detach: slot})
 		}
 	}
@@ -111,6 +115,9 @@ func (k *keeper) brief(c *child) {
 			c.told[slot] = s
 			c.send(order{Attach: &attachOrder{slot, k.portmap.Generation(slot), s.tenant.Addrs()}}, s.rings.netd...)
 		}
+	}
+	if k.agent != nil {
+		k.briefForAgent(c)
 	}
 	if len(c.neighbours) > 0 && c.unanswered == 0 {
 		c.send(order{Neighbours: c.neighbours})
@@ -126,6 +133,25 @@ func (k *keeper) brief(c *child) {
 	}
 	c.send(*c.next, descriptors...)
 	c.next = nil
+}
+
+// briefForAgent sends orders that may be long, so each waits until the socket is empty.
+func (k *keeper) briefForAgent(c *child) {
+	a := k.agent
+	if c.filter != a.filter && c.unanswered == 0 {
+		c.filter = a.filter
+		c.send(order{Filter: c.filter})
+	}
+	if count := min(len(a.outbox), framesPerOrder); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == k.forwarderPID {
+		c.send(order{Frames: a.outbox[:count]})
+		a.outbox = a.outbox[count:]
+	}
+	for slot, s := range c.told {
+		if interest := s.ownInterest(); interest != c.interests[slot] && c.unanswered == 0 {
+			c.interests[slot] = interest
+			c.send(order{Hear: &hearOrder{slot, *cmp.Or(interest, &control.Interest{})}})
+		}
+	}
 }
 
 func (k *keeper) briefAll() {
@@ -148,6 +174,8 @@ func (k *keeper) listenTo(c *child) {
 		var r report
 		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
 			k.host.follower.Solicit(r.Solicit)
+		} else if err == nil && r.Frame != nil {
+			k.agent.input(*r.Frame)
 		} else if err == nil {
 			k.take(c, r)
 		}
@@ -182,7 +210,6 @@ func (k *keeper) take(c *child, r report) {
 			}
 		}
 	}
-	k.noteDuplicates(r.Duplicates)
 	if r.Failure != "" {
 		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed
 		return

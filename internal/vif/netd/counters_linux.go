@@ -20,7 +20,6 @@ func (p *forwarderProcess) takeCounters() report {
 			l.takeDrops(p, drops)
 		})
 	}
-	r.Duplicates = p.loops[0].forwarder.TakeDuplicates()
 	for a, counts := range drops {
 		r.Drops = append(r.Drops, dropReport{a.Slot, a.Generation, counts})
 	}

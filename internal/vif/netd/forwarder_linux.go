@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -35,6 +36,7 @@ type forwarderProcess struct {
 	keeper   *control.Conn[report, order]
 	setup    *setup
 	network  control.Network
+	filter   *nic.Filter
 	link     nic.Link
 	held     bool // by the keeper
 	attached map[portmap.Slot]*attachment
@@ -148,6 +150,17 @@ func (p *forwarderProcess) obey() error {
 				p.loops[0].forwarder.SetNeighbour(addr, mac)
 			}
 		})
+	case o.Filter != nil:
+		p.filter = o.Filter
+		p.filterOwnLink()
+	case o.Frames != nil:
+		p.loops[0].between(func() {
+			for _, frame := range o.Frames {
+				p.loops[0].forwarder.Send(frame)
+			}
+		})
+	case o.Hear != nil:
+		p.hear(o.Hear)
 	case o.Attach != nil:
 		p.attach(o.Attach, descriptors)
 		descriptors = nil
@@ -185,7 +198,7 @@ func (p *forwarderProcess) configure(s *setup, descriptors []int) error {
 // forwardConfig passes requests for neighbours on from a goroutine, so that a keeper that hangs holds up no loop.
 func (p *forwarderProcess) forwardConfig() forward.Config {
 	if !p.setup.Borrowed {
-		return forward.Config{}
+		return forward.Config{DHCP: p.setup.DHCP, Relay: p.startRelay()}
 	}
 	wanted := make(chan netip.Addr, maxNeighbours)
 	go func() {
@@ -199,6 +212,36 @@ func (p *forwarderProcess) forwardConfig() forward.Config {
 		default: // the stack asks again
 		}
 	}}
+}
+
+// relayPause keeps a flood of frames for the agent from taking up the keeper.
+const relayPause = time.Millisecond
+
+func (p *forwarderProcess) startRelay() func(nic.Frame) bool {
+	frames := make(chan nic.Frame, maxRelayed)
+	go func() {
+		for frame := range frames {
+			_ = p.keeper.Send(report{Frame: &frame})
+			time.Sleep(relayPause)
+		}
+	}()
+	return func(frame nic.Frame) bool {
+		select {
+		case frames <- frame:
+			return true
+		default:
+			return false
+		}
+	}
+}
+
+// filterOwnLink is for a link that the keeper does not hold.
+func (p *forwarderProcess) filterOwnLink() {
+	if link, ok := p.link.(nic.Filterer); ok && !p.held && p.filter != nil {
+		if err := link.SetFilter(p.setup.withPool(*p.filter)); err != nil {
+			slog.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
+		}
+	}
 }
 
 func (p *forwarderProcess) addLoop(f *forward.Forwarder, began time.Time) error {
@@ -241,6 +284,7 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 		return nil, linkError{err}
 	}
 	p.link, p.held = link, len(o.Held) > 0
+	p.filterOwnLink()
 	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), MaxQueues)
 	if err := p.spread(count); err != nil {
 		return nil, err

@@ -71,23 +71,23 @@ func (h *host) SetNetwork(addrs []netip.Prefix, routes []netconf.Route) {
 	k := h.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	// They must fit a message. The longest prefixes come first.
-	k.network = control.Network{Addrs: addrs, Routes: routes[max(len(routes)-netconf.MaxRoutes, 0):]}
-	var err error
+	addrs = slices.Clone(addrs)
 	for r := range h.taken {
-		if r.Count == 1 {
-			err = errors.Join(err, h.holdOnEachAddress(r))
+		if r.Count > 1 {
+			continue
+		}
+		for addr, err := range h.holdOnEach(r, control.Network{Addrs: addrs}.Hosts()) {
+			k.log.Error("leaving an address to the kernel, since a program's port is in use there", "addr", addr, "port", r.First, "cause", err)
+			addrs = slices.DeleteFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == addr })
 		}
 	}
-	if h.link != nil {
-		err = errors.Join(err, h.link.SetFilter(nic.Filter{Addrs: k.network.Hosts()}))
+	// They must fit a message. The longest prefixes come first.
+	k.setNetwork(control.Network{Addrs: addrs, Routes: routes[max(len(routes)-netconf.MaxRoutes, 0):]})
+	if h.link == nil {
+		return
 	}
-	if err != nil {
-		k.log.Error("cannot take over every port on the host's new addresses; restart netd", "cause", err)
-	}
-	k.briefAll()
-	for _, s := range k.sessions {
-		post(s.news)
+	if err := h.link.SetFilter(nic.Filter{Addrs: k.network.Hosts()}); err != nil {
+		k.log.Error("cannot take over ports on the host's new addresses; restart netd", "cause", err)
 	}
 }
 
@@ -117,7 +117,9 @@ func (h *host) TakePorts(r driver.PortRange) (err error) {
 		return fmt.Errorf("%w: the host's ports would take half of netd's descriptors; raise its `ulimit -n`", syscall.EMFILE)
 	}
 	if h.taken[r] = map[netip.Addr]io.Closer{}; r.Count == 1 {
-		err = h.holdOnEachAddress(r)
+		for _, refusal := range h.holdOnEach(r, h.keeper.network.Hosts()) {
+			err = refusal
+		}
 	} else {
 		h.descriptors += r.Count
 		err = h.blocks.Reserve(r)
@@ -151,8 +153,9 @@ func (h *host) release(r driver.PortRange) {
 	}
 }
 
-func (h *host) holdOnEachAddress(r driver.PortRange) error {
-	held, addrs := h.taken[r], h.keeper.network.Hosts()
+// holdOnEach holds a bound port on just these addresses, and returns those where it cannot.
+func (h *host) holdOnEach(r driver.PortRange, addrs []netip.Addr) map[netip.Addr]error {
+	held, refusals := h.taken[r], map[netip.Addr]error{}
 	for addr, socket := range held {
 		if !slices.Contains(addrs, addr) {
 			_ = socket.Close()
@@ -166,10 +169,11 @@ func (h *host) holdOnEachAddress(r driver.PortRange) error {
 		}
 		socket, err := h.follower.Hold(r.UDP, netip.AddrPortFrom(addr, r.First))
 		if err != nil {
-			return err
+			refusals[addr] = err
+			continue
 		}
 		held[addr] = socket
 		h.descriptors++
 	}
-	return nil
+	return refusals
 }

@@ -30,7 +30,8 @@ type keeper struct {
 	portmapFd   int
 	upgrades    chan chan<- error
 	accounts    accounts
-	host        *host // nil unless the addresses are the kernel's
+	host        *host  // nil unless the addresses are the kernel's
+	agent       *agent // nil if they are
 
 	mu       sync.Mutex
 	registry *registry.Registry
@@ -63,7 +64,7 @@ func Run(ctx context.Context, config Config) error {
 	config.Dir = rundir.Own(config.Dir)
 	k := &keeper{
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
-		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
+		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Addrs: control.Network{Addrs: config.Network.Addrs}.Hosts(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
 	}
@@ -117,6 +118,13 @@ func (k *keeper) serve(ctx context.Context) error {
 	if err := <-started; err != nil {
 		return err
 	}
+	if k.agent != nil {
+		workers.Go(func() { k.agent.run(ctx) })
+		if err := k.agent.join(ctx); err != nil || ctx.Err() != nil {
+			return err
+		}
+	}
+	k.startHolding()
 	listener, err := listen(k.config, k.socketGroup)
 	if err != nil {
 		return err

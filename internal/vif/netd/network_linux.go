@@ -1,24 +1,46 @@
 package netd
 
 import (
-	"errors"
 	"net/netip"
-	"slices"
 
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/registry"
 )
 
 func (k *keeper) configureNetwork() error {
-	n := k.config.Network
-	if n.DHCP || n.SLAAC {
-		return errors.New("--addr: netd cannot take an address by dhcp or slaac itself; give fixed ones, or let the kernel take one and use --addr host")
-	}
-	if n.Host {
+	if k.config.Network.Host {
 		return k.borrow()
 	}
-	k.network = control.Network{Addrs: n.Addrs, Routes: n.Routes}
+	k.agent = newAgent(k)
+	k.agent.publish()
 	return nil
+}
+
+// setNetwork tells the forwarders and the applications of a change.
+func (k *keeper) setNetwork(n control.Network) {
+	if n.Equal(k.network) {
+		return
+	}
+	k.network = n
+	k.briefAll()
+	for _, s := range k.sessions {
+		post(s.news)
+	}
+}
+
+// anchor is the address by which a keeper knows saved leases for its own. One that is learnt is not known in time.
+func (k *keeper) anchor() netip.Addr {
+	if k.agent != nil {
+		return control.Network{Addrs: k.config.Network.Addrs}.First().Addr()
+	}
+	return k.network.First().Addr()
+}
+
+func (k *keeper) nameServers() []netip.AddrPort {
+	if len(k.config.DNS) > 0 || k.agent == nil {
+		return k.config.DNS
+	}
+	return k.agent.nameServers()
 }
 
 // networkOf returns the network as a tenant sees it.
@@ -44,21 +66,6 @@ func (k *keeper) spreadNews(s *session) {
 			k.mu.Lock()
 			s.recall()
 			k.mu.Unlock()
-		}
-	}
-}
-
-// noteDuplicates takes a forwarder's word that another host has answered for some addresses.
-// They stay in use, as an IPv4 address would: else any neighbour could stop the server.
-func (k *keeper) noteDuplicates(addrs []netip.Addr) {
-	for _, addr := range addrs {
-		_, known := k.duplicates[addr]
-		for t := range k.registry.Tenants() {
-			known = known || t.WasDirect && slices.Contains(t.Addrs(), addr)
-		}
-		if !known {
-			k.duplicates[addr] = struct{}{}
-			k.log.Error("another host on the link has one of netd's addresses; change --addr or --pool, or that host", "addr", addr)
 		}
 	}
 }

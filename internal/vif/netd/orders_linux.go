@@ -2,6 +2,7 @@ package netd
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/links"
@@ -12,7 +13,7 @@ import (
 
 // orderVersion covers orders, reports, the portmap and the rings. A keeper and
 // a forwarder may be of different releases as long as it is the same.
-const orderVersion = 2
+const orderVersion = 3
 
 // The descriptors that a forwarder starts with.
 const (
@@ -25,7 +26,10 @@ type order struct {
 	Setup      *setup                 `json:"setup,omitzero"` // first; with the portmap, read-only
 	Network    *control.Network       `json:"network,omitzero"`
 	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // the host's
-	Attach     *attachOrder           `json:"attach,omitzero"`     // with descriptorsPerQueue for each queue
+	Filter     *nic.Filter            `json:"filter,omitzero"`     // for a link that is not held
+	Frames     [][]byte               `json:"frames,omitzero"`     // the agent's, for the link
+	Hear       *hearOrder             `json:"hear,omitzero"`
+	Attach     *attachOrder           `json:"attach,omitzero"` // with descriptorsPerQueue for each queue
 	Detach     portmap.Slot           `json:"detach,omitzero"`
 	Run        *runOrder              `json:"run,omitzero"` // with the link's descriptors, if it is held
 	Stop       bool                   `json:"stop,omitzero"`
@@ -35,15 +39,35 @@ type setup struct {
 	Version int          `json:"version"`
 	Link    links.Name   `json:"link"`
 	VLAN    uint16       `json:"vlan"`
+	Addrs   []netip.Addr `json:"addrs"` // the fixed ones
 	Pool    []netip.Addr `json:"pool"`
+	DHCP    bool         `json:"dhcp"`
 	// Borrowed says that the addresses are the host's.
 	Borrowed bool `json:"borrowed"`
 	Queues   int  `json:"queues"`
 	BusyPoll bool `json:"busy_poll"`
 }
 
+// linkOptions leaves learnt addresses to the filter, since a link may derive its hardware address from these.
 func (s *setup) linkOptions(n control.Network) driver.Options {
-	return driver.Options{Addrs: append(n.Hosts(), s.Pool...), Queues: max(s.Queues, 1), VLAN: s.VLAN, PortsOnly: s.Borrowed}
+	addrs := s.Addrs
+	if s.Borrowed {
+		addrs = n.Hosts()
+	}
+	return driver.Options{Addrs: slices.Concat(addrs, s.Pool), Queues: max(s.Queues, 1), VLAN: s.VLAN, PortsOnly: s.Borrowed}
+}
+
+func (s *setup) withPool(f nic.Filter) nic.Filter {
+	f.Addrs = slices.Concat(f.Addrs, s.Pool)
+	return f
+}
+
+// framesPerOrder keeps an order within a message.
+const framesPerOrder = 16
+
+type hearOrder struct {
+	Slot portmap.Slot `json:"slot"`
+	control.Interest
 }
 
 type attachOrder struct {
@@ -64,11 +88,12 @@ type runOrder struct {
 type report struct {
 	// Solicit asks for one of the host's neighbours. It comes alone, and answers nothing.
 	Solicit netip.Addr `json:"solicit,omitzero"`
+	// Frame is for the agent. It too comes alone.
+	Frame *nic.Frame `json:"frame,omitzero"`
 
 	Running    *runReport        `json:"running,omitzero"`
 	Counters   map[string]uint64 `json:"counters,omitzero"`
 	Drops      []dropReport      `json:"drops,omitzero"`
-	Duplicates []netip.Addr      `json:"duplicates,omitzero"`
 	Unfit      *unfitReport      `json:"unfit,omitzero"`
 	Failure    string            `json:"failure,omitzero"`
 	LinkFailed bool              `json:"link_failed,omitzero"`

@@ -20,6 +20,7 @@ type session struct {
 	rings    rings
 	loops    int // that the rings were made for
 	drops    map[string]uint64
+	interest *control.Interest // replaced, never changed
 	recalled bool
 	ended    chan struct{}
 	news     chan struct{} // the network has changed
@@ -38,6 +39,10 @@ func (s *session) recall() {
 func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach) {
 	if attach.Queues < 1 || attach.Queues > control.MaxQueues || len(attach.Claims) > control.MaxPorts || len(attach.Blocks) > control.MaxPorts {
 		c.refuse(control.Refuse(syscall.EINVAL, "a program may have 1 to %d queues and %d bound ports; lower DUET_QUEUES", control.MaxQueues, control.MaxPorts))
+		return
+	}
+	if refusal := k.reserve(ctx, c, attach); refusal != nil {
+		c.refuse(refusal)
 		return
 	}
 	if !c.account.beginWelcome() {
@@ -76,6 +81,8 @@ func (k *keeper) serveApp(ctx context.Context, c caller, attach *control.Attach)
 		switch request.Op {
 		case control.OpLoad, control.OpDone:
 			k.note(s, request)
+		case control.OpHear:
+			k.hear(s, request.Interest)
 		case control.OpAcquire:
 			reply, descriptors := k.acquire(s.tenant)
 			err = c.Send(reply, descriptors...)
@@ -113,7 +120,7 @@ func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (con
 	}
 	t.Name, t.PID, t.Privileged, t.Takeover = printableText(attach.Name, control.MaxNameLen), s.PID, privileged, attach.Takeover
 	s.tenant, k.sessions[t.Slot] = t, s
-	welcome := &control.Welcome{Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, DNS: k.config.DNS}
+	welcome := &control.Welcome{Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, DNS: k.nameServers(), Hears: k.agent != nil}
 	if t.Addr.IsValid() {
 		welcome.MTU = k.smallestMTU()
 	}
@@ -128,17 +135,28 @@ func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (con
 
 // tenantFor finds the absent tenant that an application was, or else makes one.
 func (k *keeper) tenantFor(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
+	t := k.returning(peer, attach)
+	if t == nil {
+		return k.newTenant(peer, attach)
+	}
+	if _, absent := k.absent[t]; !absent {
+		return nil, control.Refuse(syscall.EBUSY, "this program is still attached; try again")
+	}
+	delete(k.absent, t)
+	return t, nil
+}
+
+func (k *keeper) returning(peer control.Peer, attach *control.Attach) *registry.Tenant {
 	for t := range k.registry.Tenants() {
 		// One that began as root may have given that up since.
-		if t.Token != attach.Token || t.UID != peer.UID && t.UID != 0 {
-			continue
+		if t.Token == attach.Token && (t.UID == peer.UID || t.UID == 0) {
+			return t
 		}
-		if _, absent := k.absent[t]; !absent {
-			return nil, control.Refuse(syscall.EBUSY, "this program is still attached; try again")
-		}
-		delete(k.absent, t)
-		return t, nil
 	}
+	return nil
+}
+
+func (k *keeper) newTenant(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
 	t := &registry.Tenant{Token: rand.Text(), UID: peer.UID}
 	err := k.registry.Admit(t)
 	if err == nil && attach.Dedicated {
@@ -153,7 +171,9 @@ func (k *keeper) dismiss(ctx context.Context, s *session) {
 	defer k.lockFor(s.caller)()
 	t := s.tenant
 	delete(k.sessions, t.Slot)
-	close(s.ended)
+	if close(s.ended); s.interest != nil {
+		k.agent.NetworkChanged()
+	}
 	if s.recalled || ctx.Err() != nil {
 		k.absent[t] = time.Now().Add(holdFor)
 		k.portmap.Retire(t.Slot)

@@ -32,7 +32,7 @@ func (k *keeper) statePath() string { return filepath.Join(k.config.Dir, "netd.s
 
 // save is called with the lock, before an application is told of a change.
 func (k *keeper) save() {
-	state := savedState{Version: stateVersion, Addr: k.network.First().Addr()}
+	state := savedState{Version: stateVersion, Addr: k.anchor()}
 	for t := range k.registry.Tenants() {
 		state.Tenants = append(state.Tenants, *t)
 	}
@@ -81,13 +81,22 @@ func (k *keeper) restore() {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		k.log.Error("cannot read the saved leases; starting without them", "cause", err)
 	}
-	if err != nil || state.Addr != k.network.First().Addr() {
+	if err != nil || state.Addr != k.anchor() {
 		return
 	}
 	for _, t := range k.registry.Restore(state.Tenants) {
-		k.absent[t] = time.Now().Add(holdFor)
+		k.absent[t] = time.Now().Add(joinPatience + holdFor)
 	}
 	k.expireAbsent()
+}
+
+// startHolding counts the time for absent tenants from when they can return.
+func (k *keeper) startHolding() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for t := range k.absent {
+		k.absent[t] = time.Now().Add(holdFor)
+	}
 }
 
 // expireAbsent gives up on tenants that are overdue or dead. One in another pid namespace has pid zero.

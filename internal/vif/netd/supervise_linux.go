@@ -148,6 +148,9 @@ func (k *keeper) nowRunning(c *child, info runReport) {
 		}
 	}
 	k.info, k.loops, k.forwarderPID = info.Info, info.Loops, c.cmd.Process.Pid
+	if k.agent != nil {
+		k.agent.attach(info.Info)
+	}
 }
 
 // stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.
@@ -233,6 +236,8 @@ func (s *supervisor) holdLink() error {
 	s.holder = holder
 	if s.host != nil {
 		err = s.host.use(holder)
+	} else {
+		s.agent.filterHeldLink()
 	}
 	s.mu.Unlock()
 	if err != nil {

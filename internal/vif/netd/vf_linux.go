@@ -111,7 +111,7 @@ func (k *keeper) reserveVF(t *registry.Tenant) (*vf, *control.Error) {
 	if len(free) == 0 {
 		return nil, control.Refuse(syscall.EBUSY, "no direct link is free; see `duet status`, and switch a holder to shared")
 	}
-	t.VF, t.WasDirect = free[0].name.String(), true
+	t.VF = free[0].name.String()
 	k.save()
 	return free[0], nil
 }
@@ -198,6 +198,6 @@ func (k *keeper) reconcileVF(t *registry.Tenant, has string) {
 	}
 	k.dropVF(t)
 	if v := k.vfNamed(has); v != nil && k.lessee(v) == nil && k.mayHaveVF(t) == nil {
-		t.VF, t.WasDirect = has, true
+		t.VF = has
 	}
 }

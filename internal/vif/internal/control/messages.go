@@ -47,7 +47,8 @@ const (
 	OpYield   Op = "yield"   // the application has closed it
 	OpAuto    Op = "auto"    // whether netd may order switches unasked
 
-	// These two get no reply.
+	// These get no reply.
+	OpHear Op = "hear" // with an Interest, which replaces the last
 	OpLoad Op = "load"
 	OpDone Op = "done" // with an Order
 )
@@ -78,6 +79,8 @@ type Request struct {
 	Attach  *Attach `json:"attach,omitzero"`
 	// Port is the subject of the port operations. For OpReturn its number is a block's first.
 	Port Port `json:"port,omitzero"`
+
+	Interest *Interest `json:"interest,omitzero"`
 
 	// Name and Mode are for OpSwitch.
 	Name string `json:"name,omitzero"`
@@ -161,6 +164,8 @@ type Welcome struct {
 	DNS   []netip.AddrPort `json:"dns,omitzero"`
 	// Loops is how many the forwarder runs. The application gets a queue for each, if it asked for fewer.
 	Loops int `json:"loops"`
+	// Hears says that netd takes OpHear.
+	Hears bool `json:"hears,omitzero"`
 	// Claims and blocks that could not be granted again.
 	LostPorts  []Port   `json:"lost_ports,omitzero"`
 	LostBlocks []uint16 `json:"lost_blocks,omitzero"`

@@ -8,7 +8,7 @@ type NetdStatus struct {
 	// Addr is the first of Addrs, which are shared.
 	Addr  netip.Prefix   `json:"addr"`
 	Addrs []netip.Prefix `json:"addrs"`
-	// Duplicates are the IPv6 addresses, shared or dedicated, that another host was found to have.
+	// Duplicates are the IPv6 addresses of the pool that another host had when they were last checked.
 	Duplicates []netip.Addr `json:"duplicates,omitzero"`
 	MAC        string       `json:"mac"`
 	MTU        int          `json:"mtu"`

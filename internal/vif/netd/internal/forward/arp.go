@@ -14,6 +14,9 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 	in := nic.Frame{Data: frame[:nic.HeaderLen+wire.ARPLen]}
 	if f.isShared(m.Target) {
 		f.tellAskers(m.Sender, m.SenderMAC, false)
+		if asked := f.commons.keeperAsked.Load(); m.Reply && asked != nil && *asked == m.Sender {
+			f.relay(in.Data, in.Checksum)
+		}
 	}
 	// An application answers for an address of its own, because it may be sending on another link.
 	if app := f.dedicated[m.Target]; f.current(app) {

@@ -1,7 +1,9 @@
 package forward
 
 import (
+	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/duet/duet/internal/defrag"
@@ -20,21 +22,19 @@ type commons struct {
 	askers       askers
 	fragments    defrag.Table
 	reportedLost uint64
-	probes       probes
+	reports      reports
+
+	keeperAsked atomic.Pointer[netip.Addr] // the target of its last ARP request
 }
 
 // Stage implements tcpip.Sink.
 func (c *commons) Stage(size int, _ nic.Offload) []byte { return c.caller.stage(size) }
 
-// reassemble takes a fragment that has been read, and returns the frame that it completes, if any.
+// reassemble is [join] for the wire, where only the first fragment has the ports, and need not come first.
 func (c *commons) reassemble(frame wire.Ethernet, now time.Duration) wire.Ethernet {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if frame.Type() == wire.TypeIPv4 {
-		return c.fragments.Add(frame, frame.Payload(), now)
-	}
-	chain, _ := wire.IPv6(frame.Payload()).Walk()
-	return c.fragments.Add6(frame, frame.Payload(), chain, now)
+	return join(&c.fragments, frame, now)
 }
 
 // takeDrops adds what reassembly and netd's own stack have dropped since the last call.

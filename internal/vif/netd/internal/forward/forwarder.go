@@ -23,6 +23,11 @@ type Config struct {
 	// Solicit is set if the addresses are the host's. It asks the host for a neighbour,
 	// and the answer goes to [Forwarder.SetNeighbour]. Any sibling calls it, and it must not block.
 	Solicit func(netip.Addr)
+	// Relay, if set, takes the frames that concern netd's addresses and groups, or reports false if it has no room.
+	// Any sibling calls it, and it must not block.
+	Relay func(nic.Frame) bool
+	// DHCP says that servers' answers are among those.
+	DHCP bool
 }
 
 func (f *Forwarder) isBorrowed() bool { return f.config.Solicit != nil }
@@ -47,6 +52,7 @@ type Forwarder struct {
 
 	apps      [portmap.MaxSlot + 1]*App
 	dedicated map[netip.Addr]*App
+	interests map[portmap.Slot]control.Interest
 	active    []*Queue // those that are polled
 	first     int      // which of them goes first
 	filled    []*Queue // those with frames that their application has yet to be shown
@@ -58,7 +64,7 @@ type Forwarder struct {
 
 // New returns a forwarder that touches no ring until Start.
 func New(config Config, ports *portmap.Map) *Forwarder {
-	return newForwarder(config, ports, &commons{probes: probes{sentAt: map[netip.Addr]time.Duration{}, duplicates: map[netip.Addr]struct{}{}}})
+	return newForwarder(config, ports, new(commons))
 }
 
 // Sibling returns a forwarder for other queues of the same link. It must be started after f.
@@ -71,7 +77,7 @@ func (f *Forwarder) Sibling() *Forwarder {
 func newForwarder(config Config, ports *portmap.Map, c *commons) *Forwarder {
 	f := &Forwarder{
 		config: config, ports: ports, commons: c, cache: fetchcache.New(fetchcache.Options{}),
-		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{},
+		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{}, interests: map[portmap.Slot]control.Interest{},
 	}
 	f.host = host{forwarder: f, space: make([]byte, 0, maxAnswerBytes)}
 	return f
@@ -114,7 +120,7 @@ func (f *Forwarder) resume(app *App) {
 // Remove stops serving a slot, between turns, and returns who had it.
 func (f *Forwarder) Remove(slot portmap.Slot) *App {
 	app := f.apps[slot]
-	if app != nil {
+	if delete(f.interests, slot); app != nil {
 		f.apps[slot] = nil
 		for _, addr := range app.Addrs {
 			if f.dedicated[addr] == app {

@@ -3,7 +3,9 @@ package forward
 import (
 	"math/rand/v2"
 	"net/netip"
+	"time"
 
+	"github.com/duet/duet/internal/defrag"
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
@@ -14,7 +16,7 @@ type train struct {
 	src, dst     netip.Addr
 	theirID      uint32
 	next, length int
-	// id is netd's choice, so that no application can add to a datagram of another's.
+	// id is netd's choice, so that no application can aim at a datagram of another's.
 	id uint32
 }
 
@@ -54,14 +56,37 @@ func (p *checked) renumber(out wire.Ethernet) {
 	}
 }
 
-// reassemble routes the packet that a fragment completes. Only the first has the ports, and it need not come first.
-func (f *Forwarder) reassemble(frame wire.Ethernet) {
+// routeJoined routes the packet that a fragment has completed, if it has.
+func (f *Forwarder) routeJoined(whole wire.Ethernet, sender *App) {
 	var p packet
-	if whole := f.commons.reassemble(frame, f.now); whole != nil {
-		if p.readFrame(whole) {
-			f.route(nic.Frame{Data: whole}, &p)
-		} else {
-			f.counts[dropMalformed]++
-		}
+	switch {
+	case whole == nil:
+	case len(whole) > nic.MaxSuperFrame: // its owner would take the ring for corrupt
+		f.counts[dropSegmentation]++
+	case !p.readFrame(whole):
+		f.counts[dropMalformed]++
+	case !f.isGroup(p.dst):
+		f.route(nic.Frame{Data: whole}, &p)
+	case p.proto == wire.ProtoUDP:
+		f.spread(nic.Frame{Data: whole}, &p, sender)
+	default:
+		f.counts[dropNotForUs]++
 	}
+}
+
+// join is for the queue's own train, so that no application's fragments meet another's.
+func (q *Queue) join(frame wire.Ethernet, p *packet, now time.Duration) wire.Ethernet {
+	if p.fragment.Offset == 0 {
+		q.unfinished = defrag.Table{}
+	}
+	return join(&q.unfinished, frame, now)
+}
+
+// join takes a fragment that has been read, and returns the frame that it completes, if any.
+func join(table *defrag.Table, frame wire.Ethernet, now time.Duration) wire.Ethernet {
+	if frame.Type() == wire.TypeIPv4 {
+		return table.Add(frame, frame.Payload(), now)
+	}
+	chain, _ := wire.IPv6(frame.Payload()).Walk()
+	return table.Add6(frame, frame.Payload(), chain, now)
 }

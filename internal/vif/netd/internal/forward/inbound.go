@@ -16,8 +16,7 @@ func (f *Forwarder) inbound(in nic.Frame) {
 	switch {
 	case ok && frame.Type() == wire.TypeARP:
 		f.inboundARP(frame)
-	case ok && frame.Type() == wire.TypeIPv4 && frame.Dst() == f.info.MAC,
-		ok && frame.Type() == wire.TypeIPv6 && (frame.Dst() == f.info.MAC || wire.IsGroup(frame.Dst())):
+	case ok && (frame.Type() == wire.TypeIPv4 || frame.Type() == wire.TypeIPv6) && (frame.Dst() == f.info.MAC || wire.IsGroup(frame.Dst())):
 		if verdict := f.inboundIP(frame, in.Checksum); verdict != forward {
 			f.counts[verdict]++
 		}
@@ -41,10 +40,18 @@ func (f *Forwarder) inboundIP(frame wire.Ethernet, checksum nic.ChecksumState) c
 		return f.inboundQuery(frame, &p)
 	case f.isShared(p.src):
 		return dropSpoofed
+	case f.isForKeeper(&p):
+		return f.relay(frame, checksum)
+	case p.proto == wire.ProtoUDP && f.isGroup(p.dst) && !f.isBorrowed():
+		if p.isFragment() {
+			f.routeJoined(f.commons.reassemble(frame, f.now), nil)
+		} else {
+			f.spread(nic.Frame{Data: frame, Checksum: checksum}, &p, nil)
+		}
 	case !f.isOurs(p.dst) || wire.IsGroup(frame.Dst()):
 		return dropNotForUs
 	case p.isFragment():
-		f.reassemble(frame)
+		f.routeJoined(f.commons.reassemble(frame, f.now), nil)
 	default:
 		f.route(nic.Frame{Data: frame, Checksum: checksum}, &p)
 	}

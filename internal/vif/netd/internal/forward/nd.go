@@ -23,10 +23,13 @@ func (f *Forwarder) inboundND(frame wire.Ethernet, p *packet) counter {
 	if !ok || wire.IPv6(frame.Payload()).HopLimit() != wire.NDHopLimit || !m.SuitsAddresses(p.src, p.dst) || !wire.ICMP(p.transport).ChecksumOK6(p.src, p.dst) {
 		return dropMalformed
 	}
+	// These may show that an address which the keeper is checking is another host's (RFC 4862 section 5.4).
+	if !f.isOurs(m.Target) && (p.src.IsUnspecified() || m.Type == wire.NeighbourAdvertisement && p.dst.IsMulticast()) {
+		f.relay(frame, nic.ChecksumGood)
+	}
 	subject := m.Target // which of netd's addresses it concerns
 	if m.Type == wire.NeighbourAdvertisement {
 		if subject = p.dst; f.isOurs(m.Target) {
-			f.commons.claimed(m.Target, f.now)
 			return dropNotForUs
 		}
 		if !m.HasMAC() { // the answer to a unicast question may leave it out

@@ -74,22 +74,12 @@ func reportedGroups(t *testing.T, frames [][]byte) (groups []netip.Addr) {
 	return groups
 }
 
-func TestADedicatedAddressIsProbedAndReported(t *testing.T) {
+func TestADedicatedAddressIsReported(t *testing.T) {
 	r := newRig(t, true)
 	r.Add(&App{Slot: 1, Addrs: twin(private)})
 	r.settle()
 	frames := r.sent()
 	require.Equal(t, []netip.Addr{wire.SolicitedNode(private6)}, reportedGroups(t, frames))
-	assert.Equal(t, private6, addrOf(only[*layers.ICMPv6NeighborSolicitation](t, frames[1:]).TargetAddress))
-	assert.True(t, layerOf[*layers.IPv6](frames[1]).SrcIP.IsUnspecified())
-
-	claim := ethernet(wire.GroupMAC(wire.AllNodes), peerMAC, wire.TypeIPv6, advertisement(peerMAC, private6, wire.AllNodes, private6, override))
-	r.arrive(claim)
-	assert.Equal(t, []netip.Addr{private6}, r.TakeDuplicates())
-	r.time += probeWait
-	r.arrive(claim)
-	assert.Empty(t, r.TakeDuplicates(), "by now it may be on a direct link")
-	r.sent()
 
 	query := inward(extended(icmp6(netip.MustParseAddr("fe80::1"), wire.AllNodes, 1, 130, 0, make([]byte, 24)), 0, 5, 2))
 	r.time += reportInterval

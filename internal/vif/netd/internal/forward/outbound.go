@@ -96,7 +96,7 @@ func (f *Forwarder) outbound(q *Queue, frame fetchcache.Memory, segmentSize int)
 
 func (f *Forwarder) send(q *Queue, p *checked, segmentSize int) counter {
 	if p.handedBack || f.isOurs(p.dst) {
-		f.sendLocally(p)
+		f.sendLocally(q, p)
 		return forward
 	}
 	if verdict := f.checkSize(p, segmentSize); verdict != forward {
@@ -105,11 +105,11 @@ func (f *Forwarder) send(q *Queue, p *checked, segmentSize int) counter {
 	if p.segmentSize != 0 && !f.info.Segmentation {
 		return f.sendInSegments(p, &q.sentOfFrame)
 	}
-	return f.sendWhole(p)
+	return f.sendWhole(q, p)
 }
 
 // sendLocally passes a frame to another application, uncut and unsummed.
-func (f *Forwarder) sendLocally(p *checked) {
+func (f *Forwarder) sendLocally(q *Queue, p *checked) {
 	data := wire.Ethernet(f.whole[:p.frame.Len()])
 	_ = f.cache.FetchZeroCopy(data, p.frame, 0)
 	f.cache.End()
@@ -120,8 +120,7 @@ func (f *Forwarder) sendLocally(p *checked) {
 	switch {
 	case !whole.readFrame(data) || whole.length != p.length: // only in a build without the cache
 	case whole.isFragment():
-		p.renumber(data)
-		f.reassemble(data)
+		f.routeJoined(q.join(data, &whole, f.now), q.app)
 	case p.handedBack:
 		if p.secondRound && p.src.Is4() {
 			wire.IPv4(data.Payload()).SetTTL(0)

@@ -10,29 +10,21 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// netd checks and reports the IPv6 addresses itself, for the shared ones and
-// the dedicated alike. They are in use meanwhile (as in RFC 4429), since a
-// forwarder that has just replaced another must not keep its peers waiting.
 const (
-	// probeWait is for how long an answer counts (RetransTimer, RFC 4861 section 10).
-	probeWait = time.Second
 	// reportInterval is the least time between two reports of every group.
 	reportInterval = time.Second
 	// recordsPerReport keeps a report within the least MTU.
 	recordsPerReport = 60
 )
 
-// probes is the state of duplicate address detection and of group reports. The commons' lock guards it.
-type probes struct {
-	sentAt     map[netip.Addr]time.Duration // at most the shared addresses and the pool
-	duplicates map[netip.Addr]struct{}
-
+// reports is the state of the reports of solicited-node groups. The commons' lock guards it.
+type reports struct {
 	reportDue  bool
 	dialect    wire.Dialect
 	nextReport time.Duration
 }
 
-// introduce joins the groups of some addresses, and asks whether another host has them (RFC 4862 section 5.4.2).
+// introduce joins the groups of some addresses.
 func (f *Forwarder) introduce(addrs []netip.Addr) {
 	if !f.keepsTime || f.isBorrowed() || !slices.ContainsFunc(addrs, netip.Addr.Is6) {
 		return
@@ -41,33 +33,8 @@ func (f *Forwarder) introduce(addrs []netip.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f.report(wire.Joined, addrs)
-	for _, addr := range addrs {
-		if addr.Is6() {
-			group := wire.SolicitedNode(addr)
-			f.host.queue(buildND(f.whole, wire.GroupMAC(group), f.info.MAC, netip.IPv6Unspecified(), group, wire.ND{Type: wire.NeighbourSolicitation, Target: addr}))
-			c.probes.sentAt[addr] = f.now
-		}
-	}
-	c.probes.reportDue = true // again, in case it was lost (RFC 3810 section 6.1)
-	c.probes.nextReport = max(c.probes.nextReport, f.now+reportInterval)
-}
-
-// claimed notes another host's advertisement of one of netd's addresses. Outside
-// a probe that is as likely to be its holder's, from a direct link.
-func (c *commons) claimed(addr netip.Addr, now time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if at, probed := c.probes.sentAt[addr]; probed && now-at < probeWait {
-		c.probes.duplicates[addr] = struct{}{}
-	}
-}
-
-// TakeDuplicates returns the addresses that other hosts have answered for since the last call. Any goroutine may call it.
-func (f *Forwarder) TakeDuplicates() []netip.Addr {
-	f.commons.mu.Lock()
-	defer f.commons.mu.Unlock()
-	defer clear(f.commons.probes.duplicates)
-	return slices.Collect(maps.Keys(f.commons.probes.duplicates))
+	c.reports.reportDue = true // again, in case it was lost (RFC 3810 section 6.1)
+	c.reports.nextReport = max(c.reports.nextReport, f.now+reportInterval)
 }
 
 func (p *packet) isQuery() bool {
@@ -90,18 +57,22 @@ func (f *Forwarder) inboundQuery(frame wire.Ethernet, p *packet) counter {
 	switch {
 	case !ok || wire.IPv6(frame.Payload()).HopLimit() != 1 || !wire.ICMP(p.transport).ChecksumOK6(p.src, p.dst):
 		return dropMalformed
-	case f.isBorrowed() || !query.Group.IsUnspecified() && !wire.IsSolicitedNode(query.Group):
+	case f.isBorrowed():
 		return dropNotForUs
+	}
+	// The keeper answers for the applications' groups.
+	if verdict := f.relay(frame, nic.ChecksumGood); !query.Group.IsUnspecified() && !wire.IsSolicitedNode(query.Group) {
+		return verdict
 	}
 	f.commons.mu.Lock()
 	defer f.commons.mu.Unlock()
-	f.commons.probes.reportDue, f.commons.probes.dialect = true, query.Dialect
+	f.commons.reports.reportDue, f.commons.reports.dialect = true, query.Dialect
 	return forward
 }
 
 // reportIfDue is called with the commons' lock.
 func (f *Forwarder) reportIfDue() {
-	if p := &f.commons.probes; p.reportDue && f.now >= p.nextReport {
+	if p := &f.commons.reports; p.reportDue && f.now >= p.nextReport {
 		p.reportDue, p.nextReport = false, f.now+reportInterval
 		f.report(wire.IsMember, slices.AppendSeq(slices.Clone(f.shared), maps.Keys(f.dedicated)))
 	}
@@ -115,7 +86,7 @@ func (f *Forwarder) report(kind wire.RecordType, addrs []netip.Addr) {
 			records = append(records, wire.Record{Type: kind, Group: wire.SolicitedNode(addr)})
 		}
 	}
-	dialect, size, mac := f.commons.probes.dialect, recordsPerReport, f.info.MAC
+	dialect, size, mac := f.commons.reports.dialect, recordsPerReport, f.info.MAC
 	if dialect != wire.Records {
 		size = 1
 	}

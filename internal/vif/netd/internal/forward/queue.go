@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/defrag"
 	"github.com/duet/duet/internal/ringmem"
 	"github.com/duet/duet/internal/vif/netd/internal/portmap"
 	"github.com/duet/duet/nic"
@@ -35,6 +36,7 @@ type Queue struct {
 	read, released uint32
 	sentOfFrame    int // payload of the frame at read that the link has taken
 	train          train
+	unfinished     defrag.Table // the train so far, if it is for another application
 	active         bool
 	idle           int
 

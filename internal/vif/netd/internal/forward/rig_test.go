@@ -166,7 +166,7 @@ func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
 	r.admit(e)
 	if e.app.isDedicated() {
 		r.host.answers = nil // its introduction
-		r.commons.probes.reportDue = false
+		r.commons.reports.reportDue = false
 	}
 	return e
 }

@@ -16,7 +16,7 @@ func (f *Forwarder) offloadFor(p *checked) (o nic.Offload) {
 	return o
 }
 
-func (f *Forwarder) sendWhole(p *checked) counter {
+func (f *Forwarder) sendWhole(q *Queue, p *checked) counter {
 	offload := f.offloadFor(p)
 	if p.segmentSize != 0 {
 		offload.SegmentSize, offload.PayloadStart = uint16(p.segmentSize), uint16(p.payloadStart)
@@ -29,7 +29,9 @@ func (f *Forwarder) sendWhole(p *checked) counter {
 	if f.cache.End(); p.isFragment() {
 		p.renumber(out)
 	}
-	f.seal(out, p)
+	if f.seal(out, p); p.proto == wire.ProtoUDP && wire.IsGroup(p.header.Dst()) {
+		f.spreadSent(q, out)
+	}
 	return forward
 }
 

@@ -40,7 +40,7 @@ func (r *Registry) Dedicate(t *Tenant, wanted ...netip.Addr) *control.Error {
 		}
 		chosen[addr.BitLen()] = addr
 	}
-	for _, addr := range slices.Backward(pool) {
+	for _, addr := range slices.Backward(r.offers) {
 		if taken[addr] == nil && !chosen[addr.BitLen()].IsValid() {
 			chosen[addr.BitLen()] = addr
 		}
@@ -55,6 +55,13 @@ func (r *Registry) Dedicate(t *Tenant, wanted ...netip.Addr) *control.Error {
 		t.Addr, t.SecondAddr = t.SecondAddr, t.Addr
 	}
 	return nil
+}
+
+// OfferLast makes an address of the pool the last choice for those that ask for any.
+func (r *Registry) OfferLast(addr netip.Addr) {
+	if i := slices.Index(r.offers, addr); i > 0 {
+		r.offers = slices.Insert(slices.Delete(r.offers, i, i+1), 0, addr)
+	}
 }
 
 // ranges writes addresses as --pool takes them.

@@ -46,8 +46,6 @@ type Tenant struct {
 	Slot       portmap.Slot `json:"-"`
 	Privileged bool         `json:"-"`
 	Takeover   bool         `json:"-"`
-	// WasDirect says that it may have spoken for its addresses from another hardware address.
-	WasDirect bool `json:"-"`
 }
 
 // A Holding is a tenant's hold on a bound port.
@@ -69,11 +67,12 @@ type Registry struct {
 	chains  map[control.Port][]*Holding
 	blocks  map[uint16]*Tenant
 	order   uint64
+	offers  []netip.Addr // the pool, its first choice last
 }
 
 // New returns an empty registry that writes to an empty portmap.
 func New(config Config, ports *portmap.Map) *Registry {
-	return &Registry{config: config, portmap: ports, chains: map[control.Port][]*Holding{}, blocks: map[uint16]*Tenant{}}
+	return &Registry{config: config, portmap: ports, offers: slices.Clone(config.Pool), chains: map[control.Port][]*Holding{}, blocks: map[uint16]*Tenant{}}
 }
 
 // Tenants yields them in order of slot.
@@ -131,7 +130,7 @@ func (r *Registry) Evict(t *Tenant) {
 func (r *Registry) Restore(saved []Tenant) (restored []*Tenant) {
 	var holdings []*Holding
 	for _, old := range saved {
-		t := &Tenant{Token: old.Token, Name: old.Name, UID: old.UID, PID: old.PID, VF: old.VF, Auto: old.Auto, WasDirect: old.VF != "", Privileged: true, Takeover: true}
+		t := &Tenant{Token: old.Token, Name: old.Name, UID: old.UID, PID: old.PID, VF: old.VF, Auto: old.Auto, Privileged: true, Takeover: true}
 		if r.Admit(t) != nil {
 			continue
 		}

@@ -1,0 +1,86 @@
+//go:build linux
+
+package e2e
+
+import (
+	"net/netip"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testnet"
+)
+
+func TestDnsmasqAloneConfiguresNetd(t *testing.T) {
+	t.Parallel()
+	atOnceOn(t, []link{tapLink, xdpLink, afPacketLink}, func(t *testing.T, l link) {
+		r := newRig(t, l, testnet.VethOptions{IPv6: true})
+		dnsmasq, far := r.startDnsmasq(t), r.addFarSubnet(t)
+		n := r.startNetd(t, "--addr", "dhcp")
+		n.launch(t, n.app(nil, "peer"))
+		advertised := r.awaitAddr(t, "2001:2::/64")
+		leased, learnt := r.dialEcho(t, duetIP), r.dialEcho(t, advertised)
+		r.requireEchoAt(t, netip.AddrPortFrom(r.onClientLink(t, r.awaitAddr(t, "fe80::/64")), peerAddr.Port()))
+
+		// The routers and the name server were learnt too.
+		serveEcho(t, far, netip.AddrPortFrom(farAddr.Addr(), 4))
+		serveEcho(t, far, netip.AddrPortFrom(farAddr6.Addr(), 6))
+		assert.Regexp(t, `198.18.0.2:\d+ 198.19.0.2:4$`, consult(t, r.server.Namespace, "ask far4.test.:4"))
+		assert.Contains(t, consult(t, r.server.Namespace, "ask far.test.:6"), advertised.String())
+
+		n.awaitForwarderAfter(t, n.signalForwarder(t, syscall.SIGKILL))
+		requireEchoes(t, leased, learnt)
+		n.runDuet(t, "upgrade")
+		requireEchoes(t, leased, learnt)
+		// A second renewal shows that the answer to the first got through.
+		awaitLog(t, dnsmasq, "DHCPACK", strings.Count(dnsmasq.stderr.String(), "DHCPACK")+2)
+		assert.Equal(t, 1, strings.Count(n.keeper.stderr.String(), "DHCP"), "the lease never lapsed")
+
+		n.keeper.stopWith(t, syscall.SIGTERM)
+		n.startKeeper(t)
+		requireEchoes(t, leased, learnt)
+		assert.NotContains(t, dnsmasq.stderr.String(), "DHCPRELEASE")
+	})
+}
+
+func TestNetdWaitsForAnAdvertisedAddress(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
+	dnsmasq := r.startDnsmasq(t)
+	n := r.startNetd(t, "--addr", "slaac")
+	first := n.status(t).Netd.Addr
+	require.Equal(t, testnet.ClientAddr6.Masked(), first.Masked())
+	n.launch(t, n.app(nil, "peer"))
+	requireEchoes(t, r.dialEcho(t, first.Addr()))
+	assert.NotContains(t, dnsmasq.stderr.String(), "DHCPDISCOVER")
+}
+
+func TestNetdNamesADuplicateAddress(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
+	p := spawn(t, r.server.Namespace, r.newNetd(t, "--addr", testnet.ClientAddr6.String()).keeperCommand())
+	assert.NotZero(t, p.awaitExit(t))
+	assert.Contains(t, p.stderr.String(), "another host on xdp:server0 has 2001:2::1; give a free address")
+}
+
+func TestNetdLeasesNoDuplicateAddress(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
+	free, taken := netip.MustParseAddr("2001:2::10"), netip.MustParseAddr("2001:2::11")
+	require.NoError(t, r.client.AddAddr(netip.PrefixFrom(taken, 64)))
+	n := r.startNetd(t, "--addr", testnet.DuetAddr6.String(), "--pool", free.String()+"-"+taken.String())
+	dedicated := []string{"DUET_LINK=shared:dedicated"}
+	p := n.launch(t, n.app(dedicated, "peer"))
+	status := n.status(t)
+	require.Equal(t, free, appStatus(status, p).Addr)
+	assert.Equal(t, []netip.Addr{taken}, status.Netd.Duplicates)
+	requireEchoes(t, r.dialEcho(t, free))
+	for _, env := range [][]string{dedicated, append(dedicated, "DUET_ADDR="+taken.String())} {
+		assert.Contains(t, n.failure(t, n.app(env, "hello")), "another host on netd's link has "+taken.String())
+	}
+	assert.Equal(t, status.Netd.Addrs, n.status(t).Netd.Addrs)
+	assert.NotContains(t, status.Netd.Addrs, netip.PrefixFrom(free, 128))
+}
