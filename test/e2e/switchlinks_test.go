@@ -30,7 +30,7 @@ func (r *switchRig) requireRoundTrips(t *testing.T, m *mover, connections int) {
 		streams[0].requireCarries(t, r.vfPort.Client, mode == "direct")
 		requireEcho(t, r.dial(t, "tcp", m.echoAddr()), 20000)
 	}
-	t.Log("the client retransmitted ", r.clientCounters(t)["TcpRetransSegs"])
+	t.Log("the client retransmitted ", r.tcpCounters(t)["RetransSegs"])
 }
 
 func TestSwitchBetweenLinksThatDiffer(t *testing.T) {

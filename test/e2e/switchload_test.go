@@ -6,16 +6,12 @@ import (
 	"flag"
 	"io"
 	"net"
-	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet/testrig"
 	"github.com/duet/duet/internal/vif/netd"
 )
 
@@ -59,25 +55,9 @@ func (g *gapMeter) take(t *testing.T) time.Duration {
 	}
 }
 
-// clientCounters are the client kernel's, by the names that nstat gives them.
-func (r *switchRig) clientCounters(t *testing.T) map[string]int {
-	t.Helper()
-	counters := map[string]int{}
-	for _, file := range []string{"snmp", "netstat"} {
-		text := testrig.In(t, r.client.Namespace, func() ([]byte, error) { return os.ReadFile("/proc/thread-self/net/" + file) })
-		for lines := strings.Split(string(text), "\n"); len(lines) >= 2; lines = lines[2:] {
-			names, values := strings.Fields(lines[0]), strings.Fields(lines[1])
-			for i := 1; i < len(names); i++ {
-				counters[strings.TrimSuffix(names[0], ":")+names[i]], _ = strconv.Atoi(values[i])
-			}
-		}
-	}
-	return counters
-}
-
 // signsOfResending are the client's own retransmissions, and what it can see of
 // Duet's: a segment that comes twice, and one that comes after a hole.
-var signsOfResending = []string{"TcpRetransSegs", "TcpExtDelayedACKLost", "TcpExtTCPDSACKOldSent", "TcpExtTCPOFOQueue"}
+var signsOfResending = []string{"RetransSegs", "DelayedACKLost", "TCPDSACKOldSent", "TCPOFOQueue"}
 
 // windows sums up stretches of time, each with a switch in it or each without.
 type windows struct {
@@ -89,13 +69,13 @@ type windows struct {
 
 func (w *windows) observe(t *testing.T, r *switchRig, meter *gapMeter, during func()) (took time.Duration) {
 	t.Helper()
-	before := r.clientCounters(t)
+	before := r.tcpCounters(t)
 	meter.take(t)
 	began := time.Now()
 	during()
 	took = time.Since(began)
 	w.gaps = append(w.gaps, meter.take(t))
-	after, clean := r.clientCounters(t), 1
+	after, clean := r.tcpCounters(t), 1
 	for _, name := range signsOfResending {
 		require.Contains(t, after, name)
 		if after[name] > before[name] {
@@ -105,7 +85,7 @@ func (w *windows) observe(t *testing.T, r *switchRig, meter *gapMeter, during fu
 	}
 	w.clean += clean
 	grown := func(name string) int { return after[name] - before[name] }
-	if grown("TcpExtTCPOFOQueue") == 0 && grown("TcpRetransSegs") <= grown("TcpExtTCPDSACKRecvSegs") {
+	if grown("TCPOFOQueue") == 0 && grown("RetransSegs") <= grown("TCPDSACKRecvSegs") {
 		w.whole++
 	}
 	return took
@@ -145,8 +125,8 @@ func TestSwitchingUnderLoad(t *testing.T) {
 			lengths = append(lengths, took)
 		}
 		stream.requireFlowing(t)
-		counters := r.clientCounters(t)
-		require.Zero(t, counters["TcpEstabResets"]+counters["TcpOutRsts"]+counters["TcpInCsumErrors"], "resets and bad checksums")
+		counters := r.tcpCounters(t)
+		require.Zero(t, counters["EstabResets"]+counters["OutRsts"]+counters["InCsumErrors"], "resets and bad checksums")
 		t.Log(stopWrk())
 		t.Logf("%d MiB echoed; median pause %v; median window %v", stream.echoed.Load()/mib, medianDuration(pauses), medianDuration(lengths))
 		with.log(t, "windows with a switch")
