@@ -93,7 +93,7 @@ func TestSharedBadCommandLineIsOneLine(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--link=": "--link", "--link=eth0": "eth0", "--link=shared": "shared", "--link=xdp:absent0": "no such device", "--link=a\nb": "link",
 		"--link=dpdk:net_af_packet0,iface=absent0": "no such device|without DPDK", "--addr=": "--addr", "--addr=198.18.0.2": "--addr",
-		"--addr=dhcp": "--addr", "--addr=slaac": "--addr", "--vlan=4095": "--vlan", "--routes=x": "--routes", "--queues=17": "--queues",
+		"--addr=dhcp,host": "--addr", "--vlan=4095": "--vlan", "--routes=x": "--routes", "--queues=17": "--queues",
 		"--pool=2001:2::10": "--pool", "--gateway=x": "--gateway", "--gateway=198.19.0.1": "--gateway",
 		"--dns=x": "--dns", "--pool=x": "--pool", "--pool=198.18.0.9-198.18.0.8": "--pool", "--pool=198.18.0.2-198.18.0.4": "--pool",
 		"--vf=x": "--vf", "--vf=xdp:other0": "--pool", "--vf-user=no-such-user": "--vf-user", "--drain=-1s": "--drain", "--drain=x": "--drain",
