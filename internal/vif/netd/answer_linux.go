@@ -68,7 +68,7 @@ func (c caller) next() (control.Request, bool) {
 	switch _, broken := errors.AsType[*net.OpError](err); {
 	case broken || errors.Is(err, io.EOF):
 	case err != nil:
-		c.refuse(control.Refuse(syscall.EINVAL, "the request is malformed (%.100v); use package vif", err))
+		c.refuse(control.Refuse(syscall.EINVAL, "the request is malformed (%.100v); use package libos", err))
 	case request.Version != control.Version:
 		c.refuse(control.Refuse(syscall.EPROTONOSUPPORT, "netd speaks version %d and this program %d; build both from one release", control.Version, request.Version))
 	default:
