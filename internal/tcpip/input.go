@@ -32,6 +32,9 @@ func (c *Conn) input(g *segment) {
 		c.inputReset(g)
 		return
 	case g.flags.Has(wire.SYN) || c.stamps.stale(g, c.stack.now) || !c.inWindow(g):
+		if c.breaksDeadlock(g) {
+			c.inputAck(g)
+		}
 		c.challenge(g)
 		return
 	case !g.flags.Has(wire.ACK):
@@ -60,6 +63,15 @@ func (c *Conn) input(g *segment) {
 // passes, so that its ACK counts even while the window is shut.
 func (c *Conn) inWindow(g *segment) bool {
 	return !g.end().before(c.rcv.nxt) && !g.seq.after(c.rcv.nxt.add(c.rcv.offered()))
+}
+
+// breaksDeadlock reports whether g's ACK counts although g lies before the window.
+// An end whose peer has taken its window back numbers ACKs at the new edge, and the peer may
+// have kept data beyond that. If both ends are in that state, neither would hear the other again.
+func (c *Conn) breaksDeadlock(g *segment) bool {
+	behind := c.rcv.nxt.since(g.seq)
+	return c.acceptableSeq() != c.snd.max && g.flags&(wire.SYN|wire.ACK) == wire.ACK && !c.stamps.stale(g, c.stack.now) &&
+		behind > 0 && behind <= c.rcv.ceiling && g.ack.after(c.snd.una) && !g.ack.after(c.snd.max)
 }
 
 // inputReset follows RFC 5961 section 3.2.

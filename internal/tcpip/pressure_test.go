@@ -166,3 +166,25 @@ func TestSpareBuffersMakeWayForOtherSizes(t *testing.T) {
 		assert.Equal(t, p.budget, p.spare)
 	}
 }
+
+func TestEndsThatBothTookBackTheirWindowsHearEachOther(t *testing.T) {
+	p := newPair(t, nic.Info{MTU: 1500})
+	client, server := p.connect(p.listen(1)[0])
+	for _, c := range []*Conn{client, server} {
+		_, err := c.Write(p.scratch[:100])
+		require.NoError(t, err)
+		c.stack.Output()
+	}
+	p.up.deliver(p.server)
+	p.down.deliver(p.client)
+	for _, c := range []*Conn{client, server} { // as if told of a shut window just before the data got there
+		c.snd.window = 0
+		c.rewind(c.snd.una)
+	}
+	for range 10 {
+		p.settle()
+		p.advance(minVariance)
+	}
+	assert.Zero(t, client.snd.data.length)
+	assert.Zero(t, server.snd.data.length)
+}
