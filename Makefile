@@ -5,6 +5,8 @@ NO_GO = go is not on PATH; install it, or under sudo run: sudo env "PATH=$$PATH"
 
 # TAGS= builds without DPDK.
 TAGS ?= $(shell pkg-config --exists libdpdk 2>/dev/null && [ "$$($(GO) env CGO_ENABLED)" = 1 ] && echo dpdk)
+# PGO=off builds without the profile.
+PGO ?= $(CURDIR)/packaging/pgo/duet.pgo
 FUZZTIME ?= 10s
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod test/*/go.mod))
 PROGRAMS := $(addprefix ./,$(addsuffix /...,$(wildcard cmd examples)))
@@ -18,13 +20,13 @@ each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || st
 # Gives files back to the user behind sudo, or the next build needs sudo too.
 disown = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(1) 2>/dev/null || true
 
-.PHONY: help build dist bench-programs test race test-guest lint fuzz bench bench-plots plot demo demo-switch clean
+.PHONY: help build dist bench-programs test race test-guest lint fuzz bench bench-costs bench-parts bench-scale bench-paths bench-faults bench-soak pgo bench-plots plot demo demo-switch clean
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## build every command and example into bin/, with DPDK if it is installed
-	@$(GO) build -tags '$(TAGS)' -o bin/ $(PROGRAMS)
+	@$(GO) build -pgo '$(PGO)' -tags '$(TAGS)' -o bin/ $(PROGRAMS)
 	@$(call disown,bin)
 
 dist: ## make versioned archives for Linux on amd64 and arm64 in dist/
@@ -32,7 +34,7 @@ dist: ## make versioned archives for Linux on amd64 and arm64 in dist/
 
 bench-programs: build
 	@[ "$$(uname -s)" = Linux ] || { echo 'benchmarks and demos need network namespaces; run them on Linux' >&2; exit 1; }
-	@$(GO) build -C bench -tags '$(TAGS)' -o ../bin/bench/ ./cmd/...
+	@$(GO) build -C bench -pgo '$(PGO)' -tags '$(TAGS)' -o ../bin/bench/ ./cmd/...
 	@$(call disown,bin)
 
 test: ## run the tests of every module; those that need root skip without it
@@ -60,11 +62,39 @@ fuzz_module = listing=$$($(GO) test -tags '$(TAGS)' -list '^Fuzz' ./...) || { ec
 		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || exit 1; \
 	done
 
-bench: bench-programs ## compare Duet with its peers (root); ARGS=--list gives the groups of cases and their times, ARGS=--help the options
-	@$(GO) build -C bench -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
-	@$(GO) build -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
+# Without ARGS, every part runs, one after another.
+bench: bench-programs ## measure all of docs/measurements.md (root); with ARGS, only cases against peers: see ARGS=--list and ARGS=--help
+	@$(GO) build -C bench -pgo '$(PGO)' -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
+	@$(GO) build -pgo '$(PGO)' -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
 	@$(call disown,bin)
 	@bin/bench/bench $(ARGS)
+	@$(if $(ARGS),,$(MAKE) -k -j1 bench-costs bench-parts bench-scale bench-paths bench-faults bench-soak)
+
+bench-costs: bench-programs ## where a request's time goes (root, perf)
+	@bench/costs ring-gnet ring && bench/costs ring-fasthttp ring && bench/costs gnet xdp && bench/costs gnet tap
+
+bench-parts: ## checksums, the fetch cache, NVMe commands and lookups
+	@$(GO) test -p 1 -run '^$$' -bench 'Checksum$$|OneRange|Ranges|SubmitAndComplete|Lookup' ./internal/wire ./fetchcache ./nvme/internal/pci ./ext4/internal/volume
+
+bench-scale: ## two cores, a million connections and a million SYNs (4 GiB)
+	@$(GO) test -run '^$$' -bench TwoCores -benchtime 15x ./libos/internal/engine
+	@$(GO) test -v -run 'Idle|SYNsThatNever' -bench AmongMany -benchtime 1x ./internal/tcpip -million
+	@$(GO) test -v -count=1 -run IdleNetConns ./libos -idle-conns 500000
+
+E2E = $(GO) test -tags '$(TAGS)' -count=1 -v -timeout 1h ./test/e2e
+
+bench-paths: ## goodput against Linux with loss and delay (root)
+	@$(E2E) -run '^$$' -bench Path -benchtime 1x -path-time 12s
+
+bench-faults: ## crashes, upgrades and switches under load (root)
+	@$(E2E) -parallel 1 -run 'TestShared(Forwarder|Upgrades|Replacement|KeeperIsKilled)|TestSwitchingUnderLoad|TestDirectLinkFollowsTheLoad' \
+		-forwarder-kills 100 -forwarder-stops 5 -keeper-kills 5 -upgrades 100 -replacements 100 -switches 500
+
+bench-soak: ## memory, goroutines and descriptors over 30 minutes (root)
+	@$(E2E) -run TestSoak -soak 30m
+
+pgo: ## record the profile that guides the compiler (root)
+	@packaging/pgo/record
 
 bench-plots: bench-programs ## run the group servers (root), or read RESULTS=FILE.json, and draw its plots in docs/
 	@bin/bench/bench --plots docs $(if $(RESULTS),--replot '$(RESULTS)',--cases servers) $(ARGS)
