@@ -145,6 +145,32 @@ func TestHandlerMayShutItsStackDown(t *testing.T) {
 	})
 }
 
+func TestShutdownWaitsForDataThatABlockedHandlerHolds(t *testing.T) {
+	data := tp.Noise(6 << 20)
+	tp.On(t, []tp.Kind{tp.Ring}, func(t *testing.T, p tp.Pair) {
+		blocked, resume := make(chan struct{}, 1), make(chan struct{})
+		h := &handler{onTraffic: func(c gnet.Conn) gnet.Action {
+			_, _ = c.Write(data)
+			blocked <- struct{}{}
+			<-resume
+			return gnet.None
+		}}
+		s := serve(t, p, h)
+		idle := s.dial(t)
+		tp.Await(t, h.opened)
+		owed := s.dial(t)
+		tp.Send(t, owed, "a")
+		tp.Await(t, blocked)
+		ctx := tp.Context(t)
+		shut := tp.Go(func() error { return p.Server.Shutdown(ctx) })
+
+		tp.ExpectToEOF(t, idle, nil) // so Shutdown has given up on the handler
+		close(resume)
+		tp.ExpectToEOF(t, owed, data)
+		assert.NoError(t, tp.Await(t, shut))
+	})
+}
+
 func TestRegister(t *testing.T) {
 	tp.Each(t, func(t *testing.T, p tp.Pair) {
 		h := &handler{onOpen: func(c gnet.Conn) ([]byte, gnet.Action) { return fmt.Append(nil, c.Context()), gnet.None }}

@@ -21,6 +21,7 @@ type Conn struct {
 	writing  bool  // a Write is waiting for room, and others must not cut in
 	readShut bool
 	evicted  bool // Shutdown waits for the subscribed task to close it
+	owed     bool // that task holds data that there was no room for
 	adopted  bool // it is in loop.adopted
 }
 

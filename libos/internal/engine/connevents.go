@@ -40,7 +40,7 @@ func (c *Conn) Offer(p []byte) (int, error) {
 	}
 	n, err := c.tcp.Write(p)
 	c.loop.push()
-	if err == tcpip.ErrWouldBlock { //nolint:errorlint // never wrapped
+	if c.owed = err == tcpip.ErrWouldBlock; c.owed { //nolint:errorlint // never wrapped
 		err = nil
 	}
 	return n, err

@@ -10,7 +10,8 @@ import (
 const (
 	drainPoll = 2 * time.Millisecond
 	// evictionGrace is how long tasks have to close their connections. It runs
-	// out only if one blocks, as when it is the caller of Shutdown.
+	// out only if one blocks, as when it is the caller of Shutdown. A connection
+	// whose task holds data for it is then given finishTimeout, and is reset after that.
 	evictionGrace = 2 * time.Second
 )
 
@@ -23,7 +24,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	e.eachLoop(func(l *Loop) {
 		if l.state != stopped {
 			l.stack.AbortAll()
-			l.releaseAll()
+			l.releaseAll(true)
 			l.state = stopped
 			l.signal()
 		}
@@ -71,10 +72,17 @@ func (l *Loop) evict() {
 	}
 }
 
-func (l *Loop) releaseAll() {
+// releaseAll closes the connections that tasks have not. One that is owed data must not end cleanly.
+func (l *Loop) releaseAll(owedToo bool) {
 	now := clock()
 	l.stack.Advance(now)
 	for c := range l.conns.each {
+		if c.owed && !owedToo {
+			continue
+		}
+		if c.owed {
+			c.linger = 0
+		}
 		c.release()
 	}
 	l.flushNow(now)
@@ -83,7 +91,7 @@ func (l *Loop) releaseAll() {
 func (e *Engine) drain(ctx context.Context) error {
 	tick := time.NewTicker(drainPoll)
 	defer tick.Stop()
-	grace := time.After(evictionGrace)
+	grace, lastGrace := time.After(evictionGrace), time.After(finishTimeout)
 	for !e.drained() {
 		select {
 		case <-ctx.Done():
@@ -91,7 +99,9 @@ func (e *Engine) drain(ctx context.Context) error {
 		case <-e.running.Done():
 			return nil
 		case <-grace:
-			e.eachLoop((*Loop).releaseAll)
+			e.eachLoop(func(l *Loop) { l.releaseAll(false) })
+		case <-lastGrace:
+			e.eachLoop(func(l *Loop) { l.releaseAll(true) })
 		case <-tick.C:
 		}
 	}
