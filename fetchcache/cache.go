@@ -12,6 +12,9 @@ type Cache struct {
 	data     region[byte] // apart from the metadata, to keep searches local (§7.2)
 	options  Options
 	profiler *profiler // nil unless asked for
+
+	// Keeps caches that were made one after another, for different cores, off each other's cache lines.
+	_ [128]byte
 }
 
 // New returns an empty Cache. Its buffers are made on first use (§7.3).

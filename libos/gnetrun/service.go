@@ -141,9 +141,12 @@ func (s *service) enroll(c net.Conn, prepare func(*stream)) (*stream, error) {
 			return nil, err
 		}
 	}
-	conn := &stream{tcp: tcp}
-	s.configure(conn)
-	if conn.loop = s.loops[tcp.Loop()]; prepare != nil {
+	loop := s.loops[tcp.Loop()]
+	s.mu.Lock()
+	conn := loop.stock.Take()
+	s.mu.Unlock()
+	conn.tcp, conn.loop = tcp, loop
+	if s.configure(conn); prepare != nil {
 		prepare(conn)
 	}
 	s.mu.Lock()

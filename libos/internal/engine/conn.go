@@ -27,7 +27,8 @@ type Conn struct {
 
 // newConn needs the loop's lock.
 func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
-	c := &Conn{socket: newSocket(l, network), tcp: tcp, linger: -1}
+	c := l.stock.Take()
+	c.socket, c.tcp, c.linger = newSocket(l, network), tcp, -1
 	c.lastEvent = l.received // a client that connects for each request is hasty too
 	tcp.Watch((*connWatcher)(c))
 	l.conns.add(c)

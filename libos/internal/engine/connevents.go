@@ -39,7 +39,7 @@ func (c *Conn) Offer(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	n, err := c.tcp.Write(p)
-	c.loop.push()
+	c.loop.pushForTask()
 	if c.owed = err == tcpip.ErrWouldBlock; c.owed { //nolint:errorlint // never wrapped
 		err = nil
 	}

@@ -45,6 +45,7 @@ type Loop struct {
 	poller *pollerGuard
 	spin   spinner
 	naps   napper
+	yield  func()
 	alarm  *time.Timer // wakes the sleeping loop for the stack's timers
 	deputy *time.Timer // polls while a task blocks
 
@@ -63,12 +64,14 @@ type Loop struct {
 	state         loopState
 	alarmAt       tcpip.Instant
 	deputed       bool
+	taskWrites    uint8
 	readied       bool // a goroutine was woken, so the loop should yield
 	tasks         taskList
 	guests        guestList
 	conns         connSet
 	adopted       map[*Conn]context.CancelFunc // each to be called when it closes
 	lobby         lobby
+	stock         Stock[Conn]
 	received      tcpip.Instant
 	flushed       tcpip.Instant
 }
@@ -80,6 +83,7 @@ func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
 	}
 	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), adopted: map[*Conn]context.CancelFunc{}}
 	l.appetite, l.lobby.lock = batchSize, &l.mu
+	l.yield = newYield(config.Siblings == nil)
 	l.spin.mode = e.config.Polling
 	l.alarm, l.deputy = stoppedTimer(l.signal), stoppedTimer(l.standIn)
 	return l, nil
@@ -208,7 +212,7 @@ func (l *Loop) serve() {
 	}
 	if l.readied {
 		l.readied = false
-		l.away(polling, runtime.Gosched)
+		l.away(polling, l.yield)
 	}
 }
 
@@ -266,6 +270,15 @@ func (l *Loop) setAlarm(now tcpip.Instant, work tcpip.Work) {
 func (l *Loop) push() {
 	if l.stack.HasOutput() {
 		l.pushAt(clock())
+	}
+}
+
+// pushForTask is push for a task's write. While turns are short it reads the
+// clock only now and then: should one be long after all, the deputy sends.
+func (l *Loop) pushForTask() {
+	const writesPerLook = 8
+	if l.taskWrites++; l.state != dispatching || l.appetite < batchSize || l.taskWrites%writesPerLook == 0 {
+		l.push()
 	}
 }
 
