@@ -37,6 +37,9 @@ type gauge struct {
 	values []float64
 }
 
+// soakRound leaves the loops time to go to sleep between loads.
+const soakRound = 5 * time.Second
+
 // soakDrift is how much a figure's median may grow from the run's second third to its last.
 const soakDrift = 0.1
 
@@ -55,8 +58,9 @@ func TestSoak(t *testing.T) {
 	testenv.NeedPrograms(t, "wrk", "redis-benchmark", "curl")
 	s, rounds := startSoak(t), 0
 	for end := time.Now().Add(*soakTime); time.Now().Before(end); rounds++ {
+		next := time.After(soakRound)
 		s.round(t, rounds)
-		time.Sleep(2 * time.Second) // so that the loops go to sleep, and wake again
+		<-next
 		for _, g := range s.gauges {
 			g.values = append(g.values, g.read())
 		}
@@ -131,9 +135,8 @@ func (s *soak) round(t *testing.T, number int) {
 		loads = append(loads, spawn(t, r.client.Namespace, exec.Command("wrk", append(args, "-t1", "-d2s", "--timeout=60s", url)...)))
 	}
 	wrk(s.rig, s.web.addr, "/", "-c8")
-	wrk(s.rig, s.web.addr, "/api/", "-c4")
 	wrk(s.tap, duetIP, "/", "-c64")
-	wrk(s.tap, testnet.DuetAddr6.Addr(), "/", "-c8", "-H", "Connection: close")
+	wrk(s.tap, testnet.DuetAddr6.Addr(), "/", "-c8")
 	redis := spawn(t, s.client.Namespace, exec.Command("redis-benchmark", "-h", duetIP.String(), "-q", "-t", "set,get", "-r", "10000", "-d", "512", "-n", "20000", "-P", "4"))
 
 	s.move(t, s.web, "direct")
@@ -141,8 +144,12 @@ func (s *soak) round(t *testing.T, number int) {
 	s.runDuet(t, "ss", "kv")
 	s.launch(t, s.app(nil, "hello", "--listen", fmt.Sprint(":", 8000+number%1000))).kill()
 	capture := spawn(t, s.server.Namespace, s.duet("capture", strconv.Itoa(s.web.cmd.Process.Pid), "--count", "100", "--write", os.DevNull))
-	for range 20 {
-		s.resetInMidAnswer(t)
+	// Connections come by count and rounds by the clock, or TIME-WAIT's memory would follow the machine's speed.
+	for range 100 {
+		visit(t, s.tap, testnet.DuetAddr6.Addr(), "/", mib)
+		visit(t, s.tap, duetIP, "/", mib)
+		visit(t, s.rig, s.web.addr, "/api/", mib)
+		visit(t, s.rig, s.web.addr, "/", 100)
 	}
 	s.move(t, s.web, "shared")
 
@@ -154,12 +161,16 @@ func (s *soak) round(t *testing.T, number int) {
 	capture.kill()
 }
 
-func (s *soak) resetInMidAnswer(t *testing.T) {
-	c := testrig.In(t, s.client.Namespace, func() (net.Conn, error) { return net.DialTimeout("tcp", s.web.addr.String()+":80", patience) })
-	defer c.Close() // with unread data
+// visit makes one request on a new connection. If the answer is longer than limit, closing is a reset.
+func visit(t *testing.T, r *rig, host netip.Addr, path string, limit int64) {
+	c := testrig.In(t, r.client.Namespace, func() (net.Conn, error) {
+		return net.DialTimeout("tcp", netip.AddrPortFrom(host, 80).String(), patience)
+	})
+	defer c.Close()
 	require.NoError(t, c.SetDeadline(time.Now().Add(patience)))
-	_, err := io.WriteString(c, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+	_, err := fmt.Fprintf(c, "GET %s HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n", path)
 	require.NoError(t, err)
-	_, err = c.Read(make([]byte, 1))
+	answer, err := io.ReadAll(io.LimitReader(c, limit))
 	require.NoError(t, err)
+	require.Contains(t, string(answer), " 200 ")
 }
