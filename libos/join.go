@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/duet/duet/internal/dhcp"
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos/internal/engine"
@@ -36,7 +37,7 @@ func (s *settings) engineConfig() engine.Config {
 	config := engine.Config{
 		Name: s.link.String(), Zone: s.link.zone(), Open: s.openLink, Loops: s.queues, Polling: s.polling,
 		Addrs: s.network.Addrs, Routes: stackRoutes(s.network.Routes),
-		DHCP: s.network.DHCP, Autoconfigure: s.network.SLAAC, Identity: s.name, CheckLease: refuseHostAddr,
+		DHCP: s.network.DHCP, Autoconfigure: s.network.SLAAC, Identity: s.name, CheckLease: dhcp.RefuseHostAddr,
 	}
 	if s.device != nil {
 		config.Open = once(s.device)
@@ -49,20 +50,6 @@ func stackRoutes(routes []netconf.Route) (converted []tcpip.Route) {
 		converted = append(converted, tcpip.Route(route))
 	}
 	return converted
-}
-
-var errHostsOwn = errors.New("is the host's own")
-
-// refuseHostAddr guards against a server that tells clients apart by MAC alone:
-// on a shared device the stack would take all of the host's traffic.
-func refuseHostAddr(offered netip.Addr) error {
-	addrs, _ := net.InterfaceAddrs() // with none to see there is none to guard
-	for _, addr := range addrs {
-		if own, ok := addr.(*net.IPNet); ok && own.IP.Equal(offered.AsSlice()) {
-			return fmt.Errorf("%s %w", offered, errHostsOwn)
-		}
-	}
-	return nil
 }
 
 // join waits until the stack has the addresses that it was asked to have.
@@ -102,7 +89,7 @@ func (s *settings) join(ctx context.Context, e *engine.Engine) error {
 		slog.Warn("duet: no DHCP lease yet; going on with the other addresses", "link", s.link.String(), "error", e.LeaseTrouble())
 	case asked.DHCP && !n.Leased:
 		trouble, cure := e.LeaseTrouble(), "check the link, DUET_VLAN and the server, or give an address"
-		if errors.Is(trouble, errHostsOwn) {
+		if errors.Is(trouble, dhcp.ErrHostsOwn) {
 			cure = "use DUET_ADDR=host to share it"
 		}
 		return fmt.Errorf("DUET_ADDR=dhcp: no lease on %s in %v: %w; %s", s.link, s.patience, trouble, cure)

@@ -2,7 +2,6 @@ package libos
 
 import (
 	"net"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -29,9 +28,4 @@ func TestSilentNetworkGivesCauseAndCure(t *testing.T) {
 		}
 		assert.ErrorIs(t, link.Close(), net.ErrClosed)
 	}
-}
-
-func TestHostsOwnAddressIsNotLeased(t *testing.T) {
-	assert.ErrorIs(t, refuseHostAddr(netip.MustParseAddr("127.0.0.1")), errHostsOwn)
-	assert.NoError(t, refuseHostAddr(netip.MustParseAddr("198.19.255.254")))
 }

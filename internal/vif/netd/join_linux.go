@@ -2,11 +2,13 @@ package netd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/duet/duet/internal/dhcp"
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/internal/vif/internal/control"
@@ -111,7 +113,11 @@ func (a *agent) join(ctx context.Context) error {
 	case asked.DHCP && a.lease == nil && reachable():
 		k.log.Warn("no DHCP lease yet; going on with the other addresses", "cause", a.client.Trouble())
 	case asked.DHCP && a.lease == nil:
-		return fmt.Errorf("--addr dhcp: no lease on %s in %v: %w; check the link, --vlan and the server, or give an address", link, joinPatience, a.client.Trouble())
+		cure := "check the link, --vlan and the server, or give an address"
+		if errors.Is(a.client.Trouble(), dhcp.ErrHostsOwn) {
+			cure = "use --addr host to share it"
+		}
+		return fmt.Errorf("--addr dhcp: no lease on %s in %v: %w; %s", link, joinPatience, a.client.Trouble(), cure)
 	case !reachable():
 		return fmt.Errorf("--addr slaac: no router on %s advertised a usable prefix in %v; check the link and the router, or give an address", link, joinPatience)
 	}

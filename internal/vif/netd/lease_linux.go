@@ -2,8 +2,6 @@ package netd
 
 import (
 	"crypto/rand"
-	"fmt"
-	"net"
 	"net/netip"
 	"syscall"
 	"time"
@@ -13,20 +11,9 @@ import (
 )
 
 func newDHCPClient(mac nic.MAC) *dhcp.Client {
-	config := dhcp.Config{MAC: mac, Identity: identity, Check: refuseHostAddr}
+	config := dhcp.Config{MAC: mac, Identity: identity, Check: dhcp.RefuseHostAddr}
 	_, _ = rand.Read(config.Seed[:]) // never fails
 	return dhcp.New(config)
-}
-
-// refuseHostAddr guards against a server that tells clients apart by hardware address alone.
-func refuseHostAddr(offered netip.Addr) error {
-	addrs, _ := net.InterfaceAddrs() // with none to see there is none to guard
-	for _, addr := range addrs {
-		if own, ok := addr.(*net.IPNet); ok && own.IP.Equal(offered.AsSlice()) {
-			return fmt.Errorf("%s is the host's own, which --addr host would share", offered)
-		}
-	}
-	return nil
 }
 
 // Datagram implements tcpip.Receiver.
