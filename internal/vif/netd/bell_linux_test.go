@@ -27,7 +27,7 @@ func ringOften(t *testing.T, sets, copies int) (givenUp int) {
 		}
 	}
 	b := &bell{fd: near, onCostly: func() { givenUp++ }}
-	for range 100 {
+	for range 1000 { // many chances, since one ring that seems fair starts the count again
 		b.ring()
 		_, _ = unix.Read(far, make([]byte, 1))
 	}
@@ -36,5 +36,5 @@ func ringOften(t *testing.T, sets, copies int) (givenUp int) {
 
 func TestBellThatIsMadeCostlyFallsSilent(t *testing.T) {
 	require.Zero(t, ringOften(t, 1, 1))
-	require.Equal(t, 1, ringOften(t, 300, 300))
+	require.Equal(t, 1, ringOften(t, 700, 700), "many times the fair cost, even under the race detector")
 }
