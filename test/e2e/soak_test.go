@@ -38,7 +38,7 @@ type gauge struct {
 }
 
 // soakRound leaves the loops time to go to sleep between loads.
-const soakRound = 5 * time.Second
+const soakRound = 3 * time.Second
 
 // soakDrift is how much a figure's median may grow from the run's second third to its last.
 const soakDrift = 0.1
@@ -67,6 +67,7 @@ func TestSoak(t *testing.T) {
 	}
 	require.GreaterOrEqual(t, rounds, 3, "the run was too short")
 	t.Logf("medians of each third of %d rounds:", rounds)
+	slices.SortFunc(s.gauges, func(a, b *gauge) int { return strings.Compare(a.name, b.name) })
 	for _, g := range s.gauges {
 		third := func(i int) float64 { return slices.Sorted(slices.Values(g.values[i*rounds/3:][:rounds/3]))[rounds/6] }
 		t.Logf("%-24s %7.1f %7.1f %7.1f", g.name, third(0), third(1), third(2))
@@ -102,29 +103,41 @@ func startSoak(t *testing.T) *soak {
 	return s
 }
 
-// watch counts goroutines too if the process has metrics.
+// watch reads goroutines and the heap too if the process has metrics.
 func (s *soak) watch(t *testing.T, name string, pid int, ns *testnet.Namespace, metricsPort int) {
 	field := func(text, label string) float64 {
-		found := regexp.MustCompile(`(?m)^` + label + `\s+(\d+)`).FindStringSubmatch(text)
+		found := regexp.MustCompile(`(?m)^` + label + `\s+([\d.e+]+)`).FindStringSubmatch(text)
 		require.NotNil(t, found, "%s has no %s", name, label)
 		value, err := strconv.ParseFloat(found[1], 64)
 		require.NoError(t, err)
 		return value
 	}
-	s.gauges = append(s.gauges, &gauge{name: name + " resident MiB", slack: 2, read: func() float64 {
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	add := func(what string, slack float64, read func() float64) {
+		s.gauges = append(s.gauges, &gauge{name: name + " " + what, slack: slack, read: read})
+	}
+	proc := func(file string) string {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 		require.NoError(t, err)
-		return field(string(status), "VmRSS:") / 1024
-	}}, &gauge{name: name + " descriptors", read: func() float64 {
+		return string(text)
+	}
+	// The parts of resident memory are watched apart, so that growth says where it is.
+	for what, label := range map[string]string{"private MiB": "RssAnon:", "shared MiB": "RssShmem:", "file MiB": "RssFile:"} {
+		add(what, 2, func() float64 { return field(proc("status"), label) / 1024 })
+	}
+	add("mappings", 0, func() float64 { return float64(strings.Count(proc("maps"), "\n")) })
+	add("descriptors", 0, func() float64 {
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 		require.NoError(t, err)
 		return float64(len(open))
-	}})
-	if ns != nil {
-		s.gauges = append(s.gauges, &gauge{name: name + " goroutines", slack: 1, read: func() float64 {
-			return field(runTool(t, ns, "curl", "-sS", fmt.Sprintf("http://127.0.0.1:%d/metrics", metricsPort)), "go_goroutines")
-		}})
+	})
+	if ns == nil {
+		return
 	}
+	metric := func(label string) float64 {
+		return field(runTool(t, ns, "curl", "-sS", fmt.Sprintf("http://127.0.0.1:%d/metrics", metricsPort)), label)
+	}
+	add("goroutines", 1, func() float64 { return metric("go_goroutines") })
+	add("heap goal MiB", 2, func() float64 { return metric("go_memstats_next_gc_bytes") / mib })
 }
 
 // round runs every kind of load at once, and meanwhile does what operators and bad clients do.
