@@ -71,7 +71,7 @@ bench: bench-programs ## measure all of docs/measurements.md (root); with ARGS, 
 	@$(if $(ARGS),,$(MAKE) -k -j1 bench-costs bench-parts bench-scale bench-paths bench-faults bench-soak)
 
 bench-costs: bench-programs ## where a request's time goes (root, perf)
-	@bench/costs ring-gnet ring && bench/costs ring-fasthttp ring && bench/costs gnet xdp && bench/costs gnet tap
+	@bench/costs ring-gnet ring && bench/costs ring-fasthttp ring && bench/costs gnet xdp && bench/costs gnet tap && bench/costs http xdp
 
 bench-parts: ## checksums, the fetch cache, NVMe commands and lookups
 	@$(GO) test -p 1 -run '^$$' -bench 'Checksum$$|OneRange|Ranges|SubmitAndComplete|Lookup' ./internal/wire ./fetchcache ./nvme/internal/pci ./ext4/internal/volume
@@ -88,7 +88,7 @@ bench-paths: ## goodput against Linux with loss and delay (root)
 
 bench-faults: ## crashes, upgrades and switches under load (root)
 	@$(E2E) -parallel 1 -run 'TestShared(Forwarder|Upgrades|Replacement|KeeperIsKilled)|TestSwitchingUnderLoad|TestDirectLinkFollowsTheLoad' \
-		-forwarder-kills 100 -forwarder-stops 5 -keeper-kills 5 -upgrades 100 -replacements 100 -switches 500
+		-forwarder-kills 1000 -forwarder-stops 5 -keeper-kills 5 -upgrades 100 -replacements 100 -switches 150
 
 bench-soak: ## memory, goroutines and descriptors over 30 minutes (root)
 	@$(E2E) -run TestSoak -soak 30m
