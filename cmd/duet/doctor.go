@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/duet/duet/internal/doctor"
+	"github.com/duet/duet/internal/links"
 )
 
 func newDoctor(dir *string) *cobra.Command {
@@ -43,13 +45,16 @@ func newDoctor(dir *string) *cobra.Command {
 	return cmd
 }
 
-// deviceOf also takes a device in the form that the report gives it, as a link.
+// deviceOf also takes a device as the report gives it, in a link or a drive's URL, and drops their options.
 func deviceOf(arg string) string {
 	arg = strings.TrimSpace(arg)
-	if kind, device, _ := strings.Cut(arg, ":"); device != "" && slices.Contains([]string{"xdp", "tap", "dpdk", "pci"}, strings.ToLower(kind)) {
-		return device
+	var device string
+	if link, err := links.Parse(arg); err == nil {
+		device, _, _ = strings.Cut(link.Device, ",")
+	} else if drive, isDrive := strings.CutPrefix(strings.ToLower(arg), "pci:"); isDrive {
+		device, _, _ = strings.Cut(drive, "?")
 	}
-	return arg
+	return cmp.Or(device, arg)
 }
 
 func printReport(out io.Writer, report doctor.Report) error {

@@ -162,7 +162,10 @@ func TestACaptureOfNothingEndsWithItsReader(t *testing.T) {
 }
 
 func TestDoctorTakesALinkForItsDevice(t *testing.T) {
-	for arg, want := range map[string]string{"xdp:eth1": "eth1", " TAP:t": "t", "pci:0000:01:00.0": "0000:01:00.0", "0000:01:00.0": "0000:01:00.0", "xdp": "xdp", "xdp:": "xdp:"} {
+	for arg, want := range map[string]string{
+		"xdp:eth1": "eth1", " TAP: t": "t", "pci:0000:01:00.0": "0000:01:00.0", "0000:01:00.0": "0000:01:00.0",
+		"dpdk:01:00.0,mtu=9000": "01:00.0", "PCI:01:00.0?ns=2": "01:00.0", "xdp": "xdp", "xdp:": "xdp:", "pci:": "pci:",
+	} {
 		assert.Equal(t, want, deviceOf(arg))
 	}
 }

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 
@@ -31,8 +30,8 @@ func Examine(ctx context.Context, o Options) Report {
 	e.tun, e.dpdk = e.note(checkTun()), e.note(checkBuild())
 	e.xdp = e.note(checkKernel(), e.self.checkCapabilities())
 
-	if address := strings.ToLower(o.Device); pciAddress.MatchString(address) {
-		e.examinePCI([]string{address})
+	if address, err := sysfs.ParsePCIAddress(o.Device); err == nil {
+		e.examinePCI([]string{string(address)})
 	} else if o.Device != "" {
 		e.examineNamed(o.Device)
 	} else {
@@ -48,8 +47,8 @@ func (e *examination) examineNamed(name string) {
 		return
 	}
 	e.examineInterface(found)
-	if address := e.root.LinkName("/sys/class/net", found.Attrs().Name, "device"); pciAddress.MatchString(address) {
-		e.examinePCI([]string{address})
+	if address, err := sysfs.ParsePCIAddress(e.root.LinkName("/sys/class/net", found.Attrs().Name, "device")); err == nil {
+		e.examinePCI([]string{string(address)})
 	}
 }
 

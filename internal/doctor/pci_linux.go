@@ -1,14 +1,11 @@
 package doctor
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/duet/duet/internal/sysfs"
 )
-
-var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 
 // What DPDK locks without huge pages, and what an NVMe drive does by default.
 const dpdkMemory, driveMemory = 192 << 20, 6400 << 10

@@ -63,6 +63,11 @@ func TestSyntheticPCISetUps(t *testing.T) {
 	}
 }
 
+func TestAnAddressIsTakenAsLspciPrintsIt(t *testing.T) {
+	report := Examine(t.Context(), Options{Device: "FE:1D.6", Dir: t.TempDir()})
+	require.Regexp(t, `^(dpdk|pci):0000:fe:1d\.6$`, report.Links[len(report.Links)-1].Name)
+}
+
 func TestNamesInCommandsStayText(t *testing.T) {
 	for _, name := range []string{"eth0", "a;b", "$(id)", "it's", `"\*`, "%s", ""} {
 		printed, err := exec.Command("sh", "-c", Check{}.run("printf %%s %s", name).Command).Output()

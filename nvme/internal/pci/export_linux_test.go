@@ -3,15 +3,15 @@ package pci
 import (
 	"testing"
 
+	"github.com/duet/duet/internal/sysfs"
 	"github.com/duet/duet/nvme/internal/spec"
-	"github.com/duet/duet/nvme/internal/vfio"
 )
 
 // Plug puts m, instead of the machine's devices, behind every pci: URL.
 func Plug(t testing.TB, m hardware) {
 	before := attach
 	t.Cleanup(func() { attach = before })
-	attach = func(vfio.Address) (hardware, error) { return m, nil }
+	attach = func(sysfs.PCIAddress) (hardware, error) { return m, nil }
 }
 
 // ReadAt reads the media.

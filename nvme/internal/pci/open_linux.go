@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/duet/duet/internal/sysfs"
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
 	"github.com/duet/duet/nvme/internal/vfio"
@@ -23,11 +24,11 @@ type hardware interface {
 }
 
 // attach is a variable so that tests can put a model behind a URL.
-var attach = func(address vfio.Address) (hardware, error) { return vfio.Open(address) }
+var attach = func(address sysfs.PCIAddress) (hardware, error) { return vfio.Open(address) }
 
 // Open takes the controller at the PCI address target.
 func Open(target string, values url.Values, config block.Config) (block.Driver, error) {
-	address, err := vfio.ParseAddress(target)
+	address, err := sysfs.ParsePCIAddress(target)
 	if err != nil {
 		return nil, err
 	}

@@ -30,14 +30,14 @@ type Device struct {
 }
 
 // Open takes the NVMe controller at address. The kernel resets it, if it can be reset.
-func Open(address Address) (*Device, error) {
+func Open(address sysfs.PCIAddress) (*Device, error) {
 	if !supported {
 		return nil, fmt.Errorf("PCI devices are driven on amd64 and arm64, not %s; use a file: URL", runtime.GOARCH)
 	}
 	return host{sysfs.Host}.open(address)
 }
 
-func (h host) open(address Address) (_ *Device, err error) {
+func (h host) open(address sysfs.PCIAddress) (_ *Device, err error) {
 	number, err := h.groupOf(address)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ import (
 type host struct{ sysfs.Root }
 
 // groupOf returns the IOMMU group of an NVMe controller that is ready to be taken.
-func (h host) groupOf(address Address) (string, error) {
+func (h host) groupOf(address sysfs.PCIAddress) (string, error) {
 	name := string(address)
 	dir := filepath.Join(sysfs.PCIDevices, name)
 	switch class := h.Read(dir, "class"); class {
