@@ -1,21 +1,41 @@
 package libos
 
-import "github.com/duet/duet/internal/tcpip"
+import (
+	"io"
 
-// A Blob is bytes that never change, for what is sent again and again. Its
-// WriteTo hands them to a Duet connection without the copy that Write makes,
-// and to any other writer as usual. The zero Blob is empty, and any number of
-// goroutines may use one. Its methods are:
-//
-//	Len() int
-//	Slice(from, to int) Blob // shares the memory
-//	ReadAt(p []byte, offset int64) (int, error)
-//	WriteTo(w io.Writer) (int64, error)
-//	AfterFree(f func()) // calls f once no Blob or connection holds the bytes
-//
-// A wrapper around a connection spares the copy only if it passes on the
-// connection's method WriteBlob(Blob) (int, error).
-type Blob = tcpip.Blob
+	"github.com/duet/duet/internal/tcpip"
+)
+
+// A Blob is bytes that never change, for what is sent again and again. The
+// zero Blob is empty, and any number of goroutines may use one.
+type Blob struct{ bytes tcpip.Blob }
 
 // NewBlob returns a copy of p.
-func NewBlob(p []byte) Blob { return tcpip.NewBlob(p) }
+func NewBlob(p []byte) Blob { return Blob{tcpip.NewBlob(p)} }
+
+// Len returns the number of bytes.
+func (b Blob) Len() int { return b.bytes.Len() }
+
+// Slice is b[from:to]. It shares b's memory, and panics unless 0 <= from <= to <= b.Len().
+func (b Blob) Slice(from, to int) Blob { return Blob{b.bytes.Slice(from, to)} }
+
+// ReadAt implements [io.ReaderAt].
+func (b Blob) ReadAt(p []byte, offset int64) (int, error) { return b.bytes.ReadAt(p, offset) }
+
+// WriteTo hands the bytes to a Duet connection without the copy that Write
+// makes, and to any other writer by its Write, which must not change them.
+//
+// A wrapper around a connection spares the copy too if it has the method
+// WriteBlob(Blob) (int, error), and there calls WriteTo with that connection.
+func (b Blob) WriteTo(w io.Writer) (int64, error) {
+	if wrapper, ok := w.(interface{ WriteBlob(Blob) (int, error) }); ok {
+		n, err := wrapper.WriteBlob(b)
+		return int64(n), err
+	}
+	return b.bytes.WriteTo(w)
+}
+
+// AfterFree calls f on another goroutine some time after the last Blob and
+// connection have let go of the bytes, so that a cache can count what slow peers
+// still hold. It may never be called for fewer than 17 bytes.
+func (b Blob) AfterFree(f func()) { b.bytes.AfterFree(f) }

@@ -3,13 +3,16 @@ package libos_test
 import (
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/libos/internal/engine"
 	tp "github.com/duet/duet/libos/internal/testpair"
 )
 
@@ -39,4 +42,32 @@ func TestASliceOfABlobEndsWhereItSays(t *testing.T) {
 	assert.ErrorIs(t, err, io.EOF)
 	assert.Equal(t, "bc", string(got[:n]))
 	assert.Panics(t, func() { part.Slice(0, 3) })
+}
+
+// A blobWrapper counts the bytes that pass it as blobs.
+type blobWrapper struct {
+	net.Conn
+	passed int
+}
+
+func (w *blobWrapper) WriteBlob(b libos.Blob) (int, error) {
+	n, err := b.WriteTo(w.Conn)
+	w.passed += int(n)
+	return int(n), err
+}
+
+// A blobOnlyConn takes blobs as a stack's connection does, and nothing else.
+type blobOnlyConn struct{ net.Conn }
+
+func (blobOnlyConn) Write([]byte) (int, error)           { return 0, errors.New("it was copied") }
+func (blobOnlyConn) WriteBlob(b tcpip.Blob) (int, error) { return b.Len(), nil }
+
+var _ interface{ WriteBlob(tcpip.Blob) (int, error) } = (*engine.Conn)(nil)
+
+func TestAWrapperCanPassABlobOnUncopied(t *testing.T) {
+	wrapper := &blobWrapper{Conn: blobOnlyConn{}}
+	n, err := libos.NewBlob([]byte("abcdef")).WriteTo(wrapper)
+	require.NoError(t, err)
+	assert.EqualValues(t, 6, n)
+	assert.Equal(t, 6, wrapper.passed)
 }

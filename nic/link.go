@@ -73,4 +73,5 @@ type Queue interface {
 // A MAC is an Ethernet hardware address.
 type MAC [6]byte
 
+// String formats the address as [net.HardwareAddr] does.
 func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }

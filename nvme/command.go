@@ -45,8 +45,8 @@ type Completion struct {
 
 // A Status is the error of a failed command on any transport: a uint16 with
 // NVMe's status code type in its high byte and the status code in its low one.
-// Error names the status, and Timeout reports whether it is one. With errors.Is
-// it matches
+// Its method Error names the status, Timeout reports whether the command timed
+// out, and Is makes it match
 //
 //	syscall.ENOSPC          a full disk
 //	syscall.EROFS           a write to a read-only device

@@ -31,7 +31,8 @@ const (
 type Config struct {
 	// Dial opens the connections of NVMe/TCP. The default uses the kernel's
 	// sockets; libos.DialContext uses Duet's stack.
-	Dial     func(ctx context.Context, network, address string) (net.Conn, error)
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// ReadOnly makes every write fail with an error that matches syscall.EROFS.
 	ReadOnly bool
 	// Timeout bounds the opening, and each command with any resets and
 	// reconnects that it needs. The default is 30 s. On file: the kernel's own

@@ -61,7 +61,7 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 	s.in, s.readBy, s.now = s.small, time.Time{}, time.Now()
 	s.in.Reset(stream)
 	s.joins = joinedBytes
-	if _, onDuet := c.raw.Conn.(interface{ WriteBlob(libos.Blob) (int, error) }); onDuet && state == nil {
+	if isDuets(c.raw.Conn) && state == nil {
 		s.joins = joinedOnDuet
 	}
 	defer s.release()
@@ -74,6 +74,13 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 		linger(stream, &c.raw)
 	}
 	return true
+}
+
+// isDuets reports whether c is a stack's connection. Any link may also give the kernel's.
+func isDuets(c net.Conn) bool {
+	_, tcp := c.(libos.TCPConn)
+	_, kernels := c.(*net.TCPConn)
+	return tcp && !kernels
 }
 
 // release keeps a waiting worker from holding on to a connection or a plan.
