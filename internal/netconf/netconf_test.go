@@ -43,7 +43,9 @@ func printed[T any](value T, err error) (string, error) { return fmt.Sprint(valu
 var cases = []struct{ reader, text, want, wantErr string }{
 	{"addrs", " 198.18.0.2/24, 198.18.1.0/31\n198.18.2.0/32", "[198.18.0.2/24 198.18.1.0/31 198.18.2.0/32]", ""},
 	{"addrs", " , ", "", "is not set"},
-	{"addrs", "198.18.0.2", "", "prefix length"},
+	{"addrs", "198.18.0.9", "", "lacks a prefix length; give that of its subnet, such as SETTING=198.18.0.9/24"},
+	{"addrs", "2001:2::9", "", "SETTING=2001:2::9/64"},
+	{"addrs", "198.18.0.2/255.255.255.0", "", "not an address with a prefix length"},
 	{"addrs", "2001:2::ffff/112,fe80::2/64,dhcp,2001:2:0:1::/127", "[2001:2::ffff/112 fe80::2/64 2001:2:0:1::/127]", ""},
 	{"addrs", "2001:2::/64", "", "subnet's own"},
 	{"addrs", "::ffff:198.18.0.2/120", "", "not a unicast"},
@@ -55,6 +57,8 @@ var cases = []struct{ reader, text, want, wantErr string }{
 	{"words", "198.18.0.2/24,host", "", "alone"},
 	{"routes", "198.19.0.0/16=198.18.0.9, 2001:2:1::/48=fe80::1,198.20.0.1=Link", "198.19.0.0/16=198.18.0.9 2001:2:1::/48=fe80::1 198.20.0.1/32=invalid IP", ""},
 	{"routes", "0.0.0.0/0=198.19.0.1,198.19.0.1/32=link", "0.0.0.0/0=198.19.0.1 198.19.0.1/32=invalid IP", ""},
+	{"routes", "198.19.0.0/16 = 198.18.0.9 ::/0= fe80::1%eth0", "198.19.0.0/16=198.18.0.9 ::/0=fe80::1", ""},
+	{"routes", "198.19.0.0/16=eth0", "", "not a router's address"},
 	{"routes", "198.19.0.0/16", "", "not a route"},
 	{"routes", "198.19.0.1/16=link", "", "198.19.0.0/16"},
 	{"routes", "198.19.0.0/16=2001:2::1", "", "family"},
@@ -68,6 +72,8 @@ var cases = []struct{ reader, text, want, wantErr string }{
 	{"pool", "198.18.0.9,198.18.0.8-198.18.0.9", "", "twice"},
 	{"pool", "2001:2:1::a", "", "not a host"},
 	{"gateway", "198.18.0.1,fe80::1", "0.0.0.0/0=198.18.0.1 ::/0=fe80::1", ""},
+	{"gateway", "fe80::1%eth0", "::/0=fe80::1", ""},
+	{"gateway", "2001:2::1%eth0", "", "not a router's address"},
 	{"gateway", "198.18.0.1,198.18.0.3", "", "twice"},
 	{"gateway", "2001:2:1::1", "", "outside"},
 	{"addrs", "127.0.0.2/8", "", "not a unicast"},
@@ -115,7 +121,7 @@ func TestASingleAddressReachesAnyGateway(t *testing.T) {
 }
 
 func TestRoutesNeedAnAddressOfTheirFamily(t *testing.T) {
-	for addr, wantErr := range map[string]string{"198.18.0.2/24": "no address of", "slaac": "", "dhcp": "", "host": "the kernel's routes"} {
+	for addr, wantErr := range map[string]string{"198.18.0.2/24": "no IPv6 address", "slaac": "", "dhcp": "", "host": "the kernel's routes"} {
 		_, err := Parse(Setting{"A", addr}, Setting{"G", "2001:2::1"}, Setting{})
 		if wantErr == "" {
 			assert.NoError(t, err, addr)

@@ -3,6 +3,7 @@ package netconf
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -34,6 +35,9 @@ const (
 	MaxRoutes = 256
 )
 
+// spacedEquals would split a route in three, since white space also separates items.
+var spacedEquals = regexp.MustCompile(`\s*=\s*`)
+
 // Parse reads addresses and the words dhcp, slaac and host; a router for each
 // family; and routes as PREFIX=ROUTER or PREFIX=link. Only addr is needed.
 func Parse(addr, gateway, routes Setting) (n Network, err error) {
@@ -42,7 +46,7 @@ func Parse(addr, gateway, routes Setting) (n Network, err error) {
 	}
 	var origins []Setting // of each route
 	for i, s := range []Setting{gateway, routes} {
-		for _, item := range splitList(s.Text) {
+		for _, item := range splitList(spacedEquals.ReplaceAllString(s.Text, "=")) {
 			route, err := []func(setting, text string) (Route, error){readGateway, readRoute}[i](s.Name, item)
 			switch {
 			case n.Host:
@@ -75,6 +79,7 @@ func (n *Network) readAddrs(s Setting) error {
 	}
 	for _, item := range items {
 		prefix, err := netip.ParsePrefix(item)
+		bare, _ := netip.ParseAddr(item)
 		switch word := strings.ToLower(item); {
 		case word == "dhcp":
 			n.DHCP, n.SLAAC = true, true
@@ -84,6 +89,8 @@ func (n *Network) readAddrs(s Setting) error {
 			return fmt.Errorf("%s: host takes all of the interface's addresses; give it alone", s.Name)
 		case word == "host":
 			n.Host = true
+		case isUnicast(bare):
+			return fmt.Errorf("%s: %s lacks a prefix length; give that of its subnet, such as %[1]s=%[3]s", s.Name, bare, usualSubnet(bare))
 		case err != nil:
 			return fmt.Errorf("%s: %q is not an address with a prefix length; %s", s.Name, item, cure)
 		case !isUnicast(prefix.Addr()):
@@ -101,14 +108,24 @@ func (n *Network) readAddrs(s Setting) error {
 	return nil
 }
 
+func usualSubnet(addr netip.Addr) netip.Prefix {
+	if addr.Is4() {
+		return netip.PrefixFrom(addr, 24)
+	}
+	return netip.PrefixFrom(addr, 64)
+}
+
 func (n Network) has(addr netip.Addr) bool {
 	return slices.ContainsFunc(n.Addrs, func(p netip.Prefix) bool { return p.Addr() == addr })
 }
 
 func readGateway(setting, text string) (Route, error) {
 	router, err := netip.ParseAddr(text)
+	if router.IsLinkLocalUnicast() {
+		router = router.WithZone("") // a stack has one link
+	}
 	if err != nil || !isUnicast(router) {
-		return Route{}, fmt.Errorf("%s: %q is not a unicast address; give the router's, without a prefix length or zone", setting, text)
+		return Route{}, fmt.Errorf("%s: %q is not a router's address; give one such as 198.18.0.1 or fe80::1, without a prefix length", setting, text)
 	}
 	return Route{To: netip.PrefixFrom(router, 0).Masked(), Via: router}, nil
 }
@@ -153,7 +170,11 @@ func (n Network) checkRoute(setting string, route Route) error {
 	}
 	switch {
 	case !hasFamily:
-		return fmt.Errorf("%s: the stack has no address of the family of %s; give it one, or leave that route out", setting, route.To)
+		family := "IPv6"
+		if is4 {
+			family = "IPv4"
+		}
+		return fmt.Errorf("%s has an %s route, but the stack has no %[2]s address; give it one, or leave that route out", setting, family)
 	case !reachable && !slices.ContainsFunc(n.Routes, func(r Route) bool { return !r.Via.IsValid() && r.To.Contains(router) }):
 		return fmt.Errorf("%s: %s is outside the stack's subnet; give a router on the link", setting, router)
 	}

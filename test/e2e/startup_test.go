@@ -30,7 +30,7 @@ func TestFailureToStartIsOneLineWithCauseAndCure(t *testing.T) {
 		"missing capability, dpdk-tap":       {link: dpdkTAPLink.duetLink, unprivileged: true, dpdk: true, cause: "not permitted", cure: "CAP_NET_ADMIN"},
 
 		"bad address":              {addr: "198.18.0.256/24", cause: `"198.18.0.256/24" is not an address`, cure: "such as DUET_ADDR="},
-		"address without a length": {addr: "198.18.0.2", cause: "not an address with a prefix length", cure: "such as DUET_ADDR="},
+		"address without a length": {addr: "198.18.0.2", cause: "lacks a prefix length", cure: "such as DUET_ADDR="},
 		"the host's address":       {addr: testnet.KernelAddr.String(), cause: "is the host's", cure: "a free address"},
 		"another host's --listen":  {args: []string{"--listen", "198.18.0.9:80"}, cause: "cannot assign", cure: "listen on DUET_ADDR"},
 		"--listen without a colon": {args: []string{"--listen", "80"}, cause: "missing port", cure: ":PORT"},
