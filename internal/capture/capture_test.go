@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -147,6 +148,26 @@ func TestAnAbsentReaderCostsDropsAndNoMemory(t *testing.T) {
 	assert.EqualValues(t, offered, len(take(t, r))+int(r.Dropped()))
 	r.Record(frame, nil, 0)
 	assert.Len(t, take(t, r), 1)
+}
+
+func TestARecorderLeavesTheHeapAlone(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	r := NewRecorder(Options{})
+	defer r.Close()
+	runtime.ReadMemStats(&after)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(MaxBatch))
+}
+
+func TestAClosedRecorderKeepsNothing(t *testing.T) {
+	r := NewRecorder(Options{})
+	r.Record(payload, nil, 0)
+	r.Close()
+	r.Close()
+	r.Record(payload, nil, 0)
+	batch, complete := r.Take()
+	assert.Empty(t, batch)
+	assert.True(t, complete)
 }
 
 func FuzzFrame(f *testing.F) {

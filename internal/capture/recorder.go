@@ -42,14 +42,26 @@ type Recorder struct {
 	mu             sync.Mutex
 	filling, taken []byte
 	kept           uint64
+	free           func() // nil once it is closed
 }
 
-// NewRecorder sets its memory aside at once, so that no loop has to.
+// NewRecorder sets its memory aside at once, so that no loop has to. Close gives it back.
 func NewRecorder(options Options) *Recorder {
 	if options.SnapLength == 0 || options.SnapLength > MaxSnapLength {
 		options.SnapLength = MaxSnapLength
 	}
-	return &Recorder{options: options, ready: make(chan struct{}, 1), filling: make([]byte, 0, MaxBatch), taken: make([]byte, 0, MaxBatch)}
+	memory, free := reserve(2 * MaxBatch)
+	return &Recorder{options: options, ready: make(chan struct{}, 1), filling: memory[:0:MaxBatch], taken: memory[MaxBatch:MaxBatch], free: free}
+}
+
+// Close ends the recording, and the use of what Take returned.
+func (r *Recorder) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.free != nil {
+		r.free()
+	}
+	r.filling, r.taken, r.free = nil, nil, nil
 }
 
 // Record copies a frame that is head and then tail, or counts it as dropped. Its headers are in head.
@@ -85,12 +97,14 @@ func (r *Recorder) Record(head, tail []byte, flags Flags) {
 	r.filling = append(append(r.filling, head...), tail[:kept-len(head)]...)
 }
 
-func (r *Recorder) complete() bool { return r.options.Count != 0 && r.kept == r.options.Count }
+func (r *Recorder) complete() bool {
+	return r.free == nil || r.options.Count != 0 && r.kept == r.options.Count
+}
 
 // Ready yields when there may be something to take.
 func (r *Recorder) Ready() <-chan struct{} { return r.ready }
 
-// Take returns what has been recorded, which is valid until the next Take, and whether that completes the count.
+// Take returns what has been recorded, which is valid until the next Take or Close, and whether that completes the count.
 func (r *Recorder) Take() (batch []byte, complete bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -147,6 +147,7 @@ func (s *Server) sendFrames(l *link, request []byte) error {
 		return fmt.Errorf("it has %d captures running; end one", maxCaptures)
 	}
 	recorder := capture.NewRecorder(options)
+	defer recorder.Close()
 	err := s.record(l, recorder)
 	if <-s.captures; err != nil {
 		return err
