@@ -149,8 +149,10 @@ func TestShutdownWaitsForDataThatABlockedHandlerHolds(t *testing.T) {
 	data := tp.Noise(6 << 20)
 	tp.On(t, []tp.Kind{tp.Ring}, func(t *testing.T, p tp.Pair) {
 		blocked, resume := make(chan struct{}, 1), make(chan struct{})
+		posting := make(chan gnet.Conn, 1)
 		h := &handler{onTraffic: func(c gnet.Conn) gnet.Action {
 			_, _ = c.Write(data)
+			_ = (<-posting).AsyncWrite([]byte("posted"), nil)
 			blocked <- struct{}{}
 			<-resume
 			return gnet.None
@@ -158,6 +160,8 @@ func TestShutdownWaitsForDataThatABlockedHandlerHolds(t *testing.T) {
 		s := serve(t, p, h)
 		idle := s.dial(t)
 		tp.Await(t, h.opened)
+		promised := s.dial(t)
+		posting <- tp.Await(t, h.opened)
 		owed := s.dial(t)
 		tp.Send(t, owed, "a")
 		tp.Await(t, blocked)
@@ -167,6 +171,7 @@ func TestShutdownWaitsForDataThatABlockedHandlerHolds(t *testing.T) {
 		tp.ExpectToEOF(t, idle, nil) // so Shutdown has given up on the handler
 		close(resume)
 		tp.ExpectToEOF(t, owed, data)
+		tp.ExpectToEOF(t, promised, []byte("posted"))
 		assert.NoError(t, tp.Await(t, shut))
 	})
 }

@@ -113,17 +113,24 @@ func (c *stream) OutboundBuffered() int {
 }
 
 func (c *stream) AsyncWrite(p []byte, callback gnet.AsyncCallback) error {
-	return c.later(callback, func() error {
-		_, err := c.Write(p)
-		return err
-	})
+	return c.writeLater(callback, func() (int, error) { return c.Write(p) })
 }
 
 func (c *stream) AsyncWritev(vector [][]byte, callback gnet.AsyncCallback) error {
-	return c.later(callback, func() error {
-		_, err := c.Writev(vector)
+	return c.writeLater(callback, func() (int, error) { return c.Writev(vector) })
+}
+
+func (c *stream) writeLater(callback gnet.AsyncCallback, write func() (int, error)) error {
+	c.tcp.Promise(1)
+	err := c.later(callback, func() error {
+		defer c.tcp.Promise(-1)
+		_, err := write()
 		return err
 	})
+	if err != nil {
+		c.tcp.Promise(-1)
+	}
+	return err
 }
 
 func (c *stream) SendTo([]byte, net.Addr) (int, error) { return 0, gneterrors.ErrUnsupportedOp }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/duet/duet/internal/tcpip"
@@ -17,8 +18,9 @@ type Conn struct {
 	tcp      *tcpip.Conn
 	named    sync.Once // guards ends
 	linger   int32
-	place    int32 // in loop.conns, or untracked
-	writing  bool  // a Write is waiting for room, and others must not cut in
+	place    int32        // in loop.conns, or untracked
+	promised atomic.Int32 // writes that have been posted to the loop, and have not run
+	writing  bool         // a Write is waiting for room, and others must not cut in
 	readShut bool
 	evicted  bool // Shutdown waits for the subscribed task to close it
 	owed     bool // that task holds data that there was no room for

@@ -46,6 +46,9 @@ func (c *Conn) Offer(p []byte) (int, error) {
 	return n, err
 }
 
+// Promise adds to the number of writes that are posted to the loop, which Shutdown then waits for.
+func (c *Conn) Promise(writes int32) { c.promised.Add(writes) }
+
 const (
 	finishStep    = 64 << 10
 	finishTimeout = 2 * time.Minute // for each step

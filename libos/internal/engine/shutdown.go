@@ -77,10 +77,10 @@ func (l *Loop) releaseAll(owedToo bool) {
 	now := clock()
 	l.stack.Advance(now)
 	for c := range l.conns.each {
-		if c.owed && !owedToo {
-			continue
-		}
-		if c.owed {
+		if c.owed || c.promised.Load() > 0 {
+			if !owedToo {
+				continue
+			}
 			c.linger = 0
 		}
 		c.release()
