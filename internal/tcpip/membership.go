@@ -87,6 +87,7 @@ func (u *UDPSocket) Join(addr netip.Addr) error {
 		return syscall.ENOBUFS
 	}
 	u.groups = append(u.groups, addr)
+	s.countMembers(addr, 1)
 	s.changeGroup(addr, func(g *group) { g.sockets++ })
 	return nil
 }
@@ -98,6 +99,7 @@ func (u *UDPSocket) Leave(addr netip.Addr) error {
 		return syscall.EADDRNOTAVAIL
 	}
 	u.groups = slices.Delete(u.groups, i, i+1)
+	u.stack.countMembers(addr, -1)
 	u.stack.changeGroup(addr, func(g *group) { g.sockets-- })
 	return nil
 }
@@ -211,11 +213,12 @@ func (s *Stack) sendReports() {
 		if g.changeAt > s.now {
 			continue
 		}
-		record := wire.Record{Type: wire.Joined, Group: g.addr}
-		if !g.wanted() {
-			record.Type = wire.Left
+		// Siblings are one host to a switch, which may cut a group off as soon as it hears Left.
+		if g.wanted() {
+			changes = append(changes, wire.Record{Type: wire.Joined, Group: g.addr})
+		} else if s.countMembers(g.addr, 0) == 0 {
+			changes = append(changes, wire.Record{Type: wire.Left, Group: g.addr})
 		}
-		changes = append(changes, record)
 		if g.repeats, g.changeAt = g.repeats-1, Never; g.repeats > 0 {
 			if repeatAt == 0 {
 				repeatAt = s.randomlyWithin(reportInterval)

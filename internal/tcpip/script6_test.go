@@ -196,6 +196,8 @@ type passer struct {
 
 func (p passer) Position() (index, count int) { return p.index, len(p.passed) }
 
+func (passer) CountMembers(netip.Addr, int) int { return 0 }
+
 func (p passer) Pass(to int, frame nic.Frame) {
 	frame.Data = slices.Clone(frame.Data)
 	p.passed[to] = append(p.passed[to], frame)

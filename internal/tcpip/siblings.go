@@ -29,6 +29,8 @@ type Siblings interface {
 	Owner(Flow) (owner int, found bool)
 	// Release gives up a claim.
 	Release(Flow)
+	// CountMembers adds change to the number of all the stacks' sockets that are in a group, and returns it.
+	CountMembers(group netip.Addr, change int) int
 	// Pass copies a frame, for another stack's [Stack.InputPassed]. It may lose it.
 	Pass(to int, frame nic.Frame)
 }
@@ -49,6 +51,14 @@ func (s *Stack) position() (index, count int) {
 		return 0, 1
 	}
 	return s.config.Siblings.Position()
+}
+
+// countMembers is zero for a stack without siblings.
+func (s *Stack) countMembers(group netip.Addr, change int) int {
+	if s.config.Siblings == nil {
+		return 0
+	}
+	return s.config.Siblings.CountMembers(group, change)
 }
 
 // passTo hands a frame to its owner, and reports whether that is another stack.

@@ -3,9 +3,11 @@ package tcpip
 import (
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/google/gopacket/layers"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // twoSiblings returns scripts for two stacks that share an address.
@@ -63,4 +65,23 @@ func TestSiblingsDrawDifferentPorts(t *testing.T) {
 	a.conn.Abort()
 	b.dial()
 	assert.NotEqual(t, a.port, b.port)
+}
+
+func TestOnlyTheLastSiblingToLeaveAGroupSaysSo(t *testing.T) {
+	const left = "224.0.0.22: 3 239.129.2.3"
+	a, b, _ := twoSiblings(t)
+	join := func(s *script) *UDPSocket {
+		u, err := s.BindUDP(wildcard(0), netip.AddrPort{}, new(inbox))
+		require.NoError(t, err)
+		require.NoError(t, u.Join(group4))
+		assert.Len(t, s.reportsWithin(time.Minute), reportRepeats)
+		return u
+	}
+	first, last := join(a), join(b)
+	first.Close()
+	assert.Empty(t, a.reportsWithin(time.Minute))
+	last.Close()
+	assert.Equal(t, []string{left}, b.reportsWithin(0))
+	join(a)
+	assert.Empty(t, b.reportsWithin(time.Minute), "the repeat would undo that")
 }

@@ -66,6 +66,7 @@ type simHost struct {
 	ring        int  // frames that a queue takes in one turn; zero is no bound
 	queues      []*simQueue
 	owners      map[Flow]int
+	members     map[netip.Addr]int
 	freeAt      Instant // of its bottleneck
 }
 
@@ -159,6 +160,14 @@ func (q *simQueue) Claim(flow Flow) int {
 		q.host.owners[flow] = q.index
 	}
 	return q.host.owners[flow]
+}
+
+func (q *simQueue) CountMembers(group netip.Addr, change int) int {
+	if q.host.members == nil {
+		q.host.members = map[netip.Addr]int{}
+	}
+	q.host.members[group] += change
+	return q.host.members[group]
 }
 
 func (q *simQueue) Pass(to int, frame nic.Frame) {

@@ -69,6 +69,7 @@ type Engine struct {
 	nextLoop atomic.Uint32
 	ports    *portLedger // nil unless the address is shared
 	network  network
+	members  memberCount
 	leases   *leaseKeeper // nil without DHCP
 
 	// closing ends when Shutdown begins, and running when it is done with the link.
@@ -106,7 +107,7 @@ func Start(config Config) (*Engine, error) {
 	flows := new(directory)
 	for index := range count {
 		if count > 1 {
-			stack.Siblings = &sibling{engine: e, flows: flows, index: index}
+			stack.Siblings = &sibling{memberCount: &e.members, engine: e, flows: flows, index: index}
 		}
 		l, err := newLoop(e, stack)
 		if err != nil {

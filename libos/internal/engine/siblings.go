@@ -10,6 +10,7 @@ import (
 
 // A sibling implements tcpip.Steering for one loop, whose lock guards it.
 type sibling struct {
+	*memberCount
 	engine *Engine
 	flows  *directory
 	index  int
