@@ -228,7 +228,7 @@ func (s *Stack) sendReports() {
 	}
 	m.groups = slices.DeleteFunc(m.groups, func(g group) bool { return !g.wanted() && g.repeats == 0 })
 	for _, records := range [][]wire.Record{changes, answers} {
-		if len(records) > 0 {
+		if len(records) > 0 && s.sink != nil { // Announce reports on the next link
 			s.sendRecords(s.sourceOrUnspecified(wire.AllHosts), wire.TypeIPv4, records)
 			s.sendRecords(s.linkLocalSource(), wire.TypeIPv6, records)
 		}

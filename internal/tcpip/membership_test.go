@@ -266,3 +266,9 @@ func TestAFloodOfQueriesGetsFewAnswers(t *testing.T) {
 	}
 	assert.InDelta(t, int(time.Second/answerInterval), len(s.reportsSent()), 1)
 }
+
+func TestAStackThatAwaitsItsLinkLosesNoReport(t *testing.T) {
+	s := New(Config{Addrs: prefixes("198.18.0.1/16", "2001:2::1/64")})
+	s.Advance(Instant(time.Minute))
+	assert.Zero(t, s.Stats().Drops[DropNoLink])
+}
