@@ -3,6 +3,7 @@ package driver
 import (
 	"net/netip"
 
+	"github.com/duet/duet/internal/driver/rss"
 	"github.com/duet/duet/nic"
 )
 
@@ -25,6 +26,12 @@ type Steerer interface {
 	// QueueOf returns the index of the queue on which segments from remote to
 	// local arrive, if that is known. It does not block, and any goroutine may call it.
 	QueueOf(local, remote netip.AddrPort) (queue int, known bool)
+}
+
+// A Hasher is a [Steerer] that can describe its hash, for another process to apply.
+type Hasher interface {
+	// Hash returns what QueueOf goes by. Its slices must not be changed.
+	Hash() rss.Table
 }
 
 // A PortRange is a run of TCP or of UDP ports.

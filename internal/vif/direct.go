@@ -84,7 +84,7 @@ func (c *Client) Obey(ctx context.Context, move func(direct bool) (pause time.Du
 	}
 }
 
-func (s *session) tell(request control.Request) {
+func (s *session) tell(request control.Request) (sent bool) {
 	request.Version = control.Version
-	_ = s.conn.Send(request) // a keeper that has gone has no use for it
+	return s.conn.Send(request) == nil
 }

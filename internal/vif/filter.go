@@ -29,8 +29,10 @@ func (l *link) SetFilter(f nic.Filter) error {
 	l.telling.Lock()
 	defer l.telling.Unlock()
 	if !slices.Equal(want.Groups, l.told.Groups) || !slices.Equal(want.BroadcastPorts, l.told.BroadcastPorts) {
-		l.told = want
-		l.session.tell(control.Request{Op: control.OpHear, Interest: &want})
+		// What a keeper that hangs had no room for goes with the next call.
+		if l.session.tell(control.Request{Op: control.OpHear, Interest: &want}) {
+			l.told = want
+		}
 	}
 	return nil
 }

@@ -60,9 +60,9 @@ func (l *link) Queues() []nic.Queue {
 	return queues
 }
 
-// QueueOf implements [driver.Steerer]. With several loops, netd's device has the first say.
+// QueueOf implements [driver.Steerer].
 func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
-	return control.QueueOf(local.Port(), remote, len(l.queues)), l.loops == 1
+	return l.session.steering.Load().QueueOf(local, remote, l.loops, len(l.queues))
 }
 
 func (l *link) Close() error {

@@ -17,6 +17,7 @@ type session struct {
 	answers  chan answer // closed when the connection ends
 	orders   chan<- order
 	follower *follower
+	steering atomic.Pointer[control.Steering]
 	ended    atomic.Bool
 	done     chan struct{}
 }
@@ -49,6 +50,7 @@ func (s *session) read() {
 			return
 		}
 		if reply.Network != nil {
+			s.steering.Store(reply.Steering)
 			if s.follower.learn(*reply.Network); reply.Welcome == nil {
 				continue
 			}

@@ -46,6 +46,16 @@ func TestDnsmasqAloneConfiguresNetd(t *testing.T) {
 	})
 }
 
+func TestNetdDeclinesALeaseThatAnotherHostHas(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
+	// Linux answers a probe for it on any interface, and dnsmasq does not look there.
+	require.NoError(t, r.client.Namespace.Device("lo").AddAddr(netip.PrefixFrom(duetIP, 32)))
+	dnsmasq := r.startDnsmasq(t)
+	spawn(t, r.server.Namespace, r.newNetd(t, "--addr", "dhcp").keeperCommand())
+	awaitLog(t, dnsmasq, "DHCPDECLINE", 1)
+}
+
 func TestNetdWaitsForAnAdvertisedAddress(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/driver/netdev"
+	"github.com/duet/duet/internal/sysfs"
 	"github.com/duet/duet/nic"
 )
 
@@ -26,11 +27,8 @@ const (
 // minMTU is the least that IPv4 allows (RFC 791).
 const minMTU = 68
 
-var (
-	pciAddress = regexp.MustCompile(`^([[:xdigit:]]{4,8}:)?[[:xdigit:]]{2}:[[:xdigit:]]{2}\.[0-7]$`)
-	// DPDK builds names of at most 25 bytes from a device's name and a prefix.
-	virtualName = regexp.MustCompile(`^net_\w{1,18}$`)
-)
+// DPDK builds names of at most 25 bytes from a device's name and a prefix.
+var virtualName = regexp.MustCompile(`^net_\w{1,18}$`)
 
 // A device is the parsed argument of Open.
 type device struct {
@@ -46,12 +44,9 @@ func parseDevice(text string) (*device, error) {
 	}
 	fields := strings.Split(text, ",")
 	d := &device{name: fields[0], args: fields[1:]}
-	switch address := pciAddress.FindStringSubmatch(d.name); {
-	case address != nil:
-		d.bus, d.name = pciBus, strings.ToLower(d.name)
-		if address[1] == "" {
-			d.name = "0000:" + d.name
-		}
+	switch address, notPCI := sysfs.ParsePCIAddress(d.name); {
+	case notPCI == nil:
+		d.bus, d.name = pciBus, string(address)
 	case virtualName.MatchString(d.name):
 		d.bus = virtualBus
 	default:

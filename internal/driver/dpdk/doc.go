@@ -4,7 +4,7 @@
 // It needs Linux, cgo, libdpdk 22.11 or later and the build tag dpdk. In any
 // other build, [Open] returns an error that says so.
 //
-// DPDK's environment layer starts with the first Open and stays until the
+// DPDK's environment layer starts with the first Open or Warm and stays until the
 // process ends. The variable DUET_DPDK_ARGS adds to its arguments. Any
 // goroutine may call Open, and links are independent of each other.
 package dpdk

@@ -39,19 +39,32 @@ var eal struct {
 	err   error
 }
 
-// startEAL starts the environment layer if it has not been. The caller holds control.
-func startEAL(first bus) error {
+// Warm does the part of Open that needs no device, while another process may still have that. Most of it
+// is DPDK loading its drivers and timing the processor's clock. Open reports whatever goes wrong.
+func Warm(device string) {
+	// The user's arguments may name a device or a file that only one process can have.
+	if d, err := parseDevice(device); err == nil && strings.TrimSpace(os.Getenv(argsVariable)) == "" {
+		control.Lock()
+		defer control.Unlock()
+		// Huge pages that are taken now may be free by the time of Open.
+		_ = startEAL(d.bus, hugeMiB("/sys", allPages) >= hugeStartMiB)
+	}
+}
+
+// startEAL starts the environment layer if it has not been. With onlyHuge it does
+// nothing if that would be without huge pages. The caller holds control.
+func startEAL(first bus, onlyHuge bool) error {
 	if eal.tried {
 		return eal.err
 	}
 	// A fresh goroutine, so that DPDK's threads do not inherit, and keep
 	// alive, a namespace that the caller's thread is visiting.
 	done := make(chan error)
-	go func() { done <- chooseArgsAndStart(first, strings.Fields(os.Getenv(argsVariable))) }()
+	go func() { done <- chooseArgsAndStart(first, onlyHuge, strings.Fields(os.Getenv(argsVariable))) }()
 	return <-done
 }
 
-func chooseArgsAndStart(first bus, extra []string) error {
+func chooseArgsAndStart(first bus, onlyHuge bool, extra []string) error {
 	var cpus unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &cpus); err != nil {
 		return os.NewSyscallError("sched_getaffinity", err)
@@ -61,7 +74,10 @@ func chooseArgsAndStart(first bus, extra []string) error {
 
 	// Free huge pages may still be out of this user's or container's reach.
 	args := ealArgs(extra, &cpus, prefix, first, true)
-	if freeHugeMiB("/sys") < hugeStartMiB || rehearse(args) != nil {
+	if hugeMiB("/sys", freePages) < hugeStartMiB || rehearse(args) != nil {
+		if onlyHuge {
+			return nil
+		}
 		args = ealArgs(extra, &cpus, prefix, first, false)
 		if len(extra) > 0 {
 			if err := rehearse(args); err != nil {

@@ -90,3 +90,18 @@ func TestBadEALArgumentsAreAnErrorThatCanBeMended(t *testing.T) {
 	assertExplains(t, openError(ns, memifServer+",mtu=9000"), "cannot allocate memory", "raise -m")
 	assert.NoError(t, openError(ns, tapDevice))
 }
+
+func TestWarmStartsTheEALAndLeavesTheDevice(t *testing.T) {
+	if !testrig.IsChild(t) {
+		runQuietChild(t, testrig.Child(t))
+		return
+	}
+	t.Setenv(argsVariable, "--vdev=net_null0")
+	Warm(tapDevice)
+	require.False(t, eal.tried, "the user's arguments may name a device")
+	t.Setenv(argsVariable, "")
+	Warm(tapDevice)
+	assert.True(t, eal.tried || hugeMiB("/sys", allPages) >= hugeStartMiB, "only huge pages are worth waiting for")
+	assert.Empty(t, attached)
+	assert.NoError(t, openError(testrig.Namespace(t), tapDevice))
+}

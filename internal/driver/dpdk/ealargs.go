@@ -90,16 +90,21 @@ func cpuList(cpus *unix.CPUSet) string {
 	return strings.Join(list, ",")
 }
 
-// freeHugeMiB adds up the free huge pages of every size.
-func freeHugeMiB(sysfs string) int {
+// A pageCount is a file in which the kernel counts huge pages.
+type pageCount string
+
+const allPages, freePages pageCount = "nr_hugepages", "free_hugepages"
+
+// hugeMiB adds up huge pages of every size.
+func hugeMiB(sysfs string, which pageCount) int {
 	dirs, _ := filepath.Glob(filepath.Join(sysfs, "kernel/mm/hugepages/hugepages-*kB"))
 	total := 0
 	for _, dir := range dirs {
 		var pageKiB int
 		_, _ = fmt.Sscanf(filepath.Base(dir), "hugepages-%dkB", &pageKiB)
-		text, _ := os.ReadFile(filepath.Join(dir, "free_hugepages"))
-		free, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-		total += free * pageKiB
+		text, _ := os.ReadFile(filepath.Join(dir, string(which)))
+		pages, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+		total += pages * pageKiB
 	}
 	return total / 1024
 }

@@ -48,11 +48,11 @@ func TestSmallPagesForAPCIDeviceFitVFIOsMappings(t *testing.T) {
 
 func TestFreeHugePagesOfEverySizeCount(t *testing.T) {
 	sysfs := t.TempDir()
-	assert.Zero(t, freeHugeMiB(sysfs))
+	assert.Zero(t, hugeMiB(sysfs, freePages))
 	for size, free := range map[string]string{"hugepages-2048kB": "10\n", "hugepages-1048576kB": "1\n"} {
 		dir := filepath.Join(sysfs, "kernel/mm/hugepages", size)
 		require.NoError(t, os.MkdirAll(dir, 0o755))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "free_hugepages"), []byte(free), 0o644))
 	}
-	assert.Equal(t, 1044, freeHugeMiB(sysfs))
+	assert.Equal(t, 1044, hugeMiB(sysfs, freePages))
 }

@@ -86,7 +86,7 @@ func open(text string, o driver.Options, prepare func(*device, driver.Options) (
 		return nil, err
 	}
 	l := &link{network: vlan.Network{ID: o.VLAN}, stop: make(chan struct{})}
-	if err = startEAL(d.bus); err == nil {
+	if err = startEAL(d.bus, false); err == nil {
 		l.port, err = openPort(d, profile)
 	}
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"unsafe"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/driver/rss"
 )
 
@@ -41,3 +42,7 @@ func hashed(ip, tcp C.bool) rss.Fields {
 func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 	return l.steering.QueueOf(local, remote)
 }
+
+var _ driver.Hasher = (*link)(nil)
+
+func (l *link) Hash() rss.Table { return l.steering }

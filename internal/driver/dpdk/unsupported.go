@@ -14,3 +14,6 @@ func Open(device string, _ driver.Options) (nic.Link, error) {
 	return nil, fmt.Errorf("open dpdk:%s: this binary was built without DPDK; "+
 		"on Linux, install libdpdk-dev and build with CGO_ENABLED=1 go build -tags dpdk", device)
 }
+
+// Warm does nothing.
+func Warm(string) {}

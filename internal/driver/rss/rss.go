@@ -23,6 +23,7 @@ const (
 )
 
 // A Table describes a device that uses the Toeplitz hash. The zero value knows nothing.
+// netd sends it to programs as JSON, so the fields' names and the values of [Fields] must stay.
 type Table struct {
 	Key []byte
 	// Indirection has a queue for each remainder of the hash.

@@ -3,6 +3,7 @@ package xdp
 import (
 	"net/netip"
 
+	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/driver/rss"
 	"github.com/duet/duet/internal/ethtool"
 )
@@ -21,3 +22,7 @@ func (l *running) learnSteering(device string) {
 func (l *running) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 	return l.steering.QueueOf(local, remote)
 }
+
+var _ driver.Hasher = (*running)(nil)
+
+func (l *running) Hash() rss.Table { return l.steering }

@@ -34,9 +34,10 @@ type agent struct {
 
 	checking map[netip.Addr]struct{} // addresses of the pool
 
-	client     *dhcp.Client // nil until there is a link, or without DHCP
-	dhcpSocket *tcpip.UDPSocket
-	lease      *dhcp.Lease
+	mac, clientMAC nic.MAC      // the link's, and the one that the client names
+	client         *dhcp.Client // nil until there is a link, or without DHCP
+	dhcpSocket     *tcpip.UDPSocket
+	lease          *dhcp.Lease
 
 	member  *tcpip.UDPSocket // joins the applications' groups
 	groups  map[netip.Addr]struct{}
@@ -72,9 +73,7 @@ func (a *agent) use() *tcpip.Stack {
 // attach follows the start of each forwarder.
 func (a *agent) attach(link nic.Info) {
 	a.use().Attach(a, nic.Info{MAC: link.MAC, MTU: link.MTU})
-	if a.dhcpSocket != nil && a.client == nil {
-		a.client = newDHCPClient(link.MAC)
-	}
+	a.mac = link.MAC
 }
 
 // Stage implements tcpip.Sink. Without a forwarder the link is full, so no address passes its check unasked.

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/forward"
 	"github.com/duet/duet/internal/vif/netd/internal/portmap"
@@ -34,6 +35,7 @@ type linkError struct{ error }
 // an answered heartbeat shows that frames are moving too.
 type forwarderProcess struct {
 	keeper   *control.Conn[report, order]
+	open     func(links.Name, driver.Options) (nic.Link, error)
 	setup    *setup
 	network  control.Network
 	filter   *nic.Filter
@@ -54,7 +56,10 @@ type forwarderProcess struct {
 
 // Forward is the body of a forwarder process, which only [Run] starts. It
 // returns when the keeper says so, or dies. Failures go to the keeper's log.
-func Forward() error {
+func Forward() error { return ForwardOn(links.Name.Open) }
+
+// ForwardOn is [Forward] with another way to open a link that the keeper cannot hold.
+func ForwardOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	file := os.NewFile(ordersFd, "keeper")
 	conn, err := net.FileConn(file)
 	unixConn, ok := conn.(*net.UnixConn)
@@ -66,7 +71,7 @@ func Forward() error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole group. The keeper decides.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &forwarderProcess{keeper: control.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p := &forwarderProcess{open: open, keeper: control.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}}
 	p.end(p.run())
 	p.others.Wait()
 	var last report
@@ -189,6 +194,7 @@ func (p *forwarderProcess) configure(s *setup, descriptors []int) error {
 		return err
 	}
 	p.setup = s
+	s.Link.Warm() // while this is the spare, or an upgrade's candidate
 	if err := p.addLoop(forward.New(p.forwardConfig(), portmap.In(memory)), time.Now()); err != nil {
 		return err
 	}
@@ -278,7 +284,7 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 	if len(o.Held) > 0 {
 		link, err = p.setup.Link.Resume(driver.Handover{Descriptors: descriptors, State: o.Held})
 	} else {
-		link, err = p.setup.Link.Open(p.setup.linkOptions(p.network))
+		link, err = p.open(p.setup.Link, p.setup.linkOptions(p.network))
 	}
 	if err != nil {
 		return nil, linkError{err}
@@ -302,5 +308,9 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 	for _, l := range p.loops[1:] {
 		p.others.Go(func() { p.end(p.drive(l)) })
 	}
-	return &runReport{link.Info(), count}, nil
+	running := &runReport{Info: link.Info(), Loops: count}
+	if hasher, ok := link.(driver.Hasher); ok {
+		running.Hash = control.HashOverLoops(hasher.Hash(), count)
+	}
+	return running, nil
 }

@@ -42,26 +42,40 @@ func (s *session) ownInterest() *control.Interest {
 // refilter joins the applications' groups, and has the link take in all that netd now needs.
 func (a *agent) refilter() {
 	k := a.keeper
-	groups, ports := map[netip.Addr]struct{}{}, map[uint16]struct{}{}
-	for _, s := range k.sessions {
+	groups := map[netip.Addr]struct{}{}
+	var ports [][]uint16
+	for _, slot := range slices.Sorted(maps.Keys(k.sessions)) {
+		s := k.sessions[slot]
 		if s.interest == nil {
 			continue
 		}
 		for _, group := range s.interest.Groups {
 			groups[group] = struct{}{}
 		}
-		for _, port := range s.interest.BroadcastPorts {
-			ports[port] = struct{}{}
-		}
+		ports = append(ports, s.interest.BroadcastPorts)
 	}
 	a.joinOnly(groups)
 	filter := a.stack.Filter()
 	filter.Addrs = slices.DeleteFunc(filter.Addrs, func(addr netip.Addr) bool { return slices.Contains(k.config.Pool, addr) })
-	filter.BroadcastPorts = append(filter.BroadcastPorts, slices.Sorted(maps.Keys(ports))[:min(len(ports), maxBroadcastPorts)]...)
+	filter.BroadcastPorts = append(filter.BroadcastPorts, takeInTurn(ports, maxBroadcastPorts)...)
 	if !reflect.DeepEqual(&filter, a.filter) {
 		a.filter = &filter
 		a.filterHeldLink()
 	}
+}
+
+// takeInTurn returns up to limit ports, one from each list in turn, so that no application crowds out another's.
+func takeInTurn(lists [][]uint16, limit int) []uint16 {
+	taken := map[uint16]struct{}{}
+	for turn := 0; len(lists) > 0 && len(taken) < limit; turn++ {
+		lists = slices.DeleteFunc(lists, func(ports []uint16) bool { return len(ports) <= turn })
+		for _, ports := range lists {
+			if len(taken) < limit {
+				taken[ports[turn]] = struct{}{}
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(taken))
 }
 
 // joinOnly keeps the groups that came first, if there are too many.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/rss"
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/internal/rundir"
 	"github.com/duet/duet/internal/vif/internal/control"
@@ -49,6 +50,7 @@ type keeper struct {
 	holder             driver.Holder // changed only by the supervisor
 	info               nic.Info
 	loops              int
+	hash               *rss.Table // over the loops, or nil; replaced, never changed
 	forwarderPID       int
 	restarts, upgraded uint64
 	counters           map[string]uint64

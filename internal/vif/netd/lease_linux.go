@@ -7,11 +7,10 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/dhcp"
-	"github.com/duet/duet/nic"
 )
 
-func newDHCPClient(mac nic.MAC) *dhcp.Client {
-	config := dhcp.Config{MAC: mac, Identity: identity, Check: dhcp.RefuseHostAddr}
+func (a *agent) newDHCPClient() *dhcp.Client {
+	config := dhcp.Config{MAC: a.mac, Identity: identity, Check: dhcp.RefuseHostAddr, Prober: a.stack}
 	_, _ = rand.Read(config.Seed[:]) // never fails
 	return dhcp.New(config)
 }
@@ -28,6 +27,10 @@ func (*agent) Refused(syscall.Errno) {}
 
 // keepLease returns when it is next due.
 func (a *agent) keepLease() time.Duration {
+	// Offers go to the hardware address that the client names. Renewals do not, so a lease outlasts its device.
+	if a.dhcpSocket != nil && a.lease == nil && a.clientMAC != a.mac {
+		a.client, a.clientMAC = a.newDHCPClient(), a.mac
+	}
 	if a.client == nil {
 		return dhcp.Never
 	}

@@ -23,6 +23,10 @@ func (k *keeper) setNetwork(n control.Network) {
 	}
 	k.network = n
 	k.briefAll()
+	k.postNews()
+}
+
+func (k *keeper) postNews() {
 	for _, s := range k.sessions {
 		post(s.news)
 	}
@@ -51,7 +55,16 @@ func (k *keeper) networkOf(t *registry.Tenant) control.Network {
 	return k.network
 }
 
-// spreadNews tells an application of each new network. One that does not listen holds up nobody else.
+// newsFor returns what an application is told when it attaches, and again after each change.
+func (k *keeper) newsFor(t *registry.Tenant) control.Reply {
+	news := control.Reply{Network: new(k.networkOf(t))}
+	if k.hash != nil {
+		news.Steering = &control.Steering{Hash: *k.hash, FirstLoop: int(t.Slot) % k.loops} // as the forwarder deals
+	}
+	return news
+}
+
+// spreadNews tells an application of each change. One that does not listen holds up nobody else.
 func (k *keeper) spreadNews(s *session) {
 	for {
 		select {
@@ -60,9 +73,9 @@ func (k *keeper) spreadNews(s *session) {
 		case <-s.news:
 		}
 		k.mu.Lock()
-		network := k.networkOf(s.tenant)
+		news := k.newsFor(s.tenant)
 		k.mu.Unlock()
-		if s.Send(control.Reply{Network: &network}) != nil {
+		if s.Send(news) != nil {
 			k.mu.Lock()
 			s.recall()
 			k.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/rss"
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/portmap"
@@ -102,6 +103,8 @@ type report struct {
 type runReport struct {
 	nic.Info
 	Loops int `json:"loops"`
+	// Hash picks a flow's loop, if that is known.
+	Hash *rss.Table `json:"hash,omitzero"`
 }
 
 // maxDropReports keeps a report within a message. The other applications' drops wait for the next.

@@ -23,7 +23,7 @@ type session struct {
 	interest *control.Interest // replaced, never changed
 	recalled bool
 	ended    chan struct{}
-	news     chan struct{} // the network has changed
+	news     chan struct{} // the network or the steering has changed
 
 	outcome chan control.Outcome // not nil while an order to switch is out
 	load    float64
@@ -128,9 +128,10 @@ func (k *keeper) admit(s *session, attach *control.Attach, privileged bool) (con
 	welcome.LostPorts, welcome.LostBlocks = k.registry.Reconcile(t, attach.Claims, attach.Blocks)
 	k.save()
 	k.briefAll()
-	network := k.networkOf(t)
-	k.log.Info("attached", "name", t.Name, "pid", t.PID, "uid", t.UID, "addr", network.First().Addr())
-	return control.Reply{Welcome: welcome, Network: &network}, nil
+	reply := k.newsFor(t)
+	reply.Welcome = welcome
+	k.log.Info("attached", "name", t.Name, "pid", t.PID, "uid", t.UID, "addr", reply.Network.First().Addr())
+	return reply, nil
 }
 
 // tenantFor finds the absent tenant that an application was, or else makes one.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"runtime"
 	"time"
 )
@@ -120,6 +121,9 @@ func (s *supervisor) restart(ctx context.Context) (err error) {
 		if next, err = s.spawn(s.program); err != nil {
 			return err
 		}
+	} else if s.cannotHold {
+		// Opening the link is mostly waiting, and so is warming up for it. The timer tries again if this fails.
+		s.spare, _ = s.spawn(s.program)
 	}
 	return s.promote(ctx, next)
 }
@@ -148,6 +152,10 @@ func (k *keeper) nowRunning(c *child, info runReport) {
 		}
 	}
 	k.info, k.loops, k.forwarderPID = info.Info, info.Loops, c.cmd.Process.Pid
+	if !reflect.DeepEqual(k.hash, info.Hash) { // a device may draw a new key when it is opened
+		k.hash = info.Hash
+		k.postNews()
+	}
 	if k.agent != nil {
 		k.agent.attach(info.Info)
 	}

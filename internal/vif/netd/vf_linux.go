@@ -172,6 +172,7 @@ func (k *keeper) yield(t *registry.Tenant, broken bool) {
 		k.log.Warn("a direct link has failed", "link", v.name.String(), "name", t.Name, "pid", t.PID)
 	}
 	k.save()
+	k.briefAll() // it hears groups through netd again
 	k.mu.Unlock()
 	if v != nil {
 		k.release(v)

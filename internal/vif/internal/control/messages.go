@@ -144,8 +144,10 @@ type Reply struct {
 	Outcome *Outcome `json:"outcome,omitzero"`
 	// Order answers nothing: it tells an application to switch.
 	Order Mode `json:"order,omitzero"`
-	// Network comes with a Welcome, and by itself whenever it changes.
+	// Network comes with a Welcome, and unasked whenever it or the Steering changes.
 	Network *Network `json:"network,omitzero"`
+	// Steering comes with each Network, if there is any. Alone, earlier releases would take it for an answer.
+	Steering *Steering `json:"steering,omitzero"`
 
 	// OpStatus is answered with an App for each application, and then Netd.
 	App  *AppStatus  `json:"app,omitzero"`

@@ -14,9 +14,10 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 	in := nic.Frame{Data: frame[:nic.HeaderLen+wire.ARPLen]}
 	if f.isShared(m.Target) {
 		f.tellAskers(m.Sender, m.SenderMAC, false)
-		if asked := f.commons.keeperAsked.Load(); m.Reply && asked != nil && *asked == m.Sender {
-			f.relay(in.Data, in.Checksum)
-		}
+	}
+	// The answer to a probe has no target (RFC 5227 section 2.1.1).
+	if asked := f.commons.keeperAsked.Load(); m.Reply && asked != nil && *asked == m.Sender && (f.isShared(m.Target) || m.Target.IsUnspecified()) {
+		f.relay(in.Data, in.Checksum)
 	}
 	// An application answers for an address of its own, because it may be sending on another link.
 	if app := f.dedicated[m.Target]; f.current(app) {

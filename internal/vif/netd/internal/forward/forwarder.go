@@ -55,6 +55,7 @@ type Forwarder struct {
 	interests map[portmap.Slot]control.Interest
 	active    []*Queue // those that are polled
 	first     int      // which of them goes first
+	spent     int      // of its quantum, by the queue that is being served
 	filled    []*Queue // those with frames that their application has yet to be shown
 
 	host      host

@@ -28,6 +28,7 @@ func (f *Forwarder) spread(frame nic.Frame, p *packet, sender *App) {
 	tell := func(app *App) {
 		if app == nil || app != sender {
 			f.deliver(app, frame, p)
+			f.spend(len(frame.Data)) // or a sender with many listeners would have many shares
 			heard = true
 		}
 	}

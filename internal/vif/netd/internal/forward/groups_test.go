@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/internal/vif/internal/control"
+	"github.com/duet/duet/internal/vif/netd/internal/portmap"
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
 )
@@ -55,6 +56,18 @@ func TestGroupsReachThePortsOwnerAndDedicatedMembers(t *testing.T) {
 	}
 }
 
+func TestCopiesCountAgainstTheSendersShare(t *testing.T) {
+	const members = 7
+	r, group := newRig(t, true), netip.MustParseAddr("239.255.0.1")
+	for slot := range portmap.Slot(members) {
+		r.attach(2+slot, private)
+		r.SetInterest(2+slot, control.Interest{Groups: []netip.Addr{group}})
+	}
+	r.attach(1, shared, 5000).flood(groupFrame(ourMAC, group, udp(at(shared, 5000), at(group, 5000), nil)), 0)
+	r.turn()
+	assert.Len(t, r.sent(), quantum/(1+members))
+}
+
 func TestTheKeeperGetsOnlyWhatConcernsIt(t *testing.T) {
 	r := newRig(t, true)
 	var relayed [][]byte
@@ -69,6 +82,7 @@ func TestTheKeeperGetsOnlyWhatConcernsIt(t *testing.T) {
 		groupFrame(peerMAC, wire.AllNodes, icmp6(netip.MustParseAddr("fe80::1"), wire.AllNodes, 255, 134, 0, make([]byte, 12))),
 		groupFrame(peerMAC, wire.AllNodes, advertisement(peerMAC, stranger6, wire.AllNodes, stranger6, override)),
 		arp(layers.ARPReply, peerMAC, peer, shared)[:nic.HeaderLen+wire.ARPLen],
+		arp(layers.ARPReply, peerMAC, peer, netip.IPv4Unspecified())[:nic.HeaderLen+wire.ARPLen],
 	}
 	r.arrive(wanted...)
 	r.arrive(inward(udp(at(peer, 9), at(shared, 68), nil)), arp(layers.ARPReply, peerMAC, stranger, shared),

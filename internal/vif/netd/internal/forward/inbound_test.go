@@ -164,6 +164,22 @@ func TestARPQuestionsAreRationed(t *testing.T) {
 	assert.Len(t, r.sent(), 1)
 }
 
+func TestAQuestionThatWaitsForRoomIsNeitherCountedNorNoted(t *testing.T) {
+	r := newRig(t, true)
+	e := r.attach(1, shared)
+	r.link.room = 0
+	e.send(arp(layers.ARPRequest, ourMAC, shared, peer))
+	for range maxQuestions {
+		require.Equal(t, Blocked, r.turn())
+	}
+	assert.Empty(t, r.commons.askers.recent, "or rewriting it between turns would get round the ration")
+	r.link.room = 1
+	r.settle()
+	assert.Len(t, r.sent(), 1)
+	assert.Equal(t, 1, e.app.questions.count)
+	assert.Len(t, r.commons.askers.recent, 1)
+}
+
 func onEachFamily(t *testing.T, test func(t *testing.T, peer, shared, private netip.Addr)) {
 	t.Run("IPv4", func(t *testing.T) { test(t, peer, shared, private) })
 	t.Run("IPv6", func(t *testing.T) { test(t, peer6, shared6, private6) })

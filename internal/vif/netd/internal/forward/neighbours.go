@@ -69,18 +69,24 @@ func (f *Forwarder) ask(app *App, from, target netip.Addr, message []byte) count
 	if !app.questions.allow(f.now) {
 		return dropARPFlood
 	}
+	// Before anything is noted: a question that finds no room is tried again, perhaps rewritten, and is not counted.
+	var room []byte
+	if !f.isBorrowed() {
+		if room = f.nics[0].Stage(len(message), nic.Offload{}); room == nil {
+			return dropLinkFull
+		}
+	}
 	if !app.isDedicated() {
-		// First, or another forwarder might have the answer before this.
+		// Before it leaves, or another forwarder might have the answer before this.
 		f.commons.mu.Lock()
 		f.commons.askers.add(target, asker{app.Slot, app.Generation, from}, f.now)
 		f.commons.mu.Unlock()
 	}
 	if f.isBorrowed() {
 		f.config.Solicit(target)
-	} else if copy(f.nics[0].Stage(len(message), nic.Offload{}), message) > 0 {
-		f.counts[sent]++
 	} else {
-		return dropLinkFull
+		copy(room, message)
+		f.counts[sent]++
 	}
 	app.questions.count++
 	return forward

@@ -13,6 +13,8 @@ const (
 	quantumUnit = 1024
 )
 
+func (f *Forwarder) spend(size int) { f.spent += 1 + size/quantumUnit }
+
 // serve forwards a queue's share, and reports whether it took anything and whether the link filled up.
 func (f *Forwarder) serve(q *Queue) (moved, full bool) {
 	head := loadIndex(f.cache, q.tx, ringmem.Head)
@@ -22,13 +24,13 @@ func (f *Forwarder) serve(q *Queue) (moved, full bool) {
 	}
 	q.idle = 0
 	start, startOfFrame := q.read, q.sentOfFrame
-	for spent := 0; spent < quantum && q.read != head && !full; {
+	for f.spent = 0; f.spent < quantum && q.read != head && !full; {
 		var size uint32
 		size, full = f.serveRecord(q, head-q.read)
 		f.cache.End()
 		if !full {
 			q.read, q.sentOfFrame = q.read+size, 0
-			spent += 1 + int(size/quantumUnit)
+			f.spend(int(size))
 		}
 	}
 	return q.read != start || q.sentOfFrame != startOfFrame, full
