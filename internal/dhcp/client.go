@@ -108,6 +108,10 @@ func New(config Config) *Client {
 
 var errNoAnswer = errors.New("no server answered")
 
+// SetMAC follows a change of device, since offers go to the hardware address that
+// the client names. Its identifier stays, and with it the lease (section 4.2).
+func (c *Client) SetMAC(mac nic.MAC) { c.config.MAC = mac }
+
 // Lease returns the present lease, or nil.
 func (c *Client) Lease() *Lease { return c.lease }
 

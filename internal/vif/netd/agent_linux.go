@@ -34,10 +34,9 @@ type agent struct {
 
 	checking map[netip.Addr]struct{} // addresses of the pool
 
-	mac, clientMAC nic.MAC      // the link's, and the one that the client names
-	client         *dhcp.Client // nil until there is a link, or without DHCP
-	dhcpSocket     *tcpip.UDPSocket
-	lease          *dhcp.Lease
+	client     *dhcp.Client // nil until there is a link, or without DHCP
+	dhcpSocket *tcpip.UDPSocket
+	lease      *dhcp.Lease
 
 	member  *tcpip.UDPSocket // joins the applications' groups
 	groups  map[netip.Addr]struct{}
@@ -73,7 +72,11 @@ func (a *agent) use() *tcpip.Stack {
 // attach follows the start of each forwarder.
 func (a *agent) attach(link nic.Info) {
 	a.use().Attach(a, nic.Info{MAC: link.MAC, MTU: link.MTU})
-	a.mac = link.MAC
+	if a.client != nil {
+		a.client.SetMAC(link.MAC)
+	} else if a.dhcpSocket != nil {
+		a.client = a.newDHCPClient(link.MAC)
+	}
 }
 
 // Stage implements tcpip.Sink. Without a forwarder the link is full, so no address passes its check unasked.

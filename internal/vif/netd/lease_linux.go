@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/dhcp"
+	"github.com/duet/duet/nic"
 )
 
-func (a *agent) newDHCPClient() *dhcp.Client {
-	config := dhcp.Config{MAC: a.mac, Identity: identity, Check: dhcp.RefuseHostAddr, Prober: a.stack}
+func (a *agent) newDHCPClient(mac nic.MAC) *dhcp.Client {
+	config := dhcp.Config{MAC: mac, Identity: identity, Check: dhcp.RefuseHostAddr, Prober: a.stack}
 	_, _ = rand.Read(config.Seed[:]) // never fails
 	return dhcp.New(config)
 }
@@ -27,10 +28,6 @@ func (*agent) Refused(syscall.Errno) {}
 
 // keepLease returns when it is next due.
 func (a *agent) keepLease() time.Duration {
-	// Offers go to the hardware address that the client names. Renewals do not, so a lease outlasts its device.
-	if a.dhcpSocket != nil && a.lease == nil && a.clientMAC != a.mac {
-		a.client, a.clientMAC = a.newDHCPClient(), a.mac
-	}
 	if a.client == nil {
 		return dhcp.Never
 	}

@@ -128,6 +128,15 @@ func (k *leaseKeeper) send(d dhcp.Datagram) (taken bool) {
 	return taken
 }
 
+// setMAC follows a new link. A nil keeper has nothing to do.
+func (k *leaseKeeper) setMAC(mac nic.MAC) {
+	if k != nil {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.client.SetMAC(mac)
+	}
+}
+
 // release gives the lease back. A nil keeper has none.
 func (k *leaseKeeper) release() {
 	if k != nil {

@@ -51,6 +51,7 @@ func (e *Engine) reopen() *attachment {
 		link, err := e.config.Open()
 		if err == nil {
 			slog.Info("duet: the link is back", "link", e.config.Name)
+			e.leases.setMAC(link.Info().MAC)
 			return e.attachHome(link)
 		}
 		if cause := err.Error(); cause != reported {

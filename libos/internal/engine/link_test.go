@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/driver/ring"
@@ -154,4 +155,36 @@ func TestUnreadDataOutlivesItsLinksMemory(t *testing.T) {
 	_, err = io.ReadFull(far, got)
 	require.NoError(t, err)
 	require.Equal(t, sent, got)
+}
+
+func TestDHCPAsksFromTheLinkThatReplacedAnother(t *testing.T) {
+	t.Parallel()
+	left, right := ring.Pair(1500, 1)
+	server, err := start(t, "198.18.0.1/24", func() (nic.Link, error) { return right, nil }).ListenUDP("udp4", netip.MustParseAddrPort("0.0.0.0:67"))
+	require.NoError(t, err)
+	require.NoError(t, server.SetDeadline(time.Now().Add(patience)))
+	opened, info := make(chan *fragileLink, 2), left.Info()
+	e, err := Start(Config{Name: "test", DHCP: true, Open: func() (nic.Link, error) {
+		info.MAC[1]++
+		link := &fragileLink{left.Queues()[0], info, "Wait", make(chan struct{}), make(chan struct{})}
+		opened <- link
+		return link, nil
+	}})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = e.Shutdown(t.Context()) })
+	awaitQuestionFrom := func(link *fragileLink) (identifier []byte) {
+		for buffer := make([]byte, 1500); ; {
+			n, _, err := server.ReadFrom(buffer)
+			require.NoError(t, err)
+			m, err := dhcpv4.FromBytes(buffer[:n])
+			require.NoError(t, err)
+			if bytes.Equal(m.ClientHWAddr, link.info.MAC[:]) {
+				return m.Options.Get(dhcpv4.OptionClientIdentifier)
+			}
+		}
+	}
+	first := <-opened
+	identifier := awaitQuestionFrom(first)
+	close(first.broken)
+	require.Equal(t, identifier, awaitQuestionFrom(<-opened), "it is still the same client")
 }
