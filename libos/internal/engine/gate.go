@@ -31,8 +31,31 @@ const maxSpareRooms = 1 << 12
 
 // A lobby lends rooms to the gates that one lock guards.
 type lobby struct {
-	lock  sync.Locker
-	spare []*waitingRoom
+	lock      sync.Locker
+	spare     []*waitingRoom
+	gathering bool
+	called    []*waitingRoom // each once, however many frames it has
+}
+
+// gather holds back wake-ups until wakeGathered, which must come before the lock is given up.
+// Each takes the lock of Go's scheduler, which stays in this core's cache if they come together.
+func (b *lobby) gather() { b.gathering = true }
+
+func (b *lobby) wakeGathered() {
+	for _, room := range b.called {
+		room.cond.Broadcast()
+	}
+	clear(b.called)
+	b.called, b.gathering = b.called[:0], false
+}
+
+// open is that of g, unless wake-ups are being gathered.
+func (b *lobby) open(g *gate) bool {
+	if !b.gathering || !g.waiting || g.room == nil {
+		return g.open()
+	}
+	g.waiting, b.called = false, append(b.called, g.room)
+	return true
 }
 
 func (b *lobby) lend() *waitingRoom {

@@ -170,6 +170,7 @@ func (l *Loop) enter(state loopState) {
 func (l *Loop) receive(now tcpip.Instant) (frames int) {
 	l.received = now
 	l.stack.Advance(now)
+	l.lobby.gather()
 	for _, p := range l.ports {
 		n, ok := l.receiveFrom(p)
 		if frames += n; !ok {
@@ -180,6 +181,7 @@ func (l *Loop) receive(now tcpip.Instant) (frames int) {
 		l.stack.InputPassed(passed)
 		frames += len(passed)
 	}
+	l.lobby.wakeGathered()
 	return frames
 }
 

@@ -66,7 +66,7 @@ func (s *socket) arrived() {
 }
 
 func (s *socket) wake(g *gate) {
-	if g.open() {
+	if s.loop.lobby.open(g) {
 		s.loop.readied = true
 	}
 }
