@@ -73,7 +73,7 @@ func (w *Workspace) keyValueCase(name, label string, workload keyvalue.Workload,
 	rules := serverRules(name, "veth, kv, "+load.title(label), directTarget(measure.Rate, timesPeer))
 	rules.Place = report.Place{Sweep: report.KeyValueSweep, Label: label}
 	rules.Notes = load.notes()
-	return Case{Rules: rules, load: load, pace: thrifty, Contestants: append(w.everyMode(w.kv()), peers...)}
+	return Case{Rules: rules, load: load, Contestants: append(w.everyMode(w.kv()), peers...)}
 }
 
 // durableCases have every reply wait for the disk.
@@ -89,7 +89,7 @@ func (w *Workspace) durableCases() []Case {
 		return c
 	}
 	kv := w.onVolumes(func(url string) process.Command { return w.kv("--disk", url, "--sync", "always") })
-	return []Case{{Rules: rules, load: load, pace: brisk, Contestants: append(kv, reported(appending("valkey")), appending("redis"))}}
+	return []Case{{Rules: rules, load: load, Contestants: append(kv, reported(appending("valkey")), appending("redis"))}}
 }
 
 func (w *Workspace) kv(args ...string) process.Command {

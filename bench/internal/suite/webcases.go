@@ -25,7 +25,6 @@ func (w *Workspace) webCases() (cases []Case) {
 	return append(cases, Case{
 		Rules:       serverRules("connect", "veth, nginxlike, 4 KiB, a new connection for each request, 50 at once", directTarget(measure.Rate, 1.3)),
 		load:        wrkLoad{page: sizedPage(4 << 10), connections: webConnections, headers: []string{"Connection: close"}},
-		pace:        thrifty,
 		tune:        manyPorts,
 		Contestants: w.webServers(),
 	})
@@ -35,10 +34,10 @@ func (w *Workspace) fileCase(size int) Case {
 	rules := serverRules("file-"+sizeName(size), fmt.Sprintf("veth, nginxlike, %s, %d connections", sizeLabel(size), webConnections))
 	rules.Others = append(rules.Others, measure.Throughput)
 	rules.Place = report.Place{Sweep: report.FileSweep, Label: sizeLabel(size)}
-	if times, ok := fileTargets[size]; ok {
-		rules.Targets = []report.Target{directTarget(measure.Rate, times)}
-	}
 	c := Case{Rules: rules, load: wrkLoad{page: sizedPage(size), connections: webConnections}, pace: thrifty, Contestants: w.webServers()}
+	if times, ok := fileTargets[size]; ok {
+		c.Targets, c.pace = []report.Target{directTarget(measure.Rate, times)}, brisk
+	}
 	if size >= 1<<20 { // responses that a turn cuts short do not count, so they must be few among many
 		c.pace = pace{rounds: 6, turn: time.Second}
 	}
