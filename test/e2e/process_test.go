@@ -65,6 +65,7 @@ type process struct {
 	cmd            *exec.Cmd
 	stdout, stderr transcript
 	exited         chan struct{}
+	cleared        bool // it has done its part, so a later failure need not show its output
 }
 
 func spawn(t *testing.T, ns *testnet.Namespace, cmd *exec.Cmd) *process {
@@ -78,7 +79,7 @@ func spawn(t *testing.T, ns *testnet.Namespace, cmd *exec.Cmd) *process {
 	}()
 	t.Cleanup(func() {
 		p.kill()
-		if t.Failed() {
+		if t.Failed() && !p.cleared {
 			t.Logf("%v said:\n%s%s", cmd, &p.stdout, &p.stderr)
 		}
 	})

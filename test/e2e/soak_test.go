@@ -155,7 +155,8 @@ func (s *soak) round(t *testing.T, number int) {
 	s.move(t, s.web, "direct")
 	s.runDuet(t, "status")
 	s.runDuet(t, "ss", "kv")
-	s.launch(t, s.app(nil, "hello", "--listen", fmt.Sprint(":", 8000+number%1000))).kill()
+	victim := s.launch(t, s.app(nil, "hello", "--listen", fmt.Sprint(":", 8000+number%1000)))
+	victim.kill()
 	capture := spawn(t, s.server.Namespace, s.duet("capture", strconv.Itoa(s.web.cmd.Process.Pid), "--count", "100", "--write", os.DevNull))
 	// Connections come by count and rounds by the clock, or TIME-WAIT's memory would follow the machine's speed.
 	for range 100 {
@@ -172,6 +173,9 @@ func (s *soak) round(t *testing.T, number int) {
 		require.NotRegexp(t, "Socket errors|Non-2xx", load.stdout.String(), load.cmd)
 	}
 	capture.kill()
+	for _, p := range append(loads, redis, victim, capture) {
+		p.cleared = true
+	}
 }
 
 // visit makes one request on a new connection. If the answer is longer than limit, closing is a reset.
