@@ -67,7 +67,7 @@ bench: bench-programs ## measure all of docs/measurements.md (root); with ARGS, 
 	@$(GO) build -C bench -pgo '$(PGO)' -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
 	@$(GO) build -pgo '$(PGO)' -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
 	@$(call disown,bin)
-	@bin/bench/bench $(ARGS)
+	@bin/bench/bench $(or $(ARGS),--json bin/bench/results.json)
 	@$(if $(ARGS),,$(MAKE) -k -j1 bench-costs bench-parts bench-scale bench-paths bench-faults bench-soak)
 
 bench-costs: bench-programs ## where a request's time goes (root, perf)
