@@ -4,6 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/duet/duet/internal/tcpip"
 )
 
@@ -24,6 +26,7 @@ type waitingRoom struct {
 	sleepers int
 	timer    *time.Timer // once it has one, the room stays with its gate
 	timerAt  tcpip.Instant
+	_        cpu.CacheLinePad // its neighbour in memory may be another loop's
 }
 
 // maxSpareRooms bounds the rooms that a lobby keeps.
