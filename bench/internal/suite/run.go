@@ -37,7 +37,7 @@ type pace struct {
 var (
 	// brisk has short turns, so that a machine's speed seldom changes within a round.
 	brisk = pace{rounds: 20, turn: 300 * time.Millisecond}
-	// thrifty suits the points of a sweep that have no target. With under six rounds there is no interval.
+	// thrifty suits cases that have no target. With under six rounds there is no interval.
 	thrifty = pace{rounds: 6, turn: 400 * time.Millisecond}
 	// fine resolves a difference of a few percent.
 	fine = pace{rounds: 100, turn: 300 * time.Millisecond}
