@@ -115,6 +115,7 @@ type settings struct {
 	patience time.Duration // for the network to give addresses
 	dns      []netip.AddrPort
 	queues   int
+	budget   int
 	polling  engine.Polling
 	shared   vif.Config
 }

@@ -35,7 +35,7 @@ func (st *Stack) startDirect(ctx context.Context, s *settings) (err error) {
 
 func (s *settings) engineConfig() engine.Config {
 	config := engine.Config{
-		Name: s.link.String(), Zone: s.link.zone(), Open: s.openLink, Loops: s.queues, Polling: s.polling,
+		Name: s.link.String(), Zone: s.link.zone(), Open: s.openLink, Loops: s.queues, Budget: s.budget, Polling: s.polling,
 		Addrs: s.network.Addrs, Routes: stackRoutes(s.network.Routes),
 		DHCP: s.network.DHCP, Autoconfigure: s.network.SLAAC, Identity: s.name, CheckLease: dhcp.RefuseHostAddr,
 	}

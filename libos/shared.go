@@ -46,7 +46,7 @@ func (st *Stack) startShared(s *settings) error {
 	network := client.Network()
 	config := engine.Config{
 		Name: s.link.String(), Zone: "shared", Addrs: network.Addrs, Routes: network.StackRoutes(), Leased: s.shared.Dedicated,
-		Loops: max(s.shared.Queues, 1), Polling: s.polling,
+		Loops: max(s.shared.Queues, 1), Budget: s.budget, Polling: s.polling,
 		Open: func() (nic.Link, error) {
 			if link := first; link != nil {
 				first = nil

@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"cmp"
 	"math/bits"
 	"time"
 )
@@ -27,7 +28,9 @@ type pool struct {
 	trim        timer
 }
 
-func (p *pool) init(s *Stack) { p.stack, p.trim.owner, p.budget = s, p, memoryBudget }
+func (p *pool) init(s *Stack) {
+	p.stack, p.trim.owner, p.budget = s, p, cmp.Or(s.config.Budget, DefaultBudget)
+}
 
 func classOf(size int) int { return max(bits.Len(uint(size-1))-minBufferShift, 0) }
 

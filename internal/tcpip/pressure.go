@@ -5,8 +5,9 @@ import "math/bits"
 // All of a stack's queues draw on one budget. Once half is lent, each may hold
 // only a share of what is left, so they slow down together and leave room for newcomers.
 const (
-	memoryBudget = 256 << 20
-	shareDivisor = 1024
+	// DefaultBudget is that of a stack whose Config names none.
+	DefaultBudget = 256 << 20
+	shareDivisor  = 1024
 	// minShare is what a queue may hold whatever the others do, so that none waits for another.
 	minShare = 4 << 10
 )

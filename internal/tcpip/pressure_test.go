@@ -46,7 +46,7 @@ func requireWithinBudget(t testing.TB, s *Stack) {
 
 func TestSlowReadersStayWithinTheBudgetAndAllFinish(t *testing.T) {
 	const budget, count, size = 4 << 20, 100, 600 << 10
-	for name, budgets := range map[string][2]int{"sender": {budget, memoryBudget}, "receiver": {memoryBudget, budget}, "both": {budget, budget}} {
+	for name, budgets := range map[string][2]int{"sender": {budget, DefaultBudget}, "receiver": {DefaultBudget, budget}, "both": {budget, budget}} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 			p.client.pool.budget, p.server.pool.budget = budgets[0], budgets[1]

@@ -44,7 +44,7 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 		}
 	}
 	s.flooded = seed%10 == 0 && s.mtu != 600 // a cookie may run out before segments have shrunk that far
-	budget := oneOf(r, 0, 100_000, 600_000, memoryBudget, memoryBudget, memoryBudget, memoryBudget, memoryBudget)
+	budget := oneOf(r, 0, 100_000, 600_000, DefaultBudget, DefaultBudget, DefaultBudget, DefaultBudget, DefaultBudget)
 	for range oneOf(r, 1, 2, 2, 2, 2, 3, 3) {
 		sharing := Alone
 		if s.chance(0.35) {
@@ -70,7 +70,7 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 		client.alarm, server.answers = Instant(oneOf(r, 0, 0, time.Millisecond, 20*time.Second)), s.chance(0.3)
 		client.ipv6 = s.ipv6 && s.chance(0.8)
 		// An orphan that stalls while memory is short is rightly reset.
-		client.lingers, server.lingers = budget < memoryBudget, budget < memoryBudget
+		client.lingers, server.lingers = budget < DefaultBudget, budget < DefaultBudget
 		s.connect(s.hosts[from], s.hosts[to], client, server)
 	}
 	for range r.IntN(6) {

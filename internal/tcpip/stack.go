@@ -54,6 +54,8 @@ type Config struct {
 	Siblings Siblings
 	// Sharing says whether other programs use the addresses too.
 	Sharing Sharing
+	// Budget is the most memory, in bytes, for the queues of all connections. Zero means [DefaultBudget].
+	Budget int
 }
 
 // A Sink takes outgoing frames, as [nic.Queue] does.
@@ -154,6 +156,10 @@ func (s *Stack) Advance(now Instant) {
 	s.now = max(s.now, now)
 	s.timers.advance(s.now)
 }
+
+// SetTime tells the stack the time, and leaves the timers to the next Advance. A caller that
+// is late inputs the waiting frames in between, so that no timer fires for an answer that has come.
+func (s *Stack) SetTime(now Instant) { s.now = max(s.now, now) }
 
 // NextTimer returns when Advance must be called at the latest.
 func (s *Stack) NextTimer() Instant { return s.timers.next() }

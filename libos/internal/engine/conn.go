@@ -137,6 +137,7 @@ func (c *Conn) read(p []byte) (int, error) {
 			return 0, err
 		}
 		n, err := c.tcp.Read(p)
+		c.noteRead(n)
 		switch {
 		case err != tcpip.ErrWouldBlock: //nolint:errorlint // never wrapped
 			c.loop.push() // a window update
@@ -170,6 +171,7 @@ func (c *Conn) writeAll(offer func(from int) (int, error)) (int, error) {
 
 func (c *Conn) write(offer func(from int) (int, error)) (written int, err error) {
 	holding := false
+	c.noteWrite()
 	for err = c.usable(&c.writers); err == nil; err = c.usable(&c.writers) {
 		if holding || !c.writing {
 			var n int

@@ -50,7 +50,9 @@ type Config struct {
 	CheckLease func(netip.Addr) error
 
 	// Loops is zero for one a queue, up to GOMAXPROCS.
-	Loops   int
+	Loops int
+	// Budget is the memory for the queues of TCP, which the loops share equally. Zero is tcpip's default for each.
+	Budget  int
 	Polling Polling
 	// HomeIsNeighbour says that the link that Open returns leads to a process
 	// on the same processor, so that adaptive polling must not spin on it.
@@ -99,6 +101,7 @@ func Start(config Config) (*Engine, error) {
 	stack := tcpip.Config{
 		Addrs: config.Addrs, Gateway: config.Gateway, Routes: config.Routes, Observer: &e.network,
 		Autoconfigure: config.Autoconfigure, Borrowed: config.Borrowed, Leased: config.Leased, Identity: config.Identity,
+		Budget: config.Budget / count,
 	}
 	if config.Ports != nil {
 		stack.Sharing, e.ports = tcpip.Tenant, newPortLedger(e, config.Ports)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"math"
 	"net"
 	"os"
 	"syscall"
@@ -16,6 +17,7 @@ type socket struct {
 	lastEvent        tcpip.Instant
 	readers, writers gate
 	closed           bool
+	inflow           uint16 // bytes read since the last write, as far as it counts
 	network          string
 	*ends            // a Conn's are made when they are first wanted
 }
@@ -30,6 +32,9 @@ func (s *socket) init(l *Loop, network string) {
 	*s = newSocket(l, network)
 	s.ends = new(ends)
 }
+
+func (s *socket) noteRead(n int) { s.inflow = uint16(min(int(s.inflow)+n, math.MaxUint16)) }
+func (s *socket) noteWrite()     { s.inflow = 0 }
 
 // await may return early.
 func (s *socket) await(g *gate) { g.wait(&s.loop.lobby) }
