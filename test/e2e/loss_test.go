@@ -40,10 +40,16 @@ var (
 
 func (r *rig) losePackets(t *testing.T) {
 	t.Helper()
+	r.prepareForLoss(t)
+	runTool(t, r.client.Namespace, "nft", fmt.Sprintf(lossRules, duetIP, absentIP, lossPercent))
+}
+
+// prepareForLoss is the part of losePackets that goes with the client's device.
+func (r *rig) prepareForLoss(t *testing.T) {
+	t.Helper()
 	r.pinNeighbour(t, absentIP, absentMAC)
 	// Or the firewall would see, and lose, only whole super-frames.
 	require.NoError(t, r.client.Namespace.Netlink().LinkSetGSOMaxSegs(linkOf(t, r.client), 1))
-	runTool(t, r.client.Namespace, "nft", fmt.Sprintf(lossRules, duetIP, absentIP, lossPercent))
 }
 
 func (r *rig) counter(t *testing.T, name string) int {
