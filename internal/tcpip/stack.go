@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/defrag"
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/fifo"
@@ -56,6 +57,8 @@ type Config struct {
 	Sharing Sharing
 	// Budget is the most memory, in bytes, for the queues of all connections. Zero means [DefaultBudget].
 	Budget int
+	// Memory, if set, holds the send queues and a record of each connection, so that they outlive the process.
+	Memory *connmem.Memory
 }
 
 // A Sink takes outgoing frames, as [nic.Queue] does.

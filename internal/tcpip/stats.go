@@ -8,6 +8,8 @@ type Stats struct {
 	Closing int
 	// HalfOpen counts the listeners' unfinished handshakes, and Orphans connections that were closed and have yet to reach TIME-WAIT or their end.
 	HalfOpen, Orphans int
+	// Adopted counts the connections of an earlier process that have yet to reach TIME-WAIT or their end.
+	Adopted int
 	// BufferBytes is the memory that send and receive queues hold.
 	BufferBytes int
 

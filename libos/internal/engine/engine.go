@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
 )
@@ -59,6 +60,8 @@ type Config struct {
 	HomeIsNeighbour bool
 	// Ports is the network server or the host, if the address is shared.
 	Ports Landlord
+	// Memory, if set, is where the loops keep their send queues and records, for a finisher. It stays the caller's to close.
+	Memory *connmem.Memory
 }
 
 // An Engine is a running stack.
@@ -101,7 +104,7 @@ func Start(config Config) (*Engine, error) {
 	stack := tcpip.Config{
 		Addrs: config.Addrs, Gateway: config.Gateway, Routes: config.Routes, Observer: &e.network,
 		Autoconfigure: config.Autoconfigure, Borrowed: config.Borrowed, Leased: config.Leased, Identity: config.Identity,
-		Budget: config.Budget / count,
+		Budget: config.Budget / count, Memory: config.Memory,
 	}
 	if config.Ports != nil {
 		stack.Sharing, e.ports = tcpip.Tenant, newPortLedger(e, config.Ports)
