@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/duet/duet/internal/fifo"
 	"github.com/duet/duet/internal/tcpip"
 )
 
@@ -24,9 +25,15 @@ type gate struct {
 type waitingRoom struct {
 	cond     sync.Cond
 	sleepers int
+	ready    bool        // it is in its lobby's queue, and has not been woken since
 	timer    *time.Timer // once it has one, the room stays with its gate
 	timerAt  tcpip.Instant
 	_        cpu.CacheLinePad // its neighbour in memory may be another loop's
+}
+
+func (r *waitingRoom) wake() {
+	r.ready = false
+	r.cond.Broadcast()
 }
 
 // maxSpareRooms bounds the rooms that a lobby keeps.
@@ -34,31 +41,46 @@ const maxSpareRooms = 1 << 12
 
 // A lobby lends rooms to the gates that one lock guards.
 type lobby struct {
-	lock      sync.Locker
-	spare     []*waitingRoom
+	lock  sync.Locker
+	spare []*waitingRoom
+	// While gathering is set, wake-ups wait in ready for the loop to make them. Each takes
+	// the lock of Go's scheduler, which stays in this core's cache if they come together.
 	gathering bool
-	called    []*waitingRoom // each once, however many frames it has
+	ready     fifo.Queue[*waitingRoom] // each once, however many frames it has
 }
 
-// gather holds back wake-ups until wakeGathered, which must come before the lock is given up.
-// Each takes the lock of Go's scheduler, which stays in this core's cache if they come together.
-func (b *lobby) gather() { b.gathering = true }
-
-func (b *lobby) wakeGathered() {
-	for _, room := range b.called {
-		room.cond.Broadcast()
+// wakeAll reports whether any room was ready.
+func (b *lobby) wakeAll() (woke bool) {
+	for b.ready.Len() > 0 {
+		woke = b.wakeFirst() || woke
 	}
-	clear(b.called)
-	b.called, b.gathering = b.called[:0], false
+	return woke
 }
 
-// open is that of g, unless wake-ups are being gathered.
+// wakeFirst takes the room that has been ready for longest, and reports whether it had a goroutine to wake.
+func (b *lobby) wakeFirst() bool {
+	if b.ready.Len() == 0 {
+		return false
+	}
+	room := b.ready.Pop()
+	if !room.ready {
+		return false
+	}
+	room.wake()
+	return true
+}
+
+// open is that of g, unless wake-ups are being gathered. It reports whether it woke a goroutine.
 func (b *lobby) open(g *gate) bool {
-	if !b.gathering || !g.waiting || g.room == nil {
+	if !b.gathering {
 		return g.open()
 	}
-	g.waiting, b.called = false, append(b.called, g.room)
-	return true
+	if room := g.room; g.waiting && room != nil && room.sleepers > 0 && !room.ready {
+		room.ready = true
+		b.ready.Push(room)
+	}
+	g.waiting = false
+	return false
 }
 
 func (b *lobby) lend() *waitingRoom {
@@ -140,13 +162,13 @@ func (g *gate) onTimer(room *waitingRoom) {
 
 // open wakes the waiters, and reports whether there were any.
 func (g *gate) open() bool {
-	if !g.waiting {
+	waited, room := g.waiting, g.room
+	g.waiting = false
+	if room == nil || !waited && !room.ready {
 		return false
 	}
-	if g.waiting = false; g.room != nil {
-		g.room.cond.Broadcast()
-	}
-	return true
+	room.wake()
+	return room.sleepers > 0
 }
 
 // shut is for a socket that has closed: a timer would keep it in memory.

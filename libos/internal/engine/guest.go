@@ -58,7 +58,7 @@ func (l *Loop) Host(guest Guest) error {
 
 func (l *Loop) pollGuests() (worked bool) {
 	all, armed := l.guests.all, l.guests.drowsy
-	l.depute()
+	l.watchTasks()
 	l.away(dispatching, func() {
 		for _, guest := range all {
 			worked = (*guest).Poll() || worked

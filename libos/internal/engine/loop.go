@@ -10,21 +10,15 @@ import (
 
 	"github.com/duet/duet/internal/capture"
 	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 )
 
 const (
-	// batchSize is the most frames that a turn takes from one queue.
+	// batchSize is the most frames that are taken from a queue at a time.
 	batchSize = 32
-	// It takes fewer, down to minBatch, while the application needs more than
-	// longTurn for them, because the kernel's sockets wait for whole turns.
-	minBatch = 8
-	longTurn = 300 * time.Microsecond
-	// maxHold is how long writes wait for the loop to send them as one batch.
-	maxHold = 300 * time.Microsecond
-	// maxNeglect is how long the link waits for a loop that is stuck behind
-	// other goroutines, before one of those polls it.
-	maxNeglect = 5 * time.Millisecond
+	// maxBatches bounds a turn that takes all that is waiting, above what any link's queue holds.
+	maxBatches = 256
 )
 
 type loopState uint8
@@ -39,15 +33,14 @@ const (
 
 // A Loop is one stack and the goroutine that drives it.
 type Loop struct {
-	engine *Engine
-	wake   chan struct{}
-	passed mailbox
-	poller *pollerGuard
-	spin   spinner
-	naps   napper
-	yield  func()
-	alarm  *time.Timer // wakes the sleeping loop for the stack's timers
-	deputy *time.Timer // polls while a task blocks
+	engine    *Engine
+	wake      chan struct{}
+	passed    mailbox
+	poller    *netpollProbe
+	requeue   func()
+	yield     func()      // to the goroutines that were woken all at once
+	alarm     *time.Timer // wakes the sleeping loop for the stack's timers
+	taskTimer *time.Timer // takes turns while a task blocks
 
 	drops   [dropReasons]atomic.Uint64
 	devices deviceDrops // kept by the first loop for all
@@ -60,12 +53,14 @@ type Loop struct {
 	frames, bytes uint64      // received
 	recorders     []*capture.Recorder
 	batch         [batchSize]nic.Frame
-	appetite      int // how much of batch to fill
+	policy        schedule.Policy
+	handoff       handoff
 	state         loopState
 	alarmAt       tcpip.Instant
-	deputed       bool
+	watchingTasks bool
+	slowTasks     bool // the last ones took longer than writes may wait
 	taskWrites    uint8
-	readied       bool // a goroutine was woken, so the loop should yield
+	readied       bool // a goroutine was woken other than through lobby.ready, so the loop should yield
 	tasks         taskList
 	guests        guestList
 	conns         connSet
@@ -77,15 +72,17 @@ type Loop struct {
 }
 
 func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
-	poller, err := newPollerGuard()
+	poller, err := newNetpollProbe()
 	if err != nil {
 		return nil, err
 	}
 	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), adopted: map[*Conn]context.CancelFunc{}}
-	l.appetite, l.lobby.lock = batchSize, &l.mu
-	l.yield = newYield(config.Siblings == nil)
-	l.spin.mode = e.config.Polling
-	l.alarm, l.deputy = stoppedTimer(l.signal), stoppedTimer(l.standIn)
+	l.lobby.lock, l.policy.Mode = &l.mu, schedule.Mode(e.config.Polling)
+	l.requeue, l.yield = newRequeuer().requeue, runtime.Gosched
+	if config.Siblings != nil {
+		l.yield = l.requeue
+	}
+	l.alarm, l.taskTimer = stoppedTimer(l.signal), stoppedTimer(l.turnForTasks)
 	return l, nil
 }
 
@@ -105,51 +102,85 @@ func post(c chan<- struct{}) {
 	}
 }
 
-// run receives a batch, lets the application answer, and transmits once.
+// run takes turns, and between them does as the policy says.
 func (l *Loop) run() {
 	defer l.poller.close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.state != stopped {
-		now := clock()
-		frames := l.receive(now)
-		served := l.readied || l.tasks.waiting()
-		if served {
-			began := now
-			l.serve()
-			now = clock()
-			l.adjustAppetite(since(now, began))
+	l.handoff.start()
+	defer l.handoff.stop()
+	for now := clock(); l.state != stopped; {
+		var turn schedule.Turn
+		var work tcpip.Work
+		turn, work, now = l.takeTurn(now)
+		action := l.policy.Next(now, turn)
+		if action == schedule.Sleep && (!l.guests.maySleep() || !l.arm()) {
+			action = l.policy.StayAwake(now, turn)
 		}
-		polled := len(l.guests.all) > 0 && l.pollGuests()
-		work := l.flush(now)
-		if frames > 0 || served || polled || work == tcpip.Busy || l.readied || l.tasks.waiting() {
-			l.spin.sawWork(now)
-		} else if l.spin.givesUp(now, l.engine.config.HomeIsNeighbour && l.sending == l.home) && l.guests.maySleep() && l.sleep(now, work) {
-			continue
-		} else if l.spin.mode == Adaptive && len(l.guests.all) == 0 && work == tcpip.Idle && l.naps.pays(now) {
-			l.away(paused, nap)
-			l.spin.napped = true
-			continue
-		}
-		if l.poller.starved(now) {
-			l.away(paused, l.poller.letRun)
-		} else if !served {
-			// Even with frames to read, or a flood that wakes no one would keep others from the lock.
-			l.away(polling, runtime.Gosched)
-		}
+		now = l.pause(action, now, work)
 	}
 	l.alarm.Stop()
+	l.lobby.wakeAll()
 	for l.tasks.waiting() {
-		l.serve()
+		l.runTasks()
 	}
 }
 
-func (l *Loop) adjustAppetite(turn time.Duration) {
-	if turn > longTurn {
-		l.appetite = max(l.appetite*3/4, minBatch)
-	} else {
-		l.appetite = min(l.appetite+1, batchSize)
+// takeTurn receives, lets the application answer, and transmits once. It returns the time of that.
+func (l *Loop) takeTurn(now tcpip.Instant) (schedule.Turn, tcpip.Work, tcpip.Instant) {
+	batches := 1
+	if l.policy.InSlice() {
+		batches = maxBatches
 	}
+	frames := l.receive(now, batches)
+	served := l.hasCallers()
+	if served {
+		now = l.serve(now)
+	}
+	polled := len(l.guests.all) > 0 && l.pollGuests()
+	work := l.flush(now)
+	return schedule.Turn{
+		Worked: frames > 0 || served || polled || work == tcpip.Busy || l.hasCallers(), Served: served,
+		Urgent: len(l.guests.all) > 0 || work != tcpip.Idle, PeerNeedsCore: l.peerNeedsCore(),
+	}, work, now
+}
+
+func (l *Loop) hasCallers() bool { return l.readied || l.lobby.ready.Len() > 0 || l.tasks.waiting() }
+
+func (l *Loop) peerNeedsCore() bool { return l.engine.config.HomeIsNeighbour && l.sending == l.home }
+
+// pause carries out an action, and returns the time afterwards.
+func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work) tcpip.Instant {
+	switch action {
+	case schedule.Continue:
+		if l.policy.InSlice() {
+			l.away(polling, func() {}) // for callers on other processors
+		}
+	case schedule.Requeue:
+		l.away(polling, l.requeue)
+		l.policy.Requeued(clock())
+	case schedule.Yield:
+		return l.yieldBy(polling, runtime.Gosched)
+	case schedule.PollKernel:
+		if !l.poller.renew() {
+			return l.yieldBy(paused, l.poller.await)
+		}
+	case schedule.Nap:
+		l.away(paused, nap)
+	case schedule.Sleep:
+		l.sleep(now, work)
+		l.policy.Woke(clock())
+	}
+	return clock()
+}
+
+// yieldBy gives the processor up by calling wait, and returns the time afterwards.
+func (l *Loop) yieldBy(state loopState, wait func()) tcpip.Instant {
+	left := clock()
+	l.away(state, wait)
+	now := clock()
+	l.policy.Waited(left, now)
+	return now
 }
 
 // away runs f without the lock.
@@ -167,28 +198,36 @@ func (l *Loop) enter(state loopState) {
 	}
 }
 
-func (l *Loop) receive(now tcpip.Instant) (frames int) {
+// receive takes up to some batches from each queue. The goroutines that they make
+// ready are left in lobby.ready. Timers wait for flush, since after a long absence
+// the frames may hold the very answers that they are waiting for.
+func (l *Loop) receive(now tcpip.Instant, batches int) (frames int) {
 	l.received = now
-	l.stack.Advance(now)
-	l.lobby.gather()
-	for _, p := range l.ports {
-		n, ok := l.receiveFrom(p)
-		if frames += n; !ok {
-			break
+	l.stack.SetTime(now)
+	l.lobby.gathering = true
+	for more := true; more && batches > 0; batches-- {
+		more = false
+		for _, p := range l.ports {
+			n, ok := l.receiveFrom(p)
+			frames += n
+			if !ok {
+				break
+			}
+			more = more || n > 0
 		}
 	}
 	if passed := l.passed.take(); len(passed) > 0 {
 		l.stack.InputPassed(passed)
 		frames += len(passed)
 	}
-	l.lobby.wakeGathered()
+	l.lobby.gathering = false
 	return frames
 }
 
 // receiveFrom reports false if the link has failed, which changes l.ports.
 func (l *Loop) receiveFrom(p port) (int, bool) {
 	l.stack.ReleaseHeld()
-	n, err := p.Receive(l.batch[:l.appetite])
+	n, err := p.Receive(l.batch[:])
 	if len(l.recorders) > 0 {
 		l.recordReceived(l.batch[:n])
 	}
@@ -205,17 +244,35 @@ func (l *Loop) receiveFrom(p port) (int, bool) {
 	return n, err == nil
 }
 
-// serve runs the tasks, and yields so that the goroutines just woken run on this P.
-func (l *Loop) serve() {
+// serve runs the tasks and the goroutines that are ready, and returns the time afterwards.
+func (l *Loop) serve(now tcpip.Instant) tcpip.Instant {
+	inSlice := l.policy.InSlice()
+	if !inSlice {
+		l.readied = l.lobby.wakeAll() || l.readied
+	} else if l.lobby.ready.Len() > 0 {
+		l.serveInOrder()
+		now = clock()
+	}
 	if l.tasks.waiting() {
-		l.tasks.begin()
-		l.depute()
-		l.away(dispatching, l.tasks.run)
+		began := now
+		l.runTasks()
+		now = clock()
+		l.slowTasks = since(now, began) > schedule.SendOverdue
 	}
-	if l.readied {
-		l.readied = false
-		l.away(polling, l.yield)
+	if !l.readied {
+		return now
 	}
+	l.readied = false
+	if inSlice {
+		return l.pause(schedule.Requeue, now, tcpip.Idle)
+	}
+	return l.yieldBy(polling, l.yield)
+}
+
+func (l *Loop) runTasks() {
+	l.tasks.begin()
+	l.watchTasks()
+	l.away(dispatching, l.tasks.run)
 }
 
 func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
@@ -234,23 +291,24 @@ func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
 	return work
 }
 
-// sleep waits for a frame, a timer or a signal, unless there is a frame already.
-func (l *Loop) sleep(now tcpip.Instant, work tcpip.Work) bool {
+// arm asks every queue to wake the loop, and reports false if one has a frame already.
+func (l *Loop) arm() bool {
 	for _, p := range l.ports {
 		if !p.Arm() {
 			return false
 		}
 		post(p.armed)
 	}
+	return true
+}
+
+// sleep waits for a frame, a timer or a signal.
+func (l *Loop) sleep(now tcpip.Instant, work tcpip.Work) {
 	if l.alarmAt <= now {
 		l.alarmAt = tcpip.Never
 	}
 	l.setAlarm(now, work)
 	l.away(asleep, func() { <-l.wake })
-	woke := clock()
-	l.spin.slept(woke)
-	l.poller.ran(woke)
-	return true
 }
 
 // linkRetry is how soon a sleeping loop tries a full link again.
@@ -265,43 +323,4 @@ func (l *Loop) setAlarm(now tcpip.Instant, work tcpip.Work) {
 		l.alarmAt = at
 		l.alarm.Reset(since(at, now))
 	}
-}
-
-// push is called, with the lock, after anything that may have given the stack
-// something to send. It leaves that to a loop that will soon flush anyway.
-func (l *Loop) push() {
-	if l.stack.HasOutput() {
-		l.pushAt(clock())
-	}
-}
-
-// pushForTask is push for a task's write. While turns are short it reads the
-// clock only now and then: should one be long after all, the deputy sends.
-func (l *Loop) pushForTask() {
-	const writesPerLook = 8
-	if l.taskWrites++; l.state != dispatching || l.appetite < batchSize || l.taskWrites%writesPerLook == 0 {
-		l.push()
-	}
-}
-
-func (l *Loop) pushAt(now tcpip.Instant) {
-	if l.state <= dispatching && since(now, l.flushed) < maxHold || l.state == stopped {
-		return
-	}
-	if l.state <= dispatching && since(now, l.received) > maxNeglect {
-		l.receive(now)
-	}
-	l.flushNow(now)
-}
-
-// flushNow sends on the loop's behalf.
-func (l *Loop) flushNow(now tcpip.Instant) {
-	work := l.flush(now)
-	if l.state != asleep {
-		return
-	}
-	if work == tcpip.Busy {
-		l.signal()
-	}
-	l.setAlarm(now, work)
 }

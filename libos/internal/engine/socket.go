@@ -17,7 +17,7 @@ type socket struct {
 	lastEvent        tcpip.Instant
 	readers, writers gate
 	closed           bool
-	inflow           uint16 // bytes read since the last write, as far as it counts
+	inflow           uint16 // bytes read since it last wrote or blocked, as far as they count
 	network          string
 	*ends            // a Conn's are made when they are first wanted
 }
@@ -33,11 +33,28 @@ func (s *socket) init(l *Loop, network string) {
 	s.ends = new(ends)
 }
 
+// A socket is in a bulk transfer if its inflow reaches bulkInflow. Each event
+// counts as eventInflow bytes, so that a run of small datagrams is one too.
+const (
+	bulkInflow  = 32 << 10
+	eventInflow = 4 << 10
+)
+
 func (s *socket) noteRead(n int) { s.inflow = uint16(min(int(s.inflow)+n, math.MaxUint16)) }
 func (s *socket) noteWrite()     { s.inflow = 0 }
 
 // await may return early.
-func (s *socket) await(g *gate) { g.wait(&s.loop.lobby) }
+func (s *socket) await(g *gate) {
+	l := s.loop
+	if (g == &s.writers || s.inflow >= bulkInflow) && l.stream(g) {
+		return
+	}
+	s.inflow = 0
+	if l.handoff.active {
+		l.passOn()
+	}
+	g.wait(&l.lobby)
+}
 
 // Loop returns the loop that the socket belongs to.
 func (s *socket) Loop() *Loop { return s.loop }
@@ -66,7 +83,9 @@ func (s *socket) Poke() { _ = s.set(func() { s.events.fire(s.loop) }) }
 
 // arrived is called when the network has something for the socket.
 func (s *socket) arrived() {
-	s.loop.naps.sawEvent(&s.lastEvent, s.loop.received)
+	s.loop.policy.SawEvent(since(s.loop.received, s.lastEvent))
+	s.lastEvent = s.loop.received
+	s.noteRead(eventInflow)
 	s.events.fire(s.loop)
 }
 

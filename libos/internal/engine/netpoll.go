@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+)
+
+// A netpollProbe tells whether Go has polled the kernel's sockets. Go does that
+// only when a processor has nothing to run, or else every 10 ms, and a goroutine
+// that yields is still something to run. So the loop sends a byte through a
+// pipe. If another processor polls, the byte comes round unaided.
+type netpollProbe struct {
+	pipe     *os.File
+	returned chan struct{}
+	inFlight bool
+	token    [1]byte
+}
+
+func newNetpollProbe() (*netpollProbe, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, fmt.Errorf("%w; raise the limit on open files", err)
+	}
+	p := &netpollProbe{pipe: w, returned: make(chan struct{}, 1)}
+	go func() {
+		defer close(p.returned)
+		defer r.Close()
+		for token := make([]byte, 1); ; post(p.returned) {
+			if _, err := r.Read(token); err != nil {
+				return
+			}
+		}
+	}()
+	return p, nil
+}
+
+func (p *netpollProbe) close() { _ = p.pipe.Close() }
+
+// renew sends the next byte, unless the last has yet to come round.
+func (p *netpollProbe) renew() bool {
+	if p.inFlight {
+		select {
+		case <-p.returned:
+		default:
+			return false
+		}
+	}
+	p.send()
+	return true
+}
+
+// await blocks until the last byte has come round, and sends the next.
+func (p *netpollProbe) await() {
+	<-p.returned
+	p.send()
+}
+
+func (p *netpollProbe) send() {
+	_, err := p.pipe.Write(p.token[:])
+	p.inFlight = err == nil
+}

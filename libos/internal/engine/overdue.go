@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/libos/internal/schedule"
+)
+
+// This file has the turns that other goroutines take for a loop, under its lock.
+
+// push is called after anything that may have given the stack something to
+// send. It leaves that to a loop that will soon flush anyway.
+func (l *Loop) push() {
+	if l.stack.HasOutput() {
+		l.pushAt(clock())
+	}
+}
+
+// pushForTask is push for a task's write. While tasks are quick it reads the
+// clock only now and then: should one be slow after all, taskTimer sends.
+func (l *Loop) pushForTask() {
+	const writesPerLook = 8
+	l.taskWrites++
+	if l.state != dispatching || l.slowTasks || l.taskWrites%writesPerLook == 0 {
+		l.push()
+	}
+}
+
+func (l *Loop) pushAt(now tcpip.Instant) {
+	if l.state <= dispatching && since(now, l.flushed) < schedule.SendOverdue || l.state == stopped {
+		return
+	}
+	if l.state <= dispatching && since(now, l.received) > schedule.ReceiveOverdue {
+		l.receiveNow(now, maxBatches)
+	}
+	l.flushNow(now)
+}
+
+// receiveNow receives on the loop's behalf. If the loop is about to run, the
+// goroutines that this makes ready wait for it: woken from here, they would
+// overtake those that it woke earlier, again and again.
+func (l *Loop) receiveNow(now tcpip.Instant, batches int) {
+	l.receive(now, batches)
+	if l.state != polling {
+		l.lobby.wakeAll()
+	}
+}
+
+// flushNow sends on the loop's behalf.
+func (l *Loop) flushNow(now tcpip.Instant) {
+	work := l.flush(now)
+	if l.state != asleep {
+		return
+	}
+	if work == tcpip.Busy {
+		l.signal()
+	}
+	l.setAlarm(now, work)
+}
+
+// watchTasks is called before tasks run. A task may wait for the very loop that it
+// holds up, as when a handler queries a database, and it may do so through
+// other goroutines or loops, so no socket call can tell. The timer is set at
+// most once an interval, and not at all while the loop has no tasks.
+func (l *Loop) watchTasks() {
+	if !l.watchingTasks {
+		l.watchingTasks = true
+		l.taskTimer.Reset(schedule.HandlerOverdue)
+	}
+}
+
+// turnForTasks takes a turn for a loop whose tasks have not returned.
+func (l *Loop) turnForTasks() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.watchingTasks = false
+	if l.state != dispatching {
+		return
+	}
+	if now := clock(); since(now, l.received) >= schedule.HandlerOverdue/2 {
+		l.receive(now, maxBatches)
+		l.flush(now)
+	}
+	l.lobby.wakeAll()
+	l.watchTasks()
+}
+
+// stream takes turns for a bulk transfer that would block at g, until g opens or
+// the policy says to stop. It reports false if the caller is to block at once.
+func (l *Loop) stream(g *gate) bool {
+	began := clock()
+	if l.state == stopped || !l.policy.MayStream(began) {
+		return false
+	}
+	g.waiting = true
+	for now := began; l.state != stopped; now = clock() {
+		l.receiveNow(now, 1)
+		l.flushNow(now)
+		if !g.waiting && l.policy.MayPassOn(now) {
+			break
+		}
+		action := l.policy.NextInStream(now, began, schedule.Turn{PeerNeedsCore: l.peerNeedsCore()})
+		l.mu.Unlock()
+		switch action {
+		case schedule.Requeue:
+			newRequeuer().requeue()
+		case schedule.Nap:
+			nap()
+		}
+		l.mu.Lock()
+		if action == schedule.Requeue {
+			l.policy.Requeued(clock())
+		}
+		if action == schedule.Yield || !g.waiting {
+			break
+		}
+	}
+	return true
+}

@@ -1,0 +1,105 @@
+package schedule
+
+import (
+	"time"
+
+	"github.com/duet/duet/internal/tcpip"
+)
+
+const (
+	// minWait is the shortest wait for a processor that counts as contention.
+	minWait = time.Millisecond
+	// maxSlice is the longest that Go lets a goroutine compute: its monitor
+	// looks every 10 ms, and preempts one that it has seen running twice.
+	maxSlice = 20 * time.Millisecond
+	// maxRun is how long goroutines may pass a processor among themselves. Go
+	// counts them as one, and after 10 ms may preempt one that holds the loop's lock.
+	maxRun = 5 * time.Millisecond
+	// contentionMemory is how long after a wait the processors count as contended.
+	contentionMemory = 500 * time.Millisecond
+
+	// Within a slice, a pause in the traffic is polled through for briefPause,
+	// and napped through for up to one part in patienceDivisor of the slice.
+	briefPause      = 50 * time.Microsecond
+	patienceDivisor = 20
+)
+
+// A share is the processor time that a loop has earned by waiting.
+type share struct {
+	holding   bool // from the start of the loop's slice until it next yields
+	slice     time.Duration
+	began     tcpip.Instant
+	queued    tcpip.Instant // when the holder last came through a run queue
+	streamEnd tcpip.Instant // of the slice of bulk transfers
+}
+
+func (s *share) patience() time.Duration { return s.slice / patienceDivisor }
+
+// Waited is told that the loop has a processor again, which it gave up at left
+// for every other goroutine or for those that it had woken all at once.
+func (p *Policy) Waited(left, now tcpip.Instant) {
+	s := &p.share
+	s.holding, s.queued = since(now, left) >= minWait, now
+	if s.holding {
+		s.slice, s.began = min(since(now, left), maxSlice), now
+	}
+}
+
+// Requeued is told that the holder of a slice has come through its processor's run queue.
+func (p *Policy) Requeued(now tcpip.Instant) { p.share.queued = now }
+
+// InSlice reports whether the loop keeps the processor, so that a turn must take all that is waiting.
+func (p *Policy) InSlice() bool { return p.share.holding }
+
+// MayPassOn reports whether a goroutine that blocks may hand its processor straight to the next.
+func (p *Policy) MayPassOn(now tcpip.Instant) bool { return since(now, p.share.queued) < maxRun }
+
+func (p *Policy) nextInSlice(now tcpip.Instant, t Turn) Action {
+	if since(now, p.share.began) >= p.share.slice {
+		return Yield
+	}
+	return p.throughPause(now, p.traffic.lastWork, t)
+}
+
+// throughPause is for the holder of a slice, whose last work was at lastWork.
+func (p *Policy) throughPause(now, lastWork tcpip.Instant, t Turn) Action {
+	s, pause := &p.share, since(now, lastWork)
+	mayPoll := p.Mode != Sleepy && !t.PeerNeedsCore
+	switch {
+	case pause > s.patience():
+		return Yield
+	case !p.MayPassOn(now):
+		return Requeue
+	case t.Worked, mayPoll && pause < briefPause:
+		return Continue
+	case s.queued < lastWork:
+		return Requeue // the work may be with a goroutine that a handler has woken
+	case p.Mode == Sleepy:
+		return Yield
+	}
+	return Nap
+}
+
+// MayStream reports whether a goroutine in a bulk transfer should take turns
+// where it would block. Such goroutines get at most half of the time together.
+func (p *Policy) MayStream(now tcpip.Instant) bool {
+	s := &p.share
+	if s.slice == 0 || since(now, s.began) > contentionMemory || p.Mode == Sleepy {
+		return false
+	}
+	if since(now, s.streamEnd) >= s.slice {
+		s.streamEnd = now + tcpip.Instant(s.slice)
+	}
+	return now < s.streamEnd
+}
+
+// NextInStream is asked by such a goroutine after a turn that had nothing for
+// it. It has been waiting since began. Yield means that it should block.
+func (p *Policy) NextInStream(now, began tcpip.Instant, t Turn) Action {
+	action := p.throughPause(now, began, t)
+	if action == Yield || now >= p.share.streamEnd {
+		p.share.streamEnd = min(p.share.streamEnd, now)
+		return Yield
+	}
+	return action
+}

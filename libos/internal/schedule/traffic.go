@@ -1,0 +1,64 @@
+package schedule
+
+import (
+	"time"
+
+	"github.com/duet/duet/internal/tcpip"
+)
+
+const (
+	// maxPoll is the longest gap in traffic that is worth polling through.
+	maxPoll = 200 * time.Microsecond
+	// minNapGap is the time between a socket's events below which its peer would notice a nap.
+	minNapGap = 300 * time.Microsecond
+	// quickTurn is the longest idle turn that shows that no other goroutine wants the processor.
+	quickTurn = 10 * time.Microsecond
+	// An event after a longer gap adds one to the score, and one after a shorter gap takes shortGapCost.
+	napScore, maxScore, shortGapCost = 64, 128, 3
+)
+
+// traffic is what a loop has learnt of the pauses in its work.
+//
+// It polls through a pause only if that would have paid lately, so light traffic
+// costs no more than its wake-ups. It naps instead when many peers each ask
+// seldom, much as a NIC moderates its interrupts: the core rests, requests
+// gather into batches, and nobody has to wake the loop.
+type traffic struct {
+	lastWork     tcpip.Instant
+	lastIdleTurn tcpip.Instant
+	pollFor      time.Duration
+	score        int
+	napped       bool // since lastWork
+}
+
+func (t *traffic) sawWork(now tcpip.Instant) { t.lastWork, t.napped = now, false }
+
+func (t *traffic) hasPaused(now tcpip.Instant) bool {
+	return t.napped || since(now, t.lastWork) >= t.pollFor
+}
+
+func (t *traffic) woke(now tcpip.Instant) {
+	if since(now, t.lastWork) < maxPoll {
+		t.pollFor = maxPoll
+	} else {
+		t.pollFor /= 2
+	}
+}
+
+// takeNap is asked after each turn without work.
+func (t *traffic) takeNap(now tcpip.Instant) bool {
+	t.napped = since(now, t.lastIdleTurn) < quickTurn && t.score >= napScore
+	t.lastIdleTurn = now
+	return t.napped
+}
+
+// SawEvent is told the time since the previous event of the socket that has one now.
+func (p *Policy) SawEvent(gap time.Duration) {
+	switch t := &p.traffic; {
+	case gap == 0: // the same batch
+	case gap < minNapGap:
+		t.score = max(t.score-shortGapCost, 0)
+	default:
+		t.score = min(t.score+1, maxScore)
+	}
+}
