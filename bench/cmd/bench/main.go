@@ -6,6 +6,7 @@
 //	make bench ARGS='--cases gnet,ring --json result.json'
 //	make bench ARGS='--cases servers --plots docs'
 //	make bench ARGS='--cases storage,redis-* --disk-dir /srv'
+//	make bench ARGS='--cases gnet,http --baseline ../release/bin'
 //	make bench ARGS='--cases gnet --contestants xdp --rounds 1 --duration 5s --wrap "perf record -g -o {name}.data"'
 //
 // Servers inherit the environment, such as DUET_POLL. A wrong answer or a failed
@@ -32,6 +33,7 @@ import (
 
 var (
 	bin         = flag.String("bin", "bin", "the `folder` that make filled")
+	baseline    = flag.String("baseline", "", "the `folder` that make filled in another checkout: compare with that build in place of the peers")
 	caseNames   = flag.String("cases", "", "the `names` of the cases or groups to run, with commas between; * matches anything (default all)")
 	contestants = flag.String("contestants", "", "the `names` of the contestants to run (default all)")
 	list        = flag.Bool("list", false, "list the cases and their contestants")
@@ -68,6 +70,17 @@ func run(ctx context.Context) error {
 	cases, err := suite.Select(suite.Cases(workspace), split(*caseNames), split(*contestants))
 	if err != nil {
 		return err
+	}
+	if *baseline != "" {
+		other, err := suite.NewWorkspace(*baseline)
+		if err != nil {
+			return err
+		}
+		defer other.Close()
+		if err := other.UseDisk(*diskDir, *fileMiB); err != nil {
+			return err
+		}
+		cases = suite.Against(cases, suite.Cases(other))
 	}
 	if *list {
 		for _, c := range cases {

@@ -43,7 +43,7 @@ type Row struct {
 	Rounds
 	Failures int64                     `json:"failures"`
 	Figures  map[string]measure.Spread `json:"figures,omitempty"`
-	// Ratios compare the main metric, and the CPU per request, with the peer's,
+	// Ratios compare the main metric, the CPU per request and the targets' metrics with the peer's,
 	// and the requests per CPU second with the frugal peer's.
 	Ratios   map[string]measure.Ratio `json:"ratios,omitempty"`
 	Verdicts []Verdict                `json:"verdicts,omitempty"`
@@ -84,7 +84,7 @@ func Judge(rules Rules, contestants []Rounds) Case {
 			continue
 		}
 		row.Ratios = map[string]measure.Ratio{}
-		for _, m := range []*measure.Metric{c.Main, measure.CPUPerRequest} {
+		for _, m := range c.compared() {
 			if r, ok := ratio(m, *row, peer); ok && row != peer {
 				row.Ratios[m.Name] = r
 			}
@@ -97,6 +97,17 @@ func Judge(rules Rules, contestants []Rounds) Case {
 		}
 	}
 	return c
+}
+
+// compared lists the metrics that get a ratio to the peer.
+func (r Rules) compared() []*measure.Metric {
+	metrics := []*measure.Metric{r.Main, measure.CPUPerRequest}
+	for _, target := range r.Targets {
+		if target.TimesPeer != 0 {
+			metrics = append(metrics, target.Metric)
+		}
+	}
+	return metrics
 }
 
 func (c Case) verdicts(row Row, peer, frugal *Row) (all []Verdict) {

@@ -44,6 +44,9 @@ func (c Case) summaryCell(row Row) string {
 	if perCPU, ok := row.Ratios[measure.RatePerCPU.Name]; ok && c.loadLimits(row) {
 		cell += "; load full, per CPU second " + briefRatio(perCPU)
 	}
+	if p99, ok := row.Ratios[measure.P99.Name]; ok && c.Main != measure.P99 {
+		cell += fmt.Sprintf("; p99 %.2fx", p99.Median)
+	}
 	return cell
 }
 

@@ -3,9 +3,12 @@ package stream
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/duet/duet/bench/internal/image"
@@ -15,15 +18,18 @@ import (
 // blockSize is that of each write and read, and iperf3's.
 const blockSize = 128 << 10
 
-func newBlock() []byte {
+// Endless is a length that no stream reaches, for protocols that want one.
+const Endless = math.MaxInt
+
+// block is what a stream repeats.
+var block = sync.OnceValue(func() []byte {
 	block := make([]byte, blockSize)
 	image.Noise(block)
 	return block
-}
+})
 
-// Serve sends one block to each client again and again, until it hangs up.
+// Serve sends the stream to each client, until it hangs up.
 func Serve(ln net.Listener) error {
-	block := newBlock()
 	for {
 		c, err := ln.Accept()
 		if err != nil {
@@ -31,18 +37,32 @@ func Serve(ln net.Listener) error {
 		}
 		go func() {
 			defer c.Close()
-			for {
-				if _, err := c.Write(block); err != nil {
-					return
-				}
-			}
+			_ = Send(c)
 		}()
 	}
 }
 
+// Send writes the stream until w fails.
+func Send(w io.Writer) error {
+	for {
+		if _, err := w.Write(block()); err != nil {
+			return err
+		}
+	}
+}
+
+// Check reads the stream to its end, and returns the length of its whole blocks.
+func Check(r io.Reader) (int64, error) {
+	traffic, err := Drain(r, math.MaxInt64)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	return traffic.Requests * blockSize, err
+}
+
 // Drain reads for d, and at least one block. A block counts as a request.
 func Drain(r io.Reader, d time.Duration) (traffic measure.Traffic, err error) {
-	want, got := newBlock(), make([]byte, blockSize)
+	want, got := block(), make([]byte, blockSize)
 	for start := time.Now(); traffic.Requests == 0 || traffic.Elapsed < d; traffic.Elapsed = time.Since(start) {
 		if _, err := io.ReadFull(r, got); err != nil {
 			return traffic, err

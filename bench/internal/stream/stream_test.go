@@ -25,7 +25,7 @@ func TestDrainCountsWhatServeSends(t *testing.T) {
 }
 
 func TestDrainNoticesOneWrongBit(t *testing.T) {
-	data := append(newBlock(), newBlock()...)
+	data := bytes.Repeat(block(), 2)
 	_, err := Drain(bytes.NewReader(data), time.Hour)
 	require.ErrorIs(t, err, io.EOF)
 

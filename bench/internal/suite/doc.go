@@ -9,8 +9,9 @@
 // turns, and take short bursts of load in rotation. So the turns of a round are
 // close in time, and their ratio is little moved by a machine whose speed drifts.
 //
-// Cases come in groups: stack and netd measure Duet's network, servers repeats
-// LibrettOS's evaluation, and storage works on image files (see [Workspace.UseDisk]).
+// Cases come in groups: stack and netd measure Duet's network, contention does
+// so in a busy program, servers repeats LibrettOS's evaluation, and storage
+// works on image files (see [Workspace.UseDisk]).
 //
 // [Workspace.Timeline] follows one program through switches and failures.
 //

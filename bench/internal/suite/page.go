@@ -26,25 +26,31 @@ func (p page) check(ctx context.Context, r *rig) error {
 
 // fetch requests the page on c, which stays open.
 func (p page) fetch(c net.Conn) error {
-	if err := c.SetDeadline(time.Now().Add(fetchTimeout)); err != nil {
-		return err
+	body, err := get(c, p.path)
+	if err == nil && body != p.body {
+		return fmt.Errorf("GET %s: wrong body of %d bytes, starting %.32q", p.path, len(body), body)
 	}
-	if _, err := fmt.Fprintf(c, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", p.path, c.RemoteAddr()); err != nil {
-		return err
+	return err
+}
+
+func get(c net.Conn, path string) (string, error) {
+	if err := c.SetDeadline(time.Now().Add(fetchTimeout)); err != nil {
+		return "", err
+	}
+	if _, err := fmt.Fprintf(c, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", path, c.RemoteAddr()); err != nil {
+		return "", err
 	}
 	response, err := http.ReadResponse(bufio.NewReader(c), nil)
 	if err != nil {
-		return fmt.Errorf("GET %s: %w", p.path, err)
+		return "", fmt.Errorf("GET %s: %w", path, err)
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	switch {
 	case err != nil:
-		return fmt.Errorf("GET %s: %w", p.path, err)
+		return "", fmt.Errorf("GET %s: %w", path, err)
 	case response.StatusCode != http.StatusOK:
-		return fmt.Errorf("GET %s: status %s", p.path, response.Status)
-	case string(body) != p.body:
-		return fmt.Errorf("GET %s: wrong body of %d bytes, starting %.32q", p.path, len(body), body)
+		return "", fmt.Errorf("GET %s: status %s", path, response.Status)
 	}
-	return nil
+	return string(body), nil
 }
