@@ -56,6 +56,11 @@ type Config struct {
 	// Poll (DUET_POLL) is "adaptive", the default, or "busy", which never sleeps.
 	Poll string
 
+	// Memory (DUET_MEMORY, such as 512MiB) is the most bytes for the send and receive
+	// queues of all TCP connections. Zero means an eighth of the memory that the process
+	// may use: the least of the machine's, its cgroup's limit and GOMEMLIMIT.
+	Memory int
+
 	// Name (DUET_NAME) is what duet commands call the stack; if empty, the program's name.
 	Name string
 	// Dir (DUET_DIR) is the folder of the network server's socket and of the stack's
@@ -97,6 +102,9 @@ func ConfigFromEnv() (Config, error) {
 		return c, fmt.Errorf("duet: %w", err)
 	}
 	c.VLAN = int(vlan)
+	if c.Memory, err = parseMemory(os.Getenv("DUET_MEMORY")); err != nil {
+		return c, fmt.Errorf("duet: %w", err)
+	}
 	return c, nil
 }
 
@@ -129,6 +137,9 @@ func (c Config) parse() (s settings, err error) {
 	}
 	if s.queues = c.Queues; s.queues < 0 || s.queues > maxQueues {
 		return s, fmt.Errorf("DUET_QUEUES=%d is out of range; %s", s.queues, queuesCure)
+	}
+	if s.budget, err = budgetFor(c.Memory); err != nil {
+		return s, err
 	}
 	switch strings.ToLower(strings.TrimSpace(c.Poll)) {
 	case "", "adaptive":

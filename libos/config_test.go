@@ -63,6 +63,7 @@ func TestBadConfigGivesCauseAndCure(t *testing.T) {
 		"DUET_DNS":      {"dns.test", "198.18.0.1:dns", "198.18.0.1:0", "198.18.0.1:65536"},
 		"DUET_QUEUES":   {"four", "-1", "257", "1.5", "99999999999999999999"},
 		"DUET_TAKEOVER": {"please", "2"},
+		"DUET_MEMORY":   {"plenty", "0", "-1", "512", "1MiB", "10%", "99999999999GiB", "a\nb"},
 		"DUET_POLL":     {"fast", "busy\nadaptive"},
 	} {
 		for _, value := range values {
