@@ -285,9 +285,10 @@ func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
 			l.linkFailed(l.sending, err)
 		}
 		if pending {
-			work = max(work, tcpip.Blocked)
+			return max(work, tcpip.Blocked)
 		}
 	}
+	l.stack.Flushed()
 	return work
 }
 
