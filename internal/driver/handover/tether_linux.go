@@ -35,9 +35,14 @@ func NewTether() (Tether, error) {
 // RunnerEnd is the descriptor to hand over.
 func (t Tether) RunnerEnd() int { return t.runner }
 
-// End tells the runner, and any later one, and closes the tether.
-func (t Tether) End() {
+// Signal tells the runner, and any later one, that the link has ended.
+func (t Tether) Signal() {
 	_ = unix.Sendto(t.holder, []byte{0}, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil)
+}
+
+// End signals the end, and closes the tether.
+func (t Tether) End() {
+	t.Signal()
 	_ = unix.Close(t.holder)
 	_ = unix.Close(t.runner)
 }

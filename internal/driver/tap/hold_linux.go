@@ -1,6 +1,7 @@
 package tap
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -41,12 +42,7 @@ func Hold(name string, o driver.Options) (driver.Holder, error) {
 		return nil, err
 	}
 	h := &holder{device: d}
-	if h.tether, err = handover.NewTether(); err != nil {
-		d.close()
-		return nil, fmt.Errorf("open tap:%s: %w", name, err)
-	}
-	s := state{Index: int32(d.index), MTU: uint16(d.info.MTU), VLAN: o.VLAN, MAC: d.info.MAC}
-	h.handover, err = handover.Pack(format, s, append([]int{tetherAt: h.tether.RunnerEnd()}, d.queues...))
+	h.handover, err = d.share()
 	if err == nil && d.created {
 		h.remover, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 	}
@@ -57,9 +53,16 @@ func Hold(name string, o driver.Options) (driver.Holder, error) {
 	return h, nil
 }
 
+func (d *device) share() (driver.Handover, error) {
+	if queuesAt+len(d.queues) > driver.MaxDescriptors {
+		return driver.Handover{}, fmt.Errorf("%w: a link of %d queues cannot be handed over", errors.ErrUnsupported, len(d.queues))
+	}
+	s := state{Index: int32(d.index), MTU: uint16(d.info.MTU), VLAN: d.vlan, MAC: d.info.MAC}
+	return handover.Pack(format, s, append([]int{tetherAt: d.tether.RunnerEnd()}, d.queues...))
+}
+
 type holder struct {
 	device    device
-	tether    handover.Tether
 	handover  driver.Handover
 	remover   *netlink.Handle // in the device's namespace, if Hold created it
 	closeOnce sync.Once
@@ -69,7 +72,7 @@ func (h *holder) Handover() driver.Handover { return handover.Clone(h.handover) 
 
 func (h *holder) Close() error {
 	h.closeOnce.Do(func() {
-		h.tether.End()
+		h.device.tether.Signal()
 		if h.remover != nil {
 			// If the device is gone, its index may be another's. If this
 			// fails, the device still goes with its last descriptor.

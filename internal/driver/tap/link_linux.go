@@ -24,8 +24,7 @@ type link struct {
 	queues    []*queue
 	offered   []nic.Queue // queues, as the user sees them
 	probe     *netdev.Probe
-	sole      bool               // no holder has the device, so Close is the end of it
-	listener  *handover.Listener // nil if sole
+	listener  *handover.Listener // nil unless the link was resumed
 	closeOnce sync.Once
 
 	counting sync.Mutex
@@ -71,9 +70,6 @@ func (l *link) Close() (err error) {
 		deadline := time.Now().Add(drainLimit)
 		for _, q := range l.queues {
 			q.drain(deadline)
-			if l.sole {
-				disableOffloads(q.fd)
-			}
 			err = cmp.Or(q.close(), err)
 		}
 	})

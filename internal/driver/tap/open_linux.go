@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/handover"
 	"github.com/duet/duet/internal/driver/netdev"
 	"github.com/duet/duet/internal/driver/vlan"
 	"github.com/duet/duet/nic"
@@ -27,25 +29,40 @@ func Open(name string, o driver.Options) (nic.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer d.closeQueues() // the link has its own
-	l := &link{info: d.info, network: vlan.Network{ID: o.VLAN}, sole: true}
+	l := &opened{link: link{info: d.info, network: vlan.Network{ID: o.VLAN}}, device: d}
 	if l.probe, err = netdev.NewProbe(d.index); err == nil {
 		err = l.addQueues(d.queues)
 	}
 	if err != nil {
 		_ = l.Close()
-		disableOffloads(d.queues[0])
 		return nil, fmt.Errorf("open tap:%s: %w", name, err)
 	}
 	l.startCounting(d.index)
 	return l, nil
 }
 
+// An opened link is one that no holder has, so that Close is the end of it.
+type opened struct {
+	link
+	device  device
+	endOnce sync.Once
+}
+
+func (l *opened) Share() (driver.Handover, error) { return l.device.share() }
+func (l *opened) Claim() (driver.Handover, error) { return l.device.claim() }
+
+func (l *opened) Close() error {
+	defer l.endOnce.Do(l.device.close)
+	return l.link.Close()
+}
+
 // A device is a TAP device that this process has attached to.
 type device struct {
 	info    nic.Info
 	index   int
+	vlan    uint16
 	created bool
+	tether  handover.Tether
 	queues  []int // descriptors
 }
 
@@ -54,7 +71,11 @@ func openDevice(name string, o driver.Options) (device, error) {
 	if name == "" || name == "." || name == ".." || len(name) >= unix.IFNAMSIZ || strings.ContainsAny(name, "/:% \t\n\v\f\r\x00") {
 		return device{}, fmt.Errorf("open tap:%q: %w; use a name of 1 to 15 bytes without spaces, '/', ':' or '%%'", name, unix.EINVAL)
 	}
-	var d device
+	tether, err := handover.NewTether()
+	if err != nil {
+		return device{}, fmt.Errorf("open tap:%s: %w", name, err)
+	}
+	d := device{vlan: o.VLAN, tether: tether}
 	if err := d.open(name, o); err != nil {
 		d.close()
 		return device{}, fmt.Errorf("open tap:%s: %w", name, err)
@@ -74,9 +95,13 @@ func (d *device) open(name string, o driver.Options) error {
 	existing, err := netlink.LinkByName(name)
 	switch {
 	case errors.As(err, &netlink.LinkNotFoundError{}):
-		r.create = true
+		r.create, d.created = true, true
 	case err != nil:
 		return fmt.Errorf("look up the device: %w", err)
+	case claims(o.Claim, existing):
+		if r.multiQueue, err = d.succeed(o.Claim); err != nil {
+			return err
+		}
 	default:
 		if r.multiQueue, err = checkExisting(existing); err != nil {
 			return err
@@ -85,8 +110,7 @@ func (d *device) open(name string, o driver.Options) error {
 	if !r.multiQueue {
 		count = 1
 	}
-	d.created = r.create
-	for range count {
+	for len(d.queues) < count {
 		fd, err := attach(r)
 		if err != nil {
 			return err
@@ -98,7 +122,7 @@ func (d *device) open(name string, o driver.Options) error {
 	if err != nil {
 		return fmt.Errorf("look up the device: %w", err)
 	}
-	if d.created {
+	if d.created && found.Attrs().Flags&net.FlagUp == 0 {
 		if err := netlink.LinkSetUp(found); err != nil {
 			return fmt.Errorf("bring the device up: %w", err)
 		}
@@ -112,13 +136,10 @@ func infoFor(mac nic.MAC, mtu int) nic.Info {
 }
 
 func (d *device) close() {
+	d.tether.End()
 	if len(d.queues) > 0 {
 		disableOffloads(d.queues[0])
 	}
-	d.closeQueues()
-}
-
-func (d *device) closeQueues() {
 	for _, fd := range d.queues {
 		_ = unix.Close(fd)
 	}

@@ -21,6 +21,9 @@ func Hold(name string, o driver.Options) (driver.Holder, error) {
 	return nil, err
 }
 
+// Abandon does nothing.
+func Abandon(driver.Handover) {}
+
 // Resume fails as Open does.
 func Resume(driver.Handover) (nic.Link, error) {
 	return nil, fmt.Errorf("resume a held link: %w: tap: is Linux only", errors.ErrUnsupported)

@@ -21,6 +21,7 @@ const (
 	portKey       = -24
 	fragmentKey   = portKey - fragmentKeyLen
 	fragmentValue = fragmentKey - 8
+	flowKey       = fragmentKey // which has done its work by then
 )
 
 // Offsets in headers, and their lengths (RFC 791 section 3.1, RFC 8200 section 3).
@@ -58,6 +59,9 @@ func (c classifier) assemble() asm.Instructions {
 	c.copyFrame()
 	const pass = 2 // of enum xdp_action
 	c.mark(toHost)
+	if c.portsOnly {
+		c.byFlow()
+	}
 	c.emit(asm.Mov.Imm(asm.R0, pass), asm.Return())
 	return c.code
 }
@@ -203,7 +207,6 @@ func (c *classifier) arp() {
 }
 
 func (c *classifier) redirect() {
-	const drop = 1 // of enum xdp_action
 	c.mark(toStack)
 	if c.vlan != 0 {
 		// Here and not in Receive, which may be given the same frame again after a crash.
@@ -214,6 +217,11 @@ func (c *classifier) redirect() {
 		}
 		c.emit(asm.Mov.Reg(asm.R1, context), asm.Mov.Imm(asm.R2, vlan.TagLen), asm.FnXdpAdjustHead.Call())
 	}
+	c.toSocket()
+}
+
+func (c *classifier) toSocket() {
+	const drop = 1 // of enum xdp_action
 	c.emit(
 		asm.LoadMem(asm.R2, context, queueField, asm.Word),
 		asm.LoadMapPtr(asm.R1, c.sockets.FD()),

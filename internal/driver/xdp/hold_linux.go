@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -48,46 +47,47 @@ type state struct {
 // A runner that is killed has its last batch delivered again, but for the frames
 // that the host got too. One that keeps the descriptors can still transmit after the holder's Close.
 func Hold(iface string, o driver.Options) (driver.Holder, error) {
-	tether, err := handover.NewTether()
+	l, err := newLink()
 	if err != nil {
 		return nil, explainOpen(iface, err)
 	}
-	h := &holder{tether: tether}
-	if err := h.open(iface, o); err != nil {
-		_ = h.Close()
+	h := &holder{link: l}
+	if err = l.open(iface, o, maxHeldQueues); err == nil {
+		h.handover, err = l.Share()
+	}
+	if err != nil {
+		_ = l.Close()
 		return nil, explainOpen(iface, err)
+	}
+	for _, q := range l.queues {
+		// The holder needs only the rings' counters, to drain them at the end.
+		_ = unix.Munmap(q.frames)
+		q.frames, q.ledger, q.joined = nil, nil, nil
 	}
 	return h, nil
 }
 
 type holder struct {
-	link     link
-	tether   handover.Tether
+	link     *link
 	handover driver.Handover
-	endOnce  sync.Once
 }
 
-func (h *holder) open(iface string, o driver.Options) (err error) {
-	l := &h.link
-	if err := l.open(iface, o, maxHeldQueues); err != nil {
-		return err
+func (l *link) Share() (driver.Handover, error) {
+	if len(l.queues) > maxHeldQueues {
+		return driver.Handover{}, errTooManyQueues
 	}
 	first := l.queues[0]
 	if err := checkMappable(first.socket); err != nil {
-		return err
+		return driver.Handover{}, err
 	}
-	descriptors := []int{tetherAt: h.tether.RunnerEnd(), attachmentAt: l.program.attachment.FD(), copiesAt: l.program.copies.FD(), lostAt: l.program.lost.FD()}
+	descriptors := []int{tetherAt: l.tether.RunnerEnd(), attachmentAt: l.program.attachment.FD(), copiesAt: l.program.copies.FD(), lostAt: l.program.lost.FD()}
 	for _, q := range l.queues {
 		descriptors = append(descriptors, q.socket.fd, q.socket.memory)
-		// The holder needs only the rings' counters, to drain them at the end.
-		_ = unix.Munmap(q.frames)
-		q.frames, q.ledger, q.joined = nil, nil, nil
 	}
-	h.handover, err = handover.Pack(format, state{
-		Index: int32(l.device.index), MTU: uint16(l.info.MTU), VLAN: o.VLAN, MAC: l.info.MAC,
+	return handover.Pack(format, state{
+		Index: int32(l.device.index), MTU: uint16(l.info.MTU), VLAN: l.network.ID, MAC: l.info.MAC,
 		Checksum: first.checksum, Generic: l.generic, MultiBuffer: first.socket.layout.multiBuffer,
 	}, descriptors)
-	return err
 }
 
 // checkMappable tries what a runner will do, as vendors' kernels differ from their numbers.
@@ -107,8 +107,5 @@ func (h *holder) Handover() driver.Handover { return handover.Clone(h.handover) 
 func (h *holder) SetFilter(f nic.Filter) error         { return h.link.SetFilter(f) }
 func (h *holder) TakePorts(r driver.PortRange) error   { return h.link.TakePorts(r) }
 func (h *holder) ReturnPorts(r driver.PortRange) error { return h.link.ReturnPorts(r) }
-
-func (h *holder) Close() error {
-	h.endOnce.Do(h.tether.End)
-	return h.link.Close()
-}
+func (h *holder) ReturnFlows(flows []driver.Flow)      { h.link.ReturnFlows(flows) }
+func (h *holder) Close() error                         { return h.link.Close() }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/duet/duet/internal/driver/handover"
 	"github.com/duet/duet/internal/driver/netdev"
 	"github.com/duet/duet/internal/driver/rss"
 	"github.com/duet/duet/internal/driver/vlan"
@@ -37,6 +38,12 @@ type link struct {
 	device  device
 	program *program
 	watcher *watcher
+	tether  handover.Tether
+}
+
+func newLink() (*link, error) {
+	tether, err := handover.NewTether()
+	return &link{tether: tether}, err
 }
 
 func (l *running) Info() nic.Info { return l.info }
@@ -96,6 +103,7 @@ func (l *running) fail(err error) {
 // Close also undoes an open that stopped half-way.
 func (l *link) Close() (err error) {
 	l.closeOnce.Do(func() {
+		l.tether.End()
 		if l.watcher != nil {
 			l.watcher.close()
 		}

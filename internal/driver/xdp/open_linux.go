@@ -18,9 +18,11 @@ import (
 // in the calling thread's network namespace. The interface's queues decide how
 // many the link has, whatever o.Queues says. The link is a [nic.Filterer].
 func Open(iface string, o driver.Options) (nic.Link, error) {
-	l := &link{}
+	l, err := newLink()
+	if err != nil {
+		return nil, explainOpen(iface, err)
+	}
 	// Subscribed before any socket is bound, so that no removal goes unheard.
-	var err error
 	if l.watcher, err = newWatcher(); err == nil {
 		err = l.open(iface, o, math.MaxInt)
 	}
@@ -57,7 +59,12 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 	if l.probe, err = netdev.NewProbe(dev.index); err != nil {
 		return err
 	}
-	tables, err := newTables(dev, o.PortsOnly)
+	last, err := openClaim(o.Claim)
+	if err != nil {
+		return err
+	}
+	defer last.close()
+	tables, err := newTables(dev, o.PortsOnly, last)
 	if err != nil {
 		return err
 	}
@@ -65,7 +72,7 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 	if err := l.filter.open(tables, dev, o); err != nil {
 		return err
 	}
-	if err := l.program.attach(dev, o); err != nil {
+	if err := l.program.attach(dev, o, last); err != nil {
 		return err
 	}
 	l.network.ID = o.VLAN
@@ -98,17 +105,14 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 			return err
 		}
 	}
+	l.program.borrowed = false
 	return nil
 }
 
-// releaseGrace bounds the wait for a predecessor: the kernel frees a dead
-// process's hold on a queue in the background.
-const releaseGrace = 3 * time.Second
-
-// whileBusy repeats try for as long as it says EBUSY, within releaseGrace.
-func whileBusy(try func() error) error {
-	for deadline := time.Now().Add(releaseGrace); ; time.Sleep(5 * time.Millisecond) {
-		if err := try(); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+// whileBusy repeats try for as long as it says EBUSY, within ReleaseGrace, if it may wait.
+func whileBusy(wait bool, try func() error) error {
+	for deadline := time.Now().Add(ReleaseGrace); ; time.Sleep(2 * time.Millisecond) {
+		if err := try(); !wait || !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
 			return err
 		}
 	}

@@ -21,6 +21,15 @@ func Hold(iface string, o driver.Options) (driver.Holder, error) {
 	return nil, err
 }
 
+// KeepOnly fails as Open does.
+func KeepOnly(driver.Handover, []driver.Flow) error { return errors.ErrUnsupported }
+
+// ReturnFlows does nothing.
+func ReturnFlows(driver.Handover, []driver.Flow) {}
+
+// Abandon does nothing.
+func Abandon(driver.Handover) {}
+
 // Resume fails as Open does.
 func Resume(driver.Handover) (nic.Link, error) {
 	return nil, fmt.Errorf("resume a held link: %w: xdp: is Linux only", errors.ErrUnsupported)

@@ -14,8 +14,15 @@ import (
 // A program is the XDP program and its tables.
 type program struct {
 	*tables
-	attachment *bpflink.RawLink // nil until attached
+	attachment attachment // nil until attached
+	borrowed   bool       // the attachment is a claim's, and must stay if this link fails to open
 	generic    bool
+}
+
+// An attachment is a BPF link, which keeps a program on its interface.
+type attachment interface {
+	bpflink.Link
+	FD() int
 }
 
 func loadProgram(c classifier, mtu int) (*ebpf.Program, error) {
@@ -27,7 +34,7 @@ func loadProgram(c classifier, mtu int) (*ebpf.Program, error) {
 }
 
 // attach drops the stack's traffic until steer gives it a socket.
-func (p *program) attach(dev device, o driver.Options) error {
+func (p *program) attach(dev device, o driver.Options, last *claim) error {
 	c := classifier{tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly}
 	loaded, err := loadProgram(c, dev.mtu)
 	if errors.Is(err, unix.EINVAL) && !isJumbo(dev.mtu) { // an unknown helper
@@ -39,11 +46,18 @@ func (p *program) attach(dev device, o driver.Options) error {
 	}
 	defer loaded.Close() // the attachment holds it
 
+	if p.attachment = last.replaceProgram(loaded, dev); p.attachment != nil {
+		p.generic, p.borrowed = last.Generic, true
+		return nil
+	}
 	attachIn := func(mode bpflink.XDPAttachFlags) error {
-		return whileBusy(func() (err error) {
-			p.attachment, err = bpflink.AttachRawLink(bpflink.RawLinkOptions{
+		return whileBusy(!o.NoWait, func() error {
+			attached, err := bpflink.AttachRawLink(bpflink.RawLinkOptions{
 				Program: loaded, Attach: ebpf.AttachXDP, Target: dev.index, Flags: uint32(mode),
 			})
+			if err == nil {
+				p.attachment = attached
+			}
 			return err
 		})
 	}
@@ -91,6 +105,8 @@ func (p *program) close() error {
 		return nil
 	}
 	// Closing alone would wait for any runner, and any child between fork and exec.
-	_ = p.attachment.Detach()
+	if !p.borrowed {
+		_ = p.attachment.Detach()
+	}
 	return p.attachment.Close()
 }

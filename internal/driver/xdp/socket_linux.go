@@ -95,7 +95,7 @@ func (s socket) bind(dev device, queue int, generic bool) (zeroCopy bool, err er
 	if s.layout.multiBuffer {
 		address.Flags |= unix.XDP_USE_SG
 	}
-	switch err := whileBusy(func() error { return unix.Bind(s.fd, address) }); {
+	switch err := whileBusy(true, func() error { return unix.Bind(s.fd, address) }); {
 	case errors.Is(err, unix.EBUSY):
 		return false, fmt.Errorf("%w: another AF_XDP socket holds queue %d; stop its owner", err, queue)
 	case errors.Is(err, unix.EINVAL) && s.layout.multiBuffer:

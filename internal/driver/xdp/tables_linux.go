@@ -3,6 +3,8 @@ package xdp
 import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/driver"
 )
 
 // Bounds on a filter.
@@ -40,12 +42,14 @@ type tables struct {
 	addrs     *ebpf.Map // roles, by the address in 16 bytes
 	ports     *ebpf.Map // the words of the port sets
 	datagrams *ebpf.Map // see [classifier.fragments]; nil unless ports alone are taken
+	flows     *ebpf.Map // see [classifier.byFlow]; nil unless ports alone are taken
 	copies    *ebpf.Map // see [copyReader]
 	lost      *ebpf.Map // a [lostCopies]
 	copyRoom  int
 }
 
-func newTables(dev device, portsOnly bool) (*tables, error) {
+// newTables shares the table of flows with the claim, if there is one.
+func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
 	t := &tables{copyRoom: copyRoom(dev.mtu)}
 	specs := map[**ebpf.Map]ebpf.MapSpec{
 		&t.sockets: {Name: "duet_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(dev.queues)},
@@ -57,6 +61,9 @@ func newTables(dev device, portsOnly bool) (*tables, error) {
 	}
 	if portsOnly {
 		specs[&t.datagrams] = ebpf.MapSpec{Name: "duet_datagrams", Type: ebpf.LRUHash, KeySize: fragmentKeyLen, ValueSize: 8, MaxEntries: maxDatagrams}
+		if t.flows = last.cloneFlows(); t.flows == nil {
+			specs[&t.flows] = ebpf.MapSpec{Name: "duet_flows", Type: ebpf.Hash, KeySize: flowKeyLen, ValueSize: 8, MaxEntries: driver.MaxFlows, Flags: unix.BPF_F_NO_PREALLOC}
+		}
 	}
 	for table, spec := range specs {
 		var err error
@@ -69,7 +76,7 @@ func newTables(dev device, portsOnly bool) (*tables, error) {
 }
 
 func (t *tables) close() {
-	for _, table := range []*ebpf.Map{t.sockets, t.addrs, t.ports, t.datagrams, t.copies, t.lost} {
+	for _, table := range []*ebpf.Map{t.sockets, t.addrs, t.ports, t.datagrams, t.flows, t.copies, t.lost} {
 		_ = table.Close() // which allows nil
 	}
 }
