@@ -30,7 +30,7 @@ func (n Name) Open(o driver.Options) (nic.Link, error) {
 	if !known {
 		return nil, errNoLink(n.String())
 	}
-	return d.open(n.Device, o)
+	return d.open(n.Device, n.giveWay(o))
 }
 
 // Hold opens the link for runners to resume. If the error matches
@@ -40,7 +40,7 @@ func (n Name) Hold(o driver.Options) (driver.Holder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.hold(n.Device, o)
+	return d.hold(n.Device, n.giveWay(o))
 }
 
 // Resume runs a held link, by the rules of [driver.Holder]. The descriptors in h

@@ -1,0 +1,34 @@
+package links
+
+import (
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/tap"
+	"github.com/duet/duet/internal/driver/xdp"
+)
+
+// These work on a claim, which [driver.Sharer] describes, while its link is resumed or closed.
+
+// KeepOnly gives the host back the ports that the link took from it, but for these flows.
+func (n Name) KeepOnly(claim driver.Handover, flows []driver.Flow) error {
+	if n.Kind != "xdp" {
+		return nil
+	}
+	return xdp.KeepOnly(claim, flows)
+}
+
+// ReturnFlows gives the host some of the flows that were kept.
+func (n Name) ReturnFlows(claim driver.Handover, flows []driver.Flow) {
+	if n.Kind == "xdp" {
+		xdp.ReturnFlows(claim, flows)
+	}
+}
+
+// Abandon leaves the device as closing the link would have. The caller then closes the descriptors.
+func (n Name) Abandon(claim driver.Handover) {
+	switch n.Kind {
+	case "tap":
+		tap.Abandon(claim)
+	case "xdp":
+		xdp.Abandon(claim)
+	}
+}
