@@ -33,9 +33,8 @@ type host struct {
 func (st *Stack) startHost(s *settings) (err error) {
 	h := &host{device: s.link.device}
 	config := s.engineConfig()
-	config.Open = func() (nic.Link, error) { return h.open(s.openLink) }
 	config.Borrowed, config.Ports, config.Solicit, config.Reaches = true, h, h.solicit, h.reaches
-	e, err := engine.Start(config)
+	e, err := s.startOnLink(config, h.divertTo)
 	if err != nil {
 		return err
 	}
@@ -74,27 +73,21 @@ func (h *host) reaches(addr netip.Addr) bool {
 	return (addr.Zone() == "" || addr.Zone() == h.device) && h.follower.Load().Reaches(addr.WithZone(""))
 }
 
-// open opens the link, and diverts to it the ports that the last one had.
-func (h *host) open(openLink func() (nic.Link, error)) (nic.Link, error) {
-	link, err := openLink()
-	if err != nil {
-		return nil, err
-	}
+// divertTo gives a new link the ports that the last one had.
+func (h *host) divertTo(link nic.Link) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	filterer, ok := link.(driver.PortFilterer)
 	if !ok {
-		_ = link.Close()
-		return nil, errors.New("DUET_ADDR=host: this link cannot take single ports; give Duet an address of its own")
+		return errors.New("DUET_ADDR=host: this link cannot take single ports; give Duet an address of its own")
 	}
 	for _, r := range h.taken {
 		if err := filterer.TakePorts(r); err != nil {
-			_ = link.Close()
-			return nil, err
+			return err
 		}
 	}
 	h.link = filterer
-	return link, nil
+	return nil
 }
 
 // take diverts ports that the kernel has reserved, or else gives them back.

@@ -21,7 +21,13 @@ const joinPatience = 30 * time.Second
 
 // startDirect starts a stack that has a link of its own.
 func (st *Stack) startDirect(ctx context.Context, s *settings) (err error) {
-	if st.engine, err = engine.Start(s.engineConfig()); err != nil {
+	if config := s.engineConfig(); s.device != nil {
+		config.Open = once(s.device)
+		st.engine, err = engine.Start(config)
+	} else {
+		st.engine, err = s.startOnLink(config, nil)
+	}
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.patience)
@@ -34,15 +40,11 @@ func (st *Stack) startDirect(ctx context.Context, s *settings) (err error) {
 }
 
 func (s *settings) engineConfig() engine.Config {
-	config := engine.Config{
-		Name: s.link.String(), Zone: s.link.zone(), Open: s.openLink, Loops: s.queues, Budget: s.budget, Polling: s.polling,
+	return engine.Config{
+		Name: s.link.String(), Zone: s.link.zone(), Loops: s.queues, Budget: s.budget, Polling: s.polling,
 		Addrs: s.network.Addrs, Routes: stackRoutes(s.network.Routes),
 		DHCP: s.network.DHCP, Autoconfigure: s.network.SLAAC, Identity: s.name, CheckLease: dhcp.RefuseHostAddr,
 	}
-	if s.device != nil {
-		config.Open = once(s.device)
-	}
-	return config
 }
 
 func stackRoutes(routes []netconf.Route) (converted []tcpip.Route) {

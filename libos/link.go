@@ -56,12 +56,12 @@ func (n linkName) zone() string {
 	return n.kind
 }
 
-func (s *settings) openLink() (nic.Link, error) {
+func (s *settings) directLink() (links.Name, driver.Options) {
 	options := driver.Options{Queues: s.queues, VLAN: s.vlan, PortsOnly: s.network.Host}
 	for _, prefix := range s.network.Addrs {
 		options.Addrs = append(options.Addrs, prefix.Addr())
 	}
-	return links.Name{Kind: s.link.kind, Device: s.link.device}.Open(options)
+	return links.Name{Kind: s.link.kind, Device: s.link.device}, options
 }
 
 // once is the opener of a link that is open already.

@@ -42,6 +42,9 @@ const (
 	maxMessage = 1500
 )
 
+// ReleaseTime is how long a stack should go on after it has sent a release, which may wait for the server's hardware address.
+const ReleaseTime = 50 * time.Millisecond
+
 var broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
 // Config describes a client.
@@ -237,6 +240,12 @@ func (c *Client) Release() (d Datagram) {
 	}
 	c.state, c.sent, c.lease, c.next = released, 0, nil, Never
 	return d
+}
+
+// FutureRelease returns what Release would, for another process to send when this one has ended.
+func (c *Client) FutureRelease() Datagram {
+	future := *c
+	return future.Release()
 }
 
 // message follows table 5 of RFC 2131.

@@ -11,6 +11,8 @@ type Sharer interface {
 	// Claim returns descriptors that keep the device as it is while nobody has the link
 	// open. See [Options.Claim]. They carry the privilege of this process.
 	Claim() (Handover, error)
+	// KeepClaimed has Close leave the device to whoever has a copy of the claim.
+	KeepClaimed()
 }
 
 // A Flow is a TCP connection.

@@ -139,7 +139,7 @@ type Successor struct {
 // Inherits reports whether the successor may see the streams, and can finish them on its link.
 func (s *Successor) Inherits() bool {
 	r, l := s.request, s.listener
-	return (s.uid == 0 || s.uid == os.Geteuid()) && r.Format == streamFormat &&
+	return (s.uid == 0 || s.uid == os.Geteuid()) && r.Format == StreamFormat &&
 		r.Link.Kind == l.link.Kind && r.VLAN == l.options.VLAN && r.PortsOnly == l.options.PortsOnly
 }
 

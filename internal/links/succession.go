@@ -43,6 +43,9 @@ type answer struct {
 	Claim      []byte
 }
 
+// StreamFormat is the version of what package connmem keeps.
+const StreamFormat = 1
+
 // Streams are the unfinished connections of a program that has ended.
 type Streams struct {
 	// Descriptors are those of package connmem.
@@ -68,7 +71,7 @@ type Inheritance struct {
 // Inherit has the finisher of a dead program give the link up, if there is one, and asks for its
 // streams. Only those of the same user come, or anyone's to root, and only if the options let them
 // go on. The finisher resets any others. The caller opens the link with [Inheritance.Apply], and must call Close.
-func (n Name) Inherit(o driver.Options) *Inheritance { return n.succeed(o, streamFormat) }
+func (n Name) Inherit(o driver.Options) *Inheritance { return n.succeed(o, StreamFormat) }
 
 // Apply returns the options with which to open the link.
 func (i *Inheritance) Apply(o driver.Options) driver.Options {

@@ -30,6 +30,9 @@ const (
 	lingerTime = 20 * time.Millisecond
 )
 
+// Built says whether this binary has DPDK.
+const Built = true
+
 // Open opens a DPDK device: a PCI address or the name of a virtual device,
 // either followed by the driver's arguments.
 //

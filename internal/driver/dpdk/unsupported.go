@@ -9,6 +9,9 @@ import (
 	"github.com/duet/duet/nic"
 )
 
+// Built says whether this binary has DPDK.
+const Built = false
+
 // Open fails, because this binary was built without DPDK.
 func Open(device string, _ driver.Options) (nic.Link, error) {
 	return nil, fmt.Errorf("open dpdk:%s: this binary was built without DPDK; "+

@@ -51,6 +51,9 @@ type opened struct {
 func (l *opened) Share() (driver.Handover, error) { return l.device.share() }
 func (l *opened) Claim() (driver.Handover, error) { return l.device.claim() }
 
+// KeepClaimed has nothing to do, as a TAP device lasts as long as any descriptor of it.
+func (l *opened) KeepClaimed() {}
+
 func (l *opened) Close() error {
 	defer l.endOnce.Do(l.device.close)
 	return l.link.Close()

@@ -15,7 +15,7 @@ import (
 type program struct {
 	*tables
 	attachment attachment // nil until attached
-	borrowed   bool       // the attachment is a claim's, and must stay if this link fails to open
+	borrowed   bool       // the attachment is also a claim's, and must outlast the link
 	generic    bool
 }
 

@@ -15,12 +15,8 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-const (
-	// maxAnswers bounds the datagrams that wait for the DHCP client.
-	maxAnswers = 64
-	// releaseTime lets the last message wait for the server's hardware address.
-	releaseTime = 50 * time.Millisecond
-)
+// maxAnswers bounds the datagrams that wait for the DHCP client.
+const maxAnswers = 64
 
 // A leaseKeeper runs a DHCP client on the engine. It implements tcpip.Receiver and dhcp.Prober.
 type leaseKeeper struct {
@@ -90,7 +86,7 @@ func (k *leaseKeeper) run(ctx context.Context) {
 			k.mu.Lock()
 			defer k.mu.Unlock()
 			if k.send(k.client.Release()) {
-				time.Sleep(releaseTime)
+				time.Sleep(dhcp.ReleaseTime)
 			}
 			return
 		}
@@ -108,7 +104,7 @@ func (k *leaseKeeper) step(answer []byte) time.Duration {
 	}
 	question := k.client.Tick(now)
 	if e, lease := k.loop.engine, k.client.Lease(); lease != old {
-		e.reconfigure(func(n *network) { n.lease = lease })
+		e.reconfigure(func(n *network) { n.lease, n.release = lease, k.client.FutureRelease() })
 		if lease == nil {
 			slog.Warn("duet: the DHCP lease has ended; connections wait for another", "link", e.config.Name, "addr", old.Addr, "error", k.client.Trouble())
 		} else if old == nil || old.Addr != lease.Addr {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
 )
@@ -62,6 +63,13 @@ type Config struct {
 	Ports Landlord
 	// Memory, if set, is where the loops keep their send queues and records, for a finisher. It stays the caller's to close.
 	Memory *connmem.Memory
+	// Stopped, if set, is called once when Shutdown has stopped the loops and closed the link.
+	Stopped func()
+	// Finisher, if set, is told of the link that Open returns, and of the network.
+	Finisher *standby.Finisher
+	// Inherited, if set, is called once the link is first open. It returns sets of descriptors of package connmem,
+	// newest first, which stay the caller's. Their streams are in Memory when Start returns, and the engine finishes them.
+	Inherited func() [][]int
 }
 
 // An Engine is a running stack.
@@ -127,11 +135,14 @@ func Start(config Config) (*Engine, error) {
 			return nil, e.abandon(link, err)
 		}
 	}
+	inherited := e.inherit()
 	e.readNetwork()
 	home := e.attachHome(link)
 	for _, l := range e.loops {
 		go l.run()
 	}
+	e.loadInherited(inherited, link)
+	e.shareLink(link)
 	go e.supervise(home)
 	go e.followNetwork()
 	if e.leases != nil {

@@ -27,6 +27,9 @@ func (e *Engine) attachHome(link nic.Link) *attachment {
 // supervise replaces a home link that fails, and closes the last one. Stacks outlive links.
 func (e *Engine) supervise(home *attachment) {
 	defer close(e.linkClosed)
+	if e.config.Stopped != nil {
+		defer e.config.Stopped()
+	}
 	for home != nil {
 		select {
 		case err := <-home.failures:
@@ -34,6 +37,7 @@ func (e *Engine) supervise(home *attachment) {
 		case <-e.running.Done():
 		}
 		e.letGo(home)
+		e.shareLink(nil)
 		_ = home.link.Close()
 		home = e.reopen()
 	}
@@ -52,6 +56,7 @@ func (e *Engine) reopen() *attachment {
 		if err == nil {
 			slog.Info("duet: the link is back", "link", e.config.Name)
 			e.leases.setMAC(link.Info().MAC)
+			defer e.shareLink(link)
 			return e.attachHome(link)
 		}
 		if cause := err.Error(); cause != reported {

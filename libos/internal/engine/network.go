@@ -22,12 +22,13 @@ type network struct {
 	wake     chan struct{}
 	present  atomic.Pointer[networkView]
 
-	mu     sync.Mutex // taken before a loop's
-	addrs  []netip.Prefix
-	routes []tcpip.Route
-	lease  *dhcp.Lease
-	filter nic.Filter
-	links  []nic.Filterer
+	mu      sync.Mutex // taken before a loop's
+	addrs   []netip.Prefix
+	routes  []tcpip.Route
+	lease   *dhcp.Lease
+	release dhcp.Datagram // of lease
+	filter  nic.Filter
+	links   []nic.Filterer
 	// refusal is a link's answer to filter, kept for whoever caused it.
 	refusal error
 }
@@ -210,6 +211,7 @@ func (e *Engine) readNetwork() {
 			e.setFilter(link)
 		}
 	}
+	e.tellFinisher(view.Network)
 	if old := n.present.Swap(view); old != nil {
 		close(old.replaced)
 	}

@@ -1,0 +1,22 @@
+//go:build !linux
+
+package standby
+
+import (
+	"errors"
+
+	"github.com/duet/duet/internal/unixmsg"
+)
+
+// No direct link opens on other systems.
+type child struct {
+	conn   *unixmsg.Conn[order, report]
+	exited chan struct{}
+}
+
+func (*Finisher) startChild() (*child, error) { return nil, errors.ErrUnsupported }
+
+func (*child) stop() {}
+
+// WarnOfSupervisor does nothing.
+func WarnOfSupervisor() {}

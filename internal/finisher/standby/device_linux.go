@@ -1,0 +1,94 @@
+package standby
+
+import (
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/handover"
+	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/unixmsg"
+	"github.com/duet/duet/nic"
+)
+
+// A device is the finisher's hold on the program's link.
+type device struct {
+	name    links.Name
+	options driver.Options
+	claim   driver.Handover
+	share   driver.Handover // empty once it has been used, or if the driver has none
+	link    nic.Link        // nil while closed
+}
+
+// open resumes the program's link the first time, if that can be done, and otherwise opens it afresh.
+func (d *device) open() (err error) {
+	if d.link != nil {
+		return nil
+	}
+	if len(d.share.Descriptors) > 0 {
+		d.link, err = d.name.Resume(d.share)
+		d.dropShare()
+		if err == nil {
+			return nil
+		}
+	}
+	options := d.options
+	options.Claim, options.NoWait = d.claim, true // or this process would ask itself to give way
+	link, err := d.name.Open(options)
+	if err != nil {
+		return err
+	}
+	d.link = link
+	if sharer, ok := link.(driver.Sharer); ok {
+		claim, err := sharer.Claim()
+		if err == nil {
+			err = d.keepClaim(claim)
+		}
+		if err != nil {
+			d.close()
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *device) keepClaim(claim driver.Handover) error {
+	own := driver.Handover{State: claim.State}
+	for _, fd := range claim.Descriptors {
+		duplicate, err := handover.Duplicate(fd)
+		if err != nil {
+			unixmsg.CloseAll(own.Descriptors)
+			return err
+		}
+		own.Descriptors = append(own.Descriptors, duplicate)
+	}
+	d.dropClaim()
+	d.claim = own
+	return nil
+}
+
+// close keeps the claim.
+func (d *device) close() {
+	if sharer, ok := d.link.(driver.Sharer); ok {
+		sharer.KeepClaimed()
+	}
+	if d.link != nil {
+		_ = d.link.Close()
+	}
+	d.link = nil
+	d.dropShare()
+}
+
+// abandon leaves nothing behind.
+func (d *device) abandon() {
+	d.close()
+	d.name.Abandon(d.claim)
+	d.dropClaim()
+}
+
+func (d *device) dropShare() {
+	unixmsg.CloseAll(d.share.Descriptors)
+	d.share = driver.Handover{}
+}
+
+func (d *device) dropClaim() {
+	unixmsg.CloseAll(d.claim.Descriptors)
+	d.claim = driver.Handover{}
+}

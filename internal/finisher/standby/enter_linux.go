@@ -1,0 +1,52 @@
+package standby
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func init() {
+	if len(os.Args) == 0 || os.Args[0] != ProcessName {
+		return
+	}
+	status := 0
+	if err := enter(); err != nil {
+		fmt.Fprintln(os.Stderr, ProcessName+":", err)
+		status = 1
+	}
+	syscall.Exit(status) // os.Exit would run hooks that are the program's
+}
+
+func enter() error {
+	// With no_new_privs, exec has ignored setuid bits and granted no capability that the
+	// caller lacked (prctl(2)). So nobody gains by starting a privileged program as a finisher.
+	if set, err := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); err != nil || set != 1 {
+		return errors.New("only a Duet program starts this process; run the program under its own name")
+	}
+	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPIPE, unix.SIGTSTP)
+	name := []byte(ProcessName + "\x00")
+	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // initialisers run on the main thread
+	if err := errors.Join(closeInherited(), os.Chdir("/")); err != nil {
+		return err
+	}
+	return standBy()
+}
+
+// closeInherited closes what the program's own parent gave it. Go opens all else with close-on-exec.
+func closeInherited() error {
+	entries, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > programStatusFD && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+	return err
+}

@@ -1,0 +1,108 @@
+package standby
+
+import (
+	"log/slog"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/nic"
+)
+
+// A finisher that keeps dying, or cannot be started, is tried again at intervals that double between these.
+const (
+	firstRestartDelay = 10 * time.Millisecond
+	maxRestartDelay   = time.Minute
+)
+
+// A Finisher keeps a process standing by for as long as the program has its link open.
+type Finisher struct {
+	name    links.Name
+	options driver.Options
+	memory  []int
+
+	mu      sync.Mutex
+	link    nic.Link
+	network Network
+	child   *child // nil while there is none
+	restart *time.Timer
+	delay   time.Duration
+	warned  bool
+}
+
+// New describes the link, and the descriptors of the engine's connmem.Memory, which must stay open while there is a link.
+func New(name links.Name, options driver.Options, memory []int) *Finisher {
+	return &Finisher{name: name, options: options, memory: memory}
+}
+
+// SetLink returns once a process stands by the link. Given nil, it returns once there is none, and the link may then be closed.
+func (f *Finisher) SetLink(link nic.Link) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.restart != nil {
+		f.restart.Stop()
+	}
+	if f.child != nil {
+		f.child.stop()
+	}
+	f.link, f.child, f.delay = link, nil, firstRestartDelay
+	f.start()
+}
+
+// SetNetwork passes on a change of addresses, routes or lease.
+func (f *Finisher) SetNetwork(n Network) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.options.PortsOnly || reflect.DeepEqual(n, f.network) {
+		return
+	}
+	f.network = n
+	if f.child != nil && f.child.conn.Send(order{Network: &n}) != nil {
+		f.child.stop() // the next one is told
+	}
+}
+
+// start needs the lock.
+func (f *Finisher) start() {
+	if f.link == nil || f.child != nil {
+		return
+	}
+	c, err := f.startChild()
+	if err != nil {
+		if !f.warned {
+			slog.Warn("duet: no finisher could be started, so data that is not yet acknowledged is lost when this program ends; "+
+				"install the duet command on PATH and let the program run it, or call Shutdown before exiting", "link", f.name.String(), "error", err)
+		}
+		f.warned = true
+		f.startLater()
+		return
+	}
+	f.child = c
+	go f.watch(c, time.Now())
+}
+
+func (f *Finisher) startLater() {
+	f.restart = time.AfterFunc(f.delay, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.start()
+	})
+	f.delay = min(2*f.delay, maxRestartDelay)
+}
+
+func (f *Finisher) watch(c *child, began time.Time) {
+	<-c.exited
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.child != c {
+		return
+	}
+	c.stop()
+	f.child = nil
+	if time.Since(began) > time.Second {
+		f.delay = firstRestartDelay
+	}
+	f.startLater()
+}

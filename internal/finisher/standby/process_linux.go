@@ -1,0 +1,228 @@
+package standby
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/driver/dpdk"
+	"github.com/duet/duet/internal/finisher"
+	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/netconf"
+	"github.com/duet/duet/internal/unixmsg"
+)
+
+const (
+	// reopenLimit is how long streams wait for a link that has failed, as they would for a peer that is silent.
+	reopenLimit = time.Minute
+	reopenDelay = 20 * time.Millisecond
+)
+
+// A process is the state of the finisher itself.
+type process struct {
+	program    *program
+	successors <-chan *links.Successor
+	device     device
+	network    Network
+	streams    []int           // descriptors: at first the program's, and then those of memory
+	memory     *connmem.Memory // what the last run left
+}
+
+// standBy is the life of the process.
+func standBy() error {
+	socket, err := connOf(programSocketFD)
+	if err != nil {
+		return err
+	}
+	conn, p := unixmsg.Trusting[report, order](socket), &process{program: watchProgram()}
+	if err := conn.Send(report{Protocol: protocol, Format: links.StreamFormat, DPDK: dpdk.Built}); err != nil {
+		return err
+	}
+	if err := p.takeOrders(conn); err != nil {
+		_ = conn.Send(report{Error: err.Error()})
+		return err
+	}
+	_ = conn.Send(report{}) // the program may have ended already
+	p.device.name.Warm()
+	if leave := p.follow(conn); leave {
+		return nil
+	}
+	return p.finish()
+}
+
+func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
+	first, claim, firstErr := conn.Receive()
+	second, share, secondErr := conn.Receive()
+	third, streams, thirdErr := conn.Receive()
+	if err := errors.Join(firstErr, secondErr, thirdErr); err != nil {
+		return err
+	}
+	if first.Link == nil || third.Network == nil {
+		return errors.New("the program's orders are incomplete")
+	}
+	p.network, p.streams = *third.Network, streams
+	p.device = device{
+		name: first.Link.Name, options: first.Link.Options,
+		claim: driver.Handover{Descriptors: claim, State: first.Link.Claim}, share: driver.Handover{Descriptors: share, State: second.Share},
+	}
+	listener, err := p.device.name.Listen(p.device.options, p.program)
+	if err == nil {
+		p.successors = listener.Successors
+	}
+	return err
+}
+
+// follow sleeps until the program has ended, or tells the finisher to leave.
+func (p *process) follow(conn *unixmsg.Conn[report, order]) (leave bool) {
+	go func() {
+		<-p.program.Ended()
+		_ = conn.CloseRead() // orders that were sent are still read
+	}()
+	for {
+		o, descriptors, err := conn.Receive()
+		unixmsg.CloseAll(descriptors)
+		switch {
+		case err != nil:
+			p.program.end()
+			return false
+		case o.Leave:
+			return true
+		case o.Network != nil:
+			p.network = *o.Network
+		}
+	}
+}
+
+// finish runs the streams until they have ended or a successor has them.
+func (p *process) finish() error {
+	var successor *links.Successor
+	var err error
+	for deadline := time.Now().Add(reopenLimit); time.Now().Before(deadline); {
+		flows := p.flows()
+		if len(flows) == 0 {
+			break
+		}
+		if successor != nil && successor.Inherits() {
+			if p.offer(successor) {
+				return nil
+			}
+			successor = nil
+		}
+		if err = p.open(flows); err == nil {
+			deadline = time.Now().Add(reopenLimit)
+			if successor, err = p.run(flows, successor); err == nil {
+				break
+			}
+			if errors.Is(err, finisher.ErrHandOn) {
+				deadline = time.Now().Add(reopenLimit)
+				continue
+			}
+			p.device.close()
+		}
+		if successor != nil && !successor.Inherits() {
+			break
+		}
+		if successor == nil {
+			select {
+			case successor = <-p.successors:
+			case <-time.After(reopenDelay):
+			}
+		}
+	}
+	if p.network.Release.Payload != nil && p.open(nil) == nil {
+		releaseLease(p.device.link, p.network)
+	}
+	p.program.awaitGone()
+	p.device.abandon()
+	runtime.KeepAlive(successor) // which waits for its connection to close
+	return err
+}
+
+func (p *process) flows() (flows []driver.Flow) {
+	streams, _ := connmem.Read(p.streams, 0) // memory that is damaged has no streams
+	for _, s := range streams {
+		flows = append(flows, driver.Flow{Local: s.Local, Remote: s.Remote})
+		s.Discard()
+	}
+	return flows
+}
+
+func (p *process) open(flows []driver.Flow) error {
+	if len(p.device.share.Descriptors) == 0 {
+		p.program.awaitGone()
+	}
+	if err := p.device.open(); err != nil || !p.device.options.PortsOnly {
+		return err
+	}
+	_ = p.device.name.KeepOnly(p.device.claim, flows) // at worst the ports stay taken until the streams end
+	return nil
+}
+
+// run returns nil once every stream has ended, or has been reset for a successor that does not inherit.
+func (p *process) run(flows []driver.Flow, waiting *links.Successor) (*links.Successor, error) {
+	ctx, stop := context.WithCancelCause(context.Background())
+	arrived := make(chan *links.Successor, 1)
+	go func() {
+		s := waiting
+		defer func() { arrived <- s }()
+		if s == nil {
+			select {
+			case s = <-p.successors:
+			case <-ctx.Done():
+				return
+			}
+		}
+		if s.Inherits() {
+			stop(finisher.ErrHandOn)
+		} else {
+			stop(errDisplaced)
+		}
+	}()
+	err := p.runUntil(ctx, flows)
+	stop(nil)
+	if errors.Is(err, errDisplaced) {
+		err = nil
+	}
+	return <-arrived, err
+}
+
+var errDisplaced = errors.New("another needs the link")
+
+func (p *process) runUntil(ctx context.Context, flows []driver.Flow) error {
+	config := finisher.Config{Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU}
+	if p.device.options.PortsOnly {
+		stop, err := followHost(&config, &p.device, flows)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	var err error
+	if config.Memory, err = connmem.New(); err != nil {
+		return err
+	}
+	err = finisher.Run(ctx, p.device.link, config, p.streams)
+	if p.memory != nil {
+		_ = p.memory.Close()
+	} else {
+		unixmsg.CloseAll(p.streams)
+	}
+	p.memory, p.streams = config.Memory, config.Memory.Descriptors()
+	return err
+}
+
+func (p *process) offer(s *links.Successor) (taken bool) {
+	p.program.awaitGone()
+	p.device.close()
+	streams := links.Streams{Descriptors: p.streams, Addrs: p.network.Addrs}
+	for _, route := range p.network.Routes {
+		streams.Routes = append(streams.Routes, netconf.Route(route))
+	}
+	if taken = s.Offer(streams, p.device.claim); taken {
+		p.device.dropClaim()
+	}
+	return taken
+}

@@ -1,0 +1,87 @@
+package standby
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A program is the finisher's view of its parent. It implements links.Program.
+type program struct {
+	ended chan struct{}
+	end   func()
+	// gone is closed once the kernel has also closed all its descriptors. It stays open before Linux 5.3.
+	gone chan struct{}
+}
+
+// watchProgram does not rely on the end of the socket alone, which a child of the program may have been forked with.
+func watchProgram() *program {
+	p := &program{ended: make(chan struct{}), gone: make(chan struct{})}
+	p.end = sync.OnceFunc(func() { close(p.ended) })
+	if pidfd, err := unix.PidfdOpen(os.Getppid(), 0); err == nil {
+		go func() {
+			for {
+				if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); n > 0 {
+					break
+				}
+			}
+			close(p.gone)
+			p.end()
+		}()
+	}
+	return p
+}
+
+func (p *program) Ended() <-chan struct{} { return p.ended }
+
+func (p *program) Ending() bool {
+	select {
+	case <-p.ended:
+		return true
+	default:
+		return isExiting()
+	}
+}
+
+// awaitGone waits until the program no longer has the device open. One that has called exec closed it then.
+func (p *program) awaitGone() {
+	const limit = time.Second
+	if isExiting() {
+		select {
+		case <-p.gone:
+		case <-time.After(limit):
+		}
+	}
+}
+
+func isExiting() bool {
+	status := make([]byte, 64<<10)
+	n, err := unix.Pread(programStatusFD, status, 0)
+	return err != nil || showsExit(string(status[:n]))
+}
+
+// showsExit reads proc_pid_status(5). A process gives up its memory before its descriptors, which may take long.
+func showsExit(status string) bool {
+	hasMemory := false
+	for line := range strings.Lines(status) {
+		key, value, _ := strings.Cut(line, ":")
+		value = strings.TrimSpace(value)
+		switch key {
+		case "VmSize":
+			hasMemory = true
+		case "CoreDumping":
+			if value == "1" {
+				return true
+			}
+		case "SigPnd", "ShdPnd":
+			if pending, _ := strconv.ParseUint(value, 16, 64); pending&(1<<(unix.SIGKILL-1)) != 0 {
+				return true
+			}
+		}
+	}
+	return !hasMemory
+}

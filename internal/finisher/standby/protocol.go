@@ -1,0 +1,52 @@
+package standby
+
+import (
+	"net/netip"
+
+	"github.com/duet/duet/internal/dhcp"
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/tcpip"
+)
+
+// ProcessName is the finisher's first argument, and its name in ps.
+const ProcessName = "duet-finisher"
+
+// protocol must change with these messages, and with the format of any driver's handover or claim.
+const protocol = 1
+
+// The descriptors that the process starts with.
+const (
+	programSocketFD = 3 + iota
+	programStatusFD // the program's /proc/self/status
+)
+
+// A report is sent by the finisher when it starts, and again when it stands by.
+type report struct {
+	Protocol, Format int
+	DPDK             bool
+	Error            string
+}
+
+// An order is sent by the program. The first three orders have one of the first three fields each, in turn.
+type order struct {
+	Link    *linkOrder // with the descriptors of the claim
+	Share   []byte     // the state of the link's handover, with its descriptors
+	Network *Network   // the first time, with the descriptors of package connmem
+	Leave   bool
+}
+
+type linkOrder struct {
+	Name    links.Name
+	Options driver.Options
+	Claim   []byte
+}
+
+// A Network is what the program's stack has at present. With the host's addresses it is empty.
+type Network struct {
+	Addrs     []netip.Prefix
+	Routes    []tcpip.Route
+	LeasedMTU int
+	// Release gives the DHCP lease back, if there is one.
+	Release dhcp.Datagram
+}

@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/finisher/standby"
+	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/nic"
+)
+
+// shareLink tells the finisher of a link that is open, or with nil that the link is about to be closed.
+func (e *Engine) shareLink(link nic.Link) {
+	if e.config.Finisher != nil {
+		e.config.Finisher.SetLink(link)
+	}
+}
+
+// tellFinisher needs the network's lock.
+func (e *Engine) tellFinisher(present Network) {
+	if e.config.Finisher == nil {
+		return
+	}
+	n := standby.Network{Addrs: present.Addrs, Routes: present.Routes, Release: e.network.release}
+	if lease := e.network.lease; lease != nil {
+		n.LeasedMTU = lease.MTU
+	}
+	e.config.Finisher.SetNetwork(n)
+}
+
+// inherit deals a predecessor's streams out to the loops. They must not run yet, or they would reset those streams.
+func (e *Engine) inherit() (flows []driver.Flow) {
+	if e.config.Inherited == nil {
+		return nil
+	}
+	for _, descriptors := range e.config.Inherited() {
+		streams, err := connmem.Read(descriptors, 0)
+		if err != nil {
+			slog.Warn("duet: the last program's unfinished streams cannot be read, and are reset", "link", e.config.Name, "error", err)
+		}
+		for _, s := range streams {
+			flows = append(flows, driver.Flow{Local: s.Local, Remote: s.Remote})
+			e.pickLoop().stack.Adopt(s)
+		}
+	}
+	return flows
+}
+
+// loadInherited makes the streams independent of the predecessor's memory. If the link
+// diverts them from the host, it gives them back when the last has ended.
+func (e *Engine) loadInherited(flows []driver.Flow, link nic.Link) {
+	if len(flows) == 0 {
+		return
+	}
+	e.eachStack((*tcpip.Stack).LoadAdopted)
+	if filterer, ok := link.(driver.FlowFilterer); ok && e.config.Borrowed {
+		go func() {
+			e.awaitInherited()
+			filterer.ReturnFlows(flows)
+		}()
+	}
+}
+
+func (e *Engine) awaitInherited() {
+	for left := true; left; {
+		select {
+		case <-e.running.Done():
+			return
+		case <-time.After(drainCheck):
+		}
+		left = false
+		e.eachLoop(func(l *Loop) { left = left || l.stack.Stats().Adopted > 0 })
+	}
+}
