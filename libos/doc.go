@@ -12,9 +12,14 @@
 // These functions use the default stack, which opens on first use as the
 // environment says (see [Config]). [New] opens a stack of the caller's own.
 //
-// The stack dies with the process, and no kernel finishes its work. Call
-// [Shutdown] before exiting, or data that was written and not yet acknowledged
-// is lost.
+// What Write has accepted still arrives when the program exits, panics or is
+// killed, and peers then get an end of file, as they would from the kernel. On
+// the links tap:, xdp: and dpdk: a second process, duet-finisher, sees to that.
+// It is the duet command if that is installed. Otherwise it is the program's own
+// executable, in which main never runs but the initialisers of packages that do
+// not import this one may. A container or a systemd service must be set up to
+// let it outlive the program; docs/exiting.md says how. Nothing finishes the
+// streams of a [Config.Device]. Call [Shutdown] to wait for delivery.
 //
 // Loopback belongs to the kernel. A dial to a loopback address and a listener
 // on one use kernel sockets, and a wildcard listener also accepts on the

@@ -11,6 +11,8 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
+
+	_ "github.com/duet/duet/internal/finisher/standby" // makes this command a finisher, when a program starts it as one
 )
 
 func main() {
@@ -29,7 +31,7 @@ func newRoot() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	dir := root.PersistentFlags().String("dir", "", "the folder of control sockets (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
-	root.AddCommand(newDoctor(dir), newStatus(dir), newSS(dir), newCapture(dir), newDisk(), newVersion())
+	root.AddCommand(newDoctor(dir), newStatus(dir), newSS(dir), newCapture(dir), newDisk(), newRun(), newVersion())
 	root.AddCommand(newNetd(dir), newForwarder(), newUpgrade(dir), newSwitch(dir))
 	root.InitDefaultCompletionCmd()
 	refuseUnknownCommands(root)

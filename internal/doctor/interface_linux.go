@@ -9,8 +9,11 @@ import (
 
 	"github.com/duet/duet/internal/driver/xdp"
 	"github.com/duet/duet/internal/ethtool"
+	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
 )
+
+const finishing = "the finisher of a program that has ended has it, and gives it up to the next"
 
 func isEthernet(found netlink.Link) bool { return found.Attrs().EncapType == "ether" }
 
@@ -57,6 +60,9 @@ func (p process) checkTAP(tap *netlink.Tuntap) Check {
 			run("ip link del %[1]s && ip tuntap add %[1]s mode tap user %s && ip link set %[1]s up", tap.Name, p.uid)
 	}
 	if tap.RawFlags&unix.IFF_LOWER_UP != 0 {
+		if (links.Name{Kind: "tap", Device: tap.Name}).Finishing() {
+			return ok(subject, finishing)
+		}
 		return problem(subject, "a program has it open; stop the one that this finds").run("grep -lx 'iff:.'%s /proc/*/fdinfo/*", tap.Name)
 	}
 	return ok(subject, "it is free")
@@ -66,6 +72,9 @@ func checkHook(attrs *netlink.LinkAttrs) Check {
 	subject := attrs.Name + " XDP hook"
 	if attrs.Xdp == nil || !attrs.Xdp.Attached {
 		return ok(subject, "it is free")
+	}
+	if (links.Name{Kind: "xdp", Device: attrs.Name}).Finishing() {
+		return ok(subject, finishing)
 	}
 	return problem(subject, "program %d has it; stop its owner. If that is a Duet program, share the interface through netd. If it has none, remove it", attrs.Xdp.ProgId).
 		run("ip link set %[1]s xdpdrv off; ip link set %[1]s xdpgeneric off", attrs.Name)

@@ -73,7 +73,9 @@ type credentials struct {
 	groups []uint32
 }
 
-func (c credentials) isIn(group uint32) bool { return c.Gid == group || slices.Contains(c.groups, group) }
+func (c credentials) isIn(group uint32) bool {
+	return c.Gid == group || slices.Contains(c.groups, group)
+}
 
 func peerOf(c *net.UnixConn) (peer credentials, err error) {
 	raw, err := c.SyscallConn()

@@ -63,6 +63,7 @@ type link struct {
 	failure  atomic.Pointer[error] // set once the device is lost
 	closing  atomic.Bool
 	asking   sync.Mutex // held by the calls that use the port beside the queues
+	claim    []int      // see [link.Claim]
 	counts   portDrops  // as last read
 	stop     chan struct{}
 	watching sync.WaitGroup
@@ -190,6 +191,7 @@ func (l *link) Close() error {
 	}
 	close(l.stop)
 	l.watching.Wait()
+	l.dropClaim()
 	if l.err() == nil {
 		l.drain()
 	}

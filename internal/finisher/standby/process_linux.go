@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/duet/duet/internal/connmem"
@@ -25,6 +26,7 @@ const (
 type process struct {
 	program    *program
 	successors <-chan *links.Successor
+	successor  *links.Successor // the one that is waiting, if any
 	device     device
 	network    Network
 	streams    []int           // descriptors: at first the program's, and then those of memory
@@ -98,47 +100,51 @@ func (p *process) follow(conn *unixmsg.Conn[report, order]) (leave bool) {
 
 // finish runs the streams until they have ended or a successor has them.
 func (p *process) finish() error {
-	var successor *links.Successor
-	var err error
-	for deadline := time.Now().Add(reopenLimit); time.Now().Before(deadline); {
-		flows := p.flows()
-		if len(flows) == 0 {
-			break
-		}
-		if successor != nil && successor.Inherits() {
-			if p.offer(successor) {
-				return nil
-			}
-			successor = nil
-		}
-		if err = p.open(flows); err == nil {
-			deadline = time.Now().Add(reopenLimit)
-			if successor, err = p.run(flows, successor); err == nil {
-				break
-			}
-			if errors.Is(err, finisher.ErrHandOn) {
-				deadline = time.Now().Add(reopenLimit)
-				continue
-			}
-			p.device.close()
-		}
-		if successor != nil && !successor.Inherits() {
-			break
-		}
-		if successor == nil {
-			select {
-			case successor = <-p.successors:
-			case <-time.After(reopenDelay):
-			}
-		}
+	handedOn, err := p.finishStreams()
+	if handedOn {
+		p.device.dropClaim()
+		return nil
 	}
-	if p.network.Release.Payload != nil && p.open(nil) == nil {
+	if p.network.Release.Payload != nil && p.open() == nil {
 		releaseLease(p.device.link, p.network)
 	}
 	p.program.awaitGone()
 	p.device.abandon()
-	runtime.KeepAlive(successor) // which waits for its connection to close
+	runtime.KeepAlive(p.successor) // which takes the end of its connection to mean that the link is free
 	return err
+}
+
+func (p *process) finishStreams() (handedOn bool, err error) {
+	for lastOpen := time.Now(); time.Since(lastOpen) < reopenLimit; {
+		flows := p.flows()
+		_ = p.device.name.KeepOnly(p.device.claim, flows) // at worst the host's ports stay taken until the streams end
+		if len(flows) == 0 {
+			return false, nil
+		}
+		if p.successor != nil {
+			if !p.successor.Inherits() {
+				return false, err // the link has failed, so not even a reset can be sent
+			}
+			if p.offer() {
+				return true, nil
+			}
+			p.successor = nil
+		}
+		if err = p.open(); err == nil {
+			if err = p.run(flows); err == nil {
+				return false, nil
+			}
+			lastOpen = time.Now()
+		}
+		p.device.close()
+		if p.successor == nil {
+			select {
+			case p.successor = <-p.successors:
+			case <-time.After(reopenDelay):
+			}
+		}
+	}
+	return false, err
 }
 
 func (p *process) flows() (flows []driver.Flow) {
@@ -150,43 +156,35 @@ func (p *process) flows() (flows []driver.Flow) {
 	return flows
 }
 
-func (p *process) open(flows []driver.Flow) error {
+func (p *process) open() error {
 	if len(p.device.share.Descriptors) == 0 {
 		p.program.awaitGone()
 	}
-	if err := p.device.open(); err != nil || !p.device.options.PortsOnly {
-		return err
-	}
-	_ = p.device.name.KeepOnly(p.device.claim, flows) // at worst the ports stay taken until the streams end
-	return nil
+	return p.device.open()
 }
 
 // run returns nil once every stream has ended, or has been reset for a successor that does not inherit.
-func (p *process) run(flows []driver.Flow, waiting *links.Successor) (*links.Successor, error) {
+func (p *process) run(flows []driver.Flow) error {
 	ctx, stop := context.WithCancelCause(context.Background())
-	arrived := make(chan *links.Successor, 1)
-	go func() {
-		s := waiting
-		defer func() { arrived <- s }()
-		if s == nil {
-			select {
-			case s = <-p.successors:
-			case <-ctx.Done():
-				return
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		select {
+		case p.successor = <-p.successors:
+			if p.successor.Inherits() {
+				stop(finisher.ErrHandOn)
+			} else {
+				stop(errDisplaced)
 			}
+		case <-ctx.Done():
 		}
-		if s.Inherits() {
-			stop(finisher.ErrHandOn)
-		} else {
-			stop(errDisplaced)
-		}
-	}()
+	})
 	err := p.runUntil(ctx, flows)
 	stop(nil)
+	waiting.Wait()
 	if errors.Is(err, errDisplaced) {
-		err = nil
+		return nil
 	}
-	return <-arrived, err
+	return err
 }
 
 var errDisplaced = errors.New("another needs the link")
@@ -214,15 +212,11 @@ func (p *process) runUntil(ctx context.Context, flows []driver.Flow) error {
 	return err
 }
 
-func (p *process) offer(s *links.Successor) (taken bool) {
+func (p *process) offer() (taken bool) {
 	p.program.awaitGone()
-	p.device.close()
 	streams := links.Streams{Descriptors: p.streams, Addrs: p.network.Addrs}
 	for _, route := range p.network.Routes {
 		streams.Routes = append(streams.Routes, netconf.Route(route))
 	}
-	if taken = s.Offer(streams, p.device.claim); taken {
-		p.device.dropClaim()
-	}
-	return taken
+	return p.successor.Offer(streams, p.device.claim)
 }
