@@ -24,6 +24,6 @@ const MaxFlows = 1 << 16
 // A FlowFilterer is a [PortFilterer] that was opened with the claim of a dead
 // process, and so also receives the flows that were kept for that process.
 type FlowFilterer interface {
-	// ReturnFlows gives those flows back to the host.
-	ReturnFlows([]Flow)
+	// ReturnAllFlows gives those flows back to the host.
+	ReturnAllFlows()
 }

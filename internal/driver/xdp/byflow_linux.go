@@ -73,16 +73,7 @@ func KeepOnly(h driver.Handover, flows []driver.Flow) error {
 	for _, f := range flows {
 		wanted[keyOf(f)] = true
 	}
-	var stale [][flowKeyLen]byte
-	var key [flowKeyLen]byte
-	for entries := c.flows.Iterate(); entries.Next(&key, new(uint64)); {
-		if !wanted[key] {
-			stale = append(stale, key)
-		}
-	}
-	for _, key := range stale {
-		_ = c.flows.Delete(key)
-	}
+	deleteFlowsBut(c.flows, wanted)
 	var kept [portSets]portBitmap
 	for _, f := range flows {
 		if c.flows.Put(keyOf(f), uint64(1)) != nil {
@@ -109,25 +100,34 @@ func replacePorts(table *ebpf.Map, sets *[portSets]portBitmap) error {
 
 // ReturnFlows gives flows that [KeepOnly] has kept back to the host.
 func ReturnFlows(h driver.Handover, flows []driver.Flow) {
-	if c, _ := openClaim(h); c != nil {
-		defer c.close()
-		deleteFlows(c.flows, flows)
-	}
-}
-
-func (f *filter) ReturnFlows(flows []driver.Flow) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.tables != nil {
-		deleteFlows(f.tables.flows, flows)
-	}
-}
-
-func deleteFlows(table *ebpf.Map, flows []driver.Flow) {
-	if table == nil {
+	c, _ := openClaim(h)
+	defer c.close()
+	if c == nil || c.flows == nil {
 		return
 	}
 	for _, f := range flows {
-		_ = table.Delete(keyOf(f)) // it may never have been there
+		_ = c.flows.Delete(keyOf(f)) // it may never have been there
+	}
+}
+
+func (f *filter) ReturnAllFlows() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.tables != nil && f.tables.flows != nil {
+		deleteFlowsBut(f.tables.flows, nil)
+	}
+}
+
+// deleteFlowsBut lists the keys first, because a deletion would start the iteration again.
+func deleteFlowsBut(table *ebpf.Map, wanted map[[flowKeyLen]byte]bool) {
+	var stale [][flowKeyLen]byte
+	var key [flowKeyLen]byte
+	for entries := table.Iterate(); entries.Next(&key, new(uint64)); {
+		if !wanted[key] {
+			stale = append(stale, key)
+		}
+	}
+	for _, key := range stale {
+		_ = table.Delete(key)
 	}
 }

@@ -107,5 +107,5 @@ func (h *holder) Handover() driver.Handover { return handover.Clone(h.handover) 
 func (h *holder) SetFilter(f nic.Filter) error         { return h.link.SetFilter(f) }
 func (h *holder) TakePorts(r driver.PortRange) error   { return h.link.TakePorts(r) }
 func (h *holder) ReturnPorts(r driver.PortRange) error { return h.link.ReturnPorts(r) }
-func (h *holder) ReturnFlows(flows []driver.Flow)      { h.link.ReturnFlows(flows) }
+func (h *holder) ReturnAllFlows()                      { h.link.ReturnAllFlows() }
 func (h *holder) Close() error                         { return h.link.Close() }

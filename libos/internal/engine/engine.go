@@ -141,7 +141,9 @@ func Start(config Config) (*Engine, error) {
 	for _, l := range e.loops {
 		go l.run()
 	}
-	e.loadInherited(inherited, link)
+	if inherited {
+		e.loadInherited(link)
+	}
 	e.shareLink(link)
 	go e.supervise(home)
 	go e.followNetwork()

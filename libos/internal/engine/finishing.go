@@ -31,9 +31,9 @@ func (e *Engine) tellFinisher(present Network) {
 }
 
 // inherit deals a predecessor's streams out to the loops. They must not run yet, or they would reset those streams.
-func (e *Engine) inherit() (flows []driver.Flow) {
+func (e *Engine) inherit() (some bool) {
 	if e.config.Inherited == nil {
-		return nil
+		return false
 	}
 	for _, descriptors := range e.config.Inherited() {
 		streams, err := connmem.Read(descriptors, 0)
@@ -41,24 +41,20 @@ func (e *Engine) inherit() (flows []driver.Flow) {
 			slog.Warn("duet: the last program's unfinished streams cannot be read, and are reset", "link", e.config.Name, "error", err)
 		}
 		for _, s := range streams {
-			flows = append(flows, driver.Flow{Local: s.Local, Remote: s.Remote})
-			e.pickLoop().stack.Adopt(s)
+			some = e.pickLoop().stack.Adopt(s) || some
 		}
 	}
-	return flows
+	return some
 }
 
 // loadInherited makes the streams independent of the predecessor's memory. If the link
 // diverts them from the host, it gives them back when the last has ended.
-func (e *Engine) loadInherited(flows []driver.Flow, link nic.Link) {
-	if len(flows) == 0 {
-		return
-	}
+func (e *Engine) loadInherited(link nic.Link) {
 	e.eachStack((*tcpip.Stack).LoadAdopted)
 	if filterer, ok := link.(driver.FlowFilterer); ok && e.config.Borrowed {
 		go func() {
 			e.awaitInherited()
-			filterer.ReturnFlows(flows)
+			filterer.ReturnAllFlows()
 		}()
 	}
 }
