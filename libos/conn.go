@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/relay"
 )
 
 // TCPConn is what every TCP connection of a stack implements, on any link.
@@ -38,6 +39,7 @@ type UDPConn interface {
 var (
 	_ TCPConn = (*net.TCPConn)(nil)
 	_ TCPConn = (*engine.Conn)(nil)
+	_ TCPConn = (*relay.Conn)(nil)
 	_ UDPConn = (*net.UDPConn)(nil)
 	_ UDPConn = (*engine.PacketConn)(nil)
 )

@@ -52,7 +52,7 @@ func (c *control) Report() inspect.Report {
 	if c.link.kind != localLink && (c.link.kind != sharedLink || e.Detoured()) {
 		r.Mode = "direct"
 	}
-	for _, s := range e.Bound() {
+	for _, s := range c.stack.inspector().Bound() {
 		if port := fmt.Sprint(s.Proto, "/", s.Local.Port()); len(r.Ports) < inspect.MaxPorts && !s.Remote.IsValid() && !slices.Contains(r.Ports, port) {
 			r.Ports = append(r.Ports, port)
 		}
@@ -65,12 +65,12 @@ func (c *control) Sockets() (iter.Seq[[]inspect.Socket], error) {
 	if c.stack.engine == nil {
 		return nil, errKernelSockets
 	}
-	return c.stack.engine.Sockets, nil
+	return c.stack.inspector().Sockets, nil
 }
 
 func (c *control) Tap(r *capture.Recorder) (stop func(), err error) {
 	if c.stack.engine == nil {
 		return nil, errKernelSockets
 	}
-	return c.stack.engine.Tap(r), nil
+	return c.stack.inspector().Tap(r), nil
 }

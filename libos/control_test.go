@@ -41,8 +41,7 @@ func TestNoUsableFolderIsNoFailure(t *testing.T) {
 }
 
 func socketsOf(st *libos.Stack) (all []inspect.Socket) {
-	e, _ := engine.Of(st)
-	for list := range e.Sockets {
+	for list := range st.Sockets {
 		for _, s := range list {
 			if s.TCP != nil {
 				s.TCP = new(*s.TCP)

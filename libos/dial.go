@@ -9,8 +9,6 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
-
-	"github.com/duet/duet/libos/internal/engine"
 )
 
 var errMissingAddress = errors.New("missing address")
@@ -43,7 +41,7 @@ func (st *Stack) dial(ctx context.Context, network, address string) (net.Conn, e
 			return c, err
 		}
 		sayLocalIsSlow()
-		if c, err = st.engine.Adopt(c, st.relay, engine.Dialled); err != nil {
+		if c, err = st.relay.Dialled(c.(*net.TCPConn), network); err != nil {
 			return fail(err)
 		}
 		return c, nil

@@ -38,7 +38,7 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 	}
 	if st.relay != nil && isTCP(network) {
 		sayLocalIsSlow()
-		ln, err = st.engine.Front(ln, st.relay)
+		ln, err = st.relay.Listen(ln.(*net.TCPListener), network)
 	} else {
 		err = st.kernel.add(ln.(kernelSocket))
 	}

@@ -1,38 +1,59 @@
 package libos
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/internal/inspect"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/relay"
 	"github.com/duet/duet/nic"
-)
-
-// The addresses of the local link's two stacks never leave the process.
-var (
-	localAppAddr   = netip.MustParsePrefix("192.0.2.1/30")
-	localRelayAddr = netip.MustParsePrefix("192.0.2.2/30")
 )
 
 var sayLocalIsSlow = sync.OnceFunc(func() {
 	slog.Info("duet: the local link relays through kernel sockets and is for development; for speed set DUET_LINK to xdp:, tap: or dpdk:")
 })
 
-// startLocal wires the application's stack to a second one, which relays to kernel sockets.
-func startLocal() (app, relay *engine.Engine, err error) {
-	start := func(link nic.Link, addr netip.Prefix) (*engine.Engine, error) {
-		return engine.Start(engine.Config{Name: localLink, Open: once(link), Addrs: []netip.Prefix{addr}, Polling: engine.Sleepy})
+// startLocal starts the relay, which carries the connections, and an engine
+// whose loops only run gnet handlers. That has no address, and its link leads nowhere.
+func (st *Stack) startLocal(s *settings) (err error) {
+	unplugged, _ := ring.Pair(nic.MaxMTU, 1)
+	st.relay = relay.New(s.budget)
+	st.engine, err = engine.Start(engine.Config{Name: localLink, Open: once(unplugged), Loops: s.queues, Polling: engine.Sleepy})
+	return err
+}
+
+// shutDownLocal leaves the connections of gnet handlers to the engine, since handlers may have more to write.
+func (st *Stack) shutDownLocal(ctx context.Context) error {
+	err := st.relay.Shutdown(ctx)
+	return cmp.Or(st.engine.Shutdown(ctx), err)
+}
+
+// A localInspector adds the UDP sockets of gnet handlers to what the relay knows.
+type localInspector struct {
+	*relay.Link
+	engine *engine.Engine
+}
+
+func (l localInspector) Stats() inspect.Stats {
+	stats := l.Link.Stats()
+	stats.Drops = l.engine.Stats().Drops
+	return stats
+}
+
+func (l localInspector) Bound() []inspect.Socket {
+	return slices.SortedFunc(slices.Values(append(l.Listeners(), l.engine.Bound()...)), engine.CompareBound)
+}
+
+func (l localInspector) Sockets(yield func([]inspect.Socket) bool) {
+	for list := range slices.Chunk(l.Bound(), engine.CensusStep) {
+		if !yield(list) {
+			return
+		}
 	}
-	near, far := ring.Pair(nic.MaxMTU, 1)
-	if app, err = start(near, localAppAddr); err != nil {
-		return nil, nil, err
-	}
-	if relay, err = start(far, localRelayAddr); err != nil {
-		_ = app.Shutdown(context.Background())
-		return nil, nil, err
-	}
-	return app, relay, nil
+	l.Conns(yield)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/duet/duet/internal/switcher"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/relay"
 )
 
 // handle is embedded under an unexported name, so that only gnetrun can reach the engine.
@@ -17,7 +18,7 @@ type handle = engine.Handle
 type Stack struct {
 	handle
 	engine   *engine.Engine     // nil on the kernel link
-	relay    *engine.Engine     // the second stack of the local link
+	relay    *relay.Link        // nil unless the link is local
 	switcher *switcher.Switcher // nil unless the address is dedicated
 	host     *host              // nil unless the addresses are the kernel's
 	servers  nameServers
@@ -54,7 +55,7 @@ func open(ctx context.Context, config Config) (*Stack, error) {
 	switch s.link.kind {
 	case kernelLink:
 	case localLink:
-		st.engine, st.relay, err = startLocal()
+		err = st.startLocal(&s)
 	case sharedLink:
 		err = st.startShared(&s)
 	default:
@@ -97,15 +98,12 @@ func (st *Stack) Shutdown(ctx context.Context) error {
 	if st.engine == nil {
 		return nil
 	}
+	if st.relay != nil {
+		return st.shutDownLocal(ctx)
+	}
 	err := st.engine.Shutdown(ctx)
 	if st.host != nil {
 		st.host.close()
-	}
-	if st.relay != nil {
-		// Its peer is gone, so there is nothing to wait for.
-		now, cancel := context.WithCancel(ctx)
-		cancel()
-		_ = st.relay.Shutdown(now)
 	}
 	return err
 }

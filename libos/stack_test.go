@@ -19,7 +19,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
 )
 
@@ -32,19 +31,17 @@ func (r slowReader) Read(p []byte) (int, error) {
 }
 
 func TestShutdownDeliversWhatWasWritten(t *testing.T) {
-	data := tp.Noise(3 << 20)
+	data := tp.Noise(20 << 20)
 	tp.On(t, []tp.Kind{tp.Local, tp.Ring, tp.Loops}, func(t *testing.T, p tp.Pair) {
 		closedClient, closed := p.Connect(t)
 		openClient, open := p.Connect(t)
-		for _, c := range []libos.TCPConn{closed, open} {
-			require.NoError(t, c.SetWriteBuffer(4<<20))
-			tp.Send(t, c, string(data))
-		}
+		closedBytes, openBytes := fill(t, closed, data), fill(t, open, data)
 		require.NoError(t, closed.Close())
 		ctx := tp.Context(t)
 		shut := tp.Go(func() error { return p.Server.Shutdown(ctx) })
-		tp.ExpectToEOF(t, slowReader{closedClient}, data)
-		tp.ExpectToEOF(t, slowReader{openClient}, data)
+		tp.ExpectToEOF(t, slowReader{closedClient}, data[:closedBytes])
+		assert.Empty(t, shut, "a peer has yet to read")
+		tp.ExpectToEOF(t, slowReader{openClient}, data[:openBytes])
 		assert.NoError(t, tp.Await(t, shut))
 	})
 }

@@ -1,5 +1,10 @@
 package libos
 
+import (
+	"github.com/duet/duet/internal/capture"
+	"github.com/duet/duet/internal/inspect"
+)
+
 // Stats are a stack's figures at one moment. The counters start when it opens, and outlast its links.
 type Stats struct {
 	// Connections counts TCP connections in every state, and TimeWait those in TIME-WAIT.
@@ -22,5 +27,21 @@ func (st *Stack) Stats() Stats {
 	if st.engine == nil {
 		return Stats{Drops: map[string]uint64{}}
 	}
-	return Stats(st.engine.Stats())
+	return Stats(st.inspector().Stats())
+}
+
+// An inspector has a stack's figures, sockets and frames. Its methods are those of an engine.
+type inspector interface {
+	Stats() inspect.Stats
+	Bound() []inspect.Socket
+	Sockets(yield func([]inspect.Socket) bool)
+	Tap(*capture.Recorder) (stop func())
+}
+
+// inspector is for any link but the kernel's.
+func (st *Stack) inspector() inspector {
+	if st.relay != nil {
+		return localInspector{st.relay, st.engine}
+	}
+	return st.engine
 }

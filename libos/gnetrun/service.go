@@ -131,15 +131,11 @@ func (s *service) accept(ln net.Listener) {
 	}
 }
 
-// enroll hands a connection to the handler, or else closes it. A kernel's is
-// first carried onto the stack, so that the loops see only their own kind.
+// enroll hands a connection to the handler, or else closes it.
 func (s *service) enroll(c net.Conn, prepare func(*stream)) (*stream, error) {
-	tcp, ok := c.(*engine.Conn)
-	if !ok || s.loops[tcp.Loop()] == nil {
-		var err error
-		if tcp, err = s.engine.Adopt(c, s.engine, engine.Accepted); err != nil {
-			return nil, err
-		}
+	tcp, err := s.transportOf(c)
+	if err != nil {
+		return nil, err
 	}
 	loop := s.loops[tcp.Loop()]
 	s.mu.Lock()

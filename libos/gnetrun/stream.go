@@ -7,8 +7,6 @@ import (
 	"os"
 
 	"github.com/panjf2000/gnet/v2"
-
-	"github.com/duet/duet/libos/internal/engine"
 )
 
 // maxBuffered bounds what a connection holds unread, and what it holds unsent.
@@ -22,7 +20,7 @@ var (
 // A stream is a TCP connection as a gnet.Conn.
 type stream struct {
 	common
-	tcp            *engine.Conn
+	tcp            transport
 	held           *bytes.Buffer // if not nil, unread is its tail
 	unsent         *bytes.Buffer // what the stack had no room for, or nil
 	opened, closed bool

@@ -26,3 +26,5 @@ func testEndingsOnKernelSockets(t *testing.T, link string) {
 
 // This shows that the tests of endings ask for nothing but what Linux does.
 func TestEndingsOnKernel(t *testing.T) { testEndingsOnKernelSockets(t, "kernel") }
+
+func TestEndingsOnLocal(t *testing.T) { testEndingsOnKernelSockets(t, "local") }

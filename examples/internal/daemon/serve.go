@@ -83,7 +83,7 @@ func (s Server) Serve(address string) error {
 		s.LameDuck.run()
 		err = within(requestGrace, "finish requests", s.Stop)
 	}
-	// No kernel will deliver what the stack still holds once the process is gone.
+	// Delivery has a context of its own, since one long request can use up the other.
 	return errors.Join(err, within(drainGrace, "deliver the last responses", libos.Shutdown))
 }
 

@@ -11,13 +11,13 @@ import (
 	"github.com/duet/duet/internal/tcpip"
 )
 
-// censusStep is the most connections that are described under one hold of a loop's lock.
-const censusStep = 256
+// CensusStep is the most connections that are described under one hold of a loop's lock.
+const CensusStep = 256
 
 // Sockets yields the listeners and UDP sockets, and then the connections. Each
 // list is valid until the next, and no lock is held while it is yielded.
 func (e *Engine) Sockets(yield func([]inspect.Socket) bool) {
-	for list := range slices.Chunk(e.Bound(), censusStep) {
+	for list := range slices.Chunk(e.Bound(), CensusStep) {
 		if !yield(list) {
 			return
 		}
@@ -30,10 +30,10 @@ func (e *Engine) Sockets(yield func([]inspect.Socket) bool) {
 }
 
 func (l *Loop) census(yield func([]inspect.Socket) bool) bool {
-	list, infos := make([]inspect.Socket, 0, censusStep), make([]inspect.TCPInfo, censusStep)
+	list, infos := make([]inspect.Socket, 0, CensusStep), make([]inspect.TCPInfo, CensusStep)
 	l.mu.Lock()
 	for c := range l.stack.Conns() {
-		if list = append(list, describeConn(c, &infos[len(list)])); len(list) == censusStep {
+		if list = append(list, DescribeConn(c, &infos[len(list)])); len(list) == CensusStep {
 			if l.mu.Unlock(); !yield(list) {
 				return false
 			}
@@ -45,20 +45,17 @@ func (l *Loop) census(yield func([]inspect.Socket) bool) bool {
 	return len(list) == 0 || yield(list)
 }
 
-func describeConn(c *tcpip.Conn, space *inspect.TCPInfo) inspect.Socket {
+// DescribeConn describes c, and keeps its figures in space.
+func DescribeConn(c *tcpip.Conn, space *inspect.TCPInfo) inspect.Socket {
 	info := c.Info()
 	*space = inspect.TCPInfo{
 		RTT: info.RTT.Microseconds(), RTTVariance: info.RTTVariance.Microseconds(),
 		MSS: info.MSS, CongestionWindow: info.CongestionWindow, PeerWindow: info.PeerWindow, Retransmits: info.Retransmits,
 	}
-	s := inspect.Socket{
+	return inspect.Socket{
 		Proto: "tcp", State: c.State().String(), Local: c.LocalAddr(), Remote: c.RemoteAddr(),
 		ReceiveQueue: info.Unread, SendQueue: info.Unacknowledged, TCP: space,
 	}
-	if w, ok := info.Watcher.(*connWatcher); ok && w.adopted {
-		s.Local, s.Remote = endpointOf(w.local), endpointOf(w.remote)
-	}
-	return s
 }
 
 // Bound describes the listeners and UDP sockets, in order.
@@ -71,14 +68,17 @@ func (e *Engine) Bound() (list []inspect.Socket) {
 			list = append(list, s.describe())
 		}
 	}
-	slices.SortFunc(list, func(a, b inspect.Socket) int {
-		return cmp.Or(cmp.Compare(a.Proto, b.Proto), cmp.Compare(a.Local.Port(), b.Local.Port()), a.Local.Compare(b.Local))
-	})
+	slices.SortFunc(list, CompareBound)
 	return list
 }
 
+// CompareBound orders sockets by protocol, port and address.
+func CompareBound(a, b inspect.Socket) int {
+	return cmp.Or(cmp.Compare(a.Proto, b.Proto), cmp.Compare(a.Local.Port(), b.Local.Port()), a.Local.Compare(b.Local))
+}
+
 func (ln *Listener) describe() inspect.Socket {
-	s := inspect.Socket{Proto: "tcp", State: "LISTEN", Local: endpointOf(ln.addr), ReceiveQueue: len(ln.fed)}
+	s := inspect.Socket{Proto: "tcp", State: "LISTEN", Local: EndpointOf(ln.addr), ReceiveQueue: len(ln.fed)}
 	for index, bound := range ln.stacks {
 		l := ln.engine.loops[index]
 		l.mu.Lock()
@@ -92,14 +92,15 @@ func (ln *Listener) describe() inspect.Socket {
 func (c *PacketConn) describe() inspect.Socket {
 	c.loop.mu.Lock()
 	defer c.loop.mu.Unlock()
-	s := inspect.Socket{Proto: "udp", State: "UNCONNECTED", Local: endpointOf(c.local), ReceiveQueue: c.inbox.payloads.Len()}
+	s := inspect.Socket{Proto: "udp", State: "UNCONNECTED", Local: EndpointOf(c.local), ReceiveQueue: c.inbox.payloads.Len()}
 	if c.peer.IsValid() {
-		s.State, s.Remote = tcpip.Established.String(), endpointOf(c.remote)
+		s.State, s.Remote = tcpip.Established.String(), EndpointOf(c.remote)
 	}
 	return s
 }
 
-func endpointOf(addr net.Addr) netip.AddrPort {
+// EndpointOf returns the address and port of a TCP or UDP address.
+func EndpointOf(addr net.Addr) netip.AddrPort {
 	ip, ok := addr.(interface{ AddrPort() netip.AddrPort })
 	if !ok {
 		return netip.AddrPort{}

@@ -24,7 +24,6 @@ type Conn struct {
 	readShut bool
 	evicted  bool // Shutdown waits for the subscribed task to close it
 	owed     bool // that task holds data that there was no room for
-	adopted  bool // it is in loop.adopted
 }
 
 // newConn needs the loop's lock.
@@ -230,8 +229,12 @@ func (c *Conn) release() {
 	} else {
 		c.tcp.Close()
 	}
-	if c.adopted {
-		c.loop.adopted[c]()
-		delete(c.loop.adopted, c)
+}
+
+// closedIfClosing blames Shutdown for a wait that has failed during it.
+func closedIfClosing(e *Engine, err error) error {
+	if e.closing.Err() != nil {
+		return net.ErrClosed
 	}
+	return err
 }

@@ -40,10 +40,19 @@ func (c *Conn) Offer(p []byte) (int, error) {
 	}
 	n, err := c.tcp.Write(p)
 	c.loop.pushForTask()
-	if c.owed = err == tcpip.ErrWouldBlock; c.owed { //nolint:errorlint // never wrapped
+	c.setOwed(err == tcpip.ErrWouldBlock) //nolint:errorlint // never wrapped
+	if c.owed {
 		err = nil
 	}
 	return n, err
+}
+
+// setOwed sees to it that a stream with bytes missing is reset, even if the process is killed.
+func (c *Conn) setOwed(owed bool) {
+	if c.owed != owed {
+		c.owed = owed
+		c.updateResetOnExit()
+	}
 }
 
 // Promise adds to the number of writes that are posted to the loop, which Shutdown then waits for.
@@ -71,10 +80,11 @@ func (c *Conn) Finish(rest []byte) {
 		for step := range slices.Chunk(rest, finishStep) {
 			_ = c.SetWriteDeadline(time.Now().Add(finishTimeout))
 			if _, err := c.Write(step); err != nil {
-				reset(c)
-				return
+				_ = c.SetLinger(0)
+				break
 			}
 		}
+		_ = c.set(func() { c.setOwed(false) })
 		_ = c.Close()
 	}()
 }

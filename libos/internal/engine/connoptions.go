@@ -42,8 +42,13 @@ func (c *Conn) CloseRead() error {
 
 // SetLinger is that of net.TCPConn.
 func (c *Conn) SetLinger(seconds int) error {
-	return c.set(func() { c.linger = int32(min(max(seconds, -1), math.MaxInt32)) })
+	return c.set(func() {
+		c.linger = int32(min(max(seconds, -1), math.MaxInt32))
+		c.updateResetOnExit()
+	})
 }
+
+func (c *Conn) updateResetOnExit() { c.tcp.SetResetOnExit(c.linger == 0 || c.owed) }
 
 // SetNoDelay is that of net.TCPConn.
 func (c *Conn) SetNoDelay(noDelay bool) error { return c.tune(func() { c.tcp.SetNoDelay(noDelay) }) }

@@ -75,15 +75,6 @@ func (ln *Listener) bind(local netip.AddrPort) error {
 	return nil
 }
 
-// Front returns a listener whose connections all come from kernel, each
-// carried across to e from relay.
-func (e *Engine) Front(kernel net.Listener, relay *Engine) (*Listener, error) {
-	ln := e.newListener(kernel.Addr().Network())
-	ln.addr = kernel.Addr()
-	ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return e.Adopt(c, relay, Accepted) })
-	return ln, e.track(ln)
-}
-
 // JoinKernel makes the listener also accept on its port of a kernel address.
 func (ln *Listener) JoinKernel(addr netip.Addr) error {
 	select {
@@ -100,10 +91,6 @@ func (ln *Listener) JoinKernel(addr netip.Addr) error {
 
 // Include makes the listener also accept from kernel, which it will close.
 func (ln *Listener) Include(kernel net.Listener) {
-	ln.feed(kernel, func(c net.Conn) (net.Conn, error) { return c, nil })
-}
-
-func (ln *Listener) feed(kernel net.Listener, convert func(net.Conn) (net.Conn, error)) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	if ln.closed {
@@ -115,9 +102,6 @@ func (ln *Listener) feed(kernel net.Listener, convert func(net.Conn) (net.Conn, 
 		defer ln.discardFed()
 		for {
 			c, err := kernel.Accept()
-			if err == nil {
-				c, err = convert(c)
-			}
 			if errors.Is(err, net.ErrClosed) {
 				return
 			}

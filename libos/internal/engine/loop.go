@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"runtime"
 	"slices"
 	"sync"
@@ -64,7 +63,6 @@ type Loop struct {
 	tasks         taskList
 	guests        guestList
 	conns         connSet
-	adopted       map[*Conn]context.CancelFunc // each to be called when it closes
 	lobby         lobby
 	stock         Stock[Conn]
 	received      tcpip.Instant
@@ -76,7 +74,7 @@ func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config), adopted: map[*Conn]context.CancelFunc{}}
+	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config)}
 	l.lobby.lock, l.policy.Mode = &l.mu, schedule.Mode(e.config.Polling)
 	l.requeue, l.yield = newRequeuer().requeue, runtime.Gosched
 	if config.Siblings != nil {

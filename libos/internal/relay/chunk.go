@@ -1,0 +1,55 @@
+package relay
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// chunkBytes is the most that one system call gives to the kernel.
+const chunkBytes = 128 << 10
+
+var chunkMemory = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
+
+// An allowance is the part of the budget for the chunks of writers that wait.
+type allowance struct {
+	limit int64
+	used  atomic.Int64
+}
+
+// A chunk is written bytes that have crossed the hop, and that the kernel has yet to take.
+type chunk struct {
+	memory  *[chunkBytes]byte // nil between writes
+	unsent  []byte
+	charged bool // to the allowance
+}
+
+// fill returns the room for the next size bytes.
+func (c *chunk) fill(size int) []byte {
+	if c.memory == nil {
+		c.memory = chunkMemory.Get().(*[chunkBytes]byte)
+	}
+	c.unsent = c.memory[:size]
+	return c.unsent
+}
+
+// keepIfAllowed is called before a writer waits. One that cannot keep its chunk takes those
+// bytes across the hop again later. So stalled peers cost bounded memory, and slow no one else.
+func (c *chunk) keepIfAllowed(a *allowance) {
+	if c.charged {
+		return
+	}
+	c.charged = true
+	if a.used.Add(chunkBytes) > a.limit {
+		c.release(a)
+	}
+}
+
+func (c *chunk) release(a *allowance) {
+	if c.charged {
+		a.used.Add(-chunkBytes)
+	}
+	if c.memory != nil {
+		chunkMemory.Put(c.memory)
+	}
+	*c = chunk{}
+}
