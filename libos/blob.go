@@ -10,7 +10,8 @@ import (
 // zero Blob is empty, and any number of goroutines may use one.
 type Blob struct{ bytes tcpip.Blob }
 
-// NewBlob returns a copy of p.
+// NewBlob returns a copy of p. From 2 KiB up the copy is outside the Go heap, in memory
+// that outlives the program. The garbage collector still frees it.
 func NewBlob(p []byte) Blob { return Blob{tcpip.NewBlob(p)} }
 
 // Len returns the number of bytes.
@@ -23,7 +24,7 @@ func (b Blob) Slice(from, to int) Blob { return Blob{b.bytes.Slice(from, to)} }
 func (b Blob) ReadAt(p []byte, offset int64) (int, error) { return b.bytes.ReadAt(p, offset) }
 
 // WriteTo hands the bytes to a Duet connection without the copy that Write
-// makes, and to any other writer by its Write, which must not change them.
+// makes, and to any other writer by its Write, which must not change or keep them.
 //
 // A wrapper around a connection spares the copy too if it has the method
 // WriteBlob(Blob) (int, error), and there calls WriteTo with that connection.

@@ -2,8 +2,13 @@ package finisher
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
+	"math"
 	"net/netip"
+	"sync"
+	"time"
 
 	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/tcpip"
@@ -13,20 +18,139 @@ import (
 // ErrHandOn, as the cause of the end of [Run]'s context, leaves the unfinished streams in Config.Memory.
 var ErrHandOn = errors.New("the streams are handed on")
 
-// Config describes the network of the program that has ended.
+const (
+	// resetPatience is how long peers have to confirm the resets that end a run.
+	resetPatience = 300 * time.Millisecond
+	// lastPatience is how long what Config.Last has sent may wait for a neighbour's address.
+	lastPatience = 50 * time.Millisecond
+)
+
+// Config describes the network of the program that has ended. Its functions may be nil.
+// They are called on Run's goroutine, and must not block.
 type Config struct {
-	Addrs     []netip.Prefix
-	Routes    []tcpip.Route
-	Borrowed  bool
-	Sharing   tcpip.Sharing
+	// These are as in [tcpip.Config]. The addresses are used at once, with no check for duplicates.
+	Addrs    []netip.Prefix
+	Routes   []tcpip.Route
+	Borrowed bool
+	Sharing  tcpip.Sharing
+	// LeasedMTU, unless zero, is what a DHCP server has said.
 	LeasedMTU int
-	Memory    *connmem.Memory
-	Limit     int
-	Allow     func(local netip.AddrPort) bool
-	Solicit   func(netip.Addr)
-	Changes   <-chan func(*tcpip.Stack)
-	Ports     func(inUse []uint16)
+
+	// Memory, if set, is where the streams are recorded in turn, so that they can be handed on.
+	Memory *connmem.Memory
+	// Limit, unless zero, bounds the bytes that are copied from each set of descriptors. Streams past it are reset.
+	Limit int
+	// Allow is false for the local addresses whose records are to be ignored.
+	Allow func(local netip.AddrPort) bool
+	// Stay keeps Run from returning when no stream is left. Changes can bring more.
+	Stay bool
+
+	// Solicit asks the lender of Borrowed addresses for a change that calls SetNeighbour.
+	Solicit func(netip.Addr)
+	// Changes are run on the stack. The frames of each are flushed before the next runs.
+	Changes <-chan func(*tcpip.Stack)
+	// Ports is told the local ports that streams use, in order: at first, and whenever they have changed.
+	Ports func(inUse []uint16)
+	// Ended is told of each stream that has ended. Both hear of that only after its last frame has been flushed.
+	Ended func(local, remote netip.AddrPort)
+	// Last is called once every stream has ended, unless Stay is set. What it sends is flushed.
+	Last func(*tcpip.Stack)
 }
 
-// Run finishes the streams that are recorded in descriptors.
-func Run(ctx context.Context, link nic.Link, config Config, descriptors ...[]int) error { return nil }
+// Run finishes the streams that are recorded in some sets of descriptors, each from a
+// [connmem.Memory]. A flow that is in several is taken from the first. It closes nothing
+// that it was given, and returns nil once every stream has ended. TIME-WAIT counts as an end.
+//
+// If ctx ends with the cause [ErrHandOn], or the link fails, Run returns that error with the
+// unfinished streams in Config.Memory. The blobs that they use then last as long as the process.
+// After any other end of ctx it resets them, and returns the cause.
+//
+// A link serves one Run, and must be closed afterwards: a goroutine may still be waiting on it.
+// A set that cannot be read does not keep the others from being finished. Run returns its error afterwards.
+func Run(ctx context.Context, link nic.Link, config Config, descriptors ...[]int) error {
+	l := newLoop(link, config)
+	defer l.stop()
+	unreadable := l.adopt(descriptors)
+	l.start()
+	err := l.runUntil(ctx, func() bool { return !config.Stay && l.finished() })
+	switch {
+	case err == nil:
+		return errors.Join(l.sayLast(ctx), unreadable)
+	case l.linkErr != nil || errors.Is(err, ErrHandOn):
+		l.handOn()
+	default:
+		l.stack.AbortAll()
+		_ = l.runBriefly(ctx, resetPatience, l.finished) // the cause matters more
+	}
+	return err
+}
+
+func newLoop(link nic.Link, config Config) *loop {
+	l := &loop{config: config, link: link, queues: link.Queues(), epoch: time.Now()}
+	stack := tcpip.Config{
+		Addrs: config.Addrs, Routes: config.Routes, Borrowed: config.Borrowed, Sharing: config.Sharing, Leased: true,
+		Observer: l, Memory: config.Memory, AdoptedEnded: l.report.note,
+		Budget: math.MaxInt, // nothing is added to what is adopted, so no stream need make way for another
+	}
+	_, _ = rand.Read(stack.Seed[:]) // never fails
+	l.stack = tcpip.New(stack)
+	l.stack.SetLeasedMTU(config.LeasedMTU)
+	l.stack.Attach(l.queues[0], link.Info())
+	return l
+}
+
+func (l *loop) adopt(descriptors [][]int) (unreadable error) {
+	for _, set := range descriptors {
+		streams, err := connmem.Read(set, l.config.Limit)
+		unreadable = errors.Join(unreadable, err)
+		for _, stream := range streams {
+			if l.config.Allow == nil || l.config.Allow(stream.Local) {
+				l.stack.Adopt(stream)
+			} else {
+				stream.Discard()
+			}
+		}
+	}
+	return unreadable
+}
+
+func (l *loop) finished() bool { return l.stack.Stats().Adopted == 0 }
+
+func (l *loop) sayLast(ctx context.Context) error {
+	if l.config.Last == nil {
+		return nil
+	}
+	before := l.stack.Stats().SentFrames
+	l.config.Last(l.stack)
+	if l.stack.Stats().SentFrames == before && !l.stack.HasOutput() && !l.stack.Resolving() {
+		return nil
+	}
+	if err := l.runBriefly(ctx, lastPatience, func() bool { return !l.stack.Resolving() }); l.linkErr != nil {
+		return fmt.Errorf("after the last stream: %w", err)
+	}
+	return nil
+}
+
+// runBriefly is runUntil for a while, even if ctx has ended.
+func (l *loop) runBriefly(ctx context.Context, patience time.Duration, done func() bool) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return l.runUntil(ctx, done)
+}
+
+// handedOn keeps the collector from freeing blobs that another process has yet to read.
+var handedOn struct {
+	sync.Mutex
+	blobs []*connmem.Hold
+}
+
+func (l *loop) handOn() {
+	if l.config.Memory == nil {
+		l.stack.DiscardUnloaded()
+		return
+	}
+	l.stack.LoadAdopted()
+	handedOn.Lock()
+	defer handedOn.Unlock()
+	handedOn.blobs = append(handedOn.blobs, l.stack.QueuedBlobs()...)
+}

@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/duet/duet/internal/wire"
@@ -19,7 +20,7 @@ func (s *Stack) inputARP(frame wire.Ethernet, a *arrival) {
 		return
 	}
 	s.passToAll(a)
-	forUs := s.owns(m.Target)
+	forUs := s.owns(m.Target) || s.answersForAdopted(m.Target)
 	n := s.neighbours.byAddr[m.Sender]
 	if n == nil && forUs && !m.Reply && s.isNeighbour(m.Sender) {
 		n = s.neighbour(m.Sender)
@@ -51,7 +52,7 @@ func (s *Stack) askByARP(n *neighbour, directly bool) {
 	if directly {
 		to = n.mac
 	}
-	s.sendARP(to, wire.ARP{Sender: s.sourceOrUnspecified(n.addr), Target: n.addr})
+	s.sendARP(to, wire.ARP{Sender: cmp.Or(n.waitersAddr(), s.sourceOrUnspecified(n.addr)), Target: n.addr})
 }
 
 func (s *Stack) sendARP(to nic.MAC, m wire.ARP) {

@@ -14,7 +14,7 @@ func (c *Conn) tuneSendQueue() {
 	switch snd := &c.snd; {
 	case snd.limitFixed:
 	case c.mayGrow():
-		snd.limit = min(max(snd.limit, 3*min(c.congestion.cwnd, int(snd.maxWindow))), maxBuffer)
+		snd.limit = min(max(snd.limit, 3*min(int32(c.congestion.cwnd), snd.maxWindow, maxBuffer)), maxBuffer)
 	default:
 		snd.limit = defaultBuffer
 	}

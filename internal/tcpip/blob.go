@@ -4,55 +4,80 @@ import (
 	"bytes"
 	"io"
 	"runtime"
+	"slices"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/connmem"
 )
 
 // A Blob is bytes that never change. They are fetched once, when it is made,
 // so a connection can send and resend them from where they are. The zero Blob
 // is empty, and any number of goroutines may use one.
-type Blob struct{ data []byte }
+type Blob struct{ blob connmem.Blob }
 
-// NewBlob returns a copy of p.
+// NewBlob returns a copy of p. If that is long enough to be lent, it lies in shared memory, and outlives the process.
 func NewBlob(p []byte) Blob {
-	data, cache := make([]byte, len(p)), fetchcache.New(fetchcache.Options{})
-	_ = cache.FetchZeroCopy(data, fetchcache.Wrap(p), 0) // one range, and within p
+	var b connmem.Blob
+	if len(p) >= minLoan {
+		b = connmem.NewBlob(len(p))
+	} else {
+		b.Bytes = make([]byte, len(p))
+	}
+	cache := fetchcache.New(fetchcache.Options{})
+	_ = cache.FetchZeroCopy(b.Bytes, fetchcache.Wrap(p), 0) // one range, and within p
 	cache.End()
-	return Blob{data}
+	return Blob{b}
 }
 
 // Len returns the number of bytes.
-func (b Blob) Len() int { return len(b.data) }
+func (b Blob) Len() int { return len(b.blob.Bytes) }
 
 // Slice is b[from:to]. It shares b's memory, and panics where that would.
 func (b Blob) Slice(from, to int) Blob {
-	_ = b.data[from:to:len(b.data)]
-	return Blob{b.data[from:to]}
+	_ = b.blob.Bytes[from:to:b.Len()]
+	b.blob.Bytes = b.blob.Bytes[from:to]
+	return b
 }
 
 // AfterFree calls f on another goroutine some time after the last Blob and
 // connection have let go of the bytes, so that a cache can count what slow peers
 // still hold. It may never be called for fewer than 17 bytes.
 func (b Blob) AfterFree(f func()) {
-	if len(b.data) > 0 {
-		runtime.AddCleanup(&b.data[0], func(f func()) { f() }, f)
+	call := func(f func()) { f() }
+	switch {
+	case b.blob.Hold != nil:
+		runtime.AddCleanup(b.blob.Hold, call, f)
+	case b.Len() > 0:
+		runtime.AddCleanup(&b.blob.Bytes[0], call, f)
 	}
 }
 
 // ReadAt implements io.ReaderAt.
 func (b Blob) ReadAt(p []byte, offset int64) (int, error) {
-	return bytes.NewReader(b.data).ReadAt(p, offset)
+	defer runtime.KeepAlive(b.blob.Hold)
+	return bytes.NewReader(b.blob.Bytes).ReadAt(p, offset)
 }
 
 // WriteTo writes the bytes to w. It calls w's WriteBlob if it has one, as
-// Duet's connections do, and else Write, which must leave the bytes as they are.
+// Duet's connections do, and else Write, which must neither change nor keep the bytes.
 func (b Blob) WriteTo(w io.Writer) (int64, error) {
 	var n int
 	var err error
 	if direct, ok := w.(interface{ WriteBlob(Blob) (int, error) }); ok {
 		n, err = direct.WriteBlob(b)
 	} else {
-		n, err = w.Write(b.data[:len(b.data):len(b.data)])
+		n, err = w.Write(slices.Clip(b.blob.Bytes))
+		runtime.KeepAlive(b.blob.Hold)
 	}
 	return int64(n), err
+}
+
+// QueuedBlobs returns what keeps the blobs in the stack's send queues from being freed.
+func (s *Stack) QueuedBlobs() (holds []*connmem.Hold) {
+	for _, c := range s.conns {
+		for _, l := range c.snd.data.borrowed() {
+			holds = append(holds, l.Hold)
+		}
+	}
+	return holds
 }

@@ -5,14 +5,14 @@ package tcpip
 // no memory while it is empty.
 type buffer struct {
 	ring   []byte
-	head   int
 	length int // bytes in order
-	extent int // the end of all bytes, early ones included
+	head   int32
+	extent int32 // the end of all bytes, early ones included
 }
 
 // span returns the one or two pieces of the ring that hold n bytes at offset.
 func (b *buffer) span(offset, n int) (first, second []byte) {
-	start := (b.head + offset) & (len(b.ring) - 1)
+	start := (int(b.head) + offset) & (len(b.ring) - 1)
 	if over := start + n - len(b.ring); over > 0 {
 		return b.ring[start:], b.ring[:over]
 	}
@@ -22,15 +22,19 @@ func (b *buffer) span(offset, n int) (first, second []byte) {
 // reserve returns the memory for n bytes at offset, n > 0.
 func (b *buffer) reserve(p *pool, offset, n int) (first, second []byte) {
 	if offset+n > len(b.ring) {
-		grown := p.get(offset + n)
-		if b.ring != nil {
-			b.read(grown[:b.extent], 0)
-			p.put(b.ring)
-		}
-		b.ring, b.head = grown, 0
+		b.move(p, p.get(offset+n))
 	}
-	b.extent = max(b.extent, offset+n)
+	b.extent = max(b.extent, int32(offset+n))
 	return b.span(offset, n)
+}
+
+// move puts the bytes in another ring. The former stays as it was until the pool is next used.
+func (b *buffer) move(p *pool, ring []byte) {
+	if b.ring != nil {
+		b.read(ring[:b.extent], 0)
+		p.put(b.ring)
+	}
+	b.ring, b.head = ring, 0
 }
 
 func (b *buffer) place(p *pool, offset int, data []byte) {
@@ -49,13 +53,13 @@ func (b *buffer) read(dst []byte, offset int) {
 }
 
 func (b *buffer) discard(p *pool, n int) {
-	if n == b.extent {
+	if n == int(b.extent) {
 		b.release(p)
 		return
 	}
-	b.head = (b.head + n) & (len(b.ring) - 1)
+	b.head = (b.head + int32(n)) & int32(len(b.ring)-1)
 	b.length -= n
-	b.extent -= n
+	b.extent -= int32(n)
 }
 
 func (b *buffer) release(p *pool) {

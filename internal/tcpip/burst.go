@@ -24,7 +24,7 @@ func (c *Conn) burstLen(mss, budget int) int {
 	}
 	// As with single segments, one may start while there is any room in the congestion window.
 	room := min(c.congestion.cwnd-c.inFlight(), budget) + mss - 1
-	return min(rest, snd.window-snd.outstanding(), room) / mss
+	return min(rest, snd.usable(), room) / mss
 }
 
 // sendBurst sends up to count segments, and returns the bytes that the link had room for.

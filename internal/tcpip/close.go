@@ -2,6 +2,7 @@ package tcpip
 
 import (
 	"cmp"
+	"math"
 	"syscall"
 	"time"
 
@@ -22,6 +23,10 @@ func (c *Conn) setState(state State) {
 	if c.state != TimeWait && (state == TimeWait || state == Closed) {
 		c.countPortUser(-1)
 		c.leaveOrphans()
+		c.endRecord()
+		if a := c.adoptee(); a != nil {
+			a.end()
+		}
 	}
 	c.state = state
 }
@@ -73,6 +78,10 @@ func (c *Conn) Close() {
 // Abort lets go of the connection and resets it. What the windows allow is
 // sent first, since a kernel would have sent it during Write.
 func (c *Conn) Abort() {
+	if a := c.adoptee(); a != nil {
+		a.reset()
+		return
+	}
 	c.orphaned = true
 	if c.state != Closed && c.state != SynSent && c.state != TimeWait {
 		if !c.state.Opening() {
@@ -93,10 +102,20 @@ func (s *Stack) AbortAll() {
 	for _, c := range s.conns {
 		c.abandon()
 	}
+	s.pool.dropSpares(math.MaxInt)
+}
+
+// AbortOn resets the connections of some local ports.
+func (s *Stack) AbortOn(matches func(port uint16) bool) {
+	for _, c := range s.conns {
+		if matches(c.localPort) {
+			c.abandon()
+		}
+	}
 }
 
 func (c *Conn) abandon() {
-	if c.orphaned && c.state == FinWait2 {
+	if c.orphaned && c.state == FinWait2 && c.adoptee() == nil {
 		c.finish() // the peer has everything, and may not have read it yet
 	} else {
 		c.Abort()
@@ -104,6 +123,7 @@ func (c *Conn) abandon() {
 }
 
 func (c *Conn) sendReset() {
+	c.recordReset()
 	if !c.send(c.acceptableSeq(), wire.RST|wire.ACK, payload{}) {
 		c.stack.drop(DropLinkFull)
 	}
@@ -117,7 +137,7 @@ func (c *Conn) dropReceived() {
 // dropEarly forgets what lies beyond a hole that will never be filled.
 func (c *Conn) dropEarly() {
 	r := &c.rcv
-	r.early, r.data.extent = nil, r.data.length
+	r.early, r.data.extent = nil, int32(r.data.length)
 	if r.data.length == 0 {
 		r.data.release(&c.stack.pool)
 	}
@@ -152,8 +172,9 @@ func (c *Conn) onFinAcked() {
 func (c *Conn) enterFinWait2() {
 	c.setState(FinWait2)
 	if c.orphaned {
-		c.closeAt = c.stack.now.add(orphanFinWait)
+		c.closeAt = c.stack.now.add(c.finWait())
 	}
+	c.recordFlags()
 	c.schedule()
 }
 
@@ -169,10 +190,10 @@ func (c *Conn) enterTimeWait() {
 	c.schedule()
 }
 
-// yieldsTo reports whether g opens a successor to a connection in TIME-WAIT (RFC 6191 section 2).
+// yieldsTo reports whether g opens a successor to a connection in TIME-WAIT (RFC 6191 section 2), or to one that is being reset.
 func (c *Conn) yieldsTo(g *segment) bool {
 	if c.state != TimeWait || !g.opens() {
-		return false
+		return g.opens() && c.adoptee().isResetting()
 	}
 	if c.stamps.enabled && g.options.HasTimestamp && g.options.TSVal != c.stamps.recent {
 		return stampBefore(c.stamps.recent, g.options.TSVal)

@@ -4,7 +4,10 @@ import (
 	"container/list"
 	"io"
 	"net/netip"
+	"runtime"
 	"syscall"
+
+	"github.com/duet/duet/internal/connmem"
 )
 
 // State is a connection's state (RFC 9293 section 3.3.2).
@@ -60,8 +63,11 @@ type Conn struct {
 	queued                bool // in stack.due
 	orphaned              bool // its user has let go
 	errReported           bool
-	err                   errno // what ended the connection
-	softErr               errno // from ICMP; reported if the connection times out
+	err                   errno         // what ended the connection
+	softErr               errno         // from ICMP; reported if the connection times out
+	recorded              connmem.Flags // as in its record
+	resetCauses           resetCauses
+	record                connmem.RecordID // zero if it has none
 	path                  path
 	watcher               Watcher
 	listener              *Listener // until the handshake ends
@@ -82,8 +88,8 @@ type Conn struct {
 	orphan *list.Element
 }
 
-// An errno is a syscall.Errno in a quarter of the room.
-type errno uint16
+// An errno is a syscall.Errno in an eighth of the room.
+type errno uint8
 
 func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
 	c := &Conn{stack: s, localPort: flow.localPort, remotePort: flow.remotePort, path: p, state: state, closeAt: Never}
@@ -147,8 +153,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 	switch {
 	case n > 0:
 		c.take(p[:n])
+		c.recordFlags()
 		if c.stack.pool.short() {
-			c.relieve(&c.rcv.data)
+			c.relieveReceiveQueue()
 		}
 		if c.offerFreedRoom(); c.rcv.squeezed && !c.Ended() {
 			c.ackSoon()
@@ -167,12 +174,15 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Write queues as much of p as there is room for, and returns ErrWouldBlock
 // with the count if that was not all.
-func (c *Conn) Write(p []byte) (int, error) { return c.write(p, false) }
+func (c *Conn) Write(p []byte) (int, error) { return c.write(connmem.Blob{Bytes: p}, false) }
 
 // WriteBlob is Write without the copy.
-func (c *Conn) WriteBlob(b Blob) (int, error) { return c.write(b.data, true) }
+func (c *Conn) WriteBlob(b Blob) (int, error) {
+	// A loan from the heap would not outlive the process.
+	return c.write(b.blob, b.blob.Hold != nil || c.record == 0)
+}
 
-func (c *Conn) write(p []byte, unchanging bool) (int, error) {
+func (c *Conn) write(b connmem.Blob, mayBorrow bool) (int, error) {
 	switch {
 	case c.state.Opening():
 		return 0, ErrWouldBlock
@@ -185,16 +195,18 @@ func (c *Conn) write(p []byte, unchanging bool) (int, error) {
 	if c.snd.limit > defaultBuffer {
 		c.tuneSendQueue() // memory may have become short since the last ACK
 	}
-	data := &c.snd.data
+	p, data := b.Bytes, &c.snd.data
 	if c.stack.pool.short() {
-		c.relieve(&data.own)
+		c.relieveSendQueue()
 	}
 	n := min(len(p), max(c.sendLimit()-data.length, 0))
 	if n > 0 {
-		if !unchanging || !data.borrow(&c.stack.pool, p[:n]) {
+		if !mayBorrow || !data.borrow(&c.stack.pool, connmem.Blob{Bytes: p[:n], Hold: b.Hold}) {
 			first, second := data.extend(&c.stack.pool, n)
 			c.stack.fetch(p, first, second)
+			runtime.KeepAlive(b.Hold)
 		}
+		c.recordWritten()
 		c.markDue()
 	}
 	if n < len(p) {
@@ -221,7 +233,7 @@ func (c *Conn) SetReadBuffer(bytes int) {
 // SetWriteBuffer bounds the bytes that are written and not acknowledged, within 2 KiB and 8 MiB.
 // The bound then no longer grows with the path.
 func (c *Conn) SetWriteBuffer(bytes int) {
-	c.snd.limit, c.snd.limitFixed = min(max(bytes, minBuffer), maxBuffer), true
+	c.snd.limit, c.snd.limitFixed = int32(min(max(bytes, minBuffer), maxBuffer)), true
 	c.wakeWriter()
 }
 
@@ -235,7 +247,7 @@ func (c *Conn) markDue() {
 // schedule is called whenever a deadline may have moved closer.
 func (c *Conn) schedule() {
 	if c.state != Closed {
-		c.stack.timers.fireBy(&c.timer, min(c.snd.deadline, c.recovery.alarmAt, c.pacer.deadline(), c.rcv.ackAt, c.closeAt, c.keepAliveAt()))
+		c.stack.timers.fireBy(&c.timer, min(c.snd.deadline, c.recovery.alarmAt, c.paceDeadline(), c.rcv.ackAt, c.closeAt, c.keepAliveAt()))
 	}
 }
 
@@ -244,15 +256,15 @@ func (c *Conn) expire() {
 	if c.rcv.ackAt <= now {
 		c.onAckDelayed()
 	}
-	if c.pacer.deadline() <= now {
-		c.pacer.waiting = false
+	if c.paceDeadline() <= now {
+		c.snd.paceWaits = false
 		c.markDue()
 	}
 	if c.recovery.alarmAt <= now {
 		c.onRecoveryAlarm()
 	}
 	switch {
-	case c.closeAt <= now && c.state.Draining():
+	case c.closeAt <= now && (c.state.Draining() || c.lastToAnswer()):
 		c.timeOut()
 	case c.closeAt <= now:
 		c.finish()

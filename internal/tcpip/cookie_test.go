@@ -30,7 +30,7 @@ func TestCookieKeepsTheOptions(t *testing.T) {
 	s.in(pkt{seq: 1, ack: 1, data: "hello", window: 10, ts: 8, echo: answer.ts})
 	s.accept()
 	s.read("hello")
-	assert.Equal(t, 10<<9, s.conn.snd.window)
+	assert.EqualValues(t, 10<<9, s.conn.snd.window)
 	assert.True(t, s.conn.recovery.sack)
 	s.write(filler(1428))
 	reply := s.out(pkt{seq: 1, ack: 6, data: filler(1428)})

@@ -81,10 +81,11 @@ func (c *Conn) synchronize(g *segment) {
 	if g.options.HasTimestamp {
 		c.stamps.enabled, c.stamps.recent, c.stamps.recentAt = true, g.options.TSVal, c.stack.now
 	}
-	c.snd.setWindow(g, int(g.window)) // never scaled in a SYN
+	c.snd.setWindow(g, int32(g.window)) // never scaled in a SYN
 }
 
 func (c *Conn) sendSYN() bool {
+	c.openRecord(c.snd.una + 1)
 	var h wire.TCPHeader
 	c.fillHeader(&h, c.snd.una, wire.SYN)
 	window := max(min(c.rcv.limit, 0xffff), c.rcv.offered())
@@ -171,6 +172,7 @@ func (c *Conn) finishPassiveOpen(g *segment) bool {
 }
 
 func (c *Conn) establish(g *segment) {
+	c.openRecord(g.ack)
 	c.state = Established
 	c.congestion = newCongestion(c.mss(), c.snd.retries > 1)
 	c.recovery.recover, c.recovery.newReno.threshold = c.snd.una, duplicateThreshold
@@ -181,7 +183,9 @@ func (c *Conn) establish(g *segment) {
 	c.heardFromPeer()
 	c.schedule()
 	if l := c.leaveListener(); l != nil {
+		c.resetCauses |= unaccepted
 		l.admit(c)
 	}
+	c.recordFlags()
 	c.notify(Writable)
 }

@@ -63,7 +63,7 @@ func (c *Conn) store(data []byte) {
 		queue.place(pool, length, data)
 		return
 	}
-	if length+len(data) > len(queue.ring) && held.bytesOf(c) == queue.extent {
+	if length+len(data) > len(queue.ring) && held.bytesOf(c) == int(queue.extent) {
 		queue.release(pool) // it has nothing to carry over to a larger ring
 	}
 	queue.reserve(pool, length, len(data))

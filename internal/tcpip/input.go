@@ -14,6 +14,9 @@ const challengeInterval = 500 * time.Millisecond
 
 // input follows RFC 9293 section 3.10.7.4, with the checks of RFC 5961.
 func (c *Conn) input(g *segment) {
+	if a := c.adoptee(); a != nil && a.intercepts(g) {
+		return
+	}
 	if c.state == SynSent {
 		c.inputSynSent(g)
 		return
@@ -121,7 +124,7 @@ func (c *Conn) inputAck(g *segment) {
 	if acked < 0 {
 		return
 	}
-	window := int(g.window) << snd.scale
+	window := int32(g.window) << snd.scale
 	duplicate := acked == 0 && snd.nxt != snd.una && g.end() == g.seq && window == snd.window // RFC 5681 section 2
 	if acked > 0 || c.rcv.squeezed || g.seq.after(snd.windowSeq) || g.seq == snd.windowSeq && (window > snd.window || window == 0) {
 		snd.setWindow(g, window)
@@ -142,7 +145,7 @@ func (c *Conn) inputAck(g *segment) {
 		c.schedule()
 	}
 	// What lies beyond a shrunk window was dropped, and goes again when it opens (RFC 9293 section 3.8.6).
-	if edge := snd.una.add(snd.window); snd.nxt.after(edge) {
+	if edge := snd.edge(); snd.nxt.after(edge) {
 		c.rewind(edge)
 	}
 	if c.unsent() > 0 || duplicate || c.recovery.hasLost() {
@@ -153,7 +156,9 @@ func (c *Conn) inputAck(g *segment) {
 func (c *Conn) onAcked(g *segment, acked int) {
 	snd, s := &c.snd, c.stack
 	finAcked := acked > snd.data.length
-	snd.data.discard(&s.pool, min(acked, snd.data.length))
+	hadLoans, dropped := snd.data.loans != nil, min(acked, snd.data.length)
+	snd.data.discard(&s.pool, dropped)
+	c.recordAcked(snd.una.add(dropped), hadLoans)
 	snd.una = g.ack
 	if old := snd.una.add(-int(snd.maxWindow)); old.after(snd.oldest) {
 		snd.oldest = old

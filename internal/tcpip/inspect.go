@@ -36,7 +36,7 @@ func (c *Conn) Info() ConnInfo {
 	return ConnInfo{
 		Unread: c.Buffered(), Unacknowledged: c.snd.data.length,
 		RTT: c.rtt.smoothed, RTTVariance: c.rtt.variance,
-		MSS: max(c.mss(), 0), CongestionWindow: c.congestion.cwnd, PeerWindow: c.snd.window,
+		MSS: max(c.mss(), 0), CongestionWindow: c.congestion.cwnd, PeerWindow: int(c.snd.window),
 		Retransmits: uint64(c.snd.resends), Watcher: c.watcher,
 	}
 }

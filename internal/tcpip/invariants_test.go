@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,7 +10,7 @@ import (
 // brokenInvariant names what is wrong with a connection between turns, if anything is.
 func brokenInvariant(c *Conn) string {
 	snd, rcv := &c.snd, &c.rcv
-	deadline := min(snd.deadline, c.recovery.alarmAt, c.pacer.deadline(), rcv.ackAt, c.closeAt, c.keepAliveAt())
+	deadline := min(snd.deadline, c.recovery.alarmAt, c.paceDeadline(), rcv.ackAt, c.closeAt, c.keepAliveAt())
 	switch {
 	case c.state == Closed:
 		return "closed, yet in the table"
@@ -17,13 +18,13 @@ func brokenInvariant(c *Conn) string {
 		return "una, nxt and max are out of order"
 	case snd.max.since(snd.una) > snd.data.length+1:
 		return "more was sent than written"
-	case (snd.data.length > 0 || c.state.Draining() || c.state.Opening()) && snd.deadline == Never && !c.queued:
+	case (snd.data.length > 0 || c.state.Draining() || c.state.Opening()) && snd.deadline == Never && !c.queued && !slices.Contains(c.path.hop.allWaiters(), c):
 		return "nothing will send what is queued"
 	case rcv.ackDue && !c.queued:
 		return "nothing will send the ACK"
 	case deadline != Never && !c.queued && (!c.timer.running() || c.timer.tick > uint64(max(deadline, c.stack.now))>>tickShift+1):
 		return "the timer will miss a deadline"
-	case rcv.data.length > rcv.data.extent || rcv.data.extent > len(rcv.data.ring):
+	case rcv.data.length > int(rcv.data.extent) || int(rcv.data.extent) > len(rcv.data.ring):
 		return "the receive buffer overflows"
 	case rcv.early != nil && len(rcv.early.runs) == 0 && !rcv.early.hasFin:
 		return "an empty record of holes is kept"
@@ -33,6 +34,13 @@ func brokenInvariant(c *Conn) string {
 		return "data in order waits for reassembly"
 	}
 	return brokenScoreboard(c)
+}
+
+func (n *neighbour) allWaiters() []*Conn {
+	if n == nil {
+		return nil
+	}
+	return n.waiters
 }
 
 func brokenScoreboard(c *Conn) string {

@@ -22,7 +22,10 @@ func (s *Stack) inputIPv4(frame wire.Ethernet, a *arrival) {
 	var p ipPacket // filled in place, which is quicker than a literal
 	p.src, p.dst, p.proto, p.congested = header.Src(), header.Dst(), header.Protocol(), header.Congested()
 	p.whole, p.payload = header[:header.TotalLen()], header.Payload()
-	p.toGroup = !s.owns(p.dst)
+	if !s.owns(p.dst) {
+		p.toAdopted = s.concernsAdopted(&p)
+		p.toGroup = !p.toAdopted
+	}
 	switch {
 	case !header.ChecksumOK():
 		s.drop(DropChecksum)

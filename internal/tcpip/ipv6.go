@@ -19,7 +19,10 @@ func (s *Stack) inputIPv6(frame wire.Ethernet, a *arrival) {
 	var p ipPacket
 	p.src, p.dst, p.proto, p.congested = header.Src(), header.Dst(), header.NextHeader(), header.Congested()
 	p.whole, p.payload = header[:header.TotalLen()], header.Payload()
-	p.toGroup = !s.owns(p.dst)
+	if !s.owns(p.dst) {
+		p.toAdopted = s.concernsAdopted(&p)
+		p.toGroup = !p.toAdopted
+	}
 	switch {
 	case !p.toGroup && wire.IsGroup(frame.Dst()), p.toGroup && (!s.isGroup(p.dst) || !s.runsIPv6()):
 		s.drop(DropNotForUs)
@@ -41,7 +44,9 @@ func mayBeClaim(p *ipPacket) bool {
 	return ok && p.proto == wire.ProtoICMPv6 && m.Type() == wire.NeighbourAdvertisement
 }
 
-func (s *Stack) runsIPv6() bool { return slices.ContainsFunc(s.net.addrs, address.is6) }
+func (s *Stack) runsIPv6() bool {
+	return slices.ContainsFunc(s.net.addrs, address.is6) || s.adoption.source6().IsValid()
+}
 
 // inputExtended takes a packet that may have extension headers.
 func (s *Stack) inputExtended(frame wire.Ethernet, p *ipPacket, a *arrival) {

@@ -45,7 +45,9 @@ func (l *Listener) Accept() *Conn {
 	if l.ready.Len() == 0 {
 		return nil
 	}
-	return l.ready.Pop()
+	c := l.ready.Pop()
+	c.setResetCause(unaccepted, false)
+	return c
 }
 
 // Close frees the port and resets the connections that were not accepted.

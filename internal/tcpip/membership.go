@@ -130,6 +130,11 @@ func (s *Stack) joinSolicitedNodes() {
 			wanted = append(wanted, wire.SolicitedNode(a.prefix.Addr()))
 		}
 	}
+	for _, a := range s.adoption.addrs {
+		if a.addr.Is6() {
+			wanted = append(wanted, wire.SolicitedNode(a.addr))
+		}
+	}
 	for _, g := range s.net.membership.groups {
 		if g.solicit && !slices.Contains(wanted, g.addr) {
 			s.changeGroup(g.addr, func(g *group) { g.solicit = false })

@@ -18,6 +18,9 @@ func (s *Stack) inputND(packet *ipPacket, a *arrival) {
 	}
 	ours, asks := s.address(m.Target), m.Type == wire.NeighbourSolicitation
 	switch {
+	case asks && !s.owns(m.Target) && !packet.src.IsUnspecified() && s.answersForAdopted(m.Target):
+		s.passToAll(a)
+		s.inputSolicitation(packet.src, sender, m, a)
 	case s.config.Borrowed, ours == nil && asks:
 		s.drop(DropNotForUs)
 	case ours == nil:
@@ -91,7 +94,7 @@ func (s *Stack) askByND(n *neighbour, directly bool) {
 		to = wire.SolicitedNode(n.addr)
 		mac = wire.GroupMAC(to)
 	}
-	if from := cmp.Or(s.source6(n.addr), s.linkLocalSource()); !from.IsUnspecified() {
+	if from := cmp.Or(n.waitersAddr(), s.source6(n.addr), s.adoption.source6(), s.linkLocalSource()); !from.IsUnspecified() {
 		s.sendND(mac, from, to, wire.ND{Type: wire.NeighbourSolicitation, Target: n.addr, MAC: s.link.MAC})
 	}
 }

@@ -16,6 +16,9 @@ const (
 	trustFor      = 5 * time.Second
 	probeInterval = time.Second
 	maxProbes     = 3
+	// While adopted connections wait, probes start this far apart, and go on for about as long.
+	quickProbeInterval = 10 * time.Millisecond
+	maxQuickProbes     = 11
 
 	// Frames wait for an answer within these bounds, so that a dead neighbour
 	// cannot crowd out the others.
@@ -42,6 +45,7 @@ type neighbour struct {
 	probeAt    Instant
 	probeTimer timer
 	parked     []wire.Ethernet
+	waiters    []*Conn // adopted connections, which are too many to park
 }
 
 // SetNeighbour tells the stack a neighbour's hardware address. The zero address makes it forget.
@@ -52,6 +56,9 @@ func (s *Stack) SetNeighbour(addr netip.Addr, mac nic.MAC) {
 		n.resolved = false
 	}
 }
+
+// Resolving reports whether frames are waiting for a neighbour's hardware address.
+func (s *Stack) Resolving() bool { return s.neighbours.parkedBytes > 0 }
 
 func (n *neighbour) silence() time.Duration { return n.stack.now.since(max(n.confirmed, n.learnt)) }
 
@@ -74,7 +81,11 @@ func (n *neighbour) doubt() {
 
 func (n *neighbour) probe(directly bool) {
 	s := n.stack
-	n.probes, n.probeAt = n.probes+1, s.now.add(probeInterval)
+	interval := probeInterval
+	if len(n.waiters) > 0 {
+		interval = quickProbeInterval << max(n.probes-maxProbes, 0)
+	}
+	n.probes, n.probeAt = n.probes+1, s.now.add(interval)
 	s.timers.fireBy(&n.probeTimer, n.probeAt)
 	switch {
 	case s.config.Borrowed:
@@ -90,7 +101,7 @@ func (n *neighbour) probe(directly bool) {
 
 func (n *neighbour) expire() {
 	s := n.stack
-	if n.probes < maxProbes {
+	if n.probes < maxProbes || len(n.waiters) > 0 && n.probes < maxQuickProbes {
 		n.probe(false)
 		return
 	}
@@ -122,11 +133,31 @@ func (n *neighbour) learn(mac nic.MAC) {
 func (n *neighbour) settle() []wire.Ethernet {
 	n.stack.timers.stop(&n.probeTimer)
 	parked := n.parked
-	n.probes, n.parked = 0, nil
+	for _, c := range n.waiters {
+		c.markDue()
+	}
+	n.probes, n.parked, n.waiters = 0, nil, nil
 	for _, frame := range parked {
 		n.stack.neighbours.parkedBytes -= len(frame)
 	}
 	return parked
+}
+
+// await has a connection transmit once the neighbour is resolved or given up on.
+func (n *neighbour) await(c *Conn) {
+	n.waiters = append(n.waiters, c)
+	if len(n.waiters) == 1 {
+		n.probes = 0
+		n.probe(false)
+	}
+}
+
+// waitersAddr returns the address to ask from, if connections wait. The question then also tells the neighbour where that now is.
+func (n *neighbour) waitersAddr() netip.Addr {
+	if len(n.waiters) > 0 && n.waiters[0].path.local.Is4() == n.addr.Is4() {
+		return n.waiters[0].path.local
+	}
+	return netip.Addr{}
 }
 
 // park returns room for a frame that waits for the neighbour's address.

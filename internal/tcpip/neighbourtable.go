@@ -83,6 +83,10 @@ func (s *Stack) reroute() {
 	table.byAddr = make(map[netip.Addr]*neighbour, len(old))
 	move := func(n *neighbour, to *fifo.Queue[*neighbour]) {
 		s.timers.stop(&n.probeTimer)
+		for _, c := range n.waiters { // their hop may be another now
+			c.awaitHopAgain()
+		}
+		n.waiters = nil
 		heir := new(*n)
 		n.evicted, n.probes, n.parked = true, 1, nil
 		if heir.probeTimer.owner = heir; heir.probes > 0 {

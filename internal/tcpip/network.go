@@ -89,6 +89,11 @@ func (s *Stack) Filter() nic.Filter {
 			f.Addrs = append(f.Addrs, a.prefix.Addr())
 		}
 	}
+	for _, a := range s.adoption.addrs {
+		if !slices.Contains(f.Addrs, a.addr) {
+			f.Addrs = append(f.Addrs, a.addr)
+		}
+	}
 	for _, g := range s.net.membership.groups {
 		if g.wanted() {
 			f.Groups = append(f.Groups, g.addr)
@@ -118,16 +123,25 @@ func (s *Stack) Announce() {
 		return
 	}
 	for _, prefix := range s.net.current.Addrs {
-		switch addr := prefix.Addr(); {
-		case !s.leads():
-		case addr.Is4():
-			s.sendARP(wire.Broadcast, wire.ARP{Sender: addr, Target: addr})
-		default:
-			s.advertiseToAll(addr)
+		if s.leads() {
+			s.announce(prefix.Addr())
+		}
+	}
+	for _, a := range s.adoption.addrs {
+		if !s.owns(a.addr) {
+			s.announce(a.addr)
 		}
 	}
 	s.repeatReports()
 	s.net.expire()
+}
+
+func (s *Stack) announce(addr netip.Addr) {
+	if addr.Is4() {
+		s.sendARP(wire.Broadcast, wire.ARP{Sender: addr, Target: addr})
+	} else {
+		s.advertiseToAll(addr)
+	}
 }
 
 // speaksForItself reports whether nobody else answers for the stack's addresses on the link.

@@ -3,13 +3,14 @@ package tcpip
 const (
 	duplicateThreshold    = 3
 	maxDuplicateThreshold = 64
+	maxDuplicates         = 1<<16 - 2
 )
 
 // newReno is RFC 6582, for peers without SACK. It does not inflate the window,
 // but counts a segment as gone for each duplicate ACK, which comes to the same
 // and gives limited transmit (RFC 3042) too.
 type newReno struct {
-	duplicates int32
+	duplicates uint16
 	threshold  uint8
 	resend     bool
 }
@@ -19,8 +20,8 @@ func (c *Conn) newRenoDuplicate() {
 	if r.episode == timeoutRecovery {
 		return // drawn by segments that we sent twice
 	}
-	n.duplicates = min(n.duplicates+1, maxBuffer)
-	if r.episode == noEpisode && n.duplicates >= int32(n.threshold) && c.snd.una.after(r.recover) { // section 3.2, step 2
+	n.duplicates = min(n.duplicates+1, maxDuplicates)
+	if r.episode == noEpisode && n.duplicates >= uint16(n.threshold) && c.snd.una.after(r.recover) { // section 3.2, step 2
 		c.beginEpisode(fastRecovery)
 		c.congestion.cwnd, n.resend = c.congestion.ssthresh, true
 	}
@@ -33,13 +34,13 @@ func (c *Conn) newRenoAck(g *segment, acked int) {
 		if r.episode == timeoutRecovery {
 			snd.nxt = snd.max
 		} else {
-			n.threshold = uint8(min(max(int32(n.threshold), n.duplicates+1), maxDuplicateThreshold))
+			n.threshold = uint8(min(max(uint16(n.threshold), n.duplicates+1), maxDuplicateThreshold))
 		}
 		c.undoEpisode()
 	}
 	if r.episode == fastRecovery && snd.una.before(r.recover) {
 		// A partial ACK shows the next hole (step 3).
-		n.duplicates, n.resend = max(n.duplicates-int32((acked-1)/c.mss()), 0), true
+		n.duplicates, n.resend = uint16(max(int(n.duplicates)-(acked-1)/c.mss(), 0)), true
 		return
 	}
 	if c.congestion.limited {

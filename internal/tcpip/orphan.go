@@ -23,6 +23,7 @@ func (c *Conn) becomeOrphan() {
 		orphans.Front().Value.(*Conn).evict()
 	}
 	c.orphan, c.closeAt = orphans.PushBack(c), c.stack.now.add(orphanLife)
+	c.recordOrphaned(c.stack.now)
 }
 
 func (c *Conn) leaveOrphans() {
@@ -39,5 +40,5 @@ func (c *Conn) evict() {
 
 // hoards reports whether c is an orphan that sits on memory while that runs out.
 func (c *Conn) hoards() bool {
-	return c.orphan != nil && c.snd.data.length > 0 && max(c.snd.retries, c.snd.probes) >= orphanStall && c.stack.pool.nearlySpent()
+	return c.orphaned && c.snd.data.length > 0 && max(c.snd.retries, c.snd.probes) >= orphanStall && c.stack.pool.nearlySpent()
 }

@@ -11,13 +11,12 @@ const (
 
 // A pacer spreads a window over the round trip, so that it does not hit a queue all at once.
 type pacer struct {
-	next    Instant // when the next frame may go
-	waiting bool    // for that
+	next Instant // when the next frame may go
 }
 
-func (p *pacer) deadline() Instant {
-	if p.waiting {
-		return p.next
+func (c *Conn) paceDeadline() Instant {
+	if c.snd.paceWaits {
+		return c.pacer.next
 	}
 	return Never
 }

@@ -15,6 +15,7 @@ type ipPacket struct {
 	proto     wire.Protocol
 	congested bool // a router has marked it
 	toGroup   bool // dst is not one of our addresses
+	toAdopted bool // dst is ours only for the sake of adopted connections
 }
 
 // isForged reports whether a packet from the link claims an address that only this stack sends from.

@@ -29,7 +29,7 @@ func (s *Stack) shortShare() int {
 	return max(1<<(bits.Len(uint(fair))-1), ringSize(s.link.MTU))
 }
 
-func (c *Conn) sendLimit() int { return min(c.snd.limit, c.share()) }
+func (c *Conn) sendLimit() int { return min(int(c.snd.limit), c.share()) }
 
 // mayHoldEarly keeps a few early bytes from taking a large ring, once memory is short.
 func (c *Conn) mayHoldEarly(extent int) bool { return extent <= max(len(c.rcv.data.ring), c.share()) }
@@ -62,13 +62,21 @@ func (c *Conn) squeezedWindow() uint16 {
 	return uint16(free >> r.scale)
 }
 
-// relieve moves a queue that has mostly drained to a smaller ring. One that never
-// quite empties would otherwise keep its largest.
-func (c *Conn) relieve(b *buffer) {
-	if p := &c.stack.pool; len(b.ring) > c.share() && b.extent <= len(b.ring)/4 {
-		small := p.get(b.extent)
-		b.read(small[:b.extent], 0)
-		p.put(b.ring)
-		b.ring, b.head = small, 0
+// oversized reports whether a queue has mostly drained, and should move to a smaller
+// ring. One that never quite empties would otherwise keep its largest.
+func (c *Conn) oversized(b *buffer) bool {
+	return len(b.ring) > c.share() && int(b.extent) <= len(b.ring)/4
+}
+
+func (c *Conn) relieveReceiveQueue() {
+	if b, p := &c.rcv.data, &c.stack.pool; c.oversized(b) {
+		b.move(p, p.get(int(b.extent)))
+	}
+}
+
+func (c *Conn) relieveSendQueue() {
+	if b, p := &c.snd.data.own, &c.stack.pool; c.oversized(b) {
+		b.move(p, p.getShared(int(b.extent)))
+		c.recordWritten()
 	}
 }

@@ -3,6 +3,8 @@ package tcpip
 import (
 	"slices"
 	"sort"
+
+	"github.com/duet/duet/internal/wire"
 )
 
 // maxEarlyRuns bounds the holes in a window.
@@ -19,7 +21,8 @@ func (r run) len() int { return r.end.since(r.start) }
 // A reassembly records what has arrived beyond a hole. The bytes themselves
 // wait at their place in the receive buffer, so the window bounds their memory.
 type reassembly struct {
-	runs   []run // in order, none touching
+	runs   []run                   // in order, none touching
+	recent [wire.MaxSACKBlocks]seq // a byte in each of the runs that grew last, the latest first
 	fin    seq
 	hasFin bool
 }

@@ -114,6 +114,7 @@ func (c *Conn) inputData(g *segment) {
 
 // planAck decides when data in order is acknowledged (RFC 9293 section 3.8.6.3).
 func (c *Conn) planAck(mended bool) {
+	c.recordReceived()
 	r := &c.rcv
 	twoSegments := r.nxt.since(r.acked) > c.mss()
 	switch {

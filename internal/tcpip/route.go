@@ -88,6 +88,8 @@ func (s *Stack) nextHop(p *path) *neighbour {
 func (s *Stack) mend(p *path) {
 	if fresh, err := s.route(p.local, p.remote); err == nil && fresh.hop != nil {
 		p.hop = fresh.hop
+	} else if s.adoption.find(p.local) != nil {
+		p.hop = s.adoptedHop(p.remote)
 	} else {
 		p.hop = s.nowhere
 	}

@@ -124,7 +124,7 @@ func (c *Conn) onPersistTimer() {
 	snd.probes = min(snd.probes+1, maxBackoff)
 	snd.overdue, snd.probeDue = snd.window > 0, snd.window == 0
 	if snd.overdue {
-		snd.peerBuffer = int32(snd.window) // it may have shrunk below a segment for good
+		snd.peerBuffer = snd.window // it may have shrunk below a segment for good
 	}
 }
 
@@ -143,6 +143,10 @@ func (c *Conn) retryLimit() uint8 {
 }
 
 func (c *Conn) timeOut() {
+	if a := c.adoptee(); a != nil {
+		a.reset()
+		return
+	}
 	if !c.state.Opening() {
 		c.sendReset()
 	}

@@ -9,13 +9,12 @@ import (
 
 // A sackReport is what the receiver has to tell of beyond its cumulative ACK.
 type sackReport struct {
-	duplicate run                     // empty once it is told
-	recent    [wire.MaxSACKBlocks]seq // a byte in each of the runs that grew last, the latest first
+	duplicate run // empty once it is told
 }
 
 // noteEarly puts the run that holds at first in the report (RFC 2018 section 4).
 func (r *receiver) noteEarly(at seq) {
-	recent := &r.report.recent
+	recent := &r.early.recent
 	grown, _ := r.early.around(at)
 	i := slices.IndexFunc(recent[:len(recent)-1], grown.holds)
 	if i < 0 {
@@ -71,8 +70,11 @@ func (c *Conn) sackBlocks(payload int) wire.SACK {
 	if d := r.report.duplicate; d.len() > 0 && most > 0 {
 		blocks = blocks.Append(uint32(d.start), uint32(d.end))
 	}
-	var told [len(r.report.recent)]run
-	for i, at := range r.report.recent {
+	if r.early.empty() {
+		return blocks
+	}
+	var told [len(r.early.recent)]run
+	for i, at := range r.early.recent {
 		if block, ok := r.early.around(at); ok && blocks.Len() < most && !slices.Contains(told[:i], block) {
 			blocks, told[i] = blocks.Append(uint32(block.start), uint32(block.end)), block
 		}

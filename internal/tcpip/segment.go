@@ -75,6 +75,10 @@ func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
 	}
 
 	// RFC 9293 sections 3.10.7.1 and 3.10.7.2.
+	if packet.toAdopted {
+		s.drop(DropNotForUs)
+		return
+	}
 	listener := lookup(s.listeners, local)
 	if listener == nil || !g.opens() {
 		if listener != nil && listener.inputCookie(flow, packet, &g, a.looped) || s.handedBack(packet, a) {
@@ -127,7 +131,9 @@ func (s *Stack) stageSegment(p *path, h *wire.TCPHeader, data payload) bool {
 	offload := nic.Offload{ChecksumStart: uint16(p.transportStart()), ChecksumOffset: wire.TCPChecksumOffset}
 	var tail []byte
 	if data.length > data.mss {
-		tail = data.from.borrowedTail(data.offset, data.length)
+		if loan := data.from.borrowedTail(data.offset, data.length); s.gatherer != nil && s.unflushed.keep(loan.Hold) {
+			tail = loan.Bytes
+		}
 		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), offload.ChecksumStart+uint16(headerLen)
 	}
 	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload, tail, data.markable)

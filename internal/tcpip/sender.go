@@ -12,7 +12,7 @@ const maxBurst = nic.MaxSuperFrame - nic.HeaderLen - 120
 // A sender is the outgoing half of a connection.
 type sender struct {
 	data  sendQueue
-	limit int
+	limit int32
 
 	una seq // the oldest byte that is not acknowledged
 	nxt seq // the next to send; it goes back if all from there must be sent again
@@ -23,7 +23,7 @@ type sender struct {
 	resends uint32 // segments sent again
 
 	windowSeq  seq // the segment that gave window: SND.WL1
-	window     int
+	window     int32
 	maxWindow  int32
 	peerBuffer int32 // a guess: the widest window since waiting for a wider one last failed
 	pathMSS    int32 // peerMSS, or less until raiseAt
@@ -39,6 +39,7 @@ type sender struct {
 	overdue     bool // the timer has run out, so even a small window is worth using
 	resent      bool // the frame at sentAt was a retransmission
 	limitFixed  bool // by the user
+	paceWaits   bool // for the pacer
 
 	backoff    uint8 // doublings of the retransmission timeout
 	probes     uint8 // and of the time between window probes
@@ -50,12 +51,16 @@ type sender struct {
 
 func (s *sender) startAt(iss seq) { s.oldest, s.una, s.nxt, s.max = iss, iss, iss, iss }
 
-func (s *sender) setWindow(g *segment, window int) {
+func (s *sender) setWindow(g *segment, window int32) {
 	s.window, s.windowSeq = window, g.seq
-	s.maxWindow, s.peerBuffer = max(s.maxWindow, int32(window)), max(s.peerBuffer, int32(window))
+	s.maxWindow, s.peerBuffer = max(s.maxWindow, window), max(s.peerBuffer, window)
 }
 
 func (s *sender) outstanding() int { return s.nxt.since(s.una) }
+
+// edge returns the end of the peer's window, and usable how much of it is left.
+func (s *sender) edge() seq   { return s.una.add(int(s.window)) }
+func (s *sender) usable() int { return int(s.window) - s.outstanding() }
 
 // mss returns the payload of a full segment. It is worked out each time,
 // because the link can change (RFC 6691: options come out of it).
@@ -79,6 +84,9 @@ func (c *Conn) unsent() int {
 // transmit stages what is due, and reports false if the link was full.
 func (c *Conn) transmit() bool {
 	if c.state == Closed {
+		return true
+	}
+	if a := c.adoptee(); a != nil && !a.prepareToSend() {
 		return true
 	}
 	ok := c.sendDue()
@@ -125,7 +133,7 @@ func (c *Conn) sendNew() bool {
 			return true
 		}
 		if paced && c.pacer.next > c.stack.now {
-			c.pacer.waiting = true
+			snd.paceWaits = true
 			c.heldBack()
 			return true
 		}
@@ -185,7 +193,7 @@ func (c *Conn) advance(n int) {
 // nextSpan returns how much sequence space to send next in one frame.
 func (c *Conn) nextSpan(mss int) int {
 	snd := &c.snd
-	unsent, usable := c.unsent(), snd.window-snd.outstanding()
+	unsent, usable := c.unsent(), snd.usable()
 	if unsent <= 0 || usable <= 0 {
 		return 0
 	}
@@ -270,7 +278,7 @@ func (c *Conn) noteSent(start, end seq) {
 
 // acceptableSeq numbers a segment without data so that it is within the peer's window.
 func (c *Conn) acceptableSeq() seq {
-	if edge := c.snd.una.add(c.snd.window); c.snd.max.after(edge) && !c.state.Opening() {
+	if edge := c.snd.edge(); c.snd.max.after(edge) && !c.state.Opening() {
 		return edge
 	}
 	return c.snd.max

@@ -36,7 +36,7 @@ func TestPeersWindowIsScaledExceptInItsSyn(t *testing.T) {
 }
 
 func TestScaleIsAtMost14(t *testing.T) {
-	assert.Equal(t, 1<<14, establishedBy(t, pkt{scale: 200, window: 1}).conn.snd.window)
+	assert.EqualValues(t, 1<<14, establishedBy(t, pkt{scale: 200, window: 1}).conn.snd.window)
 }
 
 func TestSmallWritesDoNotWait(t *testing.T) {

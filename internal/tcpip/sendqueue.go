@@ -1,12 +1,15 @@
 package tcpip
 
-import "github.com/duet/duet/internal/wire"
+import (
+	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/wire"
+)
 
 const (
 	// minLoan is the shortest piece of a blob that is cheaper to keep than to copy.
 	minLoan = 2 << 10
 	// maxLoans bounds the pieces of blobs in one queue. More are copied.
-	maxLoans = 8
+	maxLoans = connmem.MaxLoans
 	// maxSpareLoans bounds the empty lists that a stack keeps.
 	maxSpareLoans = 1 << 10
 )
@@ -19,19 +22,16 @@ type sendQueue struct {
 	length int
 }
 
-// A loan is a piece of a blob.
-type loan struct {
-	after int // own bytes between the loan before it and this one
-	data  []byte
-}
-
 type loanList struct {
-	items [maxLoans]loan
+	items [maxLoans]connmem.Loan
 	count int
 	own   int // own bytes before the last loan
+
+	table      []byte // where they are recorded, if they are
+	secondHalf bool   // of the table is in force
 }
 
-func (q *sendQueue) borrowed() []loan {
+func (q *sendQueue) borrowed() []connmem.Loan {
 	if q.loans == nil {
 		return nil
 	}
@@ -40,6 +40,9 @@ func (q *sendQueue) borrowed() []loan {
 
 // extend returns the memory for n more bytes, n > 0.
 func (q *sendQueue) extend(p *pool, n int) (first, second []byte) {
+	if size := q.own.length + n; size > len(q.own.ring) {
+		q.own.move(p, p.getShared(size))
+	}
 	first, second = q.own.reserve(p, q.own.length, n)
 	q.own.length += n
 	q.length += n
@@ -47,19 +50,19 @@ func (q *sendQueue) extend(p *pool, n int) (first, second []byte) {
 }
 
 // borrow appends bytes that never change, unless they had better be copied.
-func (q *sendQueue) borrow(p *pool, data []byte) bool {
-	l := q.loans
+func (q *sendQueue) borrow(p *pool, b connmem.Blob) bool {
+	l, data := q.loans, b.Bytes
 	switch {
-	case l != nil && l.own == q.own.length && continues(l.items[l.count-1].data, data):
+	case l != nil && l.own == q.own.length && continues(l.items[l.count-1].Bytes, data):
 		last := &l.items[l.count-1]
-		last.data = last.data[:len(last.data)+len(data)]
+		last.Bytes = last.Bytes[:len(last.Bytes)+len(data)]
 	case len(data) < minLoan || l != nil && l.count == maxLoans:
 		return false
 	default:
 		if l == nil {
 			l = p.getLoans()
 		}
-		l.items[l.count] = loan{q.own.length - l.own, data}
+		l.items[l.count] = connmem.Loan{After: q.own.length - l.own, Blob: b}
 		q.loans, l.count, l.own = l, l.count+1, q.own.length
 	}
 	q.length += len(data)
@@ -73,18 +76,18 @@ func continues(a, b []byte) bool { return cap(a)-len(a) >= len(b) && &a[:len(a)+
 func (q *sendQueue) read(dst []byte, offset int) {
 	own := 0
 	for _, l := range q.borrowed() {
-		if n := min(l.after-offset, len(dst)); n > 0 {
+		if n := min(l.After-offset, len(dst)); n > 0 {
 			q.own.read(dst[:n], own+offset)
 			dst, offset = dst[n:], offset+n
 		}
 		if len(dst) == 0 {
 			return
 		}
-		if own, offset = own+l.after, offset-l.after; offset < len(l.data) {
-			n := copy(dst, l.data[offset:])
+		if own, offset = own+l.After, offset-l.After; offset < len(l.Bytes) {
+			n := copy(dst, l.Bytes[offset:])
 			dst, offset = dst[n:], offset+n
 		}
-		if offset -= len(l.data); len(dst) == 0 {
+		if offset -= len(l.Bytes); len(dst) == 0 {
 			return
 		}
 	}
@@ -97,7 +100,7 @@ func (q *sendQueue) readSum(dst []byte, offset int, sum uint16) uint16 {
 	if q.loans == nil {
 		piece, _ = q.own.span(offset, len(dst))
 	} else {
-		piece = q.borrowedTail(offset, len(dst))
+		piece = q.borrowedTail(offset, len(dst)).Bytes
 	}
 	if len(piece) == len(dst) {
 		return wire.CopySum(dst, piece, sum)
@@ -107,18 +110,18 @@ func (q *sendQueue) readSum(dst []byte, offset int, sum uint16) uint16 {
 }
 
 // borrowedTail returns as much of the end of n bytes at offset as lies in one blob.
-func (q *sendQueue) borrowedTail(offset, n int) []byte {
+func (q *sendQueue) borrowedTail(offset, n int) connmem.Blob {
 	end := offset + n
 	for _, l := range q.borrowed() {
-		if end -= l.after; end <= 0 {
+		if end -= l.After; end <= 0 {
 			break
 		}
-		if end <= len(l.data) {
-			return l.data[max(end-n, 0):end]
+		if end <= len(l.Bytes) {
+			return connmem.Blob{Bytes: l.Bytes[max(end-n, 0):end], Hold: l.Hold}
 		}
-		end -= len(l.data)
+		end -= len(l.Bytes)
 	}
-	return nil
+	return connmem.Blob{}
 }
 
 // discard drops the first n bytes.
@@ -127,15 +130,15 @@ func (q *sendQueue) discard(p *pool, n int) {
 	own := 0
 	for l := q.loans; l != nil && n > 0; l = q.loans {
 		first := &l.items[0]
-		before := min(n, first.after)
-		within := min(n-before, len(first.data))
-		first.after, first.data, l.own = first.after-before, first.data[within:], l.own-before
+		before := min(n, first.After)
+		within := min(n-before, len(first.Bytes))
+		first.After, first.Bytes, l.own = first.After-before, first.Bytes[within:], l.own-before
 		own, n = own+before, n-before-within
-		if len(first.data) > 0 {
+		if len(first.Bytes) > 0 {
 			break
 		}
 		l.count = copy(l.items[:], l.items[1:l.count])
-		if l.items[l.count] = (loan{}); l.count == 0 {
+		if l.items[l.count] = (connmem.Loan{}); l.count == 0 {
 			q.returnLoans(p)
 		}
 	}
@@ -151,6 +154,9 @@ func (q *sendQueue) release(p *pool) {
 }
 
 func (q *sendQueue) returnLoans(p *pool) {
+	if q.loans.table != nil {
+		p.put(q.loans.table)
+	}
 	if *q.loans = (loanList{}); len(p.spareLoans) < maxSpareLoans {
 		p.spareLoans = append(p.spareLoans, q.loans)
 	}

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/connmem"
 )
 
 func TestSendQueueAgreesWithASlice(t *testing.T) {
@@ -26,7 +28,7 @@ func TestSendQueueAgreesWithASlice(t *testing.T) {
 			}
 			q.discard(p, n)
 			model = model[n:]
-		case op < 7 && q.borrow(p, data):
+		case op < 7 && q.borrow(p, connmem.Blob{Bytes: data}):
 			model, place, loans = append(model, data...), place+len(data), loans+1
 		default:
 			first, second := q.extend(p, len(data))
@@ -42,7 +44,7 @@ func TestSendQueueAgreesWithASlice(t *testing.T) {
 		got := make([]byte, 1+random.IntN(len(model)-offset))
 		q.read(got, offset)
 		require.True(t, bytes.Equal(model[offset:][:len(got)], got))
-		tail := q.borrowedTail(offset, len(got))
+		tail := q.borrowedTail(offset, len(got)).Bytes
 		require.True(t, bytes.HasSuffix(got, tail))
 		tails += min(len(tail), 1)
 	}

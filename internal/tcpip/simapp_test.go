@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/connmem"
 )
 
 // noise is what streams are cut from. Its length is odd, so that a byte which
@@ -246,7 +248,7 @@ func (s *simulation) read(e *simEnd) {
 func (s *simulation) write(e *simEnd) {
 	for e.written < e.size {
 		piece := streamAt(e.origin+e.written, min(1+s.random.IntN(e.chunk), e.size-e.written))
-		n, err := e.conn.write(piece, len(piece)%2 == 0) // every other piece is a blob's
+		n, err := e.conn.write(connmem.Blob{Bytes: piece}, len(piece)%2 == 0) // every other piece is a blob's
 		if e.written += n; errors.Is(err, ErrWouldBlock) {
 			return
 		}

@@ -59,6 +59,8 @@ type Config struct {
 	Budget int
 	// Memory, if set, holds the send queues and a record of each connection, so that they outlive the process.
 	Memory *connmem.Memory
+	// AdoptedEnded, if set, hears of each adopted connection that reaches TIME-WAIT or its end. It must not call the stack.
+	AdoptedEnded func(local, remote netip.AddrPort)
 }
 
 // A Sink takes outgoing frames, as [nic.Queue] does.
@@ -108,6 +110,8 @@ type Stack struct {
 	steering   steering
 	leader     leader
 	held       heldData
+	unflushed  unflushed
+	adoption   adoption
 	due        fifo.Queue[*Conn] // connections with something to send, each at most once
 }
 
@@ -156,13 +160,18 @@ func (s *Stack) Expect(mac nic.MAC) { s.otherMAC = mac }
 
 // Advance tells the stack the time, and runs the timers that are due.
 func (s *Stack) Advance(now Instant) {
-	s.now = max(s.now, now)
+	s.SetTime(now)
 	s.timers.advance(s.now)
 }
 
 // SetTime tells the stack the time, and leaves the timers to the next Advance. A caller that
 // is late inputs the waiting frames in between, so that no timer fires for an answer that has come.
-func (s *Stack) SetTime(now Instant) { s.now = max(s.now, now) }
+func (s *Stack) SetTime(now Instant) {
+	s.now = max(s.now, now)
+	if arena := s.pool.arena; arena != nil {
+		arena.SetTime(time.Duration(s.now))
+	}
+}
 
 // NextTimer returns when Advance must be called at the latest.
 func (s *Stack) NextTimer() Instant { return s.timers.next() }
@@ -187,6 +196,9 @@ func (s *Stack) Output() Work {
 	if s.outgoing.waiting() {
 		s.sendMessage()
 	}
+	if s.adoption.unloaded.Len() > 0 {
+		s.loadSome(loadStep)
+	}
 	for s.due.Len() > 0 {
 		c := s.due.Pop()
 		c.queued = false
@@ -196,7 +208,7 @@ func (s *Stack) Output() Work {
 		}
 	}
 	switch {
-	case s.looped.deliver(s):
+	case s.looped.deliver(s) || s.adoption.unloaded.Len() > 0:
 		return Busy
 	case s.due.Len() > 0 || s.outgoing.waiting():
 		return Blocked
@@ -206,7 +218,7 @@ func (s *Stack) Output() Work {
 
 // HasOutput reports whether Output has anything to do.
 func (s *Stack) HasOutput() bool {
-	return s.due.Len() > 0 || s.looped.waiting() || s.outgoing.waiting()
+	return s.due.Len() > 0 || s.looped.waiting() || s.outgoing.waiting() || s.adoption.unloaded.Len() > 0
 }
 
 // Events are changes in what a connection or listener can do.

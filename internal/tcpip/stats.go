@@ -9,7 +9,8 @@ type Stats struct {
 	// HalfOpen counts the listeners' unfinished handshakes, and Orphans connections that were closed and have yet to reach TIME-WAIT or their end.
 	HalfOpen, Orphans int
 	// Adopted counts the connections of an earlier process that have yet to reach TIME-WAIT or their end.
-	Adopted int
+	// AdoptedBytes is the length that their queues had then, blobs included.
+	Adopted, AdoptedBytes int
 	// BufferBytes is the memory that send and receive queues hold.
 	BufferBytes int
 
@@ -28,6 +29,7 @@ func (s *Stack) Stats() Stats {
 	stats := s.stats
 	stats.Conns, stats.BufferBytes = len(s.conns), s.pool.lent
 	stats.HalfOpen, stats.Orphans = s.overload.halfOpen, s.overload.orphans.Len()
+	stats.Adopted, stats.AdoptedBytes = s.adoption.count, s.adoption.bytes
 	return stats
 }
 

@@ -76,7 +76,7 @@ func (c *Conn) sendProbe() bool {
 	snd, r, mss := &c.snd, &c.recovery, c.mss()
 	switch n := min(c.unsent(), mss); {
 	case snd.nxt == snd.una:
-	case n > 0 && n <= snd.window-snd.outstanding():
+	case n > 0 && n <= snd.usable():
 		if !c.sendNext(n) {
 			return false
 		}

@@ -26,6 +26,7 @@ func (c *Conn) stampNow() uint32 { return uint32(c.stampClock()) + c.stamps.offs
 // An echo can then tell a retransmission from an original of the same millisecond.
 func (c *Conn) freshStamp() uint32 {
 	c.stamps.floor = c.stampClock() + 1
+	c.recordStampOffset()
 	return c.stampNow()
 }
 

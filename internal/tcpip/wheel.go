@@ -14,11 +14,10 @@ const (
 
 // A timer is embedded in its owner, so that setting it allocates nothing.
 type timer struct {
-	owner       interface{ expire() }
-	next        *timer
-	prev        **timer // nil while stopped
-	tick        uint64
-	level, slot uint8
+	owner interface{ expire() }
+	next  *timer
+	prev  **timer // nil while stopped
+	tick  uint64
 }
 
 func (t *timer) running() bool { return t.prev != nil }
@@ -50,11 +49,16 @@ func (w *wheel) fireBy(t *timer, when Instant) {
 	w.insert(t)
 }
 
+// slotOf gives the same answer for as long as t is in a slot, since the wheel does not pass the slot's start.
+func (w *wheel) slotOf(t *timer) (level int, slot uint64) {
+	level = (bits.Len64(t.tick^w.tick|1) - 1) / slotBits
+	return level, t.tick >> (level * slotBits) % slots
+}
+
 func (w *wheel) insert(t *timer) {
-	level := (bits.Len64(t.tick^w.tick|1) - 1) / slotBits
-	slot := t.tick >> (level * slotBits) % slots
+	level, slot := w.slotOf(t)
 	head := &w.heads[level][slot]
-	t.level, t.slot, t.next, t.prev = uint8(level), uint8(slot), *head, head
+	t.next, t.prev = *head, head
 	if t.next != nil {
 		t.next.prev = &t.next
 	}
@@ -72,8 +76,8 @@ func (w *wheel) stop(t *timer) {
 		t.next.prev = t.prev
 	}
 	t.next, t.prev = nil, nil
-	if w.heads[t.level][t.slot] == nil {
-		w.occupied[t.level] &^= 1 << t.slot
+	if level, slot := w.slotOf(t); w.heads[level][slot] == nil {
+		w.occupied[level] &^= 1 << slot
 	}
 }
 
@@ -112,8 +116,9 @@ func (w *wheel) advance(now Instant) {
 				break
 			}
 			t := *head
+			level, slot := w.slotOf(t)
 			w.tick, w.sweeping, t.prev, *head = start, t, &w.sweeping, nil
-			w.occupied[t.level] &^= 1 << t.slot
+			w.occupied[level] &^= 1 << slot
 		}
 		if !w.sweep() {
 			return

@@ -1,0 +1,6 @@
+// Package finisher does for a program that has ended what Linux does for its sockets:
+// it sends what is queued and then a FIN, or a reset where data was unread.
+//
+// [Run] drives one stack on a link, with the connections that the program recorded in
+// its [connmem.Memory]. It uses the goroutine that calls it, and one that sleeps for each queue.
+package finisher

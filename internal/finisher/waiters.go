@@ -1,0 +1,57 @@
+package finisher
+
+import "github.com/duet/duet/nic"
+
+// waiters turn the readiness of a link's queues into one channel.
+type waiters struct {
+	queues []nic.Queue
+	armed  []chan struct{}
+	woken  chan struct{}
+	failed chan error
+}
+
+func newWaiters(queues []nic.Queue) *waiters {
+	w := &waiters{queues: queues, woken: make(chan struct{}, 1), failed: make(chan error, len(queues))}
+	for _, q := range queues {
+		armed := make(chan struct{}, 1)
+		w.armed = append(w.armed, armed)
+		go w.watch(q, armed)
+	}
+	return w
+}
+
+func (w *waiters) watch(q nic.Queue, armed <-chan struct{}) {
+	for range armed {
+		if err := q.Wait(); err != nil {
+			w.failed <- err
+			return
+		}
+		post(w.woken)
+	}
+}
+
+// arm reports false if a queue has frames already.
+func (w *waiters) arm() bool {
+	for i, q := range w.queues {
+		if !q.Arm() {
+			return false
+		}
+		post(w.armed[i])
+	}
+	return true
+}
+
+// stop lets the goroutines end, which they do at the latest when the link is closed.
+func (w *waiters) stop() {
+	for _, armed := range w.armed {
+		close(armed)
+	}
+}
+
+// post leaves a token in a channel that has room for one.
+func post(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
