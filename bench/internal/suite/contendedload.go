@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"sync"
 	"time"
@@ -74,6 +75,10 @@ func (c *contendedDriver) progress(ctx context.Context) (steps int64, err error)
 
 func (c *contendedDriver) drive(ctx context.Context, d time.Duration) (measure.Sample, error) {
 	before, err := c.progress(ctx)
+	// A collector that was frozen first makes up for its share of all that time, and nothing else runs.
+	for os.IsTimeout(err) && ctx.Err() == nil {
+		before, err = c.progress(ctx)
+	}
 	if err != nil {
 		return measure.Sample{}, err
 	}
