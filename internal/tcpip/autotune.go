@@ -29,8 +29,8 @@ func (c *Conn) tuneWindow() {
 	case r.limitFixed:
 	case !c.mayGrow():
 		r.setLimit(defaultBuffer)
-	case now.since(r.tunedAt) <= c.rtt.smoothed && r.data.length <= r.limit/2:
-		r.setLimit(min(2*r.limit, maxBuffer))
+	case now.since(r.tunedAt) <= c.rtt.smoothed && r.data.length <= int(r.limit/2):
+		r.setLimit(min(2*int(r.limit), maxBuffer))
 	}
 	r.tunedTo, r.tunedAt = r.nxt, now
 }

@@ -59,7 +59,7 @@ func (l *leader) join(first []byte, frames []nic.Frame) (joined int) {
 			break
 		}
 		data := tcp[l.dataAt-l.tcpAt:]
-		if len(data) > r.offered() || c.stack.pool.short() {
+		if len(data) > r.offered() || c.stack.pool.short() && c.affordableRoom(len(data)) < len(data) {
 			break
 		}
 		if frame.Checksum != nic.ChecksumGood {
@@ -71,7 +71,7 @@ func (l *leader) join(first []byte, frames []nic.Frame) (joined int) {
 		c.snd.windowSeq = r.nxt
 		c.store(data)
 		r.data.length += len(data)
-		if r.nxt = r.nxt.add(len(data)); r.nxt.since(r.tunedTo) >= r.limit/4 {
+		if r.nxt = r.nxt.add(len(data)); r.nxt.since(r.tunedTo) >= int(r.limit/4) {
 			c.tuneWindow()
 		}
 		joined++

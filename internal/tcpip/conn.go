@@ -153,6 +153,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	switch {
 	case n > 0:
 		c.take(p[:n])
+		c.rcv.noteRead(n)
 		c.recordFlags()
 		if c.stack.pool.short() {
 			c.relieveReceiveQueue()
@@ -169,6 +170,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		c.errReported = true
 		return 0, c.Err()
 	}
+	c.rcv.readerWaits = true
 	return 0, ErrWouldBlock
 }
 

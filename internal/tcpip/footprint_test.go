@@ -103,7 +103,7 @@ func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
 	newCrowd(p, count)
 	each := (liveHeap() - before) / (2 * count)
 	t.Logf("%d bytes of heap for each idle connection, among %d at each end; a Conn is %d", each, count, unsafe.Sizeof(Conn{}))
-	assert.Less(t, each, 832, "package libos needs the rest of 1 KiB")
+	assert.Less(t, each, 768, "package libos needs the rest of 1 KiB")
 	assert.Equal(t, Stats{Conns: count}, gauges(p.server))
 	assert.Equal(t, Stats{Conns: count}, gauges(p.client))
 }

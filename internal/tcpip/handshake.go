@@ -88,7 +88,7 @@ func (c *Conn) sendSYN() bool {
 	c.openRecord(c.snd.una + 1)
 	var h wire.TCPHeader
 	c.fillHeader(&h, c.snd.una, wire.SYN)
-	window := max(min(c.rcv.limit, 0xffff), c.rcv.offered())
+	window := max(min(c.receiveLimit(), 0xffff), c.rcv.offered())
 	h.Window, h.MSS, h.Scale = uint16(min(window, 0xffff)), uint16(c.stack.linkMSS(&c.path)), windowScale
 	if c.state == SynSent {
 		h.HasScale, h.SACKPermitted, h.HasTimestamp, h.TSVal = true, true, true, c.stampNow()

@@ -74,7 +74,7 @@ func (c *Conn) inWindow(g *segment) bool {
 func (c *Conn) breaksDeadlock(g *segment) bool {
 	behind := c.rcv.nxt.since(g.seq)
 	return c.acceptableSeq() != c.snd.max && g.flags&(wire.SYN|wire.ACK) == wire.ACK && !c.stamps.stale(g, c.stack.now) &&
-		behind > 0 && behind <= c.rcv.ceiling && g.ack.after(c.snd.una) && !g.ack.after(c.snd.max)
+		behind > 0 && behind <= int(c.rcv.ceiling) && g.ack.after(c.snd.una) && !g.ack.after(c.snd.max)
 }
 
 // inputReset follows RFC 5961 section 3.2.
@@ -159,6 +159,7 @@ func (c *Conn) onAcked(g *segment, acked int) {
 	hadLoans, dropped := snd.data.loans != nil, min(acked, snd.data.length)
 	snd.data.discard(&s.pool, dropped)
 	c.recordAcked(snd.una.add(dropped), hadLoans)
+	snd.notePassed(acked)
 	snd.una = g.ack
 	if old := snd.una.add(-int(snd.maxWindow)); old.after(snd.oldest) {
 		snd.oldest = old

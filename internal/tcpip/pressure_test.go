@@ -188,3 +188,72 @@ func TestEndsThatBothTookBackTheirWindowsHearEachOther(t *testing.T) {
 	assert.Zero(t, client.snd.data.length)
 	assert.Zero(t, server.snd.data.length)
 }
+
+// stall opens connections whose program reads a request's header and no more, and lets their peers send all they can.
+func stall(p *pair, listener *Listener, count int) {
+	uploads := make([]*transfer, count)
+	for i := range uploads {
+		from, to := p.connect(listener)
+		uploads[i] = &transfer{from: from, to: to, size: 1 << 20}
+		from.SetWriteBuffer(16 << 10)
+	}
+	for round := range 12 {
+		for _, x := range uploads {
+			x.write()
+		}
+		p.settle()
+		for _, x := range uploads {
+			if round == 0 {
+				_, _ = x.to.Read(p.scratch[:4096])
+			}
+		}
+		p.advance(time.Millisecond)
+	}
+}
+
+// rounds returns how often a transfer's ends must take turns.
+func (x *transfer) rounds(p *pair) (rounds int) {
+	for done := false; !done; rounds++ {
+		require.Less(p.t, rounds, 10_000, "stalled")
+		x.write()
+		p.settle()
+		done = x.drain(p)
+	}
+	return rounds
+}
+
+func TestAnUploadThatNobodyReadsStaysSmall(t *testing.T) {
+	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
+	stall(p, p.listen(1)[0], 10)
+	assert.Equal(t, 10*unreadWindow, p.server.Stats().BufferBytes)
+}
+
+func TestStalledUploadsPayForTheMemoryAndOthersDoNot(t *testing.T) {
+	const size = 16 << 20
+	measure := func(stalled int) (download, upload, echo int) {
+		p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
+		p.server.pool.budget = 64 << 20
+		listener := p.listen(1)[0]
+		idleClient, idleServer := p.connect(listener)
+		p.exchange(idleClient, idleServer)
+		_, err := idleServer.Read(p.scratch)
+		require.ErrorIs(t, err, ErrWouldBlock)
+		stall(p, listener, stalled)
+		require.Equal(t, stalled > 0, p.server.pool.short())
+		before := p.server.Stats().Drops[DropNoMemory]
+
+		client, server := p.connect(listener)
+		echo = (&transfer{from: client, to: server, size: 50_000}).rounds(p) + (&transfer{from: server, to: client, size: 50_000}).rounds(p)
+		(&transfer{from: idleClient, to: idleServer, size: 100_000}).rounds(p)
+		download = (&transfer{from: server, to: client, size: size}).rounds(p)
+		upload = (&transfer{from: client, to: server, size: size}).rounds(p)
+		assert.Equal(t, before, p.server.Stats().Drops[DropNoMemory], "no window was taken back, which would cost a timeout")
+		requireWithinBudget(t, p.server)
+		return download, upload, echo
+	}
+	download, upload, _ := measure(0)
+	downloadBeside, uploadBeside, echoBeside := measure(1000)
+	assert.LessOrEqual(t, downloadBeside, 2*download)
+	assert.LessOrEqual(t, uploadBeside, 2*upload)
+	assert.LessOrEqual(t, echoBeside, 8)
+}

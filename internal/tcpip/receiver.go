@@ -19,9 +19,11 @@ type receiver struct {
 	data   buffer
 	early  *reassembly // nil while there is no hole
 	report sackReport
-	limit  int
+	limit  int32
 	// ceiling is how far rounding may push the window beyond limit.
-	ceiling int
+	ceiling     int32
+	read        int32 // by the program, as far as that earns room
+	readerWaits bool  // the last Read found nothing
 
 	nxt   seq // the next byte in order
 	edge  seq // the furthest that any window has reached
@@ -46,7 +48,7 @@ func (r *receiver) offered() int { return max(r.edge.since(r.nxt), 0) }
 
 // setLimit leaves the ceiling high enough for a window that is already on offer.
 func (r *receiver) setLimit(limit int) {
-	r.limit, r.ceiling = limit, max(2*limit, min(r.ceiling, 2*(r.data.length+r.offered())))
+	r.limit, r.ceiling = int32(limit), int32(max(2*limit, min(int(r.ceiling), 2*(r.data.length+r.offered()))))
 }
 
 // inputData takes the data and FIN of an acceptable segment.
@@ -100,7 +102,7 @@ func (c *Conn) inputData(g *segment) {
 	}
 	r.data.length += end.since(r.nxt)
 	r.nxt, r.dataAt = end, c.stack.now
-	if end.since(r.tunedTo) >= r.limit/4 {
+	if end.since(r.tunedTo) >= int(r.limit/4) {
 		c.tuneWindow()
 	}
 	if fin {
@@ -161,7 +163,7 @@ func (c *Conn) onAckDelayed() {
 // of a gain to offer (RFC 9293 section 3.8.6.2.2).
 func (c *Conn) widerWindow() (int, bool) {
 	r := &c.rcv
-	limit := min(r.limit, c.share())
+	limit := c.receiveLimit()
 	free := min(limit-r.data.length, 0xffff<<r.scale) >> r.scale << r.scale
 	return free, free >= r.offered()+min(c.mss(), limit/2)
 }
@@ -191,7 +193,7 @@ func (c *Conn) window() uint16 {
 	// it right for ever that way, so at the ceiling round down. What was
 	// offered is accepted all the same (RFC 7323 section 2.4).
 	window := r.offered()
-	if r.data.length < r.ceiling {
+	if r.data.length < int(r.ceiling) {
 		window += 1<<r.scale - 1
 	}
 	return uint16(min(window>>r.scale, 0xffff))

@@ -45,6 +45,7 @@ type sender struct {
 	probes     uint8 // and of the time between window probes
 	retries    uint8 // timeouts since the last progress
 	unanswered uint8 // window probes since the last ACK
+	passed     uint8 // how many multiples of passedUnit una has passed, as far as they earn room
 	deadline   Instant
 	sentAt     Instant
 }
