@@ -33,6 +33,9 @@ type Lease struct {
 	renew, rebind, expires time.Duration // on the client's clock
 }
 
+// Expires returns when the lease ends, on the client's clock.
+func (l *Lease) Expires() time.Duration { return l.expires }
+
 func addrOf(ip net.IP) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip.To4())
 	return addr

@@ -3,7 +3,7 @@
 // solicitations for the stack's addresses, up to 4096 of them, or with PortsOnly
 // just some ports. The host keeps all else, and the first queue gets copies of
 // the multicasts and broadcasts that the [nic.Filter] names. The program is
-// attached through a descriptor, so it goes when the process does.
+// attached through a descriptor, so it goes with the last process that has that.
 //
 // The program runs in the driver where the driver supports XDP, and in the
 // kernel's generic hook where not. Frames move without a copy where the driver

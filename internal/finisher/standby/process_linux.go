@@ -163,9 +163,13 @@ func (p *process) open() error {
 	return p.device.open()
 }
 
-// run returns nil once every stream has ended, or has been reset for a successor that does not inherit.
+// run returns nil once every stream has ended, or has been reset: for a successor that does not inherit, or at the end of the lease.
 func (p *process) run(flows []driver.Flow) error {
 	ctx, stop := context.WithCancelCause(context.Background())
+	var leaseEnd <-chan time.Time
+	if !p.network.LeaseEnd.IsZero() {
+		leaseEnd = time.After(time.Until(p.network.LeaseEnd))
+	}
 	var waiting sync.WaitGroup
 	waiting.Go(func() {
 		select {
@@ -175,6 +179,8 @@ func (p *process) run(flows []driver.Flow) error {
 			} else {
 				stop(errDisplaced)
 			}
+		case <-leaseEnd:
+			stop(errDisplaced) // RFC 2131 section 4.4.5
 		case <-ctx.Done():
 		}
 	})
@@ -187,7 +193,7 @@ func (p *process) run(flows []driver.Flow) error {
 	return err
 }
 
-var errDisplaced = errors.New("another needs the link")
+var errDisplaced = errors.New("the link or the address is another's now")
 
 func (p *process) runUntil(ctx context.Context, flows []driver.Flow) error {
 	config := finisher.Config{Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU}

@@ -2,6 +2,7 @@ package standby
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/duet/duet/internal/dhcp"
 	"github.com/duet/duet/internal/driver"
@@ -47,6 +48,7 @@ type Network struct {
 	Addrs     []netip.Prefix
 	Routes    []tcpip.Route
 	LeasedMTU int
-	// Release gives the DHCP lease back, if there is one.
-	Release dhcp.Datagram
+	// Release gives the DHCP lease back, if there is one. The finisher does not renew it, and so stops at LeaseEnd.
+	Release  dhcp.Datagram
+	LeaseEnd time.Time
 }

@@ -25,7 +25,7 @@ func (e *Engine) tellFinisher(present Network) {
 	}
 	n := standby.Network{Addrs: present.Addrs, Routes: present.Routes, Release: e.network.release}
 	if lease := e.network.lease; lease != nil {
-		n.LeasedMTU = lease.MTU
+		n.LeasedMTU, n.LeaseEnd = lease.MTU, epoch.Add(lease.Expires())
 	}
 	e.config.Finisher.SetNetwork(n)
 }
