@@ -28,6 +28,7 @@ func (s *settings) startOnLink(config engine.Config, prepare func(nic.Link) erro
 	}
 	if len(inheritance.Descriptors) > 0 {
 		config.Inherited = func() [][]int { return [][]int{inheritance.Descriptors} }
+		config.InheritedAddrs, config.InheritedRoutes = inheritance.Addrs, stackRoutes(inheritance.Routes)
 	}
 	memory, err := connmem.New()
 	if err == nil {

@@ -42,9 +42,6 @@ const (
 	maxMessage = 1500
 )
 
-// ReleaseTime is how long a stack should go on after it has sent a release, which may wait for the server's hardware address.
-const ReleaseTime = 50 * time.Millisecond
-
 var broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
 // Config describes a client.

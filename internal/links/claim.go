@@ -16,10 +16,10 @@ func (n Name) KeepOnly(claim driver.Handover, flows []driver.Flow) error {
 	return xdp.KeepOnly(claim, flows)
 }
 
-// ReturnFlows gives the host some of the flows that were kept.
-func (n Name) ReturnFlows(claim driver.Handover, flows []driver.Flow) {
+// ReturnFlow gives the host a flow that was kept.
+func (n Name) ReturnFlow(claim driver.Handover, flow driver.Flow) {
 	if n.Kind == "xdp" {
-		xdp.ReturnFlows(claim, flows)
+		xdp.ReturnFlow(claim, flow)
 	}
 }
 

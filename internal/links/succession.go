@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/internal/unixmsg"
@@ -44,7 +45,7 @@ type answer struct {
 }
 
 // StreamFormat is the version of what package connmem keeps.
-const StreamFormat = 1
+const StreamFormat = connmem.Version
 
 // Streams are the unfinished connections of a program that has ended.
 type Streams struct {

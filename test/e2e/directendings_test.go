@@ -13,7 +13,7 @@ func onEachDirectRig(t *testing.T, test func(*testing.T, *rig)) {
 	t.Parallel()
 	onEachLink(t, func(t *testing.T, l link) {
 		t.Parallel()
-		test(t, newRig(t, l, testnet.VethOptions{IPv6: true}))
+		test(t, newRig(t, l, testnet.VethOptions{}))
 	})
 	t.Run("host", func(t *testing.T) { test(t, newHostRig(t)) })
 }

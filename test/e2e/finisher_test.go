@@ -27,7 +27,13 @@ import (
 
 func newParallelRig(t *testing.T, l link) *rig {
 	t.Parallel()
-	return newRig(t, l, testnet.VethOptions{IPv6: true})
+	return newRig(t, l, testnet.VethOptions{})
+}
+
+// newDualStackRig is slower, since a program checks its IPv6 address for a second.
+func newDualStackRig(t *testing.T) *rig {
+	t.Parallel()
+	return newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
 }
 
 func TestFinisherStandsApartFromItsProgram(t *testing.T) {
@@ -99,7 +105,7 @@ func TestFinisherIsRestartedAndLeavesAfterShutdown(t *testing.T) {
 }
 
 func TestRestartedFinisherFinishes(t *testing.T) {
-	r := newParallelRig(t, xdpLink)
+	r := newDualStackRig(t)
 	program := r.startCommand(t, r.leaver(t))
 	stream := r.stalledStream(t, program, duetIP6)
 	first := r.awaitStandby(t)
@@ -205,7 +211,7 @@ func TestFinisherFollowsALinkThatIsReplaced(t *testing.T) {
 }
 
 func TestFinisherUsesLearntAddressesAndReleasesTheLease(t *testing.T) {
-	r := newParallelRig(t, xdpLink)
+	r := newDualStackRig(t)
 	dnsmasq, dir := r.startDnsmasq(t), "DUET_DIR="+publicDir(t)
 	program := r.startCommand(t, r.leaver(t, dir))
 	var advertised netip.Addr

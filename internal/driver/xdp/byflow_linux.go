@@ -98,15 +98,14 @@ func replacePorts(table *ebpf.Map, sets *[portSets]portBitmap) error {
 	return nil
 }
 
-// ReturnFlows gives flows that [KeepOnly] has kept back to the host.
-func ReturnFlows(h driver.Handover, flows []driver.Flow) {
-	c, _ := openClaim(h)
-	defer c.close()
-	if c == nil || c.flows == nil {
+// ReturnFlow gives a flow that [KeepOnly] has kept back to the host.
+func ReturnFlow(h driver.Handover, f driver.Flow) {
+	if len(h.Descriptors) != claimLen {
 		return
 	}
-	for _, f := range flows {
-		_ = c.flows.Delete(keyOf(f)) // it may never have been there
+	if flows, err := openTable(h.Descriptors[claimedFlowsAt]); err == nil {
+		_ = flows.Delete(keyOf(f)) // it may not have fitted
+		_ = flows.Close()
 	}
 }
 

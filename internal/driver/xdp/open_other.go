@@ -24,8 +24,8 @@ func Hold(iface string, o driver.Options) (driver.Holder, error) {
 // KeepOnly fails as Open does.
 func KeepOnly(driver.Handover, []driver.Flow) error { return errors.ErrUnsupported }
 
-// ReturnFlows does nothing.
-func ReturnFlows(driver.Handover, []driver.Flow) {}
+// ReturnFlow does nothing.
+func ReturnFlow(driver.Handover, driver.Flow) {}
 
 // Abandon does nothing.
 func Abandon(driver.Handover) {}

@@ -23,6 +23,7 @@ const startLimit = 10 * time.Second
 type child struct {
 	process *os.Process
 	conn    *unixmsg.Conn[order, report]
+	topmost *os.File // see [duplicateOnTop]
 	exited  chan struct{}
 }
 
@@ -85,13 +86,15 @@ func spawn(path string, link links.Name) (*child, error) {
 	}
 	theirs := os.NewFile(uintptr(ends[1]), "finisher")
 	defer theirs.Close()
+	topmost := duplicateOnTop(ends[0])
 	conn, err := connOf(ends[0])
 	if err != nil {
+		_ = topmost.Close()
 		return nil, err
 	}
-	c := &child{conn: unixmsg.Wary[order, report](conn), exited: make(chan struct{})}
+	c := &child{conn: unixmsg.Wary[order, report](conn), topmost: topmost, exited: make(chan struct{})}
 	if c.process, err = startProcess(path, link, theirs); err != nil {
-		_ = conn.Close()
+		c.hangUp()
 		return nil, err
 	}
 	go func() {
@@ -99,6 +102,17 @@ func spawn(path string, link links.Name) (*child, error) {
 		_, _ = c.process.Wait()
 	}()
 	return c, nil
+}
+
+// duplicateOnTop lets the finisher hear of a death sooner. The kernel releases a dead process's files
+// from the highest descriptor down, and each packet socket of the link takes some 10 ms. It may return nil.
+func duplicateOnTop(fd int) *os.File {
+	top := 0
+	for _, open := range openDescriptors() {
+		top = max(top, open)
+	}
+	duplicate, _ := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, top)
+	return os.NewFile(uintptr(duplicate), "finisher")
 }
 
 // connOf takes the descriptor over.
@@ -175,5 +189,7 @@ func (c *child) stop() {
 	case <-c.exited:
 	case <-time.After(unixmsg.Timeout):
 	}
-	_ = c.conn.Close()
+	c.hangUp()
 }
+
+func (c *child) hangUp() { _, _ = c.conn.Close(), c.topmost.Close() }

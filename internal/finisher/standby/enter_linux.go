@@ -33,20 +33,28 @@ func enter() error {
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPIPE, unix.SIGTSTP)
 	name := []byte(ProcessName + "\x00")
 	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // initialisers run on the main thread
-	if err := errors.Join(closeInherited(), os.Chdir("/")); err != nil {
+	closeInherited()
+	if err := os.Chdir("/"); err != nil {
 		return err
 	}
 	return standBy()
 }
 
 // closeInherited closes what the program's own parent gave it. Go opens all else with close-on-exec.
-func closeInherited() error {
-	entries, err := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
+func closeInherited() {
+	for _, fd := range openDescriptors() {
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > programStatusFD && flags&unix.FD_CLOEXEC == 0 {
 			_ = unix.Close(fd)
 		}
 	}
-	return err
+}
+
+func openDescriptors() (descriptors []int) {
+	entries, _ := os.ReadDir("/proc/self/fd") // no finisher is started without /proc
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+			descriptors = append(descriptors, fd)
+		}
+	}
+	return descriptors
 }

@@ -5,36 +5,24 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/internal/dhcp"
 	"github.com/duet/duet/internal/tcpip"
-	"github.com/duet/duet/nic"
 )
 
+func (p *process) hasLease() bool { return time.Now().Before(p.network.LeaseEnd) }
+
 // releaseLease sends the program's DHCPRELEASE, which nobody answers (RFC 2131 section 4.4.6).
-func releaseLease(link nic.Link, n Network) {
-	queues := link.Queues()
-	s := tcpip.New(tcpip.Config{Addrs: n.Addrs, Routes: n.Routes, Leased: true})
-	s.Attach(queues[0], link.Info())
-	if filterer, ok := link.(nic.Filterer); ok {
-		_ = filterer.SetFilter(s.Filter()) // without it the lease expires by itself
-	}
-	socket, err := s.BindDHCP(deaf{})
-	if err != nil || socket.Send(n.Release.Payload, n.Release.To) != nil {
+func (p *process) releaseLease(s *tcpip.Stack) {
+	if !p.hasLease() {
 		return
 	}
-	batch := make([]nic.Frame, 32)
-	for began := time.Now(); time.Since(began) < dhcp.ReleaseTime; time.Sleep(time.Millisecond) {
-		s.Advance(tcpip.Instant(time.Since(began)))
-		for _, q := range queues {
-			count, _ := q.Receive(batch)
-			s.Input(batch[:count])
-		}
-		s.Output()
-		_, _ = queues[0].Flush()
+	p.network.LeaseEnd = time.Time{}
+	if socket, err := s.BindDHCP(discarder{}); err == nil {
+		_ = socket.Send(p.network.Release.Payload, p.network.Release.To) // or else the lease expires
 	}
 }
 
-type deaf struct{}
+// A discarder is a tcpip.Receiver that wants nothing.
+type discarder struct{}
 
-func (deaf) Datagram(netip.AddrPort, []byte) {}
-func (deaf) Refused(syscall.Errno)           {}
+func (discarder) Datagram(netip.AddrPort, []byte) {}
+func (discarder) Refused(syscall.Errno)           {}

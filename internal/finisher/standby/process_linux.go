@@ -105,8 +105,13 @@ func (p *process) finish() error {
 		p.device.dropClaim()
 		return nil
 	}
-	if p.network.Release.Payload != nil && p.open() == nil {
-		releaseLease(p.device.link, p.network)
+	if p.hasLease() { // no run has come to its last stream
+		if p.device.link != nil {
+			p.device.close()
+		}
+		if p.open() == nil {
+			_ = finisher.Run(context.Background(), p.device.link, p.stackConfig()) // or else the lease expires
+		}
 	}
 	p.program.awaitGone()
 	p.device.abandon()
@@ -131,7 +136,7 @@ func (p *process) finishStreams() (handedOn bool, err error) {
 			p.successor = nil
 		}
 		if err = p.open(); err == nil {
-			if err = p.run(flows); err == nil {
+			if err = p.run(); err == nil {
 				return false, nil
 			}
 			lastOpen = time.Now()
@@ -164,7 +169,7 @@ func (p *process) open() error {
 }
 
 // run returns nil once every stream has ended, or has been reset: for a successor that does not inherit, or at the end of the lease.
-func (p *process) run(flows []driver.Flow) error {
+func (p *process) run() error {
 	ctx, stop := context.WithCancelCause(context.Background())
 	var leaseEnd <-chan time.Time
 	if !p.network.LeaseEnd.IsZero() {
@@ -184,7 +189,7 @@ func (p *process) run(flows []driver.Flow) error {
 		case <-ctx.Done():
 		}
 	})
-	err := p.runUntil(ctx, flows)
+	err := p.runUntil(ctx)
 	stop(nil)
 	waiting.Wait()
 	if errors.Is(err, errDisplaced) {
@@ -195,10 +200,14 @@ func (p *process) run(flows []driver.Flow) error {
 
 var errDisplaced = errors.New("the link or the address is another's now")
 
-func (p *process) runUntil(ctx context.Context, flows []driver.Flow) error {
-	config := finisher.Config{Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU}
+func (p *process) stackConfig() finisher.Config {
+	return finisher.Config{Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU, Last: p.releaseLease}
+}
+
+func (p *process) runUntil(ctx context.Context) error {
+	config := p.stackConfig()
 	if p.device.options.PortsOnly {
-		stop, err := followHost(&config, &p.device, flows)
+		stop, err := followHost(&config, &p.device)
 		if err != nil {
 			return err
 		}

@@ -15,8 +15,12 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// maxAnswers bounds the datagrams that wait for the DHCP client.
-const maxAnswers = 64
+const (
+	// maxAnswers bounds the datagrams that wait for the DHCP client.
+	maxAnswers = 64
+	// releaseTime lets the last message wait for the server's hardware address.
+	releaseTime = 50 * time.Millisecond
+)
 
 // A leaseKeeper runs a DHCP client on the engine. It implements tcpip.Receiver and dhcp.Prober.
 type leaseKeeper struct {
@@ -86,7 +90,7 @@ func (k *leaseKeeper) run(ctx context.Context) {
 			k.mu.Lock()
 			defer k.mu.Unlock()
 			if k.send(k.client.Release()) {
-				time.Sleep(dhcp.ReleaseTime)
+				time.Sleep(releaseTime)
 			}
 			return
 		}

@@ -70,6 +70,9 @@ type Config struct {
 	// Inherited, if set, is called once the link is first open. It returns sets of descriptors of package connmem,
 	// newest first, which stay the caller's. Their streams are in Memory when Start returns, and the engine finishes them.
 	Inherited func() [][]int
+	// InheritedAddrs and InheritedRoutes are the predecessor's. Its streams use them where the stack has no route.
+	InheritedAddrs  []netip.Prefix
+	InheritedRoutes []tcpip.Route
 }
 
 // An Engine is a running stack.

@@ -35,6 +35,7 @@ func (e *Engine) inherit() (some bool) {
 	if e.config.Inherited == nil {
 		return false
 	}
+	e.eachLoop(func(l *Loop) { l.stack.SetAdoptedRoutes(e.config.InheritedAddrs, e.config.InheritedRoutes) })
 	for _, descriptors := range e.config.Inherited() {
 		streams, err := connmem.Read(descriptors, 0)
 		if err != nil {
