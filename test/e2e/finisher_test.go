@@ -30,8 +30,8 @@ func newParallelRig(t *testing.T, l link) *rig {
 	return newRig(t, l, testnet.VethOptions{})
 }
 
-// newDualStackRig is slower, since a program checks its IPv6 address for a second.
-func newDualStackRig(t *testing.T) *rig {
+// newXDPRigWithIPv6 is slower, since a program checks its IPv6 address for a second.
+func newXDPRigWithIPv6(t *testing.T) *rig {
 	t.Parallel()
 	return newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
 }
@@ -105,7 +105,7 @@ func TestFinisherIsRestartedAndLeavesAfterShutdown(t *testing.T) {
 }
 
 func TestRestartedFinisherFinishes(t *testing.T) {
-	r := newDualStackRig(t)
+	r := newXDPRigWithIPv6(t)
 	program := r.startCommand(t, r.leaver(t))
 	stream := r.stalledStream(t, program, duetIP6)
 	first := r.awaitStandby(t)
@@ -211,7 +211,7 @@ func TestFinisherFollowsALinkThatIsReplaced(t *testing.T) {
 }
 
 func TestFinisherUsesLearntAddressesAndReleasesTheLease(t *testing.T) {
-	r := newDualStackRig(t)
+	r := newXDPRigWithIPv6(t)
 	dnsmasq, dir := r.startDnsmasq(t), "DUET_DIR="+publicDir(t)
 	program := r.startCommand(t, r.leaver(t, dir))
 	var advertised netip.Addr

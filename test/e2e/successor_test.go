@@ -46,7 +46,7 @@ func TestSuccessorStartsInTheInstantOfTheDeath(t *testing.T) {
 }
 
 func TestSuccessorFinishesStreamsOfAnAddressThatItLacks(t *testing.T) {
-	r := newDualStackRig(t)
+	r := newXDPRigWithIPv6(t)
 	first := r.startCommand(t, r.leaver(t))
 	early, late := r.stalledStream(t, first, duetIP), r.stalledStream(t, first, duetIP6)
 	first.kill()

@@ -61,7 +61,7 @@ func checkTAPName(name string) error {
 		return fmt.Errorf("%s exists and is not a multi-queue TAP device; choose another name, "+
 			"or make it with ip tuntap add %[1]s mode tap multi_queue", name)
 	}
-	if tap.RawFlags&unix.IFF_LOWER_UP != 0 {
+	if tap.Queues > 0 { // which leaves out the detached one of a claim
 		return fmt.Errorf("%s: %w; stop the program that has it, or choose another name", name, unix.EBUSY)
 	}
 	return nil
