@@ -58,7 +58,7 @@ func (r *rig) startCommand(t *testing.T, cmd *exec.Cmd) *process {
 	p := spawn(t, r.server.Namespace, cmd)
 	p.awaitReady(t)
 	if r.onTAP && !r.tapIsOurs {
-		r.readoptTAP(t)
+		r.adoptTAP(t)
 	}
 	require.NoError(t, r.client.AwaitCarrier())
 	return p

@@ -88,7 +88,7 @@ func TestTrafficFollowsTheGatewaysHardwareAddress(t *testing.T) {
 	})
 }
 
-func TestRestartResetsOldClients(t *testing.T) {
+func TestRestartEndsOldConnections(t *testing.T) {
 	t.Parallel()
 	onAllLinksAtOnce(t, func(t *testing.T, l link) {
 		r := newRig(t, l, testnet.VethOptions{})
@@ -98,7 +98,7 @@ func TestRestartResetsOldClients(t *testing.T) {
 		killed := time.Now()
 		r.start(t, "peer")
 
-		requireReset(t, old)
+		requireRest(t, old, []byte{})
 		r.openEcho(t)
 		t.Logf("serving again %v after SIGKILL", time.Since(killed).Round(time.Millisecond))
 	})

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"testing"
@@ -65,11 +67,17 @@ func (r *rig) makeTAP(t *testing.T, mtu int) {
 	r.tapIsOurs = true
 }
 
+// addClientAddrs allows for a TAP device that has outlived the last program, and so has them.
 func (r *rig) addClientAddrs(t *testing.T) {
 	t.Helper()
-	require.NoError(t, r.client.AddAddr(testnet.ClientAddr))
+	addrs := []netip.Prefix{testnet.ClientAddr}
 	if r.ipv6 {
-		require.NoError(t, r.client.AddAddr(testnet.ClientAddr6))
+		addrs = append(addrs, testnet.ClientAddr6)
+	}
+	for _, addr := range addrs {
+		if err := r.client.AddAddr(addr); !errors.Is(err, fs.ErrExist) {
+			require.NoError(t, err)
+		}
 	}
 }
 
