@@ -123,12 +123,12 @@ func (a *Arena) placeOf(q Queue) place {
 	return ringPlace(offsetIn(a.bytes, q.Ring), len(q.Ring), q.Start-uint32(q.Head))
 }
 
-// Extend records that a queue without loans has grown at its end, or moved to another ring.
-// The former ring must be left as it was until then.
-func (a *Arena) Extend(id RecordID, q Queue) {
+// Extend records that a queue without loans has grown at its end, or moved to another ring, whose
+// first byte is for the sequence number base. The former ring must be left as it was until then.
+func (a *Arena) Extend(id RecordID, ring []byte, base, end uint32) {
 	r := a.Record(id)
-	r.setPlace(a.placeOf(q))
-	r.end = q.End
+	r.setPlace(ringPlace(offsetIn(a.bytes, ring), len(ring), base))
+	r.end = end
 }
 
 // SetLoans records a queue with loans, which must be shared, in one half of a buffer of

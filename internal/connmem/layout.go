@@ -89,7 +89,7 @@ type place uint64
 const refShift = 8
 
 func ringPlace(offset, size int, base uint32) place {
-	return place(offset+size/2)>>refShift<<32 | place(base)
+	return place(offset+size>>1)<<(32-refShift) | place(base)
 }
 
 func tablePlace(offset int) place { return (place(offset)>>refShift | 1) << 32 }

@@ -21,7 +21,7 @@ type collectionPacer struct {
 	mu         sync.Mutex
 	cycle      uint64
 	young, old int           // bytes made since the last collection began, and before
-	liveHeap   int           // after the last collection
+	allowance  int           // what the last collection left of the blobs and the heap
 	collecting chan struct{} // nil between collections
 }
 
@@ -30,7 +30,7 @@ type collectionPacer struct {
 func (p *collectionPacer) add(size int) (cycle uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for p.young > max(minGrowth, p.old+p.liveHeap) || p.collecting != nil && p.young > max(minGrowth, p.old/2+p.liveHeap) {
+	for p.young > max(minGrowth, p.allowance) {
 		if done := p.collecting; done != nil {
 			p.mu.Unlock()
 			<-done
@@ -66,5 +66,5 @@ func (p *collectionPacer) collect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	close(p.collecting)
-	p.liveHeap, p.collecting = int(live), nil
+	p.allowance, p.collecting = p.old+int(live), nil
 }

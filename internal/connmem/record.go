@@ -20,7 +20,7 @@ func (r *Record) Describe(ends Ends, start uint32) {
 	r.local, r.remote = ends.Local.Addr().As16(), ends.Remote.Addr().As16()
 	r.localPort, r.remotePort = ends.Local.Port(), ends.Remote.Port()
 	r.options = min(ends.MSS, maxMSS)/mssUnit<<scaleBits | uint16(ends.Scale)
-	r.empty(start)
+	r.Empty(start)
 }
 
 // SetFlags takes effect after all earlier changes, and before all later ones.
@@ -41,13 +41,8 @@ func (r *Record) SetOrphanedAt(at time.Duration) { r.orphanedAt = uint8(at >> ag
 // Their memory may be used again afterwards.
 func (r *Record) SetStart(start uint32) { r.start = start }
 
-// Forget empties the queue of a record whose flags say [Reset]. It stays at a sequence number.
-func (r *Record) Forget(at uint32) {
-	r.setPlace(0) // without a ring, a reader takes any length for none
-	r.empty(at)
-}
-
-func (r *Record) empty(at uint32) {
+// Empty leaves the queue without bytes. Unless it had none, the flags must say [Reset] first.
+func (r *Record) Empty(at uint32) {
 	r.start, r.end = at, at
 	r.setPlace(0)
 }

@@ -3,7 +3,9 @@ package tcpip
 import (
 	"maps"
 	"math"
+	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/duet/duet/internal/connmem"
@@ -25,7 +27,7 @@ type adoption struct {
 
 // Adopt takes over a recorded connection as an orphan, which sends what is queued and then a
 // FIN, or a reset if the record says so. It discards the stream and reports false if it
-// cannot: the flow is taken, say, or its addresses make no sense. The local address need not
+// cannot: the flow is taken by a connection that is not in TIME-WAIT, say, or its addresses make no sense. The local address need not
 // be the stack's, which then answers for it until its last adopted connection has ended.
 //
 // Output copies the queues in steps, in the order of adoption. Until its turn a connection
@@ -33,6 +35,9 @@ type adoption struct {
 func (s *Stack) Adopt(stream *connmem.Stream) bool {
 	local, remote := stream.Local.Addr(), stream.Remote.Addr()
 	flow := flowOf(stream.Local, stream.Remote)
+	if old := s.find(&flow); old != nil && old.state == TimeWait {
+		old.finish()
+	}
 	sound := wire.IsUnicast(local) && s.isHost(remote) && local.Is4() == remote.Is4() && stream.Local != stream.Remote
 	// A peer at an address that only this stack has is gone too.
 	if !sound || s.owns(remote) && s.server == nil || len(s.conns) >= maxConns || !s.adoption.hasRoomFor(local) || !s.claim(flow) {
@@ -51,6 +56,14 @@ func (s *Stack) Adopt(stream *connmem.Stream) bool {
 		s.adoption.unloaded.Push(a)
 	}
 	return true
+}
+
+// Forget ends a flow's connection, if there is one, and tells the peer nothing. It is for one that a newer has replaced.
+func (s *Stack) Forget(local, remote netip.AddrPort) {
+	flow := flowOf(local, remote)
+	if c := s.find(&flow); c != nil {
+		c.fail(syscall.ECONNABORTED)
+	}
 }
 
 func (d *adoption) tally(a *adoptee, change int) {

@@ -37,7 +37,18 @@ func (b *buffer) move(p *pool, ring []byte) {
 	b.ring, b.head = ring, 0
 }
 
+// start gives an empty buffer a ring, and returns the memory for its first n bytes.
+// It is reserve for the common case of a request or an answer.
+func (b *buffer) start(ring []byte, n int) []byte {
+	b.ring, b.extent = ring, int32(n)
+	return ring[:n]
+}
+
 func (b *buffer) place(p *pool, offset int, data []byte) {
+	if b.ring == nil && offset == 0 {
+		copy(b.start(p.get(len(data)), len(data)), data)
+		return
+	}
 	first, second := b.reserve(p, offset, len(data))
 	if n := copy(first, data); n < len(data) {
 		copy(second, data[n:])

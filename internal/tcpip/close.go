@@ -190,10 +190,10 @@ func (c *Conn) enterTimeWait() {
 	c.schedule()
 }
 
-// yieldsTo reports whether g opens a successor to a connection in TIME-WAIT (RFC 6191 section 2), or to one that is being reset.
+// yieldsTo reports whether g, a SYN, opens a successor to a connection in TIME-WAIT (RFC 6191 section 2), or to one that is being reset.
 func (c *Conn) yieldsTo(g *segment) bool {
-	if c.state != TimeWait || !g.opens() {
-		return g.opens() && c.adoptee().isResetting()
+	if c.state != TimeWait {
+		return c.adoptee().isResetting()
 	}
 	if c.stamps.enabled && g.options.HasTimestamp && g.options.TSVal != c.stamps.recent {
 		return stampBefore(c.stamps.recent, g.options.TSVal)

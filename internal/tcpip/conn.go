@@ -65,7 +65,7 @@ type Conn struct {
 	errReported           bool
 	err                   errno         // what ended the connection
 	softErr               errno         // from ICMP; reported if the connection times out
-	recorded              connmem.Flags // as in its record
+	recorded              connmem.Flags // those of its record, unread data aside
 	resetCauses           resetCauses
 	record                connmem.RecordID // zero if it has none
 	path                  path
@@ -154,7 +154,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	case n > 0:
 		c.take(p[:n])
 		c.rcv.noteRead(n)
-		c.recordFlags()
+		c.recordUnread()
 		if c.stack.pool.short() {
 			c.relieveReceiveQueue()
 		}

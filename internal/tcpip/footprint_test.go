@@ -99,11 +99,11 @@ func (c *crowd) request(clients, servers []*Conn) {
 func TestIdleConnectionsCostUnder1KiB(t *testing.T) {
 	count := millionOr(120_000) // at which the table is about as empty as at a million
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
-	before := liveHeap()
+	before := p.footprint()
 	newCrowd(p, count)
-	each := (liveHeap() - before) / (2 * count)
-	t.Logf("%d bytes of heap for each idle connection, among %d at each end; a Conn is %d", each, count, unsafe.Sizeof(Conn{}))
-	assert.Less(t, each, 768, "package libos needs the rest of 1 KiB")
+	each := (p.footprint() - before) / (2 * count)
+	t.Logf("%d bytes of heap and shared memory for each idle connection, among %d at each end; a Conn is %d", each, count, unsafe.Sizeof(Conn{}))
+	assert.Less(t, each, 832, "package libos needs the rest of 1 KiB")
 	assert.Equal(t, Stats{Conns: count}, gauges(p.server))
 	assert.Equal(t, Stats{Conns: count}, gauges(p.client))
 }
@@ -165,7 +165,7 @@ func TestConnectionsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	listener, clients := p.listen(1)[0], make([]*Conn, 100)
 	p.exchange(p.connect(listener)) // resolves the addresses
 	p.client.AbortAll()
-	before := liveHeap()
+	before := p.footprint()
 	for range count / len(clients) {
 		for i := range clients {
 			c, err := p.client.Dial(listener.LocalAddr())
@@ -195,8 +195,7 @@ func TestConnectionsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	}
 	requireEmpty(t, p.client)
 	requireEmpty(t, p.server)
-	assert.Less(t, liveHeap()-before, 1<<20)
-	runtime.KeepAlive(p)
+	assert.Less(t, p.footprint()-before, 1<<20)
 }
 
 func BenchmarkRequestResponse(b *testing.B) {

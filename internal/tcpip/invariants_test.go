@@ -82,7 +82,7 @@ func requireEmpty(t testing.TB, s *Stack) {
 	require.Equal(t, Never, s.NextTimer())
 	require.False(t, s.HasOutput())
 	require.Zero(t, s.neighbours.parkedBytes)
-	for _, class := range s.pool.classes {
+	for _, class := range slices.Concat(s.pool.classes[:], s.pool.shared[:]) {
 		require.Empty(t, class.free)
 	}
 	for _, l := range s.listeners {

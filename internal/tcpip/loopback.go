@@ -32,16 +32,12 @@ func (l *loopback) stage(size int) []byte {
 	return list.data[start:]
 }
 
-// deliver inputs the waiting frames, and reports whether there were any.
-func (l *loopback) deliver(s *Stack) bool {
-	if !l.waiting() {
-		return false
-	}
+// deliver inputs the waiting frames.
+func (l *loopback) deliver(s *Stack) {
 	l.filling, l.draining = frameList{l.draining.data[:0], l.draining.ends[:0]}, l.filling
 	start := 0
 	for _, end := range l.draining.ends {
 		s.inputFrame(arrival{Frame: nic.Frame{Data: l.draining.data[start:end], Checksum: nic.ChecksumGood}, looped: true})
 		start = end
 	}
-	return true
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/nic"
 )
 
@@ -51,13 +52,28 @@ type pair struct {
 func newPair(t testing.TB, link nic.Info) *pair {
 	p := &pair{t: t, scratch: make([]byte, 64<<10)}
 	attach := func(addr netip.Addr, mac nic.MAC, c *cable) *Stack {
-		s := New(Config{Addrs: []netip.Prefix{netip.PrefixFrom(addr, 24)}})
+		memory, _ := connmem.New() // nil on other systems
+		if memory != nil {
+			t.Cleanup(func() { _ = memory.Close() })
+		}
+		s := New(Config{Addrs: []netip.Prefix{netip.PrefixFrom(addr, 24)}, Memory: memory})
 		c.memory, link.MAC = make([]byte, 0, 1<<20), mac
 		s.Attach(c, link)
 		return s
 	}
 	p.client, p.server = attach(peerAddr, peerMAC, &p.up), attach(ourAddr, ourMAC, &p.down)
 	return p
+}
+
+// footprint returns the live heap, and the shared memory that the stacks hold.
+func (p *pair) footprint() int {
+	bytes := liveHeap()
+	for _, s := range []*Stack{p.client, p.server} {
+		if m := s.config.Memory; m != nil {
+			bytes += m.Resident()
+		}
+	}
+	return bytes
 }
 
 func (p *pair) check(err error) {
@@ -77,8 +93,10 @@ func (p *pair) settle() {
 	p.advance(50 * time.Microsecond)
 	for moved := true; moved; {
 		p.client.Output()
+		p.client.Flushed()
 		moved = p.up.deliver(p.server)
 		p.server.Output()
+		p.server.Flushed()
 		moved = p.down.deliver(p.client) || moved
 	}
 }

@@ -50,7 +50,9 @@ func classOf(size int) int { return max(bits.Len(uint(size-1))-minBufferShift, 0
 func ringSize(size int) int { return 1 << (classOf(size) + minBufferShift) }
 
 func (p *pool) get(size int) []byte {
-	if b := p.reuse(&p.classes[classOf(size)]); b != nil {
+	if class := &p.classes[classOf(size)]; len(class.free) > 0 {
+		b := p.pop(class)
+		p.lent += len(b)
 		return b
 	}
 	p.makeRoom(ringSize(size))
@@ -59,27 +61,18 @@ func (p *pool) get(size int) []byte {
 
 // getShared is get for memory that outlives the process, if there is any to be had.
 func (p *pool) getShared(size int) []byte {
-	if p.arena == nil {
-		return p.get(size)
-	}
-	if b := p.reuse(&p.shared[classOf(size)]); b != nil {
+	if class := &p.shared[classOf(size)]; len(class.free) > 0 {
+		b := p.pop(class)
+		p.lent += len(b)
 		return b
 	}
-	p.makeRoom(ringSize(size))
-	b := p.arena.NewBuffer(ringSize(size))
-	if b == nil {
-		return make([]byte, ringSize(size))
+	if p.arena != nil {
+		if b := p.arena.NewBuffer(ringSize(size)); b != nil {
+			p.makeRoom(len(b))
+			return b
+		}
 	}
-	return b
-}
-
-func (p *pool) reuse(class *sizeClass) []byte {
-	if len(class.free) == 0 {
-		return nil
-	}
-	b := p.pop(class)
-	p.lent += len(b)
-	return b
+	return p.get(size)
 }
 
 func (p *pool) pop(class *sizeClass) []byte {
@@ -102,10 +95,11 @@ func (p *pool) makeRoom(size int) {
 // put takes a buffer back. Its bytes stay as they are until the next call of another method.
 func (p *pool) put(b []byte) {
 	p.lent, p.spare = p.lent-len(b), p.spare+len(b)
-	class := &p.classes[classOf(len(b))]
+	classes := &p.classes
 	if p.arena.Holds(b) {
-		class = &p.shared[classOf(len(b))]
+		classes = &p.shared
 	}
+	class := &classes[classOf(len(b))]
 	class.free = append(class.free, b)
 	if !p.trim.running() {
 		p.trimLater()

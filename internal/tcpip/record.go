@@ -56,7 +56,7 @@ func (c *Conn) describe(start seq) {
 	c.itsRecord().Describe(ends, uint32(start))
 	c.itsRecord().SetReceived(c.received())
 	c.recordStampOffset()
-	c.recorded = c.recorded&connmem.Live | flagIf(c.recovery.sack, connmem.SACK) | flagIf(c.stamps.enabled, connmem.Timestamps)
+	c.recorded = flagIf(c.recovery.sack, connmem.SACK) | flagIf(c.stamps.enabled, connmem.Timestamps)
 }
 
 func flagIf(holds bool, flag connmem.Flags) connmem.Flags {
@@ -68,15 +68,17 @@ func flagIf(holds bool, flag connmem.Flags) connmem.Flags {
 
 // recordFlags follows any change that may bear on them.
 func (c *Conn) recordFlags() {
-	if c.record != 0 {
-		c.storeFlags()
-	}
+	c.recorded = c.recorded&^(connmem.Reset|connmem.FinAcked) | connmem.Live |
+		flagIf(c.state == FinWait2 && c.resetCauses&unrecorded == 0, connmem.FinAcked) |
+		flagIf(c.resetCauses != 0 || c.state.Opening(), connmem.Reset)
+	c.recordUnread()
 }
 
-func (c *Conn) storeFlags() {
-	c.recorded = c.recorded&^connmem.Reset | connmem.Live | flagIf(c.state == FinWait2, connmem.FinAcked) |
-		flagIf(c.rcv.data.length > 0 || c.resetCauses != 0 || c.state.Opening(), connmem.Reset)
-	c.itsRecord().SetFlags(c.recorded)
+// recordUnread is recordFlags when only the receive queue has changed.
+func (c *Conn) recordUnread() {
+	if c.record != 0 {
+		c.itsRecord().SetFlags(c.recorded | flagIf(c.rcv.data.length > 0, connmem.Reset))
+	}
 }
 
 func (c *Conn) received() uint32 {
@@ -92,11 +94,12 @@ func (c *Conn) recordReceived() {
 	if c.record == 0 {
 		return
 	}
-	c.storeFlags()
-	c.itsRecord().SetReceived(c.received())
+	r := c.itsRecord()
+	r.SetFlags(c.recorded | flagIf(c.rcv.data.length > 0, connmem.Reset))
+	r.SetReceived(c.received())
 	if c.rcv.finished {
 		c.recorded |= connmem.PeerFinished
-		c.storeFlags()
+		c.recordUnread()
 	}
 }
 
@@ -111,7 +114,7 @@ func (c *Conn) recordOrphaned(at Instant) {
 	if c.record != 0 {
 		c.itsRecord().SetOrphanedAt(time.Duration(at))
 		c.recorded |= connmem.Orphaned
-		c.storeFlags()
+		c.recordFlags()
 	}
 }
 
@@ -125,12 +128,12 @@ func (c *Conn) recordWritten() {
 	q, arena := &c.snd.data, c.stack.pool.arena
 	switch {
 	case c.record == 0 || c.resetCauses&unrecorded != 0:
-	case q.own.ring != nil && !arena.Holds(q.own.ring):
-		c.forgetQueue()
-	case q.loans == nil:
-		arena.Extend(c.record, c.queueFrom(c.snd.una))
-	default:
+	case q.loans != nil:
 		c.recordLoans(c.snd.una)
+	case arena.Holds(q.own.ring):
+		arena.Extend(c.record, q.own.ring, uint32(c.snd.una)-uint32(q.own.head), uint32(c.snd.una.add(q.length)))
+	default:
+		c.forgetQueue()
 	}
 }
 
@@ -139,7 +142,7 @@ func (c *Conn) recordAcked(start seq, hadLoans bool) {
 	switch {
 	case c.record == 0:
 	case c.resetCauses&unrecorded != 0:
-		c.itsRecord().Forget(uint32(start))
+		c.itsRecord().Empty(uint32(start))
 		c.setResetCause(unrecorded, c.snd.data.length > 0)
 	case !hadLoans:
 		c.itsRecord().SetStart(uint32(start))
@@ -152,6 +155,10 @@ func (c *Conn) recordAcked(start seq, hadLoans bool) {
 
 func (c *Conn) recordLoans(start seq) {
 	p, l, loans := &c.stack.pool, c.snd.data.loans, c.snd.data.borrowed()
+	if ring := c.snd.data.own.ring; ring != nil && !p.arena.Holds(ring) {
+		c.forgetQueue()
+		return
+	}
 	if l.table == nil {
 		l.table = p.getShared(connmem.TableSize)
 		// Only an adopted queue can start with loans from the heap.
@@ -167,7 +174,7 @@ func (c *Conn) recordLoans(start seq) {
 // forgetQueue lasts until the queue is empty. A stream that would be cut short must not end in a FIN.
 func (c *Conn) forgetQueue() {
 	c.setResetCause(unrecorded, true)
-	c.itsRecord().Forget(uint32(c.snd.una))
+	c.itsRecord().Empty(uint32(c.snd.una))
 }
 
 // recordReset comes before a reset is staged, and leaves a record that would repeat it.

@@ -63,7 +63,7 @@ func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
 		if c.mayBePredecessors(&g) && s.handedBack(packet, a) {
 			return
 		}
-		if !c.yieldsTo(&g) {
+		if !g.opens() || !c.yieldsTo(&g) {
 			if len(g.data) >= minLeader && a.batched {
 				c.inputLeading(&g, packet)
 			} else {

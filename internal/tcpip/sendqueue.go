@@ -40,10 +40,14 @@ func (q *sendQueue) borrowed() []connmem.Loan {
 
 // extend returns the memory for n more bytes, n > 0.
 func (q *sendQueue) extend(p *pool, n int) (first, second []byte) {
-	if size := q.own.length + n; size > len(q.own.ring) {
-		q.own.move(p, p.getShared(size))
+	if q.own.ring == nil {
+		first = q.own.start(p.getShared(n), n)
+	} else {
+		if size := q.own.length + n; size > len(q.own.ring) {
+			q.own.move(p, p.getShared(size))
+		}
+		first, second = q.own.reserve(p, q.own.length, n)
 	}
-	first, second = q.own.reserve(p, q.own.length, n)
 	q.own.length += n
 	q.length += n
 	return first, second

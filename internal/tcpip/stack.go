@@ -208,7 +208,10 @@ func (s *Stack) Output() Work {
 		}
 	}
 	switch {
-	case s.looped.deliver(s) || s.adoption.unloaded.Len() > 0:
+	case s.looped.waiting():
+		s.looped.deliver(s)
+		return Busy
+	case s.adoption.unloaded.Len() > 0:
 		return Busy
 	case s.due.Len() > 0 || s.outgoing.waiting():
 		return Blocked
