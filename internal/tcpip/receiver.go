@@ -170,7 +170,7 @@ func (c *Conn) widerWindow() (int, bool) {
 
 // offerFreedRoom sends a window update if the window would at least double.
 func (c *Conn) offerFreedRoom() {
-	if c.Ended() || c.state.Opening() {
+	if c.receiveLimit() < 2*c.rcv.offered() || c.Ended() || c.state.Opening() {
 		return
 	}
 	if window, wider := c.widerWindow(); wider && window >= 2*c.rcv.offered() {
