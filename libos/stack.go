@@ -83,10 +83,9 @@ func (st *Stack) ownsLink() bool { return st.engine != nil && st.relay == nil }
 
 // Shutdown is the way to wait for delivery. It closes the stack's listeners and
 // connections, waits until peers have acknowledged all that was written, and
-// closes the link. That includes any streams that the stack took over from a
-// program that had ended. If ctx ends first, it resets the connections that
-// remain and returns ctx's error, so give it a context of its own. A program
-// that exits without it loses nothing, except on a [Config.Device].
+// closes the link. If ctx ends first, it resets the connections that remain
+// and returns ctx's error, so give it a context of its own. A program that
+// exits without it loses nothing, except on a [Config.Device].
 //
 // It does not wait for requests to be answered, so shut servers down first.
 // Connections that are kernel sockets stay open. Afterwards, calls on the

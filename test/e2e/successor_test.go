@@ -179,3 +179,16 @@ func TestDoctorKnowsThatAFinisherGivesWay(t *testing.T) {
 		requireWhole(t, stream)
 	})
 }
+
+func TestShutdownOfASuccessorLeavesOldStreamsToItsFinisher(t *testing.T) {
+	onEachDirectRig(t, func(t *testing.T, r *rig) {
+		first := r.startCommand(t, r.leaver(t))
+		stream := r.stalledStream(t, first, duetIP)
+		first.kill()
+		second := r.startCommand(t, r.leaver(t))
+		require.NoError(t, second.cmd.Process.Signal(unix.SIGUSR1))
+		second.awaitLog(t, "shut down")
+		requireWhole(t, stream)
+		r.awaitFinishers(t, 0)
+	})
+}

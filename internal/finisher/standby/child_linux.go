@@ -141,7 +141,7 @@ func startProcess(path string, link links.Name, socket *os.File) (process *os.Pr
 		return nil, err
 	}
 	files[0], files[1], files[2], files[programStatusFD] = null, null, null, status
-	attr := &os.ProcAttr{Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &os.ProcAttr{Files: files, Env: append(os.Environ(), markVariable+"=1"), Sys: &syscall.SysProcAttr{Setsid: true}}
 	onDisposableThread(func() {
 		if err = joinNamespace(namespace); err == nil {
 			err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // which the finisher insists on
@@ -192,4 +192,5 @@ func (c *child) stop() {
 	c.hangUp()
 }
 
-func (c *child) hangUp() { _, _ = c.conn.Close(), c.topmost.Close() }
+// hangUp shuts the socket down first, since a child that the program has forked may have it too.
+func (c *child) hangUp() { _, _, _ = c.conn.CloseWrite(), c.conn.Close(), c.topmost.Close() }

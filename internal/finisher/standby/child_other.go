@@ -16,7 +16,8 @@ type child struct {
 
 func (*Finisher) startChild() (*child, error) { return nil, errors.ErrUnsupported }
 
-func (*child) stop() {}
+func (*child) stop()   {}
+func (*child) hangUp() {}
 
 // WarnOfSupervisor does nothing.
 func WarnOfSupervisor() {}

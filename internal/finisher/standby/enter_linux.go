@@ -13,7 +13,7 @@ import (
 )
 
 func init() {
-	if len(os.Args) == 0 || os.Args[0] != ProcessName {
+	if named := len(os.Args) > 0 && os.Args[0] == ProcessName; !named && os.Getenv(markVariable) == "" {
 		return
 	}
 	status := 0

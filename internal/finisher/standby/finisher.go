@@ -3,9 +3,11 @@ package standby
 import (
 	"log/slog"
 	"reflect"
+	"runtime"
 	"sync"
 	"time"
 
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
@@ -49,6 +51,26 @@ func (f *Finisher) SetLink(link nic.Link) {
 	}
 	f.link, f.child, f.delay = link, nil, firstRestartDelay
 	f.start()
+}
+
+// Leave closes the link, and has the process finish the streams as if the program had ended.
+// It keeps the blobs that they use from the collector for as long as that takes.
+func (f *Finisher) Leave(blobs []*connmem.Hold) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	link, c := f.link, f.child
+	f.link, f.child = nil, nil
+	if sharer, ok := link.(driver.Sharer); ok && c != nil {
+		sharer.KeepClaimed()
+	}
+	_ = link.Close()
+	if c != nil {
+		c.hangUp()
+		go func() {
+			<-c.exited
+			runtime.KeepAlive(blobs)
+		}()
+	}
 }
 
 // SetNetwork passes on a change of addresses, routes or lease.

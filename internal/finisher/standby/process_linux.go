@@ -10,6 +10,7 @@ import (
 	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/driver/dpdk"
+	"github.com/duet/duet/internal/driver/handover"
 	"github.com/duet/duet/internal/finisher"
 	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/internal/netconf"
@@ -35,7 +36,11 @@ type process struct {
 
 // standBy is the life of the process.
 func standBy() error {
-	socket, err := connOf(programSocketFD)
+	duplicate, err := handover.Duplicate(programSocketFD) // which stays open for program.Ending
+	if err != nil {
+		return err
+	}
+	socket, err := connOf(duplicate)
 	if err != nil {
 		return err
 	}

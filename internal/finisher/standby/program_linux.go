@@ -10,11 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// closingTime stands in for the news that a process is gone, which needs Linux 5.3.
+const closingTime = 50 * time.Millisecond
+
 // A program is the finisher's view of its parent. It implements links.Program.
 type program struct {
 	ended chan struct{}
 	end   func()
-	// gone is closed once the kernel has also closed all its descriptors. It stays open before Linux 5.3.
+	// gone is closed once the kernel has also closed all its descriptors.
 	gone chan struct{}
 }
 
@@ -22,17 +25,19 @@ type program struct {
 func watchProgram() *program {
 	p := &program{ended: make(chan struct{}), gone: make(chan struct{})}
 	p.end = sync.OnceFunc(func() { close(p.ended) })
-	if pidfd, err := unix.PidfdOpen(os.Getppid(), 0); err == nil {
-		go func() {
-			for {
-				if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); n > 0 {
-					break
-				}
-			}
-			close(p.gone)
-			p.end()
-		}()
-	}
+	pidfd, err := unix.PidfdOpen(os.Getppid(), 0)
+	go func() {
+		defer close(p.gone)
+		if err != nil {
+			<-p.ended
+			time.Sleep(closingTime)
+			return
+		}
+		for ready := 0; ready <= 0; {
+			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
+		}
+		p.end()
+	}()
 	return p
 }
 
@@ -43,7 +48,8 @@ func (p *program) Ending() bool {
 	case <-p.ended:
 		return true
 	default:
-		return isExiting()
+		hungUp, _ := unix.Poll([]unix.PollFd{{Fd: programSocketFD, Events: unix.POLLRDHUP}}, 0)
+		return hungUp > 0 || isExiting()
 	}
 }
 

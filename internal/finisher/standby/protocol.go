@@ -13,6 +13,9 @@ import (
 // ProcessName is the finisher's first argument, and its name in ps.
 const ProcessName = "duet-finisher"
 
+// markVariable marks the process too, since an emulator may replace the first argument.
+const markVariable = "DUET_IS_FINISHER"
+
 // protocol must change with these messages, and with the format of any driver's handover or claim.
 const protocol = 1
 

@@ -87,11 +87,6 @@ func (k *leaseKeeper) run(ctx context.Context) {
 		case answer = <-k.answers:
 		case <-due.C:
 		case <-ctx.Done():
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			if k.send(k.client.Release()) {
-				time.Sleep(releaseTime)
-			}
 			return
 		}
 		due.Reset(k.step(answer))
@@ -137,11 +132,17 @@ func (k *leaseKeeper) setMAC(mac nic.MAC) {
 	}
 }
 
-// release gives the lease back. A nil keeper has none.
-func (k *leaseKeeper) release() {
-	if k != nil {
-		k.stop()
-		<-k.done
+// stopKeeping ends the client, and may give the lease back. A nil keeper has none.
+func (k *leaseKeeper) stopKeeping(release bool) {
+	if k == nil {
+		return
+	}
+	k.stop()
+	<-k.done
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if release && k.send(k.client.Release()) {
+		time.Sleep(releaseTime)
 	}
 }
 

@@ -92,6 +92,7 @@ type Engine struct {
 	closing, running context.Context
 	close, stop      context.CancelFunc
 	linkClosed       chan struct{}
+	leaving          atomic.Bool  // Shutdown leaves inherited streams to the finisher
 	relaying         atomic.Int64 // goroutines with written data yet to pass on
 
 	mu      sync.Mutex

@@ -11,7 +11,7 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// shareLink tells the finisher of a link that is open, or with nil that the link is about to be closed.
+// shareLink tells the finisher of a link that is open, or with nil that the link is about to be closed for good.
 func (e *Engine) shareLink(link nic.Link) {
 	if e.config.Finisher != nil {
 		e.config.Finisher.SetLink(link)
@@ -55,19 +55,44 @@ func (e *Engine) loadInherited(link nic.Link) {
 	if filterer, ok := link.(driver.FlowFilterer); ok && e.config.Borrowed {
 		go func() {
 			e.awaitInherited()
-			filterer.ReturnAllFlows()
+			if !e.leaving.Load() {
+				filterer.ReturnAllFlows()
+			}
 		}()
 	}
 }
 
 func (e *Engine) awaitInherited() {
-	for left := true; left; {
+	for e.hasInherited() {
 		select {
 		case <-e.running.Done():
 			return
 		case <-time.After(drainCheck):
 		}
-		left = false
-		e.eachLoop(func(l *Loop) { left = left || l.stack.Stats().Adopted > 0 })
 	}
+}
+
+func (e *Engine) hasInherited() (some bool) {
+	e.eachLoop(func(l *Loop) { some = some || l.stack.Stats().Adopted > 0 })
+	return some
+}
+
+// leavesInherited decides whether Shutdown leaves streams to the finisher. They are not this program's to wait for or to reset.
+func (e *Engine) leavesInherited() bool {
+	if e.config.Finisher != nil && e.hasInherited() {
+		e.leaving.Store(true)
+	}
+	return e.leaving.Load()
+}
+
+// closeHome closes a link that the loops have let go of.
+func (e *Engine) closeHome(link nic.Link) {
+	if !e.leaving.Load() {
+		e.shareLink(nil)
+		_ = link.Close()
+		return
+	}
+	var blobs []*connmem.Hold
+	e.eachLoop(func(l *Loop) { blobs = append(blobs, l.stack.QueuedBlobs()...) })
+	e.config.Finisher.Leave(blobs)
 }

@@ -37,8 +37,7 @@ func (e *Engine) supervise(home *attachment) {
 		case <-e.running.Done():
 		}
 		e.letGo(home)
-		e.shareLink(nil)
-		_ = home.link.Close()
+		e.closeHome(home.link)
 		home = e.reopen()
 	}
 }

@@ -16,14 +16,19 @@ const (
 )
 
 // Shutdown closes every socket, waits until peers have acknowledged what was
-// written or ctx ends, resets what is left, and closes the link.
+// written or ctx ends, resets what is left, and closes the link. Inherited streams go on in the finisher, if there is one.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.closeSockets()
 	err := e.drain(ctx)
-	e.leases.release()
+	leaving := e.leavesInherited()
+	e.leases.stopKeeping(!leaving)
 	e.eachLoop(func(l *Loop) {
 		if l.state != stopped {
-			l.stack.AbortAll()
+			if leaving {
+				l.stack.AbortOwn()
+			} else {
+				l.stack.AbortAll()
+			}
 			l.releaseAll(true)
 			l.state = stopped
 			l.signal()
@@ -113,6 +118,13 @@ func (e *Engine) drained() bool {
 	var left int64
 	e.eachLoop(func(l *Loop) { left += int64(len(l.conns)) })
 	left += e.relaying.Load()
-	e.eachLoop(func(l *Loop) { left += int64(l.stack.Stats().Closing) })
-	return left == 0
+	closing := false
+	e.eachLoop(func(l *Loop) {
+		if e.config.Finisher != nil {
+			closing = closing || l.stack.OwnClosing()
+		} else {
+			closing = closing || l.stack.Stats().Closing > 0
+		}
+	})
+	return left == 0 && !closing
 }
