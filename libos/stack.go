@@ -87,6 +87,9 @@ func (st *Stack) ownsLink() bool { return st.engine != nil && st.relay == nil }
 // and returns ctx's error, so give it a context of its own. A program that
 // exits without it loses nothing, except on a [Config.Device].
 //
+// On the local link the kernel delivers what was written in any case, so
+// Shutdown does not wait for connections that were closed before it.
+//
 // It does not wait for requests to be answered, so shut servers down first.
 // Connections that are kernel sockets stay open. Afterwards, calls on the
 // stack fail with an error that matches [net.ErrClosed].
