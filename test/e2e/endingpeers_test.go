@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -139,22 +140,23 @@ func (r *streamerRun) check(t *testing.T, total *streamTotals) {
 	close(r.catchUp)
 	for _, p := range r.peers {
 		wait := drainPatience
-		if r.lossy && p.expectsReset() {
+		if r.lossy && p.mayBeReset() {
 			wait = lostResetPatience
 		}
 		_ = p.conn.SetDeadline(time.Now().Add(wait)) // a peer that is done has closed it
 	}
 	for _, p := range r.peers {
 		<-p.done
-		lost := r.lossy && p.expectsReset() && errors.Is(p.err, os.ErrDeadlineExceeded)
-		if lost {
-			total.lostResets++
-		} else {
+		lost := r.lossy && p.mayBeReset() && errors.Is(p.err, os.ErrDeadlineExceeded)
+		if !lost {
 			assert.NoError(t, p.verdict(), "after %s, on %v to %v, %+v", r.how.name, p.conn.LocalAddr(), p.conn.RemoteAddr(), p.Plan)
 		}
 		total.bytes, total.lateBytes = total.bytes+p.received, total.lateBytes+p.late
 		if p.expectsReset() {
 			total.resets++
+			if lost {
+				total.lostResets++
+			}
 		}
 		if !lost && (p.Work == ledger.Idle || p.Work == ledger.Nothing || p.Work == ledger.Abortive) {
 			assert.True(t, p.endedAt.After(r.endedAt), "%+v ended before the program did", p.Plan)
@@ -175,12 +177,13 @@ type streamPeer struct {
 	book    *ledger.Ledger
 	index   int
 	catchUp <-chan struct{}
+	sent    atomic.Int64
 
-	done           chan struct{} // the rest may be read once this is closed
-	sent, received int64
-	late           int64 // what a slow peer read after the program had gone
-	err            error
-	endedAt        time.Time
+	done     chan struct{} // the rest may be read once this is closed
+	received int64
+	late     int64 // what a slow peer read after the program had gone
+	err      error
+	endedAt  time.Time
 }
 
 var peerBuffers = sync.Pool{New: func() any { return new([ledger.MaxPiece]byte) }}
@@ -197,8 +200,8 @@ func (p *streamPeer) run() {
 }
 
 func (p *streamPeer) step(buffer []byte) error {
-	if p.Work == ledger.Requests && p.received == p.sent/ledger.RequestBytes*ledger.ResponseBytes {
-		p.sent += ledger.RequestBytes
+	if p.Work == ledger.Requests && p.received == p.sent.Load()/ledger.RequestBytes*ledger.ResponseBytes {
+		p.sent.Add(ledger.RequestBytes)
 		if _, err := p.conn.Write(buffer[:ledger.RequestBytes]); err != nil {
 			return err
 		}
@@ -225,6 +228,11 @@ func (p *streamPeer) step(buffer []byte) error {
 
 func (p *streamPeer) expectsReset() bool { return p.Unread || p.Work == ledger.Abortive }
 
+// mayBeReset is also true if the last request was unread, or came too late. The response before it has then arrived whole.
+func (p *streamPeer) mayBeReset() bool {
+	return p.expectsReset() || p.book.Streams[p.index].Read.Load() < p.sent.Load()
+}
+
 // verdict says how the stream differs from what Linux would have delivered.
 func (p *streamPeer) verdict() error {
 	counts := &p.book.Streams[p.index]
@@ -240,7 +248,7 @@ func (p *streamPeer) verdict() error {
 	case p.expectsReset():
 	case p.received < accepted:
 		fault = "accepted bytes are missing"
-	case reset && counts.Read.Load() < p.sent: // the last request was unread, or came too late
+	case reset && p.mayBeReset():
 	case !clean:
 		fault = "the stream must end with an end of file"
 	}

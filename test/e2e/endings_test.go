@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"flag"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"os/exec"
 	"slices"
@@ -17,9 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/vishvananda/netlink"
 
-	"github.com/duet/duet/internal/testnet"
 	"github.com/duet/duet/test/e2e/streamer/ledger"
 )
 
@@ -129,7 +126,7 @@ func (e endingTest) start(t *testing.T, how ending, first bool) *streamerRun {
 	run := startStreamer(t, e.rig, cmd, how, e.loss)
 	newDevice := e.rig.onTAP && !e.rig.tapIsOurs
 	if newDevice {
-		e.rig.readoptTAP(t)
+		e.rig.adoptTAP(t)
 	}
 	require.NoError(t, e.rig.client.AwaitCarrier())
 	if e.loss && first {
@@ -145,16 +142,6 @@ func (e endingTest) start(t *testing.T, how ending, first bool) *streamerRun {
 	}
 	run.connect(t, netip.AddrPortFrom(addr, ledger.Port))
 	return run
-}
-
-// readoptTAP is adoptTAP for a device that may have outlived the last program, and so have its address.
-func (r *rig) readoptTAP(t *testing.T) {
-	t.Helper()
-	require.Eventually(t, func() bool {
-		attrs, err := r.client.Attrs()
-		return err == nil && attrs.Flags&net.FlagUp != 0
-	}, patience, time.Millisecond, "Duet has not made its device")
-	require.NoError(t, r.client.Namespace.Netlink().AddrReplace(linkOf(t, r.client), &netlink.Addr{IPNet: testnet.IPNet(testnet.ClientAddr)}))
 }
 
 func (e endingTest) checkIdleDelays(t *testing.T, delays []time.Duration) {
