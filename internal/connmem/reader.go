@@ -150,7 +150,7 @@ func (r *reader) newStream(record *Record, clock time.Duration) *Stream {
 		},
 	}
 	if s.Flags&Orphaned != 0 {
-		s.Age = time.Duration(uint8(clock>>ageShift)-record.orphanedAt) << ageShift
+		s.Age = time.Duration(uint8((clock+1<<ageShift/2)>>ageShift)-record.orphanedAt) << ageShift
 	}
 	if !r.describeQueue(s, record.queue) {
 		s.cut()

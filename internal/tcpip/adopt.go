@@ -106,7 +106,7 @@ func (c *Conn) restore(stream *connmem.Stream) {
 	// The peer's window is not recorded. If it is narrower than the first flight, the ACK of that says so.
 	snd.setWindow(&segment{seq: rcv.nxt - 1}, int32(c.congestion.cwnd))
 	snd.oldest, c.keepAlive.enabled = snd.una.add(-maxBuffer), false
-	c.closeAt = now.add(max(orphanLife-stream.Age, orphanFinWait))
+	c.closeAt = now.add(max(orphanLife-stream.Age, 0))
 }
 
 // LoadAdopted copies all the queues that Output has not come to yet.

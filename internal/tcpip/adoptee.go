@@ -130,6 +130,10 @@ func (a *adoptee) intercepts(g *segment) bool {
 	case g.ack.after(snd.max) && !g.ack.after(snd.nxt.add(c.unsent())) && c.inWindow(g):
 		snd.max, c.rtt.timing = g.ack, false
 	}
+	// A shut window gives no other sample, and without one its probes would start a second apart.
+	if g.window == 0 && c.rtt.smoothed == 0 && snd.outstanding() > 0 {
+		c.rtt.add(c.stack.now.since(snd.sentAt))
+	}
 	return false
 }
 

@@ -157,7 +157,7 @@ func (s *stage) dial() *stageFlow {
 	c, err := s.peer.Dial(netip.AddrPortFrom(s.ours.Addr(), 80))
 	require.NoError(s.t, err)
 	c.SetKeepAlive(KeepAlive{})
-	f := &stageFlow{theirs: c, origin: s.random.IntN(1 << 20)}
+	f := &stageFlow{theirs: c, origin: s.random.IntN(1 << 19)}
 	s.flows = append(s.flows, f)
 	return f
 }

@@ -1,0 +1,5 @@
+//go:build !race
+
+package connmem
+
+const raceEnabled = false
