@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/libos/internal/testpair"
 )
 
@@ -47,8 +48,9 @@ func TestIdleNetConnsHoldNoBufferOrGoroutine(t *testing.T) {
 		require.NoError(t, err)
 		held = append(held, client, server)
 	}
-	each := (heapInUse() - before) / len(held)
-	t.Logf("%d bytes of heap for each idle net.Conn, its TCP state included, among %d", each, len(held))
+	// A stack on a device of the caller's has no finisher, so it lacks the records that others keep in shared memory.
+	each := (heapInUse()-before)/len(held) + connmem.RecordSize
+	t.Logf("%d bytes for each idle net.Conn, its TCP state and record included, among %d", each, len(held))
 	assert.Less(t, each, 1024)
 	assert.Less(t, runtime.NumGoroutine()-goroutines, 100)
 	for _, c := range held {

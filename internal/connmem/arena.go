@@ -33,7 +33,7 @@ func (m *Memory) NewArena() *Arena {
 	if m == nil {
 		return nil
 	}
-	a := &Arena{bytes: m.file.bytes, memory: m, records: newSlabs(m.records, recordSize, pageSize, spareRecordSlabs)}
+	a := &Arena{bytes: m.file.bytes, memory: m, records: newSlabs(m.records, RecordSize, pageSize, spareRecordSlabs)}
 	for i := range a.small {
 		a.small[i] = newSlabs(m.buffers, MinRing<<i, 4*pageSize, 0)
 	}
@@ -57,18 +57,18 @@ func (a *Arena) NewRecord() RecordID {
 		a.memory.warnFull()
 		return 0
 	}
-	return RecordID(offset / recordSize)
+	return RecordID(offset / RecordSize)
 }
 
 // Record returns the record that id names.
 func (a *Arena) Record(id RecordID) *Record {
-	return (*Record)(unsafe.Pointer(&a.bytes[int(id)*recordSize]))
+	return (*Record)(unsafe.Pointer(&a.bytes[int(id)*RecordSize]))
 }
 
 // FreeRecord ends a record. The buffers that it refers to may be used again afterwards.
 func (a *Arena) FreeRecord(id RecordID) {
 	a.Record(id).SetFlags(0)
-	a.records.put(int(id) * recordSize)
+	a.records.put(int(id) * RecordSize)
 }
 
 // NewBuffer returns memory for a ring or a table, or nil if there is no room.

@@ -12,7 +12,8 @@ const (
 	Version = 1
 	magic   = "duet streams " + string(rune('0'+Version)) + "\n"
 
-	recordSize    = 64
+	// RecordSize is the shared memory that an idle connection takes.
+	RecordSize    = 64
 	maxRecordArea = 1 << 30
 	minFileSize   = 1 << 20
 	// maxFileSize is what the references of a place can reach.
@@ -117,7 +118,7 @@ type tableLoan struct {
 }
 
 var (
-	_ [recordSize]byte = [unsafe.Sizeof(Record{})]byte{}
+	_ [RecordSize]byte = [unsafe.Sizeof(Record{})]byte{}
 	_ [TableSize/2 - unsafe.Sizeof(table{})]byte
 )
 

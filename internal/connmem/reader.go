@@ -121,7 +121,7 @@ func (r *reader) scan() (streams []*Stream, err error) {
 		if err := r.streams.read(part, at); err != nil {
 			return nil, err
 		}
-		for ; len(part) >= recordSize; part = part[recordSize:] {
+		for ; len(part) >= RecordSize; part = part[RecordSize:] {
 			var record Record
 			copy(bytesOf(&record), part)
 			switch {

@@ -194,7 +194,7 @@ func FuzzRead(f *testing.F) {
 		m := newMemory(t, minFileSize)
 		a := m.NewArena()
 		a.record(a.NewBuffer(2*MinRing), 2000, 100)
-		targets := [][]byte{a.bytes[offsetIn(a.bytes, bytesOf(a.clock)):][:4*recordSize], a.lend(blob, blob)[:TableSize/2]}
+		targets := [][]byte{a.bytes[offsetIn(a.bytes, bytesOf(a.clock)):][:4*RecordSize], a.lend(blob, blob)[:TableSize/2]}
 		for ; len(edits) >= 6; edits = edits[6:] {
 			target := targets[edits[0]%2]
 			copy(target[4*int(edits[1])%len(target):], edits[2:6])

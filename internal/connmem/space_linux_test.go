@@ -67,7 +67,7 @@ func TestArenasShareNoPage(t *testing.T) {
 	arenas, owners := []*Arena{m.NewArena(), m.NewArena()}, map[int]int{}
 	for i := range 400 {
 		a := arenas[i%2]
-		for _, offset := range []int{int(a.NewRecord()) * recordSize, offsetIn(a.bytes, a.NewBuffer(MinRing))} {
+		for _, offset := range []int{int(a.NewRecord()) * RecordSize, offsetIn(a.bytes, a.NewBuffer(MinRing))} {
 			if owner, taken := owners[offset/pageSize]; taken {
 				require.Equal(t, i%2, owner)
 			}
@@ -85,7 +85,7 @@ func TestRecordsGiveTheirPagesBack(t *testing.T) {
 		a.Record(id).SetFlags(Live)
 		ids = append(ids, id)
 	}
-	assert.Len(t, ids, (4<<20-pageSize)/recordSize-1, "the area is full, but for the magic and the clock")
+	assert.Len(t, ids, (4<<20-pageSize)/RecordSize-1, "the area is full, but for the magic and the clock")
 	for _, id := range ids {
 		a.FreeRecord(id)
 	}

@@ -115,7 +115,7 @@ func (s *Stack) AbortOn(matches func(port uint16) bool) {
 }
 
 func (c *Conn) abandon() {
-	if c.orphaned && c.state == FinWait2 && c.adoptee() == nil {
+	if c.orphaned && c.state == FinWait2 && !c.adoptee().isResetting() {
 		c.finish() // the peer has everything, and may not have read it yet
 	} else {
 		c.Abort()
