@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
 
+	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/switcher"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
@@ -20,7 +23,7 @@ import (
 func (c Config) parseShared(link linkName) (vif.Config, error) {
 	shared := vif.Config{
 		Dir: c.Dir, NetdUser: c.NetdUser, Name: cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])),
-		Queues: c.Queues, Takeover: c.Takeover, Dedicated: link.device == dedicated,
+		Queues: c.Queues, Takeover: c.Takeover, Dedicated: link.device == dedicated, Inherits: true,
 	}
 	if !shared.Dedicated {
 		return shared, nil
@@ -63,7 +66,7 @@ func (st *Stack) startShared(s *settings) error {
 	if len(s.dns) == 0 {
 		s.dns = client.DNS()
 	}
-	if st.engine, err = engine.Start(config); err != nil {
+	if st.engine, err = startEntrusted(config, client); err != nil {
 		return err
 	}
 	client.Follow(func(n vif.Network) { st.engine.SetNetwork(n.Addrs, n.StackRoutes()) })
@@ -73,6 +76,29 @@ func (st *Stack) startShared(s *settings) error {
 		st.engine.BeforeDetach = st.switcher.Close
 	}
 	return nil
+}
+
+// startEntrusted starts an engine whose streams netd will finish if the program dies,
+// and which itself finishes those that a dead predecessor left on its dedicated addresses.
+func startEntrusted(config engine.Config, client *vif.Client) (*engine.Engine, error) {
+	inherited := client.Inherited()
+	defer unixmsg.CloseAll(inherited)
+	if len(inherited) > 0 {
+		config.Inherited = func() [][]int { return [][]int{inherited} }
+	}
+	memory, err := connmem.New()
+	if err != nil {
+		slog.Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
+		return engine.Start(config)
+	}
+	config.Memory, config.Stopped = memory, func() { _ = memory.Close() }
+	e, err := engine.Start(config)
+	if err != nil {
+		_ = memory.Close()
+		return nil, err
+	}
+	client.Entrust(memory.Descriptors())
+	return e, nil
 }
 
 // A Mode is where a stack on the link shared:dedicated sends its frames.

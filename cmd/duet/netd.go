@@ -22,10 +22,17 @@ import (
 // forwarderCommand is how a keeper starts forwarders, those of later releases too.
 const forwarderCommand = "forwarder"
 
+// finisherCommand is how a keeper starts finishers.
+const finisherCommand = "netd-finisher"
+
 const maxDrain = time.Minute
 
 func newForwarder() *cobra.Command {
 	return &cobra.Command{Use: forwarderCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return netd.Forward() }}
+}
+
+func newNetdFinisher() *cobra.Command {
+	return &cobra.Command{Use: finisherCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return netd.Finish() }}
 }
 
 type netdFlags struct {
@@ -36,7 +43,7 @@ type netdFlags struct {
 }
 
 func newNetd(dir *string) *cobra.Command {
-	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, Policy: switcher.NewPolicy()}}
+	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, FinisherArgs: []string{finisherCommand}, Policy: switcher.NewPolicy()}}
 	cmd := &cobra.Command{
 		Use: "netd --link LINK --addr PREFIX", Short: "Share a link and an address among programs", Args: takes(0),
 		Example: "  duet netd --link xdp:eth1 --addr 198.18.0.2/24 --gateway 198.18.0.1",

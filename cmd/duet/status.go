@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/duet/duet/internal/vif/netd"
@@ -104,6 +105,9 @@ func printPrograms(w io.Writer, apps []program) {
 		mode, ports := app.Mode, app.Ports
 		if app.Auto {
 			mode += " (auto)"
+		}
+		if app.Streams > 0 {
+			mode += " " + english.Plural(app.Streams, "stream", "")
 		}
 		if app.Dedicated {
 			ports = []string{"all"}

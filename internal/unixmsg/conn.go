@@ -25,15 +25,24 @@ const Timeout = 5 * time.Second
 type Conn[Out, In any] struct {
 	*net.UnixConn
 	buffer, rights []byte
+	discard        func(descriptors []int) // those of a message that is refused
 }
 
 // Trusting returns a Conn that accepts descriptors.
 func Trusting[Out, In any](c *net.UnixConn) *Conn[Out, In] {
-	return &Conn[Out, In]{UnixConn: c, rights: make([]byte, syscall.CmsgSpace(4*maxDescriptors))}
+	return Limited[Out, In](c, maxDescriptors, CloseAll)
+}
+
+// Limited returns a Conn that refuses a message with more than about limit descriptors.
+// It gives discard the descriptors of any message that it refuses.
+func Limited[Out, In any](c *net.UnixConn, limit int, discard func([]int)) *Conn[Out, In] {
+	return &Conn[Out, In]{UnixConn: c, rights: make([]byte, syscall.CmsgSpace(4*limit)), discard: discard}
 }
 
 // Wary returns a Conn on which the kernel discards descriptors.
-func Wary[Out, In any](c *net.UnixConn) *Conn[Out, In] { return &Conn[Out, In]{UnixConn: c} }
+func Wary[Out, In any](c *net.UnixConn) *Conn[Out, In] {
+	return &Conn[Out, In]{UnixConn: c, discard: CloseAll}
+}
 
 // Send sends a message and copies of the descriptors.
 func (c *Conn[Out, In]) Send(message Out, descriptors ...int) error {
@@ -75,7 +84,7 @@ func (c *Conn[Out, In]) Receive() (message In, descriptors []int, err error) {
 		err = json.Unmarshal(c.buffer[:n], &message)
 	}
 	if err != nil {
-		CloseAll(descriptors)
+		c.discard(descriptors)
 		return message, nil, err
 	}
 	return message, descriptors, nil

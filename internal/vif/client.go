@@ -1,7 +1,6 @@
 package vif
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -10,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
@@ -30,6 +30,8 @@ type Config struct {
 	// Dedicated asks for addresses that are not shared: for each family of the pool, the one in Addrs or else any.
 	Dedicated bool
 	Addrs     []netip.Addr
+	// Inherits asks for the streams that a dead program of the same user left on those addresses; see [Client.Inherited].
+	Inherits bool
 }
 
 // A Client is an application's standing with netd, which outlasts any one keeper.
@@ -45,6 +47,9 @@ type Client struct {
 	ports  map[control.Port]bool // whether listening
 	blocks map[uint16]struct{}
 	vf     string
+
+	memory, inherited []int // descriptors of connection memory
+	warned            bool  // that nothing will finish the streams
 }
 
 // NewClient returns a client that has yet to attach.
@@ -74,7 +79,7 @@ func (c *Client) Open() (nic.Link, error) {
 func (c *Client) attach(s *session) (nic.Link, error) {
 	attach := &control.Attach{
 		Name: c.config.Name, Queues: max(c.config.Queues, 1), Takeover: c.config.Takeover,
-		Dedicated: c.config.Dedicated, Addrs: c.config.Addrs,
+		Dedicated: c.config.Dedicated, Addrs: c.config.Addrs, Inherits: c.config.Inherits && c.token == "",
 		Token: c.token, VF: c.vf, Blocks: slices.Collect(maps.Keys(c.blocks)),
 	}
 	if c.token != "" && attach.Dedicated {
@@ -84,14 +89,16 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 		attach.Claims = append(attach.Claims, control.Claim{Port: port, Listening: listening})
 	}
 	reply, descriptors, err := s.call(control.Request{Op: control.OpAttach, Attach: attach})
-	defer control.CloseAll(descriptors)
-	welcome := reply.Welcome
-	switch {
-	case err != nil:
+	if err != nil {
+		unixmsg.CloseAll(descriptors)
 		return nil, err
-	case welcome == nil || reply.Network == nil || len(descriptors) != max(attach.Queues, welcome.Loops)*control.DescriptorsPerQueue:
-		return nil, errors.New("its answer is malformed; run a netd of the same release")
 	}
+	link, inherited, err := welcomedLink(s, reply, descriptors, attach.Queues)
+	if err != nil {
+		return nil, err
+	}
+	welcome := reply.Welcome
+	s.finishes, c.inherited = welcome.Finishes, append(c.inherited, inherited...)
 	if c.token == "" {
 		c.dns = welcome.DNS
 	} else if !slices.Equal(welcome.DNS, c.dns) {
@@ -102,7 +109,8 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 		slog.Error("duet: other programs took ports while this one was away from netd; restart it",
 			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
 	}
-	return newLink(s, nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}, welcome, descriptors)
+	c.entrust(s)
+	return link, nil
 }
 
 func portOf(network string, number uint16) control.Port {
@@ -114,7 +122,7 @@ func portOf(network string, number uint16) control.Port {
 
 func (c *Client) call(op control.Op, port control.Port) (control.Reply, error) {
 	reply, descriptors, err := c.current.Load().call(control.Request{Op: op, Port: port})
-	control.CloseAll(descriptors)
+	unixmsg.CloseAll(descriptors)
 	return reply, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/nic"
 )
@@ -24,7 +25,7 @@ type Direct struct {
 func (c *Client) Acquire() (*Direct, error) {
 	c.mu.Lock()
 	reply, descriptors, err := c.current.Load().call(control.Request{Op: control.OpAcquire})
-	defer control.CloseAll(descriptors)
+	defer unixmsg.CloseAll(descriptors)
 	grant := reply.Grant
 	if grant != nil {
 		c.vf = grant.Link.String()

@@ -9,5 +9,8 @@
 // fails the link; [Client.Open] then attaches to the next keeper and claims
 // the same ports. [Client.Follow] hears of new addresses and routes.
 //
+// After [Client.Entrust], netd finishes the application's streams if it dies. The
+// process that does so has rings too, which it gets from [AcceptKeeper].
+//
 // Any goroutine may call a Client.
 package vif

@@ -1,6 +1,7 @@
 package vif
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/nic"
 )
@@ -30,8 +32,27 @@ type link struct {
 	told    control.Interest
 }
 
+// welcomedLink makes a link of at least some queues from a keeper's first message.
+// It closes the descriptors, but for those of a predecessor's connection memory.
+func welcomedLink(s *session, reply control.Reply, descriptors []int, queues int) (l *link, inherited []int, err error) {
+	welcome := reply.Welcome
+	if welcome == nil || reply.Network == nil || welcome.Inherited < 0 ||
+		len(descriptors) != max(queues, welcome.Loops)*control.DescriptorsPerQueue+welcome.Inherited {
+		unixmsg.CloseAll(descriptors)
+		return nil, nil, errors.New("its answer is malformed; run a netd of the same release")
+	}
+	rings := len(descriptors) - welcome.Inherited
+	if l, err = newLink(s, welcome, descriptors[:rings]); err != nil {
+		unixmsg.CloseAll(descriptors)
+		return nil, nil, err
+	}
+	unixmsg.CloseAll(descriptors[:rings])
+	return l, descriptors[rings:], nil
+}
+
 // newLink takes no descriptor over.
-func newLink(s *session, info nic.Info, welcome *control.Welcome, descriptors []int) (nic.Link, error) {
+func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, error) {
+	info := nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}
 	l := &link{info: info, session: s, loops: welcome.Loops, hears: welcome.Hears}
 	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
 		q := &queue{session: s, bell: bell{kick: -1}}
@@ -67,13 +88,17 @@ func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 
 func (l *link) Close() error {
 	l.closing.Do(func() {
-		for _, q := range l.queues {
-			q.Settle(drainLimit / time.Duration(len(l.queues)))
-		}
+		l.settle()
 		l.session.close()
 		l.release()
 	})
 	return nil
+}
+
+func (l *link) settle() {
+	for _, q := range l.queues {
+		q.Settle(drainLimit / time.Duration(len(l.queues)))
+	}
 }
 
 func (l *link) release() {

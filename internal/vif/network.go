@@ -29,12 +29,14 @@ func (f *follower) learn(n Network) {
 	}
 }
 
-// Network returns what netd last said, once the client has attached.
-func (c *Client) Network() Network {
-	c.follower.mu.Lock()
-	defer c.follower.mu.Unlock()
-	return c.follower.network
+func (f *follower) current() Network {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.network
 }
+
+// Network returns what netd last said, once the client has attached.
+func (c *Client) Network() Network { return c.follower.current() }
 
 // Follow calls changed with the network, now and after each change. changed must not call the client.
 func (c *Client) Follow(changed func(Network)) {

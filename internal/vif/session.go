@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 )
 
@@ -20,6 +21,7 @@ type session struct {
 	steering atomic.Pointer[control.Steering]
 	ended    atomic.Bool
 	done     chan struct{}
+	finishes bool // the keeper finishes the streams of an application that dies
 }
 
 // An order is answered to the keeper that gave it: a later one would take the outcome for that of its own.
@@ -65,7 +67,7 @@ func (s *session) read() {
 		select {
 		case s.answers <- answer{reply, descriptors}:
 		default: // to a question that nobody asked
-			control.CloseAll(descriptors)
+			unixmsg.CloseAll(descriptors)
 			return
 		}
 	}
@@ -73,16 +75,20 @@ func (s *session) read() {
 
 // call serves one goroutine at a time. It waits for as long as the keeper
 // lives: to hang up on one that is only slow would free the application's ports.
-func (s *session) call(request control.Request) (control.Reply, []int, error) {
+func (s *session) call(request control.Request, descriptors ...int) (control.Reply, []int, error) {
 	if s == nil {
 		return control.Reply{}, nil, errKeeperGone
 	}
 	request.Version = control.Version
-	_ = s.conn.Send(request) // a keeper that has hung up may have said why
+	_ = s.conn.Send(request, descriptors...) // a keeper that has hung up may have said why
 	var patience <-chan time.Time
 	if request.Op == control.OpAttach {
 		patience = time.After(control.Timeout)
 	}
+	return s.await(patience)
+}
+
+func (s *session) await(patience <-chan time.Time) (control.Reply, []int, error) {
 	select {
 	case a, ok := <-s.answers:
 		if !ok {
@@ -97,4 +103,10 @@ func (s *session) call(request control.Request) (control.Reply, []int, error) {
 	}
 }
 
-func (s *session) close() { _ = s.conn.Close() }
+// close tells the keeper that the application lives on, or it would finish the streams.
+func (s *session) close() {
+	if s.finishes {
+		s.tell(control.Request{Op: control.OpLeave})
+	}
+	_ = s.conn.Close()
+}

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/registry"
 )
@@ -19,9 +21,13 @@ const maxCallers = 2*registry.MaxAppsPerUser + 16
 // A caller is a connection to the keeper's socket. Each has a goroutine, and
 // none is read, written or closed under the keeper's lock.
 type caller struct {
-	*control.Conn[control.Reply, control.Request]
+	*unixmsg.Conn[control.Reply, control.Request]
 	control.Peer
 	account *account
+}
+
+func callerConn(conn *net.UnixConn) *unixmsg.Conn[control.Reply, control.Request] {
+	return unixmsg.Limited[control.Reply, control.Request](conn, connmem.MaxDescriptors, closeForeign)
 }
 
 func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
@@ -33,16 +39,17 @@ func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
 	}
 	account, callers := k.accounts.open(peer.UID)
 	defer k.accounts.close(peer.UID)
-	c := caller{control.Wary[control.Reply, control.Request](conn), peer, account}
+	c := caller{callerConn(conn), peer, account}
 	if callers > maxCallers {
 		c.refuse(control.Refuse(syscall.EUSERS, "user %d has %d connections to netd, which is the limit; close some", peer.UID, maxCallers))
 		return
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(control.Timeout))
-	request, ok := c.next()
+	request, memory, err := c.next()
+	unixmsg.CloseAll(memory)
 	_ = conn.SetReadDeadline(time.Time{})
 	switch {
-	case !ok:
+	case err != nil:
 	case request.Op == control.OpAttach && request.Attach != nil:
 		k.serveApp(ctx, c, request.Attach)
 	case request.Op == control.OpStatus:
@@ -62,19 +69,34 @@ func unknownOp(op control.Op) *control.Error {
 
 func (c caller) refuse(err *control.Error) { _ = c.Send(control.Reply{Error: err}) }
 
-// next reads a request, and reports false if the conversation is over.
-func (c caller) next() (control.Request, bool) {
-	request, _, err := c.Receive()
+// next reads a request, and any connection memory that comes with it. After an error the
+// conversation is over. The error is io.EOF if the caller has hung up and all that it said has been read.
+func (c caller) next() (request control.Request, memory []int, err error) {
+	request, memory, err = c.Receive()
+	if errors.Is(err, syscall.ECONNRESET) { // it left answers unread, and its last words may follow
+		request, memory, err = c.Receive()
+	}
+	var refusal *control.Error
 	switch _, broken := errors.AsType[*net.OpError](err); {
 	case broken || errors.Is(err, io.EOF):
+		return request, nil, err
 	case err != nil:
-		c.refuse(control.Refuse(syscall.EINVAL, "the request is malformed (%.100v); use package libos", err))
+		refusal = control.Refuse(syscall.EINVAL, "the request is malformed (%.100v); use package libos", err)
 	case request.Version != control.Version:
-		c.refuse(control.Refuse(syscall.EPROTONOSUPPORT, "netd speaks version %d and this program %d; build both from one release", control.Version, request.Version))
+		refusal = control.Refuse(syscall.EPROTONOSUPPORT, "netd speaks version %d and this program %d; build both from one release", control.Version, request.Version)
+	case len(memory) > 0 && (request.Op != control.OpEntrust && request.Op != control.OpReport || !areSealedMemory(memory)):
+		refusal = control.Refuse(syscall.EINVAL, "netd takes no descriptors but those of sealed connection memory; use package libos")
 	default:
-		return request, true
+		return request, memory, nil
 	}
-	return request, false
+	closeForeign(memory)
+	c.refuse(refusal)
+	return request, nil, refusal
+}
+
+// isHangUp reports whether a message could not be sent because the caller has closed its end.
+func isHangUp(err error) bool {
+	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }
 
 // isOperator reports whether the caller may command the server.

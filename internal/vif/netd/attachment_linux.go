@@ -5,6 +5,7 @@ import (
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/ringmem"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/forward"
 	"github.com/duet/duet/internal/vif/netd/internal/portmap"
@@ -106,7 +107,7 @@ func (p *forwarderProcess) detach(slot portmap.Slot) {
 	for _, mapping := range a.mappings {
 		_ = unix.Munmap(mapping)
 	}
-	control.CloseAll(a.descriptors)
+	unixmsg.CloseAll(a.descriptors)
 }
 
 func (p *forwarderProcess) reject(a *attachment, cause error) {

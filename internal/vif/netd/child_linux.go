@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/portmap"
 	"github.com/duet/duet/nic"
@@ -32,7 +33,7 @@ const (
 // A child is the keeper's view of a forwarder process. The keeper's lock guards it.
 type child struct {
 	cmd  *exec.Cmd
-	conn *control.Conn[order, report]
+	conn *unixmsg.Conn[order, report]
 
 	told       map[portmap.Slot]*session // the applications that it knows of
 	interests  map[portmap.Slot]*control.Interest
@@ -72,7 +73,7 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 			// So that not even a stopped one keeps the link from the next keeper.
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
-		conn: control.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
+		conn: unixmsg.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
 		interests: map[portmap.Slot]*control.Interest{},
 		ready:     make(chan struct{}), running: make(chan runReport, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
 	}

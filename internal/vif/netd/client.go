@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 )
 
@@ -73,7 +74,7 @@ func ask(ctx context.Context, dir string, request control.Request, take func(con
 	_ = conn.Send(request) // a keeper that has hung up may have said why
 	for {
 		reply, descriptors, err := conn.Receive()
-		control.CloseAll(descriptors)
+		unixmsg.CloseAll(descriptors)
 		switch {
 		case ctx.Err() != nil:
 			return fmt.Errorf("netd does not answer (%w); see whether it is stopped", ctx.Err())

@@ -53,6 +53,8 @@ type Config struct {
 
 	// ForwarderArgs make this program call [Forward].
 	ForwarderArgs []string
+	// FinisherArgs make it call [Finish]. Without them, nothing finishes a dead application's streams.
+	FinisherArgs []string
 	// Ready, if set, is called once the keeper serves. Any goroutine may call status from then on.
 	Ready func(status func() Status)
 	// Log is nil for the default logger.

@@ -21,11 +21,11 @@ func (k *keeper) reserve(ctx context.Context, c caller, attach *control.Attach) 
 	if !attach.Dedicated || !slices.ContainsFunc(k.config.Pool, netip.Addr.Is6) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
-	defer cancel()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.expireAbsent()
+	k.expireAbsent(ctx)
+	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	defer cancel()
 	// One that is on a direct link would itself answer for its address.
 	if k.returning(c.Peer, attach) != nil || attach.VF != "" && (c.UID == 0 || slices.Contains(k.vfUsers, c.UID)) {
 		return nil

@@ -20,6 +20,7 @@ import (
 
 	"github.com/duet/duet/internal/driver"
 	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/forward"
 	"github.com/duet/duet/internal/vif/netd/internal/portmap"
@@ -34,7 +35,7 @@ type linkError struct{ error }
 // A forwarderProcess obeys the keeper between the turns of its first loop. So
 // an answered heartbeat shows that frames are moving too.
 type forwarderProcess struct {
-	keeper   *control.Conn[report, order]
+	keeper   *unixmsg.Conn[report, order]
 	open     func(links.Name, driver.Options) (nic.Link, error)
 	setup    *setup
 	network  control.Network
@@ -71,7 +72,7 @@ func ForwardOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole group. The keeper decides.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &forwarderProcess{open: open, keeper: control.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p := &forwarderProcess{open: open, keeper: unixmsg.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}}
 	p.end(p.run())
 	p.others.Wait()
 	var last report
@@ -178,7 +179,7 @@ func (p *forwarderProcess) obey() error {
 	default:
 		answer = p.takeCounters()
 	}
-	if control.CloseAll(descriptors); err != nil {
+	if unixmsg.CloseAll(descriptors); err != nil {
 		return err
 	}
 	answer.Unfit = p.nextUnfit()

@@ -40,6 +40,13 @@ type keeper struct {
 	absent   map[*registry.Tenant]time.Time // until when each is waited for
 	unsaved  bool                           // the last save failed
 
+	memories   map[*registry.Tenant][]int // the descriptors of each one's connection memory
+	finishers  map[*registry.Tenant]*finisher
+	finishing  sync.WaitGroup // their goroutines
+	restored   []*finisher    // those of the last keeper, until they can be served
+	inherited  []*finisher    // those for the streams of the link's last user, until they can be started
+	rendezvous rendezvous
+
 	network    control.Network
 	duplicates map[netip.Addr]struct{}
 
@@ -68,6 +75,7 @@ func Run(ctx context.Context, config Config) error {
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
 		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Addrs: control.Network{Addrs: config.Network.Addrs}.Hosts(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
+		memories: map[*registry.Tenant][]int{}, finishers: map[*registry.Tenant]*finisher{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
 	}
 	if err := k.configureNetwork(); err != nil {
@@ -92,7 +100,12 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer lock.Close()
-	memory, fd, err := newPortmap()
+	if k.rendezvous, err = openRendezvous(config.Dir); err != nil {
+		return err
+	}
+	defer k.rendezvous.close()
+	defer k.closeMemories()
+	memory, fd, err := newPublished("duet-portmap", portmap.Size)
 	if err != nil {
 		return err
 	}
@@ -101,18 +114,19 @@ func Run(ctx context.Context, config Config) error {
 	k.registry = registry.New(policy, k.portmap)
 	// Before the first frame, or connections that are waiting for us would be reset.
 	k.mu.Lock()
-	k.restore()
+	k.restore(ctx)
 	k.mu.Unlock()
 	return k.serve(ctx)
 }
 
 func (k *keeper) serve(ctx context.Context) error {
 	var workers sync.WaitGroup
+	defer k.finishing.Wait()
 	defer workers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	supervised, started := make(chan struct{}), make(chan error, 1)
-	workers.Go(func() { k.tick(supervised) })
+	workers.Go(func() { k.tick(ctx, supervised) })
 	workers.Go(func() {
 		defer close(supervised)
 		k.supervise(ctx, started)
@@ -127,6 +141,8 @@ func (k *keeper) serve(ctx context.Context) error {
 		}
 	}
 	k.startHolding()
+	k.resumeFinishers(ctx)
+	k.startInherited(ctx)
 	listener, err := listen(k.config, k.socketGroup)
 	if err != nil {
 		return err
@@ -151,7 +167,7 @@ func (k *keeper) serve(ctx context.Context) error {
 	return nil
 }
 
-func (k *keeper) tick(done <-chan struct{}) {
+func (k *keeper) tick(ctx context.Context, done <-chan struct{}) {
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	for {
@@ -162,7 +178,7 @@ func (k *keeper) tick(done <-chan struct{}) {
 		}
 		k.mu.Lock()
 		k.beat()
-		k.expireAbsent()
+		k.expireAbsent(ctx)
 		k.mu.Unlock()
 	}
 }

@@ -3,12 +3,13 @@ package netd
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/ringmem"
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
-	"github.com/duet/duet/internal/vif/netd/internal/portmap"
 )
 
 // ringBytes is the size of each ring. Pages are taken as they are first used.
@@ -39,12 +40,12 @@ func mapMemory(fd, size, protection int) ([]byte, error) {
 	return memory, os.NewSyscallError("mmap", err)
 }
 
-// newPortmap returns the one writable mapping that there will be, and a descriptor for the forwarders.
-func newPortmap() (memory []byte, fd int, err error) {
-	if fd, err = newMemory("duet-portmap", portmap.Size); err != nil {
+// newPublished returns the one writable mapping that there will be, and a descriptor for readers.
+func newPublished(name string, size int) (memory []byte, fd int, err error) {
+	if fd, err = newMemory(name, size); err != nil {
 		return nil, -1, err
 	}
-	if memory, err = mapMemory(fd, portmap.Size, unix.PROT_READ|unix.PROT_WRITE); err == nil {
+	if memory, err = mapMemory(fd, size, unix.PROT_READ|unix.PROT_WRITE); err == nil {
 		err = seal(fd, fixedSize|unix.F_SEAL_FUTURE_WRITE)
 	}
 	if err != nil {
@@ -64,11 +65,25 @@ type rings struct {
 func newRings(queues int) (r rings, err error) {
 	for range queues {
 		if err = r.addQueue(); err != nil {
-			control.CloseAll(append(r.netd, r.theirs...))
+			unixmsg.CloseAll(append(r.netd, r.theirs...))
 			return rings{}, fmt.Errorf("%w; raise netd's limit on open files", err)
 		}
 	}
 	return r, nil
+}
+
+// drained reports whether the forwarder has sent all that the application had flushed. The indices
+// are only compared, so an application that forges them gains no more than a bounded wait.
+func (r *rings) drained() bool {
+	for queue := range slices.Chunk(r.netd, control.DescriptorsPerQueue) {
+		var head, tail [4]byte
+		_, _ = unix.Pread(queue[0], head[:], ringmem.Head)
+		_, _ = unix.Pread(queue[0], tail[:], ringmem.Tail)
+		if head != tail {
+			return false
+		}
+	}
+	return true
 }
 
 // addQueue makes bells that the application cannot turn against netd. It can

@@ -75,7 +75,7 @@ func (k *keeper) spreadNews(s *session) {
 		k.mu.Lock()
 		news := k.newsFor(s.tenant)
 		k.mu.Unlock()
-		if s.Send(news) != nil {
+		if err := s.Send(news); err != nil && !isHangUp(err) {
 			k.mu.Lock()
 			s.recall()
 			k.mu.Unlock()

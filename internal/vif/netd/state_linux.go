@@ -1,6 +1,7 @@
 package netd
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -76,18 +77,31 @@ func readState(path string) (state savedState, err error) {
 }
 
 // restore is not fatal: applications claim their ports again in any case.
-func (k *keeper) restore() {
+func (k *keeper) restore(ctx context.Context) {
 	state, err := readState(k.statePath())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		k.log.Error("cannot read the saved leases; starting without them", "cause", err)
 	}
 	if err != nil || state.Addr != k.anchor() {
-		return
+		state.Tenants = nil
+	}
+	unclaimed := k.rendezvous.tokens()
+	for i, t := range state.Tenants {
+		state.Tenants[i].Finisher = unclaimed[t.Token]
 	}
 	for _, t := range k.registry.Restore(state.Tenants) {
-		k.absent[t] = time.Now().Add(joinPatience + holdFor)
+		delete(unclaimed, t.Token)
+		if t.Finisher {
+			k.finishers[t] = newFinisher(t)
+			k.restored = append(k.restored, k.finishers[t])
+		} else {
+			k.absent[t] = time.Now().Add(joinPatience + holdFor)
+		}
 	}
-	k.expireAbsent()
+	for token := range unclaimed {
+		k.rendezvous.remove(token)
+	}
+	k.expireAbsent(ctx)
 }
 
 // startHolding counts the time for absent tenants from when they can return.
@@ -100,15 +114,18 @@ func (k *keeper) startHolding() {
 }
 
 // expireAbsent gives up on tenants that are overdue or dead. One in another pid namespace has pid zero.
-func (k *keeper) expireAbsent() {
+func (k *keeper) expireAbsent(ctx context.Context) {
 	before := len(k.absent)
 	for t, until := range k.absent {
 		// A direct link stays with its holder for as long as that lives, since it may have it open.
 		overdue := time.Now().After(until) && (t.VF == "" || t.PID == 0)
-		if overdue || t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH) {
+		dead := t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH)
+		if overdue || dead {
 			k.log.Info("a program did not return", "name", t.Name, "pid", t.PID)
 			delete(k.absent, t)
-			k.evict(t)
+			if !dead || !k.finish(ctx, t) {
+				k.evict(t)
+			}
 		}
 	}
 	if len(k.absent) != before {

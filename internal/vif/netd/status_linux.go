@@ -33,7 +33,10 @@ func (k *keeper) status() Status {
 		if s := k.sessions[t.Slot]; s != nil {
 			maps.Copy(app.Drops, s.drops)
 		}
-		if app.Auto = t.Auto; t.VF != "" {
+		app.Auto = t.Auto
+		if f := k.finishers[t]; f != nil {
+			app.Mode, app.Streams = "finishing", f.streams
+		} else if t.VF != "" {
 			app.Mode = string(control.Direct)
 		} else if k.sessions[t.Slot] == nil {
 			app.Mode = "absent"

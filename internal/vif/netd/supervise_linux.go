@@ -24,6 +24,7 @@ type supervisor struct {
 	program       *os.File // the last that is known to work
 	active, spare *child
 	cannotHold    bool
+	hasHeld       bool
 }
 
 // supervise reports on started whether the first forwarder runs, and goes on until ctx ends.
@@ -230,7 +231,11 @@ func (s *supervisor) holdLink() error {
 	s.mu.Lock()
 	options := s.setup.linkOptions(s.network)
 	s.mu.Unlock()
-	holder, err := s.setup.Link.Hold(options)
+	hold := s.setup.Link.Hold
+	if !s.hasHeld { // later, programs have the ports that a predecessor's streams might need
+		hold, s.hasHeld = s.holdAsSuccessor, true
+	}
+	holder, err := hold(options)
 	if errors.Is(err, errors.ErrUnsupported) && s.host != nil {
 		return fmt.Errorf("--addr host needs a link that the keeper can hold (%w); use Linux 6.4 or later, or give fixed addresses", err)
 	}

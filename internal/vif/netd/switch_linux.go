@@ -60,6 +60,9 @@ func (k *keeper) prepareSwitch(c caller, name string, mode control.Mode) (*sessi
 func (k *keeper) sessionsCalled(name string) []*session {
 	var dedicated, sharing []*session
 	for _, s := range k.sessions {
+		if s.tenant.Finisher {
+			continue
+		}
 		named := s.tenant.Name == name || strconv.Itoa(s.PID) == name
 		if addr, _ := netip.ParseAddr(name); s.tenant.Addr.IsValid() && (named || slices.Contains(s.tenant.Addrs(), addr)) {
 			dedicated = append(dedicated, s)

@@ -12,5 +12,8 @@ var errNeedsLinux = errors.New("netd needs Linux; elsewhere, run programs with D
 // Run needs Linux.
 func Run(context.Context, Config) error { return errNeedsLinux }
 
+// Finish needs Linux.
+func Finish() error { return errNeedsLinux }
+
 // Forward needs Linux.
 func Forward() error { return errNeedsLinux }

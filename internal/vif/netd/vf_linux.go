@@ -189,6 +189,7 @@ func (k *keeper) dropVF(t *registry.Tenant) {
 
 func (k *keeper) evict(t *registry.Tenant) {
 	k.dropVF(t)
+	k.setMemory(t, nil)
 	k.registry.Evict(t)
 }
 

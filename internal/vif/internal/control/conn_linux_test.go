@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/wire"
 )
 
@@ -23,7 +24,7 @@ func listen(t testing.TB, dir string) *net.UnixListener {
 	return l
 }
 
-func connect(t testing.TB) (*Client, *Conn[Reply, Request]) {
+func connect(t testing.TB) (*Client, *unixmsg.Conn[Reply, Request]) {
 	dir := t.TempDir()
 	l := listen(t, dir)
 	client, err := Dial(dir, "")
@@ -31,7 +32,7 @@ func connect(t testing.TB) (*Client, *Conn[Reply, Request]) {
 	server, err := l.AcceptUnix()
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _ = client.Close(), server.Close() })
-	return client, Wary[Reply, Request](server)
+	return client, unixmsg.Wary[Reply, Request](server)
 }
 
 func TestDescriptorsGoOnlyToTheApplication(t *testing.T) {
@@ -54,7 +55,7 @@ func TestDescriptorsGoOnlyToTheApplication(t *testing.T) {
 	assert.Empty(t, refused)
 
 	// The pipe ends only if no copy is left open.
-	CloseAll(descriptors)
+	unixmsg.CloseAll(descriptors)
 	require.NoError(t, writer.Close())
 	text, err := io.ReadAll(reader)
 	require.NoError(t, err)
@@ -73,7 +74,7 @@ func TestMessageSizes(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, largest, got)
 
-	require.NoError(t, client.Send(Request{Name: strings.Repeat("x", MaxMessage)}))
+	require.NoError(t, client.Send(Request{Name: strings.Repeat("x", unixmsg.MaxMessage)}))
 	_, _, err = keeper.Receive()
 	assert.ErrorContains(t, err, "longer than")
 
@@ -125,13 +126,13 @@ func FuzzRequests(f *testing.F) {
 	}
 	client, keeper := connect(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, err := client.Write(append([]byte(" "), data[:min(len(data), MaxMessage/8)]...))
+		_, err := client.Write(append([]byte(" "), data[:min(len(data), unixmsg.MaxMessage/8)]...))
 		require.NoError(t, err)
 		request, _, err := keeper.Receive()
 		if err != nil {
 			return
 		}
-		require.True(t, json.Valid(data[:min(len(data), MaxMessage/8)]))
+		require.True(t, json.Valid(data[:min(len(data), unixmsg.MaxMessage/8)]))
 		require.NoError(t, client.Send(request))
 		again, _, err := keeper.Receive()
 		require.NoError(t, err)

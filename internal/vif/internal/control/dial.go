@@ -13,10 +13,11 @@ import (
 	"syscall"
 
 	"github.com/duet/duet/internal/rundir"
+	"github.com/duet/duet/internal/unixmsg"
 )
 
 // A Client is a connection to the keeper.
-type Client = Conn[Request, Reply]
+type Client = unixmsg.Conn[Request, Reply]
 
 // A Peer is the process at the other end of a socket, as the kernel saw it when it connected.
 type Peer struct{ PID, UID int }
@@ -30,7 +31,7 @@ func Dial(dir, trusted string) (*Client, error) {
 		c, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: path})
 		if err == nil {
 			if err = checkKeeper(c, trusted); err == nil {
-				return Trusting[Request, Reply](c), nil
+				return unixmsg.Trusting[Request, Reply](c), nil
 			}
 			_ = c.Close()
 			return nil, fmt.Errorf("netd at %s: %w", path, err)

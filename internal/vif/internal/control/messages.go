@@ -47,10 +47,14 @@ const (
 	OpYield   Op = "yield"   // the application has closed it
 	OpAuto    Op = "auto"    // whether netd may order switches unasked
 
+	OpEntrust Op = "entrust" // with the descriptors of the application's connection memory, which replace the last
+	OpReport  Op = "report"  // from a finisher, and answered with its next order
+
 	// These get no reply.
-	OpHear Op = "hear" // with an Interest, which replaces the last
-	OpLoad Op = "load"
-	OpDone Op = "done" // with an Order
+	OpLeave Op = "leave" // the application is about to hang up, and has not died
+	OpHear  Op = "hear"  // with an Interest, which replaces the last
+	OpLoad  Op = "load"
+	OpDone  Op = "done" // with an Order
 )
 
 // A Port is a TCP or UDP port.
@@ -80,7 +84,8 @@ type Request struct {
 	// Port is the subject of the port operations. For OpReturn its number is a block's first.
 	Port Port `json:"port,omitzero"`
 
-	Interest *Interest `json:"interest,omitzero"`
+	Interest *Interest     `json:"interest,omitzero"`
+	Report   *FinishReport `json:"report,omitzero"`
 
 	// Name and Mode are for OpSwitch.
 	Name string `json:"name,omitzero"`
@@ -126,6 +131,8 @@ type Attach struct {
 	// Dedicated asks for an address of the application's own in each family: those in Addrs, or else any.
 	Dedicated bool         `json:"dedicated,omitzero"`
 	Addrs     []netip.Addr `json:"addrs,omitzero"`
+	// Inherits offers to finish the streams that a dead program of the same user left on those addresses.
+	Inherits bool `json:"inherits,omitzero"`
 
 	// What an application had from an earlier keeper.
 	Token  string   `json:"token,omitzero"`
@@ -140,6 +147,8 @@ type Reply struct {
 	Welcome *Welcome `json:"welcome,omitzero"`
 	Block   uint16   `json:"block,omitzero"`
 	Grant   *Grant   `json:"grant,omitzero"`
+	// Finish answers OpReport.
+	Finish *FinishOrder `json:"finish,omitzero"`
 	// Outcome answers OpSwitch.
 	Outcome *Outcome `json:"outcome,omitzero"`
 	// Order answers nothing: it tells an application to switch.
@@ -168,6 +177,12 @@ type Welcome struct {
 	Loops int `json:"loops"`
 	// Hears says that netd takes OpHear.
 	Hears bool `json:"hears,omitzero"`
+	// Finishes says that netd takes OpEntrust and OpLeave.
+	Finishes bool `json:"finishes,omitzero"`
+	// Inherited is how many descriptors of a predecessor's connection memory follow those of the queues.
+	Inherited int `json:"inherited,omitzero"`
+	// Dedicated tells a finisher that the addresses are its own.
+	Dedicated bool `json:"dedicated,omitzero"`
 	// Claims and blocks that could not be granted again.
 	LostPorts  []Port   `json:"lost_ports,omitzero"`
 	LostBlocks []uint16 `json:"lost_blocks,omitzero"`

@@ -38,7 +38,8 @@ type AppStatus struct {
 	// Addr is the first of Addrs.
 	Addr  netip.Addr   `json:"addr"`
 	Addrs []netip.Addr `json:"addrs"`
-	// Mode is "shared", "direct", or "absent" for one that has yet to return to a new keeper.
+	// Mode is "shared", "direct", "absent" for one that has yet to return to a new keeper,
+	// or "finishing" for the process that finishes the streams of dead ones.
 	Mode      string   `json:"mode"`
 	PID       int      `json:"pid"`
 	UID       int      `json:"uid"`
@@ -47,6 +48,8 @@ type AppStatus struct {
 	Ports     []string `json:"ports"`
 	// Ephemeral is the number of ports that it has leased for dialling.
 	Ephemeral int `json:"ephemeral"`
+	// Streams is how many a finisher has yet to finish.
+	Streams int `json:"streams,omitzero"`
 	// Drops is its share of the server's: frames that it sent, and frames that were meant for it.
 	Drops map[string]uint64 `json:"drops"`
 }

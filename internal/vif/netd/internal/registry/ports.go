@@ -38,6 +38,7 @@ func (r *Registry) claim(t *Tenant, c control.Claim) *control.Error {
 	if err := r.mayClaim(t, c, h == nil); err != nil {
 		return err
 	}
+	r.displace(t, c.Port)
 	if len(r.chains[c.Port]) == 0 {
 		if err := r.borrow(rangeOf(c.Port)); err != nil {
 			return err
@@ -54,15 +55,17 @@ func (r *Registry) claim(t *Tenant, c control.Claim) *control.Error {
 }
 
 func (r *Registry) mayClaim(t *Tenant, c control.Claim, fresh bool) *control.Error {
+	lessee := r.blocks[blockOf(c.Number)]
+	programs := slices.DeleteFunc(slices.Clone(r.chains[c.Port]), func(h *Holding) bool { return h.tenant.Finisher })
 	switch {
 	case c.Number == 0 || c.Proto != wire.ProtoTCP && c.Proto != wire.ProtoUDP || t.Addr.IsValid():
 		return control.Refuse(syscall.EINVAL, "only TCP and UDP ports of the shared address can be bound")
 	case fresh && c.Number < r.config.FirstUnprivileged && !t.Privileged:
 		return control.Refuse(syscall.EACCES, "ports below %d need root or CAP_NET_BIND_SERVICE; or start netd with a lower --first-unprivileged-port", r.config.FirstUnprivileged)
-	case r.blocks[blockOf(c.Number)] != nil:
+	case lessee != nil && !lessee.Finisher:
 		return control.Refuse(syscall.EADDRINUSE, "%s is leased to another program as an ephemeral port; listen below %d", c.Port, firstEphemeral)
 	}
-	for _, other := range r.chains[c.Port] {
+	for _, other := range programs {
 		switch {
 		case other.tenant == t:
 		case other.tenant.UID != t.UID:
@@ -74,7 +77,7 @@ func (r *Registry) mayClaim(t *Tenant, c control.Claim, fresh bool) *control.Err
 	switch {
 	case !fresh:
 		return nil
-	case len(r.chains[c.Port]) == portmap.MaxHolders:
+	case len(programs) == portmap.MaxHolders:
 		return control.Refuse(syscall.EADDRINUSE, "%d processes still hold %s; stop the oldest", portmap.MaxHolders, c.Port)
 	case len(t.Ports) == control.MaxPorts:
 		return control.Refuse(syscall.ENOBUFS, "a program may bind %d ports; close some", control.MaxPorts)
@@ -83,8 +86,12 @@ func (r *Registry) mayClaim(t *Tenant, c control.Claim, fresh bool) *control.Err
 }
 
 // withinQuota checks that t's user may have one more port. An ephemeral one
-// counts as its whole block, which nobody else can then lease.
+// counts as its whole block, which nobody else can then lease. What a finisher
+// holds counts only against another ephemeral port, so that no successor waits to listen.
 func (r *Registry) withinQuota(t *Tenant, wanted uint16) *control.Error {
+	if t.Finisher {
+		return nil // it has only what programs had
+	}
 	var charged [blockCount]bool
 	ports := 0
 	charge := func(port uint16) {
@@ -95,8 +102,13 @@ func (r *Registry) withinQuota(t *Tenant, wanted uint16) *control.Error {
 		}
 	}
 	for other := range r.ofUser(t.UID) {
+		if other.Finisher && !isEphemeral(wanted) {
+			continue
+		}
 		for _, h := range other.Ports {
-			charge(h.Number)
+			if !other.Finisher || isEphemeral(h.Number) {
+				charge(h.Number)
+			}
 		}
 		for _, block := range other.Blocks {
 			charge(block)
@@ -122,11 +134,15 @@ func (r *Registry) Release(t *Tenant, port control.Port) {
 	}
 }
 
-// publish lists listeners first, the latest before the rest.
+// publish lists listeners first, the latest before the rest, and a finisher last.
 func (r *Registry) publish(port control.Port) {
 	chain := r.chains[port]
 	slices.SortFunc(chain, func(a, b *Holding) int {
 		switch {
+		case a.tenant.Finisher:
+			return 1
+		case b.tenant.Finisher:
+			return -1
 		case a.Listening == b.Listening:
 			return cmp.Compare(b.Order, a.Order)
 		case a.Listening:

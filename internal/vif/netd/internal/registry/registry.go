@@ -46,6 +46,10 @@ type Tenant struct {
 	Slot       portmap.Slot `json:"-"`
 	Privileged bool         `json:"-"`
 	Takeover   bool         `json:"-"`
+	// Finisher says that it holds what dead applications did, until their streams have ended or another wants it.
+	Finisher bool `json:"-"`
+
+	holdsFreePorts bool
 }
 
 // A Holding is a tenant's hold on a bound port.
@@ -98,7 +102,8 @@ func (r *Registry) ofUser(uid int) iter.Seq[*Tenant] {
 
 // Admit gives a slot to a tenant that holds nothing.
 func (r *Registry) Admit(t *Tenant) *control.Error {
-	if apps := len(slices.Collect(r.ofUser(t.UID))); apps >= MaxAppsPerUser {
+	apps := len(slices.DeleteFunc(slices.Collect(r.ofUser(t.UID)), func(other *Tenant) bool { return other.Finisher }))
+	if apps >= MaxAppsPerUser && !t.Finisher {
 		return control.Refuse(syscall.EUSERS, "user %d has %d programs attached, which is the limit; stop one", t.UID, apps)
 	}
 	free := slices.Index(r.tenants[1:], nil)
@@ -115,6 +120,7 @@ func (r *Registry) Evict(t *Tenant) {
 	if r.tenants[t.Slot] != t {
 		return // gone already, and the slot may be another's
 	}
+	r.keepFreePorts(t, func(uint16) bool { return false })
 	for len(t.Ports) > 0 {
 		r.Release(t, t.Ports[0].Port)
 	}
@@ -130,7 +136,7 @@ func (r *Registry) Evict(t *Tenant) {
 func (r *Registry) Restore(saved []Tenant) (restored []*Tenant) {
 	var holdings []*Holding
 	for _, old := range saved {
-		t := &Tenant{Token: old.Token, Name: old.Name, UID: old.UID, PID: old.PID, VF: old.VF, Auto: old.Auto, Privileged: true, Takeover: true}
+		t := &Tenant{Token: old.Token, Name: old.Name, UID: old.UID, PID: old.PID, VF: old.VF, Auto: old.Auto, Privileged: true, Takeover: true, Finisher: old.Finisher}
 		if r.Admit(t) != nil {
 			continue
 		}

@@ -1,0 +1,55 @@
+package control
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// CounterSize is that of the memory whose descriptor comes first with a finisher's Welcome.
+// There the keeper counts the orders to adopt that it has for the finisher in this session.
+const CounterSize = 4
+
+// CounterIn returns the counter in a mapping of CounterSize bytes.
+func CounterIn(memory []byte) *atomic.Uint32 {
+	return (*atomic.Uint32)(unsafe.Pointer(unsafe.SliceData(memory[:CounterSize])))
+}
+
+// A FinishOrder is the keeper's answer to a finisher's report. With no field set it asks only for the next report.
+type FinishOrder struct {
+	// Adopt comes with the descriptors of a dead program's connection memory, and has the ports that the program held.
+	Adopt PortSet `json:"adopt,omitzero"`
+	// Reset has the ports whose streams must be reset before the next report.
+	Reset PortSet `json:"reset,omitzero"`
+	// HandOver asks for a last report, with the descriptors of the finisher's own connection memory.
+	HandOver bool `json:"hand_over,omitzero"`
+}
+
+// A FinishReport says what a finisher has left to do. The forwarder has taken all that it sent before.
+type FinishReport struct {
+	Streams int     `json:"streams"`
+	Ports   PortSet `json:"ports,omitzero"`
+	// Failure says why the last order could not be obeyed.
+	Failure string `json:"failure,omitzero"`
+}
+
+// A PortSet has a bit for each TCP port, so that any set fits a message. Nil is the empty set.
+type PortSet []byte
+
+// AllPorts returns the set of every port.
+func AllPorts() (all PortSet) {
+	all.Add(0, 1<<16)
+	return all
+}
+
+// Add adds count ports, from first up.
+func (s *PortSet) Add(first uint16, count int) {
+	for port := int(first); port < int(first)+count; port++ {
+		if missing := port/8 + 1 - len(*s); missing > 0 {
+			*s = append(*s, make([]byte, missing)...)
+		}
+		(*s)[port/8] |= 1 << (port % 8)
+	}
+}
+
+// Has reports whether the set has a port.
+func (s PortSet) Has(port uint16) bool { return int(port/8) < len(s) && s[port/8]&(1<<(port%8)) != 0 }

@@ -1,0 +1,87 @@
+package netd
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The descriptors that a finisher starts with.
+const (
+	socketFd = 3 + iota
+	socketNameFd
+)
+
+const (
+	// userVariable names the user that a finisher becomes. It is unset if the finisher stays netd's.
+	userVariable = "DUET_FINISHER_UID"
+	noGroup      = 65534
+)
+
+// spawnFinisher starts a finisher that has no capability but those that it needs to become uid, if netd has them.
+// It has a session of its own and no standard files, so that it outlives the keeper and holds up nobody who waits for that.
+func (k *keeper) spawnFinisher(uid int, files finisherFiles) (*os.Process, error) {
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: append([]string{k.programPath}, k.config.FinisherArgs...), Env: []string{"GOMAXPROCS=2"}, Dir: "/",
+		ExtraFiles: []*os.File{files.socket, files.name}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
+	}
+	started := make(chan error)
+	go func() {
+		// Capabilities belong to a thread, and this one ends with the goroutine.
+		runtime.LockOSThread()
+		changesUser, err := shedCapabilities(uid != os.Geteuid() && uid != 0)
+		if changesUser {
+			cmd.Env = append(cmd.Env, userVariable+"="+strconv.Itoa(uid))
+		}
+		if err == nil {
+			err = cmd.Start()
+		}
+		started <- err
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	go func() { _ = cmd.Wait() }()
+	return cmd.Process, nil
+}
+
+// shedCapabilities leaves the calling thread, and any program that it starts, with none.
+// If a change of user is wanted and the thread is root's and can make one, it keeps the two for that.
+func shedCapabilities(wanted bool) (changesUser bool, err error) {
+	const needed = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
+	var had, kept [2]unix.CapUserData
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	if err := unix.Capget(&header, &had[0]); err != nil {
+		return false, os.NewSyscallError("capget", err)
+	}
+	changesUser = wanted && os.Geteuid() == 0 && had[0].Effective&needed == needed
+	if changesUser {
+		kept[0] = unix.CapUserData{Effective: needed, Permitted: needed}
+	}
+	return changesUser, errors.Join(
+		os.NewSyscallError("capset", unix.Capset(&header, &kept[0])),
+		os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
+}
+
+// confine is a finisher's first act. It makes the process the dead program's user's, the first that
+// the kernel kills for memory, and unable to reach anything but the descriptors that it is sent.
+func confine() error {
+	_ = os.WriteFile("/proc/self/comm", []byte("duet-finisher"), 0)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
+	if uid, err := strconv.Atoi(os.Getenv(userVariable)); err == nil {
+		// A user namespace may forbid the first two, or have no such group.
+		_, _ = syscall.Setgroups(nil), syscall.Setgid(noGroup)
+		if err := syscall.Setuid(uid); err != nil {
+			return os.NewSyscallError("setuid", err)
+		}
+	}
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	return filterSystemCalls()
+}

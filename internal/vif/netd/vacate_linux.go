@@ -1,0 +1,119 @@
+package netd
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/internal/unixmsg"
+	"github.com/duet/duet/internal/vif/internal/control"
+)
+
+const (
+	// vacatePatience is how long a finisher has to give way before it is ended. A sound one takes milliseconds.
+	vacatePatience = 2 * time.Second
+	// drainPatience is how long a dead application's rings are kept for the forwarder, which is mostly done at once.
+	drainPatience = 50 * time.Millisecond
+	drainPoll     = 100 * time.Microsecond
+)
+
+// drain lets a dead application's last frames leave while it still has its ports. No record is kept of a reset that is among them.
+func (k *keeper) drain(s *session) {
+	k.mu.Lock()
+	s.draining = true
+	k.mu.Unlock()
+	for deadline := time.Now().Add(drainPatience); !s.rings.drained() && time.Now().Before(deadline); {
+		time.Sleep(drainPoll)
+	}
+}
+
+// lockAfterDeaths takes the keeper's lock once the applications that are known to be dead have let go of what they held.
+func (k *keeper) lockAfterDeaths(c caller) {
+	var dead []*session
+	unlock := k.lockFor(c)
+	for _, s := range k.sessions {
+		if s.draining {
+			dead = append(dead, s)
+		}
+	}
+	unlock()
+	for _, s := range dead {
+		<-s.ended
+	}
+	c.account.turn.Lock()
+	defer c.account.turn.Unlock()
+	k.mu.Lock()
+}
+
+// await lets a finisher carry out an order, and releases the keeper's lock meanwhile. It returns the memory that came of it.
+func (k *keeper) await(f *finisher, order control.FinishOrder) (memory []int) {
+	if f.ended {
+		return nil
+	}
+	t := f.assign(order, nil)
+	k.mu.Unlock()
+	select {
+	case <-t.done:
+	case <-time.After(vacatePatience):
+	}
+	k.mu.Lock()
+	if slices.Contains(f.tasks, t) {
+		k.log.Warn("a finisher does not give way, so its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID)
+		k.endFinisher(f)
+	}
+	return t.memory
+}
+
+// vacatePort has a finisher reset the streams that would lose their port to an
+// application's bind. The resets must leave while the port is still the finisher's.
+func (k *keeper) vacatePort(s *session, port control.Port) {
+	k.lockAfterDeaths(s.caller)
+	defer k.mu.Unlock()
+	if t, lost := k.registry.Displaces(s.tenant, port); t != nil {
+		k.await(k.finishers[t], control.FinishOrder{Reset: lost})
+	}
+}
+
+// An inheritance is the streams that a finisher has handed over, for whoever gets their addresses.
+type inheritance struct {
+	addrs  []netip.Addr
+	memory []int
+	taken  bool // by a tenant, whose memory it now is
+}
+
+func (i *inheritance) close() {
+	if !i.taken {
+		unixmsg.CloseAll(i.memory)
+	}
+}
+
+// vacateAddrs ends the finishers whose dedicated addresses an application is about to get. Frames for
+// such an address may later bypass netd, so the streams must move into the application's stack, or be reset.
+func (k *keeper) vacateAddrs(c caller, attach *control.Attach) *inheritance {
+	inherited := new(inheritance)
+	if !attach.Dedicated {
+		return inherited
+	}
+	k.lockAfterDeaths(c)
+	defer k.mu.Unlock()
+	if k.returning(c.Peer, attach) != nil {
+		return inherited
+	}
+	chosen, tenants := k.registry.Foresee(c.UID, attach.Addrs...)
+	for _, t := range tenants {
+		f := k.finishers[t]
+		switch {
+		case f == nil: // it ended while the other was awaited
+			continue
+		case attach.Inherits && t.UID == c.UID && slices.Equal(t.Addrs(), chosen):
+			inherited.addrs, inherited.memory = chosen, k.await(f, control.FinishOrder{HandOver: true})
+		default:
+			k.await(f, control.FinishOrder{Reset: control.AllPorts()})
+		}
+		k.endFinisher(f)
+	}
+	if len(inherited.memory) > 0 {
+		attach.Addrs = chosen
+	}
+	return inherited
+}
