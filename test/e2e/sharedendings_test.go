@@ -46,6 +46,7 @@ func (n *networkServer) awaitNoPrograms(t *testing.T) {
 }
 
 func TestSharedEndings(t *testing.T) {
+	t.Parallel()
 	for name, e := range map[string]endingTest{
 		"plain":     {},
 		"overlap":   {overlap: true, prepare: func(cmd *exec.Cmd) { asUser(firstUser, cmd) }},
@@ -64,6 +65,7 @@ func TestSharedEndings(t *testing.T) {
 }
 
 func TestSharedEndingsWhileForwardersChange(t *testing.T) {
+	t.Parallel()
 	n := startXDPNetd(t)
 	upgrade := false
 	n.runEndings(t, "shared", endingTest{afterEnd: func(*process) {
@@ -76,6 +78,7 @@ func TestSharedEndingsWhileForwardersChange(t *testing.T) {
 }
 
 func TestSwitchEndings(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		modes []string
 		endingTest

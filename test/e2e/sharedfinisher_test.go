@@ -97,6 +97,7 @@ func onBothKindsOfAddress(t *testing.T, test func(*testing.T, *networkServer, ne
 }
 
 func TestSharedCrashLoopLosesNoStream(t *testing.T) {
+	t.Parallel()
 	onBothKindsOfAddress(t, func(t *testing.T, n *networkServer, addr netip.Addr) {
 		requireNoLeak := n.watchForLeaks(t)
 		var streams []net.Conn
@@ -122,6 +123,7 @@ func TestSharedCrashLoopLosesNoStream(t *testing.T) {
 }
 
 func TestSharedAnotherUserGetsThePortAndNoStream(t *testing.T) {
+	t.Parallel()
 	onBothKindsOfAddress(t, func(t *testing.T, n *networkServer, addr netip.Addr) {
 		old := n.leaveStream(t, firstUser, addr)
 		n.launchPeer(t, secondUser, addr)
@@ -152,6 +154,7 @@ func awaitGone(t *testing.T, pid int) {
 }
 
 func TestSharedFinisherIsShownAndConfined(t *testing.T) {
+	t.Parallel()
 	n := startXDPNetd(t)
 	for _, uid := range []uint32{firstUser, 0} {
 		c := n.leaveStream(t, uid, duetIP)
@@ -174,6 +177,7 @@ func TestSharedFinisherIsShownAndConfined(t *testing.T) {
 }
 
 func TestSharedFinisherOutlivesTheKeeper(t *testing.T) {
+	t.Parallel()
 	onBothKindsOfAddress(t, func(t *testing.T, n *networkServer, addr netip.Addr) {
 		first, second := n.leaveStream(t, firstUser, addr), n.leaveStream(t, firstUser, addr)
 		pid := n.awaitFinisher(t, 2).PID
@@ -190,6 +194,7 @@ func TestSharedFinisherOutlivesTheKeeper(t *testing.T) {
 }
 
 func TestSharedNextKeeperFinishesStreams(t *testing.T) {
+	t.Parallel()
 	n := startXDPNetd(t)
 	peer := n.launchPeer(t, firstUser, duetIP)
 	c, idle := n.slowReader(t, duetIP), n.openEcho(t)
@@ -203,6 +208,7 @@ func TestSharedNextKeeperFinishesStreams(t *testing.T) {
 }
 
 func TestSharedFinisherLeavesWithNetdsFolder(t *testing.T) {
+	t.Parallel()
 	n := startXDPNetd(t)
 	n.leaveStream(t, firstUser, duetIP)
 	pid := n.awaitFinisher(t, 1).PID
@@ -212,6 +218,7 @@ func TestSharedFinisherLeavesWithNetdsFolder(t *testing.T) {
 }
 
 func TestSharedFinishesOverIPv6AndToOtherPrograms(t *testing.T) {
+	t.Parallel()
 	n := newRig(t, xdpLink, testnet.VethOptions{IPv6: true}).startNetd(t, "--addr", testnet.DuetAddr.String()+","+testnet.DuetAddr6.String())
 	peer := n.launchPeer(t, firstUser, duetIP)
 	overIPv6 := n.slowReader(t, duetIP6)
@@ -226,6 +233,7 @@ func TestSharedFinishesOverIPv6AndToOtherPrograms(t *testing.T) {
 }
 
 func TestSharedShutdownNeedsNoFinisher(t *testing.T) {
+	t.Parallel()
 	n := startXDPNetd(t)
 	hello := n.launch(t, n.helloOn(80))
 	n.requireGreeting(t, 80)
@@ -240,6 +248,7 @@ func TestSharedShutdownNeedsNoFinisher(t *testing.T) {
 }
 
 func TestSharedKeeperTakesOnlySealedMemory(t *testing.T) {
+	t.Parallel()
 	n := startXDPNetd(t)
 	requireNoLeak := n.watchForLeaks(t)
 	memory := func(seals int) int {
@@ -276,6 +285,7 @@ func TestSharedKeeperTakesOnlySealedMemory(t *testing.T) {
 }
 
 func TestSharedNetdSucceedsAProgramOnItsLink(t *testing.T) {
+	t.Parallel()
 	const elsewhere = "--addr=198.18.0.3/24"
 	// leave returns a stream that the finisher of a program on the rig's own link is at work on.
 	leave := func(t *testing.T, r *rig) net.Conn {

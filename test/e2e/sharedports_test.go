@@ -216,12 +216,15 @@ func TestSharedKilledApplicationFreesEverything(t *testing.T) {
 	ln := listenTCP(t, n.client.Namespace, testnet.ClientAddr.Addr())
 	for i := range uint32(8) {
 		peer := n.launch(t, asUser(firstUser+i, n.app([]string{"DUET_QUEUES=2"}, "peer")))
-		n.acceptFromDuet(t, ln)
-		c := n.openEcho(t)
+		conns := []net.Conn{n.acceptFromDuet(t, ln), n.openEcho(t)}
 		peer.kill()
-		n.awaitStatus(t, "no programs", func(s netd.Status) bool { return len(s.Apps) == 0 })
-		requireReset(t, c)
+		for _, c := range conns {
+			_, err := c.Read(make([]byte, 1))
+			require.ErrorIs(t, err, io.EOF)
+			require.NoError(t, c.Close())
+		}
 	}
+	n.awaitNoPrograms(t)
 	requireNoLeak()
 }
 

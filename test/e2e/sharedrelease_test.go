@@ -73,6 +73,7 @@ func requireRunsThisRelease(t *testing.T, pid int) {
 }
 
 func TestSharedProgramsOfTheFirstReleaseKeepTheirConnections(t *testing.T) {
+	t.Parallel()
 	r := startFirstNetd(t)
 	shared := r.launch(t, r.app(nil, "first/peer"))
 	dedicated := r.launch(t, r.app([]string{"DUET_LINK=shared:dedicated", "DUET_NAME=dedicated"}, "first/peer"))
@@ -105,6 +106,7 @@ func TestSharedProgramsOfTheFirstReleaseKeepTheirConnections(t *testing.T) {
 }
 
 func TestSharedKeeperOfTheFirstReleaseServesNewPrograms(t *testing.T) {
+	t.Parallel()
 	r := startFirstNetd(t)
 	peer := r.launch(t, r.app(nil, "peer"))
 	idle := r.openEcho(t)

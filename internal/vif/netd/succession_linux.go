@@ -23,6 +23,9 @@ func (k *keeper) holdAsSuccessor(options driver.Options) (driver.Holder, error) 
 	left := link.Inherit(options)
 	defer left.Close()
 	served := slices.DeleteFunc(control.Network{Addrs: left.Addrs}.Hosts(), func(addr netip.Addr) bool { return !slices.Contains(options.Addrs, addr) })
+	if options.PortsOnly { // both follow the host
+		served = options.Addrs
+	}
 	if len(left.Descriptors) > 0 && len(served) == 0 {
 		left.Close() // opening the link then has the old finisher reset them
 	}
