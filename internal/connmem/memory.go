@@ -3,7 +3,9 @@ package connmem
 import (
 	"fmt"
 	"log/slog"
+	"runtime"
 	"sync"
+	"sync/atomic"
 )
 
 // MaxDescriptors is the most that [Memory.Descriptors] returns.
@@ -18,11 +20,20 @@ type Memory struct {
 	full             sync.Once
 }
 
+// collectEvery is after how many Memories the collector is run. It unmaps those that
+// have been closed, and does not know how much of the address space they take.
+const collectEvery = 32
+
+var made atomic.Uint32
+
 // New returns an empty Memory.
 func New() (*Memory, error) { return NewSized(defaultFileSize()) }
 
 // NewSized is New for a file of at most size bytes, which is a power of two and at least 1 MiB.
 func NewSized(size int) (*Memory, error) {
+	if made.Add(1)%collectEvery == 0 {
+		runtime.GC()
+	}
 	f, err := newFile("duet-streams", size)
 	if err != nil {
 		return nil, fmt.Errorf("make the memory that outlives the program: %w", err)

@@ -1,11 +1,14 @@
 package connmem
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -129,4 +132,17 @@ func TestTheFileFitsTheLimitsOfTheProcess(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, 256<<20, size)
 	}
+}
+
+func TestClosedMemoriesDoNotUseUpTheAddressSpace(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	for range 400 {
+		m, err := NewSized(minFileSize)
+		require.NoError(t, err)
+		require.NoError(t, m.Close())
+	}
+	assert.Eventually(t, func() bool {
+		maps, err := os.ReadFile("/proc/self/maps")
+		return err == nil && bytes.Count(maps, []byte("duet-streams")) < 200
+	}, time.Minute, time.Millisecond)
 }

@@ -100,7 +100,7 @@ func (a *adoptee) expire() {
 		c.fail(syscall.ECONNABORTED)
 	case a.phase == resetting:
 		a.repeatReset()
-	case snd.outstanding() > 0:
+	case a.phase == finishing && snd.outstanding() > 0:
 		if snd.una == a.una && c.sendSpan(snd.una, min(snd.outstanding(), c.mss())) {
 			a.tries++
 		}
