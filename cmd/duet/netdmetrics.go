@@ -21,7 +21,7 @@ var (
 	netdFrames       = netdMetric("frames_total", "Frames received from the link, sent on it, or passed between local programs.", "path")
 	netdDrops        = netdMetric("dropped_frames_total", "Frames that the server dropped.", "reason")
 	netdProgramDrops = netdMetric("program_dropped_frames_total", "Frames from or for a program that the server dropped.", "name", "pid", "reason")
-	netdPrograms     = netdMetric("programs", "Programs that are attached.", "mode")
+	netdPrograms     = netdMetric("programs", "Programs that are attached, and finishers of dead ones.", "mode")
 	netdDirectLinks  = netdMetric("direct_links", "Direct links that the server can lease.", "state")
 )
 
@@ -63,7 +63,7 @@ func (c *netdCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 
-	modes, drops := map[string]int{"shared": 0, "direct": 0, "absent": 0}, map[[3]string]uint64{}
+	modes, drops := map[string]int{"shared": 0, "direct": 0, "absent": 0, "finishing": 0}, map[[3]string]uint64{}
 	for _, app := range s.Apps {
 		modes[app.Mode]++
 		for name, count := range app.Drops { // a process may have several stacks of one name

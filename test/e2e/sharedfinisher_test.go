@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -11,8 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -315,4 +318,31 @@ func TestSharedNetdSucceedsAProgramOnItsLink(t *testing.T) {
 		assert.Empty(t, r.startNetd(t, elsewhere).status(t).Apps)
 		requireResetUnasked(t, c)
 	})
+}
+
+func TestSharedFinisherStartsFromAPrivateProgramFile(t *testing.T) {
+	t.Parallel()
+	n := newRig(t, xdpLink, testnet.VethOptions{}).newNetd(t)
+	require.NoError(t, os.Remove(n.program))
+	// A file that this process had open for writing could be busy in a child that another test is starting.
+	runTool(t, n.server.Namespace, "install", "-m", "0700", "-o", strconv.Itoa(secondUser), filepath.Join(binDir, "duet"), n.program)
+	n.startKeeper(t)
+	requireOwed(t, n.leaveStream(t, firstUser, duetIP))
+}
+
+var orphanBound = flag.Bool("shared-orphan-bound", false, "wait until netd's finisher gives up on a peer that never reads, which takes minutes")
+
+func TestSharedPeerThatNeverReadsIsReset(t *testing.T) {
+	if !*orphanBound {
+		t.Skip("takes minutes; run with -shared-orphan-bound")
+	}
+	t.Parallel()
+	n := startXDPNetd(t)
+	c, began := n.leaveStream(t, firstUser, duetIP).(*net.TCPConn), time.Now()
+	pid := n.awaitFinisher(t, 1).PID
+	require.Eventually(t, func() bool { return tcpInfo(t, c).State == unix.BPF_TCP_CLOSE }, 16*time.Minute, time.Second)
+	t.Log("reset after", time.Since(began).Round(time.Second))
+	requireResetUnasked(t, c)
+	awaitGone(t, pid)
+	n.awaitNoPrograms(t)
 }

@@ -34,7 +34,7 @@ var buildFirstRelease = sync.OnceValue(func() error {
 	for _, cmd := range []*exec.Cmd{
 		exec.Command("git", "-C", moduleRoot, "archive", "-o", archive, firstRelease),
 		exec.Command("tar", "-C", source, "-xf", archive),
-		exec.Command("go", "-C", source, "build", "-buildvcs=false", "-o", binDir+"/first/", "./cmd/duet", "./test/e2e/peer"),
+		exec.Command("go", "-C", source, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binDir+"/first/", "./cmd/duet", "./test/e2e/peer"),
 	} {
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%v: %w\n%s", cmd, err, output)
@@ -100,6 +100,7 @@ func TestSharedProgramsOfTheFirstReleaseKeepTheirConnections(t *testing.T) {
 	shared.kill()
 	dedicated.kill()
 	r.awaitNoPrograms(t)
+	requireReset(t, conns[0])
 	c := r.leaveStream(t, 0, duetIP)
 	r.launch(t, r.app(nil, "first/peer"))
 	requireOwed(t, c)

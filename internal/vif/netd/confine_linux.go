@@ -2,6 +2,7 @@ package netd
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"runtime"
@@ -24,17 +25,27 @@ const (
 )
 
 // spawnFinisher starts a finisher that has no capability but those that it needs to become uid, if netd has them.
-// It has a session of its own and no standard files, so that it outlives the keeper and holds up nobody who waits for that.
 func (k *keeper) spawnFinisher(uid int, files finisherFiles) (*os.Process, error) {
+	process, err := k.spawnWith(0, uid, files)
+	if errors.Is(err, fs.ErrPermission) { // root runs a program file that only its owner may
+		return k.spawnWith(1<<unix.CAP_DAC_OVERRIDE, uid, files)
+	}
+	return process, err
+}
+
+// spawnWith gives the process a session of its own and no standard files, so
+// that it outlives the keeper and holds up nobody who waits for the keeper's output.
+func (k *keeper) spawnWith(capabilities uint32, uid int, files finisherFiles) (*os.Process, error) {
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{k.programPath}, k.config.FinisherArgs...), Env: []string{"GOMAXPROCS=2"}, Dir: "/",
+		Path: "/proc/self/exe", Args: append([]string{k.programPath}, k.config.FinisherArgs...), Dir: "/",
+		Env:        []string{"GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}, // a build with DPDK may need that to load
 		ExtraFiles: []*os.File{files.socket, files.name}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
 	}
 	started := make(chan error)
 	go func() {
 		// Capabilities belong to a thread, and this one ends with the goroutine.
 		runtime.LockOSThread()
-		changesUser, err := shedCapabilities(uid != os.Geteuid() && uid != 0)
+		changesUser, err := shedCapabilities(capabilities, uid != 0)
 		if changesUser {
 			cmd.Env = append(cmd.Env, userVariable+"="+strconv.Itoa(uid))
 		}
@@ -50,19 +61,20 @@ func (k *keeper) spawnFinisher(uid int, files finisherFiles) (*os.Process, error
 	return cmd.Process, nil
 }
 
-// shedCapabilities leaves the calling thread, and any program that it starts, with none.
-// If a change of user is wanted and the thread is root's and can make one, it keeps the two for that.
-func shedCapabilities(wanted bool) (changesUser bool, err error) {
-	const needed = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
+// shedCapabilities leaves the calling thread, and any program that it starts, with at most those to keep.
+// If a change of user is wanted, and the thread is root's and can make one, it also keeps the two for that.
+func shedCapabilities(keep uint32, wantsChange bool) (changesUser bool, err error) {
+	const forChange = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
 	var had, kept [2]unix.CapUserData
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	if err := unix.Capget(&header, &had[0]); err != nil {
 		return false, os.NewSyscallError("capget", err)
 	}
-	changesUser = wanted && os.Geteuid() == 0 && had[0].Effective&needed == needed
+	changesUser = wantsChange && os.Geteuid() == 0 && had[0].Effective&forChange == forChange
 	if changesUser {
-		kept[0] = unix.CapUserData{Effective: needed, Permitted: needed}
+		keep |= forChange
 	}
+	kept[0] = unix.CapUserData{Effective: keep & had[0].Effective, Permitted: keep & had[0].Effective}
 	return changesUser, errors.Join(
 		os.NewSyscallError("capset", unix.Capset(&header, &kept[0])),
 		os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
