@@ -51,7 +51,7 @@ type Config struct {
 	// those that the network offers or /etc/resolv.conf names.
 	DNS string
 	// Queues (DUET_QUEUES) is the number of loops. Zero means one for each of
-	// the device's receive queues, up to GOMAXPROCS; on tap: and shared it means one.
+	// the device's receive queues, up to GOMAXPROCS; on tap:, shared and local it means one.
 	Queues int
 	// Poll (DUET_POLL) is "adaptive", the default, or "busy", which never sleeps.
 	Poll string
