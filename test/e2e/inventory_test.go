@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -61,6 +62,10 @@ func (found inventory) addProcess(dir string) {
 	}
 }
 
+// finWaitPatience covers a finisher's 60 s in FIN-WAIT-2. A DPDK link is closed for a while at each
+// restart, so a peer may have lost its FIN several times, and be slow to repeat it.
+const finWaitPatience = 90 * time.Second
+
 // requireNothingMore waits until the namespace holds no more than it did, and the streamer's port is free in its kernel.
 func (found inventory) requireNothingMore(t *testing.T, r *rig) {
 	t.Helper()
@@ -69,7 +74,7 @@ func (found inventory) requireNothingMore(t *testing.T, r *rig) {
 		for what, count := range inventoryOf(r, namespace) {
 			assert.LessOrEqual(t, count, found[what], "left behind: %s", what)
 		}
-	}, drainPatience, 4*pollStep)
+	}, finWaitPatience, 4*pollStep)
 	ln := testrig.In(t, r.server.Namespace, func() (net.Listener, error) { return net.Listen("tcp", fmt.Sprint(":", ledger.Port)) })
 	require.NoError(t, ln.Close())
 }
