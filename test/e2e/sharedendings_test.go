@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +76,24 @@ func TestSharedEndingsWhileForwardersChange(t *testing.T) {
 			n.awaitForwarderAfter(t, n.signalForwarder(t, syscall.SIGKILL))
 		}
 	}})
+}
+
+// A program that closes its connections and returns leaves resets in its rings, and no record of them.
+func TestSharedLastFramesWaitForALateForwarder(t *testing.T) {
+	if *promptEndings {
+		t.Skip("it makes the peers wait")
+	}
+	t.Parallel()
+	n := startXDPNetd(t)
+	var forwarder int
+	n.runEndings(t, "shared", endingTest{
+		count:     1,
+		beforeEnd: func(*process) { forwarder = n.signalForwarder(t, syscall.SIGSTOP) },
+		afterEnd: func(*process) {
+			time.Sleep(100 * time.Millisecond)
+			_ = syscall.Kill(forwarder, syscall.SIGCONT) // the keeper may have replaced it
+		},
+	})
 }
 
 func TestSwitchEndings(t *testing.T) {

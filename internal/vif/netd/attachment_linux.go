@@ -84,6 +84,19 @@ func (p *forwarderProcess) hear(o *hearOrder) {
 	}
 }
 
+func (p *forwarderProcess) wake(slot portmap.Slot) {
+	for _, l := range p.loops {
+		l.between(func() {
+			if app := l.apps[slot]; app != nil {
+				for _, q := range app.Queues {
+					l.forwarder.Wake(q)
+				}
+			}
+		})
+		l.wake()
+	}
+}
+
 // withdraw takes the queues back from the loops.
 func (p *forwarderProcess) withdraw(a *attachment) {
 	for index, l := range p.loops {

@@ -172,6 +172,8 @@ func (p *forwarderProcess) obey() error {
 		descriptors = nil
 	case o.Detach != 0:
 		p.detach(o.Detach)
+	case o.Wake != 0:
+		p.wake(o.Wake)
 	case o.Run != nil:
 		answer.Running, err = p.start(o.Run, descriptors)
 	case o.Stop:

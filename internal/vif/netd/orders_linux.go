@@ -32,7 +32,8 @@ type order struct {
 	Hear       *hearOrder             `json:"hear,omitzero"`
 	Attach     *attachOrder           `json:"attach,omitzero"` // with descriptorsPerQueue for each queue
 	Detach     portmap.Slot           `json:"detach,omitzero"`
-	Run        *runOrder              `json:"run,omitzero"` // with the link's descriptors, if it is held
+	Wake       portmap.Slot           `json:"wake,omitzero"` // as its bell would
+	Run        *runOrder              `json:"run,omitzero"`  // with the link's descriptors, if it is held
 	Stop       bool                   `json:"stop,omitzero"`
 }
 

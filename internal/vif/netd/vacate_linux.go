@@ -7,43 +7,11 @@ import (
 
 	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
+	"github.com/duet/duet/internal/vif/netd/internal/registry"
 )
 
-const (
-	// vacatePatience is how long a finisher has to give way before it is ended. A sound one takes milliseconds.
-	vacatePatience = 2 * time.Second
-	// drainPatience is how long a dead application's rings are kept for the forwarder, which is mostly done at once.
-	drainPatience = 50 * time.Millisecond
-	drainPoll     = 100 * time.Microsecond
-)
-
-// drain lets a dead application's last frames leave while it still has its ports. No record is kept of a reset that is among them.
-func (k *keeper) drain(s *session) {
-	k.mu.Lock()
-	s.draining = true
-	k.mu.Unlock()
-	for deadline := time.Now().Add(drainPatience); !s.rings.drained() && time.Now().Before(deadline); {
-		time.Sleep(drainPoll)
-	}
-}
-
-// lockAfterDeaths takes the keeper's lock once the applications that are known to be dead have let go of what they held.
-func (k *keeper) lockAfterDeaths(c caller) {
-	var dead []*session
-	unlock := k.lockFor(c)
-	for _, s := range k.sessions {
-		if s.draining {
-			dead = append(dead, s)
-		}
-	}
-	unlock()
-	for _, s := range dead {
-		<-s.ended
-	}
-	c.account.turn.Lock()
-	defer c.account.turn.Unlock()
-	k.mu.Lock()
-}
+// vacatePatience is how long a finisher has to give way before it is ended. A sound one takes milliseconds.
+const vacatePatience = 2 * time.Second
 
 // await lets a finisher carry out an order, and releases the keeper's lock meanwhile. It returns the memory that came of it.
 func (k *keeper) await(f *finisher, order control.FinishOrder) (memory []int) {
@@ -67,7 +35,7 @@ func (k *keeper) await(f *finisher, order control.FinishOrder) (memory []int) {
 // vacatePort has a finisher reset the streams that would lose their port to an
 // application's bind. The resets must leave while the port is still the finisher's.
 func (k *keeper) vacatePort(s *session, port control.Port) {
-	k.lockAfterDeaths(s.caller)
+	k.lockAfterDeaths(s.caller, func(dead *registry.Tenant) bool { return dead.Holds(port) })
 	defer k.mu.Unlock()
 	if t, lost := k.registry.Displaces(s.tenant, port); t != nil {
 		k.await(k.finishers[t], control.FinishOrder{Reset: lost})
@@ -94,7 +62,12 @@ func (k *keeper) vacateAddrs(c caller, attach *control.Attach) *inheritance {
 	if !attach.Dedicated {
 		return inherited
 	}
-	k.lockAfterDeaths(c)
+	k.lockAfterDeaths(c, func(dead *registry.Tenant) bool {
+		if len(attach.Addrs) == 0 {
+			return dead.Addr.IsValid()
+		}
+		return slices.ContainsFunc(dead.Addrs(), func(addr netip.Addr) bool { return slices.Contains(attach.Addrs, addr) })
+	})
 	defer k.mu.Unlock()
 	if k.returning(c.Peer, attach) != nil {
 		return inherited

@@ -17,6 +17,11 @@ func (t *Tenant) holding(port control.Port) *Holding {
 	return nil
 }
 
+// Holds reports whether the tenant has a port of the shared addresses, bound or in a block.
+func (t *Tenant) Holds(port control.Port) bool {
+	return t.holding(port) != nil || slices.Contains(t.Blocks, blockOf(port.Number))
+}
+
 // Bind makes a tenant the listener on a port.
 func (r *Registry) Bind(t *Tenant, port control.Port) *control.Error {
 	return r.claim(t, control.Claim{Port: port, Listening: true})
