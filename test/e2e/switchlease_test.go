@@ -45,7 +45,7 @@ func TestAddressLeases(t *testing.T) {
 	stream.requireFlowing(t)
 
 	first.kill()
-	r.awaitStatus(t, "a free address", func(s netd.Status) bool { return len(s.Apps) == 2 })
+	r.awaitStatus(t, "a free address", func(s netd.Status) bool { return appStatus(s, first.process).Name == "" })
 	heir := r.startMover(t, "heir")
 	require.Equal(t, first.addr, heir.addr)
 	require.Equal(t, "hello", r.ask(t, heir, "/"))
