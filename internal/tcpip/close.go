@@ -123,10 +123,15 @@ func (c *Conn) abandon() {
 }
 
 func (c *Conn) sendReset() {
-	c.recordReset()
-	if !c.send(c.acceptableSeq(), wire.RST|wire.ACK, payload{}) {
-		c.stack.drop(DropLinkFull)
+	s, record := c.stack, c.recordReset()
+	switch {
+	case c.send(c.acceptableSeq(), wire.RST|wire.ACK, payload{}):
+	case c.deferReset(record):
+		return
+	default:
+		s.drop(DropLinkFull)
 	}
+	s.unflushed.keepRecord(s.pool.arena, record)
 }
 
 func (c *Conn) dropReceived() {

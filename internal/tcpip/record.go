@@ -177,13 +177,14 @@ func (c *Conn) forgetQueue() {
 	c.itsRecord().Empty(uint32(c.snd.una))
 }
 
-// recordReset comes before a reset is staged, and leaves a record that would repeat it.
-func (c *Conn) recordReset() {
-	if c.record != 0 {
+// recordReset comes before a reset is staged, and gives up the record, if there is one, which would now repeat it.
+func (c *Conn) recordReset() connmem.RecordID {
+	record := c.record
+	if record != 0 {
 		c.forgetQueue()
-		c.stack.unflushed.keepRecord(c.stack.pool.arena, c.record)
 		c.record = 0
 	}
+	return record
 }
 
 // endRecord comes before the queue's memory is let go of.

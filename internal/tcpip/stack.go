@@ -100,19 +100,20 @@ type Stack struct {
 	fragmentsLost uint64 // as far as stats knows
 	dhcp          *UDPSocket
 
-	boundAddrs []netip.Addr // every address in the keys of listeners and udp, and maybe more
-	ephemeral  []PortBlock
-	portUsers  []int32 // connections by local port, if the address is shared
-	conns      map[flowKey]*Conn
-	listeners  map[netip.AddrPort]*Listener
-	udp        map[netip.AddrPort]*UDPSocket
-	overload   overload
-	steering   steering
-	leader     leader
-	held       heldData
-	unflushed  unflushed
-	adoption   adoption
-	due        fifo.Queue[*Conn] // connections with something to send, each at most once
+	boundAddrs   []netip.Addr // every address in the keys of listeners and udp, and maybe more
+	ephemeral    []PortBlock
+	portUsers    []int32 // connections by local port, if the address is shared
+	conns        map[flowKey]*Conn
+	listeners    map[netip.AddrPort]*Listener
+	udp          map[netip.AddrPort]*UDPSocket
+	overload     overload
+	steering     steering
+	leader       leader
+	held         heldData
+	unflushed    unflushed
+	unsentResets fifo.Queue[*unsentReset]
+	adoption     adoption
+	due          fifo.Queue[*Conn] // connections with something to send, each at most once
 }
 
 // New returns a stack without a link.
@@ -193,6 +194,7 @@ const (
 
 // Output stages what is due, until the link is full. Connections take turns.
 func (s *Stack) Output() Work {
+	s.sendResets()
 	if s.outgoing.waiting() {
 		s.sendMessage()
 	}
@@ -213,7 +215,7 @@ func (s *Stack) Output() Work {
 		return Busy
 	case s.adoption.unloaded.Len() > 0:
 		return Busy
-	case s.due.Len() > 0 || s.outgoing.waiting():
+	case s.due.Len() > 0 || s.outgoing.waiting() || s.unsentResets.Len() > 0:
 		return Blocked
 	}
 	return Idle
@@ -221,7 +223,7 @@ func (s *Stack) Output() Work {
 
 // HasOutput reports whether Output has anything to do.
 func (s *Stack) HasOutput() bool {
-	return s.due.Len() > 0 || s.looped.waiting() || s.outgoing.waiting() || s.adoption.unloaded.Len() > 0
+	return s.due.Len() > 0 || s.looped.waiting() || s.outgoing.waiting() || s.adoption.unloaded.Len() > 0 || s.unsentResets.Len() > 0
 }
 
 // Events are changes in what a connection or listener can do.

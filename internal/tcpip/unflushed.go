@@ -24,9 +24,11 @@ func (u *unflushed) keep(hold *connmem.Hold) bool {
 }
 
 func (u *unflushed) keepRecord(arena *connmem.Arena, id connmem.RecordID) {
-	if len(u.records) == maxUnflushed {
+	switch {
+	case id == 0:
+	case len(u.records) == maxUnflushed:
 		arena.FreeRecord(id)
-	} else {
+	default:
 		u.records = append(u.records, id)
 	}
 }
