@@ -13,7 +13,7 @@ import (
 
 	"github.com/duet/duet/internal/netconf"
 	"github.com/duet/duet/internal/vif"
-	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 )
 
@@ -124,7 +124,7 @@ type settings struct {
 	dns      []netip.AddrPort
 	queues   int
 	budget   int
-	polling  engine.Polling
+	polling  schedule.Mode
 	shared   vif.Config
 }
 
@@ -144,7 +144,7 @@ func (c Config) parse() (s settings, err error) {
 	switch strings.ToLower(strings.TrimSpace(c.Poll)) {
 	case "", "adaptive":
 	case "busy":
-		s.polling = engine.Busy
+		s.polling = schedule.Busy
 	default:
 		return s, fmt.Errorf("DUET_POLL=%q is unknown; use adaptive or busy", c.Poll)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/schedule"
 )
 
 func TestConfigAsPeopleWriteIt(t *testing.T) {
@@ -32,7 +32,7 @@ func TestConfigAsPeopleWriteIt(t *testing.T) {
 	assert.EqualValues(t, 7, s.vlan)
 	assert.Equal(t, "[198.18.0.1:53 198.18.0.3:5353 [::1]:53 [::1]:54]", fmt.Sprint(s.dns))
 	assert.Equal(t, 4, s.queues)
-	assert.Equal(t, engine.Busy, s.polling)
+	assert.Equal(t, schedule.Busy, s.polling)
 }
 
 func TestLinkNames(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/duet/duet/internal/inspect"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/libos/internal/relay"
+	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 )
 
@@ -23,7 +24,7 @@ var sayLocalIsSlow = sync.OnceFunc(func() {
 func (st *Stack) startLocal(s *settings) (err error) {
 	unplugged, _ := ring.Pair(nic.MaxMTU, 1)
 	st.relay = relay.New(s.budget)
-	st.engine, err = engine.Start(engine.Config{Name: localLink, Open: once(unplugged), Loops: s.queues, Polling: engine.Sleepy})
+	st.engine, err = engine.Start(engine.Config{Name: localLink, Open: once(unplugged), Loops: s.queues, Polling: schedule.Sleepy})
 	return err
 }
 

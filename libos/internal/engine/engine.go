@@ -13,19 +13,8 @@ import (
 	"github.com/duet/duet/internal/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
-)
-
-// Polling says how a loop waits for frames.
-type Polling uint8
-
-const (
-	// Adaptive spins briefly while traffic flows, and else sleeps.
-	Adaptive Polling = iota
-	// Busy never sleeps.
-	Busy
-	// Sleepy never spins, for a link whose other end needs the same processor.
-	Sleepy
 )
 
 // Config describes an engine.
@@ -55,7 +44,7 @@ type Config struct {
 	Loops int
 	// Budget is the memory for the queues of TCP, which the loops share equally. Zero is tcpip's default for each.
 	Budget  int
-	Polling Polling
+	Polling schedule.Mode
 	// HomeIsNeighbour says that the link that Open returns leads to a process
 	// on the same processor, so that adaptive polling must not spin on it.
 	HomeIsNeighbour bool

@@ -1,5 +1,7 @@
 package engine
 
+import "github.com/duet/duet/internal/tcpip"
+
 // A handoff is how a loop that is in a slice serves the goroutines that it has
 // made ready. Were it to wake them all at once, Go would let a goroutine that
 // only computes cut in after every 61, for a whole time slice. But the goroutine
@@ -10,10 +12,11 @@ package engine
 // behind them, to wake the loop. An idle processor takes that one at once, and
 // so the work still spreads.
 type handoff struct {
-	active  bool // the loop waits for resumed
-	left    int  // ready sockets that belong to this turn
-	resumed chan struct{}
-	watch   chan struct{}
+	active   bool          // the loop waits for resumed
+	passedAt tcpip.Instant // when the processor last went to the next
+	left     int           // ready sockets that belong to this turn
+	resumed  chan struct{}
+	watch    chan struct{}
 }
 
 func (h *handoff) start() {
@@ -41,11 +44,11 @@ func (l *Loop) serveInOrder() {
 		if !l.wakeNext() {
 			return
 		}
-		h.active = true
+		h.active, h.passedAt = true, clock()
 		l.away(polling, h.await)
 		if h.active {
 			h.active = false
-			l.policy.Requeued(clock())
+			l.policy.Requeued(h.passedAt, clock())
 		}
 	}
 }
@@ -63,8 +66,15 @@ func (l *Loop) wakeNext() bool {
 
 // passOn is called during a handoff by a goroutine that is about to block.
 func (l *Loop) passOn() {
-	if l.policy.MayPassOn(clock()) && !l.wakeNext() {
-		l.handoff.active = false
-		post(l.handoff.resumed)
+	h := &l.handoff
+	h.passedAt = clock()
+	if l.policy.MayPassOn(h.passedAt) && !l.wakeNext() {
+		h.active = false
+		post(h.resumed)
 	}
+}
+
+// isNext reports whether the loop takes a turn as soon as the caller blocks.
+func (l *Loop) isNext(now tcpip.Instant) bool {
+	return l.handoff.active && l.handoff.left == 0 && l.policy.SliceGoesOn(now)
 }

@@ -75,7 +75,7 @@ func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
 		return nil, err
 	}
 	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config)}
-	l.lobby.lock, l.policy.Mode = &l.mu, schedule.Mode(e.config.Polling)
+	l.lobby.lock, l.policy.Mode = &l.mu, e.config.Polling
 	l.requeue, l.yield = newRequeuer().requeue, runtime.Gosched
 	if config.Siblings != nil {
 		l.yield = l.requeue
@@ -155,8 +155,9 @@ func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work)
 			l.away(polling, func() {}) // for callers on other processors
 		}
 	case schedule.Requeue:
+		left := clock()
 		l.away(polling, l.requeue)
-		l.policy.Requeued(clock())
+		l.policy.Requeued(left, clock())
 	case schedule.Yield:
 		return l.yieldBy(polling, runtime.Gosched)
 	case schedule.PollKernel:

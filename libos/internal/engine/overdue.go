@@ -88,7 +88,7 @@ func (l *Loop) turnForTasks() {
 // the policy says to stop. It reports false if the caller is to block at once.
 func (l *Loop) stream(g *gate) bool {
 	began := clock()
-	if l.state == stopped || !l.policy.MayStream(began) {
+	if l.state == stopped || l.isNext(began) || !l.policy.MayStream(began) {
 		return false
 	}
 	g.waiting = true
@@ -108,7 +108,7 @@ func (l *Loop) stream(g *gate) bool {
 		}
 		l.mu.Lock()
 		if action == schedule.Requeue {
-			l.policy.Requeued(clock())
+			l.policy.StreamRequeued(clock())
 		}
 		if action == schedule.Yield || !g.waiting {
 			break

@@ -56,6 +56,7 @@ type Policy struct {
 	Mode Mode
 
 	share        share
+	streams      streams
 	traffic      traffic
 	kernelPolled tcpip.Instant
 }

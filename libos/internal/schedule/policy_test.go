@@ -69,7 +69,7 @@ func (m *machine) run(d time.Duration) {
 		m.longestUnpoll = max(m.longestUnpoll, since(m.now, kernelPolled))
 		switch left := m.now; action {
 		case Requeue:
-			m.Requeued(m.now)
+			m.Requeued(left, m.now)
 			queued = m.now
 		case Yield, PollKernel:
 			m.pass(m.others)
@@ -194,6 +194,34 @@ func TestBulkTransfersGetAtMostHalfOfTheTime(t *testing.T) {
 		}
 	}
 	assert.InDelta(t, 0.5, float64(allowed)/float64(steps), 0.01)
+}
+
+func TestBulkTransfersAreChargedOnlyForTheirOwnTime(t *testing.T) {
+	for name, handlers := range map[string]time.Duration{"one after another": 0, "with handlers between": 7 * time.Millisecond} {
+		var p Policy
+		now := tcpip.Instant(time.Second)
+		p.Waited(0, now)
+		var streamed time.Duration
+		for ; p.MayStream(now); streamed += maxRun {
+			require.Less(t, streamed, time.Second, name)
+			now += tcpip.Instant(maxRun)
+			if p.NextInStream(now, now, Turn{}) == Requeue {
+				now += tcpip.Instant(handlers)
+				p.StreamRequeued(now)
+			}
+		}
+		assert.Equal(t, maxSlice, streamed, name)
+	}
+}
+
+func TestASliceStartsAgainOnceAfterAGoroutineHasCutIn(t *testing.T) {
+	var p Policy
+	at := func(slices int) tcpip.Instant { return tcpip.Instant(time.Duration(slices) * maxSlice) }
+	p.Waited(0, at(1))
+	p.Requeued(at(1), at(2))
+	assert.Equal(t, Continue, p.Next(at(2), Turn{Worked: true}))
+	p.Requeued(at(2), at(3))
+	assert.Equal(t, Yield, p.Next(at(3), Turn{Worked: true}))
 }
 
 func TestAStalledTransferBlocksAndLeavesTheRestOfItsSlice(t *testing.T) {

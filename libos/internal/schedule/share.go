@@ -15,8 +15,8 @@ const (
 	// maxRun is how long goroutines may pass a processor among themselves. Go
 	// counts them as one, and after 10 ms may preempt one that holds the loop's lock.
 	maxRun = 5 * time.Millisecond
-	// contentionMemory is how long after a wait the processors count as contended.
-	contentionMemory = 500 * time.Millisecond
+	// minPreemption is the shortest that Go lets a goroutine compute.
+	minPreemption = 10 * time.Millisecond
 
 	// Within a slice, a pause in the traffic is polled through for briefPause,
 	// and napped through for up to one part in patienceDivisor of the slice.
@@ -26,11 +26,11 @@ const (
 
 // A share is the processor time that a loop has earned by waiting.
 type share struct {
-	holding   bool // from the start of the loop's slice until it next yields
-	slice     time.Duration
-	began     tcpip.Instant
-	queued    tcpip.Instant // when the holder last came through a run queue
-	streamEnd tcpip.Instant // of the slice of bulk transfers
+	holding bool // from the start of the loop's slice until it next yields
+	renewed bool // the slice began anew, because a goroutine cut in
+	slice   time.Duration
+	began   tcpip.Instant
+	queued  tcpip.Instant // when the holder last came through a run queue
 }
 
 func (s *share) patience() time.Duration { return s.slice / patienceDivisor }
@@ -39,14 +39,29 @@ func (s *share) patience() time.Duration { return s.slice / patienceDivisor }
 // for every other goroutine or for those that it had woken all at once.
 func (p *Policy) Waited(left, now tcpip.Instant) {
 	s := &p.share
-	s.holding, s.queued = since(now, left) >= minWait, now
+	s.holding, s.renewed, s.queued = since(now, left) >= minWait, false, now
 	if s.holding {
 		s.slice, s.began = min(since(now, left), maxSlice), now
 	}
 }
 
-// Requeued is told that the holder of a slice has come through its processor's run queue.
-func (p *Policy) Requeued(now tcpip.Instant) { p.share.queued = now }
+// Requeued is told that the holder of a slice has come through its processor's
+// run queue, where it has been since left. Go lets a goroutine from its global queue
+// cut in there now and then. If that one has had a time slice, yielding would give it
+// a second, so the loop's starts again. It does so once, in case it was a handler.
+func (p *Policy) Requeued(left, now tcpip.Instant) {
+	s := &p.share
+	s.queued = now
+	if s.holding && !s.renewed && since(now, left) >= minPreemption {
+		p.Waited(left, now)
+		s.renewed = true
+	}
+}
+
+// SliceGoesOn reports whether the loop will take another turn before it yields.
+func (p *Policy) SliceGoesOn(now tcpip.Instant) bool {
+	return p.share.holding && since(now, p.share.began) < p.share.slice
+}
 
 // InSlice reports whether the loop keeps the processor, so that a turn must take all that is waiting.
 func (p *Policy) InSlice() bool { return p.share.holding }
@@ -55,7 +70,7 @@ func (p *Policy) InSlice() bool { return p.share.holding }
 func (p *Policy) MayPassOn(now tcpip.Instant) bool { return since(now, p.share.queued) < maxRun }
 
 func (p *Policy) nextInSlice(now tcpip.Instant, t Turn) Action {
-	if since(now, p.share.began) >= p.share.slice {
+	if !p.SliceGoesOn(now) {
 		return Yield
 	}
 	return p.throughPause(now, p.traffic.lastWork, t)
@@ -72,34 +87,10 @@ func (p *Policy) throughPause(now, lastWork tcpip.Instant, t Turn) Action {
 		return Requeue
 	case t.Worked, mayPoll && pause < briefPause:
 		return Continue
-	case s.queued < lastWork:
+	case s.queued < lastWork && (pause > s.patience()/4 || p.Mode == Sleepy):
 		return Requeue // the work may be with a goroutine that a handler has woken
 	case p.Mode == Sleepy:
 		return Yield
 	}
 	return Nap
-}
-
-// MayStream reports whether a goroutine in a bulk transfer should take turns
-// where it would block. Such goroutines get at most half of the time together.
-func (p *Policy) MayStream(now tcpip.Instant) bool {
-	s := &p.share
-	if s.slice == 0 || since(now, s.began) > contentionMemory || p.Mode == Sleepy {
-		return false
-	}
-	if since(now, s.streamEnd) >= s.slice {
-		s.streamEnd = now + tcpip.Instant(s.slice)
-	}
-	return now < s.streamEnd
-}
-
-// NextInStream is asked by such a goroutine after a turn that had nothing for
-// it. It has been waiting since began. Yield means that it should block.
-func (p *Policy) NextInStream(now, began tcpip.Instant, t Turn) Action {
-	action := p.throughPause(now, began, t)
-	if action == Yield || now >= p.share.streamEnd {
-		p.share.streamEnd = min(p.share.streamEnd, now)
-		return Yield
-	}
-	return action
 }
