@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// minWait is the shortest wait for a processor that counts as contention.
-	minWait = time.Millisecond
+	// minWait is the shortest wait for a processor that counts as contention. A short
+	// collection takes less, and a slice after each would double the kernel's sockets' wait.
+	minWait = 4 * time.Millisecond
 	// maxSlice is the longest that Go lets a goroutine compute: its monitor
 	// looks every 10 ms, and preempts one that it has seen running twice.
 	maxSlice = 20 * time.Millisecond
