@@ -20,7 +20,7 @@ each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || st
 # Gives files back to the user behind sudo, or the next build needs sudo too.
 disown = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(1) 2>/dev/null || true
 
-.PHONY: help build dist bench-programs test race test-guest lint fuzz bench bench-costs bench-parts bench-scale bench-paths bench-faults bench-soak pgo bench-plots plot demo demo-switch clean
+.PHONY: help build dist bench-programs test race test-guest lint fuzz bench bench-costs bench-parts bench-scale bench-paths bench-faults bench-endings bench-soak pgo bench-plots plot demo demo-switch clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -68,7 +68,7 @@ bench: bench-programs ## measure all of docs/measurements.md (root); with ARGS, 
 	@$(GO) build -pgo '$(PGO)' -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
 	@$(call disown,bin)
 	@bin/bench/bench $(or $(ARGS),--json bin/bench/results.json)
-	@$(if $(ARGS),,$(MAKE) -k -j1 bench-costs bench-parts bench-scale bench-paths bench-faults bench-soak)
+	@$(if $(ARGS),,$(MAKE) -k -j1 bench-costs bench-parts bench-scale bench-paths bench-faults bench-endings bench-soak)
 
 bench-costs: bench-programs ## where a request's time goes (root, perf)
 	@bench/costs ring-gnet ring && bench/costs ring-fasthttp ring && bench/costs gnet xdp && bench/costs gnet tap && bench/costs http xdp
@@ -89,6 +89,9 @@ bench-paths: ## goodput against Linux with loss and delay (root)
 bench-faults: ## crashes, upgrades and switches under load (root)
 	@$(E2E) -parallel 1 -run 'TestShared(Forwarder|Upgrades|Replacement|KeeperIsKilled)|TestSwitchingUnderLoad|TestDirectLinkFollowsTheLoad' \
 		-forwarder-kills 1000 -forwarder-stops 5 -keeper-kills 5 -upgrades 100 -replacements 100 -switches 150
+
+bench-endings: ## how soon idle peers hear that a program has ended, on each link (root)
+	@$(E2E) -parallel 1 -run 'TestEndingsOn(Local|DirectLinks)$$|TestSharedEndings$$' -endings 100 -prompt-endings
 
 bench-soak: ## memory, goroutines and descriptors over 30 minutes (root)
 	@$(E2E) -run TestSoak -soak 30m
