@@ -20,10 +20,10 @@ func startBeside(kind string, goroutines int) error {
 	case "":
 		return nil
 	case "compute":
-		step = func() { compute(10_000) }
+		step = func() { runtime.KeepAlive(compute(10_000)) }
 	case "runnable":
 		step = func() {
-			compute(1000)
+			runtime.KeepAlive(compute(1000))
 			runtime.Gosched()
 		}
 	case "syscalls":

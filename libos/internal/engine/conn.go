@@ -83,7 +83,7 @@ func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort
 		if e.closing.Err() != nil {
 			return net.ErrClosed
 		}
-		l.stack.Advance(clock())
+		l.stack.SetTime(clock())
 		tcp, err := l.stack.Dial(remote)
 		if err == nil {
 			c = l.newConn(tcp, network)
@@ -99,7 +99,7 @@ func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort
 	tcp := c.tcp
 	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.open() }) })()
 	for tcp.State().Opening() && ctx.Err() == nil {
-		c.await(&c.writers)
+		c.block(&c.writers)
 	}
 	switch {
 	case c.closed:
@@ -206,13 +206,13 @@ func (c *Conn) Close() error {
 	}
 	subscribed := c.events.task != nil
 	c.events.task = nil
-	l.stack.Advance(clock())
+	l.stack.SetTime(clock())
 	c.release()
 	l.pushAt(clock())
 	if c.linger > 0 && !subscribed {
 		c.writers.setDeadline(clock() + tcpip.Instant(time.Duration(c.linger)*time.Second))
 		for c.tcp.State().Draining() && !c.writers.expired() {
-			c.await(&c.writers)
+			c.block(&c.writers)
 		}
 		c.writers.shut()
 	}

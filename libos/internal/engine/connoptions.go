@@ -12,7 +12,7 @@ import (
 func (c *Conn) tune(change func()) error {
 	return c.set(func() {
 		now := clock()
-		c.loop.stack.Advance(now)
+		c.loop.stack.SetTime(now)
 		change()
 		c.loop.pushAt(now)
 	})

@@ -136,6 +136,9 @@ func (l *Loop) takeTurn(now tcpip.Instant) (schedule.Turn, tcpip.Work, tcpip.Ins
 		now = l.serve(now)
 	}
 	polled := len(l.guests.all) > 0 && l.pollGuests()
+	if since(now, l.received) > schedule.ReceiveOverdue {
+		frames += l.receive(now, maxBatches) // the ACKs of what handlers have sent, before any timer
+	}
 	work := l.flush(now)
 	return schedule.Turn{
 		Worked: frames > 0 || served || polled || work == tcpip.Busy || l.hasCallers(), Served: served,

@@ -29,7 +29,7 @@ func (l *Loop) pushAt(now tcpip.Instant) {
 	if l.state <= dispatching && since(now, l.flushed) < schedule.SendOverdue || l.state == stopped {
 		return
 	}
-	if l.state <= dispatching && since(now, l.received) > schedule.ReceiveOverdue {
+	if l.state <= paused && since(now, l.received) > schedule.ReceiveOverdue {
 		l.receiveNow(now, maxBatches)
 	}
 	l.flushNow(now)

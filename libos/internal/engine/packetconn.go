@@ -71,7 +71,7 @@ func (e *Engine) loopOfUDP(port uint16) *Loop { return e.loops[int(port)%len(e.l
 func (c *PacketConn) Join(group netip.Addr) (err error) {
 	if closed := c.set(func() {
 		now := clock()
-		c.loop.stack.Advance(now)
+		c.loop.stack.SetTime(now)
 		err = c.udp.Join(group)
 		c.loop.pushAt(now)
 	}); closed != nil {
@@ -300,7 +300,7 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) 
 		}
 	}
 	now := clock()
-	l.stack.Advance(now)
+	l.stack.SetTime(now)
 	err := c.udp.Send(p, unzoned(to))
 	if err == nil {
 		l.pushAt(now)
@@ -324,7 +324,7 @@ func (c *PacketConn) Close() error {
 		c.markClosed()
 		c.inbox = inbox{}
 		if c.udp != nil {
-			c.loop.stack.Advance(clock())
+			c.loop.stack.SetTime(clock())
 			c.udp.Close()
 			c.loop.push() // leaving a group
 		}

@@ -43,17 +43,21 @@ const (
 func (s *socket) noteRead(n int) { s.inflow = uint16(min(int(s.inflow)+n, math.MaxUint16)) }
 func (s *socket) noteWrite()     { s.inflow = 0 }
 
-// await may return early.
+// await waits for data or for room. It may return early.
 func (s *socket) await(g *gate) {
-	l := s.loop
-	if (g == &s.writers || s.inflow >= bulkInflow) && l.stream(g) {
+	if (g == &s.writers || s.inflow >= bulkInflow) && s.loop.stream(g) {
 		return
 	}
+	s.block(g)
+}
+
+// block is await for a caller that takes no turns itself.
+func (s *socket) block(g *gate) {
 	s.inflow = 0
-	if l.handoff.active {
-		l.passOn()
+	if s.loop.handoff.active {
+		s.loop.passOn()
 	}
-	g.wait(&l.lobby)
+	g.wait(&s.loop.lobby)
 }
 
 // Loop returns the loop that the socket belongs to.
