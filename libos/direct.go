@@ -34,6 +34,8 @@ func (s *settings) startOnLink(config engine.Config, prepare func(nic.Link) erro
 	if err == nil {
 		config.Memory, config.Finisher = memory, standby.New(name, options, memory.Descriptors())
 		config.Stopped = func() { _ = memory.Close() }
+		config.Finisher.SetPredecessor(inheritance.Socket())
+		defer config.Finisher.SetPredecessor(nil)
 	} else {
 		slog.Warn("duet: no memory can be shared with a finisher, so data that is not yet acknowledged is lost when this program ends; call Shutdown before exiting", "error", err)
 	}

@@ -24,10 +24,12 @@ func runProgram(args []string) error {
 	signals, children := make(chan os.Signal, maxPending), make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)
 	signal.Notify(signals, passedSignals()...)
-	pid, err := startProgram(args)
+	terminal := ownTerminal()
+	pid, err := startProgram(args, terminal)
 	if err != nil {
 		return fmt.Errorf("run: %w", err)
 	}
+	signal.Ignore(unix.SIGTTOU) // which taking the terminal back would draw; only now, or the program would ignore it too
 	var status unix.WaitStatus
 	for running, waiting := true, true; waiting; {
 		select {
@@ -37,7 +39,13 @@ func runProgram(args []string) error {
 			}
 			waiting = running || s != unix.SIGINT
 		case <-children:
-			running = !reap(pid, &status) && running
+			switch changed := reap(pid, &status); {
+			case changed && status.Stopped():
+				terminal.stopWith(pid)
+			case changed:
+				running = false
+				terminal.giveTo(unix.Getpgrp())
+			}
 			waiting = running || hasFinisher()
 		}
 	}
@@ -60,26 +68,26 @@ func passedSignals() (passed []os.Signal) {
 	return passed
 }
 
-func startProgram(args []string) (pid int, err error) {
+func startProgram(args []string, terminal terminal) (pid int, err error) {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), standby.AwaitedVariable+"=1")
 	if os.Getpid() == 1 || !standby.IsService() { // systemd would still kill the finisher
-		cmd.Env = append(os.Environ(), standby.SetUpVariable+"=1")
+		cmd.Env = append(cmd.Env, standby.SetUpVariable+"=1")
 	}
 	// In a group of its own, the program gets a terminal's signals once and not twice.
-	foreground, noTerminal := unix.IoctlGetInt(0, unix.TIOCGPGRP)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: noTerminal == nil && foreground == unix.Getpgrp()}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: terminal.owned}
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
 	return cmd.Process.Pid, nil
 }
 
-// reap collects every child that has ended, and reports whether the program was one.
+// reap collects every child that has ended, and reports whether the program has ended or stopped.
 func reap(program int, status *unix.WaitStatus) (found bool) {
 	for {
 		var its unix.WaitStatus
-		switch pid, _ := unix.Wait4(-1, &its, unix.WNOHANG, nil); {
+		switch pid, _ := unix.Wait4(-1, &its, unix.WNOHANG|unix.WUNTRACED, nil); {
 		case pid <= 0:
 			return found
 		case pid == program:

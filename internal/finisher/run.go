@@ -42,6 +42,8 @@ type Config struct {
 	Limit int
 	// Allow is false for the local addresses whose records are to be ignored.
 	Allow func(local netip.AddrPort) bool
+	// Awaited says that a restart waits for the run, so peers have only a moment to close their side.
+	Awaited bool
 	// Stay keeps Run from returning when no stream is left. Changes can bring more.
 	Stay bool
 
@@ -89,7 +91,7 @@ func newLoop(link nic.Link, config Config) *loop {
 	l := &loop{config: config, link: link, queues: link.Queues(), epoch: time.Now()}
 	stack := tcpip.Config{
 		Addrs: config.Addrs, Routes: config.Routes, Borrowed: config.Borrowed, Sharing: config.Sharing, Leased: true,
-		Observer: l, Memory: config.Memory, AdoptedEnded: l.report.note,
+		Observer: l, Memory: config.Memory, AdoptedEnded: l.report.note, BriefFinWait: config.Awaited,
 		Budget: math.MaxInt, // nothing is added to what is adopted, so no stream need make way for another
 	}
 	_, _ = rand.Read(stack.Seed[:]) // never fails

@@ -78,7 +78,9 @@ func (l *Listener) serve(conn *net.UnixConn, peer credentials) {
 	switch {
 	case !s.admit(peer) || l.coexistsWith(s.request):
 		_ = s.conn.Send(answer{})
-	case l.offering.Load() || !l.awaitEnd(s.request.Patience):
+	case l.offering.Load():
+		_ = s.conn.Send(answer{InUse: true, Passing: true})
+	case !l.awaitEnd(s.request.Patience):
 		_ = s.conn.Send(answer{InUse: true})
 	default:
 		l.Successors <- s

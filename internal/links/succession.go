@@ -1,6 +1,7 @@
 package links
 
 import (
+	"net"
 	"net/netip"
 	"time"
 
@@ -38,7 +39,9 @@ type Request struct {
 // that gives the link up without streams does not answer, but closes the link and then the connection.
 type answer struct {
 	// InUse says that the link is not the finisher's to give.
-	InUse      bool
+	InUse bool
+	// Passing says that it is being offered to another successor, whose finisher may soon be the one to ask.
+	Passing    bool
 	Streams    Streams
 	StreamsLen int
 	Claim      []byte
@@ -87,6 +90,26 @@ func (i *Inheritance) Commit() {
 		_, descriptors, _ := i.finisher.Receive()
 		unixmsg.CloseAll(descriptors)
 	}
+}
+
+// Socket returns the descriptor, if there is one, through which the caller's own finisher must [Commit]
+// before it stands by. Were the caller to die before its own Commit, both finishers would keep the streams.
+// The descriptor is valid until Close.
+func (i *Inheritance) Socket() (descriptors []int) {
+	if i.finisher == nil {
+		return nil
+	}
+	if raw, err := i.finisher.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { descriptors = []int{int(fd)} })
+	}
+	return descriptors
+}
+
+// Commit is [Inheritance.Commit] for a process that was sent the socket. It closes conn.
+func Commit(conn *net.UnixConn) {
+	i := Inheritance{finisher: unixmsg.Trusting[Request, answer](conn)}
+	defer i.Close()
+	i.Commit()
 }
 
 // Close closes the descriptors. If the link is not open by now, the finisher takes it back.

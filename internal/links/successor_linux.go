@@ -100,12 +100,23 @@ func (c *contact) greet(rights accessRights, patience time.Duration) *contact {
 	return c
 }
 
+// succeed asks again while the link is between two other processes, of which the later may have died.
 func (n Name) succeed(o driver.Options, format int) *Inheritance {
+	const patience, pause = time.Second, 5 * time.Millisecond
+	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
+		heir, passing := n.askFinishers(o, format)
+		if !passing || heir.finisher != nil || time.Now().After(deadline) {
+			return heir
+		}
+	}
+}
+
+func (n Name) askFinishers(o driver.Options, format int) (heir *Inheritance, passing bool) {
 	request := Request{Link: n, Addrs: o.Addrs, VLAN: o.VLAN, PortsOnly: o.PortsOnly, Patience: signalGrace}
 	if n.Kind == "xdp" {
 		request.Patience = xdp.ReleaseGrace
 	}
-	heir := new(Inheritance)
+	heir = new(Inheritance)
 	var strangersEnd time.Time
 	for _, c := range n.contactFinishers() {
 		if !c.trusted {
@@ -124,7 +135,7 @@ func (n Name) succeed(o driver.Options, format int) *Inheritance {
 		conn := unixmsg.Trusting[Request, answer](c.UnixConn)
 		a, descriptors, err := c.ask(conn, wanted, time.Now().Add(teardownLimit+unixmsg.Timeout))
 		if err != nil || wanted.Format == 0 || a.StreamsLen <= 0 || a.StreamsLen > len(descriptors) {
-			heir.inUse = heir.inUse || a.InUse
+			heir.inUse, passing = heir.inUse || a.InUse, passing || a.Passing
 			unixmsg.CloseAll(descriptors)
 			_ = c.Close()
 			continue
@@ -132,7 +143,7 @@ func (n Name) succeed(o driver.Options, format int) *Inheritance {
 		heir.Streams, heir.UID, heir.finisher = a.Streams, c.uid, conn
 		heir.Descriptors, heir.claim = descriptors[:a.StreamsLen:a.StreamsLen], driver.Handover{Descriptors: descriptors[a.StreamsLen:], State: a.Claim}
 	}
-	return heir
+	return heir, passing
 }
 
 func (c *contact) ask(conn *unixmsg.Conn[Request, answer], r Request, deadline time.Time) (answer, []int, error) {

@@ -207,4 +207,6 @@ func (c *Conn) finWait() time.Duration {
 }
 
 // lastToAnswer reports whether the address may fall silent once c has ended, so that a peer which is still there needs a reset.
-func (c *Conn) lastToAnswer() bool { return c.adoptee() != nil && c.stack.config.Sharing != Tenant }
+func (c *Conn) lastToAnswer() bool {
+	return c.adoptee() != nil && c.stack.config.Sharing != Tenant && !c.stack.config.BriefFinWait
+}

@@ -55,6 +55,8 @@ type Config struct {
 	Siblings Siblings
 	// Sharing says whether other programs use the addresses too.
 	Sharing Sharing
+	// BriefFinWait has adopted connections end soon after their FIN is acknowledged, as a tenant's do.
+	BriefFinWait bool
 	// Budget is the most memory, in bytes, for the queues of all connections. Zero means [DefaultBudget].
 	Budget int
 	// Memory, if set, holds the send queues and a record of each connection, so that they outlive the process.

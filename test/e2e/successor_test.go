@@ -45,6 +45,29 @@ func TestSuccessorStartsInTheInstantOfTheDeath(t *testing.T) {
 	})
 }
 
+func TestSuccessorsThatAreKilledWhileStartingLoseNothing(t *testing.T) {
+	t.Parallel()
+	for _, l := range []link{tapLink, xdpLink} {
+		t.Run(l.name, func(t *testing.T) {
+			r := newParallelRig(t, l)
+			program := r.startCommand(t, r.leaver(t))
+			stream := r.stalledStream(t, program, duetIP)
+			program.kill()
+			began := time.Now()
+			r.startCommand(t, r.leaver(t)).kill()
+			const steps = 40
+			for step, startUp := 0, time.Since(began); step < steps; step++ {
+				starting := spawn(t, r.server.Namespace, r.leaver(t))
+				time.Sleep(startUp * time.Duration(step) / steps)
+				starting.kill()
+				r.startCommand(t, r.leaver(t)).kill()
+			}
+			requireWhole(t, stream)
+			r.awaitFinishers(t, 0)
+		})
+	}
+}
+
 func TestSuccessorFinishesStreamsOfAnAddressThatItLacks(t *testing.T) {
 	r := newXDPRigWithIPv6(t)
 	first := r.startCommand(t, r.leaver(t))

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,6 +40,17 @@ func TestDuetRunKeepsAContainerUntilItsStreamsHaveEnded(t *testing.T) {
 		assert.Equal(t, 128+int(syscall.SIGTERM), container.awaitExit(t))
 		assert.NotContains(t, container.stderr.String(), "duet run")
 	})
+}
+
+func TestDuetRunDoesNotWaitForAPeerThatNeverCloses(t *testing.T) {
+	r := newParallelRig(t, xdpLink)
+	container := r.startCommand(t, inContainer(t, r.leaver(t), filepath.Join(binDir, "duet"), "run", "--"))
+	stream := r.stalledStream(t, container, duetIP)
+	require.NoError(t, container.cmd.Process.Signal(syscall.SIGTERM))
+	got, err := io.ReadAll(moving{stream})
+	require.NoError(t, err)
+	assert.Len(t, got, leaverBytes)
+	require.Eventually(t, func() bool { return !container.running() }, patience/2, pollStep, "other finishers wait for a minute")
 }
 
 func TestDuetRunPassesTheStatusOnAndWaitsForNoOtherOrphan(t *testing.T) {

@@ -25,18 +25,26 @@ type Finisher struct {
 	options driver.Options
 	memory  []int
 
-	mu      sync.Mutex
-	link    nic.Link
-	network Network
-	child   *child // nil while there is none
-	restart *time.Timer
-	delay   time.Duration
-	warned  bool
+	mu          sync.Mutex
+	link        nic.Link
+	network     Network
+	child       *child // nil while there is none
+	restart     *time.Timer
+	delay       time.Duration
+	warned      bool
+	predecessor []int
 }
 
 // New describes the link, and the descriptors of the engine's connmem.Memory, which must stay open while there is a link.
 func New(name links.Name, options driver.Options, memory []int) *Finisher {
 	return &Finisher{name: name, options: options, memory: memory}
+}
+
+// SetPredecessor gives processes that start from now on the socket of a [links.Inheritance], or none.
+func (f *Finisher) SetPredecessor(socket []int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.predecessor = socket
 }
 
 // SetLink returns once a process stands by the link. Given nil, it returns once there is none, and the link may then be closed.

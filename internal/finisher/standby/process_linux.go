@@ -3,6 +3,7 @@ package standby
 import (
 	"context"
 	"errors"
+	"os"
 	"runtime"
 	"sync"
 	"time"
@@ -67,7 +68,7 @@ func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 	if err := errors.Join(firstErr, secondErr, thirdErr); err != nil {
 		return err
 	}
-	if first.Link == nil || third.Network == nil {
+	if first.Link == nil || third.Network == nil || third.Commit && len(streams) == 0 {
 		return errors.New("the program's orders are incomplete")
 	}
 	p.network, p.streams = *third.Network, streams
@@ -76,8 +77,18 @@ func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 		claim: driver.Handover{Descriptors: claim, State: first.Link.Claim}, share: driver.Handover{Descriptors: share, State: second.Share},
 	}
 	listener, err := p.device.name.Listen(p.device.options, p.program)
+	if err != nil {
+		return err
+	}
+	p.successors = listener.Successors
+	if !third.Commit {
+		return nil
+	}
+	last := len(streams) - 1
+	p.streams = streams[:last]
+	predecessor, err := connOf(streams[last])
 	if err == nil {
-		p.successors = listener.Successors
+		links.Commit(predecessor)
 	}
 	return err
 }
@@ -206,7 +217,10 @@ func (p *process) run() error {
 var errDisplaced = errors.New("the link or the address is another's now")
 
 func (p *process) stackConfig() finisher.Config {
-	return finisher.Config{Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU, Last: p.releaseLease}
+	return finisher.Config{
+		Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU, Last: p.releaseLease,
+		Awaited: os.Getenv(AwaitedVariable) != "",
+	}
 }
 
 func (p *process) runUntil(ctx context.Context) error {

@@ -16,6 +16,9 @@ const ProcessName = "duet-finisher"
 // markVariable marks the process too, since an emulator may replace the first argument.
 const markVariable = "DUET_IS_FINISHER"
 
+// AwaitedVariable is set by whoever waits for the finisher, which then does not wait long for peers to close.
+const AwaitedVariable = "DUET_FINISHER_AWAITED"
+
 // protocol must change with these messages, and with the format of any driver's handover or claim.
 const protocol = 1
 
@@ -37,7 +40,9 @@ type order struct {
 	Link    *linkOrder // with the descriptors of the claim
 	Share   []byte     // the state of the link's handover, with its descriptors
 	Network *Network   // the first time, with the descriptors of package connmem
-	Leave   bool
+	// Commit says that the last of those descriptors is the socket of the finisher whose streams the program has inherited.
+	Commit bool
+	Leave  bool
 }
 
 type linkOrder struct {
