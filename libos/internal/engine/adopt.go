@@ -24,6 +24,7 @@ type Adopted struct {
 	events                      subscription
 	awaitingRead, awaitingWrite bool
 	owed                        bool // the task holds data that there was no room for
+	offering                    bool // the task is in Offer, and so may be about to
 	evicted, closed             bool
 	linger                      int
 }
@@ -98,6 +99,7 @@ func (a *Adopted) Poll(p []byte) (int, error) {
 func (a *Adopted) Offer(p []byte) (int, error) {
 	a.loop.mu.Lock()
 	closed, waiting := a.closed, a.awaitingWrite
+	a.offering = !closed && !waiting
 	a.loop.mu.Unlock()
 	switch {
 	case closed:
@@ -108,6 +110,7 @@ func (a *Adopted) Offer(p []byte) (int, error) {
 	n, err := a.stream.TryWrite(p)
 	a.loop.mu.Lock()
 	defer a.loop.mu.Unlock()
+	a.offering = false
 	if a.closed {
 		return n, net.ErrClosed
 	}
@@ -223,7 +226,7 @@ func (a *Adopted) superviseEviction() {
 func (a *Adopted) release(owedToo bool) {
 	var owed bool
 	a.update(func() {
-		owed = a.owed || a.promised.Load() > 0
+		owed = a.owed || a.offering || a.promised.Load() > 0
 		if owedToo && !a.closed {
 			a.setOwed(owed)
 		}
