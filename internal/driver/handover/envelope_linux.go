@@ -73,3 +73,18 @@ func Duplicate(fd int) (int, error) {
 	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	return own, os.NewSyscallError("duplicate a descriptor", err)
 }
+
+// DuplicateAll is Duplicate for several descriptors. On failure it leaves no copy open.
+func DuplicateAll(descriptors []int) (copies []int, err error) {
+	for _, fd := range descriptors {
+		own, err := Duplicate(fd)
+		if err != nil {
+			for _, made := range copies {
+				_ = unix.Close(made)
+			}
+			return nil, err
+		}
+		copies = append(copies, own)
+	}
+	return copies, nil
+}

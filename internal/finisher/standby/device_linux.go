@@ -50,17 +50,12 @@ func (d *device) open() (err error) {
 }
 
 func (d *device) keepClaim(claim driver.Handover) error {
-	own := driver.Handover{State: claim.State}
-	for _, fd := range claim.Descriptors {
-		duplicate, err := handover.Duplicate(fd)
-		if err != nil {
-			unixmsg.CloseAll(own.Descriptors)
-			return err
-		}
-		own.Descriptors = append(own.Descriptors, duplicate)
+	own, err := handover.DuplicateAll(claim.Descriptors)
+	if err != nil {
+		return err
 	}
 	d.dropClaim()
-	d.claim = own
+	d.claim = driver.Handover{Descriptors: own, State: claim.State}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/driver/handover"
 	"github.com/duet/duet/internal/unixmsg"
 	"github.com/duet/duet/internal/vif/internal/control"
 	"github.com/duet/duet/internal/vif/netd/internal/registry"
@@ -59,14 +60,10 @@ func closeForeign(descriptors []int) {
 	closing.Wait()
 }
 
-func duplicate(descriptors []int) (copies []int, err error) {
-	for _, fd := range descriptors {
-		again, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		if err != nil {
-			unixmsg.CloseAll(copies)
-			return nil, fmt.Errorf("%w; raise netd's limit on open files", err)
-		}
-		copies = append(copies, again)
+func duplicate(descriptors []int) ([]int, error) {
+	copies, err := handover.DuplicateAll(descriptors)
+	if err != nil {
+		return nil, fmt.Errorf("%w; raise netd's limit on open files", err)
 	}
 	return copies, nil
 }
