@@ -74,11 +74,11 @@ bench-costs: bench-programs ## where a request's time goes (root, perf)
 	@bench/costs ring-gnet ring && bench/costs ring-fasthttp ring && bench/costs gnet xdp && bench/costs gnet tap && bench/costs http xdp
 
 bench-parts: ## checksums, the fetch cache, NVMe commands and lookups
-	@$(GO) test -p 1 -run '^$$' -bench 'Checksum$$|OneRange|Ranges|SubmitAndComplete|Lookup' ./internal/wire ./fetchcache ./nvme/internal/pci ./ext4/internal/volume
+	@$(GO) test -p 1 -run '^$$' -bench 'Checksum$$|OneRange|Ranges|SubmitAndComplete|Lookup' ./nic/wire ./fetchcache ./nvme/internal/pci ./ext4/internal/volume
 
 bench-scale: ## two cores, a million connections and a million SYNs (4 GiB)
 	@$(GO) test -run '^$$' -bench TwoCores -benchtime 15x ./libos/internal/engine
-	@$(GO) test -v -run 'Idle|SYNsThatNever' -bench AmongMany -benchtime 1x ./internal/tcpip -million
+	@$(GO) test -v -run 'Idle|SYNsThatNever' -bench AmongMany -benchtime 1x ./tcpip -million
 	@$(GO) test -v -count=1 -run IdleNetConns ./libos -idle-conns 500000
 
 E2E = $(GO) test -tags '$(TAGS)' -count=1 -v -timeout 1h ./test/e2e

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/testdisk"
+	"github.com/duet/duet/internal/testkit/testdisk"
 )
 
 func exampleDevice() *testdisk.Memory { return testdisk.NewMemory(testdisk.Empty()) }

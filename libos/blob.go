@@ -3,7 +3,7 @@ package libos
 import (
 	"io"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // A Blob is bytes that never change, for what is sent again and again. The

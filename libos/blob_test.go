@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/internal/engine"
 	tp "github.com/duet/duet/libos/internal/testpair"
+	"github.com/duet/duet/tcpip"
 )
 
 func TestBlobsArriveInOrderAsTheyWereMade(t *testing.T) {

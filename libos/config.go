@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/internal/vif"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif"
 )
 
 // Config describes a stack. The zero value is the local link. Each field names

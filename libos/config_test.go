@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos/internal/schedule"
+	"github.com/duet/duet/nic/ring"
 )
 
 func TestConfigAsPeopleWriteIt(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/operations/inspect"
 )
 
 var errKernelSockets = errors.New("it runs with DUET_LINK=kernel; use the system's ss and tcpdump")

@@ -14,21 +14,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/operations/inspect"
+	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/internal/engine"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/ring"
 )
 
 func TestLibosLinksNoHeavyLibrary(t *testing.T) {
 	testenv.NeedPrograms(t, "go")
 	output, err := exec.Command("go", "list", "-deps", ".").Output()
 	require.NoError(t, err)
-	require.Contains(t, string(output), "duet/internal/inspect\n")
+	require.Contains(t, string(output), "duet/internal/operations/inspect\n")
 	for _, path := range strings.Fields(string(output)) {
 		assert.NotRegexp(t, `cobra|prometheus|gopacket|panjf2000|fasthttp|^net/http$|^testing$|duet/(ext4|nvme)`, path)
 	}

@@ -3,7 +3,7 @@ package libos
 import (
 	"log/slog"
 
-	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/net/nettest"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
+	"github.com/duet/duet/nic/ring"
 )
 
 const serverHost6 = "[2001:2::2]"

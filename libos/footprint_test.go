@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/libos/internal/testpair"
 )
 

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/hostnet"
-	"github.com/duet/duet/internal/netconf"
+	"github.com/duet/duet/internal/addressing/hostnet"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 // A host lends its addresses to a stack, one port at a time. It implements engine.Landlord.

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/duet/duet/internal/dhcp"
-	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/addressing/dhcp"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/tcpip"
 )
 
 // joinPatience bounds New's wait for addresses. DHCP has tried five times by then.

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/nic/ring"
 )
 
 func TestSilentNetworkGivesCauseAndCure(t *testing.T) {

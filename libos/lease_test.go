@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
+	"github.com/duet/duet/nic/ring"
 )
 
 // A leasing is a stack that is being opened, and its DHCP server.

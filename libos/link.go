@@ -6,9 +6,9 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/links"
 )
 
 const (

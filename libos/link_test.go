@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
 )
 
 // A meteredQueue counts its loop's turns, and loses frames.

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/libos/internal/relay"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
 )
 
 var sayLocalIsSlow = sync.OnceFunc(func() {

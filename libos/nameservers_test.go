@@ -16,11 +16,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/nic/wire"
 )
 
 // answer knows db.test, and big.test, which it gives only over TCP.

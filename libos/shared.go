@@ -12,12 +12,12 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/duet/duet/internal/connmem"
-	"github.com/duet/duet/internal/switcher"
-	"github.com/duet/duet/internal/unixmsg"
-	"github.com/duet/duet/internal/vif"
+	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/vif"
 )
 
 func (c Config) parseShared(link linkName) (vif.Config, error) {

@@ -16,17 +16,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/driver/rss"
-	"github.com/duet/duet/internal/links"
-	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/internal/vif/netd"
-	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/internal/engine"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/rss"
+	"github.com/duet/duet/nic/links"
+	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/vif/netd"
 )
 
 // A mirror is a synthetic device that hashes with a new key each time it is opened. It answers

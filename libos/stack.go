@@ -6,9 +6,9 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/duet/duet/internal/switcher"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/libos/internal/relay"
+	"github.com/duet/duet/switcher"
 )
 
 // handle is embedded under an unexported name, so that only gnetrun can reach the engine.

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 	tp "github.com/duet/duet/libos/internal/testpair"
 )
 
@@ -177,6 +177,6 @@ func TestLibosLinksNoOptionalLibrary(t *testing.T) {
 	testenv.NeedPrograms(t, "go")
 	out, err := exec.Command("go", "list", "-deps", ".").Output()
 	require.NoError(t, err)
-	require.Contains(t, string(out), "duet/internal/tcpip")
+	require.Contains(t, string(out), "duet/tcpip")
 	assert.NotRegexp(t, "gnet|fasthttp|cobra|testify|duet/ext4|duet/nvme", string(out))
 }

@@ -1,8 +1,8 @@
 package libos
 
 import (
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/operations/inspect"
 )
 
 // Stats are a stack's figures at one moment. The counters start when it opens, and outlast its links.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/internal/system/fifo"
 	"github.com/duet/duet/nvme/internal/block"
 )
 

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/nic"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/ext4/nfs"
-	"github.com/duet/duet/internal/exporter"
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/metrics/exporter"
 )
 
 const portmapPort = "111"

@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/doctor"
-	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/operations/doctor"
+	"github.com/duet/duet/nic/links"
 )
 
 func newDoctor(dir *string) *cobra.Command {

@@ -23,12 +23,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/operations/inspect"
+	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/vif/netd"
 )
 
 const serverPrefix, clientPrefix = "198.18.0.2/24", "198.18.0.1/24"

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/exporter"
-	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/internal/switcher"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/addressing/netconf"
+	"github.com/duet/duet/metrics/exporter"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/vif/netd"
 )
 
 // forwarderCommand is how a keeper starts forwarders, those of later releases too.

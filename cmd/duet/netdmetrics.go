@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/vif/netd"
 )
 
 func netdMetric(name, help string, labels ...string) *prometheus.Desc {

@@ -9,7 +9,7 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/duet/duet/internal/capture"
+	"github.com/duet/duet/internal/operations/capture"
 )
 
 // Each direction is an interface, since pcapgo cannot flag a packet with its own.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/inspect"
 )
 
 // reportLimit is how long a program, or netd, has to describe itself.

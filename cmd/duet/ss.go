@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/inspect"
 )
 
 func newSS(dir *string) *cobra.Command {

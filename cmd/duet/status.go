@@ -19,7 +19,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/vif/netd"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/operations/inspect"
+	"github.com/duet/duet/vif/netd"
 )
 
 // A survey is what `duet status` shows. Its JSON names are a promise.

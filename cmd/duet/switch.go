@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/vif/netd"
 )
 
 func newSwitch(dir *string) *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/vif/netd"
 )
 
 func newUpgrade(dir *string) *cobra.Command {

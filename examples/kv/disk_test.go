@@ -20,8 +20,8 @@ import (
 	"github.com/duet/duet/examples/kv/internal/store"
 	"github.com/duet/duet/examples/kv/internal/wal"
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/faultdisk"
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/faultdisk"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 var cuts = flag.Uint64("cuts", 100, "how many times the power is cut")

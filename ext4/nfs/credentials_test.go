@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	v3 "github.com/duet/duet/internal/testdisk/nfsclient"
+	v3 "github.com/duet/duet/internal/testkit/testdisk/nfsclient"
 )
 
 func access(c *v3.Client, file []byte) int {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/ext4/nfs"
-	"github.com/duet/duet/internal/testdisk"
+	"github.com/duet/duet/internal/testkit/testdisk"
 )
 
 func ExampleConfig_Serve() {

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/testdisk"
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testdisk"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 func TestLibnfsCopiesATreeInAndOut(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testdisk"
-	v3 "github.com/duet/duet/internal/testdisk/nfsclient"
+	"github.com/duet/duet/internal/testkit/testdisk"
+	v3 "github.com/duet/duet/internal/testkit/testdisk/nfsclient"
 )
 
 func requireHangUp(t *testing.T, conn net.Conn) {

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/testdisk"
-	v3 "github.com/duet/duet/internal/testdisk/nfsclient"
+	"github.com/duet/duet/internal/testkit/testdisk"
+	v3 "github.com/duet/duet/internal/testkit/testdisk/nfsclient"
 )
 
 const chunk = 256 << 10

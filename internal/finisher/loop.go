@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // reportInterval keeps many streams that end one by one from costing a list of ports each.

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/internal/connmem"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 // ErrHandOn, as the cause of the end of [Run]'s context, leaves the unfinished streams in Config.Memory.

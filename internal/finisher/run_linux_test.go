@@ -18,12 +18,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/connmem"
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/internal/finisher"
-	"github.com/duet/duet/internal/tcpip"
-	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip"
 )
 
 const patience = 30 * time.Second

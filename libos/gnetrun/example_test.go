@@ -12,9 +12,9 @@ import (
 
 	"github.com/panjf2000/gnet/v2"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/gnetrun"
+	"github.com/duet/duet/nic/ring"
 )
 
 func check(err error) {

@@ -3,7 +3,7 @@ package gnetrun_test
 import (
 	"testing"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 	tp "github.com/duet/duet/libos/internal/testpair"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 func TestDuet(t *testing.T) {

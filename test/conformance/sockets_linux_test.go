@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // kernelSockets are set up as package net's are, and with CUBIC.

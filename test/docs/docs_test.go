@@ -70,7 +70,7 @@ func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
 
 // The examples share the flag --metrics with the duet command, so it is held to the same rule.
 func TestExamplesNeedOnlyThePublicAPI(t *testing.T) {
-	const exporter = "internal/exporter"
+	const exporter = "metrics/exporter"
 	check := func(folder string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err

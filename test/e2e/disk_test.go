@@ -18,10 +18,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/testdisk"
-	"github.com/duet/duet/internal/testdisk/nfsclient"
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/testkit/testdisk"
+	"github.com/duet/duet/internal/testkit/testdisk/nfsclient"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/nvme"
 )
 

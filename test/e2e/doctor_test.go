@@ -13,10 +13,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/doctor"
-	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/operations/doctor"
+	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
 // A brokenSetUp is one fault on a veth pair named near and far.

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/finisher/standby"
-	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 func newParallelRig(t *testing.T, l link) *rig {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // cpuTime reads the clock that clock_getcpuclockid(3) would name.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/test/e2e/streamer/ledger"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // newKernelRig is for a link that uses the sockets of the server's kernel.

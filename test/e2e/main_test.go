@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 const moduleRoot = "../.."

@@ -18,9 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/websocket"
 
-	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
 func TestNginxlikeProxiesTLSToTLSOnTheSharedLink(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
 // dissected has tshark check every frame and checksum, and returns for each frame the fields asked for.

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
 // The subnet behind the gateway.

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/nic/wire"
 )
 
 // maxOnTheWay bounds the frames in a lane, far above what any path here holds.

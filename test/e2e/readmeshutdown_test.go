@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // A request that outlasts the server's grace must not use up the time for delivering other responses.

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/vif/netd"
 )
 
 // runEndings runs a test of endings on a link to netd, which must then hold nothing.

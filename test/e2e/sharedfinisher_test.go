@@ -21,9 +21,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/vif/netd"
 )
 
 // owedBytes is what the peer program writes in one call, and more than a slow reader has room for.

@@ -21,10 +21,10 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/vif/netd"
 )
 
 // Users that need not exist.

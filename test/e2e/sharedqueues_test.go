@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // requireEchoes checks one round trip on each connection to a mover.

@@ -25,9 +25,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/vif/netd"
 )
 
 var scribbleRounds = flag.Int("scribbles", 8, "how many programs have their connection memory rewritten, on each kind of address")

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
 func TestFailureToStartIsOneLineWithCauseAndCure(t *testing.T) {

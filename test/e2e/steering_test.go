@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 func TestMoreLoopsThanQueues(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testenv"
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // inContainer makes the first word of wrapper, or else the command itself, the first process of a PID namespace that has its own /proc.

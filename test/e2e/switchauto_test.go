@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 var loadRecord = flag.String("record-loads", "", "a file for the loads that the policy sees in TestDirectLinkFollowsTheLoad")

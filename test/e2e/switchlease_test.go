@@ -11,10 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/testnet/testrig"
-	"github.com/duet/duet/internal/vif"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/vif"
+	"github.com/duet/duet/vif/netd"
 )
 
 func (r *switchRig) refusedMover(t *testing.T, env ...string) string {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/vif/netd"
 )
 
 var switchCount = flag.Int("switches", 20, "how often TestSwitchingUnderLoad switches on each kind of link")

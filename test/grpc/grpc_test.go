@@ -19,8 +19,8 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/nic/ring"
 )
 
 const patience = 30 * time.Second

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/testdisk"
-	"github.com/duet/duet/internal/testnet/guest"
+	"github.com/duet/duet/internal/testkit/testdisk"
+	"github.com/duet/duet/internal/testkit/testnet/guest"
 )
 
 // An exchange is a volume that goes from Duet to Linux and back.

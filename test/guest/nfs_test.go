@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/internal/testdisk"
-	"github.com/duet/duet/internal/testnet/guest"
+	"github.com/duet/duet/internal/testkit/testdisk"
+	"github.com/duet/duet/internal/testkit/testnet/guest"
 )
 
 const exportedDevice = "/dev/nvme0n1"

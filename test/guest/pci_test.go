@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/xdp"
-	"github.com/duet/duet/internal/testnet/guest"
+	"github.com/duet/duet/internal/testkit/testnet/guest"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/xdp"
 )
 
 const hugePages = 64

@@ -18,7 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 var seeds = flag.Uint64("seeds", 2, "how many seeds each differential test tries")

@@ -11,9 +11,9 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/links"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/links"
 )
 
 // The runtime's own goroutines get a turn after this many polls.

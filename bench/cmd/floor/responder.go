@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/duet/duet/examples/hello/gnethello"
-	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
 )
 
 const tcpStart = nic.HeaderLen + wire.IPv4Len

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/bench/internal/reply"
-	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
 )
 
 var (

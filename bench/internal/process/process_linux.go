@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/bench/internal/cpu"
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // stopGrace is long enough for a profiler to write its file.

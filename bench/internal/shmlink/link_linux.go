@@ -9,16 +9,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring/ringlink"
 )
 
 // The two ends, at the same addresses as on the veth rig.
 const (
-	Server = ring.Left
-	Client = ring.Right
+	Server = ringlink.Left
+	Client = ringlink.Right
 )
 
 const (
@@ -51,7 +51,7 @@ func Create() (Files, error) {
 		add(unix.Eventfd(0, unix.EFD_CLOEXEC)),
 	)
 	if err == nil {
-		err = files[0].Truncate(int64(ring.Size(ringBytes)))
+		err = files[0].Truncate(int64(ringlink.Size(ringBytes)))
 	}
 	if err != nil {
 		_ = files.Close()
@@ -69,7 +69,7 @@ func (files Files) Close() (err error) {
 }
 
 // Open returns a stack on one end of the ring that this process inherited.
-func Open(side ring.Side) (*libos.Stack, error) {
+func Open(side ringlink.Side) (*libos.Stack, error) {
 	config, err := libos.ConfigFromEnv() // for DUET_POLL
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func Open(side ring.Side) (*libos.Stack, error) {
 	if side == Client {
 		addr, mine, theirs = testnet.ClientAddr, theirs, mine
 	}
-	mem, err := unix.Mmap(memoryFd, 0, ring.Size(ringBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	mem, err := unix.Mmap(memoryFd, 0, ringlink.Size(ringBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return nil, fmt.Errorf("map the ring: %w; let bench start this program", err)
 	}
@@ -86,10 +86,10 @@ func Open(side ring.Side) (*libos.Stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue, err := ring.NewQueue(mem, side, b)
+	queue, err := ringlink.NewQueue(mem, side, b)
 	if err != nil {
 		return nil, err
 	}
 	info := nic.Info{MAC: nic.MAC{0x02, 5: addr.Addr().As4()[3]}, MTU: mtu, Checksum: true, Segmentation: true}
-	return libos.New(libos.Config{Device: ring.NewLink(info, queue), Addr: addr.String(), Poll: config.Poll})
+	return libos.New(libos.Config{Device: ringlink.NewLink(info, queue), Addr: addr.String(), Poll: config.Poll})
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/duet/duet/bench/internal/measure"
 	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/bench/internal/report"
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 // mixedCases run a web server at dedicatedAddr and a key-value server at netd's address, on one core.

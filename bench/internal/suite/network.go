@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/duet/duet/bench/internal/process"
-	"github.com/duet/duet/internal/testnet"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/vif/netd"
 )
 
 // switchable is the DUET_NAME of the program that has dedicatedAddr.

@@ -9,7 +9,7 @@ import (
 	"github.com/duet/duet/bench/internal/measure"
 	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/bench/internal/report"
-	"github.com/duet/duet/internal/testnet"
+	"github.com/duet/duet/internal/testkit/testnet"
 )
 
 func (w *Workspace) nfsCases() (cases []Case) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/bench/internal/timeline"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/vif/netd"
 )
 
 // An act is done to the program, or to the netd in dir. Only a switch reports a pause.

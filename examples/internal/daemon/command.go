@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/duet/duet/internal/exporter"
+	"github.com/duet/duet/metrics/exporter"
 )
 
 // Main calls run with a set of flags to fill in and [Parse]. If run fails, Main

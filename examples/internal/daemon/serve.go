@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/internal/exporter"
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/metrics/exporter"
 )
 
 // Together these stay under the 30 s that orchestrators commonly allow.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/faultdisk"
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/faultdisk"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 // config stands in for the machine's mke2fs.conf, with the defaults of version 1.47.0 in Debian 12.

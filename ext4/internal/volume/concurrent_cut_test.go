@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/duet/duet/internal/faultdisk"
+	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
 // A syncedFile is what a sync promised, and a crash that came just after it.

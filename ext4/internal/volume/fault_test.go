@@ -12,7 +12,7 @@ import (
 
 	"github.com/duet/duet/ext4/internal/e2fs"
 	"github.com/duet/duet/ext4/internal/layout"
-	"github.com/duet/duet/internal/faultdisk"
+	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
 func patch(t testing.TB, d *faultdisk.Disk, off int64, change func(*byte)) {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/ext4/internal/e2fs"
-	"github.com/duet/duet/internal/faultdisk"
+	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
 var (

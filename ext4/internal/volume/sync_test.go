@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/duet/duet/internal/faultdisk"
+	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
 // cost counts the device calls of work.

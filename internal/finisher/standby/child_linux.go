@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/links"
-	"github.com/duet/duet/internal/unixmsg"
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/links"
 )
 
 // startLimit bounds each wait for a process that is starting. The initialisers of other packages may run in it.

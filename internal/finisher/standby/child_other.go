@@ -5,7 +5,7 @@ package standby
 import (
 	"errors"
 
-	"github.com/duet/duet/internal/unixmsg"
+	"github.com/duet/duet/internal/system/unixmsg"
 )
 
 // No direct link opens on other systems.

@@ -1,11 +1,11 @@
 package standby
 
 import (
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/handover"
-	"github.com/duet/duet/internal/links"
-	"github.com/duet/duet/internal/unixmsg"
+	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/handover"
+	"github.com/duet/duet/nic/links"
 )
 
 // A device is the finisher's hold on the program's link.

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/internal/connmem"
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/links"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/links"
 )
 
 // A finisher that keeps dying, or cannot be started, is tried again at intervals that double between these.

@@ -4,12 +4,12 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/addressing/hostnet"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher"
-	"github.com/duet/duet/internal/hostnet"
-	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/tcpip"
 )
 
 // maxChanges bounds the kernel's news that waits for the stack. It asks again for a neighbour that it missed.

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 func (p *process) hasLease() bool { return time.Now().Before(p.network.LeaseEnd) }

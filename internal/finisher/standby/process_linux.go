@@ -8,14 +8,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/internal/connmem"
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/driver/dpdk"
-	"github.com/duet/duet/internal/driver/handover"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher"
-	"github.com/duet/duet/internal/links"
-	"github.com/duet/duet/internal/netconf"
-	"github.com/duet/duet/internal/unixmsg"
+	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic/dpdk"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/handover"
+	"github.com/duet/duet/nic/links"
 )
 
 const (

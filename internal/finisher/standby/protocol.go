@@ -4,10 +4,10 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/duet/duet/internal/dhcp"
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/links"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/addressing/dhcp"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/links"
+	"github.com/duet/duet/tcpip"
 )
 
 // ProcessName is the finisher's first argument, and its name in ps.

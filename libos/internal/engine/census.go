@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/operations/inspect"
+	"github.com/duet/duet/tcpip"
 )
 
 // CensusStep is the most connections that are described under one hold of a loop's lock.

@@ -3,7 +3,7 @@ package engine
 import (
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 var epoch = time.Now()

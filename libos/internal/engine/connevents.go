@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // Poll is Read for a subscribed task. It does not wait: with nothing to read

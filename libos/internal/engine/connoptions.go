@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // tune changes the TCP connection, and sends or schedules what follows from that.

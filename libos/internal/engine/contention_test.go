@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
 	tp "github.com/duet/duet/libos/internal/testpair"
+	"github.com/duet/duet/nic/ring"
 )
 
 // contended runs a test on one processor and on two, each of which also has a goroutine that only computes.

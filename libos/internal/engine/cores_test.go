@@ -16,12 +16,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/gnetrun"
 	"github.com/duet/duet/libos/internal/engine"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
 )
 
 func passedFrames(st *libos.Stack) uint64 {

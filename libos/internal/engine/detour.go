@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/duet/duet/internal/switcher"
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/tcpip"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/internal/dhcp"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/addressing/dhcp"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 func TestCachedOwnerFollowsAFlowToItsNextLoop(t *testing.T) {

@@ -10,11 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/duet/duet/internal/connmem"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 // Config describes an engine.

@@ -4,11 +4,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/duet/duet/internal/connmem"
-	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/tcpip"
 )
 
 // shareLink tells the finisher of a link that is open, or with nil that the link is about to be closed for good.

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/duet/duet/internal/fifo"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/system/fifo"
+	"github.com/duet/duet/tcpip"
 )
 
 // A gate is where goroutines wait for one direction of a socket, until a

@@ -1,6 +1,6 @@
 package engine
 
-import "github.com/duet/duet/internal/tcpip"
+import "github.com/duet/duet/tcpip"
 
 // A handoff is how a loop that is in a slice serves the goroutines that it has
 // made ready. Were it to wake them all at once, Go would let a goroutine that

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"net/netip"
 
-	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/internal/system/fifo"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
 )
 
 const patience = 30 * time.Second

@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/duet/duet/internal/dhcp"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/addressing/dhcp"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 // A network keeps the loops' addresses and routes, and the links' filters, in step.

@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos/internal/schedule"
+	"github.com/duet/duet/tcpip"
 )
 
 // This file has the turns that other goroutines take for a loop, under its lock.

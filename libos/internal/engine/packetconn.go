@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // A PacketConn is a UDP socket that behaves as *net.UDPConn does.

@@ -3,9 +3,9 @@ package engine
 import (
 	"net/netip"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/tcpip"
 )
 
 // A sibling implements tcpip.Steering for one loop, whose lock guards it.

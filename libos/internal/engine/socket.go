@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // A socket is what Conn and PacketConn share. The loop's lock guards it.

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/duet/duet/internal/driver"
-	"github.com/duet/duet/internal/inspect"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/tcpip"
 )
 
 // A dropReason says why the engine, rather than a stack or a device, lost a frame.

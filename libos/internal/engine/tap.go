@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 // Tap gives r every frame that the loops receive or send, on whatever link, until stop is called.

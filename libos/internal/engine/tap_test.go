@@ -6,9 +6,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/driver"
+	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 // A recyclingQueue has room for one frame, which it wipes as soon as it may.

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/duet/duet/internal/tcpip"
 	"github.com/duet/duet/libos/internal/nonblock"
+	"github.com/duet/duet/tcpip"
 )
 
 // A Conn is a relayed connection. It behaves as its [net.TCPConn] does, except

@@ -3,9 +3,9 @@ package relay
 import (
 	"net/netip"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 )
 
 // maxStaged bounds the frames that a host has staged, in bytes. It has room for a piece and its headers.

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/inspect"
+	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/libos/internal/engine"
 )
 

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/tcpip"
 )
 
 const (

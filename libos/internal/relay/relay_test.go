@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/capture"
-	"github.com/duet/duet/internal/tcpip"
-	"github.com/duet/duet/internal/wire"
+	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip"
 )
 
 const testBudget = 64 << 20

@@ -3,7 +3,7 @@ package schedule
 import (
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // A Mode says how a loop waits for frames.

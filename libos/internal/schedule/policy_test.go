@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 const (

@@ -3,7 +3,7 @@ package schedule
 import (
 	"time"
 
-	"github.com/duet/duet/internal/tcpip"
+	"github.com/duet/duet/tcpip"
 )
 
 // contentionMemory is how long after a wait the processors count as contended.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
 )
 
 // FedPort is where a [Feeder]'s clients connect.

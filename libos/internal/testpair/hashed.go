@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/duet/duet/internal/driver/ring"
-	"github.com/duet/duet/internal/wire"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
+	"github.com/duet/duet/nic/wire"
 )
 
 // Hashed returns the ends of a ring whose frames land on a queue that their

@@ -17,9 +17,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/driver/ring"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring"
 )
 
 const (

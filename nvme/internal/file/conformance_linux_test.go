@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/nvme"
 	"github.com/duet/duet/nvme/internal/nvmetest"
 )

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/fdwait"
+	"github.com/duet/duet/internal/system/fdwait"
 	"github.com/duet/duet/nvme/internal/block"
 )
 

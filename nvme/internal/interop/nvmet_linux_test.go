@@ -16,7 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet/guest"
+	"github.com/duet/duet/internal/testkit/testnet/guest"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nvme"
 	"github.com/duet/duet/nvme/internal/nvmetest"

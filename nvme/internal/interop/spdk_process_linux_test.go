@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testenv"
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 // A call is one step of an SPDK configuration. Params is JSON.

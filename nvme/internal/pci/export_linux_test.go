@@ -3,7 +3,7 @@ package pci
 import (
 	"testing"
 
-	"github.com/duet/duet/internal/sysfs"
+	"github.com/duet/duet/internal/system/sysfs"
 	"github.com/duet/duet/nvme/internal/spec"
 )
 

@@ -5,7 +5,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/duet/duet/internal/fdwait"
+	"github.com/duet/duet/internal/system/fdwait"
 	"github.com/duet/duet/nvme/internal/block"
 )
 

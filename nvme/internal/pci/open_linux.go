@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/duet/duet/internal/sysfs"
+	"github.com/duet/duet/internal/system/sysfs"
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
 	"github.com/duet/duet/nvme/internal/vfio"

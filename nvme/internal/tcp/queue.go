@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/internal/system/fifo"
 	"github.com/duet/duet/nvme/internal/block"
 )
 

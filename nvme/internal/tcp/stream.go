@@ -1,7 +1,7 @@
 package tcp
 
 import (
-	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/internal/system/fifo"
 	"github.com/duet/duet/nvme/internal/spec"
 )
 

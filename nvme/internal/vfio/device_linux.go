@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/sysfs"
+	"github.com/duet/duet/internal/system/sysfs"
 )
 
 const containerPath = "/dev/vfio/vfio"

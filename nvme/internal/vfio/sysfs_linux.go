@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/duet/duet/internal/sysfs"
+	"github.com/duet/duet/internal/system/sysfs"
 )
 
 // A host is the file tree in which the kernel describes its devices.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/sysfs"
-	"github.com/duet/duet/internal/sysfs/sysfstest"
+	"github.com/duet/duet/internal/system/sysfs"
+	"github.com/duet/duet/internal/system/sysfs/sysfstest"
 )
 
 const (

@@ -3,7 +3,7 @@ package vhostuser
 import (
 	"time"
 
-	"github.com/duet/duet/internal/fifo"
+	"github.com/duet/duet/internal/system/fifo"
 	"github.com/duet/duet/nvme/internal/block"
 )
 

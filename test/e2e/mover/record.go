@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/duet/duet/internal/switcher"
-	"github.com/duet/duet/internal/vif"
-	"github.com/duet/duet/internal/vif/netd"
+	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/vif"
+	"github.com/duet/duet/vif/netd"
 )
 
 // runRecordingNetd stands in for `duet netd`. Each time that the policy is

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/testnet/guest"
+	"github.com/duet/duet/internal/testkit/testnet/guest"
 	"github.com/duet/duet/nvme"
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/nvmetest"

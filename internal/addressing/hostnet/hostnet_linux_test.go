@@ -1,0 +1,201 @@
+package hostnet_test
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+
+	"github.com/duet/duet/internal/addressing/hostnet"
+	"github.com/duet/duet/internal/addressing/netconf"
+	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+)
+
+const patience, tick = time.Minute, 2 * time.Millisecond
+
+// A mirror keeps what it was told, as text.
+type mirror struct {
+	mu         sync.Mutex
+	network    []string
+	neighbours []string
+}
+
+func (m *mirror) SetNetwork(addrs []netip.Prefix, routes []netconf.Route) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.network = nil
+	for _, addr := range addrs {
+		m.network = append(m.network, addr.String())
+	}
+	for _, r := range routes {
+		m.network = append(m.network, fmt.Sprint(r.To, " ", r.Via))
+	}
+}
+
+func (m *mirror) SetNeighbour(addr netip.Addr, mac nic.MAC) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.neighbours = append(m.neighbours, fmt.Sprint(addr, " ", mac))
+}
+
+func (m *mirror) count(fact string) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(slices.DeleteFunc(slices.Concat(m.network, m.neighbours), func(told string) bool { return told != fact }))
+}
+
+func follow(t *testing.T) (*testnet.Veth, *hostnet.Follower, *mirror) {
+	t.Parallel()
+	rig, m := testrig.Veth(t, testnet.VethOptions{KernelAddr: true, IPv6: true}), new(mirror)
+	f := testrig.In(t, rig.Server.Namespace, func() (*hostnet.Follower, error) { return hostnet.Follow(rig.Server.Name, m) })
+	t.Cleanup(f.Close)
+	return rig, f, m
+}
+
+func TestAddressesAndRoutesAreFollowed(t *testing.T) {
+	rig, f, m := follow(t)
+	assert.Equal(t, []int{1, 1}, []int{m.count("198.18.0.3/24"), m.count("2001:2::3/64")})
+	for addr, want := range map[string]bool{
+		"198.18.0.1": true, "2001:2::1": true, "198.18.0.3": false, "2001:2::3": false,
+		"198.18.0.255": false, "224.0.0.251": false, "127.0.0.1": false, "198.19.0.1": false,
+	} {
+		assert.Equal(t, want, f.Reaches(netip.MustParseAddr(addr)), addr)
+	}
+	require.NoError(t, rig.Server.Namespace.Device("lo").AddAddr(netip.MustParsePrefix("198.19.9.9/32")))
+	kernel := rig.Server.Namespace.Netlink()
+	for _, route := range []netlink.Route{
+		{Dst: testnet.IPNet(netip.MustParsePrefix("198.19.1.0/24")), Type: syscall.RTN_BLACKHOLE},
+		{Dst: testnet.IPNet(netip.MustParsePrefix("198.19.2.0/24")), Gw: net.IP{198, 18, 0, 1}, Src: net.IP{198, 19, 9, 9}},
+		{Gw: net.IP{198, 18, 0, 1}, Priority: 10},
+		{Gw: net.IP{198, 18, 0, 9}, Priority: 20},
+		{Gw: net.ParseIP("2001:2::1")},
+	} {
+		require.NoError(t, kernel.RouteAdd(&route))
+	}
+	require.Eventually(t, func() bool { return m.count("::/0 2001:2::1") == 1 && f.Reaches(netip.MustParseAddr("198.19.0.1")) }, patience, tick)
+	assert.Equal(t, []int{1, 0}, []int{m.count("0.0.0.0/0 198.18.0.1"), m.count("0.0.0.0/0 198.18.0.9")})
+	for _, addr := range []string{"198.19.1.1", "198.19.2.1", "198.19.9.9"} {
+		assert.False(t, f.Reaches(netip.MustParseAddr(addr)), addr)
+	}
+
+	require.NoError(t, rig.SetUp(false))
+	require.Eventually(t, func() bool { return m.count("0.0.0.0/0 198.18.0.1") == 0 }, patience, tick)
+}
+
+func TestKernelFindsNeighboursOnRequest(t *testing.T) {
+	rig, f, m := follow(t)
+	client, err := rig.Client.Attrs()
+	require.NoError(t, err)
+	for _, addr := range []netip.Addr{testnet.ClientAddr.Addr(), testnet.ClientAddr6.Addr()} {
+		require.Eventually(t, func() bool {
+			f.Solicit(addr)
+			return m.count(fmt.Sprint(addr, " ", client.HardwareAddr)) > 0
+		}, patience, tick)
+	}
+}
+
+func TestPinnedNeighbourStaysPinned(t *testing.T) {
+	rig, f, m := follow(t)
+	server, err := rig.Server.Attrs()
+	require.NoError(t, err)
+	kernel := rig.Server.Namespace.Netlink()
+	pinned := netlink.Neigh{LinkIndex: server.Index, State: netlink.NUD_PERMANENT, IP: net.IP{198, 18, 0, 9}, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 9}}
+	require.NoError(t, kernel.NeighSet(&pinned))
+	for told := range 3 {
+		require.Eventually(t, func() bool { return m.count("198.18.0.9 02:00:00:00:00:09") > told }, patience, tick)
+		f.Solicit(netip.MustParseAddr("198.18.0.9"))
+	}
+	all, err := kernel.NeighList(server.Index, netlink.FAMILY_V4)
+	require.NoError(t, err)
+	assert.True(t, slices.ContainsFunc(all, func(n netlink.Neigh) bool { return n.State == netlink.NUD_PERMANENT }))
+}
+
+// bindError returns what an ordinary server meets on a port.
+func bindError(udp bool, port uint16) error {
+	if udp {
+		c, err := net.ListenPacket("udp", fmt.Sprint("127.0.0.1:", port))
+		if err != nil {
+			return err
+		}
+		return c.Close()
+	}
+	ln, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+	if err != nil {
+		return err
+	}
+	return ln.Close()
+}
+
+func inNamespace(t *testing.T, test func(*hostnet.Ports)) {
+	var ports hostnet.Ports
+	defer ports.Close()
+	require.NoError(t, testrig.Namespace(t).Do(func() error {
+		test(&ports)
+		return nil
+	}))
+}
+
+func TestReservedPortsAreNotTheKernelsToGive(t *testing.T) {
+	inNamespace(t, func(ports *hostnet.Ports) {
+		first, err := ports.ReserveBlock()
+		require.NoError(t, err)
+		for _, udp := range []bool{false, true} {
+			one := driver.PortRange{UDP: udp, First: 80, Count: 1}
+			require.NoError(t, ports.Reserve(one))
+			for _, port := range []uint16{80, first, first + hostnet.BlockSize - 1} {
+				assert.ErrorIs(t, bindError(udp, port), syscall.EADDRINUSE)
+			}
+			ports.Release(one)
+			assert.NoError(t, bindError(udp, 80))
+		}
+		ports.Close()
+		assert.NoError(t, bindError(false, first))
+	})
+}
+
+func TestKernelsPortsAreNotReserved(t *testing.T) {
+	inNamespace(t, func(ports *hostnet.Ports) {
+		ln, err := net.Listen("tcp", "127.0.0.1:81")
+		require.NoError(t, err)
+		defer ln.Close()
+		c, err := net.ListenPacket("udp", "127.0.0.1:81")
+		require.NoError(t, err)
+		defer c.Close()
+		for _, udp := range []bool{false, true} {
+			assert.ErrorIs(t, ports.Reserve(driver.PortRange{UDP: udp, First: 80, Count: 2}), syscall.EADDRINUSE)
+			assert.NoError(t, bindError(udp, 80), "all or none")
+		}
+	})
+}
+
+func TestHolderMayListenOnItsPort(t *testing.T) {
+	inNamespace(t, func(ports *hostnet.Ports) {
+		at := netip.AddrPortFrom(netip.Addr{}, 80)
+		require.NoError(t, ports.Reserve(driver.PortRange{First: 80, Count: 1}))
+		require.NoError(t, ports.Reserve(driver.PortRange{UDP: true, First: 80, Count: 1}))
+		ln, err := ports.Listen("tcp", at)
+		require.NoError(t, err)
+		require.NoError(t, ln.Close())
+		assert.ErrorIs(t, bindError(false, 80), syscall.EADDRINUSE)
+
+		c, err := ports.ListenUDP("udp", at)
+		require.NoError(t, err)
+		defer c.Close()
+		_, err = c.WriteToUDPAddrPort([]byte("a"), netip.MustParseAddrPort("127.0.0.1:80"))
+		require.NoError(t, err)
+		require.NoError(t, c.SetDeadline(time.Now().Add(patience)))
+		_, err = c.Read(make([]byte, 1))
+		assert.NoError(t, err)
+	})
+}

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package links
-
-import "github.com/duet/duet/internal/driver"
-
-func (Name) succeed(driver.Options, int) *Inheritance { return new(Inheritance) }

@@ -1,0 +1,76 @@
+package inspect
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/internal/operations/capture"
+)
+
+// A message is its kind (1 byte), the length of its body (4), and the body.
+// A kind never changes its meaning: commands meet programs of other releases.
+type kind byte
+
+const (
+	askReport  kind = 'r' // answered by a Report
+	askSockets kind = 's' // by lists of Sockets, and then an end
+	askCapture kind = 'c' // has capture.Options; by batches, the first empty, and once the caller stops writing an end with the count of drops
+
+	part    kind = '+'
+	end     kind = '.'
+	refusal kind = '!' // has the reason
+)
+
+const (
+	headerLen  = 5
+	maxRequest = 1 << 10
+	maxReport  = 64 << 10
+	maxSockets = 1 << 20 // bytes in one list
+)
+
+// A link carries messages. Each write has a time limit.
+type link struct {
+	*net.UnixConn
+	writeLimit time.Duration
+	body       []byte
+}
+
+func (l *link) send(k kind, body []byte) error {
+	_ = l.SetWriteDeadline(time.Now().Add(l.writeLimit)) // the write fails too
+	message := net.Buffers{binary.BigEndian.AppendUint32([]byte{byte(k)}, uint32(len(body))), body}
+	_, err := message.WriteTo(l.UnixConn)
+	return err
+}
+
+func sendJSON[T Report | []Socket | capture.Options | uint64](l *link, k kind, value T) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return l.send(k, body)
+}
+
+// receive returns a body that is valid until the next call.
+func (l *link) receive(limit int) (k kind, _ []byte, err error) {
+	k, l.body, err = readMessage(l.UnixConn, l.body, limit)
+	return k, l.body, err
+}
+
+func readMessage(r io.Reader, space []byte, limit int) (kind, []byte, error) {
+	var header [headerLen]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	length := binary.BigEndian.Uint32(header[1:])
+	if length > uint32(limit) {
+		return 0, nil, fmt.Errorf("a message of %d bytes is over the limit of %d", length, limit)
+	}
+	body := slices.Grow(space[:0], int(length))[:length]
+	_, err := io.ReadFull(r, body)
+	return kind(header[0]), body, err
+}

@@ -1,0 +1,89 @@
+//go:build dpdk && linux && cgo
+
+package dpdk
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/sysfs"
+	"github.com/duet/duet/nic/driver"
+)
+
+const (
+	// carrierLimit is what DPDK's own drivers allow for negotiating a link.
+	carrierLimit = 9 * time.Second
+	carrierCheck = 10 * time.Millisecond
+)
+
+func preparePCI(d *device, o driver.Options, p *profile) error {
+	if o.Queues <= 0 {
+		p.queues = min(runtime.GOMAXPROCS(0), maxQueues)
+	}
+	p.started = func(port *port) error {
+		// Without MSI-X, frames share one interrupt with the device's other
+		// events, and drivers do not reliably raise it again.
+		if !usesMSIX(sysfs.Host, d.name) {
+			p.wake = wakeByTimer
+		}
+		// Starting a port resets its link. Until that is back, an announcement
+		// would be lost and a switch refused. No cable is no error, though.
+		for start := time.Now(); !port.hasCarrier() && time.Since(start) < carrierLimit; {
+			time.Sleep(carrierCheck)
+		}
+		return nil
+	}
+	return checkPCI(sysfs.Host, d.name)
+}
+
+// usesMSIX reports whether the device at address has MSI-X vectors in use.
+func usesMSIX(root sysfs.Root, address string) bool {
+	return slices.ContainsFunc(root.Names(sysfs.PCIDevices, address, "msi_irqs/*"), func(vector string) bool {
+		return root.Read(sysfs.PCIDevices, address, "msi_irqs", vector) == "msix"
+	})
+}
+
+// pciCure is for a device that DPDK could not attach. Only its log tells the causes apart.
+func pciCure(err error) string {
+	if strings.Contains(err.Error(), "DMA remapping") {
+		return "raise ulimit -l or grant CAP_IPC_LOCK; failing that, reserve huge pages or raise vfio_iommu_type1's dma_entry_limit"
+	}
+	return "check the arguments, that DPDK has a driver for it, that no other process has it, " +
+		"that ulimit -l is unlimited, and that there is an IOMMU or free huge pages"
+}
+
+// checkPCI says why DPDK cannot take the device at address.
+func checkPCI(root sysfs.Root, address string) error {
+	bind := "run dpdk-devbind.py --bind=vfio-pci " + address
+	switch class, bound := root.Read(sysfs.PCIDevices, address, "class"), root.Driver(address); {
+	case class == "":
+		return fmt.Errorf("PCI address %s: %w; list the devices with dpdk-devbind.py --status", address, unix.ENODEV)
+	case !strings.HasPrefix(class, sysfs.NetworkClass):
+		return fmt.Errorf("%s is not a network device; list those with dpdk-devbind.py --status", address)
+	case bound == sysfs.VFIODriver:
+		return checkVFIOGroup(root, address)
+	case sysfs.NeedsNoVFIO(bound):
+		return nil
+	case bound == "":
+		return fmt.Errorf("%s is bound to no driver; %s", address, bind)
+	default:
+		return fmt.Errorf("%s is bound to %s, not vfio-pci; %s", address, bound, bind)
+	}
+}
+
+func checkVFIOGroup(root sysfs.Root, address string) error {
+	group, isolated := root.IOMMUGroup(address)
+	if !isolated {
+		group = "noiommu-" + group
+	}
+	node := root.Path("/dev/vfio", group)
+	if err := unix.Faccessat(unix.AT_FDCWD, node, unix.R_OK|unix.W_OK, unix.AT_EACCESS); err != nil {
+		return fmt.Errorf("%s: %w; give this user, or this container, access to it", node, err)
+	}
+	return nil
+}

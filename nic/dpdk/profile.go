@@ -1,0 +1,81 @@
+//go:build dpdk && linux && cgo
+
+package dpdk
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+)
+
+// maxQueues bounds the queues of one link.
+const maxQueues = 16
+
+// A wakeSource is what tells a sleeping queue of a frame.
+type wakeSource uint8
+
+const (
+	wakeByTimer      wakeSource = iota
+	wakeByInterrupt             // an eventfd, where the device offers one
+	wakeByDescriptor            // the descriptor that the frames are read from
+)
+
+// A profile is what we know of a kind of device beyond what it states itself.
+type profile struct {
+	queues       int  // wanted; the device may have fewer
+	spreadsFlows bool // several queues work without RSS
+	wake         wakeSource
+
+	mac  nic.MAC // the stack's, if not the port's
+	mtu  int     // the wire's, if the port does not know it
+	vlan uint16
+
+	rxRing, rxRoom int  // mbufs that the driver holds, and bytes in each, if not the usual
+	noOffloads     bool // on transmit
+	promiscuous    bool
+	// synchronous says that a frame has left by the time the driver takes it.
+	synchronous bool
+	// refusalIsLoss says that offering a frame again would not help.
+	refusalIsLoss bool
+	// hostMAC is set where the port also sees the traffic of the host's kernel.
+	hostMAC   nic.MAC
+	unchecked nic.ChecksumState // of a frame that the device did not vouch for
+
+	closeOnInterruptThread bool
+
+	// The hooks may be nil.
+	started func(*port) error // has the last word on Open
+	gone    func(*port) bool  // finds a loss for which DPDK has no event
+	up      func() bool       // stands in for a driver that does not follow its carrier
+	release func()            // runs once the port is closed, or failed to open
+}
+
+// prepare checks what it can before DPDK sees the device, because DPDK's own
+// errors seldom name a cause. It may add to the device's arguments.
+func prepare(d *device, o driver.Options) (*profile, error) {
+	p := &profile{queues: min(max(o.Queues, 1), maxQueues), wake: wakeByInterrupt, vlan: o.VLAN}
+	switch {
+	case d.bus == pciBus:
+		return p, preparePCI(d, o, p)
+	case d.is("net_af_packet"):
+		return p, prepareAFPacket(d, o, p)
+	case d.is("net_tap"):
+		return p, prepareTAP(d, o, p)
+	case d.is("net_memif"):
+		return p, prepareMemif(d, o, p)
+	}
+	return p, nil
+}
+
+func hasCapability(capability int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
+}
+
+func missingCapability(names string) error {
+	return fmt.Errorf("%w; run as root or grant %s", unix.EPERM, names)
+}

@@ -1,0 +1,56 @@
+package virtio
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver/vlan"
+)
+
+// MaxRecord is the length of the longest header and frame.
+const MaxRecord = HeaderLen + vlan.TagLen + nic.MaxSuperFrame
+
+// A Record is a header and a frame as writev takes them. The frame may end in a piece of its own.
+type Record [2]unix.Iovec
+
+// Pieces returns how many of the record's vectors are in use.
+func (r *Record) Pieces() int { return 1 + min(int(r[1].Len), 1) }
+
+// Append starts a record in the spare capacity of space, and returns the room
+// for the size bytes that come before tail. That is nil if the frame does not
+// fit, or would be longer than longest.
+func Append(space *[]byte, longest, size int, tail []byte, offload nic.Offload) (r Record, head []byte) {
+	start := len(*space)
+	end := start + HeaderLen + size
+	if size < nic.HeaderLen || size > longest-len(tail) || end+len(tail) > cap(*space) {
+		return r, nil
+	}
+	*space = (*space)[:end+len(tail)] // the tail counts, so that a batch takes no longer to send
+	first := (*space)[start:end:end]
+	(*Header)(first).Set(offload, size+len(tail))
+	r[0].Base = &first[0]
+	r[0].SetLen(len(first))
+	if len(tail) > 0 {
+		r[1].Base = &tail[0]
+		r[1].SetLen(len(tail))
+	}
+	return r, first[HeaderLen:]
+}
+
+// Finish completes the header, once the frame has been filled.
+func (r *Record) Finish() {
+	if first := unsafe.Slice(r[0].Base, r[0].Len); first[gsoTypeField] != unix.VIRTIO_NET_HDR_GSO_NONE && isIPv6(first[HeaderLen:]) {
+		first[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV6
+	}
+}
+
+func isIPv6(frame []byte) bool {
+	etherType := frame[nic.HeaderLen-2:]
+	if binary.BigEndian.Uint16(etherType) == unix.ETH_P_8021Q && len(etherType) >= vlan.TagLen+2 {
+		etherType = etherType[vlan.TagLen:]
+	}
+	return binary.BigEndian.Uint16(etherType) == unix.ETH_P_IPV6
+}

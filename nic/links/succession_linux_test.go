@@ -1,0 +1,107 @@
+package links
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/nic/driver"
+)
+
+func TestProofHoldsOnlyForItsVerifier(t *testing.T) {
+	testenv.NeedRoot(t)
+	proofs := provePrivilege("@one")
+	defer unixmsg.CloseAll(proofs)
+	require.Len(t, proofs, 1)
+	stranger, rights := credentials{Ucred: unix.Ucred{Uid: testrig.Nobody}}, accessRights{privileged: true}
+	assert.True(t, rights.admit(stranger, proofs, "@one"))
+	assert.False(t, rights.admit(stranger, proofs, "@another"))
+	assert.False(t, rights.admit(credentials{}, nil, "@one"), "the same user without the capability")
+	require.NoError(t, unix.SetsockoptInt(proofs[0], unix.SOL_SOCKET, unix.SO_DEBUG, 0))
+	assert.False(t, rights.admit(stranger, proofs, "@one"), "anyone can choose the name")
+}
+
+func TestOwnerAndGroupOfATAPDeviceAreAdmitted(t *testing.T) {
+	member := credentials{Ucred: unix.Ucred{Uid: 70001, Gid: 70002}, groups: []uint32{70003}}
+	for rights, want := range map[accessRights]bool{
+		{}: false, {owner: 70001}: true, {owner: 5}: false, {group: 70002}: true, {group: 70003}: true, {owner: 70001, group: 5}: false,
+	} {
+		assert.Equal(t, want, rights.admit(member, nil, "@one"), "%+v", rights)
+	}
+}
+
+func TestStreamsOfAFinisherWithoutRightsAreNotTaken(t *testing.T) {
+	ns, name := testrig.Namespace(t), Name{"xdp", "eth9"}
+	mock := testrig.In(t, ns, func() (*net.UnixListener, error) {
+		// The raw call changes only this thread, and a listener keeps the user that it was made by.
+		const keep = ^uintptr(0)
+		_, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, keep, testrig.Nobody, keep)
+		defer func() { _, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, keep, 0, keep) }()
+		return net.ListenUnix(socketKind, &net.UnixAddr{Name: name.socketPrefix() + "mock"})
+	})
+	defer mock.Close()
+	go func() {
+		for conn, err := mock.AcceptUnix(); err == nil; conn, err = mock.AcceptUnix() {
+			_ = unixmsg.Wary[greeting, Request](conn).Send(greeting{Ended: true})
+			_ = unixmsg.Wary[answer, Request](conn).Send(answer{InUse: true, StreamsLen: 1}, 0)
+			defer conn.Close()
+		}
+	}()
+	require.NoError(t, ns.Do(func() error {
+		assert.Len(t, name.finisherSockets(), 1)
+		assert.Equal(t, new(Inheritance), name.Inherit(driver.Options{}))
+		assert.False(t, name.Finishing())
+		return nil
+	}))
+}
+
+// slowProgram is being torn down until it is closed.
+type slowProgram chan struct{}
+
+func (p slowProgram) Ended() <-chan struct{} { return p }
+func (p slowProgram) Ending() bool           { return true }
+
+func TestSuccessorWaitsForAProgramThatIsBeingTornDown(t *testing.T) {
+	ns, name, program := testrig.Namespace(t), Name{"tap", "duet9"}, make(slowProgram)
+	l := testrig.In(t, ns, func() (*Listener, error) { return name.Listen(driver.Options{}, program) })
+	defer l.socket.Close()
+	time.AfterFunc(3*signalGrace, func() { close(program) })
+	streams, taken := Streams{Descriptors: []int{0}, Addrs: []netip.Prefix{netip.MustParsePrefix("198.18.0.2/24")}}, make(chan bool)
+	go func() {
+		for range 2 {
+			s := <-l.Successors
+			committed := s.Inherits() && s.Offer(streams, driver.Handover{})
+			_ = s.conn.Close()
+			taken <- committed
+		}
+	}()
+	for _, commit := range []bool{false, true} {
+		heir := testrig.In(t, ns, func() (*Inheritance, error) { return name.Inherit(driver.Options{}), nil })
+		assert.Len(t, heir.Descriptors, 1)
+		assert.Equal(t, streams.Addrs, heir.Addrs)
+		if commit {
+			heir.Commit()
+		}
+		heir.Close()
+		assert.Equal(t, commit, <-taken)
+	}
+}
+
+func TestPacketSocketsWithOtherAddressesCoexist(t *testing.T) {
+	packet, xdp := Name{"dpdk", "net_af_packet0,iface=eth1"}, Name{"xdp", "eth1"}
+	one, another := []netip.Addr{netip.MustParseAddr("198.18.0.2")}, []netip.Addr{netip.MustParseAddr("198.18.0.3")}
+	assert.Equal(t, xdp.socketPrefix(), packet.socketPrefix())
+	l := &Listener{link: packet, options: driver.Options{Addrs: one}}
+	assert.True(t, l.coexistsWith(Request{Link: packet, Addrs: another}))
+	assert.False(t, l.coexistsWith(Request{Link: xdp, Addrs: one}))
+	l.link = xdp
+	assert.False(t, l.coexistsWith(Request{Link: xdp, Addrs: another}))
+}

@@ -1,0 +1,157 @@
+package links
+
+import (
+	"net"
+	"os"
+	"time"
+
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/xdp"
+)
+
+const (
+	// strangerPatience is all the time that sockets of other users can cost a successor, unless they prove their right to the link.
+	strangerPatience = 500 * time.Millisecond
+	// maxStrangers bounds the connections of other users that either side attends to at once.
+	maxStrangers = 64
+	// signalGrace lets a program that was signalled a moment ago begin to end.
+	signalGrace = 100 * time.Millisecond
+	// teardownLimit bounds the wait for a program that is ending, which may have much memory to free or a core to dump.
+	teardownLimit = 30 * time.Second
+)
+
+// A contact is a finisher that has greeted, or something that poses as one.
+type contact struct {
+	*net.UnixConn
+	greeting
+	name    string
+	uid     int
+	trusted bool // it could have had the link
+}
+
+// Finishing reports whether a finisher has the link, and will give it up to this process.
+func (n Name) Finishing() (finishing bool) {
+	for _, c := range n.contactFinishers() {
+		finishing = finishing || c.trusted && c.Ended
+		_ = c.Close()
+	}
+	return finishing
+}
+
+// contactFinishers returns those that greet in time.
+func (n Name) contactFinishers() (contacts []*contact) {
+	names := n.finisherSockets()
+	if len(names) == 0 {
+		return nil
+	}
+	rights := n.accessRights()
+	greeted, late := make(chan *contact), make(chan struct{})
+	defer close(late)
+	strangers := 0
+	for _, name := range names {
+		conn, err := net.DialUnix(socketKind, &net.UnixAddr{Name: "@duet/successor/" + randomPart()}, &net.UnixAddr{Name: name})
+		if err != nil {
+			continue
+		}
+		c := &contact{UnixConn: conn, name: name}
+		switch peer, err := peerOf(conn); {
+		case err == nil && isKin(peer):
+			if c.greet(rights, unixmsg.Timeout) != nil {
+				contacts = append(contacts, c)
+			}
+		case err == nil && strangers < maxStrangers:
+			strangers++
+			go func() { // even closing a stranger's descriptor may block
+				select {
+				case greeted <- c.greet(rights, strangerPatience):
+				case <-late:
+					_ = c.Close()
+				}
+			}()
+		default:
+			_ = c.Close()
+		}
+	}
+	for timeout := time.After(strangerPatience); strangers > 0; strangers-- {
+		select {
+		case c := <-greeted:
+			if c != nil {
+				contacts = append(contacts, c)
+			}
+		case <-timeout:
+			return contacts
+		}
+	}
+	return contacts
+}
+
+// greet returns c, or else closes it and returns nil.
+func (c *contact) greet(rights accessRights, patience time.Duration) *contact {
+	_ = c.SetReadDeadline(time.Now().Add(patience))
+	g, proofs, err := unixmsg.Trusting[Request, greeting](c.UnixConn).Receive()
+	defer unixmsg.CloseAll(proofs)
+	peer, peerErr := peerOf(c.UnixConn)
+	if err != nil || peerErr != nil {
+		_ = c.Close()
+		return nil
+	}
+	c.greeting, c.uid, c.trusted = g, int(peer.Uid), rights.admit(peer, proofs, c.LocalAddr().String())
+	return c
+}
+
+// succeed asks again while the link is between two other processes, of which the later may have died.
+func (n Name) succeed(o driver.Options, format int) *Inheritance {
+	const patience, pause = time.Second, 5 * time.Millisecond
+	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
+		heir, passing := n.askFinishers(o, format)
+		if !passing || heir.finisher != nil || time.Now().After(deadline) {
+			return heir
+		}
+	}
+}
+
+func (n Name) askFinishers(o driver.Options, format int) (heir *Inheritance, passing bool) {
+	request := Request{Link: n, Addrs: o.Addrs, VLAN: o.VLAN, PortsOnly: o.PortsOnly, Patience: signalGrace}
+	if n.Kind == "xdp" {
+		request.Patience = xdp.ReleaseGrace
+	}
+	heir = new(Inheritance)
+	var strangersEnd time.Time
+	for _, c := range n.contactFinishers() {
+		if !c.trusted {
+			// It may be real all the same, on a device that is open to all. Nothing that it says counts.
+			if strangersEnd.IsZero() {
+				strangersEnd = time.Now().Add(strangerPatience)
+			}
+			_, _, _ = c.ask(unixmsg.Wary[Request, answer](c.UnixConn), request, strangersEnd)
+			_ = c.Close()
+			continue
+		}
+		wanted := request
+		if heir.finisher == nil && (c.uid == os.Geteuid() || os.Geteuid() == 0) {
+			wanted.Format = format
+		}
+		conn := unixmsg.Trusting[Request, answer](c.UnixConn)
+		a, descriptors, err := c.ask(conn, wanted, time.Now().Add(teardownLimit+unixmsg.Timeout))
+		if err != nil || wanted.Format == 0 || a.StreamsLen <= 0 || a.StreamsLen > len(descriptors) {
+			heir.inUse, passing = heir.inUse || a.InUse, passing || a.Passing
+			unixmsg.CloseAll(descriptors)
+			_ = c.Close()
+			continue
+		}
+		heir.Streams, heir.UID, heir.finisher = a.Streams, c.uid, conn
+		heir.Descriptors, heir.claim = descriptors[:a.StreamsLen:a.StreamsLen], driver.Handover{Descriptors: descriptors[a.StreamsLen:], State: a.Claim}
+	}
+	return heir, passing
+}
+
+func (c *contact) ask(conn *unixmsg.Conn[Request, answer], r Request, deadline time.Time) (answer, []int, error) {
+	proofs := provePrivilege(c.name)
+	defer unixmsg.CloseAll(proofs)
+	if err := conn.Send(r, proofs...); err != nil {
+		return answer{}, nil, err
+	}
+	_ = c.SetReadDeadline(deadline)
+	return conn.Receive()
+}

@@ -1,0 +1,77 @@
+package tap
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver/handover"
+	"github.com/duet/duet/nic/driver/netdev"
+	"github.com/duet/duet/nic/driver/vlan"
+)
+
+// drainLimit bounds how long Close waits for the device to take what was flushed.
+const drainLimit = 250 * time.Millisecond
+
+type link struct {
+	info      nic.Info
+	network   vlan.Network
+	queues    []*queue
+	offered   []nic.Queue // queues, as the user sees them
+	probe     *netdev.Probe
+	listener  *handover.Listener // nil unless the link was resumed
+	closeOnce sync.Once
+
+	counting sync.Mutex
+	counters netdev.Counters
+	closed   bool
+}
+
+// addQueues duplicates the descriptors.
+func (l *link) addQueues(descriptors []int) error {
+	for _, fd := range descriptors {
+		if err := checkAttached(fd); err != nil {
+			return err
+		}
+		// The flag is shared with every process that the descriptor has been through.
+		if err := unix.SetNonblock(fd, true); err != nil {
+			return os.NewSyscallError("fcntl", err)
+		}
+		own, err := handover.Duplicate(fd)
+		if err != nil {
+			return err
+		}
+		q, err := newQueue(own, nic.MaxSuperFrame+l.network.Overhead())
+		if err != nil {
+			return err
+		}
+		l.queues, l.offered = append(l.queues, q), append(l.offered, l.network.Join(q))
+	}
+	return nil
+}
+
+func (l *link) Info() nic.Info { return l.info }
+
+func (l *link) Up() bool { return l.probe.Up() && l.queues[0].sleeper.Err() == nil }
+
+func (l *link) Queues() []nic.Queue { return slices.Clone(l.offered) }
+
+// Close also undoes an open that stopped half-way.
+func (l *link) Close() (err error) {
+	l.closeOnce.Do(func() {
+		l.stopCounting()
+		l.listener.Close()
+		l.probe.Close()
+		deadline := time.Now().Add(drainLimit)
+		for _, q := range l.queues {
+			q.drain(deadline)
+			err = cmp.Or(q.close(), err)
+		}
+	})
+	return err
+}

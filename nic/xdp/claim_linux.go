@@ -1,0 +1,125 @@
+package xdp
+
+import (
+	"github.com/cilium/ebpf"
+	bpflink "github.com/cilium/ebpf/link"
+
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/handover"
+)
+
+const claimFormat handover.Format = "xdpclaim1"
+
+// The order of a claim's descriptors. The tables are there only if ports alone are taken.
+const (
+	claimedAttachmentAt = iota
+	claimedMembershipAt // keeps the device's multicast list
+	claimedPortsAt
+	claimedFlowsAt
+	claimLen
+)
+
+type claimState struct {
+	Index   int32
+	Generic bool
+}
+
+// A claim keeps the program of a closed link on its interface. A nil claim has nothing.
+type claim struct {
+	claimState
+	attachment   int
+	ports, flows *ebpf.Map
+}
+
+func (l *link) Claim() (driver.Handover, error) {
+	descriptors := []int{claimedAttachmentAt: l.program.attachment.FD(), claimedMembershipAt: l.members.fd}
+	if l.portsOnly {
+		descriptors = append(descriptors, l.program.ports.FD(), l.program.flows.FD())
+	}
+	return handover.Pack(claimFormat, claimState{Index: int32(l.device.index), Generic: l.generic}, descriptors)
+}
+
+func (l *link) KeepClaimed() { l.program.borrowed = true }
+
+// openClaim returns nil for a handover without descriptors. The result is valid while they are.
+func openClaim(h driver.Handover) (*claim, error) {
+	if len(h.Descriptors) == 0 {
+		return nil, nil
+	}
+	state, err := handover.Unpack[claimState](claimFormat, h)
+	if err != nil {
+		return nil, err
+	}
+	c := &claim{claimState: state, attachment: h.Descriptors[claimedAttachmentAt]}
+	if len(h.Descriptors) == claimLen {
+		if c.ports, err = openTable(h.Descriptors[claimedPortsAt]); err == nil {
+			c.flows, err = openTable(h.Descriptors[claimedFlowsAt])
+		}
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func openTable(fd int) (*ebpf.Map, error) {
+	own, err := handover.Duplicate(fd)
+	if err != nil {
+		return nil, err
+	}
+	return ebpf.NewMapFromFD(own)
+}
+
+func (c *claim) close() {
+	if c != nil {
+		_ = c.ports.Close() // which allows nil
+		_ = c.flows.Close()
+	}
+}
+
+func (c *claim) cloneFlows() *ebpf.Map {
+	if c == nil {
+		return nil
+	}
+	flows, _ := c.flows.Clone() // nil on failure, and the caller makes a new table
+	return flows
+}
+
+func (c *claim) openAttachment() attachment {
+	own, err := handover.Duplicate(c.attachment)
+	if err != nil {
+		return nil
+	}
+	opened, _ := bpflink.NewFromFD(own)
+	a, _ := opened.(attachment)
+	return a
+}
+
+// replaceProgram swaps the claim's program for another in one step, and returns the
+// attachment. If that cannot be done, it frees the hook and returns nil.
+func (c *claim) replaceProgram(loaded *ebpf.Program, dev device) attachment {
+	if c == nil {
+		return nil
+	}
+	a := c.openAttachment()
+	if a == nil || int(c.Index) == dev.index && a.Update(loaded) == nil {
+		return a
+	}
+	_ = a.Detach()
+	_ = a.Close()
+	return nil
+}
+
+// Abandon does for a claim that nobody will use what Close does for a link. The caller then closes the descriptors.
+func Abandon(h driver.Handover) {
+	c, _ := openClaim(h)
+	if c == nil {
+		return
+	}
+	defer c.close()
+	if a := c.openAttachment(); a != nil {
+		_ = a.Detach()
+		_ = a.Close()
+	}
+}

@@ -1,0 +1,217 @@
+package xdp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/multicast"
+)
+
+const dhcpClientPort = 68
+
+var broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
+
+// A filter keeps the program's tables, and the device's multicast list, as the stack wants them.
+type filter struct {
+	portsOnly bool
+
+	mu      sync.Mutex
+	tables  *tables         // nil once closed
+	host    *netlink.Handle // in the device's namespace
+	members *membership
+	roles   map[netip.Addr]role // as in the tables
+	ports   [portSets]portBitmap
+}
+
+type portBitmap [wordsPerSet]uint64
+
+func (b *portBitmap) set(port int, on bool) {
+	if b[port/64] &^= 1 << (port % 64); on {
+		b[port/64] |= 1 << (port % 64)
+	}
+}
+
+// open does not take over the tables.
+func (f *filter) open(t *tables, dev device, o driver.Options) (err error) {
+	f.tables, f.portsOnly, f.roles = t, o.PortsOnly, map[netip.Addr]role{}
+	if f.host, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+		return fmt.Errorf("create a netlink socket: %w", err)
+	}
+	if f.members, err = newMembership(dev.index); err != nil {
+		return err
+	}
+	return f.replace(nic.Filter{Addrs: o.Addrs})
+}
+
+// SetFilter changes nothing if it refuses an address or a group.
+func (f *filter) SetFilter(want nic.Filter) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.replace(want); err != nil {
+		return fmt.Errorf("xdp: set the filter: %w", err)
+	}
+	return nil
+}
+
+func (f *filter) replace(want nic.Filter) error {
+	if f.tables == nil {
+		return net.ErrClosed
+	}
+	roles, err := rolesOf(want, f.portsOnly)
+	if err == nil {
+		err = f.refuseHostAddrs(want.Addrs)
+	}
+	if err != nil {
+		return err
+	}
+	var heard, overheard portBitmap
+	for _, port := range want.BroadcastPorts {
+		heard.set(int(port), true)
+		heard.set(portOfLaterFragments, true)
+	}
+	overheard.set(dhcpClientPort, want.DHCP)
+	if err := f.writeRoles(roles); err != nil {
+		return err
+	}
+	if err := f.writePorts(broadcastPorts, &heard); err != nil {
+		return err
+	}
+	if err := f.writePorts(overheardPorts, &overheard); err != nil {
+		return err
+	}
+	return f.members.set(roles)
+}
+
+func rolesOf(f nic.Filter, portsOnly bool) (map[netip.Addr]role, error) {
+	if len(f.Addrs) > maxAddrs {
+		return nil, fmt.Errorf("%w: %d addresses; give at most %d", unix.EINVAL, len(f.Addrs), maxAddrs)
+	}
+	roles := map[netip.Addr]role{}
+	for _, addr := range f.Addrs {
+		if !addr.IsValid() || addr.IsUnspecified() || addr.IsMulticast() || addr.IsLoopback() || addr.Is4In6() || addr == broadcast {
+			return nil, fmt.Errorf("%w: %s is no unicast address; set DUET_ADDR to one", unix.EINVAL, addr)
+		}
+		roles[addr.WithZone("")] = ownAddr
+	}
+	if !portsOnly {
+		for _, group := range multicast.Implied(f) {
+			roles[group] = joinedGroup
+		}
+	}
+	implied := len(roles)
+	for _, group := range f.Groups {
+		if !group.IsMulticast() || group.Is4In6() {
+			return nil, fmt.Errorf("%w: %s is no multicast group; join one in 224.0.0.0/4 or ff00::/8", unix.EINVAL, group)
+		}
+		roles[group.WithZone("")] = joinedGroup
+	}
+	if count := len(roles) - implied; count > maxGroups {
+		return nil, fmt.Errorf("%w: %d multicast groups; join at most %d", unix.ENOBUFS, count, maxGroups)
+	}
+	return roles, nil
+}
+
+// refuseHostAddrs looks only at addresses that are new to the filter.
+func (f *filter) refuseHostAddrs(addrs []netip.Addr) error {
+	added := map[netip.Addr]bool{}
+	for _, addr := range addrs {
+		if addr = addr.WithZone(""); f.roles[addr] != ownAddr {
+			added[addr] = true
+		}
+	}
+	if f.portsOnly || len(added) == 0 {
+		return nil
+	}
+	held, err := f.host.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("list the host's addresses: %w", err)
+	}
+	for _, h := range held {
+		addr, _ := netip.AddrFromSlice(h.IP)
+		addr = addr.Unmap()
+		onAnotherLink := addr.Is6() && addr.IsLinkLocalUnicast() && h.LinkIndex != f.members.index
+		if added[addr] && !onAnotherLink {
+			return fmt.Errorf("%w: %s is the host's, which would lose its traffic, SSH too; set DUET_ADDR to a free address, or to host", unix.EADDRINUSE, addr)
+		}
+	}
+	return nil
+}
+
+// writeRoles leaves alone the entries that stay, so that their frames never miss.
+func (f *filter) writeRoles(roles map[netip.Addr]role) error {
+	for addr := range f.roles {
+		if roles[addr] == 0 {
+			if err := f.tables.addrs.Delete(addr.As16()); err != nil {
+				return fmt.Errorf("remove %s from the XDP program: %w", addr, err)
+			}
+			delete(f.roles, addr)
+		}
+	}
+	for addr, r := range roles {
+		if f.roles[addr] == 0 {
+			if err := f.tables.addrs.Put(addr.As16(), uint64(r)); err != nil {
+				return fmt.Errorf("add %s to the XDP program: %w", addr, err)
+			}
+			f.roles[addr] = r
+		}
+	}
+	return nil
+}
+
+func (f *filter) writePorts(set portSet, want *portBitmap) error {
+	for i, word := range want {
+		if f.ports[set][i] != word {
+			if err := f.tables.ports.Put(uint32(int(set)*wordsPerSet+i), word); err != nil {
+				return fmt.Errorf("change the XDP program's ports: %w", err)
+			}
+			f.ports[set][i] = word
+		}
+	}
+	return nil
+}
+
+func (f *filter) TakePorts(r driver.PortRange) error   { return f.divert(r, true) }
+func (f *filter) ReturnPorts(r driver.PortRange) error { return f.divert(r, false) }
+
+func (f *filter) divert(r driver.PortRange, taken bool) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.tables == nil:
+		return fmt.Errorf("xdp: divert ports: %w", net.ErrClosed)
+	case !f.portsOnly:
+		return fmt.Errorf("xdp: divert ports: %w: the link takes whole addresses; open it with PortsOnly", errors.ErrUnsupported)
+	case r.First == 0 || r.Count < 0 || r.Count > 1<<16-int(r.First):
+		return fmt.Errorf("xdp: divert %d ports from %d: %w; stay within 1 to 65535", r.Count, r.First, unix.EINVAL)
+	}
+	set := tcpPorts
+	if r.UDP {
+		set = udpPorts
+	}
+	want := f.ports[set]
+	for i := range r.Count {
+		want.set(int(r.First)+i, taken)
+	}
+	return f.writePorts(set, &want)
+}
+
+// closeFilter also undoes an open that stopped half-way.
+func (f *filter) closeFilter() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.tables = nil
+	if f.host != nil {
+		f.host.Close()
+	}
+	if f.members != nil {
+		f.members.close()
+	}
+}

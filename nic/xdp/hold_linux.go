@@ -1,0 +1,111 @@
+package xdp
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/handover"
+)
+
+const format handover.Format = "xdp2"
+
+// The order of a handover's descriptors.
+const (
+	tetherAt     = iota
+	attachmentAt // keeps the program attached if the holder dies
+	copiesAt
+	lostAt
+	queuesAt // each queue's socket, then its memfd
+)
+
+const maxHeldQueues = (driver.MaxDescriptors - queuesAt) / 2
+
+var errTooManyQueues = fmt.Errorf("%w: a link of more than %d queues cannot be handed over; lower their number with `ethtool -L`", errors.ErrUnsupported, maxHeldQueues)
+
+// state is what a runner cannot learn from the descriptors.
+type state struct {
+	Index       int32
+	MTU         uint16
+	VLAN        uint16
+	MAC         nic.MAC
+	Checksum    nic.ChecksumState
+	Generic     bool
+	MultiBuffer bool
+}
+
+// Hold opens the link as [Open] does, for runners to [Resume]. The handover has
+// four descriptors, and two more for each queue. The error matches
+// [errors.ErrUnsupported] above 123 queues, and before Linux 6.4.
+//
+// The holder is the [nic.Filterer]; a runner has no say in what it receives.
+//
+// A runner that is killed has its last batch delivered again, but for the frames
+// that the host got too. One that keeps the descriptors can still transmit after the holder's Close.
+func Hold(iface string, o driver.Options) (driver.Holder, error) {
+	l, err := newLink()
+	if err != nil {
+		return nil, explainOpen(iface, err)
+	}
+	h := &holder{link: l}
+	if err = l.open(iface, o, maxHeldQueues); err == nil {
+		h.handover, err = l.Share()
+	}
+	if err != nil {
+		_ = l.Close()
+		return nil, explainOpen(iface, err)
+	}
+	for _, q := range l.queues {
+		// The holder needs only the rings' counters, to drain them at the end.
+		_ = unix.Munmap(q.frames)
+		q.frames, q.ledger, q.joined = nil, nil, nil
+	}
+	return h, nil
+}
+
+type holder struct {
+	link     *link
+	handover driver.Handover
+}
+
+func (l *link) Share() (driver.Handover, error) {
+	if len(l.queues) > maxHeldQueues {
+		return driver.Handover{}, errTooManyQueues
+	}
+	first := l.queues[0]
+	if err := checkMappable(first.socket); err != nil {
+		return driver.Handover{}, err
+	}
+	descriptors := []int{tetherAt: l.tether.RunnerEnd(), attachmentAt: l.program.attachment.FD(), copiesAt: l.program.copies.FD(), lostAt: l.program.lost.FD()}
+	for _, q := range l.queues {
+		descriptors = append(descriptors, q.socket.fd, q.socket.memory)
+	}
+	return handover.Pack(format, state{
+		Index: int32(l.device.index), MTU: uint16(l.info.MTU), VLAN: l.network.ID, MAC: l.info.MAC,
+		Checksum: first.checksum, Generic: l.generic, MultiBuffer: first.socket.layout.multiBuffer,
+	}, descriptors)
+}
+
+// checkMappable tries what a runner will do, as vendors' kernels differ from their numbers.
+func checkMappable(bound socket) error {
+	page, err := mapShared(bound.fd, unix.XDP_PGOFF_RX_RING, os.Getpagesize(), 0)
+	if errors.Is(err, unix.EBUSY) {
+		return fmt.Errorf("%w: this kernel cannot map a bound AF_XDP socket; use Linux 6.4, or open the link in the process that runs it", errors.ErrUnsupported)
+	}
+	if err != nil {
+		return err
+	}
+	return unix.Munmap(page)
+}
+
+func (h *holder) Handover() driver.Handover { return handover.Clone(h.handover) }
+
+func (h *holder) SetFilter(f nic.Filter) error         { return h.link.SetFilter(f) }
+func (h *holder) TakePorts(r driver.PortRange) error   { return h.link.TakePorts(r) }
+func (h *holder) ReturnPorts(r driver.PortRange) error { return h.link.ReturnPorts(r) }
+func (h *holder) ReturnAllFlows()                      { h.link.ReturnAllFlows() }
+func (h *holder) Close() error                         { return h.link.Close() }

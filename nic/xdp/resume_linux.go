@@ -1,0 +1,161 @@
+package xdp
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/handover"
+	"github.com/duet/duet/nic/driver/netdev"
+	"github.com/duet/duet/nic/driver/vlan"
+)
+
+// removalPeriod is how long the removal of the interface may go unnoticed by a
+// runner that sends nothing. It has to poll: it may be in another network
+// namespace, where no notice comes.
+const removalPeriod = 200 * time.Millisecond
+
+// Resume runs a link that [Hold] opened, by the rules of [driver.Holder].
+func Resume(h driver.Handover) (nic.Link, error) {
+	l := &resumed{attachment: -1, stop: make(chan struct{})}
+	if err := l.resume(h); err != nil {
+		l.release()
+		return nil, fmt.Errorf("resume an xdp: link: %w", err)
+	}
+	l.watching.Go(l.watchForRemoval)
+	return l, nil
+}
+
+// A resumed link is one that a holder opened.
+type resumed struct {
+	running
+	attachment int
+	listener   *handover.Listener
+	stop       chan struct{}
+	watching   sync.WaitGroup
+}
+
+func (l *resumed) resume(h driver.Handover) error {
+	s, err := handover.Unpack[state](format, h)
+	if err != nil {
+		return err
+	}
+	if count := len(h.Descriptors) - queuesAt; count <= 0 || count%2 != 0 || s.MTU > nic.MaxMTU || s.VLAN > vlan.MaxID || s.Checksum > nic.ChecksumMaybeUnfinished {
+		return handover.ErrState
+	}
+	tether := h.Descriptors[tetherAt]
+	if handover.HasEnded(tether) {
+		return handover.ErrEnded
+	}
+	l.info, l.generic, l.network.ID = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Generic, s.VLAN
+	if l.attachment, err = handover.Duplicate(h.Descriptors[attachmentAt]); err != nil {
+		return err
+	}
+	if l.probe, err = netdev.ProbeThrough(tether, int(s.Index)); err != nil {
+		return err
+	}
+	for pair := range slices.Chunk(h.Descriptors[queuesAt:], 2) {
+		if err := l.resumeQueue(s, pair[0], pair[1]); err != nil {
+			return err
+		}
+	}
+	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt]); err != nil {
+		return err
+	}
+	l.listener, err = handover.Listen(tether, func() { l.fail(handover.ErrEnded) })
+	return err
+}
+
+func (l *resumed) resumeQueue(s state, fd, memory int) error {
+	sock, err := adoptSocket(s, fd, memory)
+	if err != nil {
+		return err
+	}
+	// Pages are mapped as they are used, which spreads the cost.
+	q, err := mapQueue(sock, l.longestFrame(), s.Checksum, 0)
+	if err != nil {
+		if sock.isUnbound() {
+			err = errRemoved
+		}
+		sock.close()
+		return err
+	}
+	l.queues = append(l.queues, q)
+	q.zeroCopy, err = sock.isZeroCopy()
+	if err = cmp.Or(err, q.recoverReceiver(), q.recoverTransmitter()); err != nil {
+		return err
+	}
+	_, err = q.Flush() // what the last runner published and did not see off
+	return err
+}
+
+// adoptSocket duplicates a queue's descriptors. Queues differ in layout where
+// locked memory ran short, so it takes that from the size of the memfd.
+func adoptSocket(s state, fd, memory int) (socket, error) {
+	var file unix.Stat_t
+	if err := unix.Fstat(memory, &file); err != nil {
+		return socket{}, os.NewSyscallError("fstat", err)
+	}
+	sock := socket{layout: fullLayout(int(s.MTU))}
+	sock.layout.multiBuffer = sock.layout.multiBuffer || s.MultiBuffer
+	for int64(sock.layout.fileSize()) != file.Size {
+		if !sock.layout.shrink() {
+			return socket{}, handover.ErrState
+		}
+	}
+	var err error
+	if sock.fd, err = handover.Duplicate(fd); err != nil {
+		return socket{}, err
+	}
+	if sock.memory, err = handover.Duplicate(memory); err != nil {
+		_ = unix.Close(sock.fd)
+		return socket{}, err
+	}
+	return sock, nil
+}
+
+func (l *resumed) watchForRemoval() {
+	ticker := time.NewTicker(removalPeriod)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-l.stop:
+			return
+		case <-ticker.C:
+			if l.queues[0].socket.isUnbound() {
+				l.fail(errRemoved)
+				return
+			}
+		}
+	}
+}
+
+// Close does not wait for pending frames: the next runner or the holder sends them.
+func (l *resumed) Close() error {
+	l.closeOnce.Do(func() {
+		for _, q := range l.queues {
+			q.fill.publish() // the user has had the last batch
+		}
+		l.release()
+	})
+	return nil
+}
+
+func (l *resumed) release() {
+	close(l.stop)
+	l.watching.Wait()
+	l.stopCounting()
+	l.listener.Close()
+	l.probe.Close()
+	for _, q := range l.queues {
+		q.close()
+	}
+	_ = unix.Close(l.attachment)
+}

@@ -1,0 +1,81 @@
+package switcher
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/duet/duet/vif"
+)
+
+// Loads are frames received a second. The gaps between the thresholds, and the
+// times for which they must hold, keep a steady or noisy load from causing moves.
+const (
+	// A program is worth a direct link from busyLoad up.
+	busyLoad = 1000
+	// It takes one from a holder only with advantage times the holder's load.
+	advantage = 2
+	// Either must have been so for patience, which is three reports running.
+	patience = 450 * time.Millisecond
+	// A holder gives its link back after idlePatience below idleLoad.
+	idleLoad     = 100
+	idlePatience = 5 * time.Second
+)
+
+// Memory is what the policy carries from one decision to the next: since when
+// each program has deserved to move. The zero value knows nothing.
+type Memory map[string]time.Duration
+
+// Decide gives direct links to the busiest programs. It changes none of its arguments.
+func Decide(before Memory, now time.Duration, apps []vif.Candidate, free int) (moves []vif.Move, after Memory) {
+	after = Memory{}
+	due := func(app vif.Candidate, wait time.Duration) bool {
+		since, known := before[app.ID]
+		if !known {
+			since = now
+		}
+		if now-since < wait {
+			after[app.ID] = since
+		}
+		return now-since >= wait
+	}
+	var holders, waiting []vif.Candidate
+	for _, app := range slices.SortedStableFunc(slices.Values(apps), func(a, b vif.Candidate) int { return cmp.Compare(a.Load, b.Load) }) {
+		if app.Direct {
+			holders = append(holders, app)
+		} else if app.Load >= busyLoad {
+			waiting = append(waiting, app)
+		}
+	}
+	// Each is timed, not only the first in line, or two that take turns at being the busiest would both wait for ever.
+	outdoes := func(app vif.Candidate) bool { return len(holders) > 0 && app.Load >= advantage*holders[0].Load }
+	waiting = slices.DeleteFunc(waiting, func(app vif.Candidate) bool { return free <= 0 && !outdoes(app) || !due(app, patience) })
+	for _, app := range slices.Backward(waiting) {
+		switch {
+		case free > 0:
+			free--
+			moves = append(moves, vif.Move{ID: app.ID, Direct: true, Reason: fmt.Sprintf("%.0f frames/s, and a direct link is free", app.Load)})
+		case outdoes(app):
+			weakest := holders[0]
+			holders = holders[1:]
+			reason := fmt.Sprintf("%s has %.0f frames/s, and %s %.0f", app.ID, app.Load, weakest.ID, weakest.Load)
+			moves = append(moves, vif.Move{ID: weakest.ID, Reason: reason}, vif.Move{ID: app.ID, Direct: true, Reason: reason})
+		}
+	}
+	for _, app := range holders {
+		if app.Load < idleLoad && due(app, idlePatience) {
+			moves = append(moves, vif.Move{ID: app.ID, Reason: fmt.Sprintf("under %d frames/s for %v", idleLoad, idlePatience)})
+		}
+	}
+	return moves, after
+}
+
+// NewPolicy returns Decide with a memory of its own, for netd.
+func NewPolicy() vif.Policy {
+	var memory Memory
+	return func(now time.Duration, apps []vif.Candidate, free int) (moves []vif.Move) {
+		moves, memory = Decide(memory, now, apps, free)
+		return moves
+	}
+}

@@ -1,0 +1,278 @@
+package switcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/vif"
+)
+
+// A Stack is what is being moved. It always receives on its link to the network server.
+type Stack interface {
+	// Join makes it receive on a second link too.
+	Join(nic.Link) (Detour, error)
+	// Announce tells the neighbours which hardware address it sends from.
+	Announce()
+	// Frames counts those that it has received.
+	Frames() uint64
+}
+
+// A Detour is a stack's use of a second link.
+type Detour interface {
+	// Use makes the stack send on the link, or no longer, and announces that.
+	Use(on bool) (pause time.Duration, err error)
+	// Silence is how long ago the link was last in use or received a frame.
+	Silence() time.Duration
+	// Failed gives the error that has made the stack leave the link.
+	Failed() <-chan error
+	// Leave ends all use of the link.
+	Leave()
+}
+
+// A Server leases direct links. It is a [vif.Client].
+type Server interface {
+	Acquire() (*vif.Direct, error)
+	Yield(broken bool)
+	SetAuto(on bool) error
+	ReportLoad(framesPerSecond float64)
+	Obey(ctx context.Context, move func(direct bool) (time.Duration, error))
+}
+
+// ErrBusy is the answer to a second switch while one is under way.
+var ErrBusy = errors.New("a switch is under way; try again when it is done")
+
+var errNoCarrier = errors.New("it is down or has no carrier; bring it up")
+
+const (
+	carrierCheck = 20 * time.Millisecond
+	// Opening a link resets many devices, which then take a while to find their carrier.
+	carrierPatience = 3 * time.Second
+	// A link counts as drained once it has been silent for this part of its drain time.
+	silentPart = 8
+)
+
+// An announcement is not acknowledged, so it is repeated after these times (RFC 5227 section 2.3).
+var repeats = [...]time.Duration{50 * time.Millisecond, time.Second}
+
+// A Switcher moves one stack.
+type Switcher struct {
+	stack   Stack
+	server  Server
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	moving sync.Mutex
+	direct *lease // under moving; nil while shared
+}
+
+type lease struct {
+	*vif.Direct
+	Detour
+	ended chan struct{}
+}
+
+// New returns a switcher for a stack that is on the server now. It obeys the server's orders until Close.
+func New(stack Stack, server Server) *Switcher {
+	s := &Switcher{stack: stack, server: server}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.workers.Go(s.reportLoad)
+	s.workers.Go(func() {
+		server.Obey(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct, func() {}) })
+	})
+	return s
+}
+
+// Switch moves the stack, and keeps it there unless a direct link fails. It
+// returns how long the stack stood still, which is zero if it was there
+// already. After an error the stack is where it was. If ctx ends after the
+// stack has moved, Switch succeeds at once and the old link goes on draining.
+func (s *Switcher) Switch(ctx context.Context, direct bool) (pause time.Duration, err error) {
+	// SetAuto fails only without a server, which then orders nothing.
+	return s.move(ctx, direct, func() { _ = s.server.SetAuto(false) })
+}
+
+// Auto leaves it to the server.
+func (s *Switcher) Auto() error { return s.server.SetAuto(true) }
+
+// move works on a goroutine of its own, because a call to the server cannot be cut short.
+func (s *Switcher) move(ctx context.Context, direct bool, onSuccess func()) (time.Duration, error) {
+	if !s.moving.TryLock() {
+		return 0, ErrBusy
+	}
+	a, done := &attempt{ctx: ctx}, make(chan error, 1)
+	go func() {
+		err := s.perform(a, direct)
+		if err == nil {
+			onSuccess()
+		}
+		s.moving.Unlock()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return a.outcome(err)
+	case <-ctx.Done():
+		return a.outcome(ctx.Err())
+	}
+}
+
+func (s *Switcher) perform(a *attempt, direct bool) error {
+	switch {
+	case s.ctx.Err() != nil:
+		return net.ErrClosed
+	case a.ctx.Err() != nil:
+		return a.ctx.Err()
+	case direct == (s.direct != nil):
+		return nil
+	case direct:
+		return s.toDirect(a)
+	}
+	return s.toShared(a)
+}
+
+func (s *Switcher) toDirect(a *attempt) error {
+	giveBack := borrowProcessor()
+	link, err := s.server.Acquire()
+	giveBack()
+	if err != nil {
+		return err
+	}
+	l := &lease{Direct: link, ended: make(chan struct{})}
+	if err = s.awaitCarrier(a.ctx, l); err == nil {
+		l.Detour, err = s.stack.Join(link.Link)
+	}
+	if err == nil {
+		err = a.commit(l.Detour, true)
+	}
+	if err != nil {
+		s.end(l, a.ctx.Err() == nil && s.ctx.Err() == nil)
+		return fmt.Errorf("%s: %w", link.Name, err)
+	}
+	s.direct = l
+	s.repeatAnnouncement()
+	go s.watch(l)
+	return nil
+}
+
+func (s *Switcher) awaitCarrier(ctx context.Context, l *lease) error {
+	for deadline := time.Now().Add(carrierPatience); !l.up(); {
+		if time.Now().After(deadline) {
+			return errNoCarrier
+		}
+		select {
+		case <-time.After(carrierCheck):
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.ctx.Done():
+			return net.ErrClosed
+		}
+	}
+	return nil
+}
+
+func (s *Switcher) toShared(a *attempt) error {
+	l := s.direct
+	if err := a.commit(l.Detour, false); err != nil {
+		return err
+	}
+	s.repeatAnnouncement()
+	s.drain(l)
+	s.end(l, false)
+	return nil
+}
+
+// drain serves the peers that have not heard, since the hardware address stays behind.
+func (s *Switcher) drain(l *lease) {
+	ctx, cancel := context.WithTimeout(s.ctx, l.Drain)
+	defer cancel()
+	for needed := l.Drain / silentPart; l.Silence() < needed && ctx.Err() == nil; {
+		select {
+		case <-time.After(needed - l.Silence()):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Switcher) end(l *lease, broken bool) {
+	if l.Detour != nil {
+		l.Leave()
+	}
+	close(l.ended)
+	giveBack := borrowProcessor()
+	_ = l.Close()
+	giveBack()
+	s.server.Yield(broken)
+	s.direct = nil
+}
+
+func (s *Switcher) repeatAnnouncement() {
+	for _, delay := range repeats {
+		time.AfterFunc(delay, s.stack.Announce)
+	}
+}
+
+func (l *lease) up() bool {
+	carrier, known := l.Link.(driver.Carrier)
+	return !known || carrier.Up()
+}
+
+// watch brings the stack back to the server if its direct link dies.
+func (s *Switcher) watch(l *lease) {
+	ticker := time.NewTicker(carrierCheck)
+	defer ticker.Stop()
+	var cause error
+	for cause == nil {
+		select {
+		case <-l.ended:
+			return
+		case cause = <-l.Failed():
+		case <-ticker.C:
+			if !l.up() {
+				cause = errNoCarrier
+			}
+		}
+	}
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	if s.direct == l {
+		slog.Warn("duet: the direct link failed; back to the network server", "link", l.Name, "error", cause)
+		s.end(l, true)
+		s.repeatAnnouncement()
+	}
+}
+
+func (s *Switcher) reportLoad() {
+	ticker := time.NewTicker(vif.PolicyInterval)
+	defer ticker.Stop()
+	for last, lastAt, idle := s.stack.Frames(), time.Now(), true; ; {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		frames, now := s.stack.Frames(), time.Now()
+		if frames != last || !idle {
+			s.server.ReportLoad(float64(frames-last) / now.Sub(lastAt).Seconds())
+		}
+		last, lastAt, idle = frames, now, frames == last
+	}
+}
+
+// Close closes the direct link, if there is one.
+func (s *Switcher) Close() {
+	s.cancel()
+	s.workers.Wait()
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	if s.direct != nil {
+		s.end(s.direct, false)
+	}
+}

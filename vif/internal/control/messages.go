@@ -1,0 +1,203 @@
+package control
+
+import (
+	"fmt"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/links"
+	"github.com/duet/duet/nic/wire"
+)
+
+// Version covers these messages and the layout of the rings. Fields may be added without changing it.
+const Version = 2
+
+// SocketName is the socket's name in its folder.
+const SocketName = "netd.sock"
+
+// Bounds on what one application may ask for.
+const (
+	MaxQueues  = 16
+	MaxPorts   = 1024 // bound ones; ephemeral ports come in blocks
+	MaxNameLen = 64
+)
+
+// BlockSize is the number of ephemeral ports in a lease, for TCP and UDP alike.
+const BlockSize = 64
+
+// An Op is what a request asks for.
+type Op string
+
+// The first request on a connection is one of the first four. The others follow an OpAttach.
+const (
+	OpAttach  Op = "attach"
+	OpStatus  Op = "status"
+	OpUpgrade Op = "upgrade"
+	OpSwitch  Op = "switch"
+
+	OpBind     Op = "bind"
+	OpUnlisten Op = "unlisten" // the port takes no new connections, and stays held for the old
+	OpRelease  Op = "release"
+	OpLease    Op = "lease"
+	OpReturn   Op = "return"
+
+	OpAcquire Op = "acquire" // a direct link
+	OpYield   Op = "yield"   // the application has closed it
+	OpAuto    Op = "auto"    // whether netd may order switches unasked
+
+	OpEntrust Op = "entrust" // with the descriptors of the application's connection memory, which replace the last
+	OpReport  Op = "report"  // from a finisher, and answered with its next order
+
+	// These get no reply.
+	OpLeave Op = "leave" // the application is about to hang up, and has not died
+	OpHear  Op = "hear"  // with an Interest, which replaces the last
+	OpLoad  Op = "load"
+	OpDone  Op = "done" // with an Order
+)
+
+// A Port is a TCP or UDP port.
+type Port struct {
+	Proto  wire.Protocol `json:"proto"`
+	Number uint16        `json:"port"`
+}
+
+func (p Port) String() string {
+	if p.Proto == wire.ProtoUDP {
+		return fmt.Sprintf("udp/%d", p.Number)
+	}
+	return fmt.Sprintf("tcp/%d", p.Number)
+}
+
+// A Claim is a port that an application holds.
+type Claim struct {
+	Port
+	Listening bool `json:"listening,omitzero"`
+}
+
+// A Request goes to the keeper.
+type Request struct {
+	Version int     `json:"version"`
+	Op      Op      `json:"op"`
+	Attach  *Attach `json:"attach,omitzero"`
+	// Port is the subject of the port operations. For OpReturn its number is a block's first.
+	Port Port `json:"port,omitzero"`
+
+	Interest *Interest     `json:"interest,omitzero"`
+	Report   *FinishReport `json:"report,omitzero"`
+
+	// Name and Mode are for OpSwitch.
+	Name string `json:"name,omitzero"`
+	Mode Mode   `json:"mode,omitzero"`
+	// On is for OpAuto. With OpYield it says that the link is broken.
+	On bool `json:"on,omitzero"`
+	// Load is frames received a second.
+	Load    float64  `json:"load,omitzero"`
+	Outcome *Outcome `json:"outcome,omitzero"`
+}
+
+// A Mode is where an application's frames go, or who decides that.
+type Mode string
+
+// The modes.
+const (
+	Shared Mode = "shared"
+	Direct Mode = "direct"
+	Auto   Mode = "auto"
+)
+
+// An Outcome is what came of an order to switch.
+type Outcome struct {
+	// Pause is zero if the application was there already.
+	Pause time.Duration `json:"pause"`
+	Error string        `json:"error,omitzero"`
+}
+
+// A Grant answers OpAcquire, with the link's descriptors if it is held.
+type Grant struct {
+	Link links.Name `json:"link"`
+	// Held is the state of a handover, or empty if the application must open the link itself.
+	Held  []byte        `json:"held"`
+	Drain time.Duration `json:"drain"`
+	VLAN  uint16        `json:"vlan,omitzero"`
+}
+
+// Attach describes an application.
+type Attach struct {
+	Name     string `json:"name"`
+	Queues   int    `json:"queues"`
+	Takeover bool   `json:"takeover,omitzero"`
+	// Dedicated asks for an address of the application's own in each family: those in Addrs, or else any.
+	Dedicated bool         `json:"dedicated,omitzero"`
+	Addrs     []netip.Addr `json:"addrs,omitzero"`
+	// Inherits offers to finish the streams that a dead program of the same user left on those addresses.
+	Inherits bool `json:"inherits,omitzero"`
+
+	// What an application had from an earlier keeper.
+	Token  string   `json:"token,omitzero"`
+	Claims []Claim  `json:"claims,omitzero"`
+	Blocks []uint16 `json:"blocks,omitzero"`
+	VF     string   `json:"vf,omitzero"`
+}
+
+// A Reply answers a request.
+type Reply struct {
+	Error   *Error   `json:"error,omitzero"`
+	Welcome *Welcome `json:"welcome,omitzero"`
+	Block   uint16   `json:"block,omitzero"`
+	Grant   *Grant   `json:"grant,omitzero"`
+	// Finish answers OpReport.
+	Finish *FinishOrder `json:"finish,omitzero"`
+	// Outcome answers OpSwitch.
+	Outcome *Outcome `json:"outcome,omitzero"`
+	// Order answers nothing: it tells an application to switch.
+	Order Mode `json:"order,omitzero"`
+	// Network comes with a Welcome, and unasked whenever it or the Steering changes.
+	Network *Network `json:"network,omitzero"`
+	// Steering comes with each Network, if there is any. Alone, earlier releases would take it for an answer.
+	Steering *Steering `json:"steering,omitzero"`
+
+	// OpStatus is answered with an App for each application, and then Netd.
+	App  *AppStatus  `json:"app,omitzero"`
+	Netd *NetdStatus `json:"netd,omitzero"`
+}
+
+// DescriptorsPerQueue come with a Welcome: the rings' memory, an eventfd that
+// wakes netd, and a socket on which netd wakes the application.
+const DescriptorsPerQueue = 3
+
+// A Welcome answers OpAttach.
+type Welcome struct {
+	Token string           `json:"token"`
+	MAC   nic.MAC          `json:"mac"`
+	MTU   int              `json:"mtu"`
+	DNS   []netip.AddrPort `json:"dns,omitzero"`
+	// Loops is how many the forwarder runs. The application gets a queue for each, if it asked for fewer.
+	Loops int `json:"loops"`
+	// Hears says that netd takes OpHear.
+	Hears bool `json:"hears,omitzero"`
+	// Finishes says that netd takes OpEntrust and OpLeave.
+	Finishes bool `json:"finishes,omitzero"`
+	// Inherited is how many descriptors of a predecessor's connection memory follow those of the queues.
+	Inherited int `json:"inherited,omitzero"`
+	// Dedicated tells a finisher that the addresses are its own.
+	Dedicated bool `json:"dedicated,omitzero"`
+	// Claims and blocks that could not be granted again.
+	LostPorts  []Port   `json:"lost_ports,omitzero"`
+	LostBlocks []uint16 `json:"lost_blocks,omitzero"`
+}
+
+// An Error is a refusal.
+type Error struct {
+	Errno syscall.Errno `json:"errno"`
+	Text  string        `json:"text"`
+}
+
+// Refuse returns an error that matches errno on the other side too.
+func Refuse(errno syscall.Errno, format string, args ...any) *Error {
+	return &Error{errno, fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Errno.Error() + ": " + e.Text }
+func (e *Error) Unwrap() error { return e.Errno }

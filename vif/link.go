@@ -1,0 +1,185 @@
+package vif
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring/ringlink"
+	"github.com/duet/duet/vif/internal/control"
+)
+
+// drainLimit bounds how long Close waits for netd to take the last frames.
+const drainLimit = 250 * time.Millisecond
+
+type link struct {
+	info    nic.Info
+	session *session
+	queues  []*queue
+	loops   int // the forwarder's
+	closing sync.Once
+
+	hears   bool // netd passes broadcast and multicast in
+	telling sync.Mutex
+	told    control.Interest
+}
+
+// welcomedLink makes a link of at least some queues from a keeper's first message.
+// It closes the descriptors, but for those of a predecessor's connection memory.
+func welcomedLink(s *session, reply control.Reply, descriptors []int, queues int) (l *link, inherited []int, err error) {
+	welcome := reply.Welcome
+	if welcome == nil || reply.Network == nil || welcome.Inherited < 0 ||
+		len(descriptors) != max(queues, welcome.Loops)*control.DescriptorsPerQueue+welcome.Inherited {
+		unixmsg.CloseAll(descriptors)
+		return nil, nil, errors.New("its answer is malformed; run a netd of the same release")
+	}
+	rings := len(descriptors) - welcome.Inherited
+	if l, err = newLink(s, welcome, descriptors[:rings]); err != nil {
+		unixmsg.CloseAll(descriptors)
+		return nil, nil, err
+	}
+	unixmsg.CloseAll(descriptors[:rings])
+	return l, descriptors[rings:], nil
+}
+
+// newLink takes no descriptor over.
+func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, error) {
+	info := nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}
+	l := &link{info: info, session: s, loops: welcome.Loops, hears: welcome.Hears}
+	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
+		q := &queue{session: s, bell: bell{kick: -1}}
+		l.queues = append(l.queues, q)
+		if err := q.open(descriptors[0], descriptors[1], descriptors[2]); err != nil {
+			l.release()
+			return nil, err
+		}
+	}
+	go func() {
+		<-s.done
+		for _, q := range l.queues {
+			_ = q.bell.socket.SetReadDeadline(time.Unix(1, 0))
+		}
+	}()
+	return l, nil
+}
+
+func (l *link) Info() nic.Info { return l.info }
+
+func (l *link) Queues() []nic.Queue {
+	queues := make([]nic.Queue, len(l.queues))
+	for i, q := range l.queues {
+		queues[i] = q
+	}
+	return queues
+}
+
+// QueueOf implements [driver.Steerer].
+func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
+	return l.session.steering.Load().QueueOf(local, remote, l.loops, len(l.queues))
+}
+
+func (l *link) Close() error {
+	l.closing.Do(func() {
+		l.settle()
+		l.session.close()
+		l.release()
+	})
+	return nil
+}
+
+func (l *link) settle() {
+	for _, q := range l.queues {
+		q.Settle(drainLimit / time.Duration(len(l.queues)))
+	}
+}
+
+func (l *link) release() {
+	for _, q := range l.queues {
+		_ = q.bell.Close()
+		if q.memory != nil {
+			_ = unix.Munmap(q.memory)
+		}
+	}
+}
+
+// A queue is a ring pair that fails when the keeper goes.
+type queue struct {
+	*ringlink.Queue
+	session *session
+	memory  []byte
+	bell    bell
+}
+
+func (q *queue) open(memory, kick, socket int) (err error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(memory, &stat); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	if q.memory, err = unix.Mmap(memory, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		return os.NewSyscallError("mmap", err)
+	}
+	if q.bell.kick, err = unix.FcntlInt(uintptr(kick), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return os.NewSyscallError("dup", err)
+	}
+	if socket, err = unix.FcntlInt(uintptr(socket), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return os.NewSyscallError("dup", err)
+	}
+	q.bell.socket = os.NewFile(uintptr(socket), "netd")
+	q.Queue, err = ringlink.NewQueue(q.memory, ringlink.Left, &q.bell)
+	return err
+}
+
+func (q *queue) Receive(batch []nic.Frame) (int, error) {
+	n, err := q.Queue.Receive(batch)
+	if n == 0 && q.session.ended.Load() {
+		return 0, errKeeperGone
+	}
+	return n, err
+}
+
+// Settle waits until netd has taken a turn, and with it every frame that was flushed.
+func (q *queue) Settle(limit time.Duration) {
+	q.Stage(0, nic.Offload{}) // netd skips an empty frame
+	_, _ = q.Flush()
+	// Go's timers would round this up to a millisecond.
+	nap := unix.NsecToTimeval(int64(20 * time.Microsecond))
+	for deadline := time.Now().Add(limit); !q.Drained() && !q.session.ended.Load() && time.Now().Before(deadline); {
+		_, _ = unix.Select(0, nil, nil, nil, new(nap))
+	}
+}
+
+func (q *queue) Arm() bool { return !q.session.ended.Load() && q.Queue.Arm() }
+
+// A bell is the application's two descriptors. netd never reads the one, and
+// the application cannot write to the other, so neither can be made to block netd.
+type bell struct {
+	kick   int
+	socket *os.File
+	rung   [64]byte
+}
+
+var one = [8]byte{1}
+
+func (b *bell) Ring() { _, _ = syscall.Write(b.kick, one[:]) }
+
+func (b *bell) Wait() error {
+	if _, err := b.socket.Read(b.rung[:]); err != nil && b.socket.SetWriteDeadline(time.Time{}) != nil {
+		return net.ErrClosed
+	}
+	return nil
+}
+
+func (b *bell) Close() error {
+	if b.kick >= 0 {
+		_ = unix.Close(b.kick)
+	}
+	return b.socket.Close()
+}

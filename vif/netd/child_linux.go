@@ -1,0 +1,257 @@
+package netd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/portmap"
+)
+
+const (
+	// A running forwarder that is silent for maxSilence heartbeats is killed.
+	heartbeat  = 125 * time.Millisecond
+	maxSilence = 4
+	// startSilence allows for loading a program, and for opening a slow device.
+	startSilence = int(15 * time.Second / heartbeat)
+	// maxUnanswered keeps the orders in flight within the socket's buffer, so that sending never blocks.
+	maxUnanswered = 16
+)
+
+// A child is the keeper's view of a forwarder process. The keeper's lock guards it.
+type child struct {
+	cmd  *exec.Cmd
+	conn *unixmsg.Conn[order, report]
+
+	told       map[portmap.Slot]*session // the applications that it knows of
+	interests  map[portmap.Slot]*control.Interest
+	filter     *nic.Filter
+	network    *control.Network
+	neighbours map[netip.Addr]nic.MAC // that it has yet to be told
+	next       *order                 // to send once it knows them all
+	unanswered int
+	silence    int
+	slow       bool // it is starting up, or opening the link
+
+	ready      chan struct{} // closed once it has answered every order, for the first time
+	running    chan runReport
+	letGo      chan struct{} // closed once another may run the link
+	exited     chan struct{}
+	failure    error // after exited
+	linkFailed bool
+}
+
+// spawn starts a forwarder from an open program file, which may no longer be on disk.
+func (k *keeper) spawn(program *os.File) (*child, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "forwarder"), os.NewFile(uintptr(pair[1]), "keeper")
+	defer ours.Close()
+	defer theirs.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, err
+	}
+	c := &child{
+		cmd: &exec.Cmd{
+			Path: fmt.Sprintf("/proc/self/fd/%d", programFd), Args: append([]string{k.programPath}, k.config.ForwarderArgs...),
+			ExtraFiles: []*os.File{theirs, program}, Stderr: os.Stderr,
+			// So that not even a stopped one keeps the link from the next keeper.
+			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
+		},
+		conn: unixmsg.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
+		interests: map[portmap.Slot]*control.Interest{},
+		ready:     make(chan struct{}), running: make(chan runReport, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
+	}
+	if err := c.cmd.Start(); err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("start %s: %w", k.programPath, errors.Unwrap(err))
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.children[c] = struct{}{}
+	c.send(order{Setup: k.setup}, k.portmapFd)
+	go k.listenTo(c)
+	return c, nil
+}
+
+func (c *child) send(o order, descriptors ...int) {
+	c.unanswered++
+	if c.conn.Send(o, descriptors...) != nil {
+		c.kill()
+	}
+}
+
+func (c *child) kill() { _ = c.cmd.Process.Kill() }
+
+// brief tells a child what has changed, as far as it has room for orders. Its answers draw the rest.
+func (k *keeper) brief(c *child) {
+	if (c.network == nil || !c.network.Equal(k.network)) && c.unanswered < maxUnanswered {
+		c.network = new(k.network)
+		c.send(order{Network: c.network})
+	}
+	for slot, s := range c.told {
+		if k.sessions[slot] != s && c.unanswered < maxUnanswered {
+			delete(c.told, slot)
+			delete(c.interests, slot)
+			c.send(order{Detach: slot})
+		}
+	}
+	for slot, s := range k.sessions {
+		if c.told[slot] == nil && c.unanswered < maxUnanswered {
+			c.told[slot] = s
+			c.send(order{Attach: &attachOrder{slot, k.portmap.Generation(slot), s.tenant.Addrs()}}, s.rings.netd...)
+		}
+	}
+	if k.agent != nil {
+		k.briefForAgent(c)
+	}
+	if len(c.neighbours) > 0 && c.unanswered == 0 {
+		c.send(order{Neighbours: c.neighbours})
+		c.neighbours = nil
+	}
+	if c.next == nil || c.unanswered == maxUnanswered {
+		return
+	}
+	var descriptors []int
+	if c.next.Run != nil && k.holder != nil {
+		handover := k.holder.Handover()
+		c.next.Run.Held, descriptors = handover.State, handover.Descriptors
+	}
+	c.send(*c.next, descriptors...)
+	c.next = nil
+}
+
+// briefForAgent sends orders that may be long, so each waits until the socket is empty.
+func (k *keeper) briefForAgent(c *child) {
+	a := k.agent
+	if c.filter != a.filter && c.unanswered == 0 {
+		c.filter = a.filter
+		c.send(order{Filter: c.filter})
+	}
+	if count := min(len(a.outbox), framesPerOrder); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == k.forwarderPID {
+		c.send(order{Frames: a.outbox[:count]})
+		a.outbox = a.outbox[count:]
+	}
+	for slot, s := range c.told {
+		if interest := s.ownInterest(); interest != c.interests[slot] && c.unanswered == 0 {
+			c.interests[slot] = interest
+			c.send(order{Hear: &hearOrder{slot, *cmp.Or(interest, &control.Interest{})}})
+		}
+	}
+}
+
+func (k *keeper) briefAll() {
+	for c := range k.children {
+		k.brief(c)
+	}
+}
+
+func (k *keeper) order(c *child, o order) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	c.next, c.slow = &o, o.Run != nil && k.holder == nil || c.slow
+	k.brief(c)
+}
+
+// listenTo takes a child's reports until it is dead, all its threads included.
+func (k *keeper) listenTo(c *child) {
+	var err error
+	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
+		var r report
+		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
+			k.host.follower.Solicit(r.Solicit)
+		} else if err == nil && r.Frame != nil {
+			k.agent.input(*r.Frame)
+		} else if err == nil {
+			k.take(c, r)
+		}
+	}
+	letGo := sync.OnceFunc(func() { close(c.letGo) })
+	defer letGo()
+	k.mu.Lock()
+	delete(k.children, c)
+	// Its socket closes after its last thread has stopped. A held link need not wait for its other files.
+	if errors.Is(err, io.EOF) && k.holder != nil {
+		letGo()
+	}
+	k.mu.Unlock()
+	_ = c.conn.Close()
+	c.kill()
+	err = c.cmd.Wait()
+	c.failure = cmp.Or(c.failure, err, errors.New("it exited"))
+	close(c.exited)
+}
+
+func (k *keeper) take(c *child, r report) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	c.unanswered, c.silence = max(c.unanswered-1, 0), 0
+	for name, count := range r.Counters {
+		k.counters[name] += count
+	}
+	for _, drops := range r.Drops {
+		if s := k.sessions[drops.Slot]; s != nil && k.portmap.Generation(drops.Slot) == drops.Generation {
+			for name, count := range drops.Counts {
+				s.drops[name] += count
+			}
+		}
+	}
+	if r.Failure != "" {
+		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed
+		return
+	}
+	if r.Unfit != nil {
+		k.renewRings(r.Unfit)
+	}
+	if r.Running != nil && len(c.running) == 0 {
+		c.running <- *r.Running
+	}
+	if k.brief(c); c.unanswered > 0 {
+		return
+	}
+	c.slow = false
+	select {
+	case <-c.ready:
+	default:
+		close(c.ready)
+	}
+}
+
+// renewRings recalls an application, which then attaches with new descriptors.
+func (k *keeper) renewRings(unfit *unfitReport) {
+	if s := k.sessions[unfit.Slot]; s != nil && !s.recalled && k.portmap.Generation(unfit.Slot) == unfit.Generation {
+		k.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unfit.Cause)
+		s.recall()
+	}
+}
+
+// beat counts ticks and not time, so that a keeper that was itself held up blames nobody.
+func (k *keeper) beat() {
+	for c := range k.children {
+		limit := maxSilence
+		if c.slow {
+			limit = startSilence
+		}
+		if c.unanswered == 0 {
+			c.send(order{})
+		} else if c.silence++; c.silence >= limit {
+			c.failure = cmp.Or(c.failure, errors.New("it stopped answering"))
+			c.kill()
+		}
+	}
+}

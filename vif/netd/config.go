@@ -1,0 +1,62 @@
+package netd
+
+import (
+	"io/fs"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/duet/duet/internal/addressing/netconf"
+	"github.com/duet/duet/vif"
+	"github.com/duet/duet/vif/internal/control"
+)
+
+// DefaultPortQuota is a little under a third of the ephemeral range.
+const DefaultPortQuota = 8192
+
+// MaxQueues bounds [Config.Queues].
+const MaxQueues = control.MaxQueues
+
+// Config describes a server.
+type Config struct {
+	// Link is a name such as "xdp:eth1".
+	Link string
+	// VLAN, if not zero, is the 802.1Q network of Link and the VFs.
+	VLAN uint16
+	// Network has the shared addresses. Applications are also told its routes, and DNS.
+	Network netconf.Network
+	DNS     []netip.AddrPort
+	// Pool is the addresses that applications may have to themselves.
+	Pool []netip.Addr
+	// VFs are the direct links that root and VFUsers may switch such addresses to.
+	VFs     []string
+	VFUsers []string
+	// Drain is the longest that a direct link is served after a switch away from it.
+	Drain time.Duration
+	// Policy moves the applications that have asked for that.
+	Policy vif.Policy
+
+	// Dir holds the socket and the saved leases; if empty, it is DUET_DIR or the user's folder.
+	Dir string
+	// SocketMode and SocketGroup, a name or a number, decide who may attach.
+	SocketMode  fs.FileMode
+	SocketGroup string
+	// PortQuota bounds the ports of one user, bound and ephemeral together.
+	PortQuota int
+	// FirstUnprivilegedPort is the lowest that needs neither root nor CAP_NET_BIND_SERVICE.
+	FirstUnprivilegedPort uint16
+	// Queues bounds the forwarder's loops, and is asked of a link that has the choice.
+	// With zero there is a loop for each queue that the link has, up to the number of processors.
+	Queues int
+	// BusyPoll keeps the forwarder from ever sleeping.
+	BusyPoll bool
+
+	// ForwarderArgs make this program call [Forward].
+	ForwarderArgs []string
+	// FinisherArgs make it call [Finish]. Without them, nothing finishes a dead application's streams.
+	FinisherArgs []string
+	// Ready, if set, is called once the keeper serves. Any goroutine may call status from then on.
+	Ready func(status func() Status)
+	// Log is nil for the default logger.
+	Log *slog.Logger
+}

@@ -1,0 +1,57 @@
+package netd
+
+import (
+	"time"
+
+	"github.com/duet/duet/nic/driver"
+)
+
+// linkDropsInterval spares an idle forwarder the system calls behind a link's counters.
+const linkDropsInterval = time.Second
+
+// takeCounters waits for each loop's turn to end, so one that hangs leaves the heartbeat unanswered.
+func (p *forwarderProcess) takeCounters() report {
+	r, drops := report{Counters: map[string]uint64{}}, map[*attachment]map[string]uint64{}
+	for _, l := range p.loops {
+		l.between(func() {
+			for name, count := range l.forwarder.TakeCounters() {
+				r.Counters[name] += count
+			}
+			l.takeDrops(p, drops)
+		})
+	}
+	for a, counts := range drops {
+		r.Drops = append(r.Drops, dropReport{a.Slot, a.Generation, counts})
+	}
+	if time.Since(p.linkDropsAt) >= linkDropsInterval {
+		p.takeLinkDrops(r.Counters)
+	}
+	return r
+}
+
+func (l *loop) takeDrops(p *forwarderProcess, drops map[*attachment]map[string]uint64) {
+	for slot, a := range p.attached {
+		if app := l.apps[slot]; app != nil && app.HasDrops() && len(drops) < maxDropReports {
+			if drops[a] == nil {
+				drops[a] = map[string]uint64{}
+			}
+			app.TakeDrops(drops[a])
+		}
+	}
+}
+
+// takeLinkDrops adds what the device has lost since the last call. The first
+// adds nothing, since a held link may have been counting for an earlier forwarder.
+func (p *forwarderProcess) takeLinkDrops(totals map[string]uint64) {
+	counter, ok := p.link.(driver.DropCounter)
+	if !ok {
+		return
+	}
+	drops := counter.Drops()
+	for reason, count := range drops {
+		if before := p.linkDrops[reason]; count > before && !p.linkDropsAt.IsZero() {
+			totals["drop_device_"+string(reason)] += count - before
+		}
+	}
+	p.linkDrops, p.linkDropsAt = drops, time.Now()
+}

@@ -1,0 +1,207 @@
+package netd
+
+import (
+	"context"
+	"errors"
+	"math"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	streams "github.com/duet/duet/internal/finisher"
+	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/vif"
+	"github.com/duet/duet/vif/internal/control"
+)
+
+const (
+	// maxHeldBytes bounds one finisher's streams and their data. Those past it are reset, the longest first.
+	maxHeldBytes = min(4<<30, math.MaxInt/2)
+	// streamBytes is about what a stream takes beside its data.
+	streamBytes = 1 << 10
+	// resetPatience is how long peers that do not answer can hold up a port's next holder.
+	resetPatience = 100 * time.Millisecond
+)
+
+// Finish is the body of a finisher process, which only [Run] starts. It returns
+// when a keeper has no more use for it, or none has called for as long as ports are held.
+func Finish() error {
+	file := os.NewFile(socketFd, "keepers")
+	socket, err := net.FileListener(file)
+	listener, ok := socket.(*net.UnixListener)
+	if err != nil || !ok {
+		return errors.New("a finisher is started by netd; run `duet netd`")
+	}
+	defer file.Close()
+	if err := confine(); err != nil {
+		return err
+	}
+	var unfinished *connmem.Memory
+	for {
+		conn := awaitKeeper(listener)
+		if conn == nil {
+			return nil
+		}
+		keeper, err := vif.AcceptKeeper(conn)
+		if err != nil {
+			continue
+		}
+		unfinished, err = finishFor(keeper, unfinished)
+		keeper.Close()
+		if err != nil || unfinished == nil {
+			return err
+		}
+	}
+}
+
+// awaitKeeper returns nil if none comes in time, or none can because the socket has lost its name.
+func awaitKeeper(listener *net.UnixListener) *net.UnixConn {
+	for deadline := time.Now().Add(holdFor); time.Now().Before(deadline); {
+		var name unix.Stat_t
+		if unix.Fstat(socketNameFd, &name) != nil || name.Nlink == 0 {
+			return nil
+		}
+		_ = listener.SetDeadline(time.Now().Add(heartbeat))
+		if conn, err := listener.AcceptUnix(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return conn
+		}
+	}
+	return nil
+}
+
+// A finisherStack is a finisher's TCP stack for as long as one keeper's rings last.
+type finisherStack struct {
+	keeper  *vif.Keeper
+	network control.Network
+	changes chan func(*tcpip.Stack)
+	stopped chan struct{}
+}
+
+// finishFor obeys a keeper until that has gone. It takes over the streams that the last
+// one left, and returns those for the next, or nil if they have been handed over.
+func finishFor(keeper *vif.Keeper, left *connmem.Memory) (*connmem.Memory, error) {
+	memory, err := connmem.New()
+	if err != nil {
+		return nil, err
+	}
+	s := &finisherStack{keeper: keeper, network: keeper.Network(), changes: make(chan func(*tcpip.Stack)), stopped: make(chan struct{})}
+	config := streams.Config{Addrs: s.network.Addrs, Routes: s.network.StackRoutes(), Sharing: tcpip.Tenant, Memory: memory, Changes: s.changes, Stay: true}
+	if keeper.Dedicated() {
+		config.Sharing = tcpip.Alone
+	}
+	var sets [][]int
+	if left != nil {
+		defer left.Close()
+		sets = append(sets, left.Descriptors())
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		defer close(s.stopped)
+		_ = streams.Run(ctx, keeper.Link(), config, sets...) // the link fails only with the session
+	}()
+	handOver := s.obey()
+	cancel(streams.ErrHandOn)
+	<-s.stopped
+	if handOver {
+		keeper.Settle()
+		_, _, _ = keeper.Report(control.FinishReport{}, memory.Descriptors()...) // the keeper answers by hanging up
+		return nil, nil                                                          //nolint:nilnil // nothing is left
+	}
+	return memory, nil
+}
+
+// obey returns when the session has ended, or with true when the keeper wants the streams.
+func (s *finisherStack) obey() (handOver bool) {
+	var failure error
+	for {
+		report, ok := s.report()
+		if !ok {
+			return false
+		}
+		if failure != nil {
+			report.Failure = failure.Error()
+		}
+		order, memory, err := s.keeper.Report(report)
+		if err != nil || order.HandOver {
+			return order.HandOver
+		}
+		s.followNetwork()
+		failure = nil
+		if order.Adopt != nil {
+			failure = s.adopt(memory, order.Adopt)
+		} else if order.Reset != nil {
+			s.reset(order.Reset)
+		}
+		unixmsg.CloseAll(memory)
+	}
+}
+
+// do calls change between two turns, and reports false if the stack has stopped.
+func (s *finisherStack) do(change func(*tcpip.Stack)) bool {
+	done := make(chan struct{})
+	select {
+	case s.changes <- func(stack *tcpip.Stack) { change(stack); close(done) }:
+		<-done
+		return true
+	case <-s.stopped:
+		return false
+	}
+}
+
+// report waits for netd to take the last frames of the streams that have ended, since their ports may now be freed.
+func (s *finisherStack) report() (report control.FinishReport, ok bool) {
+	s.do(func(stack *tcpip.Stack) {
+		report.Streams = stack.Stats().Adopted
+		for _, port := range stack.AdoptedPorts() {
+			report.Ports.Add(port, 1)
+		}
+	})
+	return report, s.do(func(*tcpip.Stack) { s.keeper.Settle() })
+}
+
+// reset waits a while for the peers to confirm, since what they send later goes to the ports' next holder.
+func (s *finisherStack) reset(ports control.PortSet) {
+	left := s.do(func(stack *tcpip.Stack) { stack.AbortOn(ports.Has) })
+	for deadline := time.Now().Add(resetPatience); left && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		s.do(func(stack *tcpip.Stack) { left = slices.ContainsFunc(stack.AdoptedPorts(), ports.Has) })
+	}
+}
+
+func (s *finisherStack) followNetwork() {
+	if n := s.keeper.Network(); !n.Equal(s.network) {
+		s.network = n
+		s.do(func(stack *tcpip.Stack) { stack.SetNetwork(n.Addrs, n.StackRoutes()) })
+	}
+}
+
+// adopt takes only the streams that the dead program could have had, so that it cannot spoil those of the user's others.
+func (s *finisherStack) adopt(memory []int, ports control.PortSet) error {
+	defer s.do(func(*tcpip.Stack) { s.keeper.Adopted() })
+	var held int
+	s.do(func(stack *tcpip.Stack) { held = stack.Stats().AdoptedBytes + stack.Stats().Adopted*streamBytes })
+	if held >= maxHeldBytes {
+		return errors.New("its user's finisher has too much left to send")
+	}
+	recorded, err := connmem.Read(memory, maxHeldBytes-held)
+	hosts := s.network.Hosts()
+	isOwn := func(local netip.AddrPort) bool {
+		return ports.Has(local.Port()) && slices.Contains(hosts, local.Addr().WithZone(""))
+	}
+	s.do(func(stack *tcpip.Stack) {
+		for _, stream := range recorded {
+			if isOwn(stream.Local) {
+				stack.Forget(stream.Local, stream.Remote) // a later program has had the flow, so the peer has left the earlier
+				stack.Adopt(stream)
+			} else {
+				stream.Discard()
+			}
+		}
+	})
+	return err
+}

@@ -1,0 +1,106 @@
+package netd
+
+import (
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/vif/internal/control"
+)
+
+// Bounds on what all applications together hear, which must fit a link's filter and an order.
+const (
+	maxGroups         = 512
+	maxBroadcastPorts = 2048
+)
+
+// hear takes an application's word on what it wants, within the bounds.
+func (k *keeper) hear(s *session, wanted *control.Interest) {
+	if wanted == nil || k.agent == nil {
+		return
+	}
+	groups := slices.DeleteFunc(wanted.Groups, func(addr netip.Addr) bool { return !control.IsJoinable(addr) })
+	defer k.lockFor(s.caller)()
+	s.interest = &control.Interest{
+		Groups:         slices.Clone(groups[:min(len(groups), control.MaxGroups)]),
+		BroadcastPorts: slices.Clone(wanted.BroadcastPorts[:min(len(wanted.BroadcastPorts), control.MaxPorts)]),
+	}
+	k.agent.NetworkChanged()
+}
+
+// ownInterest is what a forwarder must know: a port of the shared addresses has
+// one owner to deliver to, and an application on a direct link hears there.
+func (s *session) ownInterest() *control.Interest {
+	if !s.tenant.Addr.IsValid() || s.tenant.VF != "" {
+		return nil
+	}
+	return s.interest
+}
+
+// refilter joins the applications' groups, and has the link take in all that netd now needs.
+func (a *agent) refilter() {
+	k := a.keeper
+	groups := map[netip.Addr]struct{}{}
+	var ports [][]uint16
+	for _, slot := range slices.Sorted(maps.Keys(k.sessions)) {
+		s := k.sessions[slot]
+		if s.interest == nil {
+			continue
+		}
+		for _, group := range s.interest.Groups {
+			groups[group] = struct{}{}
+		}
+		ports = append(ports, s.interest.BroadcastPorts)
+	}
+	a.joinOnly(groups)
+	filter := a.stack.Filter()
+	filter.Addrs = slices.DeleteFunc(filter.Addrs, func(addr netip.Addr) bool { return slices.Contains(k.config.Pool, addr) })
+	filter.BroadcastPorts = append(filter.BroadcastPorts, takeInTurn(ports, maxBroadcastPorts)...)
+	if !reflect.DeepEqual(&filter, a.filter) {
+		a.filter = &filter
+		a.filterHeldLink()
+	}
+}
+
+// takeInTurn returns up to limit ports, one from each list in turn, so that no application crowds out another's.
+func takeInTurn(lists [][]uint16, limit int) []uint16 {
+	taken := map[uint16]struct{}{}
+	for turn := 0; len(lists) > 0 && len(taken) < limit; turn++ {
+		lists = slices.DeleteFunc(lists, func(ports []uint16) bool { return len(ports) <= turn })
+		for _, ports := range lists {
+			if len(taken) < limit {
+				taken[ports[turn]] = struct{}{}
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(taken))
+}
+
+// joinOnly keeps the groups that came first, if there are too many.
+func (a *agent) joinOnly(wanted map[netip.Addr]struct{}) {
+	for group := range a.groups {
+		if _, stays := wanted[group]; !stays {
+			_ = a.member.Leave(group) // it is in that one
+			delete(a.groups, group)
+		}
+	}
+	for group := range wanted {
+		if _, joined := a.groups[group]; !joined && len(a.groups) < maxGroups && a.member.Join(group) == nil {
+			a.groups[group] = struct{}{}
+		}
+	}
+	was := a.crowded
+	if a.crowded = len(a.groups) < len(wanted); a.crowded && !was {
+		a.keeper.log.Warn("programs have joined too many multicast groups; the latest go unheard until others leave", "limit", maxGroups)
+	}
+}
+
+func (a *agent) filterHeldLink() {
+	if link, ok := a.keeper.holder.(nic.Filterer); ok && a.filter != nil {
+		if err := link.SetFilter(a.keeper.setup.withPool(*a.filter)); err != nil {
+			a.keeper.log.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
+		}
+	}
+}

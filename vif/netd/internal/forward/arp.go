@@ -1,0 +1,53 @@
+package forward
+
+import (
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
+)
+
+func (f *Forwarder) inboundARP(frame wire.Ethernet) {
+	m, ok := wire.ParseARP(frame.Payload())
+	if !ok {
+		f.counts[dropMalformed]++
+		return
+	}
+	in := nic.Frame{Data: frame[:nic.HeaderLen+wire.ARPLen]}
+	if f.isShared(m.Target) {
+		f.tellAskers(m.Sender, m.SenderMAC, false)
+	}
+	// The answer to a probe has no target (RFC 5227 section 2.1.1).
+	if asked := f.commons.keeperAsked.Load(); m.Reply && asked != nil && *asked == m.Sender && (f.isShared(m.Target) || m.Target.IsUnspecified()) {
+		f.relay(in.Data, in.Checksum)
+	}
+	// An application answers for an address of its own, because it may be sending on another link.
+	if app := f.dedicated[m.Target]; f.current(app) {
+		f.put(app.Queues[0], in)
+	} else {
+		f.host.input(in)
+	}
+}
+
+func (f *Forwarder) outboundARP(app *App, frame wire.Ethernet) counter {
+	m, ok := wire.ParseARP(frame.Payload())
+	switch to := frame.Dst(); {
+	case !ok:
+		return dropMalformed
+	case m.SenderMAC != f.info.MAC || !f.mayUse(app, m.Sender) || !f.current(app):
+		return dropSpoofed
+	case !app.isDedicated() && (m.Reply || m.Target == m.Sender):
+		return dropForbidden // the shared address is netd's to claim
+	case !m.Reply && m.Target != m.Sender && f.isOurs(m.Target): // the wire would not bring it back
+		f.put(app.Queues[0], f.answer(m.Sender, m.Target, f.info.MAC, false))
+		return forward
+	case to == wire.HandBack || to != wire.Broadcast && wire.IsGroup(to):
+		return dropForbidden
+	}
+	return f.ask(app, m.Sender, m.Target, f.buildARP(frame.Dst(), m))
+}
+
+func (f *Forwarder) buildARP(to nic.MAC, m wire.ARP) []byte {
+	frame := wire.Ethernet(f.whole[:nic.HeaderLen+wire.ARPLen])
+	frame.Put(to, m.SenderMAC, wire.TypeARP)
+	m.Put(frame.Payload())
+	return frame
+}

@@ -1,0 +1,57 @@
+package forward
+
+import (
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/tcpip/defrag"
+)
+
+// commons is what sibling forwarders share, because a question and its answer,
+// or two fragments, may use different queues. No frame of a connection comes here.
+type commons struct {
+	mu           sync.Mutex
+	stack        *tcpip.Stack
+	caller       *host // takes what the stack sends
+	reported     tcpip.Stats
+	askers       askers
+	fragments    defrag.Table
+	reportedLost uint64
+	reports      reports
+
+	keeperAsked atomic.Pointer[netip.Addr] // the target of its last ARP request
+}
+
+// Stage implements tcpip.Sink.
+func (c *commons) Stage(size int, _ nic.Offload) []byte { return c.caller.stage(size) }
+
+// reassemble is [join] for the wire, where only the first fragment has the ports, and need not come first.
+func (c *commons) reassemble(frame wire.Ethernet, now time.Duration) wire.Ethernet {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return join(&c.fragments, frame, now)
+}
+
+// takeDrops adds what reassembly and netd's own stack have dropped since the last call.
+func (c *commons) takeDrops(totals map[string]uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stack == nil {
+		return
+	}
+	stats := c.stack.Stats()
+	for reason, count := range stats.Drops {
+		if fresh := count - c.reported.Drops[reason]; fresh > 0 {
+			totals["drop_"+tcpip.DropReason(reason).String()] += fresh
+		}
+	}
+	if fresh := c.fragments.Lost() - c.reportedLost; fresh > 0 {
+		totals[counterNames[dropFragment]] += fresh
+	}
+	c.reported, c.reportedLost = stats, c.fragments.Lost()
+}

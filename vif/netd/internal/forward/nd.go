@@ -1,0 +1,87 @@
+package forward
+
+import (
+	"net/netip"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
+)
+
+// ndStart is where a neighbour discovery message begins in a frame.
+const ndStart = nic.HeaderLen + wire.IPv6Len
+
+func (p *packet) isND() bool {
+	if p.proto != wire.ProtoICMPv6 || p.extended {
+		return false
+	}
+	m, ok := p.icmp()
+	return ok && (m.Type() == wire.NeighbourSolicitation || m.Type() == wire.NeighbourAdvertisement)
+}
+
+func (f *Forwarder) inboundND(frame wire.Ethernet, p *packet) counter {
+	m, ok := wire.ParseND(p.transport)
+	if !ok || wire.IPv6(frame.Payload()).HopLimit() != wire.NDHopLimit || !m.SuitsAddresses(p.src, p.dst) || !wire.ICMP(p.transport).ChecksumOK6(p.src, p.dst) {
+		return dropMalformed
+	}
+	// These may show that an address which the keeper is checking is another host's (RFC 4862 section 5.4).
+	if !f.isOurs(m.Target) && (p.src.IsUnspecified() || m.Type == wire.NeighbourAdvertisement && p.dst.IsMulticast()) {
+		f.relay(frame, nic.ChecksumGood)
+	}
+	subject := m.Target // which of netd's addresses it concerns
+	if m.Type == wire.NeighbourAdvertisement {
+		if subject = p.dst; f.isOurs(m.Target) {
+			return dropNotForUs
+		}
+		if !m.HasMAC() { // the answer to a unicast question may leave it out
+			m.MAC = frame.Src()
+		}
+		if f.isShared(p.dst) || p.dst.IsMulticast() {
+			f.tellAskers(m.Target, m.MAC, m.Router)
+		}
+	} else if f.isShared(m.Target) && m.HasMAC() {
+		f.tellAskers(p.src, m.MAC, false)
+	}
+	// An application answers for an address of its own, because it may be sending on another link.
+	if app := f.dedicated[subject]; f.current(app) {
+		f.put(app.Queues[0], nic.Frame{Data: frame})
+	} else {
+		f.host.input(nic.Frame{Data: frame})
+	}
+	return forward
+}
+
+// outboundND takes only the type, the addresses and two flags from the application.
+func (f *Forwarder) outboundND(app *App, p *checked) counter {
+	m, ok := wire.ParseND(p.transport)
+	asks, to, group := m.Type == wire.NeighbourSolicitation, p.header.Dst(), wire.AllNodes
+	if ok && asks {
+		group = wire.SolicitedNode(m.Target)
+	}
+	switch {
+	case !ok || len(p.header) != p.frame.Len() || !m.SuitsAddresses(p.src, p.dst):
+		return dropMalformed
+	case !f.mayUse(app, p.src) || !f.current(app) || m.HasMAC() && m.MAC != f.info.MAC || !asks && !f.mayUse(app, m.Target):
+		return dropSpoofed
+	case m.Router || !app.isDedicated() && (!asks || m.Target == p.src):
+		return dropForbidden // the shared address is netd's to claim
+	case asks && f.isOurs(m.Target): // the wire would not bring it back
+		f.put(app.Queues[0], f.answer(p.src, m.Target, f.info.MAC, false))
+		return forward
+	case p.dst == group:
+		to = wire.GroupMAC(group)
+	case !wire.IsUnicast(p.dst) || to == wire.HandBack || wire.IsGroup(to):
+		return dropForbidden
+	}
+	return f.ask(app, p.src, m.Target, buildND(f.whole, to, f.info.MAC, p.src, p.dst, m))
+}
+
+// buildND builds a frame in space, which must have room for its headers.
+func buildND(space []byte, to, from nic.MAC, src, dst netip.Addr, m wire.ND) wire.Ethernet {
+	frame := wire.Ethernet(m.Append(space[:ndStart]))
+	frame.Put(to, from, wire.TypeIPv6)
+	ip := wire.IPv6(frame.Payload())
+	ip.Put(src, dst, wire.ProtoICMPv6, len(ip))
+	ip.SetHopLimit(wire.NDHopLimit)
+	wire.ICMP(frame[ndStart:]).SetChecksum6(src, dst)
+	return frame
+}

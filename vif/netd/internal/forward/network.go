@@ -1,0 +1,37 @@
+package forward
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/vif/internal/control"
+)
+
+// SetNetwork replaces the shared addresses and the routes, between turns. Each sibling must be told.
+func (f *Forwarder) SetNetwork(n control.Network) {
+	if f.network, f.shared = n, n.Hosts(); f.keepsTime {
+		f.host.use(func(s *tcpip.Stack) { s.SetNetwork(n.Addrs, n.StackRoutes()) })
+	}
+}
+
+func (f *Forwarder) isShared(addr netip.Addr) bool { return slices.Contains(f.shared, addr) }
+
+func (f *Forwarder) isOurs(addr netip.Addr) bool {
+	return f.isShared(addr) || len(f.dedicated) > 0 && f.dedicated[addr] != nil
+}
+
+// mayUse reports whether an application may send from addr.
+func (f *Forwarder) mayUse(app *App, addr netip.Addr) bool {
+	if app.isDedicated() {
+		return slices.Contains(app.Addrs, addr)
+	}
+	return f.isShared(addr)
+}
+
+// isGroup reports whether addr is multicast or broadcast, a subnet's own included.
+func (f *Forwarder) isGroup(addr netip.Addr) bool {
+	return addr.IsMulticast() && !addr.Is4In6() || addr == wire.LimitedBroadcast ||
+		slices.ContainsFunc(f.network.Addrs, func(subnet netip.Prefix) bool { return wire.IsBroadcastOf(subnet, addr) })
+}

@@ -1,0 +1,163 @@
+package registry
+
+import (
+	"cmp"
+	"slices"
+	"syscall"
+
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/portmap"
+)
+
+func (t *Tenant) holding(port control.Port) *Holding {
+	if i := slices.IndexFunc(t.Ports, func(h *Holding) bool { return h.Port == port }); i >= 0 {
+		return t.Ports[i]
+	}
+	return nil
+}
+
+// Holds reports whether the tenant has a port of the shared addresses, bound or in a block.
+func (t *Tenant) Holds(port control.Port) bool {
+	return t.holding(port) != nil || slices.Contains(t.Blocks, blockOf(port.Number))
+}
+
+// Bind makes a tenant the listener on a port.
+func (r *Registry) Bind(t *Tenant, port control.Port) *control.Error {
+	return r.claim(t, control.Claim{Port: port, Listening: true})
+}
+
+// Unlisten keeps a port for the tenant's connections only.
+func (r *Registry) Unlisten(t *Tenant, port control.Port) {
+	if h := t.holding(port); h != nil {
+		h.Listening = false
+		r.publish(port)
+	}
+}
+
+func (r *Registry) claim(t *Tenant, c control.Claim) *control.Error {
+	h := t.holding(c.Port)
+	if h != nil && h.Listening == c.Listening || r.blocks[blockOf(c.Number)] == t {
+		return nil
+	}
+	if err := r.mayClaim(t, c, h == nil); err != nil {
+		return err
+	}
+	r.displace(t, c.Port)
+	if len(r.chains[c.Port]) == 0 {
+		if err := r.borrow(rangeOf(c.Port)); err != nil {
+			return err
+		}
+	}
+	if h == nil {
+		h = &Holding{tenant: t}
+		t.Ports, r.chains[c.Port] = append(t.Ports, h), append(r.chains[c.Port], h)
+	}
+	r.order++
+	h.Claim, h.Order = c, r.order
+	r.publish(c.Port)
+	return nil
+}
+
+func (r *Registry) mayClaim(t *Tenant, c control.Claim, fresh bool) *control.Error {
+	lessee := r.blocks[blockOf(c.Number)]
+	programs := slices.DeleteFunc(slices.Clone(r.chains[c.Port]), func(h *Holding) bool { return h.tenant.Finisher })
+	switch {
+	case c.Number == 0 || c.Proto != wire.ProtoTCP && c.Proto != wire.ProtoUDP || t.Addr.IsValid():
+		return control.Refuse(syscall.EINVAL, "only TCP and UDP ports of the shared address can be bound")
+	case fresh && c.Number < r.config.FirstUnprivileged && !t.Privileged:
+		return control.Refuse(syscall.EACCES, "ports below %d need root or CAP_NET_BIND_SERVICE; or start netd with a lower --first-unprivileged-port", r.config.FirstUnprivileged)
+	case lessee != nil && !lessee.Finisher:
+		return control.Refuse(syscall.EADDRINUSE, "%s is leased to another program as an ephemeral port; listen below %d", c.Port, firstEphemeral)
+	}
+	for _, other := range programs {
+		switch {
+		case other.tenant == t:
+		case other.tenant.UID != t.UID:
+			return control.Refuse(syscall.EADDRINUSE, "%s belongs to another user's program; see `duet status`", c.Port)
+		case other.Listening && c.Listening && !t.Takeover:
+			return control.Refuse(syscall.EADDRINUSE, "%q (pid %d) has %s; set DUET_TAKEOVER=1 to take it over", other.tenant.Name, other.tenant.PID, c.Port)
+		}
+	}
+	switch {
+	case !fresh:
+		return nil
+	case len(programs) == portmap.MaxHolders:
+		return control.Refuse(syscall.EADDRINUSE, "%d processes still hold %s; stop the oldest", portmap.MaxHolders, c.Port)
+	case len(t.Ports) == control.MaxPorts:
+		return control.Refuse(syscall.ENOBUFS, "a program may bind %d ports; close some", control.MaxPorts)
+	}
+	return r.withinQuota(t, c.Number)
+}
+
+// withinQuota checks that t's user may have one more port. An ephemeral one
+// counts as its whole block, which nobody else can then lease. What a finisher
+// holds counts only against another ephemeral port, so that no successor waits to listen.
+func (r *Registry) withinQuota(t *Tenant, wanted uint16) *control.Error {
+	if t.Finisher {
+		return nil // it has only what programs had
+	}
+	var charged [blockCount]bool
+	ports := 0
+	charge := func(port uint16) {
+		if !isEphemeral(port) {
+			ports++
+		} else if i := (port - firstEphemeral) / control.BlockSize; !charged[i] {
+			charged[i], ports = true, ports+control.BlockSize
+		}
+	}
+	for other := range r.ofUser(t.UID) {
+		if other.Finisher && !isEphemeral(wanted) {
+			continue
+		}
+		for _, h := range other.Ports {
+			if !other.Finisher || isEphemeral(h.Number) {
+				charge(h.Number)
+			}
+		}
+		for _, block := range other.Blocks {
+			charge(block)
+		}
+	}
+	if charge(wanted); ports > r.config.Quota {
+		return control.Refuse(syscall.EADDRNOTAVAIL, "user %d has used its quota of %d ports; close sockets, or raise netd's --port-quota", t.UID, r.config.Quota)
+	}
+	return nil
+}
+
+// Release ends a tenant's hold on a port.
+func (r *Registry) Release(t *Tenant, port control.Port) {
+	h := t.holding(port)
+	if h == nil {
+		return
+	}
+	isIt := func(other *Holding) bool { return other == h }
+	t.Ports, r.chains[port] = slices.DeleteFunc(t.Ports, isIt), slices.DeleteFunc(r.chains[port], isIt)
+	if r.publish(port); len(r.chains[port]) == 0 {
+		delete(r.chains, port)
+		r.giveBack(rangeOf(port))
+	}
+}
+
+// publish lists listeners first, the latest before the rest, and a finisher last.
+func (r *Registry) publish(port control.Port) {
+	chain := r.chains[port]
+	slices.SortFunc(chain, func(a, b *Holding) int {
+		switch {
+		case a.tenant.Finisher:
+			return 1
+		case b.tenant.Finisher:
+			return -1
+		case a.Listening == b.Listening:
+			return cmp.Compare(b.Order, a.Order)
+		case a.Listening:
+			return -1
+		}
+		return 1
+	})
+	var slots []portmap.Slot
+	for _, h := range chain {
+		slots = append(slots, h.tenant.Slot)
+	}
+	r.portmap.Set(port.Proto, port.Number, portmap.Join(slots...))
+}

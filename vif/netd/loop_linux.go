@@ -1,0 +1,77 @@
+package netd
+
+import (
+	"sync"
+	"time"
+
+	"github.com/duet/duet/vif/netd/internal/forward"
+	"github.com/duet/duet/vif/netd/internal/portmap"
+)
+
+// A loop moves frames between its share of the link's queues and its share of each application's.
+type loop struct {
+	events   *eventSet
+	busyPoll bool
+	began    time.Time
+
+	// mu is held for each turn. Only the keeper's orders ever contend for it.
+	mu        sync.Mutex
+	forwarder *forward.Forwarder
+	apps      [portmap.MaxSlot + 1]*forward.App
+	happened  []event
+}
+
+// step takes a turn and waits for what comes next. It reports whether the keeper has sent an order.
+func (l *loop) step() (ordered bool, err error) {
+	wait, err := l.turn()
+	if err != nil {
+		return false, linkError{err}
+	}
+	l.happened = l.events.poll(wait)
+	for _, event := range l.happened {
+		if slot, source := event.source(); slot == 0 && source == keeperSource {
+			ordered = true
+		}
+	}
+	return ordered, nil
+}
+
+func (l *loop) turn() (wait, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, event := range l.happened {
+		// The application may have left since it rang.
+		if slot, queue := event.source(); l.apps[slot] != nil && queue < len(l.apps[slot].Queues) {
+			l.forwarder.Wake(l.apps[slot].Queues[queue])
+		}
+	}
+	switch work, err := l.forwarder.Turn(time.Since(l.began)); {
+	case err != nil || l.busyPoll:
+		return noWait, err
+	case work == forward.Blocked:
+		return briefWait, nil
+	case work == forward.Idle && l.forwarder.Arm():
+		return longWait, nil
+	}
+	return noWait, nil
+}
+
+// between calls do between two turns.
+func (l *loop) between(do func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	do()
+}
+
+// wake makes the loop take another turn soon.
+func (l *loop) wake() { post(l.events.woken) }
+
+// share returns every count-th item, so that item i goes to the loop i + offset.
+func share[T any](items []T, loop, count, offset int) (some []T) {
+	for i, item := range items {
+		if (i+offset)%count == loop {
+			some = append(some, item)
+		}
+	}
+	return some
+}

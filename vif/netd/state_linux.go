@@ -1,0 +1,134 @@
+package netd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/duet/duet/vif/netd/internal/registry"
+)
+
+// holdFor is how long a new keeper holds ports and addresses for their owners.
+const holdFor = 30 * time.Second
+
+const stateVersion = 1
+
+// savedState is what a keeper leaves for the next. It need not outlast the
+// machine, since the applications do not, so it is not synced.
+type savedState struct {
+	Version int               `json:"version"`
+	Addr    netip.Addr        `json:"addr"`
+	Tenants []registry.Tenant `json:"tenants"`
+}
+
+func (k *keeper) statePath() string { return filepath.Join(k.config.Dir, "netd.state") }
+
+// save is called with the lock, before an application is told of a change.
+func (k *keeper) save() {
+	state := savedState{Version: stateVersion, Addr: k.anchor()}
+	for t := range k.registry.Tenants() {
+		state.Tenants = append(state.Tenants, *t)
+	}
+	err := writeState(k.statePath(), state)
+	if err != nil && !k.unsaved {
+		k.log.Error("cannot save the leases; if netd restarts, connections may be reset", "cause", err)
+	}
+	k.unsaved = err != nil
+}
+
+func writeState(path string, state savedState) error {
+	draft := path + ".new"
+	_ = os.Remove(draft)
+	file, err := os.OpenFile(draft, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(json.NewEncoder(file).Encode(state), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}
+
+func readState(path string) (state savedState, err error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return state, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return state, fmt.Errorf("%s is another user's", path)
+	}
+	data, err := io.ReadAll(file)
+	if err == nil {
+		err = json.Unmarshal(data, &state)
+	}
+	if err == nil && state.Version != stateVersion {
+		err = fmt.Errorf("%s has version %d, and this netd reads %d", path, state.Version, stateVersion)
+	}
+	return state, err
+}
+
+// restore is not fatal: applications claim their ports again in any case.
+func (k *keeper) restore(ctx context.Context) {
+	state, err := readState(k.statePath())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		k.log.Error("cannot read the saved leases; starting without them", "cause", err)
+	}
+	if err != nil || state.Addr != k.anchor() {
+		state.Tenants = nil
+	}
+	unclaimed := k.rendezvous.tokens()
+	for i, t := range state.Tenants {
+		state.Tenants[i].Finisher = unclaimed[t.Token]
+	}
+	for _, t := range k.registry.Restore(state.Tenants) {
+		delete(unclaimed, t.Token)
+		if t.Finisher {
+			k.finishers[t] = newFinisher(t)
+			k.restored = append(k.restored, k.finishers[t])
+		} else {
+			k.absent[t] = time.Now().Add(joinPatience + holdFor)
+		}
+	}
+	for token := range unclaimed {
+		k.rendezvous.remove(token)
+	}
+	k.expireAbsent(ctx)
+}
+
+// startHolding counts the time for absent tenants from when they can return.
+func (k *keeper) startHolding() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for t := range k.absent {
+		k.absent[t] = time.Now().Add(holdFor)
+	}
+}
+
+// expireAbsent gives up on tenants that are overdue or dead. One in another pid namespace has pid zero.
+func (k *keeper) expireAbsent(ctx context.Context) {
+	before := len(k.absent)
+	for t, until := range k.absent {
+		// A direct link stays with its holder for as long as that lives, since it may have it open.
+		overdue := time.Now().After(until) && (t.VF == "" || t.PID == 0)
+		dead := t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH)
+		if overdue || dead {
+			k.log.Info("a program did not return", "name", t.Name, "pid", t.PID)
+			delete(k.absent, t)
+			if !dead || !k.finish(ctx, t) {
+				k.evict(t)
+			}
+		}
+	}
+	if len(k.absent) != before {
+		k.save()
+	}
+}

@@ -1,0 +1,60 @@
+package netd
+
+import (
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/duet/duet/vif/internal/control"
+)
+
+func (k *keeper) status() Status {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	status := Status{Netd: ServerStatus{
+		Link: k.setup.Link.String(), Addr: k.network.First(), Addrs: k.network.Addrs, MAC: k.info.MAC.String(), MTU: k.info.MTU,
+		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded, Loops: k.loops,
+		Counters: maps.Clone(k.counters), VFs: []VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.duplicates), netip.Addr.Compare),
+	}}
+	for _, v := range k.vfs {
+		entry := VFStatus{Link: v.name.String()}
+		if t := k.lessee(v); t != nil {
+			entry.Holder, entry.HolderPID = t.Name, t.PID
+		}
+		status.Netd.VFs = append(status.Netd.VFs, entry)
+	}
+	for t := range k.registry.Tenants() {
+		network := k.networkOf(t)
+		app := AppStatus{
+			Name: t.Name, Addr: network.First().Addr(), Addrs: network.Hosts(), Mode: "shared", PID: t.PID, UID: t.UID,
+			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(), Drops: map[string]uint64{},
+		}
+		if s := k.sessions[t.Slot]; s != nil {
+			maps.Copy(app.Drops, s.drops)
+		}
+		app.Auto = t.Auto
+		if f := k.finishers[t]; f != nil {
+			app.Mode, app.Streams = "finishing", f.streams
+		} else if t.VF != "" {
+			app.Mode = string(control.Direct)
+		} else if k.sessions[t.Slot] == nil {
+			app.Mode = "absent"
+		}
+		for _, h := range t.Ports {
+			app.Ports = append(app.Ports, h.String())
+		}
+		status.Apps = append(status.Apps, app)
+	}
+	return status
+}
+
+func (k *keeper) sendStatus(c caller) {
+	status := k.status()
+	for i := range status.Apps {
+		if c.Send(control.Reply{App: &status.Apps[i]}) != nil {
+			return
+		}
+	}
+	_ = c.Send(control.Reply{Netd: &status.Netd})
+}
