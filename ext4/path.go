@@ -81,7 +81,8 @@ func (w *walk) look(p place, f following) (place, volume.Attr, error) {
 			}
 			return p, attr, err
 		}
-		if w.links++; w.links > maxLinks {
+		w.links++
+		if w.links > maxLinks {
 			return place{}, attr, syscall.ELOOP
 		}
 		target, err := w.volume.Readlink(attr.Node)

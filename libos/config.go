@@ -87,13 +87,15 @@ func ConfigFromEnv() (Config, error) {
 	}
 	if text := strings.TrimSpace(os.Getenv("DUET_TAKEOVER")); text != "" {
 		var err error
-		if c.Takeover, err = strconv.ParseBool(strings.ToLower(text)); err != nil {
+		c.Takeover, err = strconv.ParseBool(strings.ToLower(text))
+		if err != nil {
 			return c, fmt.Errorf("duet: DUET_TAKEOVER=%q is not a truth value; use 1 or 0", text)
 		}
 	}
 	if text := strings.TrimSpace(os.Getenv("DUET_QUEUES")); text != "" {
 		var err error
-		if c.Queues, err = strconv.Atoi(text); err != nil {
+		c.Queues, err = strconv.Atoi(text)
+		if err != nil {
 			return c, fmt.Errorf("duet: DUET_QUEUES=%q is not a number; %s", text, queuesCure)
 		}
 	}
@@ -102,7 +104,8 @@ func ConfigFromEnv() (Config, error) {
 		return c, fmt.Errorf("duet: %w", err)
 	}
 	c.VLAN = int(vlan)
-	if c.Memory, err = parseMemory(os.Getenv("DUET_MEMORY")); err != nil {
+	c.Memory, err = parseMemory(os.Getenv("DUET_MEMORY"))
+	if err != nil {
 		return c, fmt.Errorf("duet: %w", err)
 	}
 	return c, nil
@@ -132,13 +135,18 @@ func (c Config) parse() (s settings, err error) {
 	s.device, s.name, s.patience = c.Device, cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])), joinPatience
 	if c.Device != nil {
 		s.link = linkName{kind: "device"}
-	} else if s.link, err = parseLink(c.Link); err != nil {
+	} else {
+		s.link, err = parseLink(c.Link)
+	}
+	if err != nil {
 		return s, err
 	}
-	if s.queues = c.Queues; s.queues < 0 || s.queues > maxQueues {
+	s.queues = c.Queues
+	if s.queues < 0 || s.queues > maxQueues {
 		return s, fmt.Errorf("DUET_QUEUES=%d is out of range; %s", s.queues, queuesCure)
 	}
-	if s.budget, err = budgetFor(c.Memory); err != nil {
+	s.budget, err = budgetFor(c.Memory)
+	if err != nil {
 		return s, err
 	}
 	switch strings.ToLower(strings.TrimSpace(c.Poll)) {
@@ -148,7 +156,8 @@ func (c Config) parse() (s settings, err error) {
 	default:
 		return s, fmt.Errorf("DUET_POLL=%q is unknown; use adaptive or busy", c.Poll)
 	}
-	if s.dns, err = netconf.Servers("DUET_DNS", c.DNS); err != nil || s.link.usesHostAddrs() {
+	s.dns, err = netconf.Servers("DUET_DNS", c.DNS)
+	if err != nil || s.link.usesHostAddrs() {
 		return s, err
 	}
 	if s.link.kind == sharedLink {

@@ -32,7 +32,8 @@ func (st *Stack) startControl(config Config, s *settings) {
 	c.stack, c.link, c.opened = st, s.link, time.Now()
 	c.name = inspect.Printable(cmp.Or(strings.TrimSpace(config.Name), filepath.Base(os.Args[0])))
 	var err error
-	if c.server, err = inspect.Serve(config.Dir, c.name, c); err != nil {
+	c.server, err = inspect.Serve(config.Dir, c.name, c)
+	if err != nil {
 		slog.Warn("duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write", "error", err)
 	}
 }
@@ -46,7 +47,8 @@ func (c *control) close() {
 func (c *control) Report() inspect.Report {
 	e := c.stack.engine
 	r := inspect.Report{Name: c.name, Link: c.link.String(), Mode: c.link.kind, Addrs: c.stack.Addrs(), Stats: inspect.Stats(c.stack.Stats())}
-	if r.Uptime = time.Since(c.opened); e == nil {
+	r.Uptime = time.Since(c.opened)
+	if e == nil {
 		return r
 	}
 	if c.link.kind != localLink && (c.link.kind != sharedLink || e.Detoured()) {

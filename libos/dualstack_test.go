@@ -33,7 +33,8 @@ func dualPair(t *testing.T) tp.Pair {
 	} {
 		opening.Go(func() (err error) {
 			config.Queues, config.DNS = 2, serverHost6
-			if *st, err = libos.New(config); err == nil {
+			*st, err = libos.New(config)
+			if err == nil {
 				t.Cleanup(func() { _ = (*st).Shutdown(tp.Expired()) })
 			}
 			return err

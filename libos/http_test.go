@@ -35,7 +35,8 @@ func TestNetHTTP(t *testing.T) {
 			t.Cleanup(server.Close)
 			client := server.Client()
 			transport := client.Transport.(*http.Transport)
-			if transport.DialContext = p.Client.DialContext; mode != "plain" {
+			transport.DialContext = p.Client.DialContext
+			if mode != "plain" {
 				transport.TLSClientConfig.ServerName = "example.com" // the name in httptest's certificate
 			}
 			for range 2 {

@@ -66,7 +66,8 @@ func (st *Stack) startShared(s *settings) error {
 	if len(s.dns) == 0 {
 		s.dns = client.DNS()
 	}
-	if st.engine, err = startEntrusted(config, client); err != nil {
+	st.engine, err = startEntrusted(config, client)
+	if err != nil {
 		return err
 	}
 	client.Follow(func(n vif.Network) { st.engine.SetNetwork(n.Addrs, n.StackRoutes()) })

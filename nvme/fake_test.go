@@ -126,7 +126,8 @@ func (q *fakeQueue) Wait() error {
 	for !q.fired && !q.closed {
 		q.wake.Wait()
 	}
-	if q.fired = false; q.closed {
+	q.fired = false
+	if q.closed {
 		return os.ErrClosed
 	}
 	return nil

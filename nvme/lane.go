@@ -122,7 +122,8 @@ func (l *lane) take(size int) *step {
 	}
 	s := l.unused[len(l.unused)-1]
 	if size > 0 {
-		if s.data = l.staging.take(size); s.data == nil {
+		s.data = l.staging.take(size)
+		if s.data == nil {
 			return nil
 		}
 	}
@@ -202,7 +203,8 @@ func (l *lane) ensureSplitter() (err error) {
 		return errNoQueue(l.info)
 	}
 	if l.splitter == nil {
-		if l.splitter, err = l.newSplitter(); err != nil {
+		l.splitter, err = l.newSplitter()
+		if err != nil {
 			l.stalls.Add(1)
 		}
 	}

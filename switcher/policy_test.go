@@ -42,7 +42,8 @@ func replay(t *testing.T, curve []sample, links int) (moves []string, times []ti
 		for _, m := range decided {
 			require.NotEqual(t, direct[m.ID], m.Direct, "a move to where it is")
 			require.Contains(t, m.Reason, "frames/s")
-			if direct[m.ID] = m.Direct; m.Direct {
+			direct[m.ID] = m.Direct
+			if m.Direct {
 				links, moves = links-1, append(moves, "+"+m.ID)
 			} else {
 				links, moves = links+1, append(moves, "-"+m.ID)

@@ -20,17 +20,20 @@ var spare struct {
 func borrowProcessor() (giveBack func()) {
 	spare.Lock()
 	defer spare.Unlock()
-	if spare.borrowers++; runtime.GOMAXPROCS(0) == 1 {
+	spare.borrowers++
+	if runtime.GOMAXPROCS(0) == 1 {
 		runtime.GOMAXPROCS(2)
 		spare.added = true
 	}
 	return func() {
 		spare.Lock()
 		defer spare.Unlock()
-		if spare.borrowers--; spare.borrowers > 0 || !spare.added {
+		spare.borrowers--
+		if spare.borrowers > 0 || !spare.added {
 			return
 		}
-		if spare.added = false; runtime.GOMAXPROCS(0) == 2 { // or the program has chosen a number since
+		spare.added = false
+		if runtime.GOMAXPROCS(0) == 2 { // or the program has chosen a number since
 			runtime.GOMAXPROCS(1)
 		}
 	}

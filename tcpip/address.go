@@ -132,7 +132,8 @@ func (s *Stack) ageAddrs() {
 		switch a := &n.addrs[i]; {
 		case a.stepAt > s.now:
 		case a.state == checking:
-			if a.state, a.stepAt = usable, Never; a.prefix.Addr().IsLinkLocalUnicast() {
+			a.state, a.stepAt = usable, Never
+			if a.prefix.Addr().IsLinkLocalUnicast() {
 				s.repeatReports() // routers ignore those from :: (RFC 3810 section 5.2.13)
 				s.solicitRouters()
 			}

@@ -128,7 +128,8 @@ func TestIdlePeersHearSoonBesideFullQueuesAndLoss(t *testing.T) {
 				if f.theirs.localPort != c.remotePort {
 					continue
 				}
-				if f.ours = c; i%4 == 0 {
+				f.ours = c
+				if i%4 == 0 {
 					f.readsFrom = Never
 					f.write(200_000, true)
 				} else {

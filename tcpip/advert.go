@@ -201,7 +201,8 @@ func (s *Stack) onSilentRouter(router netip.Addr) {
 func (s *Stack) forgetRouter(router netip.Addr) {
 	ads := &s.net.adverts
 	before := len(ads.routes)
-	if ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.Via == router }); len(ads.routes) < before {
+	ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.Via == router })
+	if len(ads.routes) < before {
 		s.net.refresh()
 	}
 }

@@ -185,7 +185,8 @@ func (c *Conn) enterFinWait2() {
 
 func (c *Conn) enterTimeWait() {
 	c.setState(TimeWait)
-	if c.closeAt = c.stack.now; c.stack.stats.TimeWait <= maxTimeWait {
+	c.closeAt = c.stack.now
+	if c.stack.stats.TimeWait <= maxTimeWait {
 		c.closeAt = c.closeAt.add(timeWaitPeriod)
 	}
 	if c.orphaned {

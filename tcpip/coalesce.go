@@ -71,7 +71,8 @@ func (l *leader) join(first []byte, frames []nic.Frame) (joined int) {
 		c.snd.windowSeq = r.nxt
 		c.store(data)
 		r.data.length += len(data)
-		if r.nxt = r.nxt.add(len(data)); r.nxt.since(r.tunedTo) >= int(r.limit/4) {
+		r.nxt = r.nxt.add(len(data))
+		if r.nxt.since(r.tunedTo) >= int(r.limit/4) {
 			c.tuneWindow()
 		}
 		joined++

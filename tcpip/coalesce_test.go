@@ -144,7 +144,8 @@ func disturb(random *rand.Rand, batch []nic.Frame, p *path) []nic.Frame {
 		frame[random.IntN(headers)] ^= 1 << random.IntN(8)
 		batch[i].Checksum = nic.ChecksumState(random.IntN(3))
 	case 6: // a router's mark, in either family
-		if frame[nic.HeaderLen+1] |= 0x30; p.remote.Is4() {
+		frame[nic.HeaderLen+1] |= 0x30
+		if p.remote.Is4() {
 			frame[nic.HeaderLen+1] = 3
 		}
 		mendChecksums(frame, p)

@@ -71,7 +71,8 @@ func (l *Listener) sendCookie(flow Flow, p *path, g *segment) {
 		if options = cookieScale; g.options.HasScale {
 			options, h.HasScale, h.Scale = uint32(min(g.options.Scale, maxWindowScale)), true, windowScale
 		}
-		if h.SACKPermitted = g.options.SACKPermitted; h.SACKPermitted {
+		h.SACKPermitted = g.options.SACKPermitted
+		if h.SACKPermitted {
 			options |= cookieSACK
 		}
 		if g.asksForECN() {

@@ -70,7 +70,8 @@ func newCrowd(p *pair, count int) *crowd {
 		}
 		p.settle()
 		for i := range servers {
-			if servers[i] = l.Accept(); (opened+i)%(count/activeConns) == 0 {
+			servers[i] = l.Accept()
+			if (opened+i)%(count/activeConns) == 0 {
 				c.clients, c.servers = append(c.clients, clients[i]), append(c.servers, servers[i])
 			}
 		}

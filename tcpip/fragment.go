@@ -62,7 +62,8 @@ func (s *Stack) sendMessage() {
 		payload := s.putHeaders(frame, to, p, proto, extension+len(piece), false)
 		copy(payload[extension:], piece)
 		place := wire.Fragment{ID: o.id, Offset: o.sent, More: o.sent+len(piece) < len(o.data)}
-		if o.sent += len(piece); extension > 0 {
+		o.sent += len(piece)
+		if extension > 0 {
 			place.Put(payload, o.proto)
 		} else if cut {
 			wire.IPv4(frame.Payload()).SetFragment(place)
@@ -95,7 +96,8 @@ func (s *Stack) stageMessageFrame(size int) (frame wire.Ethernet, to nic.MAC) {
 // inputReassembled takes the result of adding a fragment to the table.
 func (s *Stack) inputReassembled(whole wire.Ethernet) {
 	s.stats.Drops[DropFragment] += s.fragments.Lost() - s.fragmentsLost
-	if s.fragmentsLost = s.fragments.Lost(); whole != nil {
+	s.fragmentsLost = s.fragments.Lost()
+	if whole != nil {
 		s.inputFrame(arrival{Frame: nic.Frame{Data: whole}})
 	}
 }

@@ -233,7 +233,8 @@ func (f *fuzzRun) step() {
 
 // crowd makes the backlog seem full, so that SYNs get cookies, or ends that.
 func (f *fuzzRun) crowd(full bool) {
-	if f.listener.halfOpen %= Backlog; full {
+	f.listener.halfOpen %= Backlog
+	if full {
 		f.listener.halfOpen += Backlog
 	}
 }

@@ -81,7 +81,8 @@ func (c *Conn) breaksDeadlock(g *segment) bool {
 func (c *Conn) inputReset(g *segment) {
 	// Some stacks number a reset that follows their FIN as they did the FIN.
 	if g.seq != c.rcv.nxt && (!c.rcv.finished || g.seq+1 != c.rcv.nxt) {
-		if g.data = nil; c.inWindow(g) {
+		g.data = nil
+		if c.inWindow(g) {
 			c.challenge(g)
 		} else {
 			c.stack.drop(DropUnacceptable)
@@ -172,7 +173,8 @@ func (c *Conn) onAcked(g *segment, acked int) {
 		c.sampleRTT(g)
 	}
 	snd.retries, c.softErr, r.probe.spent, r.probe.due, r.alarmAt = 0, 0, false, false, Never
-	if snd.deadline = Never; snd.nxt != snd.una { // RFC 6298 sections 5.2 and 5.3
+	snd.deadline = Never
+	if snd.nxt != snd.una { // RFC 6298 sections 5.2 and 5.3
 		c.startSendTimer()
 	}
 	switch {

@@ -185,7 +185,8 @@ func (s *Stack) inputQuery(q wire.Query, a *arrival) {
 	at := s.randomlyWithin(q.MaxDelay)
 	for i := range m.groups {
 		if g := &m.groups[i]; g.wanted() && covers(q.Group, g.addr) {
-			if g.answerAt = min(g.answerAt, max(at, g.quietUntil)); s.dialect(g.addr) != wire.Records {
+			g.answerAt = min(g.answerAt, max(at, g.quietUntil))
+			if s.dialect(g.addr) != wire.Records {
 				at = s.randomlyWithin(q.MaxDelay) // each takes a packet of its own
 			}
 		}
@@ -211,7 +212,8 @@ func (s *Stack) sendReports() {
 	for i := range m.groups {
 		g := &m.groups[i]
 		if g.answerAt <= s.now {
-			if g.answerAt, g.quietUntil = Never, s.now.add(answerInterval); g.wanted() {
+			g.answerAt, g.quietUntil = Never, s.now.add(answerInterval)
+			if g.wanted() {
 				answers = append(answers, wire.Record{Type: wire.IsMember, Group: g.addr})
 			}
 		}
@@ -224,7 +226,8 @@ func (s *Stack) sendReports() {
 		} else if s.countMembers(g.addr, 0) == 0 {
 			changes = append(changes, wire.Record{Type: wire.Left, Group: g.addr})
 		}
-		if g.repeats, g.changeAt = g.repeats-1, Never; g.repeats > 0 {
+		g.repeats, g.changeAt = g.repeats-1, Never
+		if g.repeats > 0 {
 			if repeatAt == 0 {
 				repeatAt = s.randomlyWithin(reportInterval)
 			}

@@ -181,7 +181,8 @@ func TestWhichGroupsASocketHears(t *testing.T) {
 		{"239.129.2.3", true}, {"239.1.2.3", false}, {"224.0.0.1", true}, {"255.255.255.255", true}, {"198.18.255.255", true},
 		{"198.19.255.255", false}, {"198.18.0.9", false}, {"ff05::1:3", true}, {"ff02::1:3", false}, {"ff02::1", true},
 	} {
-		if s.peer = netip.AddrPortFrom(peerAddr, 5000); ip(c.to).Is6() {
+		s.peer = netip.AddrPortFrom(peerAddr, 5000)
+		if ip(c.to).Is6() {
 			s.peer = netip.AddrPortFrom(peerIP6, 5000)
 		}
 		for _, s.port = range []uint16{80, 81} {

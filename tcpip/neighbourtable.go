@@ -89,10 +89,12 @@ func (s *Stack) reroute() {
 		n.waiters = nil
 		heir := new(*n)
 		n.evicted, n.probes, n.parked = true, 1, nil
-		if heir.probeTimer.owner = heir; heir.probes > 0 {
+		heir.probeTimer.owner = heir
+		if heir.probes > 0 {
 			s.timers.fireBy(&heir.probeTimer, heir.probeAt)
 		}
-		if table.byAddr[n.addr] = heir; !routers[n.addr] {
+		table.byAddr[n.addr] = heir
+		if !routers[n.addr] {
 			to.Push(heir)
 		}
 		delete(old, n.addr)

@@ -71,7 +71,8 @@ func (s *Stack) linkMTU(p *path) int {
 
 // SetLeasedMTU limits IPv4 packets to what a DHCP server has said. Zero, or any size that is too small, lifts the limit.
 func (s *Stack) SetLeasedMTU(mtu int) {
-	if s.leasedMTU = mtu; mtu < minMTU {
+	s.leasedMTU = mtu
+	if mtu < minMTU {
 		s.leasedMTU = 0
 	}
 }

@@ -30,7 +30,8 @@ func TestEphemeralPortsAreRandomAndRunOut(t *testing.T) {
 	for range ephemeralPorts {
 		s.dial()
 		require.True(t, s.port >= 32768 && s.port < 61000, s.port)
-		if ports[s.port] = true; s.port > last {
+		ports[s.port] = true
+		if s.port > last {
 			rises++
 		}
 		last = s.port

@@ -21,7 +21,8 @@ type transfer struct {
 func (x *transfer) write() {
 	for x.written < x.size {
 		n, err := x.from.Write(streamAt(x.written, x.size-x.written))
-		if x.written += n; err != nil {
+		x.written += n
+		if err != nil {
 			return
 		}
 	}

@@ -59,7 +59,8 @@ func (k *rack) delivered(s span, d *delivery) {
 	case rtt+time.Microsecond < d.leastRTT:
 		return // too soon to be for the last copy
 	}
-	if k.rtt = rtt; !k.sentAfter(&s) {
+	k.rtt = rtt
+	if !k.sentAfter(&s) {
 		k.sentAt, k.end, k.valid = s.sentAt, s.end, true
 	}
 }
@@ -122,7 +123,8 @@ func (c *Conn) endEpisode() {
 	if r.episode == fastRecovery {
 		c.congestion.cwnd = c.congestion.ssthresh
 	}
-	if r.episode = noEpisode; r.rack.persist > 0 {
+	r.episode = noEpisode
+	if r.rack.persist > 0 {
 		r.rack.persist--
 	} else {
 		r.rack.widenings = 0
@@ -176,7 +178,8 @@ func (c *Conn) detectLoss(delivered int, advanced bool) {
 	if r.episode == fastRecovery {
 		c.congestion.cwnd = b.prr.window(c.inFlight(), c.congestion.ssthresh, delivered, c.mss(), advanced && b.lost == lostBefore)
 	}
-	if r.probe.armed = false; wait > 0 {
+	r.probe.armed = false
+	if wait > 0 {
 		r.alarmAt = c.stack.now.add(wait)
 	} else {
 		r.alarmAt = Never
@@ -187,7 +190,8 @@ func (c *Conn) detectLoss(delivered int, advanced bool) {
 func (c *Conn) onRecoveryAlarm() {
 	r := &c.recovery
 	late := c.stack.now.since(r.alarmAt)
-	if r.alarmAt = Never; r.probe.armed {
+	r.alarmAt = Never
+	if r.probe.armed {
 		c.onProbeAlarm(late)
 	} else if r.board != nil {
 		c.detectLoss(0, false)

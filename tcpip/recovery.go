@@ -55,7 +55,8 @@ func (c *Conn) recoverFromTimeout() {
 	c.beginEpisode(timeoutRecovery)
 	c.congestion.cwnd, c.congestion.curve = c.mss(), cubic{peak: float32(c.congestion.ssthresh)} // RFC 9438 section 4.8
 	c.heldBack()
-	if r.alarmAt, r.probe.due = Never, false; r.sack {
+	r.alarmAt, r.probe.due = Never, false
+	if r.sack {
 		c.scoreboard().loseAll()
 	} else {
 		r.newReno = newReno{threshold: duplicateThreshold}
@@ -65,7 +66,8 @@ func (c *Conn) recoverFromTimeout() {
 
 // rewind makes what was sent from a point on count as unsent, with no blame on congestion.
 func (c *Conn) rewind(to seq) {
-	if c.snd.nxt = to; to == c.snd.una {
+	c.snd.nxt = to
+	if to == c.snd.una {
 		c.releaseScoreboard()
 	} else if b := c.recovery.board; b != nil {
 		b.truncate(to)

@@ -25,7 +25,8 @@ func newRouteTable(routes []Route) routeTable {
 	t := routeTable{routers: map[netip.Addr]bool{}}
 	for _, r := range routes {
 		r.To = r.To.Masked()
-		if t.entries = append(t.entries, routeEntry{Route: r}); r.Via.IsValid() {
+		t.entries = append(t.entries, routeEntry{Route: r})
+		if r.Via.IsValid() {
 			t.routers[r.Via] = true
 		}
 	}

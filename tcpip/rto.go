@@ -94,7 +94,8 @@ func (c *Conn) onSendTimer() {
 	if !c.state.Opening() && c.probeTail() {
 		return
 	}
-	if snd.retries++; snd.retries > c.retryLimit() {
+	snd.retries++
+	if snd.retries > c.retryLimit() {
 		c.timeOut()
 		return
 	}
@@ -117,7 +118,8 @@ func (c *Conn) onSendTimer() {
 // so itself once the probes are as far apart as they get (RFC 6429 section 4).
 func (c *Conn) onPersistTimer() {
 	snd := &c.snd
-	if snd.unanswered++; snd.unanswered > c.retryLimit() || c.orphaned && snd.probes == maxBackoff {
+	snd.unanswered++
+	if snd.unanswered > c.retryLimit() || c.orphaned && snd.probes == maxBackoff {
 		c.timeOut()
 		return
 	}

@@ -77,8 +77,10 @@ func (c *Conn) releaseScoreboard() {
 	if b == nil {
 		return
 	}
-	if p.lent -= b.charged; len(p.spareBoards) < maxSpareBoards {
-		if *b = (scoreboard{memory: b.memory}); len(b.memory) > maxSpareSpans {
+	p.lent -= b.charged
+	if len(p.spareBoards) < maxSpareBoards {
+		*b = (scoreboard{memory: b.memory})
+		if len(b.memory) > maxSpareSpans {
 			b.memory = nil
 		}
 		p.spareBoards = append(p.spareBoards, b)

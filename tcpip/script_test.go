@@ -317,7 +317,8 @@ func (s *script) segments() (segments []pkt) {
 		if tcp.SYN {
 			s.iss = seq(tcp.Seq)
 		}
-		if p.seq = seq(tcp.Seq).since(s.iss); tcp.ACK {
+		p.seq = seq(tcp.Seq).since(s.iss)
+		if tcp.ACK {
 			p.ack = seq(tcp.Ack).since(s.irs)
 		}
 		for _, option := range tcp.Options {

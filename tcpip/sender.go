@@ -245,7 +245,8 @@ func (c *Conn) sendSpan(start seq, n int) bool {
 		flags |= wire.PSH
 	}
 	// Only new data may be marked (RFC 3168 section 6.1.5).
-	if data.markable = c.ecn.enabled && data.length > 0 && !start.before(snd.max); data.markable && c.ecn.announce {
+	data.markable = c.ecn.enabled && data.length > 0 && !start.before(snd.max)
+	if data.markable && c.ecn.announce {
 		flags |= wire.CWR
 	}
 	if !c.send(start, flags, data) {
@@ -264,7 +265,8 @@ func (c *Conn) noteSent(start, end seq) {
 	if b := c.recovery.board; b != nil {
 		b.prr.sent += end.since(start)
 	}
-	if snd.sentAt, snd.resent = s.now, start.before(snd.max); snd.resent {
+	snd.sentAt, snd.resent = s.now, start.before(snd.max)
+	if snd.resent {
 		c.recovery.undo.noteResent(end.since(start))
 		s.stats.Retransmits++
 		snd.resends++

@@ -142,7 +142,8 @@ func (q *sendQueue) discard(p *pool, n int) {
 			break
 		}
 		l.count = copy(l.items[:], l.items[1:l.count])
-		if l.items[l.count] = (connmem.Loan{}); l.count == 0 {
+		l.items[l.count] = (connmem.Loan{})
+		if l.count == 0 {
 			q.returnLoans(p)
 		}
 	}
@@ -161,7 +162,8 @@ func (q *sendQueue) returnLoans(p *pool) {
 	if q.loans.table != nil {
 		p.put(q.loans.table)
 	}
-	if *q.loans = (loanList{}); len(p.spareLoans) < maxSpareLoans {
+	*q.loans = (loanList{})
+	if len(p.spareLoans) < maxSpareLoans {
 		p.spareLoans = append(p.spareLoans, q.loans)
 	}
 	q.loans = nil

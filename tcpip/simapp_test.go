@@ -109,7 +109,8 @@ func (s *simulation) run() {
 		if next == Never {
 			break
 		}
-		if s.now = max(s.now, next); s.now > Instant(3*time.Hour) || turns > 5e6 {
+		s.now = max(s.now, next)
+		if s.now > Instant(3*time.Hour) || turns > 5e6 {
 			break
 		}
 	}
@@ -196,7 +197,8 @@ func (s *simulation) step(e *simEnd) {
 		return
 	}
 	if !e.opened {
-		if e.opened, e.iss = true, e.conn.snd.una; e.stall > 0 {
+		e.opened, e.iss = true, e.conn.snd.una
+		if e.stall > 0 {
 			e.alarm = s.now.add(e.stall)
 		}
 	}
@@ -238,7 +240,8 @@ func (s *simulation) read(e *simEnd) {
 		case err != nil || !bytes.Equal(s.scratch[:n], streamAt(e.peer.origin+e.read, n)):
 			require.Failf(s.t, "bad read", "%v from %v: %d bytes at %d, error %v, time %v", e.conn.LocalAddr(), e.conn.RemoteAddr(), n, e.read, err, time.Duration(s.now))
 		}
-		if e.read, s.doneAt = e.read+n, s.now; e.pause > 0 {
+		e.read, s.doneAt = e.read+n, s.now
+		if e.pause > 0 {
 			e.alarm = s.now.add(e.pause)
 			return
 		}
@@ -249,7 +252,8 @@ func (s *simulation) write(e *simEnd) {
 	for e.written < e.size {
 		piece := streamAt(e.origin+e.written, min(1+s.random.IntN(e.chunk), e.size-e.written))
 		n, err := e.conn.write(connmem.Blob{Bytes: piece}, len(piece)%2 == 0) // every other piece is a blob's
-		if e.written += n; errors.Is(err, ErrWouldBlock) {
+		e.written += n
+		if errors.Is(err, ErrWouldBlock) {
 			return
 		}
 		if err != nil {

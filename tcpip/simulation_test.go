@@ -37,7 +37,8 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 	}
 	s.hidesSACK, s.marks = s.chance(0.25), oneOf(r, 0, 0, 0.01, 0.3)
 	s.megabits, s.queue = oneOf(r, 0, 0, 10, 1000), oneOf(r, time.Millisecond, 50*time.Millisecond)
-	if s.ipv6 = s.chance(0.55); s.chance(0.15) {
+	s.ipv6 = s.chance(0.55)
+	if s.chance(0.15) {
 		s.mtu = 1400
 		if !s.ipv6 && s.chance(0.5) {
 			s.mtu = 600
@@ -58,7 +59,8 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 		h.lends = s.chance(0.5)
 		steers := len(h.queues) > 1 && s.chance(0.5)
 		for _, q := range h.queues {
-			if q.pool.budget = budget; steers {
+			q.pool.budget = budget
+			if steers {
 				q.config.Siblings = simSteering{q}
 			}
 		}
@@ -95,7 +97,8 @@ func planFault(s *simulation, h *simHost) {
 		s.plan(after, func() { s.crashNetd(h, outage) })
 	default:
 		to, overlap, drain := randomLink(r), oneOf(r, 0, time.Millisecond), oneOf(r, 0, time.Millisecond, 200*time.Millisecond)
-		if to.MAC = h.link.MAC; s.chance(0.8) {
+		to.MAC = h.link.MAC
+		if s.chance(0.8) {
 			to.MAC[4] = byte(1 + len(s.faults))
 		}
 		s.plan(after, func() { s.switchLink(h, to, overlap, drain) })

@@ -115,7 +115,8 @@ func (w *simWire) addSharing(link nic.Info, stacks int, sharing Sharing) *simHos
 		if stacks > 1 {
 			config.Siblings = q
 		}
-		if q.Stack = New(config); sharing == Tenant {
+		q.Stack = New(config)
+		if sharing == Tenant {
 			q.SetEphemeral([]PortBlock{{First: 40_000, Count: 4096}})
 		}
 		q.Attach(q, link)
@@ -279,7 +280,8 @@ func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
 	for _, frame := range q.staged {
 		w.transmit(q.host, frame)
 	}
-	if q.staged = q.staged[:0]; work != Idle {
+	q.staged = q.staged[:0]
+	if work != Idle {
 		return min(q.NextTimer(), w.now.add(10*time.Microsecond))
 	}
 	return q.NextTimer()
@@ -379,7 +381,8 @@ func (w *simWire) launch(to *simHost, frame nic.Frame) {
 		at += Instant(w.random.Int64N(int64(w.lateBy)))
 	}
 	if w.lateEvery > 0 && len(frame.Data) > 100 {
-		if w.dataFrames++; w.dataFrames%w.lateEvery == 0 {
+		w.dataFrames++
+		if w.dataFrames%w.lateEvery == 0 {
 			at = at.add(w.lateBy)
 		}
 	}

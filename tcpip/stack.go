@@ -143,11 +143,13 @@ func New(config Config) *Stack {
 func (s *Stack) Attach(sink Sink, link nic.Info) {
 	s.gatherer, _ = sink.(driver.Gatherer)
 	// Connections go on sizing their segments while there is no link.
-	if s.sink = sink; link.MTU > 0 {
+	s.sink = sink
+	if link.MTU > 0 {
 		if link.MAC != s.link.MAC {
 			s.otherMAC = s.link.MAC
 		}
-		if s.link = link; s.server != nil {
+		s.link = link
+		if s.server != nil {
 			s.server.mac = link.MAC
 		}
 		if s.net.identity == (nic.MAC{}) {

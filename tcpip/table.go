@@ -54,7 +54,8 @@ func (s *Stack) find(flow *Flow) *Conn {
 }
 
 func (s *Stack) enter(c *Conn) {
-	if s.conns[keyOf(c.flow())] = c; len(s.conns) > largeTable && s.overload.recent == nil {
+	s.conns[keyOf(c.flow())] = c
+	if len(s.conns) > largeTable && s.overload.recent == nil {
 		s.overload.recent = new(recentConns)
 	}
 }
@@ -62,7 +63,8 @@ func (s *Stack) enter(c *Conn) {
 func (s *Stack) remove(c *Conn) {
 	flow := c.flow()
 	delete(s.conns, keyOf(flow))
-	if s.overload.last = nil; s.overload.recent != nil {
+	s.overload.last = nil
+	if s.overload.recent != nil {
 		*s.overload.recent.slot(&flow) = nil
 	}
 }

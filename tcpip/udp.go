@@ -46,7 +46,8 @@ func (s *Stack) BindUDP(local, remote netip.AddrPort, receiver Receiver) (*UDPSo
 		return nil, err
 	}
 	u := &UDPSocket{stack: s, local: local, remote: remote, receiver: receiver}
-	if s.udp[local] = u; u.hearsBroadcasts() {
+	s.udp[local] = u
+	if u.hearsBroadcasts() {
 		s.networkChanged()
 	}
 	return u, nil

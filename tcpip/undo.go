@@ -31,7 +31,8 @@ func (c *Conn) echoesOriginal(g *segment) bool {
 }
 
 func (u *undoState) noteResent(n int) {
-	if u.unreported += int32(n); u.unreported > maxBuffer {
+	u.unreported += int32(n)
+	if u.unreported > maxBuffer {
 		*u = undoState{}
 	}
 }

@@ -112,7 +112,8 @@ func (w *wheel) advance(now Instant) {
 	for w.nextTick <= target {
 		if w.sweeping == nil {
 			head, start := w.first()
-			if w.nextTick = start; head == nil || start > target {
+			w.nextTick = start
+			if head == nil || start > target {
 				break
 			}
 			t := *head

@@ -41,10 +41,12 @@ func (k *Keeper) open(s *session, reply control.Reply, descriptors []int) (err e
 		return errors.New("the keeper's welcome has no descriptors")
 	}
 	defer unixmsg.CloseAll(descriptors[:1])
-	if k.link, _, err = welcomedLink(s, reply, descriptors[1:], 1); err != nil {
+	k.link, _, err = welcomedLink(s, reply, descriptors[1:], 1)
+	if err != nil {
 		return err
 	}
-	if k.counter, err = unix.Mmap(descriptors[0], 0, control.CounterSize, unix.PROT_READ, unix.MAP_SHARED); err != nil {
+	k.counter, err = unix.Mmap(descriptors[0], 0, control.CounterSize, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
 		k.link.release()
 		return os.NewSyscallError("mmap", err)
 	}

@@ -123,10 +123,12 @@ func (q *queue) open(memory, kick, socket int) (err error) {
 	if err := unix.Fstat(memory, &stat); err != nil {
 		return os.NewSyscallError("fstat", err)
 	}
-	if q.memory, err = unix.Mmap(memory, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+	q.memory, err = unix.Mmap(memory, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
 		return os.NewSyscallError("mmap", err)
 	}
-	if q.bell.kick, err = unix.FcntlInt(uintptr(kick), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+	q.bell.kick, err = unix.FcntlInt(uintptr(kick), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
 		return os.NewSyscallError("dup", err)
 	}
 	if socket, err = unix.FcntlInt(uintptr(socket), unix.F_DUPFD_CLOEXEC, 0); err != nil {

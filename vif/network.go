@@ -24,7 +24,8 @@ func (f *follower) learn(n Network) {
 	if n.Equal(f.network) {
 		return
 	}
-	if f.network = n; f.changed != nil {
+	f.network = n
+	if f.changed != nil {
 		f.changed(n)
 	}
 }

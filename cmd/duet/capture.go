@@ -73,7 +73,8 @@ func onHangUp(pipe *os.File, gone func()) {
 func (f *captureFlags) parse(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("host") {
 		var ok bool
-		if f.Host, ok = parseClient(strings.TrimSpace(f.host)); !ok {
+		f.Host, ok = parseClient(strings.TrimSpace(f.host))
+		if !ok {
 			return fmt.Errorf("--host=%q is not an address; give one such as 198.18.0.1, or a prefix such as 2001:2::/48", f.host)
 		}
 	}

@@ -69,7 +69,8 @@ func (f *exportFlags) parse() error {
 	if err == nil {
 		_, err = net.LookupPort("tcp", port)
 	}
-	if f.host = host; err != nil {
+	f.host = host
+	if err != nil {
 		return fmt.Errorf("--listen=%q: %w; write it as :PORT or HOST:PORT", f.listen, err)
 	}
 	for _, client := range f.clients {
@@ -113,7 +114,8 @@ func (f *exportFlags) serve(ctx context.Context, fsys *ext4.FS) error {
 		return err
 	}
 	if f.portmap {
-		if f.nfs.Portmap, err = libos.Listen("tcp", net.JoinHostPort(f.host, portmapPort)); err != nil {
+		f.nfs.Portmap, err = libos.Listen("tcp", net.JoinHostPort(f.host, portmapPort))
+		if err != nil {
 			_, port, _ := net.SplitHostPort(ln.Addr().String())
 			slog.Warn("no portmapper, so clients must mount with port="+port+",mountport="+port+",tcp", "cause", err)
 		}

@@ -98,13 +98,16 @@ func (f *netdFlags) parse() (err error) {
 	case len(f.Network.Addrs) == 0 && strings.TrimSpace(f.pool) != "":
 		return errors.New("--pool needs fixed addresses in --addr; give those, or leave it out")
 	}
-	if f.VLAN, err = netconf.VLAN("--vlan", f.vlan); err != nil {
+	f.VLAN, err = netconf.VLAN("--vlan", f.vlan)
+	if err != nil {
 		return err
 	}
-	if f.DNS, err = netconf.Servers("--dns", f.dns); err != nil {
+	f.DNS, err = netconf.Servers("--dns", f.dns)
+	if err != nil {
 		return err
 	}
-	if f.Pool, err = f.Network.Pool("--pool", f.pool); err != nil {
+	f.Pool, err = f.Network.Pool("--pool", f.pool)
+	if err != nil {
 		return err
 	}
 	mode, err := strconv.ParseUint(strings.TrimSpace(f.mode), 8, 9)

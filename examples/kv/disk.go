@@ -32,14 +32,17 @@ type disk struct {
 
 // openDisk loads data from the disk, and has it log its changes there.
 func openDisk(url string, always bool, data *store.Store) (d disk, err error) {
-	if d.device, err = (nvme.Config{Dial: libos.DialContext}).Open(url); err != nil {
+	d.device, err = (nvme.Config{Dial: libos.DialContext}).Open(url)
+	if err != nil {
 		return d, err
 	}
-	if d.volume, err = (ext4.Config{CacheBytes: cacheBytes}).Open(d.device); err != nil {
+	d.volume, err = (ext4.Config{CacheBytes: cacheBytes}).Open(d.device)
+	if err != nil {
 		return d, errors.Join(err, d.device.Close())
 	}
 	config := wal.Config{Always: always, Reserve: logReserve, Garbage: logGarbage, Retry: time.Second}
-	if d.log, err = openLog(d.volume, config, data); err != nil {
+	d.log, err = openLog(d.volume, config, data)
+	if err != nil {
 		return d, errors.Join(err, d.volume.Close(), d.device.Close())
 	}
 	return d, nil

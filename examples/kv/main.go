@@ -68,7 +68,8 @@ func readSettings(flags *flag.FlagSet) (s settings, err error) {
 	if err := daemon.Parse(flags); err != nil {
 		return s, err
 	}
-	if s.ports, err = choosePorts(*respAddress, *memcacheAddress); err != nil {
+	s.ports, err = choosePorts(*respAddress, *memcacheAddress)
+	if err != nil {
 		return s, err
 	}
 	size, err := humanize.ParseBytes(*maxMemory)

@@ -36,7 +36,8 @@ func (d *decoder) settings() (s settings) {
 		}
 	}
 	if d.bool() {
-		if s.Size = new(int64(d.uint64())); *s.Size < 0 {
+		s.Size = new(int64(d.uint64()))
+		if *s.Size < 0 {
 			s.err = syscall.EFBIG
 		}
 	}

@@ -51,7 +51,8 @@ func (c *call) writeBehind(node volume.Node, data []byte, offset int64) bool {
 		_, err := s.volume.WriteAt(node, data, offset)
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.bytes -= size; b.last[node] == done {
+		b.bytes -= size
+		if b.last[node] == done {
 			delete(b.last, node)
 		}
 		if err != nil && !errors.Is(err, syscall.ESTALE) {

@@ -54,7 +54,8 @@ func (c *common) Discard(n int) (int, error) {
 
 func (c *common) Read(p []byte) (int, error) {
 	n := copy(p, c.unread)
-	if c.unread = c.unread[n:]; n == 0 && len(p) > 0 {
+	c.unread = c.unread[n:]
+	if n == 0 && len(p) > 0 {
 		return 0, io.ErrShortBuffer
 	}
 	return n, nil

@@ -51,7 +51,8 @@ func (d *datagramSocket) Run() {
 		// Not reused: handlers keep it to answer later.
 		c := &datagram{common: common{loop: l, unread: l.buffer[:n]}, udp: d.udp, from: from}
 		action := l.service.handler.OnTraffic(c)
-		if c.unread = nil; action == gnet.Shutdown {
+		c.unread = nil
+		if action == gnet.Shutdown {
 			l.service.stopByHandler()
 		}
 	}

@@ -142,7 +142,8 @@ func sizePacketRings(d *device, p *profile) error {
 	}
 	// Every socket that the driver opens gets a share of the frames, so there
 	// must be no more of them than queues.
-	if p.queues, err = d.takeNumber("qpairs", p.queues, 1, maxQueues); err != nil {
+	p.queues, err = d.takeNumber("qpairs", p.queues, 1, maxQueues)
+	if err != nil {
 		return err
 	}
 	// One block, because the driver takes slots to lie end to end.

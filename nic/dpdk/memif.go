@@ -52,7 +52,8 @@ func prepareMemif(d *device, o driver.Options, p *profile) error {
 		address = "@" + address
 	}
 	end := memifEnd{id, role == "server"}
-	if p.release, err = claimMemifEnd(address, end); err != nil {
+	p.release, err = claimMemifEnd(address, end)
+	if err != nil {
 		return err
 	}
 

@@ -53,14 +53,17 @@ func newSleeper(source wakeSource, fd int) (*sleeper, error) {
 
 func (s *sleeper) openDescriptors() (err error) {
 	if s.source == wakeByTimer {
-		if s.signal, err = s.own(unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)); err != nil {
+		s.signal, err = s.own(unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC))
+		if err != nil {
 			return os.NewSyscallError("timerfd_create", err)
 		}
 	}
-	if s.alarm, err = s.own(unix.Eventfd(0, unix.EFD_CLOEXEC)); err != nil {
+	s.alarm, err = s.own(unix.Eventfd(0, unix.EFD_CLOEXEC))
+	if err != nil {
 		return os.NewSyscallError("eventfd", err)
 	}
-	if s.either, err = s.own(unix.EpollCreate1(unix.EPOLL_CLOEXEC)); err != nil {
+	s.either, err = s.own(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	if err != nil {
 		return os.NewSyscallError("epoll_create1", err)
 	}
 	if err := unix.SetNonblock(s.signal, true); err != nil {

@@ -30,7 +30,8 @@ func Open(name string, o driver.Options) (nic.Link, error) {
 		return nil, err
 	}
 	l := &opened{link: link{info: d.info, network: vlan.Network{ID: o.VLAN}}, device: d}
-	if l.probe, err = netdev.NewProbe(d.index); err == nil {
+	l.probe, err = netdev.NewProbe(d.index)
+	if err == nil {
 		err = l.addQueues(d.queues)
 	}
 	if err != nil {
@@ -102,11 +103,13 @@ func (d *device) open(name string, o driver.Options) error {
 	case err != nil:
 		return fmt.Errorf("look up the device: %w", err)
 	case claims(o.Claim, existing):
-		if r.multiQueue, err = d.succeed(o.Claim); err != nil {
+		r.multiQueue, err = d.succeed(o.Claim)
+		if err != nil {
 			return err
 		}
 	default:
-		if r.multiQueue, err = checkExisting(existing); err != nil {
+		r.multiQueue, err = checkExisting(existing)
+		if err != nil {
 			return err
 		}
 	}

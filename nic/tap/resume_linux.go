@@ -33,7 +33,8 @@ func (l *link) resume(h driver.Handover) error {
 		return handover.ErrEnded
 	}
 	l.info, l.network.ID = infoFor(s.MAC, int(s.MTU)), s.VLAN
-	if l.probe, err = netdev.ProbeThrough(tether, int(s.Index)); err != nil {
+	l.probe, err = netdev.ProbeThrough(tether, int(s.Index))
+	if err != nil {
 		return err
 	}
 	if err := l.addQueues(h.Descriptors[queuesAt:]); err != nil {

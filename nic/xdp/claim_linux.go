@@ -52,7 +52,8 @@ func openClaim(h driver.Handover) (*claim, error) {
 	}
 	c := &claim{claimState: state, attachment: h.Descriptors[claimedAttachmentAt]}
 	if len(h.Descriptors) == claimLen {
-		if c.ports, err = openTable(h.Descriptors[claimedPortsAt]); err == nil {
+		c.ports, err = openTable(h.Descriptors[claimedPortsAt])
+		if err == nil {
 			c.flows, err = openTable(h.Descriptors[claimedFlowsAt])
 		}
 	}

@@ -34,7 +34,8 @@ type filter struct {
 type portBitmap [wordsPerSet]uint64
 
 func (b *portBitmap) set(port int, on bool) {
-	if b[port/64] &^= 1 << (port % 64); on {
+	b[port/64] &^= 1 << (port % 64)
+	if on {
 		b[port/64] |= 1 << (port % 64)
 	}
 }
@@ -42,10 +43,12 @@ func (b *portBitmap) set(port int, on bool) {
 // open does not take over the tables.
 func (f *filter) open(t *tables, dev device, o driver.Options) (err error) {
 	f.tables, f.portsOnly, f.roles = t, o.PortsOnly, map[netip.Addr]role{}
-	if f.host, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+	f.host, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
 		return fmt.Errorf("create a netlink socket: %w", err)
 	}
-	if f.members, err = newMembership(dev.index); err != nil {
+	f.members, err = newMembership(dev.index)
+	if err != nil {
 		return err
 	}
 	return f.replace(nic.Filter{Addrs: o.Addrs})

@@ -23,7 +23,8 @@ func Open(iface string, o driver.Options) (nic.Link, error) {
 		return nil, explainOpen(iface, err)
 	}
 	// Subscribed before any socket is bound, so that no removal goes unheard.
-	if l.watcher, err = newWatcher(); err == nil {
+	l.watcher, err = newWatcher()
+	if err == nil {
 		err = l.open(iface, o, math.MaxInt)
 	}
 	if err == nil {
@@ -56,7 +57,8 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 	if dev.queues > mostQueues && !dev.queuesGuessed {
 		return errTooManyQueues
 	}
-	if l.probe, err = netdev.NewProbe(dev.index); err != nil {
+	l.probe, err = netdev.NewProbe(dev.index)
+	if err != nil {
 		return err
 	}
 	last, err := openClaim(o.Claim)
@@ -91,14 +93,16 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 		}
 		q.stockFillRing()
 		q.collectFree()
-		if q.zeroCopy, err = s.bind(dev, id, l.generic); err != nil {
+		q.zeroCopy, err = s.bind(dev, id, l.generic)
+		if err != nil {
 			q.close()
 			if id > 0 && dev.queuesGuessed && errors.Is(err, unix.EINVAL) {
 				break // past the last queue in use
 			}
 			return err
 		}
-		if l.queues = append(l.queues, q); len(l.queues) > mostQueues {
+		l.queues = append(l.queues, q)
+		if len(l.queues) > mostQueues {
 			return errTooManyQueues
 		}
 		if err := l.program.steer(id, s); err != nil {

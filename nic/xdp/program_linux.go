@@ -46,7 +46,8 @@ func (p *program) attach(dev device, o driver.Options, last *claim) error {
 	}
 	defer loaded.Close() // the attachment holds it
 
-	if p.attachment = last.replaceProgram(loaded, dev); p.attachment != nil {
+	p.attachment = last.replaceProgram(loaded, dev)
+	if p.attachment != nil {
 		p.generic, p.borrowed = last.Generic, true
 		return nil
 	}

@@ -43,7 +43,8 @@ func (q *queue) mapMemory(flags int) error {
 	if err != nil {
 		return err
 	}
-	if q.frames, err = mapShared(q.socket.memory, 0, layout.fileSize(), flags); err != nil {
+	q.frames, err = mapShared(q.socket.memory, 0, layout.fileSize(), flags)
+	if err != nil {
 		return err
 	}
 	return cmp.Or(

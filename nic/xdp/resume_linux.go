@@ -55,10 +55,12 @@ func (l *resumed) resume(h driver.Handover) error {
 		return handover.ErrEnded
 	}
 	l.info, l.generic, l.network.ID = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Generic, s.VLAN
-	if l.attachment, err = handover.Duplicate(h.Descriptors[attachmentAt]); err != nil {
+	l.attachment, err = handover.Duplicate(h.Descriptors[attachmentAt])
+	if err != nil {
 		return err
 	}
-	if l.probe, err = netdev.ProbeThrough(tether, int(s.Index)); err != nil {
+	l.probe, err = netdev.ProbeThrough(tether, int(s.Index))
+	if err != nil {
 		return err
 	}
 	for pair := range slices.Chunk(h.Descriptors[queuesAt:], 2) {
@@ -111,10 +113,12 @@ func adoptSocket(s state, fd, memory int) (socket, error) {
 		}
 	}
 	var err error
-	if sock.fd, err = handover.Duplicate(fd); err != nil {
+	sock.fd, err = handover.Duplicate(fd)
+	if err != nil {
 		return socket{}, err
 	}
-	if sock.memory, err = handover.Duplicate(memory); err != nil {
+	sock.memory, err = handover.Duplicate(memory)
+	if err != nil {
 		_ = unix.Close(sock.fd)
 		return socket{}, err
 	}

@@ -22,7 +22,8 @@ type ring[T slot] struct {
 }
 
 func (r *ring[T]) mapFrom(fd int, page int64, at unix.XDPRingOffset, slots int) (err error) {
-	if r.mapping, err = mapShared(fd, page, int(at.Desc)+slots*int(unsafe.Sizeof(r.slots[0])), 0); err != nil {
+	r.mapping, err = mapShared(fd, page, int(at.Desc)+slots*int(unsafe.Sizeof(r.slots[0])), 0)
+	if err != nil {
 		return err
 	}
 	word := func(offset uint64) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&r.mapping[offset])) }

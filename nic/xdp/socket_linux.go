@@ -21,10 +21,12 @@ type socket struct {
 func createSocket(want layout) (socket, error) {
 	s := socket{layout: want}
 	var err error
-	if s.fd, err = unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0); err != nil {
+	s.fd, err = unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
 		return socket{}, fmt.Errorf("create an AF_XDP socket: %w", err)
 	}
-	if s.memory, err = unix.MemfdCreate("duet-frames", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
+	s.memory, err = unix.MemfdCreate("duet-frames", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
 		_ = unix.Close(s.fd)
 		return socket{}, os.NewSyscallError("memfd_create", err)
 	}

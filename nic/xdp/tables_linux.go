@@ -61,13 +61,15 @@ func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
 	}
 	if portsOnly {
 		specs[&t.datagrams] = ebpf.MapSpec{Name: "duet_datagrams", Type: ebpf.LRUHash, KeySize: fragmentKeyLen, ValueSize: 8, MaxEntries: maxDatagrams}
-		if t.flows = last.cloneFlows(); t.flows == nil {
+		t.flows = last.cloneFlows()
+		if t.flows == nil {
 			specs[&t.flows] = ebpf.MapSpec{Name: "duet_flows", Type: ebpf.Hash, KeySize: flowKeyLen, ValueSize: 8, MaxEntries: driver.MaxFlows, Flags: unix.BPF_F_NO_PREALLOC}
 		}
 	}
 	for table, spec := range specs {
 		var err error
-		if *table, err = ebpf.NewMap(&spec); err != nil {
+		*table, err = ebpf.NewMap(&spec)
+		if err != nil {
 			t.close()
 			return nil, explainLoad("create the XDP program's tables", err)
 		}

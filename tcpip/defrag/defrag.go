@@ -111,7 +111,8 @@ func (t *Table) add(k key, fresh piece, holds wire.Protocol, last bool, now time
 	p := entry.Value.(*partial)
 	before := p.charge()
 	ok := p.add(fresh, last)
-	if t.bytes += p.charge() - before; fresh.offset == 0 && p.charge() > before {
+	t.bytes += p.charge() - before
+	if fresh.offset == 0 && p.charge() > before {
 		p.first = holds
 	}
 	if ok && p.have != p.total {

@@ -75,7 +75,8 @@ func TestPacketsComeTogetherInAnyOrder(t *testing.T) {
 		var table Table
 		for _, c := range rapid.Permutation(cuts).Draw(t, "order") {
 			whole := table.addCut(c, 0)
-			if missing[c.id]--; missing[c.id] == 0 {
+			missing[c.id]--
+			if missing[c.id] == 0 {
 				requireWhole(t, whole, c.id, sizes[c.id])
 				continue
 			}

@@ -188,7 +188,8 @@ func (d *duet) bind(local, remote netip.AddrPort) (err error) {
 func (d *duet) send(p []byte, to netip.AddrPort) error { return d.udp.Send(p, to) }
 
 func (d *duet) receive(p []byte) (n int, err error) {
-	if err, d.refusal = d.refusal, nil; err != nil {
+	err, d.refusal = d.refusal, nil
+	if err != nil {
 		return 0, err
 	}
 	if len(d.datagrams) == 0 {

@@ -88,7 +88,8 @@ func newKernel(t *testing.T, s *script, f family) *kernel {
 }
 
 func (k *kernel) openTAP() (err error) {
-	if k.tap, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err != nil {
+	k.tap, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return err
 	}
 	request, err := unix.NewIfreq(tapName)

@@ -107,7 +107,8 @@ func (p *parser) parseLine(where string, words []string) error {
 		p.defining, p.definitions[rest] = rest, nil
 	case p.defining != "":
 		lines, err := p.expand(words)
-		if p.definitions[p.defining] = append(p.definitions[p.defining], lines...); len(p.definitions[p.defining]) > maxSteps {
+		p.definitions[p.defining] = append(p.definitions[p.defining], lines...)
+		if len(p.definitions[p.defining]) > maxSteps {
 			return fmt.Errorf("more than %d lines; shorten the definition", maxSteps)
 		}
 		return err
@@ -119,12 +120,14 @@ func (p *parser) parseLine(where string, words []string) error {
 		}
 		s.rfc, s.section, _ = strings.Cut(rest, " ")
 	case words[0] == "on":
-		if s.families = []family{family(rest)}; s.families[0] != ipv4 && s.families[0] != ipv6 {
+		s.families = []family{family(rest)}
+		if s.families[0] != ipv4 && s.families[0] != ipv6 {
 			return errors.New("write on ipv4 or on ipv6")
 		}
 	case words[0] == "set":
 		for _, word := range words[1:] {
-			if s.settings[setting(word)] = true; !slices.Contains(settings, setting(word)) {
+			s.settings[setting(word)] = true
+			if !slices.Contains(settings, setting(word)) {
 				return fmt.Errorf("unknown setting %q; use one of %v", word, settings)
 			}
 		}
@@ -158,14 +161,16 @@ func (p *parser) expand(words []string) (lines []string, err error) {
 func (p *parser) addStep(where string, words []string) (err error) {
 	s := step{where: where, text: strings.Join(words, " "), result: "ok"}
 	if len(words) > 0 && (words[0] == "duet:" || words[0] == "linux:") {
-		if s.only, words = strings.TrimSuffix(words[0], ":"), words[1:]; !p.differing {
+		s.only, words = strings.TrimSuffix(words[0], ":"), words[1:]
+		if !p.differing {
 			return errors.New(`a step for one host; put "differs NAME" before it`)
 		}
 	} else {
 		p.differing = false
 	}
 	if len(words) > 2 && words[0] == "after" {
-		if s.delay, err = time.ParseDuration(words[1]); err != nil {
+		s.delay, err = time.ParseDuration(words[1])
+		if err != nil {
 			return err
 		}
 		s.timed, words = true, words[2:]
@@ -186,7 +191,8 @@ func (p *parser) addStep(where string, words []string) (err error) {
 	default:
 		err = parseCall(&steps[0])
 	}
-	if p.current.steps = append(p.current.steps, steps...); len(p.current.steps) > maxSteps {
+	p.current.steps = append(p.current.steps, steps...)
+	if len(p.current.steps) > maxSteps {
 		return fmt.Errorf("more than %d steps; shorten the case", maxSteps)
 	}
 	return err
@@ -230,7 +236,8 @@ func packetSteps(s step) (steps []step, err error) {
 	delete(p, "times")
 	delete(p, "each")
 	for i := range count {
-		if s.packet = maps.Clone(p); each > 0 {
+		s.packet = maps.Clone(p)
+		if each > 0 {
 			s.packet["seq"], s.packet["len"] = strconv.Itoa(number("seq")+i*each), strconv.Itoa(each)
 		}
 		steps = append(steps, s)
@@ -263,7 +270,8 @@ func parsePacket(words []string) (packet, error) {
 		if !valued {
 			value = "1"
 		}
-		if p[key] = value; !slices.Contains(fieldNames, key) || value == "" {
+		p[key] = value
+		if !slices.Contains(fieldNames, key) || value == "" {
 			return nil, fmt.Errorf("unknown or empty field %q", word)
 		}
 	}

@@ -166,7 +166,8 @@ func (p webPeer) ask(t *testing.T, c webCase) webOutcome {
 		body, err = io.ReadAll(unzipped)
 		require.NoError(t, err)
 	}
-	if outcome.Body = string(body); len(body) > 1000 {
+	outcome.Body = string(body)
+	if len(body) > 1000 {
 		outcome.Body = fmt.Sprintf("%d bytes, %x", len(body), sha256.Sum256(body))
 	}
 	return outcome

@@ -205,7 +205,8 @@ func (r *switchRig) startStream(t *testing.T, to netip.AddrPort) *checkedStream 
 		defer close(s.ended)
 		got := make([]byte, chunkBytes)
 		for chunk := range sent {
-			if _, s.err = io.ReadFull(moving{c}, got); s.err == nil && !bytes.Equal(got, chunk) {
+			_, s.err = io.ReadFull(moving{c}, got)
+			if s.err == nil && !bytes.Equal(got, chunk) {
 				s.err = errors.New("wrong bytes")
 			}
 			if s.err != nil {

@@ -42,7 +42,8 @@ func (a *accounts) open(uid int) (_ *account, callers int) {
 func (a *accounts) close(uid int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.byUID[uid].callers--; a.byUID[uid].callers == 0 {
+	a.byUID[uid].callers--
+	if a.byUID[uid].callers == 0 {
 		delete(a.byUID, uid)
 	}
 }

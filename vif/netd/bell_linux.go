@@ -60,7 +60,8 @@ func (b *bell) charge(took, fair time.Duration) {
 		return
 	}
 	b.strikes, b.cost = b.strikes+1, b.cost+took
-	if b.silent = b.strikes >= minStrikes && b.cost >= maxCost; b.silent {
+	b.silent = b.strikes >= minStrikes && b.cost >= maxCost
+	if b.silent {
 		b.onCostly()
 	}
 }

@@ -249,7 +249,10 @@ func (k *keeper) beat() {
 		}
 		if c.unanswered == 0 {
 			c.send(order{})
-		} else if c.silence++; c.silence >= limit {
+			continue
+		}
+		c.silence++
+		if c.silence >= limit {
 			c.failure = cmp.Or(c.failure, errors.New("it stopped answering"))
 			c.kill()
 		}

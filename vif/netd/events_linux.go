@@ -82,7 +82,8 @@ func (s *eventSet) addLink(queues []nic.Queue) error {
 	for _, q := range queues {
 		s.watch(q)
 		pollable, ok := q.(driver.Pollable)
-		if s.pollable = s.pollable && ok; !ok {
+		s.pollable = s.pollable && ok
+		if !ok {
 			continue
 		}
 		if err := s.add(pollable.Descriptor(), unix.EPOLLIN, 0, linkSource); err != nil {

@@ -92,7 +92,8 @@ func (a *agent) joinOnly(wanted map[netip.Addr]struct{}) {
 		}
 	}
 	was := a.crowded
-	if a.crowded = len(a.groups) < len(wanted); a.crowded && !was {
+	a.crowded = len(a.groups) < len(wanted)
+	if a.crowded && !was {
 		a.keeper.log.Warn("programs have joined too many multicast groups; the latest go unheard until others leave", "limit", maxGroups)
 	}
 }

@@ -116,7 +116,8 @@ func (h *host) TakePorts(r driver.PortRange) (err error) {
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && uint64(h.descriptors+r.Count*max(len(h.keeper.network.Addrs), 1)) > files.Cur/2 {
 		return fmt.Errorf("%w: the host's ports would take half of netd's descriptors; raise its `ulimit -n`", syscall.EMFILE)
 	}
-	if h.taken[r] = map[netip.Addr]io.Closer{}; r.Count == 1 {
+	h.taken[r] = map[netip.Addr]io.Closer{}
+	if r.Count == 1 {
 		for _, refusal := range h.holdOnEach(r, h.keeper.network.Hosts()) {
 			err = refusal
 		}

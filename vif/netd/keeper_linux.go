@@ -89,10 +89,12 @@ func Run(ctx context.Context, config Config) error {
 	if err := k.configureVFs(); err != nil {
 		return err
 	}
-	if k.socketGroup, err = socketGroup(config.SocketGroup); err != nil {
+	k.socketGroup, err = socketGroup(config.SocketGroup)
+	if err != nil {
 		return err
 	}
-	if k.programPath, err = programPath(); err != nil {
+	k.programPath, err = programPath()
+	if err != nil {
 		return err
 	}
 	lock, err := lockFolder(config.Dir)
@@ -100,7 +102,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer lock.Close()
-	if k.rendezvous, err = openRendezvous(config.Dir); err != nil {
+	k.rendezvous, err = openRendezvous(config.Dir)
+	if err != nil {
 		return err
 	}
 	defer k.rendezvous.close()

@@ -55,10 +55,12 @@ func (r rendezvous) listen(token string) (files finisherFiles, err error) {
 	}
 	listener.SetUnlinkOnClose(false)
 	defer listener.Close()
-	if files.name, err = os.OpenFile(r.path(token), unix.O_PATH, 0); err != nil {
+	files.name, err = os.OpenFile(r.path(token), unix.O_PATH, 0)
+	if err != nil {
 		return files, err
 	}
-	if files.socket, err = listener.File(); err != nil {
+	files.socket, err = listener.File()
+	if err != nil {
 		_ = files.name.Close()
 	}
 	return files, err

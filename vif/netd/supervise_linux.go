@@ -34,7 +34,8 @@ func (k *keeper) supervise(ctx context.Context, started chan<- error) {
 	s := &supervisor{keeper: k}
 	defer s.close()
 	var err error
-	if s.program, err = os.Open("/proc/self/exe"); err == nil {
+	s.program, err = os.Open("/proc/self/exe")
+	if err == nil {
 		err = s.restart(ctx)
 	}
 	if started <- err; err != nil {
@@ -53,7 +54,8 @@ func (k *keeper) supervise(ctx context.Context, started chan<- error) {
 		case <-ctx.Done():
 		case <-spareTimer.C:
 			if s.spare == nil {
-				if s.spare, err = k.spawn(s.program); err != nil {
+				s.spare, err = k.spawn(s.program)
+				if err != nil {
 					spareTimer.Reset(maxSpareDelay)
 				}
 			}
@@ -118,7 +120,8 @@ func (s *supervisor) restart(ctx context.Context) (err error) {
 		return err
 	}
 	next := s.spare
-	if s.spare = nil; next == nil {
+	s.spare = nil
+	if next == nil {
 		if next, err = s.spawn(s.program); err != nil {
 			return err
 		}
@@ -239,7 +242,8 @@ func (s *supervisor) holdLink() error {
 	if errors.Is(err, errors.ErrUnsupported) && s.host != nil {
 		return fmt.Errorf("--addr host needs a link that the keeper can hold (%w); use Linux 6.4 or later, or give fixed addresses", err)
 	}
-	if s.cannotHold = errors.Is(err, errors.ErrUnsupported); s.cannotHold {
+	s.cannotHold = errors.Is(err, errors.ErrUnsupported)
+	if s.cannotHold {
 		return nil
 	}
 	if err != nil {
@@ -262,7 +266,8 @@ func (s *supervisor) holdLink() error {
 func (s *supervisor) releaseLink() {
 	s.mu.Lock()
 	holder := s.holder
-	if s.holder = nil; s.host != nil {
+	s.holder = nil
+	if s.host != nil {
 		s.host.link = nil
 	}
 	s.mu.Unlock()

@@ -167,7 +167,8 @@ func (v *vf) closeHolder() {
 func (k *keeper) yield(t *registry.Tenant, broken bool) {
 	k.mu.Lock()
 	v := k.vfNamed(t.VF)
-	if t.VF = ""; v != nil && broken {
+	t.VF = ""
+	if v != nil && broken {
 		v.failedAt = time.Now()
 		k.log.Warn("a direct link has failed", "link", v.name.String(), "name", t.Name, "pid", t.PID)
 	}

@@ -71,7 +71,8 @@ func request(stack *libos.Stack, addr net.Addr, d time.Duration) (measure.Traffi
 func (c *client) run(server *gnetrun.Server, addr net.Addr, connections int) (err error) {
 	conns := make([]gnet.Conn, connections)
 	for i := range conns {
-		if conns[i], err = dial(server, addr); err != nil {
+		conns[i], err = dial(server, addr)
+		if err != nil {
 			return err
 		}
 	}
@@ -121,7 +122,8 @@ func (c *client) OnTraffic(conn gnet.Conn) gnet.Action {
 		}
 		c.recorder.Answered(now - x.sent)
 		_, _ = conn.Discard(len(response))
-		if x.done = now >= c.duration; x.done {
+		x.done = now >= c.duration
+		if x.done {
 			return gnet.Close
 		}
 	}
@@ -140,7 +142,8 @@ func (c *client) OnClose(conn gnet.Conn, _ error) gnet.Action {
 	if x.started { // else the start may not be set yet
 		c.finish = time.Since(c.start)
 	}
-	if c.open--; c.open == 0 {
+	c.open--
+	if c.open == 0 {
 		close(c.drained)
 	}
 	return gnet.None

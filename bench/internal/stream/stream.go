@@ -67,7 +67,8 @@ func Drain(r io.Reader, d time.Duration) (traffic measure.Traffic, err error) {
 		if _, err := io.ReadFull(r, got); err != nil {
 			return traffic, err
 		}
-		if traffic.Requests++; !bytes.Equal(want, got) {
+		traffic.Requests++
+		if !bytes.Equal(want, got) {
 			return traffic, fmt.Errorf("block %d of the stream is wrong", traffic.Requests)
 		}
 	}

@@ -35,7 +35,8 @@ func (n *network) start(ctx context.Context, s *stage, wrapper []string) (err er
 	if n.lends {
 		args = append(args, "--vf", vfLink, "--pool", fmt.Sprintf("%s-%[1]s", dedicatedAddr.Addr()))
 	}
-	if s.netd, err = s.launch(process.Command{Args: args}, wrapper); err != nil {
+	s.netd, err = s.launch(process.Command{Args: args}, wrapper)
+	if err != nil {
 		return err
 	}
 	if err := awaitListeners(ctx, s, 0); err != nil {

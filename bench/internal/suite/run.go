@@ -55,7 +55,8 @@ const (
 
 func (c Case) paceFor(o Options) pace {
 	p := cmp.Or(c.pace, brisk)
-	if p.rounds = cmp.Or(o.Rounds, p.rounds); !p.fixed {
+	p.rounds = cmp.Or(o.Rounds, p.rounds)
+	if !p.fixed {
 		p.turn = cmp.Or(o.Duration, p.turn)
 	}
 	return p
@@ -90,7 +91,8 @@ func (c Case) Run(ctx context.Context, o Options) (report.Case, error) {
 		e := &entrants[i]
 		e.Name, e.IsPeer = contestant.Name, contestant.isPeer
 		var err error
-		if e.stage, err = newStage(ctx, c, contestant, o.Wrap); err == nil {
+		e.stage, err = newStage(ctx, c, contestant, o.Wrap)
+		if err == nil {
 			err = e.warmUp(ctx, p.warmup(o))
 		}
 		e.rest(err)

@@ -58,7 +58,8 @@ func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (
 }
 
 func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap string) (err error) {
-	if s.rig.dir, err = os.MkdirTemp("", "duet-bench-"); err != nil {
+	s.rig.dir, err = os.MkdirTemp("", "duet-bench-")
+	if err != nil {
 		return err
 	}
 	if c.tune != nil {
@@ -161,7 +162,8 @@ type reading struct {
 }
 
 func (s *stage) read() (r reading, err error) {
-	if r.server, err = cpu.GroupTime(s.groups()...); err == nil && s.netd != nil {
+	r.server, err = cpu.GroupTime(s.groups()...)
+	if err == nil && s.netd != nil {
 		r.netd, err = cpu.GroupTime(s.netd.ID())
 	}
 	if err == nil {

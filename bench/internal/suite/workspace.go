@@ -37,7 +37,8 @@ func NewWorkspace(bin string) (*Workspace, error) {
 	w := &Workspace{bin: bin}
 	w.hasDPDK = builtWithTag(w.path("hello"), "dpdk")
 	w.hasMemtier = isInstalled(memtier)
-	if w.scratch, err = os.MkdirTemp("", "duet-bench-"); err != nil {
+	w.scratch, err = os.MkdirTemp("", "duet-bench-")
+	if err != nil {
 		return nil, err
 	}
 	if err := errors.Join(w.writeSite(), w.writeNginxConfigs()); err != nil {

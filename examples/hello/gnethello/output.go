@@ -15,7 +15,10 @@ type output struct {
 func (o *output) reply(variant reply) {
 	if variant != 0 {
 		o.write(o.responses.each[variant])
-	} else if o.owed++; o.owed == maxBatch {
+		return
+	}
+	o.owed++
+	if o.owed == maxBatch {
 		o.flush()
 	}
 }

@@ -78,7 +78,8 @@ func (t TreeNode) Extent(i int) Extent {
 	slot := t.from(i)
 	e := Extent{Logical: t.Key(i)}
 	e.Start = uint64(le.Uint16(slot[6:]))<<32 | uint64(le.Uint32(slot[8:]))
-	if e.Count = uint64(le.Uint16(slot[4:])); e.Count > MaxExtentBlocks {
+	e.Count = uint64(le.Uint16(slot[4:]))
+	if e.Count > MaxExtentBlocks {
 		e.Count, e.Unwritten = e.Count-MaxExtentBlocks, true
 	}
 	return e

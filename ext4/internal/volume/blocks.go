@@ -49,7 +49,8 @@ func (v *Volume) setBusy(r layout.Run, busy bool) {
 	}
 	v.busy[g].bitmap.Fill(from, to, busy)
 	v.busyCount += change
-	if v.busy[g].count += change; v.busy[g].count == 0 {
+	v.busy[g].count += change
+	if v.busy[g].count == 0 {
 		delete(v.busy, g)
 	}
 }

@@ -186,7 +186,8 @@ func (v *Volume) trimLastExtent(p *treePath, keep uint64) error {
 		return err
 	}
 	count := min(e.Count, e.LogicalEnd()-keep, e.End()-v.geo.GroupBlocks(v.geo.GroupOf(e.End()-1)).Start)
-	if e.Count -= count; e.Count > 0 {
+	e.Count -= count
+	if e.Count > 0 {
 		leaf.SetExtent(leaf.at, e)
 	} else {
 		leaf.Remove(leaf.at)

@@ -59,7 +59,8 @@ func (v *Volume) loadGroups(journal []layout.Extent) error {
 		v.free.inodes += int64(d.FreeInodes())
 	}
 	var ok bool
-	if v.zones, ok = zonesOf(runs, journal).merged(); !ok {
+	v.zones, ok = zonesOf(runs, journal).merged()
+	if !ok {
 		return v.damaged("the groups' tables or the journal overlap")
 	}
 	return nil

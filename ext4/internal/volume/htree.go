@@ -88,7 +88,8 @@ func (p *indexPath) nextHash() (hash uint32, level int) {
 }
 
 func (v *Volume) advance(p *indexPath, level int) error {
-	if p.steps++; p.steps > v.dirBlocks(p.dir) {
+	p.steps++
+	if p.steps > v.dirBlocks(p.dir) {
 		return v.damaged("the index of directory %d has more leaves than the directory", p.dir.ino)
 	}
 	p.levels[level].at++

@@ -34,7 +34,8 @@ func (v *Volume) openJournal(super layout.Super) (log foundLog, err error) {
 		}
 		return log, nil
 	}
-	if log.extents, err = v.journalExtents(super.JournalInode()); err == nil {
+	log.extents, err = v.journalExtents(super.JournalInode())
+	if err == nil {
 		v.journal, err = jbd2.Open(v.disk, log.extents)
 	}
 	for v.cache.Len() > 0 {
@@ -50,7 +51,8 @@ func (v *Volume) openJournal(super layout.Super) (log foundLog, err error) {
 	if err != nil || !v.journal.Live() {
 		return log, err
 	}
-	if log.copies, err = v.journal.Recover(); err != nil {
+	log.copies, err = v.journal.Recover()
+	if err != nil {
 		return log, err
 	}
 	v.disk.Patch = func(p []byte, block uint64) error {

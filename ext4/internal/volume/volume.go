@@ -89,7 +89,8 @@ func (v *Volume) enter() error {
 
 func (v *Volume) leave() {
 	v.trimCache()
-	if v.calls--; v.closed {
+	v.calls--
+	if v.closed {
 		v.changed.Broadcast()
 	}
 	v.mu.Unlock()

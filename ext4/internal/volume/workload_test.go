@@ -161,7 +161,8 @@ func (w *workload) onName(name, other string) {
 		}
 	case 2:
 		require.NoError(w.t, w.Hold(n))
-		if w.held = append(w.held, n); len(w.held) > 3 {
+		w.held = append(w.held, n)
+		if len(w.held) > 3 {
 			i := w.random.IntN(len(w.held))
 			require.NoError(w.t, w.Release(w.held[i]))
 			w.held = slices.Delete(w.held, i, i+1)

@@ -134,7 +134,8 @@ func (c *Client) Tick(now time.Duration) Datagram {
 		c.state, c.sent = renewing, 0
 	}
 	if c.sent == 0 {
-		if c.asked = now; c.state != requesting {
+		c.asked = now
+		if c.state != requesting {
 			c.began = now
 			_, _ = c.source.Read(c.xid[:]) // never fails
 		}
@@ -148,7 +149,8 @@ func (c *Client) Tick(now time.Duration) Datagram {
 		c.next = min(now+max((until-now)/2, minRenewDelay), until)
 		return c.message(dhcpv4.MessageTypeRequest, to, now)
 	}
-	if c.next = now + c.backoff(c.sent-1); c.state == requesting {
+	c.next = now + c.backoff(c.sent-1)
+	if c.state == requesting {
 		return c.message(dhcpv4.MessageTypeRequest, broadcast, now)
 	}
 	return c.message(dhcpv4.MessageTypeDiscover, broadcast, now)

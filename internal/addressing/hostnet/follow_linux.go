@@ -69,7 +69,8 @@ func Follow(name string, observer Observer) (*Follower, error) {
 }
 
 func (f *Follower) open() (err error) {
-	if f.kernel, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+	f.kernel, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
 		return err
 	}
 	// Links too: the kernel says nothing of the IPv4 routes that go down with one.
@@ -267,7 +268,8 @@ func (f *Follower) note(n *netlink.Neigh) {
 		return
 	}
 	now := neighbour{nic.MAC(n.HardwareAddr), n.State&fixed != 0}
-	if f.neighbours[addr] = now; now.mac != was.mac {
+	f.neighbours[addr] = now
+	if now.mac != was.mac {
 		f.observer.SetNeighbour(addr, now.mac)
 	}
 }

@@ -146,7 +146,8 @@ func readRoute(setting, text string) (route Route, err error) {
 		return route, nil
 	}
 	gateway, err := readGateway(setting, via)
-	if route.Via = gateway.Via; err == nil && route.Via.Is4() != route.To.Addr().Is4() {
+	route.Via = gateway.Via
+	if err == nil && route.Via.Is4() != route.To.Addr().Is4() {
 		err = fmt.Errorf("%s: %s cannot lead to %s; give a router of the same family", setting, route.Via, route.To)
 	}
 	return route, err

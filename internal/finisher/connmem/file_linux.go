@@ -112,10 +112,12 @@ func openSource(fd int) (_ *source, err error) {
 		return nil, err
 	}
 	s := new(source)
-	if s.size, s.resident, err = measure(fd); err != nil {
+	s.size, s.resident, err = measure(fd)
+	if err != nil {
 		return nil, err
 	}
-	if s.fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+	s.fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
 		return nil, os.NewSyscallError("dup", err)
 	}
 	return s, nil

@@ -75,12 +75,14 @@ func newReader(descriptors []int, limit int64) (_ *reader, err error) {
 	}
 	r := &reader{limit: limit}
 	r.users.Store(1)
-	if r.streams, err = openSource(descriptors[0]); err != nil {
+	r.streams, err = openSource(descriptors[0])
+	if err != nil {
 		return nil, err
 	}
 	r.stored = r.streams.resident
 	if len(descriptors) > 1 {
-		if r.blobs, err = openSource(descriptors[1]); err != nil {
+		r.blobs, err = openSource(descriptors[1])
+		if err != nil {
 			r.release()
 			return nil, err
 		}

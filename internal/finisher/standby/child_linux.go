@@ -94,7 +94,8 @@ func spawn(path string, link links.Name) (*child, error) {
 		return nil, err
 	}
 	c := &child{conn: unixmsg.Wary[order, report](conn), topmost: topmost, exited: make(chan struct{})}
-	if c.process, err = startProcess(path, link, theirs); err != nil {
+	c.process, err = startProcess(path, link, theirs)
+	if err != nil {
 		c.hangUp()
 		return nil, err
 	}

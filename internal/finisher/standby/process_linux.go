@@ -233,7 +233,8 @@ func (p *process) runUntil(ctx context.Context) error {
 		defer stop()
 	}
 	var err error
-	if config.Memory, err = connmem.New(); err != nil {
+	config.Memory, err = connmem.New()
+	if err != nil {
 		return err
 	}
 	err = finisher.Run(ctx, p.device.link, config, p.streams)

@@ -162,7 +162,8 @@ func survey(folder string) (living []Target, stale []string) {
 		if err == nil {
 			_ = c.Close()
 		}
-		if t.PID = p.pid; errors.Is(err, errStale) {
+		t.PID = p.pid
+		if errors.Is(err, errStale) {
 			stale = append(stale, t.path)
 		} else if !errors.Is(err, ErrGone) {
 			living = append(living, t)

@@ -45,7 +45,8 @@ func New(fd int) (*Waiter, error) {
 		n, _ := unix.EpollWait(setFd, w.events[:], 0)
 		return n != 0
 	}
-	if w.raw, err = w.set.SyscallConn(); err != nil {
+	w.raw, err = w.set.SyscallConn()
+	if err != nil {
 		_ = w.set.Close()
 		return nil, err
 	}

@@ -50,7 +50,8 @@ func (b *Bridge) build(ports []PortOptions) error {
 		return err
 	}
 	b.Client = client.Device(BridgeDevice)
-	if b.Server, err = NewNamespace(); err != nil {
+	b.Server, err = NewNamespace()
+	if err != nil {
 		return err
 	}
 	attrs := netlink.NewLinkAttrs()

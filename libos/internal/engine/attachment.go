@@ -79,7 +79,8 @@ func (l *Loop) waitFailed(p port, err error) {
 
 // sendOn changes the link that the loop sends on. With none, what it sends is lost.
 func (l *Loop) sendOn(a *attachment) {
-	if l.sending = a; a == nil {
+	l.sending = a
+	if a == nil {
 		l.tx = nil
 		l.stack.Attach(nil, nic.Info{})
 		return

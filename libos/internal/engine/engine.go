@@ -124,7 +124,8 @@ func Start(config Config) (*Engine, error) {
 		e.loops = append(e.loops, l)
 	}
 	if config.DHCP {
-		if e.leases, err = e.newLeaseKeeper(link.Info().MAC); err != nil {
+		e.leases, err = e.newLeaseKeeper(link.Info().MAC)
+		if err != nil {
 			return nil, e.abandon(link, err)
 		}
 	}

@@ -147,7 +147,8 @@ func (g *gate) wait(b *lobby) {
 	g.waiting = true
 	room.sleepers++
 	room.cond.Wait()
-	if room.sleepers--; room.sleepers == 0 && room.timer == nil {
+	room.sleepers--
+	if room.sleepers == 0 && room.timer == nil {
 		g.room = nil
 		b.takeBack(room)
 	}

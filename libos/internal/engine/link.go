@@ -16,7 +16,8 @@ const (
 func (e *Engine) attachHome(link nic.Link) *attachment {
 	home := e.attach(link)
 	e.eachLoop(func(l *Loop) {
-		if l.home = home; l.sending == nil {
+		l.home = home
+		if l.sending == nil {
 			l.sendOn(home)
 		}
 		l.signal()

@@ -18,7 +18,8 @@ func (m *memberCount) CountMembers(group netip.Addr, change int) int {
 	if m.sockets == nil {
 		m.sockets = map[netip.Addr]int{}
 	}
-	if m.sockets[group] += change; m.sockets[group] == 0 {
+	m.sockets[group] += change
+	if m.sockets[group] == 0 {
 		delete(m.sockets, group)
 	}
 	return m.sockets[group]

@@ -202,7 +202,8 @@ func (e *Engine) readNetwork() {
 	})
 	slices.Sort(filter.BroadcastPorts)
 	filter.BroadcastPorts = slices.Compact(filter.BroadcastPorts)
-	if view.Leased = n.lease != nil; view.Leased {
+	view.Leased = n.lease != nil
+	if view.Leased {
 		view.DNS = slices.Concat(n.lease.DNS, view.DNS)
 	}
 	if !reflect.DeepEqual(filter, n.filter) {

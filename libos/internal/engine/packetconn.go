@@ -35,7 +35,8 @@ func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketCon
 		l = e.loopOfUDP(local.Port())
 	}
 	c := newPacketConn(l, network)
-	if c.peer = peer; peer.IsValid() {
+	c.peer = peer
+	if peer.IsValid() {
 		c.remote, call = net.UDPAddrFromAddrPort(e.zoned(peer)), "connect"
 	}
 	err := e.ports.take(e.closing, local.Port(), func() (err error) {
@@ -185,7 +186,8 @@ func (c *PacketConn) Poll(p []byte) (n int, from netip.AddrPort, err error) {
 	if c.closed {
 		return 0, from, net.ErrClosed
 	}
-	if c.events.queued = false; !c.inbox.empty() {
+	c.events.queued = false
+	if !c.inbox.empty() {
 		n, from = c.inbox.take(p)
 	}
 	return n, from, nil

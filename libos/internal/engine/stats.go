@@ -104,7 +104,8 @@ func (e *Engine) readDevices(drops map[string]uint64) {
 			d.totals[reason] += count - before
 		}
 	}
-	if d.last = readings; drops != nil {
+	d.last = readings
+	if drops != nil {
 		for reason, count := range d.totals {
 			drops["device_"+string(reason)] = count
 		}

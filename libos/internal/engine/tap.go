@@ -24,7 +24,8 @@ func (l *Loop) setRecorders(recorders []*capture.Recorder) {
 	if t, ok := queue.(interface{ untap() nic.Queue }); ok {
 		queue = t.untap()
 	}
-	if l.recorders = recorders; queue != nil {
+	l.recorders = recorders
+	if queue != nil {
 		l.tx = l.tapped(queue)
 		l.stack.Attach(l.tx, l.sending.info)
 	}
@@ -67,7 +68,8 @@ type tappedQueue struct {
 }
 
 func (t *tappedQueue) hold(head, tail []byte, offload nic.Offload) []byte {
-	if t.head, t.tail, t.flags = head, tail, capture.Outgoing; offload.ChecksumStart != 0 {
+	t.head, t.tail, t.flags = head, tail, capture.Outgoing
+	if offload.ChecksumStart != 0 {
 		t.flags |= capture.Offloaded
 	}
 	return head

@@ -67,11 +67,13 @@ func (l *lane) add(c *Conn, opener side) error {
 		return err
 	}
 	defer ln.Close()
-	if c.hop[opener], err = l.hosts[opener].stack.Dial(ln.LocalAddr()); err != nil {
+	c.hop[opener], err = l.hosts[opener].stack.Dial(ln.LocalAddr())
+	if err != nil {
 		return err
 	}
 	l.settle()
-	if c.hop[opener.other()] = ln.Accept(); c.hop[opener.other()] == nil {
+	c.hop[opener.other()] = ln.Accept()
+	if c.hop[opener.other()] == nil {
 		c.hop[opener].Abort()
 		return errStalled
 	}

@@ -135,7 +135,8 @@ func (c *client) speak(port uint16) []byte {
 // hear gives the frame that was staged last to its client.
 func (q *fedQueue) hear() {
 	frame := wire.Ethernet(q.staged)
-	if q.staged = nil; frame == nil {
+	q.staged = nil
+	if frame == nil {
 		return
 	}
 	if frame.Type() != wire.TypeIPv4 {

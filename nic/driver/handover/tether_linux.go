@@ -67,7 +67,8 @@ func Listen(runnerEnd int, ended func()) (*Listener, error) {
 		return nil, err
 	}
 	l := &Listener{fd: fd}
-	if l.waiter, err = fdwait.New(fd); err != nil {
+	l.waiter, err = fdwait.New(fd)
+	if err != nil {
 		_ = unix.Close(fd)
 		return nil, err
 	}

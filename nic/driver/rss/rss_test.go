@@ -32,7 +32,8 @@ func TestPublishedHashes(t *testing.T) {
 	} {
 		local, remote := netip.MustParseAddrPort(c.local), netip.MustParseAddrPort(c.remote)
 		for fields, hash := range map[Fields]uint32{Addrs: c.addrs, AddrsAndPorts: c.withPorts} {
-			if table.IPv4, table.IPv6 = Unknown, fields; local.Addr().Is4() {
+			table.IPv4, table.IPv6 = Unknown, fields
+			if local.Addr().Is4() {
 				table.IPv4, table.IPv6 = fields, Unknown
 			}
 			queue, known := table.QueueOf(local, remote)

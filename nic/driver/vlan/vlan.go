@@ -103,7 +103,8 @@ func (q *queue) Flush() (pending bool, err error) {
 }
 
 func (q *queue) lend(memory []byte) []byte {
-	if q.untagged = memory; memory == nil {
+	q.untagged = memory
+	if memory == nil {
 		return nil
 	}
 	return memory[TagLen:]

@@ -116,7 +116,8 @@ func (q *Queue) Stage(size int, offload nic.Offload) []byte {
 		skipped = uint32(len(record))
 	}
 	if skipped+need > q.freeUntil-q.staged {
-		if q.freeUntil = q.tx.tail.Load() + uint32(len(q.tx.data)); skipped+need > q.freeUntil-q.staged {
+		q.freeUntil = q.tx.tail.Load() + uint32(len(q.tx.data))
+		if skipped+need > q.freeUntil-q.staged {
 			return nil
 		}
 	}

@@ -104,11 +104,13 @@ func (r *ring) mapRings(p *ringParams) (err error) {
 	}
 	const access, sharing = unix.PROT_READ | unix.PROT_WRITE, unix.MAP_SHARED | unix.MAP_POPULATE
 	size := max(p.sq.array+4*p.sqEntries, p.cq.entries+p.cqEntries*uint32(unsafe.Sizeof(completion{})))
-	if r.indexes, err = unix.Mmap(r.fd, 0, int(size), access, sharing); err != nil {
+	r.indexes, err = unix.Mmap(r.fd, 0, int(size), access, sharing)
+	if err != nil {
 		return err
 	}
 	size = p.sqEntries * uint32(unsafe.Sizeof(submission{}))
-	if r.entries, err = unix.Mmap(r.fd, submissionsOffset, int(size), access, sharing); err != nil {
+	r.entries, err = unix.Mmap(r.fd, submissionsOffset, int(size), access, sharing)
+	if err != nil {
 		return err
 	}
 	word := func(at uint32) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&r.indexes[at])) }

@@ -155,7 +155,8 @@ func (c *uringCommand) advance(result int32) (again bool, err error) {
 	errno := unix.Errno(-result)
 	// The kernel ends the commands of a thread that exits in one of these ways.
 	if errno == unix.ECANCELED || errno == unix.EINTR || errno == unix.EAGAIN || errno == unix.EFAULT {
-		if c.retries++; c.retries <= maxRetries {
+		c.retries++
+		if c.retries <= maxRetries {
 			return true, nil
 		}
 	}

@@ -55,7 +55,8 @@ func (m *Instant) Write32(offset, value uint32) {
 		}
 		for s, c := m.submissions, m.completions; s.head != int(value); c.advance() {
 			*c.lastWord() = uint32(le.Uint16(s.bytes[64*s.head+2:])) | c.phase<<16
-			if s.head++; s.head == s.entries {
+			s.head++
+			if s.head == s.entries {
 				s.head = 0
 			}
 		}

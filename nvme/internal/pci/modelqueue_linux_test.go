@@ -95,7 +95,8 @@ func (m *Model) complete(queue, id uint16, result uint32, status spec.StatusFiel
 func (q *modelQueue) lastWord() *uint32 { return (*uint32)(unsafe.Pointer(&q.bytes[16*q.tail+12])) }
 
 func (q *modelQueue) advance() {
-	if q.tail++; q.tail == q.entries {
+	q.tail++
+	if q.tail == q.entries {
 		q.tail, q.phase = 0, q.phase^1
 	}
 }

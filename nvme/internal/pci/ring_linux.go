@@ -56,7 +56,8 @@ func (r *ring) rewind() {
 // push adds a command, which the controller learns of at announce.
 func (r *ring) push(c *spec.Command) {
 	r.commands[r.tail] = *c
-	if r.tail++; r.tail == len(r.commands) {
+	r.tail++
+	if r.tail == len(r.commands) {
 		r.tail = 0
 	}
 }
@@ -75,7 +76,8 @@ func (r *ring) peek() (id uint16, status spec.StatusField, ok bool) {
 
 // pop passes a completion, whose entry the controller gets back at release.
 func (r *ring) pop() {
-	if r.head++; r.head == len(r.completions) {
+	r.head++
+	if r.head == len(r.completions) {
 		r.head, r.phase = 0, r.phase^phaseTag
 	}
 }

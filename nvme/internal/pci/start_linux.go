@@ -121,7 +121,8 @@ func (d *driver) describe(wanted uint32) error {
 	if err != nil {
 		return err
 	}
-	if d.namespace, err = d.identifyNamespace(id, d.timeout); err != nil {
+	d.namespace, err = d.identifyNamespace(id, d.timeout)
+	if err != nil {
 		return err
 	}
 	d.info, d.shutdownTime = spec.Describe(identity, d.namespace), identity.ShutdownTime

@@ -94,7 +94,8 @@ func (d *driver) readHealth() (r healthReply) {
 	if d.failure == nil && d.needsReset {
 		d.recover()
 	}
-	if r.err = d.failure; r.err == nil {
+	r.err = d.failure
+	if r.err == nil {
 		r.health, r.err = d.health(d.plan.abort)
 	}
 	return r

@@ -87,7 +87,8 @@ func (q *queue) survey(now time.Duration, plan schedule, f *findings) {
 // lost interrupt is taken for a slow controller.
 func (q *queue) collect() {
 	had := len(q.ended)
-	if q.ended = q.ended[:had+q.reap(q.ended[had:cap(q.ended)])]; len(q.ended) > had {
+	q.ended = q.ended[:had+q.reap(q.ended[had:cap(q.ended)])]
+	if len(q.ended) > had {
 		q.wake()
 	}
 }

@@ -65,10 +65,12 @@ func (a *association) end() {
 
 // enable makes the admin connection and a controller that is ready.
 func (a *association) enable() (err error) {
-	if a.admin, err = a.dial(new(sync.Mutex), adminSlots, adminInCapsule); err != nil {
+	a.admin, err = a.dial(new(sync.Mutex), adminSlots, adminInCapsule)
+	if err != nil {
 		return err
 	}
-	if a.controller, err = a.admin.connect(anyController, 0, adminSlots, a.keepAlive); err != nil {
+	a.controller, err = a.admin.connect(anyController, 0, adminSlots, a.keepAlive)
+	if err != nil {
 		return err
 	}
 	capabilities, err := a.admin.property(spec.RegCAP)

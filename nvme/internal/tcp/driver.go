@@ -74,10 +74,12 @@ func (d *driver) open(namespace uint32) error {
 	}
 	d.first = first
 	first.info.ReadOnly = first.info.ReadOnly || d.config.ReadOnly
-	if d.unclaim, err = claim(d.endpoint.subsystem + " " + first.identity); err != nil {
+	d.unclaim, err = claim(d.endpoint.subsystem + " " + first.identity)
+	if err != nil {
 		return err
 	}
-	if d.memory, err = unix.Mmap(-1, 0, d.config.Memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
+	d.memory, err = unix.Mmap(-1, 0, d.config.Memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", d.config.Memory, err)
 	}
 	if first.info.WriteCache && !first.info.ReadOnly {
@@ -96,7 +98,8 @@ func (d *driver) open(namespace uint32) error {
 func (d *driver) reach() (err error) {
 	e := &d.endpoint
 	if e.subsystem == "" {
-		if e.subsystem, err = e.choose(d.life); err != nil {
+		e.subsystem, err = e.choose(d.life)
+		if err != nil {
 			return err
 		}
 	}
@@ -105,7 +108,8 @@ func (d *driver) reach() (err error) {
 		return err
 	}
 	d.current.end()
-	if e.address, err = e.redirect(d.life); err != nil {
+	e.address, err = e.redirect(d.life)
+	if err != nil {
 		return err
 	}
 	d.current = e.begin(d.life)

@@ -40,10 +40,12 @@ func (a *association) describe(id uint32, queues, depth int) (*description, erro
 		return nil, err
 	}
 	d := &description{}
-	if d.namespace, err = a.findNamespace(id); err != nil {
+	d.namespace, err = a.findNamespace(id)
+	if err != nil {
 		return nil, err
 	}
-	if d.identity, err = a.identity(controller, d.namespace); err != nil {
+	d.identity, err = a.identity(controller, d.namespace)
+	if err != nil {
 		return nil, err
 	}
 	granted, err := a.admin.call(spec.SetQueueCount(queues), nil)

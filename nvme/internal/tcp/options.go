@@ -30,7 +30,8 @@ func parse(target string, options url.Values, config block.Config) (e endpoint, 
 	// A command's time must hold the finding of a silent target, the end of its controller, and a new one.
 	e = endpoint{dialer: config.Dial, patience: config.Timeout / 2, keepAlive: min(max(config.Timeout/3, minKeepAlive), maxKeepAlive)}
 	address, subsystem, _ := strings.Cut(target, "/")
-	if e.address, err = withPort(address); err != nil {
+	e.address, err = withPort(address)
+	if err != nil {
 		return e, 0, err
 	}
 	if subsystem != discoveryNQN {
@@ -49,7 +50,8 @@ func parse(target string, options url.Values, config block.Config) (e endpoint, 
 			}
 			namespace = uint32(n)
 		case "digests":
-			if e.digests, ok = digestChoices[value]; !ok {
+			e.digests, ok = digestChoices[value]
+			if !ok {
 				return e, 0, fmt.Errorf("digests=%q is unknown; give digests alone for both, or digests=header or digests=data", value)
 			}
 		case "hostnqn":

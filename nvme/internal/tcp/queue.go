@@ -93,7 +93,8 @@ func (q *queue) begin(t *task, c *block.Command, now time.Time) {
 	t.Command, t.open, t.number, t.deadline = *c, true, q.submitted, now.Add(q.timeout)
 	t.sent, t.strikes = false, 0
 	q.submitted++
-	if q.open++; q.open == 1 {
+	q.open++
+	if q.open == 1 {
 		q.busySince = now
 	}
 	if !q.watching {
@@ -120,7 +121,8 @@ func (q *queue) admit(t *task) bool {
 		return true
 	}
 	var crowded bool
-	if t.reserved, crowded = q.journal.reserve(&t.Command); crowded && !q.trim.open {
+	t.reserved, crowded = q.journal.reserve(&t.Command)
+	if crowded && !q.trim.open {
 		// Its answer is also what makes a queue that found no room look again.
 		q.begin(q.trim, &block.Command{Op: block.Flush}, time.Now())
 		q.start(q.trim)
@@ -250,7 +252,8 @@ func (q *queue) watch() {
 			return overdue
 		})
 	}
-	if q.watching = q.open > 0; q.watching {
+	q.watching = q.open > 0
+	if q.watching {
 		q.watchdog.Reset(q.due(now).Sub(now))
 	}
 }

@@ -144,7 +144,8 @@ func (s *stream) readHeader() error {
 		at = atResponseID
 	}
 	id := le.Uint16(s.header[at:])
-	if s.subject = s.find(id); s.subject == nil {
+	s.subject = s.find(id)
+	if s.subject == nil {
 		return violated(fatalField, at, "the ID %#x, which no open command has", id)
 	}
 	switch kind {

@@ -14,7 +14,8 @@ func (s *session) fabrics(c *spec.Command, data []byte) {
 		status, result := s.connect(c, data)
 		s.respond(c, status, result)
 	case c.Namespace == 0 && s.must(register == spec.RegCC, "only CC is set"):
-		if s.configuration = c.Dword12; s.configuration>>14&3 == 1 && !s.discovery {
+		s.configuration = c.Dword12
+		if s.configuration>>14&3 == 1 && !s.discovery {
 			s.shutdowns.Add(1)
 		}
 		s.respond(c, 0, 0)
@@ -96,7 +97,8 @@ func (s *session) identify(what uint8, namespace uint32, b []byte) {
 	case spec.CNSController:
 		copy(b[4:], "serial")
 		copy(b[24:], "test target")
-		if b[520], b[525] = 1<<2|1<<3, 1; !s.noTransferLimit {
+		b[520], b[525] = 1<<2|1<<3, 1
+		if !s.noTransferLimit {
 			b[77] = 5
 		}
 		le.PutUint32(b[1792:], uint32(4+s.inCapsule/16))

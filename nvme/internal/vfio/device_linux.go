@@ -56,7 +56,8 @@ func (h host) open(address sysfs.PCIAddress) (_ *Device, err error) {
 		return nil, err
 	}
 	name := append([]byte(address), 0)
-	if d.fd, err = getDeviceFD.withPointer(group, unsafe.Pointer(&name[0])); err != nil {
+	d.fd, err = getDeviceFD.withPointer(group, unsafe.Pointer(&name[0]))
+	if err != nil {
 		return nil, fmt.Errorf("%w; dmesg may say why", err)
 	}
 	d.descriptors = append(d.descriptors, d.fd)
@@ -94,7 +95,8 @@ func (d *Device) openGroup(h host, number string) (int, error) {
 }
 
 func (d *Device) openContainer(h host, group int) (err error) {
-	if d.container, err = d.openFile(h.Path(containerPath)); err != nil {
+	d.container, err = d.openFile(h.Path(containerPath))
+	if err != nil {
 		return err
 	}
 	const type1v2 = 3

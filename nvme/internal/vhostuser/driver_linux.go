@@ -58,7 +58,8 @@ func Open(path string, values url.Values, config block.Config) (block.Driver, er
 	if o.volatile {
 		d.cache = new(volatileCache)
 	}
-	if d.release, err = claim(path); err != nil {
+	d.release, err = claim(path)
+	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())

@@ -56,7 +56,8 @@ func connect(ctx context.Context, path string, timeout time.Duration) (*session,
 	s := &session{conn: conn.(*net.UnixConn), dialogue: dialogue{peer: conn}}
 	s.stopWatch = context.AfterFunc(ctx, func() { s.end(os.ErrClosed) })
 	_ = conn.SetDeadline(time.Now().Add(timeout))
-	if s.disk, err = s.negotiate(); err != nil {
+	s.disk, err = s.negotiate()
+	if err != nil {
 		s.close()
 		return nil, explainHandshake(err)
 	}

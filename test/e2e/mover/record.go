@@ -37,7 +37,8 @@ func runRecordingNetd(args []string) (err error) {
 	pool, vf := flags.String("pool", "", "FIRST-LAST"), flags.String("vf", "", "the one direct link")
 	_ = flags.Parse(args[1:])
 	config.VFs = []string{*vf}
-	if config.Pool, err = config.Network.Pool("--pool", *pool); err != nil {
+	config.Pool, err = config.Network.Pool("--pool", *pool)
+	if err != nil {
 		return err
 	}
 	return netd.Run(context.Background(), config)

@@ -27,7 +27,8 @@ func HashOverLoops(device rss.Table, loops int) *rss.Table {
 	folded := device
 	folded.Queues, folded.Indirection = loops, make([]uint32, len(device.Indirection))
 	for i, queue := range device.Indirection {
-		if folded.Indirection[i] = queue; queue < uint32(device.Queues) { // or else it stays unknown
+		folded.Indirection[i] = queue
+		if queue < uint32(device.Queues) { // or else it stays unknown
 			folded.Indirection[i] %= uint32(loops)
 		}
 	}

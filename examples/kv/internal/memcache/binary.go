@@ -141,7 +141,8 @@ func (s *session) executeBinary(in []byte) (used int) {
 
 // hangUp ends a stream that cannot be followed, with a last word unless st is statusOK.
 func (s *session) hangUp(st status, in []byte) (used int) {
-	if s.w.Hangup = true; st != statusOK {
+	s.w.Hangup = true
+	if st != statusOK {
 		s.fail(st)
 	}
 	return len(in)
@@ -214,7 +215,8 @@ func (s *session) binaryGet(r *binaryRequest) {
 func (s *session) binaryStore(r *binaryRequest) {
 	c := storage{mode: r.mode, key: r.key, value: r.value, cas: r.cas, compare: r.cas != 0, exptime: binaryExptime(r.extras)}
 	if r.action == storeAction {
-		if c.flags = binary.BigEndian.Uint32(r.extras); c.compare {
+		c.flags = binary.BigEndian.Uint32(r.extras)
+		if c.compare {
 			c.mode = modeSet
 		}
 	}

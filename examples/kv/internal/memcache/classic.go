@@ -142,7 +142,8 @@ func (s *session) textDelete(args [][]byte) {
 		return
 	}
 	options := args[1:]
-	if s.noreply = s.noreply && len(options) > 0; s.noreply {
+	s.noreply = s.noreply && len(options) > 0
+	if s.noreply {
 		options = options[:len(options)-1]
 	}
 	switch {

@@ -50,7 +50,8 @@ func (s *session) trusted() bool { return s.authenticated || !s.w.Password.Requi
 func (s *session) Execute(w *protocol.Worker, in []byte) (used int) {
 	s.w, s.replyStart = w, len(w.Out)
 	if s.dialect == undecided {
-		if s.dialect = textDialect; in[0] == requestMagic {
+		s.dialect = textDialect
+		if in[0] == requestMagic {
 			s.dialect = binaryDialect
 		}
 	}

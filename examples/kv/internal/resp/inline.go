@@ -11,7 +11,8 @@ func (p *parser) parseInline(args [][]byte, in []byte) (_ [][]byte, used int, er
 	in = in[:min(len(in), maxInline+1)]
 	end := bytes.IndexByte(in[p.checked:], '\n')
 	if end < 0 {
-		if p.checked = len(in); len(in) > maxInline {
+		p.checked = len(in)
+		if len(in) > maxInline {
 			err = errLongInline
 		}
 		return args, 0, err

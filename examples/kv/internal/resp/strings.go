@@ -47,7 +47,8 @@ func (s *session) resolveExpiry(o *setOptions) (ok bool) {
 	if !ok {
 		return false
 	}
-	if o.expires, ok = s.deadline(amount, o.unit); !ok || amount <= 0 {
+	o.expires, ok = s.deadline(amount, o.unit)
+	if !ok || amount <= 0 {
 		s.failExpiry()
 		return false
 	}

@@ -72,7 +72,8 @@ func (c *client) serve(fresh []byte) (open bool) {
 	in, used := c.input.join(fresh, &c.loop.joined), 0
 	if c.release() && len(in) > 0 && !c.finishing && !c.server.leaving.Load() && c.isReading() {
 		used, c.more = c.batch(in)
-		if c.more = c.more && c.held.place == 0; c.more {
+		c.more = c.more && c.held.place == 0
+		if c.more {
 			c.yield()
 		}
 	}
@@ -95,7 +96,8 @@ func (c *client) yield() {
 	if !c.yielding {
 		c.yielding = true
 		_ = c.conn.Wake(func(gnet.Conn, error) error { // fails only when the server has stopped
-			if c.yielding = false; c.more && !c.closed {
+			c.yielding = false
+			if c.more && !c.closed {
 				c.yield()
 			}
 			return nil
@@ -145,7 +147,8 @@ func (c *client) batch(in []byte) (used int, more bool) {
 		c.release()
 	}
 	w.Out, w.Scratch = reuse(w.Out, keptBuffer), reuse(w.Scratch, keptBuffer)
-	if w.Args = reuse(w.Args, keptArguments); used >= smallInput {
+	w.Args = reuse(w.Args, keptArguments)
+	if used >= smallInput {
 		clear(w.Args[:cap(w.Args)]) // or they would keep a large input alive
 		clear(w.AheadRoom[:])
 	}
@@ -171,7 +174,8 @@ func (c *client) write(replies []byte) {
 // half-closed, as they would have been had they not had to wait. Once a reply
 // is not durable, neither it nor a later one can be sent.
 func (c *client) close() {
-	if c.closed = true; c.serving { // gnet closes from within a write that fails
+	c.closed = true
+	if c.serving { // gnet closes from within a write that fails
 		return
 	}
 	defer c.input.drop(c.server)

@@ -20,7 +20,8 @@ type input struct {
 // join returns what was kept, and then fresh.
 func (b *input) join(fresh []byte, shared *[]byte) []byte {
 	waiting := len(b.buffer) - b.start
-	switch b.borrowed = waiting == 0 || waiting < len(fresh); {
+	b.borrowed = waiting == 0 || waiting < len(fresh)
+	switch {
 	case waiting == 0:
 		return fresh
 	case b.borrowed: // as when a pipeline is cut in the middle of a request
@@ -64,7 +65,8 @@ func (b *input) withinLimits(session protocol.Session, s *Server) bool {
 		charge = 0 // strangers must not use up what the others share
 	}
 	grown := charge - b.charged
-	if b.charged = charge; grown != 0 && s.waiting.Add(grown) > s.Limits.AllWaiting && grown > 0 {
+	b.charged = charge
+	if grown != 0 && s.waiting.Add(grown) > s.Limits.AllWaiting && grown > 0 {
 		return false
 	}
 	return waiting <= s.Limits.Waiting

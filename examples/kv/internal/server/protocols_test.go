@@ -61,7 +61,8 @@ func (c *fakeConn) Wake(callback gnet.AsyncCallback) error {
 }
 
 func (c *fakeConn) traffic(in []byte) {
-	if c.in = in; !c.closed && c.handler.OnTraffic(c) == gnet.Close {
+	c.in = in
+	if !c.closed && c.handler.OnTraffic(c) == gnet.Close {
 		c.closed = true
 		c.handler.OnClose(c, nil)
 	}

@@ -46,7 +46,8 @@ func (tx *Tx) evict(keep Cursor) {
 			h = next
 		}
 		tx.unlock()
-		if s.hand = makeCursor(number, h); s.hand == 0 {
+		s.hand = makeCursor(number, h)
+		if s.hand == 0 {
 			laps++
 		}
 	}

@@ -139,7 +139,8 @@ func (l *Log) commit() error {
 		return err
 	}
 	l.took = time.Since(began)
-	if l.frame = l.frame[:0]; cap(l.frame) > keptFrame {
+	l.frame = l.frame[:0]
+	if cap(l.frame) > keptFrame {
 		l.frame = nil
 	}
 	l.release()

@@ -89,7 +89,8 @@ func (l *Log) rotate() error {
 
 func (l *Log) startLog(generation uint64) (err error) {
 	if l.next == nil {
-		if l.next, err = create(l.folder, fileID{logFile, generation}); err != nil {
+		l.next, err = create(l.folder, fileID{logFile, generation})
+		if err != nil {
 			return err
 		}
 	}
@@ -137,7 +138,8 @@ func (l *Log) finishCompaction(result compaction) {
 		return
 	}
 	l.notBefore = time.Now().Add(l.Retry << min(l.failures, maxBackoff))
-	if l.failures++; !l.closing() {
+	l.failures++
+	if !l.closing() {
 		slog.Error("could not compact the log; free space on the volume, or delete keys", "cause", result.err)
 	}
 }

@@ -146,7 +146,8 @@ func (l *Log) Await(place uint64, wake func()) (durable bool, _ error) {
 	if t := l.trouble.Load(); t != nil && t.stalled {
 		return false, t.cause
 	}
-	if l.waiters = append(l.waiters, waiter{place, wake}); len(l.waiters) == max(1, l.quorum) {
+	l.waiters = append(l.waiters, waiter{place, wake})
+	if len(l.waiters) == max(1, l.quorum) {
 		l.nudge()
 	}
 	return false, nil

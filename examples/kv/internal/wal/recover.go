@@ -116,7 +116,8 @@ func (w *writer) replay(state State, last bool) error {
 	if _, err := io.ReadFull(r, frame); err != nil {
 		return err
 	}
-	if w.salt, err = parseFileHeader(frame, w.id); err != nil {
+	w.salt, err = parseFileHeader(frame, w.id)
+	if err != nil {
 		return err
 	}
 	for w.end, w.zeroed = blockSize, size; w.end < size; w.end += int64(len(frame)) {

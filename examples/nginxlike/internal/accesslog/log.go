@@ -117,14 +117,16 @@ func (l *Log) writePending() {
 	lines, dropped := l.pending, l.dropped
 	l.pending, l.dropped, l.due = l.spare[:0], 0, false
 	l.mu.Unlock()
-	if l.spare = lines; l.out == nil || len(lines) == 0 {
+	l.spare = lines
+	if l.out == nil || len(lines) == 0 {
 		return
 	}
 	_, err := l.out.Write(lines)
 	if err != nil && !l.failing {
 		slog.Error("cannot write the access log, so lines are lost until it can", "error", err)
 	}
-	if l.failing = err != nil; dropped > 0 {
+	l.failing = err != nil
+	if dropped > 0 {
 		slog.Error("the access log is too slow; put it on a faster disk", "lost", dropped)
 	}
 }

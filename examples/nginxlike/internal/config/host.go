@@ -167,7 +167,8 @@ type claims struct {
 func (c claims) add(t *table, key string, addresses []string, secure bool, names []string) {
 	for _, address := range addresses {
 		wasSecure, shared := c.tls[address]
-		if c.tls[address] = secure; shared && wasSecure != secure {
+		c.tls[address] = secure
+		if shared && wasSecure != secure {
 			t.fail(key, "%q is under both listen and listen_tls; give TLS a port of its own", address)
 		}
 		if shared && len(names) == 0 {

@@ -43,7 +43,8 @@ func parse(path string, text []byte) (*Config, error) {
 		return nil, err
 	}
 	c := Default()
-	if c.AccessLog = top.text("access_log"); c.AccessLog != accesslog.StandardOutput {
+	c.AccessLog = top.text("access_log")
+	if c.AccessLog != accesslog.StandardOutput {
 		c.AccessLog = top.doc.resolve(c.AccessLog)
 	}
 	readLimits(top.table("limits"), &c.Limits)

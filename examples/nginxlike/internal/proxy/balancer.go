@@ -92,7 +92,8 @@ func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
 func directed(r *http.Request, target *url.URL, body *requestBody) *http.Request {
 	out, u := *r, *r.URL
 	u.Scheme, u.Host = target.Scheme, target.Host
-	if out.URL = &u; r.Body != nil {
+	out.URL = &u
+	if r.Body != nil {
 		out.Body = body
 	}
 	return &out

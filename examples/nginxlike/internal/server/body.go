@@ -56,7 +56,8 @@ func (b *body) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := b.content.Read(p)
-	switch b.left -= int64(n); {
+	b.left -= int64(n)
+	switch {
 	case b.left < 0:
 		return 0, &http.MaxBytesError{Limit: b.s.port.limits.BodyBytes}
 	case b.chunked && errors.Is(err, io.EOF):

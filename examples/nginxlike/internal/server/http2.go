@@ -111,7 +111,8 @@ func (w *streamWriter) allowSend() {
 
 func (w *streamWriter) WriteHeader(status int) {
 	if header := w.Header(); status >= http.StatusOK {
-		if w.status = status; w.last {
+		w.status = status
+		if w.last {
 			header.Set("Connection", "close") // the library turns this into GOAWAY
 		}
 		header["Content-Type"] = header.Values("Content-Type") // even if nil: then it guesses none
@@ -126,7 +127,8 @@ func (w *streamWriter) Write(p []byte) (written int, err error) {
 	for piece := range slices.Chunk(p, streamPieceBytes) {
 		w.allowSend()
 		n, err := w.ResponseWriter.Write(piece)
-		if written, w.bodyBytes = written+n, w.bodyBytes+int64(n); err != nil {
+		written, w.bodyBytes = written+n, w.bodyBytes+int64(n)
+		if err != nil {
 			return written, err
 		}
 	}

@@ -114,7 +114,8 @@ func (p *port) hostNamed(name []byte) *host {
 
 func (h *host) load(wanted config.Host, env Environment, cache *static.Cache) (err error) {
 	if len(wanted.ListenTLS) > 0 {
-		if h.certificate, err = tls.LoadX509KeyPair(wanted.Certificate, wanted.Key); err != nil {
+		h.certificate, err = tls.LoadX509KeyPair(wanted.Certificate, wanted.Key)
+		if err != nil {
 			return withCure(err, "name a PEM certificate chain and its unencrypted key, which this user can read")
 		}
 	}

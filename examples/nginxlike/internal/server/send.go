@@ -136,7 +136,8 @@ func (s *session) writeBody(p []byte, chunked bool) error {
 
 // abandon ends a response that cannot be finished. An HTTP/1.0 client could take a mere close for its end.
 func (s *session) abandon() {
-	if s.broken = true; s.legacy {
+	s.broken = true
+	if s.legacy {
 		s.conn.raw.discardUnsent()
 	}
 }

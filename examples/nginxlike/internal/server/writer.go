@@ -52,7 +52,8 @@ func (w *responseWriter) WriteHeader(status int) {
 	if w.header.Get("Date") == "" {
 		head.Write(s.date.at(time.Now()))
 	}
-	if s.status = status; !w.body.ended.Load() {
+	s.status = status
+	if !w.body.ended.Load() {
 		s.keepAlive, s.unread = false, true
 	}
 	if _, open := s.conn.current(); !open {

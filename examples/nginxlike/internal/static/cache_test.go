@@ -57,7 +57,8 @@ func TestChangesAreNoticed(t *testing.T) {
 			files, now := tree(), time.Now()
 			site := newSite(files, testLimits)
 			before := site.Respond(now, get("/a.css"))
-			if files["a.css"] = c.after; c.after == nil {
+			files["a.css"] = c.after
+			if c.after == nil {
 				delete(files, "a.css")
 			}
 			assert.Equal(t, "style", site.Respond(now.Add(testLimits.Recheck-1), get("/a.css")).text(t))

@@ -68,7 +68,8 @@ func (c *Cache) compressStream(plain io.ReadCloser) (io.ReadCloser, bool) {
 func (s *gzipStream) Read(p []byte) (int, error) {
 	for s.ready.Len() == 0 && !s.ended {
 		_, err := io.CopyN(s.writer, s.plain, gzipStepBytes)
-		if s.ended = errors.Is(err, io.EOF); s.ended {
+		s.ended = errors.Is(err, io.EOF)
+		if s.ended {
 			err = s.writer.Close()
 		}
 		if err != nil {

@@ -98,7 +98,8 @@ func openRegular(fsys fs.FS, name string, f form) (source, error) {
 		return source{}, err
 	}
 	seekable, canSeek := file.(seekableFile)
-	if f.info, err = file.Stat(); err == nil && (!canSeek || !f.info.Mode().IsRegular()) {
+	f.info, err = file.Stat()
+	if err == nil && (!canSeek || !f.info.Mode().IsRegular()) {
 		err = fs.ErrPermission
 	}
 	if err != nil {

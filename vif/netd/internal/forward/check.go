@@ -44,7 +44,8 @@ func (f *Forwarder) check(app *App, p *checked) counter {
 	if verdict := checkTransport(app, p); verdict != forward {
 		return verdict
 	}
-	if p.handedBack = p.header.Dst() == wire.HandBack; p.handedBack {
+	p.handedBack = p.header.Dst() == wire.HandBack
+	if p.handedBack {
 		return f.checkHandBack(app, p)
 	}
 	// A later fragment has no ports. It must follow a first one that passed here.
@@ -129,7 +130,8 @@ func (f *Forwarder) checkHandBack(app *App, p *checked) counter {
 	}
 	// A SYN may have waited in a ring while the port was taken over and the old
 	// listener closed. It gets one more round, marked by a TTL of zero.
-	if p.nextHolders = holders.Rest(); p.nextHolders == 0 && holders != all && p.hopsLeft() != 0 &&
+	p.nextHolders = holders.Rest()
+	if p.nextHolders == 0 && holders != all && p.hopsLeft() != 0 &&
 		p.proto == wire.ProtoTCP && wire.TCP(p.transport).Flags()&(wire.SYN|wire.ACK|wire.RST) == wire.SYN {
 		p.nextHolders, p.secondRound = all, true
 	}

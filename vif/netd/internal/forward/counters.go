@@ -48,7 +48,8 @@ func (t *tally) take(totals map[string]uint64) {
 
 // drop counts a frame that came from app, or was meant for it. app may be nil.
 func (f *Forwarder) drop(app *App, reason counter) {
-	if f.counts[reason]++; app != nil {
+	f.counts[reason]++
+	if app != nil {
 		app.drops[reason]++
 	}
 }

@@ -87,7 +87,8 @@ func newForwarder(config Config, ports *portmap.Map, c *commons) *Forwarder {
 // Start takes over the queues and the rings. No other forwarder may be using them.
 func (f *Forwarder) Start(info nic.Info, queues []nic.Queue, now time.Duration) {
 	f.info, f.nics, f.now = info, queues, now
-	if f.keepsTime = f.commons.stack == nil; f.keepsTime {
+	f.keepsTime = f.commons.stack == nil
+	if f.keepsTime {
 		f.host.start()
 	}
 	f.introduce(f.shared)
@@ -140,7 +141,8 @@ func (f *Forwarder) current(app *App) bool {
 
 // Wake polls a queue whose application has rung.
 func (f *Forwarder) Wake(q *Queue) {
-	if q.idle = 0; !q.active && f.nics != nil {
+	q.idle = 0
+	if !q.active && f.nics != nil {
 		q.active = true
 		f.active = append(f.active, q)
 	}
@@ -205,7 +207,8 @@ func (f *Forwarder) serveActive() (work Work) {
 		}
 		if full {
 			// The one that was cut short has had its turn, unless it got nothing.
-			if f.first = index; moved {
+			f.first = index
+			if moved {
 				f.first++
 			}
 			return max(work, Blocked)

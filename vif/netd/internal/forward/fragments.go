@@ -28,7 +28,8 @@ func (t train) after(p *checked) (_ train, ok bool) {
 	size := p.frame.Len() - p.transportStart()
 	ok = t.src == p.src && t.dst == p.dst && t.theirID == p.fragment.ID && t.next == p.fragment.Offset && size > 0 &&
 		(p.src.Is6() || wire.IPv4Len+t.length <= 0xffff)
-	if t.next += size; p.fragment.More {
+	t.next += size
+	if p.fragment.More {
 		return t, ok && size%8 == 0 && t.next < t.length
 	}
 	return t, ok && t.next == t.length

@@ -11,7 +11,8 @@ import (
 
 // SetNetwork replaces the shared addresses and the routes, between turns. Each sibling must be told.
 func (f *Forwarder) SetNetwork(n control.Network) {
-	if f.network, f.shared = n, n.Hosts(); f.keepsTime {
+	f.network, f.shared = n, n.Hosts()
+	if f.keepsTime {
 		f.host.use(func(s *tcpip.Stack) { s.SetNetwork(n.Addrs, n.StackRoutes()) })
 	}
 }

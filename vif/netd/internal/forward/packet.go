@@ -31,7 +31,8 @@ func (p *packet) read(t wire.EtherType, b []byte) counter {
 		}
 		p.src, p.dst, p.proto, p.length, p.transport = ip.Src(), ip.Dst(), ip.Protocol(), ip.TotalLen(), ip.Payload()
 		p.fragment = wire.Fragment{ID: uint32(ip.ID()), Offset: ip.FragmentOffset(), More: ip.MoreFragments()}
-		if p.extended = ip.HeaderLen() != wire.IPv4Len; p.extended && !ip.OptionsOK() {
+		p.extended = ip.HeaderLen() != wire.IPv4Len
+		if p.extended && !ip.OptionsOK() {
 			return dropForbidden // here, since reassembly would hide a source route from the owner
 		}
 	case wire.TypeIPv6:
@@ -40,7 +41,8 @@ func (p *packet) read(t wire.EtherType, b []byte) counter {
 			return dropMalformed
 		}
 		chain, ok := ip.Walk()
-		if p.src, p.dst, p.length = ip.Src(), ip.Dst(), ip.TotalLen(); !ok {
+		p.src, p.dst, p.length = ip.Src(), ip.Dst(), ip.TotalLen()
+		if !ok {
 			return dropForbidden
 		}
 		p.proto, p.transport, p.fragment = chain.Protocol, ip.Payload()[chain.Start-wire.IPv6Len:], chain.Fragment

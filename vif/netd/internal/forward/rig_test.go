@@ -77,7 +77,8 @@ func (l *fakeLink) Stage(size int, offload nic.Offload) []byte {
 	if l.room == 0 || start+size > cap(l.memory) {
 		return nil
 	}
-	if l.room--; l.onStage != nil {
+	l.room--
+	if l.onStage != nil {
 		l.onStage()
 	}
 	l.memory = l.memory[:start+size]
@@ -387,7 +388,8 @@ func fragment(packet []byte, from, to int) []byte {
 		return extended(piece, layers.IPProtocolIPv6Fragment, byte(field>>8), byte(field), 0, 0, 0, 99)
 	}
 	ip := layerOf[*layers.IPv4](inward(packet))
-	if ip.Id, ip.FragOffset = 99, uint16(from/8); to < len(ip.Payload) {
+	ip.Id, ip.FragOffset = 99, uint16(from/8)
+	if to < len(ip.Payload) {
 		ip.Flags = layers.IPv4MoreFragments
 	}
 	return serialize(ip, gopacket.Payload(ip.Payload[from:to]))

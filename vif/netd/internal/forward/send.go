@@ -54,7 +54,8 @@ func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 		if *done > 0 {
 			tcp[flagsOffset] &^= windowReduced // RFC 3168 section 6.1.2
 		}
-		if *done += n; *done < payload {
+		*done += n
+		if *done < payload {
 			tcp[flagsOffset] &^= byte(wire.FIN | wire.PSH)
 		}
 		f.seal(out, p)

@@ -42,7 +42,8 @@ func (n *network) Stage(size int, _ nic.Offload) []byte {
 
 func (n *network) app(slot portmap.Slot, addr netip.Addr) *tcpip.Stack {
 	config := tcpip.Config{Addrs: prefixes(addr), Seed: [32]byte{byte(slot)}}
-	if config.Leased = twin(addr)[0] == private; !config.Leased {
+	config.Leased = twin(addr)[0] == private
+	if !config.Leased {
 		config.Sharing = tcpip.Tenant
 	}
 	s, e := tcpip.New(config), n.attach(slot, addr, 40000+uint16(slot))
