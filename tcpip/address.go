@@ -75,7 +75,7 @@ func (s *Stack) address(addr netip.Addr) *address {
 
 func (s *Stack) newAddress(prefix netip.Prefix, origin addressOrigin) address {
 	a := address{prefix: prefix, origin: origin, state: usable, stepAt: Never, preferredUntil: Never, validUntil: Never}
-	if a.is6() && s.managesAddrs() {
+	if a.is6() && s.config.Role.ManagesAddrs() {
 		a.state, a.stepAt = unchecked, s.now.add(checkDelay)
 	}
 	return a
@@ -108,7 +108,7 @@ func (s *Stack) setGivenAddrs(prefixes []netip.Prefix) {
 func (s *Stack) keepLinkLocal() {
 	n := &s.net
 	switch {
-	case !s.managesAddrs() || n.identity == nic.MAC{}:
+	case !s.config.Role.ManagesAddrs() || n.identity == nic.MAC{}:
 	case !s.config.Autoconfigure && !slices.ContainsFunc(n.addrs, func(a address) bool { return a.is6() && a.origin == given }):
 		n.addrs = slices.DeleteFunc(n.addrs, address.is6)
 	case !slices.ContainsFunc(n.addrs, func(a address) bool { return linkLocalPrefix.Contains(a.prefix.Addr()) }):

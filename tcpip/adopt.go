@@ -208,5 +208,5 @@ func (c *Conn) finWait() time.Duration {
 
 // lastToAnswer reports whether the address may fall silent once c has ended, so that a peer which is still there needs a reset.
 func (c *Conn) lastToAnswer() bool {
-	return c.adoptee() != nil && c.stack.config.Sharing != Tenant && !c.stack.config.BriefFinWait
+	return c.adoptee() != nil && !c.stack.config.Role.HasSomePorts() && !c.stack.config.BriefFinWait
 }

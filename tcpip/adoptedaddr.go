@@ -63,7 +63,7 @@ func (s *Stack) hasAdopted(addr netip.Addr) bool {
 }
 
 func (s *Stack) answersForAdopted(addr netip.Addr) bool {
-	return s.speaksForItself() && s.hasAdopted(addr)
+	return s.config.Role.AnswersForAddrs() && s.hasAdopted(addr)
 }
 
 // concernsAdopted reports whether a packet to an address that the stack does not have may be for adopted connections.
@@ -75,7 +75,7 @@ func (s *Stack) concernsAdopted(p *ipPacket) bool {
 func (s *Stack) announceAdopted(addr netip.Addr) {
 	if a := s.adoption.find(addr); !a.announced {
 		a.announced = true
-		if s.speaksForItself() && !s.owns(addr) {
+		if s.config.Role.AnswersForAddrs() && !s.owns(addr) {
 			s.announce(addr)
 		}
 	}

@@ -50,7 +50,7 @@ type nameServer struct {
 	until Instant
 }
 
-func (s *Stack) autoconfigures() bool { return s.config.Autoconfigure && s.managesAddrs() }
+func (s *Stack) autoconfigures() bool { return s.config.Autoconfigure && s.config.Role.ManagesAddrs() }
 
 func (s *Stack) endOf(lifetime time.Duration) Instant {
 	if lifetime == wire.Forever {

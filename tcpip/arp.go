@@ -15,7 +15,7 @@ func (s *Stack) inputARP(frame wire.Ethernet, a *arrival) {
 		s.drop(DropMalformed)
 		return
 	}
-	if s.owns(m.Sender) || s.config.Borrowed {
+	if s.owns(m.Sender) || s.config.Role.UsesKernelAddrs() {
 		s.drop(DropNotForUs)
 		return
 	}

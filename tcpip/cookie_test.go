@@ -102,7 +102,7 @@ func TestCookieHoldsOnASibling(t *testing.T) {
 
 func TestTenantHandsBackOnlyWhatNoCookieExplains(t *testing.T) {
 	s, _ := crowded(t, pkt{mss: 1460})
-	s.config.Sharing = Tenant
+	s.config.Role = RoleClient
 	s.in(pkt{seq: 4, ack: 1, data: "def"}, pkt{seq: 7, ack: 1}, pkt{flags: fin, seq: 7, ack: 1})
 	assert.Empty(t, s.staged)
 	s.in(pkt{seq: 4, ack: 1 << 30, data: "for the port's last holder"})

@@ -28,7 +28,7 @@ func (s *Stack) inputICMPv6(packet *ipPacket, chain *wire.Chain, a *arrival) {
 		s.inputAdvert(packet, a)
 	case discovery:
 		s.inputND(packet, a)
-	case m.Type() == wire.ICMPv6Echo && (!packet.toGroup || s.speaksForItself()):
+	case m.Type() == wire.ICMPv6Echo && (!packet.toGroup || s.config.Role.AnswersForAddrs()):
 		s.sendICMP(packet, wire.ICMPv6EchoReply, 0, m.Rest(), m.Payload())
 	case m.Type() == wire.ICMPv6TooBig && m.Rest() < minMTU6: // RFC 8201 section 4
 		s.drop(DropUnacceptable)

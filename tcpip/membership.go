@@ -121,7 +121,7 @@ func (s *Stack) changeGroup(addr netip.Addr, change func(*group)) {
 
 // joinSolicitedNodes keeps the stack in the groups where its addresses are asked for.
 func (s *Stack) joinSolicitedNodes() {
-	if !s.speaksForItself() {
+	if !s.config.Role.AnswersForAddrs() {
 		return
 	}
 	var wanted []netip.Addr
@@ -200,7 +200,7 @@ func (s *Stack) randomlyWithin(d time.Duration) Instant {
 
 // reports says whether routers are to hear of a group from this stack (RFC 3376 section 5; RFC 3810 section 6).
 func (s *Stack) reports(addr netip.Addr) bool {
-	return s.speaksForItself() && addr != wire.AllHosts && addr != wire.AllNodes && !addr.IsInterfaceLocalMulticast() &&
+	return s.config.Role.AnswersForAddrs() && addr != wire.AllHosts && addr != wire.AllNodes && !addr.IsInterfaceLocalMulticast() &&
 		(s.leads() || !wire.IsSolicitedNode(addr))
 }
 

@@ -21,7 +21,7 @@ func (s *Stack) inputND(packet *ipPacket, a *arrival) {
 	case asks && !s.owns(m.Target) && !packet.src.IsUnspecified() && s.answersForAdopted(m.Target):
 		s.passToAll(a)
 		s.inputSolicitation(packet.src, sender, m, a)
-	case s.config.Borrowed, ours == nil && asks:
+	case s.config.Role.UsesKernelAddrs(), ours == nil && asks:
 		s.drop(DropNotForUs)
 	case ours == nil:
 		s.passToAll(a)
@@ -47,7 +47,7 @@ func (s *Stack) inputClaim(ours *address, asks bool, a *arrival) {
 	case ours.tentative():
 		s.passToAll(&arrival{Frame: a.Frame})
 		s.onDuplicate(ours)
-	case ours.state == usable && asks && s.speaksForItself():
+	case ours.state == usable && asks && s.config.Role.AnswersForAddrs():
 		s.advertiseToAll(ours.prefix.Addr())
 	default:
 		s.drop(DropUnacceptable)
@@ -59,7 +59,7 @@ func (s *Stack) inputSolicitation(from netip.Addr, sender nic.MAC, m wire.ND, a 
 	if m.HasMAC() && s.isNeighbour(from) && !s.owns(from) {
 		s.neighbour(from).learn(m.MAC)
 	}
-	if !a.passed && s.speaksForItself() {
+	if !a.passed && s.config.Role.AnswersForAddrs() {
 		s.sendND(cmp.Or(m.MAC, sender), m.Target, from, wire.ND{Type: wire.NeighbourAdvertisement, Target: m.Target, MAC: s.link.MAC, Solicited: true, Override: true})
 	}
 }

@@ -88,7 +88,7 @@ func (n *neighbour) probe(directly bool) {
 	n.probes, n.probeAt = n.probes+1, s.now.add(interval)
 	s.timers.fireBy(&n.probeTimer, n.probeAt)
 	switch {
-	case s.config.Borrowed:
+	case s.config.Role.UsesKernelAddrs():
 		if s.config.Observer != nil {
 			s.config.Observer.Solicit(n.addr)
 		}
@@ -106,7 +106,7 @@ func (n *neighbour) expire() {
 		return
 	}
 	// It is for the kernel to say that a neighbour of its own has gone.
-	n.resolved, n.learnt = n.resolved && s.config.Borrowed, s.now
+	n.resolved, n.learnt = n.resolved && s.config.Role.UsesKernelAddrs(), s.now
 	for _, frame := range n.settle() {
 		s.drop(DropUnresolved)
 		if sent, ok := quoteIn(frame.Payload()); ok {

@@ -119,7 +119,7 @@ func (s *Stack) Filter() nic.Filter {
 // Announce tells the link where the stack's addresses and groups now are (RFC
 // 5227 section 2.3; RFC 4861 section 7.2.6). Siblings each have groups of their own.
 func (s *Stack) Announce() {
-	if !s.speaksForItself() {
+	if !s.config.Role.AnswersForAddrs() {
 		return
 	}
 	for _, prefix := range s.net.current.Addrs {
@@ -143,12 +143,6 @@ func (s *Stack) announce(addr netip.Addr) {
 		s.advertiseToAll(addr)
 	}
 }
-
-// speaksForItself reports whether nobody else answers for the stack's addresses on the link.
-func (s *Stack) speaksForItself() bool { return s.config.Sharing != Tenant && !s.config.Borrowed }
-
-// managesAddrs reports whether the stack checks its addresses, and may make more.
-func (s *Stack) managesAddrs() bool { return s.speaksForItself() && !s.config.Leased }
 
 // leads reports whether the stack is the one of its siblings that sends what concerns them all.
 func (s *Stack) leads() bool {

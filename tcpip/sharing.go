@@ -28,28 +28,25 @@ var ErrNoPorts = errors.New("no ephemeral port is free")
 
 // noPorts returns the error for having run out of ports, which is errno unless more can be had.
 func (s *Stack) noPorts(errno syscall.Errno) error {
-	if s.config.Sharing == Tenant {
+	if s.config.Role.HasSomePorts() {
 		return ErrNoPorts
 	}
 	return errno
 }
 
 func (s *Stack) initSharing() {
-	if s.config.Sharing != Alone && !s.config.Borrowed {
+	if s.config.Role.ReachesItselfByLink() {
 		// Always in mid-probe, so that it is never probed.
 		s.server = &neighbour{stack: s, resolved: true, probes: 1}
 	}
-	if s.config.Sharing == Tenant {
+	if s.config.Role.HasSomePorts() {
 		s.ephemeral, s.portUsers = nil, make([]int32, 1<<16)
 	}
 }
 
-// servedByOthers reports whether a network server stands between the stack and the link.
-func (s *Stack) servedByOthers() bool { return s.config.Sharing == Tenant && !s.config.Borrowed }
-
 // handedBack returns a packet to the server, if the stack is a tenant.
 func (s *Stack) handedBack(packet *ipPacket, a *arrival) bool {
-	if !s.servedByOthers() || a.looped {
+	if !s.config.Role.HandsBack() || a.looped {
 		return false
 	}
 	p := path{local: packet.src, remote: packet.dst}

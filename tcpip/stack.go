@@ -40,6 +40,8 @@ type Config struct {
 	Autoconfigure bool
 	// Identity and the first hardware address seed the stable interface identifiers of IPv6 (RFC 7217).
 	Identity string
+	// Role says whose addresses these are.
+	Role Role
 	// Borrowed says that the addresses are the host kernel's. The stack then sends
 	// no ARP, neighbour discovery or group reports, and relies on [Stack.SetNeighbour].
 	Borrowed bool
@@ -120,6 +122,7 @@ type Stack struct {
 
 // New returns a stack without a link.
 func New(config Config) *Stack {
+	config.Role = config.roleOfFlags()
 	s := &Stack{
 		config:    config,
 		cache:     fetchcache.New(fetchcache.Options{}),
