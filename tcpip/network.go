@@ -9,15 +9,6 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// A Route says how to reach some addresses.
-type Route struct {
-	To netip.Prefix
-	// Via is a router, which is taken to be on the link. If it is not valid, the addresses themselves are.
-	Via netip.Addr
-	// Source, if valid, is the address to send from.
-	Source netip.Addr
-}
-
 // An Observer hears what a stack needs from its surroundings. It must not call the stack.
 type Observer interface {
 	// NetworkChanged says that [Stack.Network] or [Stack.Filter] would now answer differently.
