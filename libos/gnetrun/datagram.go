@@ -40,7 +40,7 @@ func (d *datagramSocket) Run() {
 	l.enter()
 	defer l.leave()
 	for range datagramsPerTurn {
-		n, from, err := d.udp.Poll(l.buffer)
+		n, from, err := d.udp.TryRead(l.buffer)
 		if err != nil && !d.done {
 			d.done = true
 			l.service.working.Done()
@@ -49,19 +49,19 @@ func (d *datagramSocket) Run() {
 			return
 		}
 		// Not reused: handlers keep it to answer later.
-		c := &datagram{common: common{loop: l, unread: l.buffer[:n]}, udp: d.udp, from: from}
+		c := &datagram{connBase: connBase{loop: l, unread: l.buffer[:n]}, udp: d.udp, from: from}
 		action := l.service.handler.OnTraffic(c)
 		c.unread = nil
 		if action == gnet.Shutdown {
 			l.service.stopByHandler()
 		}
 	}
-	d.udp.Poke()
+	d.udp.Reschedule()
 }
 
 // A datagram is one datagram and its sender, as a gnet.Conn.
 type datagram struct {
-	common
+	connBase
 	udp  *engine.PacketConn
 	from netip.AddrPort
 }

@@ -18,10 +18,10 @@ import (
 type eventLoop struct {
 	service *service
 	loop    *engine.Loop
-	serial  *sync.Mutex          // if handlers on different loops must take turns
-	cache   *fetchcache.Cache    // for what handlers write that does not go straight to the stack
-	buffer  []byte               // what the handler is reading
-	stock   engine.Stock[stream] // under the service's lock
+	serial  *sync.Mutex              // if handlers on different loops must take turns
+	cache   *fetchcache.Cache        // for what handlers write that does not go straight to the stack
+	buffer  []byte                   // what the handler is reading
+	streams engine.Allocator[stream] // under the service's lock
 }
 
 func (l *eventLoop) enter() {

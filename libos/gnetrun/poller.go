@@ -27,30 +27,30 @@ type Poller interface {
 // Duet's loops takes up to 64 pollers.
 func AddPoller(loop gnet.EventLoop, p Poller) error {
 	if l, ours := loop.(*eventLoop); ours {
-		return l.loop.Host(guest{p, l})
+		return l.loop.AddPoller(serialPoller{p, l})
 	}
 	return pollOnKernel(loop, p)
 }
 
 // A guest is a poller under the rules for handlers.
-type guest struct {
+type serialPoller struct {
 	poller Poller
 	loop   *eventLoop
 }
 
-func (g guest) Poll() bool {
+func (g serialPoller) Poll() bool {
 	g.loop.enter()
 	defer g.loop.leave()
 	return !g.loop.service.stopping.Load() && g.poller.Poll()
 }
 
-func (g guest) Arm() bool {
+func (g serialPoller) Arm() bool {
 	g.loop.enter()
 	defer g.loop.leave()
 	return g.loop.service.stopping.Load() || g.poller.Arm()
 }
 
-func (g guest) Wait() error {
+func (g serialPoller) Wait() error {
 	if g.loop.service.stopping.Load() {
 		return net.ErrClosed
 	}

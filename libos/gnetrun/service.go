@@ -20,16 +20,16 @@ import (
 
 // A service is a Server at work on a stack's loops.
 type service struct {
-	server   *Server
-	handler  gnet.EventHandler
-	options  gnet.Options
-	stack    *libos.Stack
-	engine   *engine.Engine
-	loops    map[*engine.Loop]*eventLoop
-	ctx      context.Context
-	asked    atomic.Bool    // a handler asked for the stop
-	stopping atomic.Bool    // connections must close
-	working  sync.WaitGroup // sockets and goroutines that may yet call the handler
+	server           *Server
+	handler          gnet.EventHandler
+	options          gnet.Options
+	stack            *libos.Stack
+	engine           *engine.Engine
+	loops            map[*engine.Loop]*eventLoop
+	ctx              context.Context
+	stoppedByHandler atomic.Bool    // a handler asked for the stop
+	stopping         atomic.Bool    // connections must close
+	working          sync.WaitGroup // sockets and goroutines that may yet call the handler
 
 	mu    sync.Mutex
 	conns map[*stream]struct{}
@@ -87,7 +87,7 @@ func (s *service) run(protoAddrs []string) error {
 	}
 	<-s.ctx.Done()
 	// The order is gnet's: a stop from outside lets OnShutdown write to the connections.
-	if !s.asked.Load() {
+	if !s.stoppedByHandler.Load() {
 		s.handler.OnShutdown(gnet.Engine{})
 	} else {
 		defer s.handler.OnShutdown(gnet.Engine{})
@@ -101,7 +101,7 @@ func (s *service) run(protoAddrs []string) error {
 
 func (s *service) stopByHandler() {
 	if s.ctx.Err() == nil {
-		s.asked.Store(true)
+		s.stoppedByHandler.Store(true)
 		s.server.stop()
 	}
 }
@@ -139,7 +139,7 @@ func (s *service) enroll(c net.Conn, prepare func(*stream)) (*stream, error) {
 	}
 	loop := s.loops[tcp.Loop()]
 	s.mu.Lock()
-	conn := loop.stock.Take()
+	conn := loop.streams.New()
 	s.mu.Unlock()
 	conn.tcp, conn.loop = tcp, loop
 	if s.configure(conn); prepare != nil {
@@ -183,7 +183,7 @@ func (s *service) closeConns() {
 	s.mu.Lock()
 	s.stopping.Store(true)
 	for c := range s.conns {
-		c.tcp.Poke()
+		c.tcp.Reschedule()
 	}
 	s.mu.Unlock()
 	s.working.Wait()

@@ -19,7 +19,7 @@ var (
 
 // A stream is a TCP connection as a gnet.Conn.
 type stream struct {
-	common
+	connBase
 	tcp            transport
 	held           *bytes.Buffer // if not nil, unread is its tail
 	unsent         *bytes.Buffer // what the stack had no room for, or nil
@@ -39,9 +39,9 @@ func (c *stream) Run() {
 	if c.closed {
 		return
 	}
-	n, err := c.tcp.Poll(l.buffer)
+	n, err := c.tcp.TryRead(l.buffer)
 	if c.unsent != nil {
-		_ = c.Flush() // Poll reports the same error, now or next time
+		_ = c.Flush() // TryRead reports the same error, now or next time
 	}
 	if n > 0 {
 		c.traffic(l.buffer[:n])
@@ -77,12 +77,12 @@ func (c *stream) traffic(fresh []byte) {
 	c.act(c.loop.service.handler.OnTraffic(c))
 	switch {
 	case len(c.unread) == 0:
-		giveBack(c.held)
+		putBuffer(c.held)
 		c.held, c.unread = nil, nil
 	case len(c.unread) > maxBuffered:
 		c.close(errUnread)
 	case c.held == nil:
-		c.held = borrow()
+		c.held = getBuffer()
 		c.held.Write(c.unread)
 		c.unread = c.held.Bytes()
 	}

@@ -19,7 +19,7 @@ func (c *stream) Write(p []byte) (int, error) {
 	taken := 0
 	if c.unsent == nil {
 		var err error
-		if taken, err = c.tcp.Offer(p); err != nil || taken == len(p) {
+		if taken, err = c.tcp.TryWrite(p); err != nil || taken == len(p) {
 			return taken, err
 		}
 	}
@@ -42,7 +42,7 @@ func (c *stream) keep(p []byte) error {
 		return errUnsent
 	}
 	if c.unsent == nil {
-		c.unsent = borrow()
+		c.unsent = getBuffer()
 	}
 	c.loop.fetch(c.unsent, fetchcache.Wrap(p))
 	c.loop.cache.End()
@@ -51,8 +51,8 @@ func (c *stream) keep(p []byte) error {
 
 // Writev gathers the vector in one call of the cache, so that the lengths that it adds up are those that it copies.
 func (c *stream) Writev(vector [][]byte) (written int, err error) {
-	gathered, cache := borrow(), c.loop.cache
-	defer giveBack(gathered)
+	gathered, cache := getBuffer(), c.loop.cache
+	defer putBuffer(gathered)
 	for part := range slices.Chunk(vector, maxVector) {
 		v, total := fetchcache.WrapVector(part), 0
 		for i := range v.Len() {
@@ -97,9 +97,9 @@ func (c *stream) Flush() error {
 	if c.unsent == nil {
 		return nil
 	}
-	n, err := c.tcp.Offer(c.unsent.Bytes())
+	n, err := c.tcp.TryWrite(c.unsent.Bytes())
 	if c.unsent.Next(n); c.unsent.Len() == 0 || err != nil {
-		giveBack(c.unsent)
+		putBuffer(c.unsent)
 		c.unsent = nil
 	}
 	return err
@@ -121,14 +121,14 @@ func (c *stream) AsyncWritev(vector [][]byte, callback gnet.AsyncCallback) error
 }
 
 func (c *stream) writeLater(callback gnet.AsyncCallback, write func() (int, error)) error {
-	c.tcp.Promise(1)
+	c.tcp.AddPostedWrites(1)
 	err := c.later(callback, func() error {
-		defer c.tcp.Promise(-1)
+		defer c.tcp.AddPostedWrites(-1)
 		_, err := write()
 		return err
 	})
 	if err != nil {
-		c.tcp.Promise(-1)
+		c.tcp.AddPostedWrites(-1)
 	}
 	return err
 }

@@ -10,10 +10,10 @@ import (
 type transport interface {
 	Loop() *engine.Loop
 	Subscribe(engine.Task) error
-	Poke()
-	Poll([]byte) (int, error)
-	Offer([]byte) (int, error)
-	Promise(writes int32)
+	Reschedule()
+	TryRead([]byte) (int, error)
+	TryWrite([]byte) (int, error)
+	AddPostedWrites(writes int32)
 	Finish(rest []byte)
 	Close() error
 

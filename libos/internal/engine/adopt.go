@@ -13,19 +13,19 @@ import (
 // socket, with the methods that a task uses on a [Conn]. The task reads and
 // writes that connection itself, and goroutines only wait for it to be ready.
 type Adopted struct {
-	loop     *Loop
-	conn     net.Conn
-	stream   nonblock.Stream
-	promised atomic.Int32
-	writer   sync.WaitGroup // the goroutine in AwaitWrite
-	done     chan struct{}  // closed when conn is
+	loop         *Loop
+	conn         net.Conn
+	stream       nonblock.Stream
+	postedWrites atomic.Int32
+	writer       sync.WaitGroup // the goroutine in AwaitWrite
+	done         chan struct{}  // closed when conn is
 
 	// The loop's lock guards the rest.
 	events                      subscription
 	awaitingRead, awaitingWrite bool
-	owed                        bool // the task holds data that there was no room for
-	offering                    bool // the task is in Offer, and so may be about to
-	evicted, closed             bool
+	hasUnsent                   bool // the task holds data that there was no room for
+	inTryWrite                  bool // the task is in TryWrite, and so may be about to
+	closeRequested, closed      bool
 	linger                      int
 }
 
@@ -33,8 +33,8 @@ type Adopted struct {
 func (e *Engine) Adopt(c net.Conn) (*Adopted, error) {
 	_ = c.SetDeadline(time.Time{}) // tasks have none
 	a := &Adopted{loop: e.pickLoop(), conn: c, stream: nonblock.Of(c), done: make(chan struct{}), linger: -1}
-	e.relaying.Add(1)
-	if err := e.track((*eviction)(a)); err != nil {
+	e.backgroundWriters.Add(1)
+	if err := e.track((*shutdownCloser)(a)); err != nil {
 		_ = a.Close()
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (a *Adopted) update(change func()) {
 // Subscribe is that of a [Conn].
 func (a *Adopted) Subscribe(task Task) (err error) {
 	a.update(func() {
-		if a.closed || a.evicted {
+		if a.closed || a.closeRequested {
 			err = net.ErrClosed
 		} else {
 			a.events = subscription{task: task}
@@ -64,17 +64,17 @@ func (a *Adopted) Subscribe(task Task) (err error) {
 	return err
 }
 
-// Poke has the subscribed task run again.
-func (a *Adopted) Poke() { a.update(func() {}) }
+// Reschedule has the subscribed task run again.
+func (a *Adopted) Reschedule() { a.update(func() {}) }
 
-// Promise is that of a [Conn].
-func (a *Adopted) Promise(writes int32) { a.promised.Add(writes) }
+// AddPostedWrites is that of a [Conn].
+func (a *Adopted) AddPostedWrites(writes int32) { a.postedWrites.Add(writes) }
 
-// Poll is that of a [Conn].
-func (a *Adopted) Poll(p []byte) (int, error) {
+// TryRead is that of a [Conn].
+func (a *Adopted) TryRead(p []byte) (int, error) {
 	a.loop.mu.Lock()
 	a.events.queued = false
-	ended, waiting := a.closed || a.evicted, a.awaitingRead
+	ended, waiting := a.closed || a.closeRequested, a.awaitingRead
 	a.awaitingRead = true
 	a.loop.mu.Unlock()
 	switch {
@@ -95,11 +95,11 @@ func (a *Adopted) Poll(p []byte) (int, error) {
 	return n, nil
 }
 
-// Offer is that of a [Conn]. The bytes that it counts have reached the adopted connection.
-func (a *Adopted) Offer(p []byte) (int, error) {
+// TryWrite is that of a [Conn]. The bytes that it counts have reached the adopted connection.
+func (a *Adopted) TryWrite(p []byte) (int, error) {
 	a.loop.mu.Lock()
 	closed, waiting := a.closed, a.awaitingWrite
-	a.offering = !closed && !waiting
+	a.inTryWrite = !closed && !waiting
 	a.loop.mu.Unlock()
 	switch {
 	case closed:
@@ -110,14 +110,14 @@ func (a *Adopted) Offer(p []byte) (int, error) {
 	n, err := a.stream.TryWrite(p)
 	a.loop.mu.Lock()
 	defer a.loop.mu.Unlock()
-	a.offering = false
+	a.inTryWrite = false
 	if a.closed {
 		return n, net.ErrClosed
 	}
 	if err != nil {
 		return n, bare(err)
 	}
-	if a.setOwed(n < len(p)); a.owed {
+	if a.setHasUnsent(n < len(p)); a.hasUnsent {
 		a.awaitingWrite = true
 		a.writer.Go(func() {
 			a.stream.AwaitWrite()
@@ -127,10 +127,10 @@ func (a *Adopted) Offer(p []byte) (int, error) {
 	return n, nil
 }
 
-// setOwed sees to it that a stream with bytes missing is reset, even if the process is killed.
-func (a *Adopted) setOwed(owed bool) {
-	if a.owed != owed {
-		a.owed = owed
+// setHasUnsent sees to it that a stream with bytes missing is reset, even if the process is killed.
+func (a *Adopted) setHasUnsent(hasUnsent bool) {
+	if a.hasUnsent != hasUnsent {
+		a.hasUnsent = hasUnsent
 		_ = a.applyLinger()
 	}
 }
@@ -154,7 +154,7 @@ func (a *Adopted) finish(rest []byte) (wasOpen bool) {
 			rest = nil
 		}
 		if wasOpen && len(rest) > 0 {
-			a.setOwed(true)
+			a.setHasUnsent(true)
 		}
 		a.closed = true
 	})
@@ -166,12 +166,12 @@ func (a *Adopted) finish(rest []byte) (wasOpen bool) {
 
 func (a *Adopted) closeAfter(rest []byte) {
 	if len(rest) > 0 && a.writeAll(rest) {
-		a.update(func() { a.setOwed(false) })
+		a.update(func() { a.setHasUnsent(false) })
 	}
 	_ = a.conn.Close()
 	close(a.done)
-	a.loop.engine.forget((*eviction)(a))
-	a.loop.engine.relaying.Add(-1)
+	a.loop.engine.forget((*shutdownCloser)(a))
+	a.loop.engine.backgroundWriters.Add(-1)
 }
 
 // writeAll gives up if the peer takes nothing for finishTimeout.
@@ -191,21 +191,21 @@ func (a *Adopted) writeAll(rest []byte) bool {
 }
 
 // An eviction is how Shutdown closes an Adopted. It takes the steps that it takes for a [Conn] with a task.
-type eviction Adopted
+type shutdownCloser Adopted
 
-func (e *eviction) Close() error {
+func (e *shutdownCloser) Close() error {
 	a := (*Adopted)(e)
 	// It is a task, to follow the writes already posted.
-	evict := TaskFunc(func() { a.update(func() { a.evicted = true }) })
-	if a.loop.Post(evict) != nil {
-		evict()
+	requestClose := TaskFunc(func() { a.update(func() { a.closeRequested = true }) })
+	if a.loop.Post(requestClose) != nil {
+		requestClose()
 	}
-	go a.superviseEviction()
+	go a.enforceClose()
 	return nil
 }
 
-func (a *Adopted) superviseEviction() {
-	grace, lastGrace := time.After(evictionGrace), time.After(finishTimeout)
+func (a *Adopted) enforceClose() {
+	grace, lastGrace := time.After(closeGrace), time.After(finishTimeout)
 	for {
 		select {
 		case <-a.done:
@@ -223,15 +223,15 @@ func (a *Adopted) superviseEviction() {
 }
 
 // release closes a connection that its task has not.
-func (a *Adopted) release(owedToo bool) {
-	var owed bool
+func (a *Adopted) release(evenIfUnsent bool) {
+	var hasUnsent bool
 	a.update(func() {
-		owed = a.owed || a.offering || a.promised.Load() > 0
-		if owedToo && !a.closed {
-			a.setOwed(owed)
+		hasUnsent = a.hasUnsent || a.inTryWrite || a.postedWrites.Load() > 0
+		if evenIfUnsent && !a.closed {
+			a.setHasUnsent(hasUnsent)
 		}
 	})
-	if owedToo || !owed {
+	if evenIfUnsent || !hasUnsent {
 		_ = a.Close()
 	}
 }

@@ -70,7 +70,7 @@ func (a *Adopted) SetLinger(seconds int) error {
 
 func (a *Adopted) applyLinger() error {
 	seconds := a.linger
-	if a.owed {
+	if a.hasUnsent {
 		seconds = 0
 	}
 	return setOption(a.conn, func(c tcpOptions) error { return c.SetLinger(seconds) })

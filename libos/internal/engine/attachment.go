@@ -24,10 +24,10 @@ func (a *attachment) isAddressee(frame nic.Frame) bool {
 }
 
 // A port is a queue that a loop serves.
-type port struct {
+type rxQueue struct {
 	nic.Queue
-	of    *attachment
-	armed chan struct{} // closed when the loop lets go of the queue
+	attachment *attachment
+	armed      chan struct{} // closed when the loop lets go of the queue
 }
 
 // attach deals a link's queues out to the loops. Each will send on its first.
@@ -38,8 +38,8 @@ func (e *Engine) attach(link nic.Link) *attachment {
 	for index, l := range e.loops {
 		l.mu.Lock()
 		for i := index; i < len(link.Queues()); i += len(e.loops) {
-			p := port{queues[i], a, make(chan struct{}, 1)}
-			l.ports = append(l.ports, p)
+			p := rxQueue{queues[i], a, make(chan struct{}, 1)}
+			l.rxQueues = append(l.rxQueues, p)
 			go p.watch(l)
 		}
 		if l.sending != nil {
@@ -51,14 +51,14 @@ func (e *Engine) attach(link nic.Link) *attachment {
 	return a
 }
 
-// letGo undoes attach, after which the link may be closed.
-func (e *Engine) letGo(a *attachment) {
+// detach undoes attach, after which the link may be closed.
+func (e *Engine) detach(a *attachment) {
 	e.eachLoop(func(l *Loop) { l.detach(a) })
 	a.unfilter()
 }
 
 // watch turns the queue's readiness into a signal, so that a loop can sleep on several things.
-func (p port) watch(l *Loop) {
+func (p rxQueue) watch(l *Loop) {
 	for range p.armed {
 		if err := p.Wait(); err != nil {
 			l.waitFailed(p, err)
@@ -69,11 +69,11 @@ func (p port) watch(l *Loop) {
 }
 
 // waitFailed reports a queue that can no longer wake the loop, unless the loop has let go of it.
-func (l *Loop) waitFailed(p port, err error) {
+func (l *Loop) waitFailed(p rxQueue, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if slices.ContainsFunc(l.ports, func(held port) bool { return held.armed == p.armed }) {
-		l.linkFailed(p.of, err)
+	if slices.ContainsFunc(l.rxQueues, func(held rxQueue) bool { return held.armed == p.armed }) {
+		l.linkFailed(p.attachment, err)
 	}
 }
 
@@ -86,7 +86,7 @@ func (l *Loop) sendOn(a *attachment) {
 		return
 	}
 	index := slices.Index(l.engine.loops, l)
-	l.tx = l.outlet(a.tx[index])
+	l.tx = l.txQueue(a.tx[index])
 	l.stack.Attach(l.tx, a.info)
 	l.stack.Announce()
 	l.signal()
@@ -95,17 +95,17 @@ func (l *Loop) sendOn(a *attachment) {
 // detach lets go of a link. If the loop was sending on it, it goes home.
 func (l *Loop) detach(a *attachment) {
 	l.stack.ReleaseHeld() // the link's memory may go with it
-	l.ports = slices.DeleteFunc(l.ports, func(p port) bool {
-		if p.of == a {
+	l.rxQueues = slices.DeleteFunc(l.rxQueues, func(p rxQueue) bool {
+		if p.attachment == a {
 			close(p.armed)
 		}
-		return p.of == a
+		return p.attachment == a
 	})
-	if l.home == a {
-		l.home = nil
+	if l.primary == a {
+		l.primary = nil
 	}
 	if l.sending == a {
-		l.sendOn(l.home)
+		l.sendOn(l.primary)
 	}
 }
 

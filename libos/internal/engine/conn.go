@@ -15,20 +15,20 @@ import (
 // A Conn is a TCP connection that behaves as *net.TCPConn does.
 type Conn struct {
 	socket
-	tcp      *tcpip.Conn
-	named    sync.Once // guards ends
-	linger   int32
-	place    int32        // in loop.conns, or untracked
-	promised atomic.Int32 // writes that have been posted to the loop, and have not run
-	writing  bool         // a Write is waiting for room, and others must not cut in
-	readShut bool
-	evicted  bool // Shutdown waits for the subscribed task to close it
-	owed     bool // that task holds data that there was no room for
+	tcp            *tcpip.Conn
+	named          sync.Once // guards ends
+	linger         int32
+	index          int32        // in loop.conns, or untracked
+	postedWrites   atomic.Int32 // writes that have been posted to the loop, and have not run
+	writing        bool         // a Write is waiting for room, and others must not cut in
+	readShut       bool
+	closeRequested bool // Shutdown waits for the subscribed task to close it
+	hasUnsent      bool // that task holds data that there was no room for
 }
 
 // newConn needs the loop's lock.
 func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
-	c := l.stock.Take()
+	c := l.connAllocator.New()
 	c.socket, c.tcp, c.linger = newSocket(l, network), tcp, -1
 	c.lastEvent = l.received // a client that connects for each request is hasty too
 	tcp.Watch((*connWatcher)(c))
@@ -97,7 +97,7 @@ func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	tcp := c.tcp
-	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.open() }) })()
+	defer context.AfterFunc(ctx, func() { _ = c.set(func() { c.writers.wake() }) })()
 	for tcp.State().Opening() && ctx.Err() == nil {
 		c.block(&c.writers)
 	}
@@ -191,7 +191,7 @@ func (c *Conn) write(offer func(from int) (int, error)) (written int, err error)
 	}
 	if holding {
 		c.writing = false
-		c.writers.open()
+		c.writers.wake()
 	}
 	return written, err
 }
@@ -214,7 +214,7 @@ func (c *Conn) Close() error {
 		for c.tcp.State().Draining() && !c.writers.expired() {
 			c.block(&c.writers)
 		}
-		c.writers.shut()
+		c.writers.close()
 	}
 	return nil
 }

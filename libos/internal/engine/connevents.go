@@ -8,14 +8,14 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// Poll is Read for a subscribed task. It does not wait: with nothing to read
+// TryRead is Read for a subscribed task. It does not wait: with nothing to read
 // it returns zero. It can return data and the end of the stream together.
 // After [net.ErrClosed] the task must call Close or Finish, and may write until then.
-func (c *Conn) Poll(p []byte) (n int, err error) {
+func (c *Conn) TryRead(p []byte) (n int, err error) {
 	l := c.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.closed || c.evicted {
+	if c.closed || c.closeRequested {
 		return 0, net.ErrClosed
 	}
 	c.events.queued = false
@@ -30,9 +30,9 @@ func (c *Conn) Poll(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Offer is Write for a subscribed task. It does not wait: it takes what there
+// TryWrite is Write for a subscribed task. It does not wait: it takes what there
 // is room for, and the task runs again when there is more.
-func (c *Conn) Offer(p []byte) (int, error) {
+func (c *Conn) TryWrite(p []byte) (int, error) {
 	c.loop.mu.Lock()
 	defer c.loop.mu.Unlock()
 	if c.closed {
@@ -40,23 +40,23 @@ func (c *Conn) Offer(p []byte) (int, error) {
 	}
 	n, err := c.tcp.Write(p)
 	c.loop.pushForTask()
-	c.setOwed(err == tcpip.ErrWouldBlock) //nolint:errorlint // never wrapped
-	if c.owed {
+	c.setHasUnsent(err == tcpip.ErrWouldBlock) //nolint:errorlint // never wrapped
+	if c.hasUnsent {
 		err = nil
 	}
 	return n, err
 }
 
-// setOwed sees to it that a stream with bytes missing is reset, even if the process is killed.
-func (c *Conn) setOwed(owed bool) {
-	if c.owed != owed {
-		c.owed = owed
+// setHasUnsent sees to it that a stream with bytes missing is reset, even if the process is killed.
+func (c *Conn) setHasUnsent(hasUnsent bool) {
+	if c.hasUnsent != hasUnsent {
+		c.hasUnsent = hasUnsent
 		c.updateResetOnExit()
 	}
 }
 
-// Promise adds to the number of writes that are posted to the loop, which Shutdown then waits for.
-func (c *Conn) Promise(writes int32) { c.promised.Add(writes) }
+// AddPostedWrites adds to the number of writes that are posted to the loop, which Shutdown then waits for.
+func (c *Conn) AddPostedWrites(writes int32) { c.postedWrites.Add(writes) }
 
 const (
 	finishStep    = 64 << 10
@@ -67,7 +67,7 @@ const (
 // The rest goes out in the background, and Shutdown waits for it.
 func (c *Conn) Finish(rest []byte) {
 	e := c.loop.engine
-	e.relaying.Add(1)
+	e.backgroundWriters.Add(1)
 	_ = c.set(func() {
 		c.events.task = nil
 		c.loop.conns.remove(c)
@@ -76,7 +76,7 @@ func (c *Conn) Finish(rest []byte) {
 		}
 	})
 	go func() {
-		defer e.relaying.Add(-1)
+		defer e.backgroundWriters.Add(-1)
 		for step := range slices.Chunk(rest, finishStep) {
 			_ = c.SetWriteDeadline(time.Now().Add(finishTimeout))
 			if _, err := c.Write(step); err != nil {
@@ -84,7 +84,7 @@ func (c *Conn) Finish(rest []byte) {
 				break
 			}
 		}
-		_ = c.set(func() { c.setOwed(false) })
+		_ = c.set(func() { c.setHasUnsent(false) })
 		_ = c.Close()
 	}()
 }

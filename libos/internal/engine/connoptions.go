@@ -33,7 +33,7 @@ func (c *Conn) CloseWrite() (err error) {
 func (c *Conn) CloseRead() error {
 	if c.set(func() {
 		c.readShut = true
-		c.readers.open()
+		c.readers.wake()
 	}) != nil {
 		return c.fail("close", net.ErrClosed)
 	}
@@ -48,7 +48,7 @@ func (c *Conn) SetLinger(seconds int) error {
 	})
 }
 
-func (c *Conn) updateResetOnExit() { c.tcp.SetResetOnExit(c.linger == 0 || c.owed) }
+func (c *Conn) updateResetOnExit() { c.tcp.SetResetOnExit(c.linger == 0 || c.hasUnsent) }
 
 // SetNoDelay is that of net.TCPConn.
 func (c *Conn) SetNoDelay(noDelay bool) error { return c.tune(func() { c.tcp.SetNoDelay(noDelay) }) }

@@ -1,21 +1,21 @@
 package engine
 
 // untracked is the place of a connection that is in no connSet.
-const untracked = -1
+const noIndex = -1
 
 // A connSet is the connections that Shutdown must close. Each knows its place,
 // which takes a third of the room of a map.
 type connSet []*Conn
 
-func (s *connSet) add(c *Conn) { c.place, *s = int32(len(*s)), append(*s, c) }
+func (s *connSet) add(c *Conn) { c.index, *s = int32(len(*s)), append(*s, c) }
 
 func (s *connSet) remove(c *Conn) {
-	if c.place == untracked {
+	if c.index == noIndex {
 		return
 	}
 	all, last := *s, len(*s)-1
-	all[c.place], all[last].place = all[last], c.place
-	all[last], c.place, *s = nil, untracked, all[:last]
+	all[c.index], all[last].index = all[last], c.index
+	all[last], c.index, *s = nil, noIndex, all[:last]
 }
 
 // each allows the connection that it yields to be removed.

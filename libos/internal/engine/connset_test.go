@@ -26,8 +26,8 @@ func TestConnSetYieldsEachOnceWhileSomeLeave(t *testing.T) {
 		slices.Sort(seen)
 		assert.Equal(t, []int32{0, 1, 2, 3, 4}, seen)
 		assert.Len(t, set, len(kept))
-		for place, c := range set {
-			assert.EqualValues(t, place, c.place)
+		for index, c := range set {
+			assert.EqualValues(t, index, c.index)
 			assert.Contains(t, kept, c.linger)
 		}
 	}

@@ -8,16 +8,16 @@ import (
 )
 
 const (
-	defaultInbox = 1 << 20
-	maxInbox     = 64 << 20
+	defaultDatagramBytes = 1 << 20
+	maxDatagramBytes     = 64 << 20
 	// datagramOverhead is charged for each datagram, so that empty ones are bounded too.
 	datagramOverhead = 64
-	// keptInbox is the most memory that an empty inbox holds on to.
-	keptInbox = 128 << 10
+	// keptDatagramBytes is the most memory that an empty inbox holds on to.
+	keptDatagramBytes = 128 << 10
 )
 
 // An inbox queues datagrams up to a limit in bytes, and drops the rest.
-type inbox struct {
+type datagramQueue struct {
 	limit    int
 	payloads bytes.Buffer
 	headers  fifo.Queue[datagramHeader]
@@ -28,9 +28,9 @@ type datagramHeader struct {
 	length int
 }
 
-func (b *inbox) empty() bool { return b.headers.Len() == 0 }
+func (b *datagramQueue) empty() bool { return b.headers.Len() == 0 }
 
-func (b *inbox) put(from netip.AddrPort, payload []byte) (kept bool) {
+func (b *datagramQueue) put(from netip.AddrPort, payload []byte) (kept bool) {
 	if kept = b.empty() || b.payloads.Len()+datagramOverhead*b.headers.Len()+len(payload) <= b.limit; kept {
 		b.payloads.Write(payload)
 		b.headers.Push(datagramHeader{from, len(payload)})
@@ -39,10 +39,10 @@ func (b *inbox) put(from netip.AddrPort, payload []byte) (kept bool) {
 }
 
 // take removes the first datagram. What does not fit p is lost, as with a kernel socket.
-func (b *inbox) take(p []byte) (int, netip.AddrPort) {
+func (b *datagramQueue) take(p []byte) (int, netip.AddrPort) {
 	h := b.headers.Pop()
 	n := copy(p, b.payloads.Next(h.length))
-	if b.empty() && b.payloads.Cap() > keptInbox {
+	if b.empty() && b.payloads.Cap() > keptDatagramBytes {
 		b.payloads = bytes.Buffer{}
 	}
 	return n, h.from

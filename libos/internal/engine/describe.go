@@ -23,13 +23,13 @@ func (e *Engine) Sockets(yield func([]inspect.Socket) bool) {
 		}
 	}
 	for _, l := range e.loops {
-		if !l.census(yield) {
+		if !l.describeConns(yield) {
 			return
 		}
 	}
 }
 
-func (l *Loop) census(yield func([]inspect.Socket) bool) bool {
+func (l *Loop) describeConns(yield func([]inspect.Socket) bool) bool {
 	list, infos := make([]inspect.Socket, 0, CensusStep), make([]inspect.TCPInfo, CensusStep)
 	l.mu.Lock()
 	for c := range l.stack.Conns() {
@@ -78,7 +78,7 @@ func CompareBound(a, b inspect.Socket) int {
 }
 
 func (ln *Listener) describe() inspect.Socket {
-	s := inspect.Socket{Proto: "tcp", State: "LISTEN", Local: EndpointOf(ln.addr), ReceiveQueue: len(ln.fed)}
+	s := inspect.Socket{Proto: "tcp", State: "LISTEN", Local: EndpointOf(ln.addr), ReceiveQueue: len(ln.fromKernel)}
 	for index, bound := range ln.stacks {
 		l := ln.engine.loops[index]
 		l.mu.Lock()
@@ -92,7 +92,7 @@ func (ln *Listener) describe() inspect.Socket {
 func (c *PacketConn) describe() inspect.Socket {
 	c.loop.mu.Lock()
 	defer c.loop.mu.Unlock()
-	s := inspect.Socket{Proto: "udp", State: "UNCONNECTED", Local: EndpointOf(c.local), ReceiveQueue: c.inbox.payloads.Len()}
+	s := inspect.Socket{Proto: "udp", State: "UNCONNECTED", Local: EndpointOf(c.local), ReceiveQueue: c.received.payloads.Len()}
 	if c.peer.IsValid() {
 		s.State, s.Remote = tcpip.Established.String(), EndpointOf(c.remote)
 	}

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"runtime"
@@ -23,6 +25,8 @@ type Config struct {
 	Name string
 	// Open opens the link, at first and again whenever it has failed.
 	Open func() (nic.Link, error)
+	// Logger gets the engine's messages. If it is nil, they go to slog.Default().
+	Logger *slog.Logger
 	// Zone is that of link-local addresses.
 	Zone string
 
@@ -78,11 +82,11 @@ type Engine struct {
 	leases   *leaseKeeper // nil without DHCP
 
 	// closing ends when Shutdown begins, and running when it is done with the link.
-	closing, running context.Context
-	close, stop      context.CancelFunc
-	linkClosed       chan struct{}
-	leaving          atomic.Bool  // Shutdown leaves inherited streams to the finisher
-	relaying         atomic.Int64 // goroutines with written data yet to pass on
+	closing, running  context.Context
+	close, stop       context.CancelFunc
+	linkClosed        chan struct{}
+	leaving           atomic.Bool  // Shutdown leaves inherited streams to the finisher
+	backgroundWriters atomic.Int64 // goroutines with written data yet to pass on
 
 	mu      sync.Mutex
 	sockets map[io.Closer]struct{} // listeners and packet conns; loops track connections
@@ -114,7 +118,7 @@ func Start(config Config) (*Engine, error) {
 	flows := new(directory)
 	for index := range count {
 		if count > 1 {
-			stack.Siblings = &sibling{memberCount: &e.members, engine: e, flows: flows, index: index}
+			stack.Siblings = &steering{memberCount: &e.members, engine: e, flows: flows, index: index}
 		}
 		l, err := newLoop(e, stack)
 		if err != nil {
@@ -131,7 +135,7 @@ func Start(config Config) (*Engine, error) {
 	}
 	inherited := e.inherit()
 	e.readNetwork()
-	home := e.attachHome(link)
+	primary := e.attachPrimary(link)
 	for _, l := range e.loops {
 		go l.run()
 	}
@@ -139,7 +143,7 @@ func Start(config Config) (*Engine, error) {
 		e.loadInherited(link)
 	}
 	e.shareLink(link)
-	go e.supervise(home)
+	go e.supervise(primary)
 	go e.followNetwork()
 	if e.leases != nil {
 		e.leases.start()
@@ -150,11 +154,13 @@ func Start(config Config) (*Engine, error) {
 // abandon undoes a Start that has failed with err.
 func (e *Engine) abandon(link nic.Link, err error) error {
 	for _, l := range e.loops {
-		l.poller.close()
+		l.netpoll.close()
 	}
 	_ = link.Close()
 	return err
 }
+
+func (e *Engine) log() *slog.Logger { return cmp.Or(e.config.Logger, slog.Default()) }
 
 // Loops returns the engine's loops.
 func (e *Engine) Loops() []*Loop { return e.loops }

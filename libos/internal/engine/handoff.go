@@ -35,7 +35,7 @@ func (h *handoff) await() { <-h.resumed }
 // serveInOrder returns once every goroutine that is ready now has been woken.
 func (l *Loop) serveInOrder() {
 	h := &l.handoff
-	for h.left = l.lobby.ready.Len(); h.left > 0; {
+	for h.left = l.waiters.ready.Len(); h.left > 0; {
 		select {
 		case <-h.resumed: // from an earlier wait
 		default:
@@ -45,7 +45,7 @@ func (l *Loop) serveInOrder() {
 			return
 		}
 		h.active, h.passedAt = true, clock()
-		l.away(polling, h.await)
+		l.withoutLock(polling, h.await)
 		if h.active {
 			h.active = false
 			l.policy.Requeued(h.passedAt, clock())
@@ -57,7 +57,7 @@ func (l *Loop) serveInOrder() {
 func (l *Loop) wakeNext() bool {
 	for h := &l.handoff; h.left > 0; {
 		h.left--
-		if l.lobby.wakeFirst() {
+		if l.waiters.wakeFirst() {
 			return true
 		}
 	}

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/duet/duet/nic"
@@ -12,34 +11,34 @@ const (
 	maxReopenDelay   = time.Second
 )
 
-// attachHome makes link the one that the stack sends on unless it is told otherwise.
-func (e *Engine) attachHome(link nic.Link) *attachment {
-	home := e.attach(link)
+// attachPrimary makes link the one that the stack sends on unless it is told otherwise.
+func (e *Engine) attachPrimary(link nic.Link) *attachment {
+	primary := e.attach(link)
 	e.eachLoop(func(l *Loop) {
-		l.home = home
+		l.primary = primary
 		if l.sending == nil {
-			l.sendOn(home)
+			l.sendOn(primary)
 		}
 		l.signal()
 	})
-	return home
+	return primary
 }
 
 // supervise replaces a home link that fails, and closes the last one. Stacks outlive links.
-func (e *Engine) supervise(home *attachment) {
+func (e *Engine) supervise(primary *attachment) {
 	defer close(e.linkClosed)
 	if e.config.Stopped != nil {
 		defer e.config.Stopped()
 	}
-	for home != nil {
+	for primary != nil {
 		select {
-		case err := <-home.failures:
-			slog.Warn("duet: the link failed; connections wait while it is opened again", "link", e.config.Name, "error", err)
+		case err := <-primary.failures:
+			e.log().Warn("duet: the link failed; connections wait while it is opened again", "link", e.config.Name, "error", err)
 		case <-e.running.Done():
 		}
-		e.letGo(home)
-		e.closeHome(home.link)
-		home = e.reopen()
+		e.detach(primary)
+		e.closeHome(primary.link)
+		primary = e.reopen()
 	}
 }
 
@@ -54,13 +53,13 @@ func (e *Engine) reopen() *attachment {
 		}
 		link, err := e.config.Open()
 		if err == nil {
-			slog.Info("duet: the link is back", "link", e.config.Name)
+			e.log().Info("duet: the link is back", "link", e.config.Name)
 			e.leases.setMAC(link.Info().MAC)
 			defer e.shareLink(link)
-			return e.attachHome(link)
+			return e.attachPrimary(link)
 		}
 		if cause := err.Error(); cause != reported {
-			slog.Warn("duet: the link cannot be opened yet", "link", e.config.Name, "error", cause)
+			e.log().Warn("duet: the link cannot be opened yet", "link", e.config.Name, "error", cause)
 			reported = cause
 		}
 	}

@@ -17,26 +17,26 @@ const acceptRetry = 50 * time.Millisecond
 
 // A Listener accepts from every loop, and from the kernel listeners that feed it.
 type Listener struct {
-	engine  *Engine
-	network string
-	addr    net.Addr
-	stacks  []*tcpip.Listener // by loop
-	claimed bool              // its port is held with the network server
-	turn    atomic.Uint32
-	fed     chan net.Conn
-	done    chan struct{}
+	engine     *Engine
+	network    string
+	addr       net.Addr
+	stacks     []*tcpip.Listener // by loop
+	claimed    bool              // its port is held with the network server
+	turn       atomic.Uint32
+	fromKernel chan net.Conn
+	done       chan struct{}
 
-	mu        sync.Mutex // taken after a loop's
-	acceptors gate
-	lobby     lobby
-	arrivals  uint64
-	closed    bool
-	feeders   []net.Listener
+	mu              sync.Mutex // taken after a loop's
+	acceptors       waitQueue
+	waiters         waiterPool
+	arrivals        uint64
+	closed          bool
+	kernelListeners []net.Listener
 }
 
 func (e *Engine) newListener(network string) *Listener {
-	ln := &Listener{engine: e, network: network, fed: make(chan net.Conn, 1), done: make(chan struct{})}
-	ln.acceptors, ln.lobby.lock = newGate(), &ln.mu
+	ln := &Listener{engine: e, network: network, fromKernel: make(chan net.Conn, 1), done: make(chan struct{})}
+	ln.acceptors, ln.waiters.lock = newWaitQueue(), &ln.mu
 	return ln
 }
 
@@ -97,9 +97,9 @@ func (ln *Listener) Include(kernel net.Listener) {
 		_ = kernel.Close()
 		return
 	}
-	ln.feeders = append(ln.feeders, kernel)
+	ln.kernelListeners = append(ln.kernelListeners, kernel)
 	go func() {
-		defer ln.discardFed()
+		defer ln.discardFromKernel()
 		for {
 			c, err := kernel.Accept()
 			if errors.Is(err, net.ErrClosed) {
@@ -110,7 +110,7 @@ func (ln *Listener) Include(kernel net.Listener) {
 				continue
 			}
 			select {
-			case ln.fed <- c:
+			case ln.fromKernel <- c:
 				ln.announce()
 			case <-ln.done:
 				_ = c.Close()
@@ -119,9 +119,9 @@ func (ln *Listener) Include(kernel net.Listener) {
 	}()
 }
 
-func (ln *Listener) discardFed() {
+func (ln *Listener) discardFromKernel() {
 	select {
-	case c := <-ln.fed:
+	case c := <-ln.fromKernel:
 		_ = c.Close()
 	default:
 	}
@@ -142,7 +142,7 @@ func (ln *Listener) announce() bool {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.arrivals++
-	return ln.acceptors.open()
+	return ln.acceptors.wake()
 }
 
 // Accept implements net.Listener.
@@ -170,13 +170,13 @@ func (ln *Listener) awaitArrival(seen uint64) (uint64, error) {
 		case ln.arrivals != seen:
 			return ln.arrivals, nil
 		}
-		ln.acceptors.wait(&ln.lobby)
+		ln.acceptors.wait(&ln.waiters)
 	}
 }
 
 func (ln *Listener) take() net.Conn {
 	select {
-	case c := <-ln.fed:
+	case c := <-ln.fromKernel:
 		return c
 	default:
 	}
@@ -218,7 +218,7 @@ func (ln *Listener) Close() error {
 	ln.mu.Lock()
 	closed := ln.closed
 	ln.closed = true
-	ln.acceptors.shut()
+	ln.acceptors.close()
 	ln.mu.Unlock()
 	// Even a second Close returns only once nothing more can be accepted.
 	for index, bound := range ln.stacks {
@@ -232,7 +232,7 @@ func (ln *Listener) Close() error {
 		return ln.fail("close", net.ErrClosed)
 	}
 	close(ln.done)
-	for _, kernel := range ln.feeders {
+	for _, kernel := range ln.kernelListeners {
 		_ = kernel.Close()
 	}
 	if ln.claimed {

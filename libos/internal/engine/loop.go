@@ -34,8 +34,8 @@ const (
 type Loop struct {
 	engine    *Engine
 	wake      chan struct{}
-	passed    mailbox
-	poller    *netpollProbe
+	mailbox   mailbox
+	netpoll   *netpollProbe
 	requeue   func()
 	yield     func()      // to the goroutines that were woken all at once
 	alarm     *time.Timer // wakes the sleeping loop for the stack's timers
@@ -44,38 +44,38 @@ type Loop struct {
 	drops   [dropReasons]atomic.Uint64
 	devices deviceDrops // kept by the first loop for all
 
-	mu            sync.Mutex
-	stack         *tcpip.Stack
-	ports         []port
-	home, sending *attachment // nil while there is none
-	tx            nic.Queue   // of sending
-	frames, bytes uint64      // received
-	recorders     []*capture.Recorder
-	batch         [batchSize]nic.Frame
-	policy        schedule.Policy
-	handoff       handoff
-	state         loopState
-	alarmAt       tcpip.Instant
-	watchingTasks bool
-	slowTasks     bool // the last ones took longer than writes may wait
-	taskWrites    uint8
-	readied       bool // a goroutine was woken other than through lobby.ready, so the loop should yield
-	tasks         taskList
-	guests        guestList
-	conns         connSet
-	lobby         lobby
-	stock         Stock[Conn]
-	received      tcpip.Instant
-	flushed       tcpip.Instant
+	mu               sync.Mutex
+	stack            *tcpip.Stack
+	rxQueues         []rxQueue
+	primary, sending *attachment // nil while there is none
+	tx               nic.Queue   // of sending
+	frames, bytes    uint64      // received
+	recorders        []*capture.Recorder
+	batch            [batchSize]nic.Frame
+	policy           schedule.Policy
+	handoff          handoff
+	state            loopState
+	alarmAt          tcpip.Instant
+	watchingTasks    bool
+	slowTasks        bool // the last ones took longer than writes may wait
+	taskWrites       uint8
+	readied          bool // a goroutine was woken other than through waiters.ready, so the loop should yield
+	tasks            taskList
+	pollers          pollerList
+	conns            connSet
+	waiters          waiterPool
+	connAllocator    Allocator[Conn]
+	received         tcpip.Instant
+	flushed          tcpip.Instant
 }
 
 func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
-	poller, err := newNetpollProbe()
+	netpoll, err := newNetpollProbe()
 	if err != nil {
 		return nil, err
 	}
-	l := &Loop{engine: e, wake: make(chan struct{}, 1), poller: poller, stack: tcpip.New(config)}
-	l.lobby.lock, l.policy.Mode = &l.mu, e.config.Polling
+	l := &Loop{engine: e, wake: make(chan struct{}, 1), netpoll: netpoll, stack: tcpip.New(config)}
+	l.waiters.lock, l.policy.Mode = &l.mu, e.config.Polling
 	l.requeue, l.yield = newRequeuer().requeue, runtime.Gosched
 	if config.Siblings != nil {
 		l.yield = l.requeue
@@ -102,7 +102,7 @@ func post(c chan<- struct{}) {
 
 // run takes turns, and between them does as the policy says.
 func (l *Loop) run() {
-	defer l.poller.close()
+	defer l.netpoll.close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.handoff.start()
@@ -112,13 +112,13 @@ func (l *Loop) run() {
 		var work tcpip.Work
 		turn, work, now = l.takeTurn(now)
 		action := l.policy.Next(now, turn)
-		if action == schedule.Sleep && (!l.guests.maySleep() || !l.arm()) {
+		if action == schedule.Sleep && (!l.pollers.maySleep() || !l.arm()) {
 			action = l.policy.StayAwake(now, turn)
 		}
 		now = l.pause(action, now, work)
 	}
 	l.alarm.Stop()
-	l.lobby.wakeAll()
+	l.waiters.wakeAll()
 	for l.tasks.waiting() {
 		l.runTasks()
 	}
@@ -135,40 +135,42 @@ func (l *Loop) takeTurn(now tcpip.Instant) (schedule.Turn, tcpip.Work, tcpip.Ins
 	if served {
 		now = l.serve(now)
 	}
-	polled := len(l.guests.all) > 0 && l.pollGuests()
+	polled := len(l.pollers.all) > 0 && l.runPollers()
 	if since(now, l.received) > schedule.ReceiveOverdue {
 		frames += l.receive(now, maxBatches) // the ACKs of what handlers have sent, before any timer
 	}
 	work := l.flush(now)
 	return schedule.Turn{
 		Worked: frames > 0 || served || polled || work == tcpip.Busy || l.hasCallers(), Served: served,
-		Urgent: len(l.guests.all) > 0 || work != tcpip.Idle, PeerNeedsCore: l.peerNeedsCore(),
+		Urgent: len(l.pollers.all) > 0 || work != tcpip.Idle, PeerNeedsCore: l.peerNeedsCore(),
 	}, work, now
 }
 
-func (l *Loop) hasCallers() bool { return l.readied || l.lobby.ready.Len() > 0 || l.tasks.waiting() }
+func (l *Loop) hasCallers() bool {
+	return l.readied || l.waiters.ready.Len() > 0 || l.tasks.waiting()
+}
 
-func (l *Loop) peerNeedsCore() bool { return l.engine.config.HomeIsNeighbour && l.sending == l.home }
+func (l *Loop) peerNeedsCore() bool { return l.engine.config.HomeIsNeighbour && l.sending == l.primary }
 
 // pause carries out an action, and returns the time afterwards.
 func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work) tcpip.Instant {
 	switch action {
 	case schedule.Continue:
 		if l.policy.InSlice() {
-			l.away(polling, func() {}) // for callers on other processors
+			l.withoutLock(polling, func() {}) // for callers on other processors
 		}
 	case schedule.Requeue:
 		left := clock()
-		l.away(polling, l.requeue)
+		l.withoutLock(polling, l.requeue)
 		l.policy.Requeued(left, clock())
 	case schedule.Yield:
 		return l.yieldBy(polling, runtime.Gosched)
 	case schedule.PollKernel:
-		if !l.poller.renew() {
-			return l.yieldBy(paused, l.poller.await)
+		if !l.netpoll.renew() {
+			return l.yieldBy(paused, l.netpoll.await)
 		}
-	case schedule.Nap:
-		l.away(paused, nap)
+	case schedule.ShortSleep:
+		l.withoutLock(paused, shortSleep)
 	case schedule.Sleep:
 		l.sleep(now, work)
 		l.policy.Woke(clock())
@@ -179,14 +181,14 @@ func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work)
 // yieldBy gives the processor up by calling wait, and returns the time afterwards.
 func (l *Loop) yieldBy(state loopState, wait func()) tcpip.Instant {
 	left := clock()
-	l.away(state, wait)
+	l.withoutLock(state, wait)
 	now := clock()
 	l.policy.Waited(left, now)
 	return now
 }
 
 // away runs f without the lock.
-func (l *Loop) away(state loopState, f func()) {
+func (l *Loop) withoutLock(state loopState, f func()) {
 	l.enter(state)
 	l.mu.Unlock()
 	f()
@@ -201,15 +203,15 @@ func (l *Loop) enter(state loopState) {
 }
 
 // receive takes up to some batches from each queue. The goroutines that they make
-// ready are left in lobby.ready. Timers wait for flush, since after a long absence
+// ready are left in waiters.ready. Timers wait for flush, since after a long absence
 // the frames may hold the very answers that they are waiting for.
 func (l *Loop) receive(now tcpip.Instant, batches int) (frames int) {
 	l.received = now
 	l.stack.SetTime(now)
-	l.lobby.gathering = true
+	l.waiters.deferring = true
 	for more := true; more && batches > 0; batches-- {
 		more = false
-		for _, p := range l.ports {
+		for _, p := range l.rxQueues {
 			n, ok := l.receiveFrom(p)
 			frames += n
 			if !ok {
@@ -218,16 +220,16 @@ func (l *Loop) receive(now tcpip.Instant, batches int) (frames int) {
 			more = more || n > 0
 		}
 	}
-	if passed := l.passed.take(); len(passed) > 0 {
+	if passed := l.mailbox.take(); len(passed) > 0 {
 		l.stack.InputPassed(passed)
 		frames += len(passed)
 	}
-	l.lobby.gathering = false
+	l.waiters.deferring = false
 	return frames
 }
 
-// receiveFrom reports false if the link has failed, which changes l.ports.
-func (l *Loop) receiveFrom(p port) (int, bool) {
+// receiveFrom reports false if the link has failed, which changes l.rxQueues.
+func (l *Loop) receiveFrom(p rxQueue) (int, bool) {
 	l.stack.ReleaseHeld()
 	n, err := p.Receive(l.batch[:])
 	if len(l.recorders) > 0 {
@@ -239,9 +241,9 @@ func (l *Loop) receiveFrom(p port) (int, bool) {
 		l.bytes += uint64(len(l.batch[i].Data))
 	}
 	if err != nil {
-		l.linkFailed(p.of, err)
-	} else if p.of != l.sending && slices.ContainsFunc(l.batch[:n], p.of.isAddressee) {
-		p.of.lastFrame.Store(int64(l.received))
+		l.linkFailed(p.attachment, err)
+	} else if p.attachment != l.sending && slices.ContainsFunc(l.batch[:n], p.attachment.isAddressee) {
+		p.attachment.lastFrame.Store(int64(l.received))
 	}
 	return n, err == nil
 }
@@ -250,8 +252,8 @@ func (l *Loop) receiveFrom(p port) (int, bool) {
 func (l *Loop) serve(now tcpip.Instant) tcpip.Instant {
 	inSlice := l.policy.InSlice()
 	if !inSlice {
-		l.readied = l.lobby.wakeAll() || l.readied
-	} else if l.lobby.ready.Len() > 0 {
+		l.readied = l.waiters.wakeAll() || l.readied
+	} else if l.waiters.ready.Len() > 0 {
 		l.serveInOrder()
 		now = clock()
 	}
@@ -274,7 +276,7 @@ func (l *Loop) serve(now tcpip.Instant) tcpip.Instant {
 func (l *Loop) runTasks() {
 	l.tasks.begin()
 	l.watchTasks()
-	l.away(dispatching, l.tasks.run)
+	l.withoutLock(dispatching, l.tasks.run)
 }
 
 func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
@@ -296,7 +298,7 @@ func (l *Loop) flush(now tcpip.Instant) tcpip.Work {
 
 // arm asks every queue to wake the loop, and reports false if one has a frame already.
 func (l *Loop) arm() bool {
-	for _, p := range l.ports {
+	for _, p := range l.rxQueues {
 		if !p.Arm() {
 			return false
 		}
@@ -311,7 +313,7 @@ func (l *Loop) sleep(now tcpip.Instant, work tcpip.Work) {
 		l.alarmAt = tcpip.Never
 	}
 	l.setAlarm(now, work)
-	l.away(asleep, func() { <-l.wake })
+	l.withoutLock(asleep, func() { <-l.wake })
 }
 
 // linkRetry is how soon a sleeping loop tries a full link again.

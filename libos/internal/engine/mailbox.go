@@ -62,9 +62,9 @@ func (m *mailbox) take() []nic.Frame {
 // PassedFrames counts the frames that one loop has passed to another.
 func (e *Engine) PassedFrames() (frames uint64) {
 	for _, l := range e.loops {
-		l.passed.mu.Lock()
-		frames += l.passed.accepted
-		l.passed.mu.Unlock()
+		l.mailbox.mu.Lock()
+		frames += l.mailbox.accepted
+		l.mailbox.mu.Unlock()
 	}
 	return frames
 }

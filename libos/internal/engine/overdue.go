@@ -18,9 +18,9 @@ func (l *Loop) push() {
 // pushForTask is push for a task's write. While tasks are quick it reads the
 // clock only now and then: should one be slow after all, taskTimer sends.
 func (l *Loop) pushForTask() {
-	const writesPerLook = 8
+	const writesPerClockRead = 8
 	l.taskWrites++
-	if l.state != dispatching || l.slowTasks || l.taskWrites%writesPerLook == 0 {
+	if l.state != dispatching || l.slowTasks || l.taskWrites%writesPerClockRead == 0 {
 		l.push()
 	}
 }
@@ -41,7 +41,7 @@ func (l *Loop) pushAt(now tcpip.Instant) {
 func (l *Loop) receiveNow(now tcpip.Instant, batches int) {
 	l.receive(now, batches)
 	if l.state != polling {
-		l.lobby.wakeAll()
+		l.waiters.wakeAll()
 	}
 }
 
@@ -80,22 +80,22 @@ func (l *Loop) turnForTasks() {
 		l.receive(now, maxBatches)
 		l.flush(now)
 	}
-	l.lobby.wakeAll()
+	l.waiters.wakeAll()
 	l.watchTasks()
 }
 
 // stream takes turns for a bulk transfer that would block at g, until g opens or
 // the policy says to stop. It reports false if the caller is to block at once.
-func (l *Loop) stream(g *gate) bool {
+func (l *Loop) stream(q *waitQueue) bool {
 	began := clock()
 	if l.state == stopped || l.isNext(began) || !l.policy.MayStream(began) {
 		return false
 	}
-	g.waiting = true
+	q.waiting = true
 	for now := began; l.state != stopped; now = clock() {
 		l.receiveNow(now, 1)
 		l.flushNow(now)
-		if !g.waiting && l.policy.MayPassOn(now) {
+		if !q.waiting && l.policy.MayPassOn(now) {
 			break
 		}
 		action := l.policy.NextInStream(now, began, schedule.Turn{PeerNeedsCore: l.peerNeedsCore()})
@@ -103,14 +103,14 @@ func (l *Loop) stream(g *gate) bool {
 		switch action {
 		case schedule.Requeue:
 			newRequeuer().requeue()
-		case schedule.Nap:
-			nap()
+		case schedule.ShortSleep:
+			shortSleep()
 		}
 		l.mu.Lock()
 		if action == schedule.Requeue {
 			l.policy.StreamRequeued(clock())
 		}
-		if action == schedule.Yield || !g.waiting {
+		if action == schedule.Yield || !q.waiting {
 			break
 		}
 	}

@@ -13,16 +13,16 @@ import (
 // A PacketConn is a UDP socket that behaves as *net.UDPConn does.
 type PacketConn struct {
 	socket
-	udp     *tcpip.UDPSocket // nil if it only fronts kernel sockets
-	peer    netip.AddrPort
-	claimed bool // its port is held with the network server
-	inbox   inbox
-	refused syscall.Errno
-	kernel  []*net.UDPConn
+	udp      *tcpip.UDPSocket // nil if it only fronts kernel sockets
+	peer     netip.AddrPort
+	claimed  bool // its port is held with the network server
+	received datagramQueue
+	refused  syscall.Errno
+	kernel   []*net.UDPConn
 }
 
 func newPacketConn(l *Loop, network string) *PacketConn {
-	c := &PacketConn{inbox: inbox{limit: defaultInbox}}
+	c := &PacketConn{received: datagramQueue{limit: defaultDatagramBytes}}
 	c.init(l, network)
 	return c
 }
@@ -140,7 +140,7 @@ func (r *packetReceiver) Datagram(from netip.AddrPort, payload []byte) {
 }
 
 func (r *packetReceiver) deliver(from netip.AddrPort, payload []byte) {
-	if !r.inbox.put(from, payload) {
+	if !r.received.put(from, payload) {
 		r.loop.countDrop(dropSocketFull)
 	}
 	r.arrived()
@@ -170,25 +170,25 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 		if err != nil {
 			return 0, netip.AddrPort{}, c.fail("read", err)
 		}
-		if !c.inbox.empty() {
-			n, from := c.inbox.take(p)
+		if !c.received.empty() {
+			n, from := c.received.take(p)
 			return n, from, nil
 		}
 		c.await(&c.readers)
 	}
 }
 
-// Poll is ReadFromUDPAddrPort for a subscribed task. It does not wait: with
+// TryRead is ReadFromUDPAddrPort for a subscribed task. It does not wait: with
 // nothing to read, from is not valid.
-func (c *PacketConn) Poll(p []byte) (n int, from netip.AddrPort, err error) {
+func (c *PacketConn) TryRead(p []byte) (n int, from netip.AddrPort, err error) {
 	c.loop.mu.Lock()
 	defer c.loop.mu.Unlock()
 	if c.closed {
 		return 0, from, net.ErrClosed
 	}
 	c.events.queued = false
-	if !c.inbox.empty() {
-		n, from = c.inbox.take(p)
+	if !c.received.empty() {
+		n, from = c.received.take(p)
 	}
 	return n, from, nil
 }
@@ -314,7 +314,7 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) 
 
 // SetReadBuffer bounds the datagrams that wait to be read, at up to 64 MiB.
 func (c *PacketConn) SetReadBuffer(bytes int) error {
-	return c.set(func() { c.inbox.limit = min(bytes, maxInbox) })
+	return c.set(func() { c.received.limit = min(bytes, maxDatagramBytes) })
 }
 
 // SetWriteBuffer changes nothing: datagrams go straight to the link.
@@ -324,7 +324,7 @@ func (c *PacketConn) SetWriteBuffer(int) error { return c.set(func() {}) }
 func (c *PacketConn) Close() error {
 	if c.set(func() {
 		c.markClosed()
-		c.inbox = inbox{}
+		c.received = datagramQueue{}
 		if c.udp != nil {
 			c.loop.stack.SetTime(clock())
 			c.udp.Close()

@@ -8,7 +8,7 @@ import (
 
 // A Guest is a source of work, such as a storage queue, that a loop polls
 // beside its link. Poll and Arm run as tasks do.
-type Guest interface {
+type Poller interface {
 	Poll() (worked bool)
 	// Arm asks that Wait return once Poll has work, or reports false if it has some.
 	Arm() bool
@@ -16,57 +16,57 @@ type Guest interface {
 	Wait() error
 }
 
-const maxGuests = 64
+const maxPollers = 64
 
-var errTooManyGuests = errors.New("the event loop has 64 pollers already; let one poller serve several queues")
+var errTooManyPollers = errors.New("the event loop has 64 pollers already; let one poller serve several queues")
 
-// A guestList is what a loop knows of its guests. They are called without the
+// A pollerList is what a loop knows of its guests. They are called without the
 // loop's lock, so the loop arms them in the turn before it sleeps.
-type guestList struct {
-	all           []*Guest // replaced, never changed
-	drowsy, armed bool
+type pollerList struct {
+	all              []*Poller // replaced, never changed
+	shouldArm, armed bool
 }
 
 // maySleep is asked by a loop that has nothing to do.
-func (g *guestList) maySleep() bool {
-	g.drowsy = len(g.all) > 0 && !g.armed
-	return !g.drowsy
+func (g *pollerList) maySleep() bool {
+	g.shouldArm = len(g.all) > 0 && !g.armed
+	return !g.shouldArm
 }
 
 // Host polls a guest on every turn, until its Wait fails.
-func (l *Loop) Host(guest Guest) error {
+func (l *Loop) AddPoller(poller Poller) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
 	case l.state == stopped:
 		return net.ErrClosed
-	case len(l.guests.all) >= maxGuests:
-		return errTooManyGuests
+	case len(l.pollers.all) >= maxPollers:
+		return errTooManyPollers
 	}
-	l.guests.all = append(slices.Clip(l.guests.all), &guest)
+	l.pollers.all = append(slices.Clip(l.pollers.all), &poller)
 	l.queue(TaskFunc(func() {})) // another turn, so that the loop does not sleep with this one unarmed
 	go func() {
-		for guest.Wait() == nil {
+		for poller.Wait() == nil {
 			l.signal()
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.guests.all = slices.DeleteFunc(slices.Clone(l.guests.all), func(g *Guest) bool { return g == &guest })
+		l.pollers.all = slices.DeleteFunc(slices.Clone(l.pollers.all), func(g *Poller) bool { return g == &poller })
 	}()
 	return nil
 }
 
-func (l *Loop) pollGuests() (worked bool) {
-	all, armed := l.guests.all, l.guests.drowsy
+func (l *Loop) runPollers() (worked bool) {
+	all, armed := l.pollers.all, l.pollers.shouldArm
 	l.watchTasks()
-	l.away(dispatching, func() {
-		for _, guest := range all {
-			worked = (*guest).Poll() || worked
+	l.withoutLock(dispatching, func() {
+		for _, poller := range all {
+			worked = (*poller).Poll() || worked
 		}
-		for _, guest := range all {
-			armed = armed && !worked && (*guest).Arm()
+		for _, poller := range all {
+			armed = armed && !worked && (*poller).Arm()
 		}
 	})
-	l.guests.drowsy, l.guests.armed = false, armed
+	l.pollers.shouldArm, l.pollers.armed = false, armed
 	return worked
 }

@@ -17,11 +17,11 @@ const (
 	// given. It is long enough for a busy machine to schedule the network server,
 	// and shorter than the time after which Linux retransmits.
 	settleLimit = 100 * time.Millisecond
-	// maxCatchUps bounds the reading of the old link, to which a peer may go on sending.
-	maxCatchUps = 8
+	// maxOldLinkRounds bounds the reading of the old link, to which a peer may go on sending.
+	maxOldLinkRounds = 8
 )
 
-var errNoHome = errors.New("the link to netd is down; start `duet netd` again")
+var errNoPrimary = errors.New("the link to netd is down; start `duet netd` again")
 
 // A settler is a queue whose Flush only hands frames to another process.
 type settler interface {
@@ -30,23 +30,23 @@ type settler interface {
 }
 
 // A detour is a second link beside the home link. It implements switcher.Detour.
-type detour struct {
+type secondaryLink struct {
 	engine *Engine
 	*attachment
 }
 
 // Join implements switcher.Stack.
 func (e *Engine) Join(link nic.Link) (switcher.Detour, error) {
-	var home *attachment
-	e.eachLoop(func(l *Loop) { home = l.home })
-	if home == nil {
-		return nil, errNoHome
+	var primary *attachment
+	e.eachLoop(func(l *Loop) { primary = l.primary })
+	if primary == nil {
+		return nil, errNoPrimary
 	}
-	if mtu := link.Info().MTU; mtu < home.info.MTU {
-		return nil, fmt.Errorf("its MTU of %d is below the %d that peers were promised; raise it, or restart netd and this program", mtu, home.info.MTU)
+	if mtu := link.Info().MTU; mtu < primary.info.MTU {
+		return nil, fmt.Errorf("its MTU of %d is below the %d that peers were promised; raise it, or restart netd and this program", mtu, primary.info.MTU)
 	}
-	d := &detour{e, e.attach(link)}
-	d.info.MTU = home.info.MTU
+	d := &secondaryLink{e, e.attach(link)}
+	d.info.MTU = primary.info.MTU
 	return d, nil
 }
 
@@ -59,29 +59,29 @@ func (e *Engine) Frames() (frames uint64) {
 // Announce implements switcher.Stack.
 func (e *Engine) Announce() { e.eachStack((*tcpip.Stack).Announce) }
 
-func (d *detour) Failed() <-chan error { return d.failures }
-func (d *detour) Leave()               { d.engine.letGo(d.attachment) }
+func (d *secondaryLink) Failed() <-chan error { return d.failures }
+func (d *secondaryLink) Leave()               { d.engine.detach(d.attachment) }
 
-func (d *detour) Silence() time.Duration {
+func (d *secondaryLink) Silence() time.Duration {
 	return since(clock(), tcpip.Instant(d.lastFrame.Load()))
 }
 
 // Use moves all sending to the detour, or back home. Every loop stands still
 // meanwhile, so that frames stay in order each way and nothing seems lost.
-func (d *detour) Use(on bool) (pause time.Duration, err error) {
+func (d *secondaryLink) Use(on bool) (pause time.Duration, err error) {
 	loops := d.engine.loops
 	for _, l := range loops {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 	}
 	began := clock()
-	from, to := loops[0].home, d.attachment
+	from, to := loops[0].primary, d.attachment
 	if !on {
 		from, to = to, from
 	}
 	switch {
 	case to == nil:
-		return 0, errNoHome
+		return 0, errNoPrimary
 	case loops[0].state == stopped:
 		return 0, net.ErrClosed
 	case len(to.failures) > 0:
@@ -95,7 +95,7 @@ func (d *detour) Use(on bool) (pause time.Duration, err error) {
 		l.sendOn(to)
 	}
 	loops[0].settle(deadline) // the announcement
-	catchUp(loops, from, deadline)
+	readOldLink(loops, from, deadline)
 	d.lastFrame.Store(int64(clock()))
 	return since(clock(), began), nil
 }
@@ -112,14 +112,14 @@ func (l *Loop) settle(deadline tcpip.Instant) {
 	}
 }
 
-// catchUp reads what peers sent to the old link before they heard of the new,
+// readOldLink reads what peers sent to the old link before they heard of the new,
 // until it has been found empty twice running.
-func catchUp(loops []*Loop, old *attachment, deadline tcpip.Instant) {
-	for round, empty := 0, 0; round < maxCatchUps && empty < 2; round++ {
+func readOldLink(loops []*Loop, old *attachment, deadline tcpip.Instant) {
+	for round, empty := 0, 0; round < maxOldLinkRounds && empty < 2; round++ {
 		empty++
 		for _, l := range loops {
-			for _, p := range slices.Clone(l.ports) {
-				if p.of == old && l.exhaust(p, deadline) {
+			for _, p := range slices.Clone(l.rxQueues) {
+				if p.attachment == old && l.readUntilEmpty(p, deadline) {
 					empty = 0
 				}
 			}
@@ -128,7 +128,7 @@ func catchUp(loops []*Loop, old *attachment, deadline tcpip.Instant) {
 }
 
 // exhaust reads up to a few rings' worth from a port, and reports whether there was anything.
-func (l *Loop) exhaust(p port, deadline tcpip.Instant) (found bool) {
+func (l *Loop) readUntilEmpty(p rxQueue, deadline tcpip.Instant) (found bool) {
 	const maxBatches = 128
 	if s, ok := p.Queue.(settler); ok {
 		s.Settle(since(deadline, clock()))

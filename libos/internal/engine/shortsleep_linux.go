@@ -7,8 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// napTime comes to about 60 µs with the kernel's timer slack.
-var napTime = unix.NsecToTimespec(int64(10 * time.Microsecond))
+// shortSleepTime comes to about 60 µs with the kernel's timer slack.
+var shortSleepTime = unix.NsecToTimespec(int64(10 * time.Microsecond))
 
 // nap keeps its P, as the spin that it stands for would. Go's own timers are no finer than a millisecond when idle.
-func nap() { _, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&napTime)), 0, 0) }
+func shortSleep() {
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&shortSleepTime)), 0, 0)
+}

@@ -3,4 +3,4 @@
 package engine
 
 // nap is a spin where no link is fast enough for it to matter.
-func nap() {}
+func shortSleep() {}

@@ -9,10 +9,10 @@ import (
 
 const (
 	drainPoll = 2 * time.Millisecond
-	// evictionGrace is how long tasks have to close their connections. It runs
+	// closeGrace is how long tasks have to close their connections. It runs
 	// out only if one blocks, as when it is the caller of Shutdown. A connection
 	// whose task holds data for it is then given finishTimeout, and is reset after that.
-	evictionGrace = 2 * time.Second
+	closeGrace = 2 * time.Second
 )
 
 // Shutdown closes every socket, waits until peers have acknowledged what was
@@ -60,7 +60,7 @@ func (e *Engine) closeSockets() {
 			}
 		}
 		if len(l.conns) > 0 {
-			l.queue(TaskFunc(l.evict))
+			l.queue(TaskFunc(l.requestClose))
 		}
 		l.flushNow(now)
 	})
@@ -68,22 +68,22 @@ func (e *Engine) closeSockets() {
 
 // evict asks tasks to close their connections, since they may hold data that
 // the stack has not seen. It is a task itself, to follow the writes already posted.
-func (l *Loop) evict() {
+func (l *Loop) requestClose() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for c := range l.conns.each {
-		c.evicted = true
+		c.closeRequested = true
 		c.events.fire(l)
 	}
 }
 
 // releaseAll closes the connections that tasks have not. One that is owed data must not end cleanly.
-func (l *Loop) releaseAll(owedToo bool) {
+func (l *Loop) releaseAll(evenIfUnsent bool) {
 	now := clock()
 	l.stack.Advance(now)
 	for c := range l.conns.each {
-		if c.owed || c.promised.Load() > 0 {
-			if !owedToo {
+		if c.hasUnsent || c.postedWrites.Load() > 0 {
+			if !evenIfUnsent {
 				continue
 			}
 			c.linger = 0
@@ -96,7 +96,7 @@ func (l *Loop) releaseAll(owedToo bool) {
 func (e *Engine) drain(ctx context.Context) error {
 	tick := time.NewTicker(drainPoll)
 	defer tick.Stop()
-	grace, lastGrace := time.After(evictionGrace), time.After(finishTimeout)
+	grace, lastGrace := time.After(closeGrace), time.After(finishTimeout)
 	for !e.drained() {
 		select {
 		case <-ctx.Done():
@@ -117,7 +117,7 @@ func (e *Engine) drain(ctx context.Context) error {
 func (e *Engine) drained() bool {
 	var left int64
 	e.eachLoop(func(l *Loop) { left += int64(len(l.conns)) })
-	left += e.relaying.Load()
+	left += e.backgroundWriters.Load()
 	closing := false
 	e.eachLoop(func(l *Loop) {
 		if e.config.Finisher != nil {

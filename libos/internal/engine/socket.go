@@ -15,9 +15,9 @@ type socket struct {
 	loop             *Loop
 	events           subscription
 	lastEvent        tcpip.Instant
-	readers, writers gate
+	readers, writers waitQueue
 	closed           bool
-	inflow           uint16 // bytes read since it last wrote or blocked, as far as they count
+	bytesSinceBlock  uint16 // bytes read since it last wrote or blocked, as far as they count
 	network          string
 	*ends            // a Conn's are made when they are first wanted
 }
@@ -25,7 +25,7 @@ type socket struct {
 type ends struct{ local, remote net.Addr }
 
 func newSocket(l *Loop, network string) socket {
-	return socket{loop: l, network: network, readers: newGate(), writers: newGate()}
+	return socket{loop: l, network: network, readers: newWaitQueue(), writers: newWaitQueue()}
 }
 
 func (s *socket) init(l *Loop, network string) {
@@ -33,31 +33,33 @@ func (s *socket) init(l *Loop, network string) {
 	s.ends = new(ends)
 }
 
-// A socket is in a bulk transfer if its inflow reaches bulkInflow. Each event
-// counts as eventInflow bytes, so that a run of small datagrams is one too.
+// A socket is in a bulk transfer if its inflow reaches bulkBytes. Each event
+// counts as eventBytes bytes, so that a run of small datagrams is one too.
 const (
-	bulkInflow  = 32 << 10
-	eventInflow = 4 << 10
+	bulkBytes  = 32 << 10
+	eventBytes = 4 << 10
 )
 
-func (s *socket) noteRead(n int) { s.inflow = uint16(min(int(s.inflow)+n, math.MaxUint16)) }
-func (s *socket) noteWrite()     { s.inflow = 0 }
+func (s *socket) noteRead(n int) {
+	s.bytesSinceBlock = uint16(min(int(s.bytesSinceBlock)+n, math.MaxUint16))
+}
+func (s *socket) noteWrite() { s.bytesSinceBlock = 0 }
 
 // await waits for data or for room. It may return early.
-func (s *socket) await(g *gate) {
-	if (g == &s.writers || s.inflow >= bulkInflow) && s.loop.stream(g) {
+func (s *socket) await(q *waitQueue) {
+	if (q == &s.writers || s.bytesSinceBlock >= bulkBytes) && s.loop.stream(q) {
 		return
 	}
-	s.block(g)
+	s.block(q)
 }
 
 // block is await for a caller that takes no turns itself.
-func (s *socket) block(g *gate) {
-	s.inflow = 0
+func (s *socket) block(q *waitQueue) {
+	s.bytesSinceBlock = 0
 	if s.loop.handoff.active {
 		s.loop.passOn()
 	}
-	g.wait(&s.loop.lobby)
+	q.wait(&s.loop.waiters)
 }
 
 // Loop returns the loop that the socket belongs to.
@@ -82,36 +84,36 @@ func (s *socket) Subscribe(task Task) error {
 	return nil
 }
 
-// Poke has the subscribed task run again.
-func (s *socket) Poke() { _ = s.set(func() { s.events.fire(s.loop) }) }
+// Reschedule has the subscribed task run again.
+func (s *socket) Reschedule() { _ = s.set(func() { s.events.fire(s.loop) }) }
 
 // arrived is called when the network has something for the socket.
 func (s *socket) arrived() {
 	s.loop.policy.SawEvent(since(s.loop.received, s.lastEvent))
 	s.lastEvent = s.loop.received
-	s.noteRead(eventInflow)
+	s.noteRead(eventBytes)
 	s.events.fire(s.loop)
 }
 
-func (s *socket) wake(g *gate) {
-	if s.loop.lobby.open(g) {
+func (s *socket) wake(q *waitQueue) {
+	if s.loop.waiters.wakeOrDefer(q) {
 		s.loop.readied = true
 	}
 }
 
 func (s *socket) markClosed() {
 	s.closed = true
-	s.readers.shut()
-	s.writers.shut()
+	s.readers.close()
+	s.writers.close()
 	s.events.fire(s.loop)
 }
 
 // usable returns why a call that uses g cannot go on.
-func (s *socket) usable(g *gate) error {
+func (s *socket) usable(q *waitQueue) error {
 	switch {
 	case s.closed:
 		return net.ErrClosed
-	case g.expired():
+	case q.expired():
 		return os.ErrDeadlineExceeded
 	}
 	return nil

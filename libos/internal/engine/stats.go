@@ -57,11 +57,11 @@ func (e *Engine) Detoured() bool {
 	l := e.loops[0]
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.sending != nil && l.sending != l.home
+	return l.sending != nil && l.sending != l.primary
 }
 
 // outlet returns what the loop sends on from now on, given its queue of the new link.
-func (l *Loop) outlet(queue nic.Queue) nic.Queue {
+func (l *Loop) txQueue(queue nic.Queue) nic.Queue {
 	if l == l.engine.loops[0] {
 		go l.engine.readDevices(nil) // the new link's first reading, and the old one's last
 	}
@@ -83,7 +83,7 @@ func (e *Engine) readDevices(drops map[string]uint64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	first.mu.Lock()
-	ports := slices.Clone(first.ports)
+	ports := slices.Clone(first.rxQueues)
 	first.mu.Unlock()
 
 	if d.totals == nil {
@@ -91,13 +91,13 @@ func (e *Engine) readDevices(drops map[string]uint64) {
 	}
 	readings := map[*attachment]map[driver.DropReason]uint64{}
 	for _, p := range ports {
-		counter, ok := p.of.link.(driver.DropCounter)
-		if _, done := readings[p.of]; done || !ok {
+		counter, ok := p.attachment.link.(driver.DropCounter)
+		if _, done := readings[p.attachment]; done || !ok {
 			continue
 		}
-		readings[p.of] = counter.Drops()
-		for reason, count := range readings[p.of] {
-			before, known := d.last[p.of][reason]
+		readings[p.attachment] = counter.Drops()
+		for reason, count := range readings[p.attachment] {
+			before, known := d.last[p.attachment][reason]
 			if !known || before > count {
 				before = count
 			}

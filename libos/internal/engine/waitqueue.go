@@ -1,108 +1,26 @@
 package engine
 
 import (
-	"sync"
 	"time"
 
-	"golang.org/x/sys/cpu"
-
-	"github.com/duet/duet/internal/system/fifo"
 	"github.com/duet/duet/tcpip"
 )
 
-// A gate is where goroutines wait for one direction of a socket, until a
-// deadline. Its methods need the lock of its lobby.
+// A waitQueue holds the goroutines that wait to read, to write or to accept on one socket, and their deadline.
+// Its methods need the lock that its [waiterPool] names.
 //
-// Servers move deadlines on every request. That costs no timer call: the timer
-// is set only by a goroutine about to wait, and only if it would fire too late.
-type gate struct {
+// Servers move their deadlines on every request, so that must cost no timer call. Only a goroutine that is
+// about to wait sets the timer, and only if the timer would otherwise fire too late.
+type waitQueue struct {
 	deadline tcpip.Instant
-	room     *waitingRoom // nil while it has no use for one, as in most idle connections
+	waiter   *waiter // nil while nobody waits and no timer was needed, as in most idle connections
 	waiting  bool
-}
-
-// A waitingRoom is what a gate needs for goroutines to wait at it.
-type waitingRoom struct {
-	cond     sync.Cond
-	sleepers int
-	ready    bool        // it is in its lobby's queue, and has not been woken since
-	timer    *time.Timer // once it has one, the room stays with its gate
-	timerAt  tcpip.Instant
-	_        cpu.CacheLinePad // its neighbour in memory may be another loop's
-}
-
-func (r *waitingRoom) wake() {
-	r.ready = false
-	r.cond.Broadcast()
-}
-
-// maxSpareRooms bounds the rooms that a lobby keeps.
-const maxSpareRooms = 1 << 12
-
-// A lobby lends rooms to the gates that one lock guards.
-type lobby struct {
-	lock  sync.Locker
-	spare []*waitingRoom
-	// While gathering is set, wake-ups wait in ready for the loop to make them. Each takes
-	// the lock of Go's scheduler, which stays in this core's cache if they come together.
-	gathering bool
-	ready     fifo.Queue[*waitingRoom] // each once, however many frames it has
-}
-
-// wakeAll reports whether any room was ready.
-func (b *lobby) wakeAll() (woke bool) {
-	for b.ready.Len() > 0 {
-		woke = b.wakeFirst() || woke
-	}
-	return woke
-}
-
-// wakeFirst takes the room that has been ready for longest, and reports whether it had a goroutine to wake.
-func (b *lobby) wakeFirst() bool {
-	if b.ready.Len() == 0 {
-		return false
-	}
-	room := b.ready.Pop()
-	if !room.ready {
-		return false
-	}
-	room.wake()
-	return true
-}
-
-// open is that of g, unless wake-ups are being gathered. It reports whether it woke a goroutine.
-func (b *lobby) open(g *gate) bool {
-	if !b.gathering {
-		return g.open()
-	}
-	if room := g.room; g.waiting && room != nil && room.sleepers > 0 && !room.ready {
-		room.ready = true
-		b.ready.Push(room)
-	}
-	g.waiting = false
-	return false
-}
-
-func (b *lobby) lend() *waitingRoom {
-	last := len(b.spare) - 1
-	if last < 0 {
-		return &waitingRoom{cond: sync.Cond{L: b.lock}, timerAt: tcpip.Never}
-	}
-	room := b.spare[last]
-	b.spare[last], b.spare = nil, b.spare[:last]
-	return room
-}
-
-func (b *lobby) takeBack(room *waitingRoom) {
-	if len(b.spare) < maxSpareRooms {
-		b.spare = append(b.spare, room)
-	}
 }
 
 // longPast is a deadline that needs no clock to see that it has passed.
 const longPast = tcpip.Instant(0)
 
-func newGate() gate { return gate{deadline: tcpip.Never} }
+func newWaitQueue() waitQueue { return waitQueue{deadline: tcpip.Never} }
 
 // deadlineOf converts a deadline of package net.
 func deadlineOf(t time.Time) tcpip.Instant {
@@ -120,63 +38,63 @@ func deadlineOf(t time.Time) tcpip.Instant {
 	return now + min(tcpip.Instant(left), tcpip.Never-now)
 }
 
-func (g *gate) setDeadline(at tcpip.Instant) {
-	g.deadline = at
-	if g.room != nil && at < g.room.timerAt {
-		g.open()
+func (q *waitQueue) setDeadline(at tcpip.Instant) {
+	q.deadline = at
+	if q.waiter != nil && at < q.waiter.timerAt {
+		q.wake()
 	}
 }
 
-func (g *gate) expired() bool {
-	return g.deadline != tcpip.Never && (g.deadline == longPast || g.deadline <= clock())
+func (q *waitQueue) expired() bool {
+	return q.deadline != tcpip.Never && (q.deadline == longPast || q.deadline <= clock())
 }
 
-// wait may return early.
-func (g *gate) wait(b *lobby) {
-	if g.room == nil {
-		g.room = b.lend()
+// wait releases the lock while it blocks. It may return early, so the caller checks its condition again.
+func (q *waitQueue) wait(pool *waiterPool) {
+	if q.waiter == nil {
+		q.waiter = pool.get()
 	}
-	room := g.room
-	if g.deadline < room.timerAt {
-		if room.timer == nil {
-			room.timer = stoppedTimer(func() { g.onTimer(room) })
+	w := q.waiter
+	if q.deadline < w.timerAt {
+		if w.timer == nil {
+			w.timer = stoppedTimer(func() { q.onTimer(w) })
 		}
-		room.timerAt = g.deadline
-		room.timer.Reset(since(g.deadline, clock()))
+		w.timerAt = q.deadline
+		w.timer.Reset(since(q.deadline, clock()))
 	}
-	g.waiting = true
-	room.sleepers++
-	room.cond.Wait()
-	room.sleepers--
-	if room.sleepers == 0 && room.timer == nil {
-		g.room = nil
-		b.takeBack(room)
+	q.waiting = true
+	w.sleepers++
+	w.cond.Wait()
+	w.sleepers--
+	if w.sleepers == 0 && w.timer == nil {
+		q.waiter = nil
+		pool.put(w)
 	}
 }
 
-func (g *gate) onTimer(room *waitingRoom) {
-	room.cond.L.Lock()
-	defer room.cond.L.Unlock()
-	room.timerAt = tcpip.Never
-	g.open()
+func (q *waitQueue) onTimer(w *waiter) {
+	w.cond.L.Lock()
+	defer w.cond.L.Unlock()
+	w.timerAt = tcpip.Never
+	q.wake()
 }
 
-// open wakes the waiters, and reports whether there were any.
-func (g *gate) open() bool {
-	waited, room := g.waiting, g.room
-	g.waiting = false
-	if room == nil || !waited && !room.ready {
+// wake wakes the waiting goroutines, and reports whether there were any.
+func (q *waitQueue) wake() bool {
+	waited, w := q.waiting, q.waiter
+	q.waiting = false
+	if w == nil || !waited && !w.ready {
 		return false
 	}
-	room.wake()
-	return room.sleepers > 0
+	w.wake()
+	return w.sleepers > 0
 }
 
-// shut is for a socket that has closed: a timer would keep it in memory.
-func (g *gate) shut() {
-	if room := g.room; room != nil && room.timer != nil {
-		room.timer.Stop()
-		room.timerAt = tcpip.Never
+// close wakes the waiting goroutines and stops the timer, which would keep a closed socket in memory.
+func (q *waitQueue) close() {
+	if w := q.waiter; w != nil && w.timer != nil {
+		w.timer.Stop()
+		w.timerAt = tcpip.Never
 	}
-	g.open()
+	q.wake()
 }

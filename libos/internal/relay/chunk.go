@@ -10,8 +10,8 @@ const chunkBytes = 128 << 10
 
 var chunkMemory = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
 
-// An allowance is the part of the budget for the chunks of writers that wait.
-type allowance struct {
+// A chunkBudget is the part of the budget for the chunks of writers that wait.
+type chunkBudget struct {
 	limit int64
 	used  atomic.Int64
 }
@@ -20,7 +20,7 @@ type allowance struct {
 type chunk struct {
 	memory  *[chunkBytes]byte // nil between writes
 	unsent  []byte
-	charged bool // to the allowance
+	charged bool // to the chunkBudget
 }
 
 // fill returns the room for the next size bytes.
@@ -34,7 +34,7 @@ func (c *chunk) fill(size int) []byte {
 
 // keepIfAllowed is called before a writer waits. One that cannot keep its chunk takes those
 // bytes across the hop again later. So stalled peers cost bounded memory, and slow no one else.
-func (c *chunk) keepIfAllowed(a *allowance) {
+func (c *chunk) keepIfAllowed(a *chunkBudget) {
 	if c.charged {
 		return
 	}
@@ -44,7 +44,7 @@ func (c *chunk) keepIfAllowed(a *allowance) {
 	}
 }
 
-func (c *chunk) release(a *allowance) {
+func (c *chunk) release(a *chunkBudget) {
 	if c.charged {
 		a.used.Add(-chunkBytes)
 	}

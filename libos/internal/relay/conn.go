@@ -17,12 +17,12 @@ import (
 // It does not embed that connection, or io.Copy would find a way round the hop.
 type Conn struct {
 	link   *Link
-	lane   *lane
+	pair   *stackPair
 	hop    hop
 	kernel *net.TCPConn
 	socket *nonblock.Socket
 
-	// Each is held for a whole call, as package net holds its own, and is taken before the lane's lock.
+	// Each is held for a whole call, as package net holds its own, and is taken before the stack pair's lock.
 	reading, writing sync.Mutex
 	chunk            chunk // under writing
 
@@ -39,12 +39,12 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // receive takes the result of a read from the kernel across the hop.
 func (c *Conn) receive(p []byte, readErr error) (int, error) {
-	if err := c.lane.carry(&c.hop, kernelSide, p, source{bytes: p}); err != nil {
+	if err := c.pair.carry(&c.hop, kernelSide, p, source{bytes: p}); err != nil {
 		return 0, c.abort("read", err)
 	}
 	// After CloseRead, Linux reports an end of file whenever nothing is waiting, and more may follow.
 	if errors.Is(readErr, io.EOF) && !c.readShut.Load() {
-		c.lane.closeWrite(&c.hop, kernelSide)
+		c.pair.closeWrite(&c.hop, kernelSide)
 	}
 	return len(p), readErr
 }
@@ -72,7 +72,7 @@ func (c *Conn) tryWrite(src source) (written int, err error) {
 	for {
 		if len(c.chunk.unsent) == 0 {
 			size := min(src.len()-written, chunkBytes)
-			if err := c.lane.carry(&c.hop, programSide, c.chunk.fill(size), src.slice(written, written+size)); err != nil {
+			if err := c.pair.carry(&c.hop, programSide, c.chunk.fill(size), src.slice(written, written+size)); err != nil {
 				c.chunk.release(&c.link.waiting)
 				return written, c.writeError(err)
 			}
@@ -113,7 +113,7 @@ func (c *Conn) Close() error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	c.chunk.release(&c.link.waiting)
-	c.lane.remove(c, c.abortive.Load())
+	c.pair.remove(c, c.abortive.Load())
 	return err
 }
 
@@ -121,7 +121,7 @@ func (c *Conn) Close() error {
 func (c *Conn) CloseWrite() error {
 	err := c.kernel.CloseWrite()
 	if err == nil {
-		c.lane.closeWrite(&c.hop, programSide)
+		c.pair.closeWrite(&c.hop, programSide)
 	}
 	return err
 }

@@ -13,12 +13,12 @@ import (
 // Stats returns the figures of the hops, as the program's side sees them. A hop drops and resends nothing.
 func (k *Link) Stats() inspect.Stats {
 	total := inspect.Stats{BufferBytes: int(k.waiting.used.Load())}
-	k.eachLane(func(l *lane) {
-		if l.hosts == nil {
+	k.eachPair(func(pair *stackPair) {
+		if pair.endpoints == nil {
 			return
 		}
-		program, kernel := l.hosts[programSide].stack.Stats(), l.hosts[kernelSide].stack.Stats()
-		total.Connections += len(l.conns)
+		program, kernel := pair.endpoints[programSide].stack.Stats(), pair.endpoints[kernelSide].stack.Stats()
+		total.Connections += len(pair.conns)
 		total.BufferBytes += program.BufferBytes + kernel.BufferBytes
 		total.SentFrames += program.SentFrames
 		total.SentBytes += program.SentBytes
@@ -57,9 +57,9 @@ func (k *Link) Conns(yield func([]inspect.Socket) bool) {
 }
 
 func (c *Conn) describe(space *inspect.TCPInfo) inspect.Socket {
-	c.lane.mu.Lock()
+	c.pair.mu.Lock()
 	s := engine.DescribeConn(c.hop[programSide], space)
-	c.lane.mu.Unlock()
+	c.pair.mu.Unlock()
 	kernel := stateOf(c.kernel)
 	s.Local, s.Remote = engine.EndpointOf(c.LocalAddr()), engine.EndpointOf(c.RemoteAddr())
 	s.State, s.ReceiveQueue, s.SendQueue = cmp.Or(kernel.state, s.State), kernel.receiveQueue, kernel.sendQueue
@@ -68,10 +68,10 @@ func (c *Conn) describe(space *inspect.TCPInfo) inspect.Socket {
 
 // Tap gives r every frame of the hops, until stop is called.
 func (k *Link) Tap(r *capture.Recorder) (stop func()) {
-	k.eachLane(func(l *lane) { l.recorders = append(l.recorders, r) })
+	k.eachPair(func(pair *stackPair) { pair.recorders = append(pair.recorders, r) })
 	return func() {
-		k.eachLane(func(l *lane) {
-			l.recorders = slices.DeleteFunc(l.recorders, func(other *capture.Recorder) bool { return other == r })
+		k.eachPair(func(pair *stackPair) {
+			pair.recorders = slices.DeleteFunc(pair.recorders, func(other *capture.Recorder) bool { return other == r })
 		})
 	}
 }

@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// There are more lanes than processors, so that a goroutine which is
-	// preempted with a lane's lock holds up only a few of the connections.
-	lanesPerProcessor = 4
-	maxLanes          = 128
+	// There are more stack pairs than processors, so that a goroutine which is
+	// preempted with a stack pair's lock holds up only a few of the connections.
+	pairsPerProcessor = 4
+	maxPairs          = 128
 )
 
 // A Link relays the connections of one stack.
 type Link struct {
-	lanes    []*lane
-	nextLane atomic.Uint32
-	waiting  allowance // for the chunks of writers that wait for the kernel
+	pairs    []*stackPair
+	nextPair atomic.Uint32
+	waiting  chunkBudget // for the chunks of writers that wait for the kernel
 
 	mu        sync.Mutex
 	listeners map[*Listener]struct{} // nil once it is shut down
@@ -31,11 +31,11 @@ type Link struct {
 
 // New returns a link whose buffers stay within budget bytes, beside one chunk for each running Write.
 func New(budget int) *Link {
-	count := max(min(lanesPerProcessor*runtime.GOMAXPROCS(0), maxLanes, budget/2/laneBytes), 1)
+	count := max(min(pairsPerProcessor*runtime.GOMAXPROCS(0), maxPairs, budget/2/pairBytes), 1)
 	k := &Link{listeners: map[*Listener]struct{}{}}
-	k.waiting.limit = int64(budget - count*laneBytes)
+	k.waiting.limit = int64(budget - count*pairBytes)
 	for index := range count {
-		k.lanes = append(k.lanes, &lane{index: index})
+		k.pairs = append(k.pairs, &stackPair{index: index})
 	}
 	return k
 }
@@ -47,8 +47,8 @@ func (k *Link) Dialled(kernel *net.TCPConn, network string) (*Conn, error) {
 
 func (k *Link) newConn(kernel *net.TCPConn, network string, opener side) (*Conn, error) {
 	c := &Conn{link: k, kernel: kernel, socket: nonblock.NewSocket(kernel, network)}
-	c.lane = k.lanes[k.nextLane.Add(1)%uint32(len(k.lanes))]
-	if err := c.lane.add(c, opener); err != nil {
+	c.pair = k.pairs[k.nextPair.Add(1)%uint32(len(k.pairs))]
+	if err := c.pair.add(c, opener); err != nil {
 		_ = kernel.SetLinger(0)
 		_ = kernel.Close()
 		return nil, err
@@ -56,17 +56,17 @@ func (k *Link) newConn(kernel *net.TCPConn, network string, opener side) (*Conn,
 	return c, nil
 }
 
-// eachLane calls f under each lane's lock.
-func (k *Link) eachLane(f func(*lane)) {
-	for _, l := range k.lanes {
-		l.mu.Lock()
-		f(l)
-		l.mu.Unlock()
+// eachPair calls f under each stack pair's lock.
+func (k *Link) eachPair(f func(*stackPair)) {
+	for _, pair := range k.pairs {
+		pair.mu.Lock()
+		f(pair)
+		pair.mu.Unlock()
 	}
 }
 
 func (k *Link) conns() (all []*Conn) {
-	k.eachLane(func(l *lane) { all = slices.AppendSeq(all, maps.Keys(l.conns)) })
+	k.eachPair(func(pair *stackPair) { all = slices.AppendSeq(all, maps.Keys(pair.conns)) })
 	return all
 }
 
@@ -81,7 +81,7 @@ func (k *Link) Shutdown(ctx context.Context) error {
 	for ln := range listeners {
 		_ = ln.Close()
 	}
-	k.eachLane(func(l *lane) { l.closed = true })
+	k.eachPair(func(pair *stackPair) { pair.closed = true })
 	var undelivered deliveries
 	for _, c := range k.conns() {
 		if !c.handedOver.Load() {

@@ -89,13 +89,13 @@ func TestAHopNeverStallsAndKeepsNothing(t *testing.T) {
 		for range 500 {
 			size := 1 + random.IntN(len(data)>>random.IntN(16))
 			src := []source{{bytes: data}, {blob: blob}}[random.IntN(2)].slice(len(data)-size, len(data))
-			require.NoError(t, c.lane.carry(&c.hop, side(random.IntN(2)), got[:size], src))
+			require.NoError(t, c.pair.carry(&c.hop, side(random.IntN(2)), got[:size], src))
 			require.True(t, bytes.Equal(data[len(data)-size:], got[:size]))
 			require.Zero(t, k.Stats().BufferBytes)
 		}
 		require.NoError(t, c.SetLinger(-random.IntN(2)))
 		require.NoError(t, c.Close())
-		for _, h := range c.lane.hosts {
+		for _, h := range c.pair.endpoints {
 			stats := h.stack.Stats()
 			require.Zero(t, stats.Conns+stats.Orphans+stats.TimeWait)
 			require.Zero(t, stats.Retransmits)

@@ -31,7 +31,7 @@ const (
 	// PollKernel makes sure that Go has polled the kernel's sockets.
 	PollKernel
 	// Nap stops the thread for some tens of microseconds, and keeps the processor.
-	Nap
+	ShortSleep
 	// Sleep waits for a frame, a timer or a call.
 	Sleep
 )
@@ -74,8 +74,8 @@ func (p *Policy) Next(now tcpip.Instant, t Turn) Action {
 	case t.Worked:
 	case p.Mode == Sleepy, p.Mode == Adaptive && (t.PeerNeedsCore || p.traffic.hasPaused(now)):
 		return Sleep
-	case p.Mode == Adaptive && !t.Urgent && p.traffic.takeNap(now):
-		return Nap
+	case p.Mode == Adaptive && !t.Urgent && p.traffic.takeShortSleep(now):
+		return ShortSleep
 	}
 	return p.StayAwake(now, t)
 }

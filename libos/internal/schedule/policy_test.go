@@ -79,7 +79,7 @@ func (m *machine) run(d time.Duration) {
 			if action == PollKernel {
 				kernelPolled = m.now
 			}
-		case Nap:
+		case ShortSleep:
 			m.pass(napTime)
 		case Sleep:
 			m.now = max(m.now, m.nextRequest)
@@ -159,25 +159,25 @@ func TestPausesOnAFreeProcessor(t *testing.T) {
 		return m
 	}
 	one := run(Adaptive, 1, 30*time.Microsecond)
-	assert.Less(t, one.actions[Sleep]+one.actions[Nap], 3, "one peer that waits for each answer is polled for")
+	assert.Less(t, one.actions[Sleep]+one.actions[ShortSleep], 3, "one peer that waits for each answer is polled for")
 
 	crowd := run(Adaptive, 50, 20*time.Microsecond)
-	assert.Greater(t, crowd.fraction(time.Duration(crowd.actions[Nap])*napTime), 0.5, "a crowd would not notice naps")
+	assert.Greater(t, crowd.fraction(time.Duration(crowd.actions[ShortSleep])*napTime), 0.5, "a crowd would not notice naps")
 
 	few := run(Adaptive, 8, 12*time.Microsecond)
-	assert.Zero(t, few.actions[Nap], "a few peers would")
+	assert.Zero(t, few.actions[ShortSleep], "a few peers would")
 
 	seldom := run(Adaptive, 1, 10*time.Millisecond)
 	assert.Less(t, seldom.fraction(seldom.polled), 0.001, "polling would not pay")
 
 	busy := run(Busy, 50, 10*time.Millisecond)
-	assert.Zero(t, busy.actions[Sleep]+busy.actions[Nap])
+	assert.Zero(t, busy.actions[Sleep]+busy.actions[ShortSleep])
 }
 
 func TestNoNapWhileOtherGoroutinesHaveWork(t *testing.T) {
 	m := &machine{others: 50 * time.Microsecond, peers: 50, gap: 150 * time.Microsecond, cost: time.Microsecond}
 	m.run(time.Second)
-	assert.Zero(t, m.actions[Nap])
+	assert.Zero(t, m.actions[ShortSleep])
 }
 
 func TestBulkTransfersGetAtMostHalfOfTheTime(t *testing.T) {
@@ -233,7 +233,7 @@ func TestAStalledTransferBlocksAndLeavesTheRestOfItsSlice(t *testing.T) {
 	for p.NextInStream(now, began, Turn{}) != Yield {
 		now += tcpip.Instant(idleTurn)
 	}
-	assert.InDelta(t, float64(maxSlice/patienceDivisor), float64(since(now, began)), float64(2*idleTurn))
+	assert.InDelta(t, float64(maxSlice/maxPauseDivisor), float64(since(now, began)), float64(2*idleTurn))
 	assert.False(t, p.MayStream(now), "or a thousand stalled ones would each wait as long")
 }
 

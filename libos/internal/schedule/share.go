@@ -20,9 +20,9 @@ const (
 	minPreemption = 10 * time.Millisecond
 
 	// Within a slice, a pause in the traffic is polled through for briefPause,
-	// and napped through for up to one part in patienceDivisor of the slice.
+	// and napped through for up to one part in maxPauseDivisor of the slice.
 	briefPause      = 50 * time.Microsecond
-	patienceDivisor = 20
+	maxPauseDivisor = 20
 )
 
 // A share is the processor time that a loop has earned by waiting.
@@ -34,7 +34,7 @@ type share struct {
 	queued  tcpip.Instant // when the holder last came through a run queue
 }
 
-func (s *share) patience() time.Duration { return s.slice / patienceDivisor }
+func (s *share) maxPause() time.Duration { return s.slice / maxPauseDivisor }
 
 // Waited is told that the loop has a processor again, which it gave up at left
 // for every other goroutine or for those that it had woken all at once.
@@ -82,16 +82,16 @@ func (p *Policy) throughPause(now, lastWork tcpip.Instant, t Turn) Action {
 	s, pause := &p.share, since(now, lastWork)
 	mayPoll := p.Mode != Sleepy && !t.PeerNeedsCore
 	switch {
-	case pause > s.patience():
+	case pause > s.maxPause():
 		return Yield
 	case !p.MayPassOn(now):
 		return Requeue
 	case t.Worked, mayPoll && pause < briefPause:
 		return Continue
-	case s.queued < lastWork && (pause > s.patience()/4 || p.Mode == Sleepy):
+	case s.queued < lastWork && (pause > s.maxPause()/4 || p.Mode == Sleepy):
 		return Requeue // the work may be with a goroutine that a handler has woken
 	case p.Mode == Sleepy:
 		return Yield
 	}
-	return Nap
+	return ShortSleep
 }

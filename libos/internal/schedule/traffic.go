@@ -9,12 +9,12 @@ import (
 const (
 	// maxPoll is the longest gap in traffic that is worth polling through.
 	maxPoll = 200 * time.Microsecond
-	// minNapGap is the time between a socket's events below which its peer would notice a nap.
-	minNapGap = 300 * time.Microsecond
+	// minShortSleepGap is the time between a socket's events below which its peer would notice a nap.
+	minShortSleepGap = 300 * time.Microsecond
 	// quickTurn is the longest idle turn that shows that no other goroutine wants the processor.
 	quickTurn = 10 * time.Microsecond
 	// An event after a longer gap adds one to the score, and one after a shorter gap takes shortGapCost.
-	napScore, maxScore, shortGapCost = 64, 128, 3
+	shortSleepScore, maxScore, shortGapCost = 64, 128, 3
 )
 
 // traffic is what a loop has learnt of the pauses in its work.
@@ -28,13 +28,13 @@ type traffic struct {
 	lastIdleTurn tcpip.Instant
 	pollFor      time.Duration
 	score        int
-	napped       bool // since lastWork
+	sleptShort   bool // since lastWork
 }
 
-func (t *traffic) sawWork(now tcpip.Instant) { t.lastWork, t.napped = now, false }
+func (t *traffic) sawWork(now tcpip.Instant) { t.lastWork, t.sleptShort = now, false }
 
 func (t *traffic) hasPaused(now tcpip.Instant) bool {
-	return t.napped || since(now, t.lastWork) >= t.pollFor
+	return t.sleptShort || since(now, t.lastWork) >= t.pollFor
 }
 
 func (t *traffic) woke(now tcpip.Instant) {
@@ -45,18 +45,18 @@ func (t *traffic) woke(now tcpip.Instant) {
 	}
 }
 
-// takeNap is asked after each turn without work.
-func (t *traffic) takeNap(now tcpip.Instant) bool {
-	t.napped = since(now, t.lastIdleTurn) < quickTurn && t.score >= napScore
+// takeShortSleep is asked after each turn without work.
+func (t *traffic) takeShortSleep(now tcpip.Instant) bool {
+	t.sleptShort = since(now, t.lastIdleTurn) < quickTurn && t.score >= shortSleepScore
 	t.lastIdleTurn = now
-	return t.napped
+	return t.sleptShort
 }
 
 // SawEvent is told the time since the previous event of the socket that has one now.
 func (p *Policy) SawEvent(gap time.Duration) {
 	switch t := &p.traffic; {
 	case gap == 0: // the same batch
-	case gap < minNapGap:
+	case gap < minShortSleepGap:
 		t.score = max(t.score-shortGapCost, 0)
 	default:
 		t.score = min(t.score+1, maxScore)
