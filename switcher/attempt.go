@@ -17,7 +17,7 @@ type attempt struct {
 }
 
 // commit moves the stack, unless the caller has given up.
-func (a *attempt) commit(d Detour, on bool) error {
+func (a *attempt) commit(d SecondLink, on bool) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.ctx.Err(); err != nil {

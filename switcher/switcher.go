@@ -1,6 +1,7 @@
 package switcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,15 +18,15 @@ import (
 // A Stack is what is being moved. It always receives on its link to the network server.
 type Stack interface {
 	// Join makes it receive on a second link too.
-	Join(nic.Link) (Detour, error)
+	Join(nic.Link) (SecondLink, error)
 	// Announce tells the neighbours which hardware address it sends from.
 	Announce()
 	// Frames counts those that it has received.
 	Frames() uint64
 }
 
-// A Detour is a stack's use of a second link.
-type Detour interface {
+// A SecondLink is a stack's use of a second link.
+type SecondLink interface {
 	// Use makes the stack send on the link, or no longer, and announces that.
 	Use(on bool) (pause time.Duration, err error)
 	// Silence is how long ago the link was last in use or received a frame.
@@ -36,9 +37,9 @@ type Detour interface {
 	Leave()
 }
 
-// A Server leases direct links. It is a [vif.Client].
+// A Server leases direct links. Outside tests it is a [Netd].
 type Server interface {
-	Acquire() (*vif.Direct, error)
+	Acquire() (*DirectLink, error)
 	Yield(broken bool)
 	SetAuto(on bool) error
 	ReportLoad(framesPerSecond float64)
@@ -65,6 +66,7 @@ var repeats = [...]time.Duration{50 * time.Millisecond, time.Second}
 type Switcher struct {
 	stack   Stack
 	server  Server
+	logger  *slog.Logger
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
@@ -74,18 +76,34 @@ type Switcher struct {
 }
 
 type lease struct {
-	*vif.Direct
-	Detour
+	*DirectLink
+	SecondLink
 	ended chan struct{}
 }
 
-// New returns a switcher for a stack that is on the server now. It obeys the server's orders until Close.
-func New(stack Stack, server Server) *Switcher {
-	s := &Switcher{stack: stack, server: server}
+// Config describes a [Switcher].
+type Config struct {
+	Stack  Stack
+	Server Server
+	// Logger is told when a direct link fails. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// Detour is the former name of SecondLink.
+type Detour = SecondLink
+
+// New is the former form of Start.
+func New(stack Stack, client *vif.Client) *Switcher {
+	return Start(Config{Stack: stack, Server: Netd{client}})
+}
+
+// Start returns a switcher for a stack that is on the server now. It obeys the server's orders until Close.
+func Start(config Config) *Switcher {
+	s := &Switcher{stack: config.Stack, server: config.Server, logger: config.Logger}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.workers.Go(s.reportLoad)
 	s.workers.Go(func() {
-		server.Obey(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct, func() {}) })
+		s.server.Obey(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct, func() {}) })
 	})
 	return s
 }
@@ -145,12 +163,12 @@ func (s *Switcher) toDirect(a *attempt) error {
 	if err != nil {
 		return err
 	}
-	l := &lease{Direct: link, ended: make(chan struct{})}
+	l := &lease{DirectLink: link, ended: make(chan struct{})}
 	if err = s.awaitCarrier(a.ctx, l); err == nil {
-		l.Detour, err = s.stack.Join(link.Link)
+		l.SecondLink, err = s.stack.Join(link.Link)
 	}
 	if err == nil {
-		err = a.commit(l.Detour, true)
+		err = a.commit(l.SecondLink, true)
 	}
 	if err != nil {
 		s.end(l, a.ctx.Err() == nil && s.ctx.Err() == nil)
@@ -180,7 +198,7 @@ func (s *Switcher) awaitCarrier(ctx context.Context, l *lease) error {
 
 func (s *Switcher) toShared(a *attempt) error {
 	l := s.direct
-	if err := a.commit(l.Detour, false); err != nil {
+	if err := a.commit(l.SecondLink, false); err != nil {
 		return err
 	}
 	s.repeatAnnouncement()
@@ -202,7 +220,7 @@ func (s *Switcher) drain(l *lease) {
 }
 
 func (s *Switcher) end(l *lease, broken bool) {
-	if l.Detour != nil {
+	if l.SecondLink != nil {
 		l.Leave()
 	}
 	close(l.ended)
@@ -243,7 +261,7 @@ func (s *Switcher) watch(l *lease) {
 	s.moving.Lock()
 	defer s.moving.Unlock()
 	if s.direct == l {
-		slog.Warn("duet: the direct link failed; back to the network server", "link", l.Name, "error", cause)
+		cmp.Or(s.logger, slog.Default()).Warn("duet: the direct link failed; back to the network server", "link", l.Name, "error", cause)
 		s.end(l, true)
 		s.repeatAnnouncement()
 	}

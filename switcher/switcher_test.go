@@ -24,7 +24,7 @@ const (
 
 var errFake = errors.New("fake")
 
-// A world is a stack, its detour and its server, and notes what is done to them.
+// A world is a stack, its second link and its server, and notes what is done to them.
 type world struct {
 	acquireErr, joinErr, useErr error
 	acquireTakes                time.Duration
@@ -62,7 +62,7 @@ func (w *world) Yield(broken bool)       { w.note("yield broken=", broken) }
 func (w *world) SetAuto(on bool) error   { w.note("auto=", on); return nil }
 func (w *world) ReportLoad(load float64) { w.note("load=", load) }
 
-func (w *world) Join(nic.Link) (Detour, error) {
+func (w *world) Join(nic.Link) (SecondLink, error) {
 	if w.note("join"); w.joinErr != nil {
 		return nil, w.joinErr
 	}
@@ -82,12 +82,12 @@ func (w *world) Silence() time.Duration {
 	return time.Since(w.usedAt)
 }
 
-func (w *world) Acquire() (*vif.Direct, error) {
+func (w *world) Acquire() (*DirectLink, error) {
 	w.note("acquire")
 	if time.Sleep(w.acquireTakes); w.acquireErr != nil {
 		return nil, w.acquireErr
 	}
-	return &vif.Direct{Link: fakeLink{world: w}, Name: "fake:0", Drain: fakeDrain}, nil
+	return &DirectLink{Link: fakeLink{world: w}, Name: "fake:0", Drain: fakeDrain}, nil
 }
 
 func (w *world) Obey(ctx context.Context, move func(bool) (time.Duration, error)) {
@@ -115,7 +115,7 @@ func inWorld(t *testing.T, name string, test func(*testing.T, *world, *Switcher)
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{failed: make(chan error, 1), orders: make(chan bool)}
-			s := New(w, w)
+			s := Start(Config{Stack: w, Server: w})
 			defer s.Close()
 			test(t, w, s)
 		})

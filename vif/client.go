@@ -1,6 +1,7 @@
 package vif
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -32,6 +33,8 @@ type Config struct {
 	Addrs     []netip.Addr
 	// Inherits asks for the streams that a dead program of the same user left on those addresses; see [Client.Inherited].
 	Inherits bool
+	// Logger takes the client's warnings. Nil means [slog.Default].
+	Logger *slog.Logger
 }
 
 // A Client is an application's standing with netd, which outlasts any one keeper.
@@ -56,6 +59,8 @@ type Client struct {
 func NewClient(config Config) *Client {
 	return &Client{config: config, orders: make(chan order, 1), ports: map[control.Port]bool{}, blocks: map[uint16]struct{}{}}
 }
+
+func (c *Client) log() *slog.Logger { return cmp.Or(c.config.Logger, slog.Default()) }
 
 // Open attaches. Closing the link detaches, and a keeper that sees that frees
 // the ports. Open may be called again once the link is closed.
@@ -102,11 +107,11 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 	if c.token == "" {
 		c.dns = welcome.DNS
 	} else if !slices.Equal(welcome.DNS, c.dns) {
-		slog.Warn("duet: netd's name servers have changed; restart this program to use the new ones")
+		c.log().Warn("duet: netd's name servers have changed; restart this program to use the new ones")
 	}
 	c.token = welcome.Token
 	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {
-		slog.Error("duet: other programs took ports while this one was away from netd; restart it",
+		c.log().Error("duet: other programs took ports while this one was away from netd; restart it",
 			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
 	}
 	c.entrust(s)

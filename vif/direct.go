@@ -4,47 +4,41 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/duet/duet/internal/system/unixmsg"
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// A Direct is a link that netd has leased to an application with a dedicated address.
-type Direct struct {
-	nic.Link
-	Name string
-	// Drain is the longest that it should be served after a switch away from it.
+// A Grant is netd's lease of a direct link to an application with a dedicated address.
+type Grant struct {
+	// Kind and Device name the link, such as "xdp" and "eth2".
+	Kind, Device string
+	// Handover has the link's descriptors and state if the keeper has opened the link. The caller must
+	// close the descriptors. If the state is empty, the caller opens the link itself, with Options.
+	Handover driver.Handover
+	Options  driver.Options
+	// Drain is the longest that the link should be served after a switch away from it.
 	Drain time.Duration
 }
 
-// Acquire leases and opens a direct link. Close it, and then Yield.
-func (c *Client) Acquire() (*Direct, error) {
+// RequestDirect leases a direct link. The lease lasts until [Client.Yield].
+func (c *Client) RequestDirect() (Grant, error) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	reply, descriptors, err := c.current.Load().call(control.Request{Op: control.OpAcquire})
-	defer unixmsg.CloseAll(descriptors)
 	grant := reply.Grant
-	if grant != nil {
-		c.vf = grant.Link.String()
-	}
-	c.mu.Unlock()
 	if grant == nil {
-		return nil, cmp.Or(err, errors.New("netd's answer is malformed; run a netd of the same release"))
+		unixmsg.CloseAll(descriptors)
+		return Grant{}, cmp.Or(err, errors.New("netd's answer is malformed; run a netd of the same release"))
 	}
-	d := &Direct{Name: grant.Link.String(), Drain: grant.Drain}
-	if len(grant.Held) > 0 {
-		d.Link, err = grant.Link.Resume(driver.Handover{Descriptors: descriptors, State: grant.Held})
-	} else {
-		d.Link, err = grant.Link.Open(driver.Options{Addrs: c.Network().Hosts(), Queues: c.config.Queues, VLAN: grant.VLAN})
-	}
-	if err != nil {
-		c.Yield(true)
-		return nil, fmt.Errorf("open the direct link: %w", err)
-	}
-	return d, nil
+	c.vf = grant.Link.Kind + ":" + grant.Link.Device
+	return Grant{
+		Kind: grant.Link.Kind, Device: grant.Link.Device, Drain: grant.Drain,
+		Handover: driver.Handover{Descriptors: descriptors, State: grant.Held},
+		Options:  driver.Options{Addrs: c.Network().Hosts(), Queues: c.config.Queues, VLAN: grant.VLAN},
+	}, nil
 }
 
 // Yield ends the lease of a direct link that has been closed. netd offers a broken one last.

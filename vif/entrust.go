@@ -2,7 +2,6 @@ package vif
 
 import (
 	"errors"
-	"log/slog"
 
 	"github.com/duet/duet/vif/internal/control"
 )
@@ -26,7 +25,7 @@ func (c *Client) entrust(s *session) {
 	}
 	if err != nil && !errors.Is(err, errKeeperGone) && !c.warned {
 		c.warned = true
-		slog.Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
+		c.log().Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
 	}
 }
 

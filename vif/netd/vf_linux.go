@@ -127,7 +127,7 @@ func (k *keeper) acquire(t *registry.Tenant) (control.Reply, []int) {
 		k.yield(t, true)
 		return control.Reply{Error: control.Refuse(syscall.EIO, "%v", err)}, nil
 	}
-	return control.Reply{Grant: &control.Grant{Link: v.name, Held: handover.State, Drain: k.config.Drain, VLAN: k.config.VLAN}}, handover.Descriptors
+	return control.Reply{Grant: &control.Grant{Link: control.LinkName(v.name), Held: handover.State, Drain: k.config.Drain, VLAN: k.config.VLAN}}, handover.Descriptors
 }
 
 func (v *vf) hold(t *registry.Tenant, vlan uint16) (driver.Handover, error) {

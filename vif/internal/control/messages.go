@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/nic/wire"
 )
 
@@ -114,9 +113,12 @@ type Outcome struct {
 	Error string        `json:"error,omitzero"`
 }
 
+// A LinkName is a kind of link, such as "xdp", and its device.
+type LinkName struct{ Kind, Device string }
+
 // A Grant answers OpAcquire, with the link's descriptors if it is held.
 type Grant struct {
-	Link links.Name `json:"link"`
+	Link LinkName `json:"link"`
 	// Held is the state of a handover, or empty if the application must open the link itself.
 	Held  []byte        `json:"held"`
 	Drain time.Duration `json:"drain"`
