@@ -1,6 +1,7 @@
 package connmem
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"runtime"
@@ -18,6 +19,7 @@ type Memory struct {
 	file             *file
 	records, buffers *space
 	full             sync.Once
+	logger           *slog.Logger // nil means slog.Default()
 }
 
 // collectEvery is after how many Memories the collector is run. It unmaps those that
@@ -57,9 +59,17 @@ func (m *Memory) Descriptors() []int {
 // mapping goes when the collector finds that no arena is left, so a late user does no harm.
 func (m *Memory) Close() error { return m.file.close() }
 
+// SetLogger says where the warning goes if the Memory fills up. It must be called before
+// the first [Memory.NewArena]. A nil logger means slog.Default(), and m may be nil.
+func (m *Memory) SetLogger(logger *slog.Logger) {
+	if m != nil {
+		m.logger = logger
+	}
+}
+
 func (m *Memory) warnFull() {
 	m.full.Do(func() {
-		slog.Warn("duet: the memory that outlives the program is full, so some connections would be cut off if it ended now; "+
+		cmp.Or(m.logger, slog.Default()).Warn("duet: the memory that outlives the program is full, so some connections would be cut off if it ended now; "+
 			"raise its limits on file size and address space (ulimit -f, ulimit -v)", "bytes", len(m.file.bytes))
 	})
 }
