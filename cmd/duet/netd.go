@@ -78,7 +78,7 @@ func newNetd(dir *string) *cobra.Command {
 	flags.DurationVar(&f.Drain, "drain", 2*time.Second, "the longest that a direct link is served after a switch away from it")
 	flags.StringVar(&f.mode, "socket-mode", "0666", "the socket's mode, which decides who may attach")
 	flags.StringVar(&f.SocketGroup, "socket-group", "", "the socket's group")
-	flags.IntVar(&f.PortQuota, "port-quota", netd.DefaultPortQuota, "the most ports for one user, bound and ephemeral")
+	flags.IntVar(&f.PortQuota, "port-quota", netd.DefaultPortQuota, "how many ports one user may listen on, and how many more it may dial from")
 	flags.Uint16Var(&f.FirstUnprivilegedPort, "first-unprivileged-port", 1024, "lower ports need root or CAP_NET_BIND_SERVICE")
 	flags.IntVar(&f.Queues, "queues", 0, "the most loops, each on a core (default: one for each queue that the link has)")
 	flags.StringVar(&f.poll, "poll", "adaptive", "adaptive, or busy to never sleep")

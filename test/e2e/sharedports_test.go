@@ -162,8 +162,47 @@ func TestSharedDialsLeaseBlocksUpToTheQuota(t *testing.T) {
 	_, err := st.DialContext(bounded(t), "tcp", ln.Addr().String())
 	assert.ErrorIs(t, err, syscall.EADDRNOTAVAIL)
 	assert.ErrorContains(t, err, "--port-quota")
-	assert.Contains(t, n.failure(t, n.helloOn(8080)), "--port-quota", "the same user's other program")
+	n.launch(t, n.helloOn(8081))
 	n.launch(t, asUser(firstUser, n.helloOn(8080)))
+}
+
+func TestSharedDialsStarveNoOtherProgram(t *testing.T) {
+	n := startXDPNetd(t)
+	busy, quiet := n.attachStack(t), n.attachStack(t)
+	// The far ends are accepted and held, so that every connection keeps its port.
+	destination := func() string {
+		ln := listenTCP(t, n.client.Namespace, testnet.ClientAddr.Addr())
+		go func() {
+			for c, err := ln.Accept(); err == nil; c, err = ln.Accept() {
+				defer c.Close()
+			}
+		}()
+		require.NoError(t, ln.SetDeadline(time.Time{}))
+		return ln.Addr().String()
+	}
+	first, second := destination(), destination()
+	ports := map[int]net.Conn{}
+	for range netd.DefaultPortQuota {
+		c, err := busy.DialContext(bounded(t), "tcp", first)
+		require.NoError(t, err)
+		ports[c.LocalAddr().(*net.TCPAddr).Port] = c
+	}
+	require.Len(t, ports, netd.DefaultPortQuota)
+
+	c, err := busy.DialContext(bounded(t), "tcp", second)
+	require.NoError(t, err)
+	assert.Contains(t, ports, c.LocalAddr().(*net.TCPAddr).Port, "a port serves several destinations")
+
+	n.launch(t, n.helloOn(8080))
+	n.requireGreeting(t, 8080)
+	_, err = quiet.Listen("tcp", duetIP.String()+":0")
+	assert.NoError(t, err)
+	for range 200 {
+		_, err = quiet.DialContext(bounded(t), "tcp", first)
+		require.NoError(t, err)
+	}
+	_, err = quiet.DialContext(bounded(t), "udp", first)
+	assert.NoError(t, err)
 }
 
 func TestSharedClosedListenerKeepsItsPortForItsConnections(t *testing.T) {

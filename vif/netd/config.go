@@ -41,7 +41,8 @@ type Config struct {
 	// SocketMode and SocketGroup, a name or a number, decide who may attach.
 	SocketMode  fs.FileMode
 	SocketGroup string
-	// PortQuota bounds the ports of one user, bound and ephemeral together.
+	// PortQuota bounds one user's bound ports, and separately its ephemeral ports. A reserve
+	// of half as many ephemeral ports again is kept for the user's programs that hold few.
 	PortQuota int
 	// FirstUnprivilegedPort is the lowest that needs neither root nor CAP_NET_BIND_SERVICE.
 	FirstUnprivilegedPort uint16

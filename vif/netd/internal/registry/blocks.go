@@ -24,6 +24,9 @@ func isEphemeral(port uint16) bool {
 
 // Lease gives a tenant a free block, chosen at random (RFC 6056).
 func (r *Registry) Lease(t *Tenant) (uint16, *control.Error) {
+	if err := r.mayLeaseAnother(t); err != nil {
+		return 0, err
+	}
 	for _, i := range rand.Perm(blockCount) {
 		if block := uint16(firstEphemeral + i*control.BlockSize); r.blockIsFree(block) {
 			if err := r.leaseBlock(t, block); err == nil {
@@ -34,6 +37,11 @@ func (r *Registry) Lease(t *Tenant) (uint16, *control.Error) {
 		}
 	}
 	return 0, control.Refuse(syscall.EADDRNOTAVAIL, "every ephemeral port of the shared address is leased; close connections, or use a dedicated address")
+}
+
+// regainBlock gives a tenant a block that it had from an earlier keeper, and reports whether it could.
+func (r *Registry) regainBlock(t *Tenant, block uint16) bool {
+	return r.mayKeepAnother(t) && r.leaseBlock(t, block) == nil
 }
 
 func (r *Registry) blockIsFree(block uint16) bool {
@@ -51,9 +59,6 @@ func (r *Registry) blockIsFree(block uint16) bool {
 func (r *Registry) leaseBlock(t *Tenant, block uint16) *control.Error {
 	if t.Addr.IsValid() || !r.blockIsFree(block) {
 		return control.Refuse(syscall.EINVAL, "block %d is not to be had", block)
-	}
-	if err := r.withinQuota(t, block); err != nil {
-		return err
 	}
 	if err := r.borrow(rangesOf(block)...); err != nil {
 		return err

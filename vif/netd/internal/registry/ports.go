@@ -87,42 +87,7 @@ func (r *Registry) mayClaim(t *Tenant, c control.Claim, fresh bool) *control.Err
 	case len(t.Ports) == control.MaxPorts:
 		return control.Refuse(syscall.ENOBUFS, "a program may bind %d ports; close some", control.MaxPorts)
 	}
-	return r.withinQuota(t, c.Number)
-}
-
-// withinQuota checks that t's user may have one more port. An ephemeral one
-// counts as its whole block, which nobody else can then lease. What a finisher
-// holds counts only against another ephemeral port, so that no successor waits to listen.
-func (r *Registry) withinQuota(t *Tenant, wanted uint16) *control.Error {
-	if t.Finisher {
-		return nil // it has only what programs had
-	}
-	var charged [blockCount]bool
-	ports := 0
-	charge := func(port uint16) {
-		if !isEphemeral(port) {
-			ports++
-		} else if i := (port - firstEphemeral) / control.BlockSize; !charged[i] {
-			charged[i], ports = true, ports+control.BlockSize
-		}
-	}
-	for other := range r.ofUser(t.UID) {
-		if other.Finisher && !isEphemeral(wanted) {
-			continue
-		}
-		for _, h := range other.Ports {
-			if !other.Finisher || isEphemeral(h.Number) {
-				charge(h.Number)
-			}
-		}
-		for _, block := range other.Blocks {
-			charge(block)
-		}
-	}
-	if charge(wanted); ports > r.config.Quota {
-		return control.Refuse(syscall.EADDRNOTAVAIL, "user %d has used its quota of %d ports; close sockets, or raise netd's --port-quota", t.UID, r.config.Quota)
-	}
-	return nil
+	return r.mayBindAnother(t, c.Number)
 }
 
 // Release ends a tenant's hold on a port.

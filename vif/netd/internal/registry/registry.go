@@ -19,7 +19,7 @@ const MaxAppsPerUser = 256
 type Config struct {
 	// Pool is the addresses that can be dedicated.
 	Pool []netip.Addr
-	// Quota bounds one user's ports, bound and ephemeral together.
+	// Quota bounds one user's bound ports, and separately its ephemeral ports.
 	Quota int
 	// FirstUnprivileged is the lowest port that anyone may bind.
 	FirstUnprivileged uint16
@@ -146,7 +146,7 @@ func (r *Registry) Restore(saved []Tenant) (restored []*Tenant) {
 		}
 		restored = append(restored, t)
 		for _, block := range old.Blocks {
-			_ = r.leaseBlock(t, block)
+			r.regainBlock(t, block)
 		}
 		for _, h := range old.Ports {
 			if h != nil {
@@ -174,7 +174,7 @@ func (r *Registry) Reconcile(t *Tenant, claims []control.Claim, blocks []uint16)
 		}
 	}
 	for _, block := range blocks {
-		if r.blocks[block] != t && r.leaseBlock(t, block) != nil {
+		if r.blocks[block] != t && !r.regainBlock(t, block) {
 			lostBlocks = append(lostBlocks, block)
 		}
 	}

@@ -173,27 +173,6 @@ func TestRegistryFollowsModel(t *testing.T) {
 	})
 }
 
-func TestQuotaIsPerUser(t *testing.T) {
-	r := newRegistry(2*control.BlockSize + 1)
-	first, second, other := admit(t, r, Tenant{UID: 1}), admit(t, r, Tenant{UID: 1}), admit(t, r, Tenant{UID: 2})
-	// One bound port keeps a whole block from everyone, and costs as much.
-	require.Nil(t, r.Bind(first, tcp(40000)))
-	require.Nil(t, r.Bind(second, tcp(40001)))
-	block, err := r.Lease(second)
-	require.Nil(t, err)
-	assert.Equal(t, syscall.EADDRINUSE, errno(r.Bind(other, tcp(block+1))))
-	none, err := r.Lease(first)
-	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(err))
-	assert.Zero(t, none)
-	require.Nil(t, r.Bind(first, tcp(8080)))
-	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(r.Bind(second, tcp(8081))))
-	assert.Nil(t, r.Bind(other, tcp(8081)))
-	r.Return(second, block)
-	assert.Nil(t, r.Bind(first, tcp(50000)))
-	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(r.Bind(first, tcp(51000))))
-	requireInStep(t, r)
-}
-
 func TestLimits(t *testing.T) {
 	r := newRegistry(1 << 16)
 	tenant := admit(t, r, Tenant{})
@@ -244,7 +223,7 @@ func TestDedicate(t *testing.T) {
 }
 
 func TestReconcileGrantsNoMoreThanBindWould(t *testing.T) {
-	r := newRegistry(100)
+	r := newRegistry(80) // With the reserve, that is room for one block.
 	restored := r.Restore([]Tenant{
 		{UID: 1, Ports: []*Holding{{Claim: control.Claim{Port: tcp(80), Listening: true}}, {Claim: control.Claim{Port: tcp(8000)}}}},
 		{UID: 2, Ports: []*Holding{{Claim: control.Claim{Port: tcp(9000)}}}, Blocks: []uint16{firstEphemeral}},
