@@ -13,6 +13,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/vif"
 	"github.com/duet/duet/vif/netd"
 )
@@ -79,7 +80,7 @@ func TestLinkIsNotLeasedWhileItsLastHolderKeepsItOpen(t *testing.T) {
 	shared, err := client.Open()
 	require.NoError(t, err)
 	defer shared.Close()
-	direct, err := client.Acquire()
+	direct, err := switcher.Netd{Client: client}.Acquire()
 	require.NoError(t, err)
 	defer direct.Close()
 	require.Contains(t, r.refusedSwitch(t, "next", "direct"), "no direct link is free")
