@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/libos/internal/engine"
 )
 
-// An eventLoop is a service's presence on one of the stack's loops. It implements gnet.EventLoop.
+// An eventLoop holds what a service keeps for one of the stack's loops. It implements gnet.EventLoop.
 type eventLoop struct {
 	service *service
 	loop    *engine.Loop

@@ -10,10 +10,10 @@ import (
 	"github.com/panjf2000/gnet/v2"
 )
 
-// A kernelService ties gnet's own engine to a Server.
+// A kernelService runs a Server on gnet's own engine, for DUET_LINK=kernel.
 //
-// gnet builds its loops after OnBoot, with no lock, so other goroutines must
-// keep off the engine until then. The first tick is the only sign that it has.
+// gnet builds its loops after OnBoot, with no lock, so other goroutines must not call the engine until then.
+// The first tick is the only sign that the loops exist.
 type kernelService struct {
 	gnet.EventHandler
 	server  *Server

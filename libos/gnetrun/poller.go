@@ -32,29 +32,30 @@ func AddPoller(loop gnet.EventLoop, p Poller) error {
 	return pollOnKernel(loop, p)
 }
 
-// A guest is a poller under the rules for handlers.
+// A serialPoller runs a Poller under the rules for handlers: never beside one unless gnet's options allow it,
+// and not once the server is stopping.
 type serialPoller struct {
 	poller Poller
 	loop   *eventLoop
 }
 
-func (g serialPoller) Poll() bool {
-	g.loop.enter()
-	defer g.loop.leave()
-	return !g.loop.service.stopping.Load() && g.poller.Poll()
+func (s serialPoller) Poll() bool {
+	s.loop.enter()
+	defer s.loop.leave()
+	return !s.loop.service.stopping.Load() && s.poller.Poll()
 }
 
-func (g serialPoller) Arm() bool {
-	g.loop.enter()
-	defer g.loop.leave()
-	return g.loop.service.stopping.Load() || g.poller.Arm()
+func (s serialPoller) Arm() bool {
+	s.loop.enter()
+	defer s.loop.leave()
+	return s.loop.service.stopping.Load() || s.poller.Arm()
 }
 
-func (g serialPoller) Wait() error {
-	if g.loop.service.stopping.Load() {
+func (s serialPoller) Wait() error {
+	if s.loop.service.stopping.Load() {
 		return net.ErrClosed
 	}
-	return g.poller.Wait()
+	return s.poller.Wait()
 }
 
 // pollOnKernel has gnet's own loop, which cannot poll, called whenever there is work.

@@ -18,7 +18,7 @@ import (
 	"github.com/duet/duet/libos/internal/engine"
 )
 
-// A service is a Server at work on a stack's loops.
+// A service is a running Server, on a stack that has loops.
 type service struct {
 	server           *Server
 	handler          gnet.EventHandler

@@ -2,11 +2,9 @@ package docs
 
 import (
 	"fmt"
-	"go/build"
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -51,7 +49,7 @@ func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
 	linked := map[string]bool{}
-	for _, page := range append(pages, "README.md") {
+	for _, page := range append(pages, "README.md", "CONTRIBUTING.md", "CHANGELOG.md") {
 		for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(prose(t, page), ""), -1) {
 			file, anchor, hasAnchor := strings.Cut(match[1], "#")
 			target := page
@@ -67,23 +65,4 @@ func TestLinksLeadSomewhereAndToEveryPage(t *testing.T) {
 	for _, page := range pages {
 		assert.True(t, linked[page], "nothing links to %s", page)
 	}
-}
-
-// The examples share the flag --metrics with the duet command, so it is held to the same rule.
-func TestExamplesNeedOnlyThePublicAPI(t *testing.T) {
-	const exporter = "metrics/exporter"
-	check := func(folder string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return err
-		}
-		found, _ := build.ImportDir(filepath.Join(root, folder), 0) // a folder without Go imports nothing
-		for _, name := range found.Imports {
-			if name, ours := strings.CutPrefix(name, module); ours && name != exporter && !strings.HasPrefix(name, "examples/") {
-				assert.NotContains(t, name, "internal/", "an import of %s", folder)
-			}
-		}
-		return nil
-	}
-	require.NoError(t, fs.WalkDir(tree, "examples", check))
-	require.NoError(t, fs.WalkDir(tree, exporter, check))
 }

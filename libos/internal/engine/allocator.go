@@ -1,14 +1,14 @@
 package engine
 
-// allocatorBatch is enough of a connection's parts to fill a page or two.
+// allocatorBatch is how many objects are allocated together: enough to fill a page or two.
 const allocatorBatch = 64
 
-// A Allocator makes one loop's objects in runs. Made singly by the goroutine that
-// accepts, those of different loops would alternate in memory, and each core's
-// prefetcher would keep taking the lines that the other is writing.
+// An Allocator makes one loop's objects in batches, so that they lie side by side. If the accepting goroutine
+// allocated them one by one, those of different loops would alternate in memory, and each core's prefetcher
+// would keep taking cache lines that another core is writing.
 type Allocator[T any] struct{ spare []*T }
 
-// New returns a zero T. The caller holds a lock.
+// New returns a zero T. An Allocator is not safe for concurrent use.
 func (a *Allocator[T]) New() *T {
 	if len(a.spare) == 0 {
 		a.spare = make([]*T, allocatorBatch)

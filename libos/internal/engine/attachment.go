@@ -8,29 +8,30 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// An attachment is a link that the loops receive on.
+// An attachment is a link whose queues have been given to the loops.
 type attachment struct {
 	link      nic.Link
 	info      nic.Info
 	tx        []nic.Queue // by loop
-	failures  chan error  // has the first
+	failures  chan error  // holds the first error
 	unfilter  func()
 	lastFrame atomic.Int64 // when it last received while the stack sent on another
 }
 
-// isAddressee tells a peer that still sends to the link from broadcasts, which never stop.
+// isAddressee reports whether a frame was sent to this link's own hardware address. Broadcasts do not count,
+// since they arrive whether or not peers still use the link.
 func (a *attachment) isAddressee(frame nic.Frame) bool {
 	return bytes.HasPrefix(frame.Data, a.info.MAC[:])
 }
 
-// A port is a queue that a loop serves.
+// An rxQueue is a queue from which a loop receives.
 type rxQueue struct {
 	nic.Queue
 	attachment *attachment
 	armed      chan struct{} // closed when the loop lets go of the queue
 }
 
-// attach deals a link's queues out to the loops. Each will send on its first.
+// attach divides a link's queues among the loops. Each loop will send on the first queue that it gets.
 func (e *Engine) attach(link nic.Link) *attachment {
 	queues := shareQueues(link.Queues(), len(e.loops))
 	a := &attachment{link: link, info: link.Info(), tx: queues[:len(e.loops)], failures: make(chan error, 1)}
@@ -92,7 +93,7 @@ func (l *Loop) sendOn(a *attachment) {
 	l.signal()
 }
 
-// detach lets go of a link. If the loop was sending on it, it goes home.
+// detach stops the loop using a link. If the loop was sending on it, it goes back to the primary link.
 func (l *Loop) detach(a *attachment) {
 	l.stack.ReleaseHeld() // the link's memory may go with it
 	l.rxQueues = slices.DeleteFunc(l.rxQueues, func(p rxQueue) bool {

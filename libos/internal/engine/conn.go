@@ -16,11 +16,11 @@ import (
 type Conn struct {
 	socket
 	tcp            *tcpip.Conn
-	named          sync.Once // guards ends
+	addrsSet       sync.Once // guards ends
 	linger         int32
 	index          int32        // in loop.conns, or untracked
 	postedWrites   atomic.Int32 // writes that have been posted to the loop, and have not run
-	writing        bool         // a Write is waiting for room, and others must not cut in
+	writing        bool         // a Write is waiting for room, and others must wait their turn
 	readShut       bool
 	closeRequested bool // Shutdown waits for the subscribed task to close it
 	hasUnsent      bool // that task holds data that there was no room for
@@ -30,15 +30,15 @@ type Conn struct {
 func (l *Loop) newConn(tcp *tcpip.Conn, network string) *Conn {
 	c := l.connAllocator.New()
 	c.socket, c.tcp, c.linger = newSocket(l, network), tcp, -1
-	c.lastEvent = l.received // a client that connects for each request is hasty too
+	c.lastEvent = l.received // a client that connects for each request counts as a frequent one
 	tcp.Watch((*connWatcher)(c))
 	l.conns.add(c)
 	return c
 }
 
-// name needs no lock, since a connection's ends never change.
-func (c *Conn) name() {
-	c.named.Do(func() {
+// setAddrs needs no lock, since a connection's addresses never change.
+func (c *Conn) setAddrs() {
+	c.addrsSet.Do(func() {
 		e := c.loop.engine
 		c.ends = &ends{net.TCPAddrFromAddrPort(e.zoned(c.tcp.LocalAddr())), net.TCPAddrFromAddrPort(e.zoned(c.tcp.RemoteAddr()))}
 	})
@@ -46,18 +46,18 @@ func (c *Conn) name() {
 
 // LocalAddr implements net.Conn.
 func (c *Conn) LocalAddr() net.Addr {
-	c.name()
+	c.setAddrs()
 	return c.local
 }
 
 // RemoteAddr implements net.Conn.
 func (c *Conn) RemoteAddr() net.Addr {
-	c.name()
+	c.setAddrs()
 	return c.remote
 }
 
 func (c *Conn) fail(op string, err error) error {
-	c.name()
+	c.setAddrs()
 	return c.socket.fail(op, err)
 }
 
@@ -73,7 +73,7 @@ func (w *connWatcher) Ready(events tcpip.Events) {
 	}
 }
 
-// Dial opens a connection. Its error is bare, for the caller to wrap.
+// Dial opens a connection. The caller wraps its error in a net.OpError.
 func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort) (*Conn, error) {
 	l := e.pickLoop()
 	var c *Conn
@@ -221,7 +221,7 @@ func (c *Conn) Close() error {
 
 // release closes the connection, under the lock.
 func (c *Conn) release() {
-	c.name() // for the errors of socket's own methods
+	c.setAddrs() // for the errors of socket's own methods
 	c.markClosed()
 	c.loop.conns.remove(c)
 	if c.linger == 0 {
@@ -231,7 +231,7 @@ func (c *Conn) release() {
 	}
 }
 
-// closedIfClosing blames Shutdown for a wait that has failed during it.
+// closedIfClosing returns net.ErrClosed in place of err once Shutdown has begun.
 func closedIfClosing(e *Engine, err error) error {
 	if e.closing.Err() != nil {
 		return net.ErrClosed

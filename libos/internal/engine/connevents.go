@@ -47,7 +47,8 @@ func (c *Conn) TryWrite(p []byte) (int, error) {
 	return n, err
 }
 
-// setHasUnsent sees to it that a stream with bytes missing is reset, even if the process is killed.
+// setHasUnsent records that the task holds bytes which the stack has not taken. Such a stream must end in a
+// reset, even if the process is killed.
 func (c *Conn) setHasUnsent(hasUnsent bool) {
 	if c.hasUnsent != hasUnsent {
 		c.hasUnsent = hasUnsent
@@ -55,7 +56,8 @@ func (c *Conn) setHasUnsent(hasUnsent bool) {
 	}
 }
 
-// AddPostedWrites adds to the number of writes that are posted to the loop, which Shutdown then waits for.
+// AddPostedWrites adjusts the number of writes that have been posted to the loop and have not run. Shutdown
+// waits for them.
 func (c *Conn) AddPostedWrites(writes int32) { c.postedWrites.Add(writes) }
 
 const (

@@ -1,10 +1,10 @@
 package engine
 
-// untracked is the place of a connection that is in no connSet.
+// noIndex is the index of a connection that is in no connSet.
 const noIndex = -1
 
-// A connSet is the connections that Shutdown must close. Each knows its place,
-// which takes a third of the room of a map.
+// A connSet holds the connections that Shutdown must close. Each stores its own index, which takes a third of
+// the memory that a map would.
 type connSet []*Conn
 
 func (s *connSet) add(c *Conn) { c.index, *s = int32(len(*s)), append(*s, c) }
@@ -18,7 +18,7 @@ func (s *connSet) remove(c *Conn) {
 	all[last], c.index, *s = nil, noIndex, all[:last]
 }
 
-// each allows the connection that it yields to be removed.
+// each yields every connection. The caller may remove the one that it was just given.
 func (s *connSet) each(yield func(*Conn) bool) {
 	for i := len(*s) - 1; i >= 0; i-- {
 		if !yield((*s)[i]) {

@@ -10,8 +10,8 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// A directory says which loop has each connection. It is written when one opens
-// or closes. Frames that land on another loop's queue consult an [ownerCache].
+// A directory says which loop owns each connection. It is written when a connection opens or closes. A loop
+// that receives another loop's frame looks the owner up through an [ownerCache].
 type directory [256]directoryShard
 
 type directoryShard struct {
@@ -24,8 +24,8 @@ type directoryShard struct {
 // flowKey is secret, so that a peer cannot aim its connections at one shard or one loop.
 var flowKey = maphash.MakeSeed()
 
-// A flowHash has separate bits for each of its uses. It also stands for its flow,
-// in a third of the room: two share one only by a chance of one in 2^64.
+// A flowHash has separate bits for each of its uses. It is also the directory's key, in a third of the flow's
+// size. Two flows have the same hash by a chance of one in 2^64.
 type flowHash uint64
 
 func hashFlow(flow tcpip.Flow) flowHash { return flowHash(maphash.Comparable(flowKey, flow)) }
@@ -58,7 +58,7 @@ func (d *directory) release(flow tcpip.Flow) {
 	shard.releases.Add(1)
 }
 
-// An ownerCache is one loop's memory of the directory. A hit takes no lock, and writes nothing.
+// An ownerCache holds one loop's recent lookups in the directory. A hit takes no lock, and writes nothing.
 type ownerCache [4096]cachedOwner
 
 type cachedOwner struct {

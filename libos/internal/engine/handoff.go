@@ -2,15 +2,17 @@ package engine
 
 import "github.com/duet/duet/tcpip"
 
-// A handoff is how a loop that is in a slice serves the goroutines that it has
-// made ready. Were it to wake them all at once, Go would let a goroutine that
-// only computes cut in after every 61, for a whole time slice. But the goroutine
-// that was woken last runs next, and does not count. So each wakes the next as it
-// blocks again, and the last wakes the loop.
+// A handoff wakes ready goroutines one after another, while the loop holds a time slice (rule 2 of package
+// schedule).
 //
-// One may block on something else. A goroutine therefore waits in the run queue
-// behind them, to wake the loop. An idle processor takes that one at once, and
-// so the work still spreads.
+// If the loop woke them all at once, Go would run a goroutine from its global queue after every 61 of them,
+// and one that only computes would then keep the processor for 10 to 20 ms. The goroutine that was woken last
+// runs next, however, and does not count towards the 61. So each goroutine wakes the next one as it blocks
+// again, and the last wakes the loop.
+//
+// A goroutine may block on something other than a socket, which would break the chain. So a watcher goroutine
+// waits behind them in the run queue, and wakes the loop when it gets to run. An idle processor runs the
+// watcher at once, so the work still spreads over idle processors.
 type handoff struct {
 	active   bool          // the loop waits for resumed
 	passedAt tcpip.Instant // when the processor last went to the next
@@ -64,7 +66,7 @@ func (l *Loop) wakeNext() bool {
 	return false
 }
 
-// passOn is called during a handoff by a goroutine that is about to block.
+// passOn wakes the next goroutine of a handoff, or the loop. Its caller is about to block.
 func (l *Loop) passOn() {
 	h := &l.handoff
 	h.passedAt = clock()

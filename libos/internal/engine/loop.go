@@ -25,7 +25,7 @@ type loopState uint8
 const (
 	polling     loopState = iota // the loop will soon flush
 	dispatching                  // the same, once its tasks have returned
-	paused                       // for the netpoller's sake, or for a nap
+	paused                       // until Go has polled the kernel's sockets, or for a short sleep
 	asleep
 	stopped
 )

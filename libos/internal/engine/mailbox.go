@@ -12,8 +12,8 @@ import (
 // maxPassedBytes bounds the frames that wait for one loop. Those past it are lost.
 const maxPassedBytes = 2 << 20
 
-// A mailbox takes frames from any loop for one. It has a lock and cache lines of
-// its own, so that no loop waits for another's turn.
+// A mailbox holds frames that arrived on another loop's queue, until the loop that owns their connections
+// takes them. It has its own lock and cache lines, so that no loop waits for another's turn.
 type mailbox struct {
 	_              cpu.CacheLinePad
 	full           atomic.Bool

@@ -5,10 +5,9 @@ import (
 	"os"
 )
 
-// A netpollProbe tells whether Go has polled the kernel's sockets. Go does that
-// only when a processor has nothing to run, or else every 10 ms, and a goroutine
-// that yields is still something to run. So the loop sends a byte through a
-// pipe. If another processor polls, the byte comes round unaided.
+// A netpollProbe tells whether Go has polled the kernel's sockets. Go does that only when a processor has
+// nothing to run, or else every 10 ms, and a loop that yields is still something to run. So the loop writes a
+// byte to a pipe, which a goroutine reads. The byte arrives only once some processor has polled.
 type netpollProbe struct {
 	pipe     *os.File
 	returned chan struct{}
@@ -36,7 +35,7 @@ func newNetpollProbe() (*netpollProbe, error) {
 
 func (p *netpollProbe) close() { _ = p.pipe.Close() }
 
-// renew sends the next byte, unless the last has yet to come round.
+// renew writes the next byte, or reports false if the last one has not arrived.
 func (p *netpollProbe) renew() bool {
 	if p.inFlight {
 		select {
@@ -49,7 +48,7 @@ func (p *netpollProbe) renew() bool {
 	return true
 }
 
-// await blocks until the last byte has come round, and sends the next.
+// await blocks until the last byte has arrived, and writes the next.
 func (p *netpollProbe) await() {
 	<-p.returned
 	p.send()

@@ -5,18 +5,18 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// This file has the turns that other goroutines take for a loop, under its lock.
+// This file has the turns that other goroutines take for a loop. The package comment says who may.
 
-// push is called after anything that may have given the stack something to
-// send. It leaves that to a loop that will soon flush anyway.
+// push transmits what the stack has to send, unless the loop will soon do so itself. It is called, with the
+// lock held, after anything that may have produced output.
 func (l *Loop) push() {
 	if l.stack.HasOutput() {
 		l.pushAt(clock())
 	}
 }
 
-// pushForTask is push for a task's write. While tasks are quick it reads the
-// clock only now and then: should one be slow after all, taskTimer sends.
+// pushForTask is push for a write by a task. While tasks are quick it reads the clock only on every eighth
+// write. If a task is slow after all, taskTimer sends its output.
 func (l *Loop) pushForTask() {
 	const writesPerClockRead = 8
 	l.taskWrites++
@@ -35,9 +35,8 @@ func (l *Loop) pushAt(now tcpip.Instant) {
 	l.flushNow(now)
 }
 
-// receiveNow receives on the loop's behalf. If the loop is about to run, the
-// goroutines that this makes ready wait for it: woken from here, they would
-// overtake those that it woke earlier, again and again.
+// receiveNow receives on the loop's behalf. If the loop is about to run, it is left to wake the goroutines
+// that became ready. If they were woken here, they would keep overtaking those that the loop woke earlier.
 func (l *Loop) receiveNow(now tcpip.Instant, batches int) {
 	l.receive(now, batches)
 	if l.state != polling {
@@ -57,10 +56,10 @@ func (l *Loop) flushNow(now tcpip.Instant) {
 	l.setAlarm(now, work)
 }
 
-// watchTasks is called before tasks run. A task may wait for the very loop that it
-// holds up, as when a handler queries a database, and it may do so through
-// other goroutines or loops, so no socket call can tell. The timer is set at
-// most once an interval, and not at all while the loop has no tasks.
+// watchTasks starts the timer that takes turns while tasks block the loop. A task may wait for the very loop
+// that it blocks, as when a handler queries a database. It may do so through other goroutines or loops, so no
+// socket call can detect it. The timer is set at most once in an interval, and not at all while the loop has
+// no tasks.
 func (l *Loop) watchTasks() {
 	if !l.watchingTasks {
 		l.watchingTasks = true
@@ -84,8 +83,8 @@ func (l *Loop) turnForTasks() {
 	l.watchTasks()
 }
 
-// stream takes turns for a bulk transfer that would block at g, until g opens or
-// the policy says to stop. It reports false if the caller is to block at once.
+// stream takes turns for a bulk transfer that would block in q, until q is woken or the policy says to stop.
+// It reports false if the caller should block at once.
 func (l *Loop) stream(q *waitQueue) bool {
 	began := clock()
 	if l.state == stopped || l.isNext(began) || !l.policy.MayStream(began) {

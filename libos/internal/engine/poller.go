@@ -6,13 +6,13 @@ import (
 	"slices"
 )
 
-// A Guest is a source of work, such as a storage queue, that a loop polls
-// beside its link. Poll and Arm run as tasks do.
+// A Poller is a source of work, such as a storage queue, that a loop polls beside its link. Poll and Arm run
+// on the loop's goroutine, without its lock.
 type Poller interface {
 	Poll() (worked bool)
 	// Arm asks that Wait return once Poll has work, or reports false if it has some.
 	Arm() bool
-	// Wait runs on a goroutine of its own. An error ends the visit.
+	// Wait runs on a goroutine of its own. After an error the loop stops polling.
 	Wait() error
 }
 
@@ -20,20 +20,20 @@ const maxPollers = 64
 
 var errTooManyPollers = errors.New("the event loop has 64 pollers already; let one poller serve several queues")
 
-// A pollerList is what a loop knows of its guests. They are called without the
-// loop's lock, so the loop arms them in the turn before it sleeps.
+// A pollerList holds a loop's pollers. They are called without the loop's lock, so the loop arms them in the
+// turn before it sleeps.
 type pollerList struct {
 	all              []*Poller // replaced, never changed
 	shouldArm, armed bool
 }
 
-// maySleep is asked by a loop that has nothing to do.
-func (g *pollerList) maySleep() bool {
-	g.shouldArm = len(g.all) > 0 && !g.armed
-	return !g.shouldArm
+// maySleep reports whether every poller is armed. If not, the next turn arms them.
+func (p *pollerList) maySleep() bool {
+	p.shouldArm = len(p.all) > 0 && !p.armed
+	return !p.shouldArm
 }
 
-// Host polls a guest on every turn, until its Wait fails.
+// AddPoller has the loop call a poller on every turn, until its Wait fails.
 func (l *Loop) AddPoller(poller Poller) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -51,7 +51,7 @@ func (l *Loop) AddPoller(poller Poller) error {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.pollers.all = slices.DeleteFunc(slices.Clone(l.pollers.all), func(g *Poller) bool { return g == &poller })
+		l.pollers.all = slices.DeleteFunc(slices.Clone(l.pollers.all), func(p *Poller) bool { return p == &poller })
 	}()
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 // maxStagedBytes bounds what one loop has waiting for a shared queue.
 const maxStagedBytes = 256 << 10
 
-// shareQueues returns at least one queue for each loop, for a link that may have fewer.
+// shareQueues returns at least one queue for each loop. If the link has fewer, several loops share one.
 func shareQueues(queues []nic.Queue, loops int) []nic.Queue {
 	if len(queues) >= loops {
 		return queues

@@ -10,7 +10,8 @@ import (
 // shortSleepTime comes to about 60 µs with the kernel's timer slack.
 var shortSleepTime = unix.NsecToTimespec(int64(10 * time.Microsecond))
 
-// nap keeps its P, as the spin that it stands for would. Go's own timers are no finer than a millisecond when idle.
+// shortSleep stops the thread, but keeps its processor (P) as polling would. Go's own timers are no finer than
+// a millisecond in an idle program.
 func shortSleep() {
 	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&shortSleepTime)), 0, 0)
 }

@@ -10,16 +10,16 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// A socket is what Conn and PacketConn share. The loop's lock guards it.
+// A socket is the part that Conn and PacketConn have in common. The loop's lock guards it.
 type socket struct {
 	loop             *Loop
 	events           subscription
 	lastEvent        tcpip.Instant
 	readers, writers waitQueue
 	closed           bool
-	bytesSinceBlock  uint16 // bytes read since it last wrote or blocked, as far as they count
+	bytesSinceBlock  uint16 // bytes read since it last wrote or blocked; it saturates
 	network          string
-	*ends            // a Conn's are made when they are first wanted
+	*ends            // a Conn fills these in when they are first wanted
 }
 
 type ends struct{ local, remote net.Addr }
@@ -33,8 +33,8 @@ func (s *socket) init(l *Loop, network string) {
 	s.ends = new(ends)
 }
 
-// A socket is in a bulk transfer if its inflow reaches bulkBytes. Each event
-// counts as eventBytes bytes, so that a run of small datagrams is one too.
+// A socket is in a bulk transfer once it has read bulkBytes without writing or blocking. Each
+// arrival also counts as eventBytes, so that a run of small datagrams is a bulk transfer too.
 const (
 	bulkBytes  = 32 << 10
 	eventBytes = 4 << 10
@@ -45,7 +45,8 @@ func (s *socket) noteRead(n int) {
 }
 func (s *socket) noteWrite() { s.bytesSinceBlock = 0 }
 
-// await waits for data or for room. It may return early.
+// await waits for data to read or for space to write. In a bulk transfer it may take the loop's turns instead
+// of blocking. It may return early.
 func (s *socket) await(q *waitQueue) {
 	if (q == &s.writers || s.bytesSinceBlock >= bulkBytes) && s.loop.stream(q) {
 		return
@@ -53,7 +54,7 @@ func (s *socket) await(q *waitQueue) {
 	s.block(q)
 }
 
-// block is await for a caller that takes no turns itself.
+// block waits without taking any turn. It releases the loop's lock meanwhile, and may return early.
 func (s *socket) block(q *waitQueue) {
 	s.bytesSinceBlock = 0
 	if s.loop.handoff.active {
@@ -71,8 +72,8 @@ func (s *socket) LocalAddr() net.Addr { return s.local }
 // RemoteAddr implements net.Conn.
 func (s *socket) RemoteAddr() net.Addr { return s.remote }
 
-// Subscribe has the loop run task once now, and then whenever the socket may
-// be ready or has closed. The task must poll the socket each time.
+// Subscribe has the loop run task once now, and then whenever the socket may be ready or has closed. The task
+// must call TryRead each time, or it is not run again.
 func (s *socket) Subscribe(task Task) error {
 	s.loop.mu.Lock()
 	defer s.loop.mu.Unlock()
@@ -108,7 +109,7 @@ func (s *socket) markClosed() {
 	s.events.fire(s.loop)
 }
 
-// usable returns why a call that uses g cannot go on.
+// usable returns the error of a call that would wait in q, if the socket is closed or the deadline has passed.
 func (s *socket) usable(q *waitQueue) error {
 	switch {
 	case s.closed:
@@ -161,7 +162,7 @@ func (s *socket) fail(op string, err error) error {
 
 // asSyscall wraps an errno as package net does, for code that looks inside its errors.
 func asSyscall(call string, err error) error {
-	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // one that is wrapped has more to say
+	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // an errno that is already wrapped keeps its message
 		return os.NewSyscallError(call, errno)
 	}
 	return err

@@ -8,7 +8,8 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// A sibling implements tcpip.Steering for one loop, whose lock guards it.
+// A steering tells one loop's stack which loop owns a flow, and passes frames to that loop. It implements
+// tcpip.Steering. The loop's lock guards it.
 type steering struct {
 	*memberCount
 	engine *Engine
@@ -20,16 +21,16 @@ type steering struct {
 
 var _ tcpip.Steering = (*steering)(nil)
 
-// A spread is how a link's frames reach the loops. Queue q is served by loop q
-// modulo fed. With fewer queues than loops, each loop that is fed shares its
-// flows with those whose index is the same modulo fed.
+// A queueLayout says how a link's queues are divided among the loops. Queue q is served by loop q modulo
+// loopsWithQueue. If there are fewer queues than loops, each loop that has a queue shares its flows with the
+// loops whose index is the same modulo loopsWithQueue.
 type queueLayout struct {
 	attachment     *attachment
 	loopsWithQueue int
 	steerer        driver.Steerer // or nil
 }
 
-// currentLayout follows the link that the loop sends on, which is where peers answer.
+// currentLayout returns the layout of the link that the loop sends on, since that is where peers answer.
 func (s *steering) currentLayout() *queueLayout {
 	if a := s.engine.loops[s.index].sending; a != s.layout.attachment || a == nil {
 		s.layout = queueLayout{attachment: a, loopsWithQueue: len(s.engine.loops)}

@@ -14,7 +14,7 @@
 //     same way, and takes turns itself where it would have blocked.
 //  3. A loop without work polls for as long as more is likely to come, and then
 //     gives the processor up.
-//  4. When a turn is overdue, whichever goroutine is at hand takes it.
+//  4. When a turn is overdue, any goroutine that holds the loop's lock takes it.
 //
 // docs/scheduling.md gives the reasons. The loop's lock guards its policy.
 package schedule

@@ -30,7 +30,7 @@ const (
 	Yield
 	// PollKernel makes sure that Go has polled the kernel's sockets.
 	PollKernel
-	// Nap stops the thread for some tens of microseconds, and keeps the processor.
+	// ShortSleep stops the thread for some tens of microseconds, and keeps the processor.
 	ShortSleep
 	// Sleep waits for a frame, a timer or a call.
 	Sleep
@@ -42,7 +42,7 @@ type Turn struct {
 	Worked bool
 	// Served says that it gave the program the processor.
 	Served bool
-	// Urgent says that the loop waits for something that a nap would delay, such as room on the link.
+	// Urgent says that the loop waits for something that a short sleep would delay, such as room on the link.
 	Urgent bool
 	// PeerNeedsCore says that the link leads to a process that shares the only core.
 	PeerNeedsCore bool
@@ -63,7 +63,7 @@ type Policy struct {
 
 func since(now, then tcpip.Instant) time.Duration { return time.Duration(now - then) }
 
-// Next is asked after each of the loop's turns.
+// Next says what the loop should do after a turn.
 func (p *Policy) Next(now tcpip.Instant, t Turn) Action {
 	if t.Worked {
 		p.traffic.sawWork(now)
@@ -93,7 +93,7 @@ func (p *Policy) StayAwake(now tcpip.Instant, t Turn) Action {
 	return Yield
 }
 
-// Woke is told that the loop's sleep has ended.
+// Woke records that the loop's sleep has ended.
 func (p *Policy) Woke(now tcpip.Instant) {
 	p.traffic.woke(now)
 	p.kernelPolled = now // Go polls whenever a processor is idle

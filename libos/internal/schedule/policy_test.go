@@ -174,7 +174,7 @@ func TestPausesOnAFreeProcessor(t *testing.T) {
 	assert.Zero(t, busy.actions[Sleep]+busy.actions[ShortSleep])
 }
 
-func TestNoNapWhileOtherGoroutinesHaveWork(t *testing.T) {
+func TestNoShortSleepWhileOtherGoroutinesHaveWork(t *testing.T) {
 	m := &machine{others: 50 * time.Microsecond, peers: 50, gap: 150 * time.Microsecond, cost: time.Microsecond}
 	m.run(time.Second)
 	assert.Zero(t, m.actions[ShortSleep])

@@ -20,7 +20,7 @@ const (
 	minPreemption = 10 * time.Millisecond
 
 	// Within a slice, a pause in the traffic is polled through for briefPause,
-	// and napped through for up to one part in maxPauseDivisor of the slice.
+	// and slept through in short sleeps for up to one part in maxPauseDivisor of the slice.
 	briefPause      = 50 * time.Microsecond
 	maxPauseDivisor = 20
 )
@@ -36,7 +36,7 @@ type share struct {
 
 func (s *share) maxPause() time.Duration { return s.slice / maxPauseDivisor }
 
-// Waited is told that the loop has a processor again, which it gave up at left
+// Waited records that the loop has a processor again, which it gave up at left
 // for every other goroutine or for those that it had woken all at once.
 func (p *Policy) Waited(left, now tcpip.Instant) {
 	s := &p.share
@@ -46,7 +46,7 @@ func (p *Policy) Waited(left, now tcpip.Instant) {
 	}
 }
 
-// Requeued is told that the holder of a slice has come through its processor's
+// Requeued records that the holder of a slice has come through its processor's
 // run queue, where it has been since left. Go lets a goroutine from its global queue
 // cut in there now and then. If that one has had a time slice, yielding would give it
 // a second, so the loop's starts again. It does so once, in case it was a handler.

@@ -9,7 +9,7 @@ import (
 const (
 	// maxPoll is the longest gap in traffic that is worth polling through.
 	maxPoll = 200 * time.Microsecond
-	// minShortSleepGap is the time between a socket's events below which its peer would notice a nap.
+	// minShortSleepGap is the time between a socket's events below which its peer would notice a short sleep.
 	minShortSleepGap = 300 * time.Microsecond
 	// quickTurn is the longest idle turn that shows that no other goroutine wants the processor.
 	quickTurn = 10 * time.Microsecond
@@ -19,8 +19,8 @@ const (
 
 // traffic is what a loop has learnt of the pauses in its work.
 //
-// It polls through a pause only if that would have paid lately, so light traffic
-// costs no more than its wake-ups. It naps instead when many peers each ask
+// It polls through a pause only if that would have found work lately, so light traffic
+// costs no more than its wake-ups. It takes short sleeps instead when many peers each ask
 // seldom, much as a NIC moderates its interrupts: the core rests, requests
 // gather into batches, and nobody has to wake the loop.
 type traffic struct {
@@ -45,14 +45,14 @@ func (t *traffic) woke(now tcpip.Instant) {
 	}
 }
 
-// takeShortSleep is asked after each turn without work.
+// takeShortSleep reports whether a short sleep should follow a turn without work.
 func (t *traffic) takeShortSleep(now tcpip.Instant) bool {
 	t.sleptShort = since(now, t.lastIdleTurn) < quickTurn && t.score >= shortSleepScore
 	t.lastIdleTurn = now
 	return t.sleptShort
 }
 
-// SawEvent is told the time since the previous event of the socket that has one now.
+// SawEvent records the time between a socket's previous event and the one that it has now.
 func (p *Policy) SawEvent(gap time.Duration) {
 	switch t := &p.traffic; {
 	case gap == 0: // the same batch
