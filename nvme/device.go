@@ -91,6 +91,19 @@ func (d *Device) Size() int64 { return d.info.Size }
 // BlockSize is the size of a block in bytes, usually 512 or 4096.
 func (d *Device) BlockSize() int { return d.info.BlockSize }
 
+// SyscallConn gives access to the descriptor of a file: device, for example to
+// take a lease on the file. On other transports the error matches errors.ErrUnsupported.
+func (d *Device) SyscallConn() (syscall.RawConn, error) {
+	if conn, ok := d.driver.(syscall.Conn); ok {
+		return conn.SyscallConn()
+	}
+	return nil, fmt.Errorf("%s: has no file descriptor: %w", d.info.Transport, errors.ErrUnsupported)
+}
+
+// Exclusive reports whether it is certain that nothing else writes to the
+// device while it is open. That is so only on pci:.
+func (d *Device) Exclusive() bool { return d.info.Transport == "pci" }
+
 // Health reads the SMART log. On a transport without one, the error matches errors.ErrUnsupported.
 func (d *Device) Health() (Health, error) {
 	if err := d.enter(); err != nil {

@@ -28,7 +28,7 @@ func claim(path string, readOnly bool) (*os.File, error) {
 			return nil, err
 		}
 		// The lock of a process that was killed lasts until its last writes have ended.
-		return outwait(time.Second, func() (*os.File, error) { return openLocked(path, access) })
+		return outwait(time.Second, func() (*os.File, error) { return claimImage(path, access) })
 	case fs.ModeDevice:
 		// Another reader holds a device for an instant, and udev locks it for a while after each close.
 		return outwait(5*time.Second, func() (*os.File, error) { return claimDevice(path, access) })
@@ -51,6 +51,17 @@ func outwait(lockPatience time.Duration, open func() (*os.File, error)) (*os.Fil
 		}
 		time.Sleep(pause)
 	}
+}
+
+// claimImage tries the locks as a reader first. An open for writing, even one
+// that the locks then refuse, would look like an intruder to the image's writer.
+func claimImage(path string, access int) (*os.File, error) {
+	f, err := openLocked(path, os.O_RDONLY)
+	if err != nil || access == os.O_RDONLY {
+		return f, err
+	}
+	release(f)
+	return openLocked(path, access)
 }
 
 // claimDevice relies on O_EXCL, which fails on a mounted device and keeps it

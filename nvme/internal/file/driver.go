@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -73,6 +74,8 @@ func (d *driver) setUp(o options, config block.Config) error {
 
 func (d *driver) Info() block.Info { return d.info }
 func (d *driver) Memory() []byte   { return d.memory }
+
+func (d *driver) SyscallConn() (syscall.RawConn, error) { return d.file.SyscallConn() }
 
 func (d *driver) NewQueue() (block.Queue, error) {
 	if d.plain {
