@@ -240,11 +240,13 @@ func TestSharedShutdownNeedsNoFinisher(t *testing.T) {
 	n := startXDPNetd(t)
 	hello := n.launch(t, n.helloOn(80))
 	n.requireGreeting(t, 80)
-	// A finisher could not be started without its folder, and that would be logged.
-	require.NoError(t, os.Remove(filepath.Join(n.dir, "finishers")))
+	// A finisher could not be started with a file in place of its folder, and that would be logged.
+	finishers, file := filepath.Join(n.dir, "finishers"), filepath.Join(n.dir, "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	require.NoError(t, unix.Renameat2(unix.AT_FDCWD, file, unix.AT_FDCWD, finishers, unix.RENAME_EXCHANGE))
 	hello.stopWith(t, syscall.SIGTERM)
 	n.awaitNoPrograms(t)
-	assert.NotContains(t, n.keeper.stderr.String(), "finisher")
+	assert.NotRegexp(t, `\bfinisher\b`, n.keeper.stderr.String())
 	n.launch(t, n.helloOn(80)).kill()
 	n.keeper.awaitLog(t, "a finisher has failed")
 	n.awaitNoPrograms(t)

@@ -25,7 +25,7 @@ const (
 )
 
 // spawnFinisher starts a finisher that has no capability but those that it needs to become uid, if netd has them.
-func (k *keeper) spawnFinisher(uid int, files finisherFiles) (*os.Process, error) {
+func (k *keeper) spawnFinisher(uid int, files FinisherFiles) (*os.Process, error) {
 	process, err := k.spawnWith(0, uid, files)
 	if errors.Is(err, fs.ErrPermission) { // root runs a program file that only its owner may
 		return k.spawnWith(1<<unix.CAP_DAC_OVERRIDE, uid, files)
@@ -35,11 +35,11 @@ func (k *keeper) spawnFinisher(uid int, files finisherFiles) (*os.Process, error
 
 // spawnWith gives the process a session of its own and no standard files, so
 // that it outlives the keeper and holds up nobody who waits for the keeper's output.
-func (k *keeper) spawnWith(capabilities uint32, uid int, files finisherFiles) (*os.Process, error) {
+func (k *keeper) spawnWith(capabilities uint32, uid int, files FinisherFiles) (*os.Process, error) {
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: append([]string{k.programPath}, k.config.FinisherArgs...), Dir: "/",
 		Env:        []string{"GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}, // a build with DPDK may need that to load
-		ExtraFiles: []*os.File{files.socket, files.name}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{files.Socket, files.Name}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
 	}
 	started := make(chan error)
 	go func() {

@@ -4,13 +4,9 @@ import (
 	"context"
 	"errors"
 	"math"
-	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	streams "github.com/duet/duet/internal/finisher"
 	"github.com/duet/duet/internal/finisher/connmem"
@@ -32,19 +28,16 @@ const (
 // Finish is the body of a finisher process, which only [Run] starts. It returns
 // when a keeper has no more use for it, or none has called for as long as ports are held.
 func Finish() error {
-	file := os.NewFile(socketFd, "keepers")
-	socket, err := net.FileListener(file)
-	listener, ok := socket.(*net.UnixListener)
-	if err != nil || !ok {
+	socket := new(keeperSocket)
+	if socket.replace(socketFd, socketNameFd) != nil {
 		return errors.New("a finisher is started by netd; run `duet netd`")
 	}
-	defer file.Close()
 	if err := confine(); err != nil {
 		return err
 	}
 	var unfinished *connmem.Memory
 	for {
-		conn := awaitKeeper(listener)
+		conn := socket.await()
 		if conn == nil {
 			return nil
 		}
@@ -52,27 +45,12 @@ func Finish() error {
 		if err != nil {
 			continue
 		}
-		unfinished, err = finishFor(keeper, unfinished)
+		unfinished, err = finishFor(keeper, socket, unfinished)
 		keeper.Close()
 		if err != nil || unfinished == nil {
 			return err
 		}
 	}
-}
-
-// awaitKeeper returns nil if none comes in time, or none can because the socket has lost its name.
-func awaitKeeper(listener *net.UnixListener) *net.UnixConn {
-	for deadline := time.Now().Add(holdFor); time.Now().Before(deadline); {
-		var name unix.Stat_t
-		if unix.Fstat(socketNameFd, &name) != nil || name.Nlink == 0 {
-			return nil
-		}
-		_ = listener.SetDeadline(time.Now().Add(heartbeat))
-		if conn, err := listener.AcceptUnix(); !errors.Is(err, os.ErrDeadlineExceeded) {
-			return conn
-		}
-	}
-	return nil
 }
 
 // A finisherStack is a finisher's TCP stack for as long as one keeper's rings last.
@@ -85,7 +63,7 @@ type finisherStack struct {
 
 // finishFor obeys a keeper until that has gone. It takes over the streams that the last
 // one left, and returns those for the next, or nil if they have been handed over.
-func finishFor(keeper *vif.Keeper, left *connmem.Memory) (*connmem.Memory, error) {
+func finishFor(keeper *vif.Keeper, socket *keeperSocket, left *connmem.Memory) (*connmem.Memory, error) {
 	memory, err := connmem.New()
 	if err != nil {
 		return nil, err
@@ -105,7 +83,7 @@ func finishFor(keeper *vif.Keeper, left *connmem.Memory) (*connmem.Memory, error
 		defer close(s.stopped)
 		_ = streams.Run(ctx, keeper.Link(), config, sets...) // the link fails only with the session
 	}()
-	handOver := s.obey()
+	handOver := s.obey(socket)
 	cancel(streams.ErrHandOn)
 	<-s.stopped
 	if handOver {
@@ -117,7 +95,7 @@ func finishFor(keeper *vif.Keeper, left *connmem.Memory) (*connmem.Memory, error
 }
 
 // obey returns when the session has ended, or with true when the keeper wants the streams.
-func (s *finisherStack) obey() (handOver bool) {
+func (s *finisherStack) obey(socket *keeperSocket) (handOver bool) {
 	var failure error
 	for {
 		report, ok := s.report()
@@ -137,6 +115,8 @@ func (s *finisherStack) obey() (handOver bool) {
 			failure = s.adopt(memory, order.Adopt)
 		} else if order.Reset != nil {
 			s.reset(order.Reset)
+		} else if order.Listen && len(memory) == 2 {
+			failure = socket.replace(memory[0], memory[1])
 		}
 		unixmsg.CloseAll(memory)
 	}

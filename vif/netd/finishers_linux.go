@@ -101,14 +101,14 @@ func (k *keeper) resumeFinishers(ctx context.Context) {
 }
 
 func (k *keeper) runFinisher(ctx context.Context, f *finisher) {
-	files, err := k.rendezvous.listen(f.tenant.Token)
+	files, err := k.folder.ListenForFinisher(f.tenant.Token)
 	if err != nil {
 		k.dismissFinisher(ctx, f, err)
 		return
 	}
-	defer files.close()
+	defer files.Close()
 	k.superviseFinisher(ctx, f, func() error {
-		defer files.close() // or the keeper would not hear of the process's death
+		defer files.Close() // or the keeper would not hear of the process's death
 		process, err := k.spawnFinisher(f.tenant.UID, files)
 		if err != nil {
 			return fmt.Errorf("start it: %w", err)
@@ -144,7 +144,7 @@ func (k *keeper) dismissFinisher(ctx context.Context, f *finisher, cause error) 
 		k.log.Error("a finisher has failed, and its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID, "cause", cause)
 	}
 	k.endFinisher(f)
-	k.rendezvous.remove(f.tenant.Token)
+	k.folder.RemoveFinisher(f.tenant.Token)
 	if f.process != nil {
 		_ = f.process.Kill()
 	}
@@ -186,7 +186,7 @@ func (k *keeper) detachFinisher(f *finisher) {
 
 // serveFinisher is one session, in which the keeper answers each report with an order.
 func (k *keeper) serveFinisher(ctx context.Context, f *finisher, start func() error) (err error) {
-	conn, err := k.rendezvous.dial(f.tenant.Token)
+	conn, err := k.folder.DialFinisher(f.tenant.Token)
 	if err != nil {
 		return err
 	}
@@ -333,6 +333,14 @@ func (k *keeper) giveOrder(ctx context.Context, f *finisher, s *session) (next *
 	}
 	if next == nil && ctx.Err() != nil || err != nil {
 		return nil, true, err
+	}
+	if token := f.tenant.Token; next == nil && k.folder.HasLostFinisher(token) {
+		// If this fails, it is tried again after the next report.
+		if files, err := k.folder.ListenForFinisher(token); err == nil {
+			defer files.Close()
+			order.Listen = true
+			return nil, false, s.Send(control.Reply{Finish: &order}, int(files.Socket.Fd()), int(files.Name.Fd()))
+		}
 	}
 	return next, false, s.Send(control.Reply{Finish: &order}, memory...)
 }

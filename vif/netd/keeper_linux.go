@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net"
 	"net/netip"
 	"os"
 	"sync"
@@ -25,6 +26,7 @@ type keeper struct {
 	config      Config
 	log         *slog.Logger
 	setup       *setup
+	folder      *Folder
 	programPath string
 	socketGroup int
 	portmap     *portmap.Map
@@ -40,12 +42,11 @@ type keeper struct {
 	absent   map[*registry.Tenant]time.Time // until when each is waited for
 	unsaved  bool                           // the last save failed
 
-	memories   map[*registry.Tenant][]int // the descriptors of each one's connection memory
-	finishers  map[*registry.Tenant]*finisher
-	finishing  sync.WaitGroup // their goroutines
-	restored   []*finisher    // those of the last keeper, until they can be served
-	inherited  []*finisher    // those for the streams of the link's last user, until they can be started
-	rendezvous rendezvous
+	memories  map[*registry.Tenant][]int // the descriptors of each one's connection memory
+	finishers map[*registry.Tenant]*finisher
+	finishing sync.WaitGroup // their goroutines
+	restored  []*finisher    // those of the last keeper, until they can be served
+	inherited []*finisher    // those for the streams of the link's last user, until they can be started
 
 	network    control.Network
 	duplicates map[netip.Addr]struct{}
@@ -89,7 +90,7 @@ func Run(ctx context.Context, config Config) error {
 	if err := k.configureVFs(); err != nil {
 		return err
 	}
-	k.socketGroup, err = socketGroup(config.SocketGroup)
+	k.socketGroup, err = LookupGroup(config.SocketGroup)
 	if err != nil {
 		return err
 	}
@@ -97,16 +98,11 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	lock, err := lockFolder(config.Dir)
+	k.folder, err = OpenFolder(config.Dir, k.log)
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
-	k.rendezvous, err = openRendezvous(config.Dir)
-	if err != nil {
-		return err
-	}
-	defer k.rendezvous.close()
+	defer k.folder.Close()
 	defer k.closeMemories()
 	memory, fd, err := newPublished("duet-portmap", portmap.Size)
 	if err != nil {
@@ -146,27 +142,22 @@ func (k *keeper) serve(ctx context.Context) error {
 	k.startHolding()
 	k.resumeFinishers(ctx)
 	k.startInherited(ctx)
-	listener, err := listen(k.config, k.socketGroup)
+	socket, err := k.folder.Listen(k.config.SocketMode, k.socketGroup)
 	if err != nil {
 		return err
 	}
 	if len(k.vfs) > 0 && k.config.Policy != nil {
 		workers.Go(func() { k.balance(ctx) })
 	}
-	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	if k.config.Ready != nil {
 		k.config.Ready(k.status)
 	}
 	k.log.Info("netd is ready", "link", k.setup.Link.String(), "addr", k.status().Netd.Addr, "dir", k.config.Dir, "pid", os.Getpid())
-	for ctx.Err() == nil {
-		conn, err := listener.AcceptUnix()
-		if err == nil {
-			workers.Go(func() { k.answer(ctx, conn) })
-		} else if ctx.Err() == nil {
-			k.log.Warn("cannot accept", "cause", err)
-			time.Sleep(heartbeat)
-		}
-	}
+	socket.Serve(ctx, func(conn *net.UnixConn) { k.answer(ctx, conn) }, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.save()
+	})
 	return nil
 }
 

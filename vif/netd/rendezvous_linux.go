@@ -11,61 +11,77 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A rendezvous is the private folder in which each finisher has a listening socket, named after
-// its token. Keepers connect to it, so a finisher can outlive one without the right to connect to anything.
-type rendezvous struct{ folder *os.File }
+// Each finisher listens on a socket in a private subfolder, named after its token. Keepers connect
+// to that, so a finisher can outlive one keeper and serve the next without the right to connect to anything.
 
-func openRendezvous(dir string) (rendezvous, error) {
-	path := filepath.Join(dir, "finishers")
-	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return rendezvous{}, err
+// reachFinisher calls use with a path for a finisher's socket that is short enough for
+// a socket address, however long the folder's own path is.
+func (f *Folder) reachFinisher(token string, use func(path string) error) error {
+	subfolder, err := os.OpenFile(f.path(finishersName), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
 	}
-	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
-	return rendezvous{folder}, err
+	defer subfolder.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", subfolder.Fd(), token))
 }
 
-func (r rendezvous) close() { _ = r.folder.Close() }
-
-// path is short enough for a socket's name, however long that of netd's folder is.
-func (r rendezvous) path(token string) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", r.folder.Fd(), token)
-}
-
-func (r rendezvous) tokens() map[string]bool {
+// Finishers returns the tokens that have a socket.
+func (f *Folder) Finishers() map[string]bool {
 	tokens := map[string]bool{}
-	entries, _ := os.ReadDir(r.path("")) // those that are missed are given up, as if they had died
+	entries, _ := os.ReadDir(f.path(finishersName)) // A finisher that is missed is given up, as if it had died.
 	for _, entry := range entries {
 		tokens[entry.Name()] = true
 	}
 	return tokens
 }
 
-// remove tells a finisher that no keeper will call again.
-func (r rendezvous) remove(token string) { _ = os.Remove(r.path(token)) }
+// HasLostFinisher reports whether a finisher's socket has been removed.
+func (f *Folder) HasLostFinisher(token string) bool {
+	_, err := os.Lstat(filepath.Join(f.dir, finishersName, token))
+	return errors.Is(err, fs.ErrNotExist)
+}
 
-// finisherFiles are what a finisher starts with: its socket, and that socket's name, to see whether it has been removed.
-type finisherFiles struct{ socket, name *os.File }
+// RemoveFinisher removes a finisher's socket, which tells it that no keeper will call again.
+func (f *Folder) RemoveFinisher(token string) { _ = f.reachFinisher(token, os.Remove) }
 
-func (f finisherFiles) close() { _, _ = f.socket.Close(), f.name.Close() }
+// FinisherFiles are a finisher's listening socket, and that socket's file, from which it sees whether it has been removed.
+type FinisherFiles struct{ Socket, Name *os.File }
 
-func (r rendezvous) listen(token string) (files finisherFiles, err error) {
-	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: r.path(token)})
-	if err != nil {
+// Close closes both files. It may be called again.
+func (f FinisherFiles) Close() { _, _ = f.Socket.Close(), f.Name.Close() }
+
+// ListenForFinisher makes a finisher's socket.
+func (f *Folder) ListenForFinisher(token string) (files FinisherFiles, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.restoreSubfolders(); err != nil {
 		return files, err
 	}
-	listener.SetUnlinkOnClose(false)
-	defer listener.Close()
-	files.name, err = os.OpenFile(r.path(token), unix.O_PATH, 0)
-	if err != nil {
-		return files, err
-	}
-	files.socket, err = listener.File()
-	if err != nil {
-		_ = files.name.Close()
-	}
+	err = f.reachFinisher(token, func(path string) error {
+		listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: path})
+		if err != nil {
+			return err
+		}
+		listener.SetUnlinkOnClose(false)
+		defer listener.Close()
+		files.Name, err = os.OpenFile(path, unix.O_PATH, 0)
+		if err == nil {
+			files.Socket, err = listener.File()
+		}
+		if err != nil {
+			files.Close()
+			_ = os.Remove(path)
+		}
+		return err
+	})
 	return files, err
 }
 
-func (r rendezvous) dial(token string) (*net.UnixConn, error) {
-	return net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: r.path(token)})
+// DialFinisher connects to a finisher's socket.
+func (f *Folder) DialFinisher(token string) (conn *net.UnixConn, err error) {
+	err = f.reachFinisher(token, func(path string) (err error) {
+		conn, err = net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: path})
+		return err
+	})
+	return conn, err
 }

@@ -5,11 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -29,63 +26,43 @@ type savedState struct {
 	Tenants []registry.Tenant `json:"tenants"`
 }
 
-func (k *keeper) statePath() string { return filepath.Join(k.config.Dir, "netd.state") }
-
 // save is called with the lock, before an application is told of a change.
 func (k *keeper) save() {
 	state := savedState{Version: stateVersion, Addr: k.anchor()}
 	for t := range k.registry.Tenants() {
 		state.Tenants = append(state.Tenants, *t)
 	}
-	err := writeState(k.statePath(), state)
+	data, err := json.Marshal(state)
+	if err == nil {
+		err = k.folder.WriteState(append(data, '\n'))
+	}
 	if err != nil && !k.unsaved {
 		k.log.Error("cannot save the leases; if netd restarts, connections may be reset", "cause", err)
 	}
 	k.unsaved = err != nil
 }
 
-func writeState(path string, state savedState) error {
-	draft := path + ".new"
-	_ = os.Remove(draft)
-	file, err := os.OpenFile(draft, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(json.NewEncoder(file).Encode(state), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft, path)
-}
-
-func readState(path string) (state savedState, err error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return state, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
-		return state, fmt.Errorf("%s is another user's", path)
-	}
-	data, err := io.ReadAll(file)
+func (k *keeper) readState() (state savedState, err error) {
+	data, err := k.folder.ReadState()
 	if err == nil {
 		err = json.Unmarshal(data, &state)
 	}
 	if err == nil && state.Version != stateVersion {
-		err = fmt.Errorf("%s has version %d, and this netd reads %d", path, state.Version, stateVersion)
+		err = fmt.Errorf("netd.state has version %d, and this netd reads %d", state.Version, stateVersion)
 	}
 	return state, err
 }
 
 // restore is not fatal: applications claim their ports again in any case.
 func (k *keeper) restore(ctx context.Context) {
-	state, err := readState(k.statePath())
+	state, err := k.readState()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		k.log.Error("cannot read the saved leases; starting without them", "cause", err)
 	}
 	if err != nil || state.Addr != k.anchor() {
 		state.Tenants = nil
 	}
-	unclaimed := k.rendezvous.tokens()
+	unclaimed := k.folder.Finishers()
 	for i, t := range state.Tenants {
 		state.Tenants[i].Finisher = unclaimed[t.Token]
 	}
@@ -99,7 +76,7 @@ func (k *keeper) restore(ctx context.Context) {
 		}
 	}
 	for token := range unclaimed {
-		k.rendezvous.remove(token)
+		k.folder.RemoveFinisher(token)
 	}
 	k.expireAbsent(ctx)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"time"
@@ -293,4 +295,16 @@ func (s *supervisor) close() {
 	}
 	s.releaseLink()
 	_ = s.program.Close()
+}
+
+// programPath returns where an upgrade looks. It is the path that netd was
+// started by, so a symbolic link that has been pointed elsewhere counts.
+func programPath() (string, error) {
+	if path, err := exec.LookPath(os.Args[0]); err == nil {
+		found, _ := os.Stat(path)
+		if self, err := os.Stat("/proc/self/exe"); err == nil && os.SameFile(found, self) {
+			return filepath.Abs(path)
+		}
+	}
+	return os.Executable()
 }

@@ -137,6 +137,19 @@ func TestOnlyStaleSocketsAreRemoved(t *testing.T) {
 	assert.Len(t, filesIn(t, dir), 3)
 }
 
+func TestARemovedSocketIsPutBack(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "run")
+	s := serve(t, dir, "web")
+	require.NoError(t, os.RemoveAll(dir))
+	require.Eventually(t, func() bool { return len(Find(dir)) == 1 }, patience, 20*time.Millisecond)
+	report, err := Find(dir)[0].Report(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "web", report.Name)
+	s.Close()
+	assert.Empty(t, filesIn(t, dir))
+}
+
 func TestAnUnusableFolderIsAnError(t *testing.T) {
 	dir := newDir(t)
 	_, err := Serve(filepath.Join(serve(t, dir, "web").path, "x"), "web", fake{})

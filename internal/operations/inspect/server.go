@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"iter"
 	"net"
 	"os"
@@ -24,6 +25,10 @@ const (
 	replyLimit, closeLimit = time.Minute, time.Second
 	// acceptRetry is the pause after running out of descriptors or memory.
 	acceptRetry = 100 * time.Millisecond
+	// checkInterval is how often the server checks that its socket's file is still there.
+	checkInterval = 2 * time.Second
+	// restoreDelay lets netd put a shared folder back first, with its own owner and mode.
+	restoreDelay = 500 * time.Millisecond
 	// capturePause lets a trickle of frames gather, so that loops seldom have a reader to wake.
 	capturePause = 2 * time.Millisecond
 )
@@ -37,51 +42,95 @@ type Subject interface {
 	Tap(r *capture.Recorder) (stop func(), err error)
 }
 
-// A Server is a stack's control socket. While nobody calls, it is one parked goroutine.
+// A Server is a stack's control socket. If the socket's file is removed, the server makes it again.
 type Server struct {
-	subject  Subject
+	dir, name string
+	subject   Subject
+	uid       int
+	callers   chan struct{}
+	captures  chan struct{}
+	closing   context.Context
+	close     context.CancelFunc
+	running   sync.WaitGroup
+
+	mu       sync.Mutex // Once Serve has returned, only watch changes the fields below.
 	listener *net.UnixListener
 	path     string
-	uid      int
-	callers  chan struct{}
-	captures chan struct{}
-	closing  context.Context
-	close    context.CancelFunc
-	running  sync.WaitGroup
 }
 
 // Serve opens a socket in dir, or in the usual folders if dir is empty, and removes the stale ones beside it.
 func Serve(dir, name string, subject Subject) (*Server, error) {
-	s := &Server{subject: subject, uid: os.Geteuid(), callers: make(chan struct{}, maxCallers), captures: make(chan struct{}, maxCaptures)}
-	err := rundir.Place(dir, func(folder string) (err error) {
-		sweep(folder)
-		s.listener, s.path, err = listen(folder, name)
-		return err
-	})
-	if err != nil {
+	s := &Server{dir: dir, name: name, subject: subject, uid: os.Geteuid(), callers: make(chan struct{}, maxCallers), captures: make(chan struct{}, maxCaptures)}
+	s.closing, s.close = context.WithCancel(context.Background())
+	if err := rundir.Place(dir, s.listenIn); err != nil {
+		s.close()
 		return nil, err
 	}
-	s.closing, s.close = context.WithCancel(context.Background())
-	s.running.Go(s.accept)
+	s.running.Go(s.watch)
 	return s, nil
+}
+
+// listenIn makes a socket in a folder, and serves that in place of the last.
+func (s *Server) listenIn(folder string) error {
+	sweep(folder)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing.Err() != nil {
+		return nil
+	}
+	listener, path, err := listen(folder, s.name)
+	if err != nil {
+		return err
+	}
+	if s.listener != nil {
+		_ = s.listener.Close()
+	}
+	s.listener, s.path = listener, path
+	s.running.Go(func() { s.accept(listener) })
+	return nil
+}
+
+// watch makes the socket again after its file has been removed. It polls, because a user has only
+// 128 inotify instances by default, and may run more programs than that.
+func (s *Server) watch() {
+	for s.sleep(checkInterval) {
+		// A program that has given up root may be unable to see its file, which is no reason to make another.
+		if _, err := os.Lstat(s.path); errors.Is(err, fs.ErrNotExist) && s.sleep(restoreDelay) {
+			_ = rundir.Place(s.dir, s.listenIn) // If that fails, it is tried again after the next check.
+		}
+	}
+}
+
+// sleep reports false if the server closes first.
+func (s *Server) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-s.closing.Done():
+		return false
+	}
 }
 
 // Close removes the socket, and gives captures a moment to deliver their last frames. It may be called again.
 func (s *Server) Close() {
 	s.close()
+	s.mu.Lock()
 	_ = os.Remove(s.path)
 	_ = s.listener.Close()
+	s.mu.Unlock()
 	s.running.Wait()
 }
 
-func (s *Server) accept() {
-	for s.closing.Err() == nil {
+func (s *Server) accept(listener *net.UnixListener) {
+	for {
 		s.callers <- struct{}{}
-		c, err := s.listener.AcceptUnix()
+		c, err := listener.AcceptUnix()
 		if err != nil {
-			if <-s.callers; !errors.Is(err, net.ErrClosed) {
-				time.Sleep(acceptRetry)
+			<-s.callers
+			if errors.Is(err, net.ErrClosed) {
+				return
 			}
+			time.Sleep(acceptRetry)
 			continue
 		}
 		s.running.Go(func() {

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// commons is where programs put their sockets in a folder that only netd's user can write.
-const commons = "programs"
+// Programs names the subfolder in which programs put their sockets, when only netd's user can write the folder itself.
+const Programs = "programs"
 
 // lastResort is followed by the id of a user who has no other folder. TMPDIR
 // is ignored, since a program and the command that looks for it may differ in that.
@@ -26,11 +26,11 @@ func isGiven(dir string) bool {
 	return strings.TrimSpace(dir) != "" || strings.TrimSpace(os.Getenv("DUET_DIR")) != ""
 }
 
-func commonsOf(searched []string) string { return filepath.Join(searched[len(searched)-1], commons) }
+func programsOf(searched []string) string { return filepath.Join(searched[len(searched)-1], Programs) }
 
-// MakeCommons lets every user's programs have a control socket under dir, which must exist.
-func MakeCommons(dir string) error {
-	path := filepath.Join(dir, commons)
+// MakePrograms lets every user's programs have a control socket under dir, which must exist.
+func MakePrograms(dir string) error {
+	path := filepath.Join(dir, Programs)
 	if err := os.Mkdir(path, 0o700); os.IsExist(err) {
 		return nil // its mode is the operator's to choose
 	} else if err != nil {
@@ -49,7 +49,7 @@ func Place(dir string, try func(folder string) error) error {
 			return nil
 		}
 	}
-	if try(commonsOf(folders)) == nil {
+	if try(programsOf(folders)) == nil {
 		return nil
 	}
 	if own := fmt.Sprint(lastResort, os.Geteuid()); !isGiven(dir) && makePrivate(own) && try(own) == nil {
@@ -65,7 +65,7 @@ func Foresee(dir string) (string, error) {
 	if first == nil {
 		return folders[0], nil
 	}
-	if shared := commonsOf(folders); mayWrite(shared) == nil {
+	if shared := programsOf(folders); mayWrite(shared) == nil {
 		return shared, nil
 	}
 	own := fmt.Sprint(lastResort, os.Geteuid())
@@ -101,11 +101,17 @@ func isFolderOf(uid int, path string) bool {
 // Owner returns the user that a file belongs to.
 func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
+// IsAt reports whether path still names a file that was seen earlier.
+func IsAt(path string, file fs.FileInfo) bool {
+	now, err := os.Lstat(path)
+	return err == nil && os.SameFile(now, file)
+}
+
 // Stacks returns the folders that may hold the sockets of stacks that this user may ask. Root may
 // also ask those in other users' folders, but must remove nothing there: a path can change under it.
 func Stacks(dir string) (own, others []string) {
 	own = Search(dir)
-	if own = append(own, commonsOf(own)); isGiven(dir) {
+	if own = append(own, programsOf(own)); isGiven(dir) {
 		return own, nil
 	}
 	for uid, folder := range userFolders("/run/user/*/duet", lastResort+"*") {

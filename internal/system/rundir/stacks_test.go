@@ -21,20 +21,20 @@ func TestAGivenFolderIsNeverLeft(t *testing.T) {
 	})
 	assert.Equal(t, &fs.PathError{Path: dir, Err: fs.ErrPermission}, err)
 	assert.DirExists(t, dir)
-	assert.Equal(t, []string{dir, filepath.Join(dir, commons)}, tried)
+	assert.Equal(t, []string{dir, filepath.Join(dir, Programs)}, tried)
 	own, others := Stacks(dir)
 	assert.Equal(t, tried, own)
 	assert.Empty(t, others)
 }
 
-func TestCommonsIsStickyUnlessItWasThere(t *testing.T) {
+func TestProgramsFolderIsStickyUnlessItWasThere(t *testing.T) {
 	dir := t.TempDir()
 	for _, want := range []fs.FileMode{0o777 | fs.ModeSticky, 0o700} {
-		require.NoError(t, MakeCommons(dir))
-		info, err := os.Stat(filepath.Join(dir, commons))
+		require.NoError(t, MakePrograms(dir))
+		info, err := os.Stat(filepath.Join(dir, Programs))
 		require.NoError(t, err)
 		assert.Equal(t, want, info.Mode()&(fs.ModePerm|fs.ModeSticky))
-		require.NoError(t, os.Chmod(filepath.Join(dir, commons), 0o700))
+		require.NoError(t, os.Chmod(filepath.Join(dir, Programs), 0o700))
 	}
 }
 

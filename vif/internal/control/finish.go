@@ -22,6 +22,8 @@ type FinishOrder struct {
 	Reset PortSet `json:"reset,omitzero"`
 	// HandOver asks for a last report, with the descriptors of the finisher's own connection memory.
 	HandOver bool `json:"hand_over,omitzero"`
+	// Listen comes with a listening socket and its file, which replace those that were removed from netd's folder.
+	Listen bool `json:"listen,omitzero"`
 }
 
 // A FinishReport says what a finisher has left to do. The forwarder has taken all that it sent before.
