@@ -23,7 +23,7 @@ type driver struct {
 	// first is what the first association found. Later ones must find the same.
 	first   *description
 	memory  []byte
-	journal *journal
+	journal *Log
 	queues  []*queue
 	spare   chan *queue
 	unclaim func()
@@ -83,7 +83,7 @@ func (d *driver) open(namespace uint32) error {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", d.config.Memory, err)
 	}
 	if first.info.WriteCache && !first.info.ReadOnly {
-		d.journal = newJournal(journalBytes, journalRecords)
+		d.journal = NewLog(MaxBytes, MaxRecords)
 	}
 	d.spare = make(chan *queue, first.info.Queues)
 	for range first.info.Queues {
@@ -162,7 +162,7 @@ func (d *driver) Close() error {
 		return os.ErrClosed
 	}
 	var err error
-	if d.journal != nil && !d.journal.empty() {
+	if d.journal != nil && !d.journal.Empty() {
 		if err = d.queues[0].flushAndWait(); err != nil {
 			err = fmt.Errorf("flush the last writes: %w", err)
 		}

@@ -11,8 +11,8 @@ import (
 
 // The bounds of a device's journal. A Flush starts at half of either.
 const (
-	journalBytes   = 32 << 20
-	journalRecords = 16 << 10
+	MaxBytes   = 32 << 20
+	MaxRecords = 16 << 10
 )
 
 // A record is a change that the target has acknowledged.
@@ -43,7 +43,7 @@ func (r record) dataLen() int {
 // A journal keeps the changes that no Flush has covered. A host cannot tell a
 // broken connection from a target that restarted and lost its cache, so it
 // makes them again after either. Any goroutine may call it.
-type journal struct {
+type Log struct {
 	mu sync.Mutex
 	// records is a ring of those numbered from first up to next.
 	records     []record
@@ -57,12 +57,12 @@ type journal struct {
 	lost error
 }
 
-func newJournal(bytes, records int) *journal {
-	return &journal{records: make([]record, records), data: make([]byte, bytes)}
+func NewLog(bytes, records int) *Log {
+	return &Log{records: make([]record, records), data: make([]byte, bytes)}
 }
 
 // reserve promises room for c, if there is some, and reports whether a Flush should make more.
-func (j *journal) reserve(c *block.Command) (ok, crowded bool) {
+func (j *Log) Reserve(c *block.Command) (ok, crowded bool) {
 	size := recordOf(c).dataLen()
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -76,7 +76,7 @@ func (j *journal) reserve(c *block.Command) (ok, crowded bool) {
 }
 
 // settle ends the promise to c, and keeps c if the target has acknowledged it.
-func (j *journal) settle(c *block.Command, acknowledged bool) {
+func (j *Log) Settle(c *block.Command, acknowledged bool) {
 	r := recordOf(c)
 	size := r.dataLen()
 	j.mu.Lock()
@@ -94,17 +94,17 @@ func (j *journal) settle(c *block.Command, acknowledged bool) {
 	j.next++
 }
 
-func (j *journal) record(number uint64) *record { return &j.records[number%uint64(len(j.records))] }
+func (j *Log) record(number uint64) *record { return &j.records[number%uint64(len(j.records))] }
 
 // mark names the changes that a Flush sent after this call covers.
-func (j *journal) mark() uint64 {
+func (j *Log) Mark() uint64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.next
 }
 
 // flushed forgets the changes before mark, and returns why that Flush still cannot vouch for all.
-func (j *journal) flushed(mark uint64) error {
+func (j *Log) Flushed(mark uint64) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for ; j.first < mark; j.first++ {
@@ -117,16 +117,16 @@ func (j *journal) flushed(mark uint64) error {
 }
 
 // abandon gives up the changes before mark, and makes every later Flush fail.
-func (j *journal) abandon(mark uint64, cause error) {
+func (j *Log) Abandon(mark uint64, cause error) {
 	j.mu.Lock()
 	if j.lost == nil {
 		j.lost = fmt.Errorf("acknowledged writes may be lost: %w; open the device again, and check its contents", cause)
 	}
 	j.mu.Unlock()
-	_ = j.flushed(mark)
+	_ = j.Flushed(mark)
 }
 
-func (j *journal) empty() bool {
+func (j *Log) Empty() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.first == j.next
@@ -135,7 +135,7 @@ func (j *journal) empty() bool {
 // changes returns commands with the effect of the records. Each block is in at
 // most one, so they may run in any order, and stopping halfway undoes nothing.
 // Their data is the journal's, and stays until it is next changed.
-func (j *journal) changes() (commands []block.Command) {
+func (j *Log) Changes() (commands []block.Command) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	var newer spans
@@ -150,7 +150,7 @@ func (j *journal) changes() (commands []block.Command) {
 	return commands
 }
 
-func (j *journal) appendChange(commands []block.Command, r *record, s span) []block.Command {
+func (j *Log) appendChange(commands []block.Command, r *record, s span) []block.Command {
 	if r.op != block.Write {
 		return append(commands, block.Command{Op: r.op, Offset: s.start, Length: s.end - s.start})
 	}
@@ -186,4 +186,11 @@ func (set *spans) add(s span) (gaps []span) {
 	}
 	*set = slices.Replace(old, from, to, joined)
 	return gaps
+}
+
+// Reserving reports whether any room is reserved for a command that has not been settled.
+func (j *Log) Reserving() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.promisedRecords != 0 || j.promisedBytes != 0
 }

@@ -19,7 +19,7 @@ func TestReplayRestoresEveryAcknowledgedChange(t *testing.T) {
 	}
 	for seed := range uint64(50) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		j := newJournal(48, 12)
+		j := NewLog(48, 12)
 		var cache, medium [size]byte
 		var marks []uint64
 		for step := range 300 {
@@ -28,25 +28,25 @@ func TestReplayRestoresEveryAcknowledgedChange(t *testing.T) {
 				c.Op, c.Data, c.Length = block.Write, bytes.Repeat([]byte{byte(step)}, int(c.Length)), 0
 				c.Data[0]++
 			}
-			ok, crowded := j.reserve(&c)
+			ok, crowded := j.Reserve(&c)
 			if ok {
 				apply(&cache, c)
 				if c.FUA {
 					apply(&medium, c)
 				}
-				j.settle(&c, true)
+				j.Settle(&c, true)
 			}
 			if crowded {
-				marks, medium = append(marks, j.mark()), cache
+				marks, medium = append(marks, j.Mark()), cache
 			}
 			if len(marks) > 0 && random.IntN(3) == 0 {
-				require.NoError(t, j.flushed(marks[0]))
+				require.NoError(t, j.Flushed(marks[0]))
 				marks = marks[1:]
 			}
 
 			restarted := medium
 			var touched [size]bool
-			for _, c := range j.changes() {
+			for _, c := range j.Changes() {
 				apply(&restarted, c)
 				for at := range int(c.Length) + len(c.Data) {
 					require.False(t, touched[int(c.Offset)+at], "seed %d: a block is replayed twice", seed)

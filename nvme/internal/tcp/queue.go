@@ -19,7 +19,7 @@ const maxStrikes = 3
 type queue struct {
 	device *description
 	// journal is nil if every write is durable.
-	journal *journal
+	journal *Log
 	timeout time.Duration
 
 	mu sync.Mutex
@@ -47,7 +47,7 @@ type queue struct {
 	bell  chan struct{}
 }
 
-func newQueue(device *description, j *journal, depth int, timeout time.Duration) *queue {
+func newQueue(device *description, j *Log, depth int, timeout time.Duration) *queue {
 	q := &queue{device: device, journal: j, timeout: timeout, bell: make(chan struct{}, 1)}
 	q.tasks, q.waiting = make([]task, depth+1), make([]*task, 0, depth)
 	q.trim = &q.tasks[depth]
@@ -121,7 +121,7 @@ func (q *queue) admit(t *task) bool {
 		return true
 	}
 	var crowded bool
-	t.reserved, crowded = q.journal.reserve(&t.Command)
+	t.reserved, crowded = q.journal.Reserve(&t.Command)
 	if crowded && !q.trim.open {
 		// Its answer is also what makes a queue that found no room look again.
 		q.begin(q.trim, &block.Command{Op: block.Flush}, time.Now())
@@ -132,7 +132,7 @@ func (q *queue) admit(t *task) bool {
 
 func (q *queue) start(t *task) {
 	if t.Op == block.Flush && q.journal != nil {
-		t.mark = q.journal.mark()
+		t.mark = q.journal.Mark()
 	}
 	t.build(q.device)
 	q.connection.start(&t.request)
@@ -149,10 +149,10 @@ func (q *queue) answered(t *task) {
 	case t.reserved:
 		q.settle(t, err == nil)
 	case t.Op == block.Flush && q.journal != nil && err == nil:
-		err = q.journal.flushed(t.mark)
+		err = q.journal.Flushed(t.mark)
 	case t == q.trim:
 		// The target may report a failed write-back only once, and nobody was listening.
-		q.journal.abandon(t.mark, fmt.Errorf("the target failed to flush them: %w", err))
+		q.journal.Abandon(t.mark, fmt.Errorf("the target failed to flush them: %w", err))
 	}
 	q.end(t, err)
 	if len(q.waiting) > 0 {
@@ -163,7 +163,7 @@ func (q *queue) answered(t *task) {
 func (q *queue) settle(t *task, acknowledged bool) {
 	if t.reserved {
 		t.reserved = false
-		q.journal.settle(&t.Command, acknowledged)
+		q.journal.Settle(&t.Command, acknowledged)
 	}
 }
 

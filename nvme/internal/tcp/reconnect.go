@@ -50,7 +50,7 @@ func (d *driver) reconnect(barrier *fence) (*association, *fence, error) {
 		return nil, nil, err
 	}
 	if d.journal != nil {
-		if err := d.journal.replay(a.io[0], d.first, d.config.Timeout); err != nil {
+		if err := a.io[0].replay(d.journal, d.first, d.config.Timeout); err != nil {
 			a.end()
 			return nil, &fence{controller: a.controller}, err
 		}

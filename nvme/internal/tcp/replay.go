@@ -12,13 +12,13 @@ import (
 // replay makes the journal's changes durable through c, while no queue is
 // attached. An error is the connection's. If the target refuses a change, the
 // device goes on, but no Flush succeeds again.
-func (j *journal) replay(c *connection, device *description, limit time.Duration) error {
-	if j.empty() {
+func (c *connection) replay(j *Log, device *description, limit time.Duration) error {
+	if j.Empty() {
 		return nil
 	}
 	const batchSize = 32
 	var refusal error
-	for _, batch := range append(slices.Collect(slices.Chunk(j.changes(), batchSize)), []block.Command{{Op: block.Flush}}) {
+	for _, batch := range append(slices.Collect(slices.Chunk(j.Changes(), batchSize)), []block.Command{{Op: block.Flush}}) {
 		refused, err := c.runBatch(batch, device, limit)
 		if err != nil {
 			return fmt.Errorf("write unflushed data again: %w", err)
@@ -26,9 +26,9 @@ func (j *journal) replay(c *connection, device *description, limit time.Duration
 		refusal = cmp.Or(refusal, refused)
 	}
 	if refusal != nil {
-		j.abandon(j.mark(), fmt.Errorf("the target refused them after a reconnect: %w", refusal))
+		j.Abandon(j.Mark(), fmt.Errorf("the target refused them after a reconnect: %w", refusal))
 	}
-	_ = j.flushed(j.mark())
+	_ = j.Flushed(j.Mark())
 	return nil
 }
 

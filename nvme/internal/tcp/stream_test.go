@@ -189,7 +189,7 @@ func FuzzQueue(f *testing.F) {
 		r := &rig{T: t, script: script, pending: map[uint64]block.Command{}}
 		choice := r.next()
 		r.format = format{digests: uint8(choice) & bothDigests, alignment: 4 * (1 + choice>>3), maxData: rigBlock}
-		r.queue = newQueue(&description{namespace: spec.Namespace{ID: 1, Shift: 9}, info: block.Info{MaxTransfer: rigBlock}}, newJournal(4*rigBlock, 4), rigDepth, time.Hour)
+		r.queue = newQueue(&description{namespace: spec.Namespace{ID: 1, Shift: 9}, info: block.Info{MaxTransfer: rigBlock}}, NewLog(4*rigBlock, 4), rigDepth, time.Hour)
 		defer r.watchdog.Stop()
 		r.reconnect(io.EOF)
 		for len(r.script) > 0 {
@@ -216,7 +216,8 @@ func FuzzQueue(f *testing.F) {
 		r.detach(errChanged)
 		r.collect()
 		require.Empty(t, r.pending, "every command completes")
-		require.Zero(t, r.open+r.journal.promisedBytes+r.journal.promisedRecords)
+		require.Zero(t, r.open)
+		require.False(t, r.journal.Reserving())
 	})
 }
 
