@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 // A driver is an open namespace.
@@ -23,7 +24,7 @@ type driver struct {
 	// first is what the first association found. Later ones must find the same.
 	first   *description
 	memory  []byte
-	journal *Log
+	journal *writelog.Log
 	queues  []*queue
 	spare   chan *queue
 	unclaim func()
@@ -83,7 +84,7 @@ func (d *driver) open(namespace uint32) error {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", d.config.Memory, err)
 	}
 	if first.info.WriteCache && !first.info.ReadOnly {
-		d.journal = NewLog(MaxBytes, MaxRecords)
+		d.journal = writelog.NewLog(writelog.MaxBytes, writelog.MaxRecords)
 	}
 	d.spare = make(chan *queue, first.info.Queues)
 	for range first.info.Queues {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/duet/duet/internal/system/fifo"
 	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 // maxStrikes is how many connections a command may break before it fails.
@@ -19,7 +20,7 @@ const maxStrikes = 3
 type queue struct {
 	device *description
 	// journal is nil if every write is durable.
-	journal *Log
+	journal *writelog.Log
 	timeout time.Duration
 
 	mu sync.Mutex
@@ -47,7 +48,7 @@ type queue struct {
 	bell  chan struct{}
 }
 
-func newQueue(device *description, j *Log, depth int, timeout time.Duration) *queue {
+func newQueue(device *description, j *writelog.Log, depth int, timeout time.Duration) *queue {
 	q := &queue{device: device, journal: j, timeout: timeout, bell: make(chan struct{}, 1)}
 	q.tasks, q.waiting = make([]task, depth+1), make([]*task, 0, depth)
 	q.trim = &q.tasks[depth]

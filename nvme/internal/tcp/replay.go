@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 // replay makes the journal's changes durable through c, while no queue is
 // attached. An error is the connection's. If the target refuses a change, the
 // device goes on, but no Flush succeeds again.
-func (c *connection) replay(j *Log, device *description, limit time.Duration) error {
+func (c *connection) replay(j *writelog.Log, device *description, limit time.Duration) error {
 	if j.Empty() {
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 var plain = format{alignment: 4, maxData: 4096}
@@ -189,7 +190,7 @@ func FuzzQueue(f *testing.F) {
 		r := &rig{T: t, script: script, pending: map[uint64]block.Command{}}
 		choice := r.next()
 		r.format = format{digests: uint8(choice) & bothDigests, alignment: 4 * (1 + choice>>3), maxData: rigBlock}
-		r.queue = newQueue(&description{namespace: spec.Namespace{ID: 1, Shift: 9}, info: block.Info{MaxTransfer: rigBlock}}, NewLog(4*rigBlock, 4), rigDepth, time.Hour)
+		r.queue = newQueue(&description{namespace: spec.Namespace{ID: 1, Shift: 9}, info: block.Info{MaxTransfer: rigBlock}}, writelog.NewLog(4*rigBlock, 4), rigDepth, time.Hour)
 		defer r.watchdog.Stop()
 		r.reconnect(io.EOF)
 		for len(r.script) > 0 {

@@ -1,4 +1,4 @@
-package tcp
+package writelog
 
 import (
 	"cmp"
