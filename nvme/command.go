@@ -54,4 +54,5 @@ type Completion struct {
 //	syscall.ENOTSUP         a command that the device lacks
 //	syscall.EIO             all others, such as a media error or a timeout
 //	os.ErrDeadlineExceeded  a timeout
+//	syscall.ETIMEDOUT       a timeout
 type Status = block.Status

@@ -8,24 +8,32 @@ import (
 	"github.com/duet/duet/nvme/internal/block"
 )
 
+// ErrWritesLost is matched by the error of a Sync or Flush once writes that the
+// device acknowledged may have been lost, as when it fails to write its cache.
+// Every later one fails too, until the device is opened again.
+var ErrWritesLost = block.ErrWritesLost
+
 // A flushHistory remembers a device's first failure to write its cache. A page
 // cache drops what it could not write and says so once, perhaps to another
 // caller. So a later Flush that succeeds vouches for nothing.
 type flushHistory struct{ lost atomic.Pointer[error] }
 
-// judge takes the device's answer to a Flush, and returns the caller's.
-func (h *flushHistory) judge(answer error) error {
-	if answer == nil {
-		if lost := h.lost.Load(); lost != nil {
-			return *lost
-		}
-		return nil
+// result takes the device's answer to a Flush, and returns the caller's.
+func (h *flushHistory) result(answer error) error {
+	if answer != nil && !losesWrites(answer) {
+		return answer
 	}
-	if losesWrites(answer) {
-		lost := fmt.Errorf("an earlier flush failed, so writes may be lost: %w; open the device again, and check its contents", answer)
+	if answer != nil {
+		lost := answer
+		if !errors.Is(answer, ErrWritesLost) {
+			lost = block.WritesLost(fmt.Errorf("a flush failed: %w", answer))
+		}
 		h.lost.CompareAndSwap(nil, &lost)
 	}
-	return answer
+	if lost := h.lost.Load(); lost != nil {
+		return *lost
+	}
+	return nil
 }
 
 // losesWrites tells a Flush that ran and failed from one that was refused or never answered.

@@ -24,6 +24,11 @@ var transports = map[string]func(target string, options url.Values, config block
 	"vhost-user": vhostuser.Open,
 }
 
+// DefaultHostNQN returns the name by which NVMe/TCP targets know Duet on this
+// machine, unless a URL has the option hostnqn. It differs from the kernel's
+// name, so a target's list of allowed hosts can tell the two apart.
+func DefaultHostNQN() string { return tcp.DefaultHostNQN() }
+
 // Open opens the device at url with the default [Config].
 func Open(url string) (*Device, error) { return Config{}.Open(url) }
 

@@ -161,7 +161,7 @@ func (s *splitter) poll(done []Completion) (n int) {
 		r.open--
 		err := ended[i].Err
 		if p.op == block.Flush {
-			err = s.flushes.judge(err)
+			err = s.flushes.result(err)
 		}
 		if err != nil {
 			s.fail(p, err)

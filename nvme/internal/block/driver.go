@@ -2,6 +2,7 @@ package block
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"time"
 )
@@ -90,4 +91,24 @@ type Queue interface {
 	Wait() error
 	// Close ends Wait. No command is open.
 	Close() error
+}
+
+// FlushAtClose sends a Flush to a driver whose queues are all closed, and waits for it.
+func FlushAtClose(d Driver) error {
+	q, err := d.NewQueue()
+	if err != nil {
+		return err
+	}
+	defer q.Close()
+	q.Submit([]Command{{Op: Flush}})
+	var done [1]Completion
+	for q.Poll(done[:]) == 0 {
+		if q.Arm() {
+			_ = q.Wait() // only this function closes q
+		}
+	}
+	if done[0].Err != nil {
+		return fmt.Errorf("flush the last writes: %w", done[0].Err)
+	}
+	return nil
 }

@@ -113,7 +113,11 @@ func statusOf(op block.Op, err error) error {
 		status = block.StatusInvalidOpcode
 	case errno == unix.EINVAL:
 		status = block.StatusInvalidField
-	case errno == unix.ETIMEDOUT:
+	case errno != unix.ETIMEDOUT && errno != unix.ENOLINK: // these two say that the kernel cannot reach the disk
+	case op == block.Flush:
+		// The kernel may have dropped what it could not write, so a second try would prove nothing.
+		return fmt.Errorf("%w: %s", status, err.Error())
+	default:
 		status = block.StatusTimeout
 	}
 	return fmt.Errorf("%w: %w", status, err)

@@ -15,27 +15,34 @@ var errStopped = errors.New("the controller has stopped")
 // execute runs an admin command, and returns its result. They are few, so
 // they go one at a time, which also keeps within the controller's limit on aborts.
 func (c *controller) execute(what string, command spec.Command, limit time.Duration) (result uint64, err error) {
+	result, status, err := c.exchange(&c.admin, what, command, limit)
+	if status.Code() != 0 {
+		return 0, fmt.Errorf("%s: %w", what, status.Code())
+	}
+	return result, err
+}
+
+// exchange sends a command through a ring that is otherwise unused, and waits
+// for the answer. After an error the controller needs a reset.
+func (c *controller) exchange(r *ring, what string, command spec.Command, limit time.Duration) (result uint64, status spec.StatusField, err error) {
 	if c.needsReset {
-		return 0, fmt.Errorf("%s: %w", what, errStopped)
+		return 0, 0, fmt.Errorf("%s: %w", what, errStopped)
 	}
 	c.lastID = (c.lastID + 1) % adminEntries
 	command.ID = c.lastID
-	c.admin.push(&command)
-	c.admin.announce()
+	r.push(&command)
+	r.announce()
 	state, err := c.await(limit, what, func(s spec.State) bool {
-		_, _, ok := c.admin.peek()
+		_, _, ok := r.peek()
 		return ok || s.Fatal() || !s.Ready() || c.needsReset
 	})
-	id, status, ok := c.admin.peek()
+	id, status, ok := r.peek()
 	switch {
 	case ok && id == command.ID:
-		result = c.admin.completions[c.admin.head].result
-		c.admin.pop()
-		c.admin.release()
-		if status.Code() != 0 {
-			return 0, fmt.Errorf("%s: %w", what, status.Code())
-		}
-		return result, nil
+		result = r.completions[r.head].result
+		r.pop()
+		r.release()
+		return result, status, nil
 	case err != nil:
 	case ok:
 		err = fmt.Errorf("%s: the controller answered command %d instead of %d", what, id, command.ID)
@@ -44,8 +51,8 @@ func (c *controller) execute(what string, command spec.Command, limit time.Durat
 	default:
 		err = fmt.Errorf("%s: %w", what, errStopped)
 	}
-	c.needsReset = true // it still has the command, and the page
-	return 0, err
+	c.needsReset = true // it still has the command, and its memory
+	return 0, 0, err
 }
 
 // fetch runs an admin command that returns up to a page.

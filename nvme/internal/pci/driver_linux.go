@@ -9,6 +9,7 @@ import (
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 // patience is the least that an admin command of a reset, or a shutdown, is
@@ -26,6 +27,9 @@ type driver struct {
 	shutdownTime time.Duration
 	plan         schedule
 	began        time.Time
+	retryDelays  spec.RetryDelays
+	// log is nil if the drive has no write cache.
+	log *writelog.Log
 
 	busy             chan struct{}
 	healthRequests   chan chan<- healthReply
@@ -37,8 +41,12 @@ type driver struct {
 	// The rest is the supervisor's while it runs.
 	controller
 	swept time.Duration
-	// failure says why the controller is lost.
-	failure error
+	// failure says why the last reset failed, at failedAt. It is nil while the controller works.
+	failure  error
+	failedAt time.Duration
+	// replayLimit is how long a replayed command may take.
+	replayLimit  time.Duration
+	replayBuffer region
 }
 
 func (d *driver) Info() block.Info { return d.info }
@@ -55,7 +63,10 @@ func (d *driver) Close() error {
 	d.deadline.Store(int64(d.now() + d.timeout)) // for a reset that is under way
 	close(d.closing)
 	<-d.stopped
-	if d.failure == nil && (d.needsReset || d.state().Fatal()) {
+	if d.failure != nil && !d.log.Empty() {
+		d.retryReset()
+	}
+	for d.failure == nil && (d.needsReset || d.unresponsive()) {
 		d.recover()
 	}
 	if d.failure != nil {

@@ -90,6 +90,7 @@ func (m *Model) identity(c spec.Command) []byte {
 	case c.Dword10 == 1:
 		copy(b[4:], "S1                  Synthetic drive")
 		b[77], b[516], b[520], b[525] = m.mdts, 16, 0x0c, 1
+		b[130] = 3 // CRDT2
 	case c.Dword10 == 2:
 		assert.GreaterOrEqual(m.t, m.version, uint32(0x10100), "version 1.0 has no list of namespaces")
 		for i, id := range slices.Sorted(maps.Keys(m.disks)) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 const (
@@ -14,8 +15,6 @@ const (
 	tagBits = 12
 	// maxDepth keeps clear of the ID 0xffff, which the error log reserves.
 	maxDepth = 1<<tagBits - 1
-	// maxRetries bounds how often a command is sent again for a passing status.
-	maxRetries = 4
 )
 
 type slotState uint8
@@ -39,10 +38,17 @@ const (
 type slot struct {
 	entry spec.Command
 	// seen is when the supervisor first saw it, so that Submit needs no clock. Zero is not yet.
-	seen    time.Duration
-	state   slotState
-	tried   remedy
-	retries uint8
+	seen  time.Duration
+	state slotState
+	tried remedy
+	// logged says that the command passes through the write log, and so is kept in command.
+	logged bool
+	// refusal is the last transient status. The supervisor turns the delay that came with it into retryAt.
+	refusal             block.Status
+	retryDelay, retryAt time.Duration
+
+	command block.Command
+	ticket  writelog.Ticket
 }
 
 // A queue is an I/O ring and its open commands. It lasts as long as the driver.
@@ -53,7 +59,9 @@ type queue struct {
 	ranges region
 	bell   bell
 	// interrupts says that the controller rings the bell.
-	interrupts bool
+	interrupts  bool
+	retryDelays spec.RetryDelays
+	log         *writelog.Log // may be nil
 	// busy wakes the supervisor.
 	busy chan<- struct{}
 
@@ -72,7 +80,7 @@ type queue struct {
 	armed bool
 	// taken says that a handle is open.
 	taken bool
-	// failure ends every command, once the controller is lost.
+	// failure ends every command, while the controller is lost.
 	failure error
 }
 
@@ -108,10 +116,21 @@ func (q *queue) Submit(batch []block.Command) {
 
 func (q *queue) fill(c *block.Command) *slot {
 	s := &q.slots[c.Tag]
+	s.seen, s.state, s.tried, s.refusal = 0, waiting, nothing, 0
+	s.retryDelay, s.retryAt = 0, 0
+	s.logged = c.Op != block.Read && q.log != nil
+	if s.logged {
+		s.command = *c // send builds the entry
+	} else {
+		q.build(s, c)
+	}
+	return s
+}
+
+func (q *queue) build(s *slot, c *block.Command) {
 	id := s.entry.ID
 	q.namespace.Build(&s.entry, c)
 	s.entry.ID = id
-	s.seen, s.state, s.tried, s.retries = 0, waiting, nothing, 0
 	switch c.Op {
 	case block.Read, block.Write:
 		s.entry.Pointer[0], s.entry.Pointer[1] = q.prps.pointers(c.Data)
@@ -119,13 +138,24 @@ func (q *queue) fill(c *block.Command) *slot {
 		q.namespace.PutRange(q.ranges.bytes[c.Tag*spec.RangeSize:], c)
 		s.entry.Pointer[0] = q.ranges.address + c.Tag*spec.RangeSize
 	}
-	return s
 }
 
 func (q *queue) send(s *slot) {
+	if s.logged {
+		q.buildLogged(s)
+	}
 	s.entry.ID += 1 << tagBits
 	s.state = sent
 	q.ring.push(&s.entry)
+}
+
+// buildLogged builds the entry of s's command, or first that of a Flush which makes room for it in the log.
+func (q *queue) buildLogged(s *slot) {
+	if q.log.Begin(&s.ticket, &s.command) {
+		q.build(s, &block.Command{Op: block.Flush})
+	} else {
+		q.build(s, &s.command)
+	}
 }
 
 func (q *queue) Poll(done []block.Completion) (n int) {
@@ -144,7 +174,7 @@ func (q *queue) reap(done []block.Completion) (n int) {
 	if !q.live {
 		return 0
 	}
-	popped := 0
+	popped, resent := 0, false
 	for ; n < len(done) && popped < len(q.slots); popped++ {
 		id, status, ok := q.ring.peek()
 		if !ok {
@@ -155,17 +185,31 @@ func (q *queue) reap(done []block.Completion) (n int) {
 		switch {
 		case s == nil: // the controller's mistake; the command that it meant will time out
 		case status.Code() != 0 && s.shouldRetry(status):
-			s.state = waiting
-			s.retries++
+			s.state, s.retryDelay = waiting, q.retryDelays.For(status)
+			if status.Code() != block.StatusAbortRequested {
+				s.refusal = status.Code()
+			}
 		default:
+			again, err := false, status.Err()
+			if s.logged {
+				again, err = q.log.End(&s.ticket, &s.command, err)
+			}
+			if again {
+				q.send(s)
+				resent = true
+				continue
+			}
 			s.state = free
-			done[n] = block.Completion{Tag: tagOf(id), Err: status.Err()}
+			done[n] = block.Completion{Tag: tagOf(id), Err: err}
 			n++
 		}
 	}
 	if popped > 0 {
 		q.open -= n
 		q.ring.release()
+	}
+	if resent {
+		q.ring.announce()
 	}
 	return n
 }
@@ -180,22 +224,14 @@ func (q *queue) sentAs(id uint16) *slot {
 	return nil
 }
 
-// shouldRetry is true of statuses that say nothing of the command or the media.
+// shouldRetry is true of a transient status, and of the answer to our own abort.
 func (s *slot) shouldRetry(status spec.StatusField) bool {
-	if s.retries == maxRetries {
-		return false
-	}
-	switch status.Code() {
-	case block.StatusAbortRequested:
-		return s.tried != nothing || status&spec.DoNotRetry == 0
-	case block.StatusQueueDeleted, block.StatusInterrupted, block.StatusTransientFault, block.StatusNamespaceNotReady:
-		return status&spec.DoNotRetry == 0
-	}
-	return false
+	return status.Transient() || status.Code() == block.StatusAbortRequested && s.tried != nothing
 }
 
 // end completes a command that the controller does not have.
 func (q *queue) end(s *slot, err error) {
+	q.log.Cancel(&s.ticket, &s.command)
 	s.state = free
 	q.open--
 	q.ended = append(q.ended, block.Completion{Tag: tagOf(s.entry.ID), Err: err})

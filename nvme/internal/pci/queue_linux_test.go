@@ -83,7 +83,7 @@ func TestStatuses(t *testing.T) {
 	}{
 		"a media error is not retried":    {status: block.StatusUnrecoveredRead, times: 1, tries: 1},
 		"a passing status is":             {status: block.StatusNamespaceNotReady, times: 2, tries: 3, passes: true},
-		"but not for ever":                {status: block.StatusInterrupted, times: 99, tries: 1 + maxRetries},
+		"however often it comes":          {status: 0x303, times: 20, tries: 21, passes: true},
 		"nor against the drive's bidding": {status: block.StatusNamespaceNotReady, flags: spec.DoNotRetry, times: 1, tries: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -99,6 +99,24 @@ func TestStatuses(t *testing.T) {
 			require.Equal(t, c.tries, peek(m, func() int { return len(m.io) }))
 		})
 	}
+}
+
+func TestTransientStatusEndsAtTheTimeout(t *testing.T) {
+	m := NewModel(t, diskSize, 9)
+	m.onIO = func(spec.Command) fate { return fate{status: spec.FieldOf(block.StatusNamespaceNotReady)} }
+	r := newRig(t, m, schedule{tick: time.Millisecond, abort: never, reset: never, expire: 20 * soon})
+	err := r.do(r.write(0))
+	require.ErrorIs(t, err, syscall.ETIMEDOUT)
+	require.ErrorContains(t, err, "namespace not ready")
+}
+
+func TestRetryWaitsAsLongAsTheDriveAsks(t *testing.T) {
+	const secondDelay = 2 << 12
+	m := NewModel(t, diskSize, 9)
+	m.onIO = first(1, fate{status: spec.FieldOf(block.StatusInterrupted) | secondDelay})
+	r, began := newRig(t, m, calm), time.Now()
+	require.NoError(t, r.do(r.write(0)))
+	require.GreaterOrEqual(t, time.Since(began), 300*time.Millisecond)
 }
 
 func TestStrayCompletionsEndNothing(t *testing.T) {

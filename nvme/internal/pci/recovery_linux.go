@@ -10,23 +10,41 @@ import (
 
 var errChanged = errors.New("the namespace changed its identity, size or format in a reset; open it again")
 
-// recover resets the controller and sends the open commands again, or fails them for good.
+// recover resets the controller, replays the unflushed writes and sends the open
+// commands again. If the reset fails, so do all commands until retryReset succeeds.
 func (d *driver) recover() {
 	for _, q := range d.queues {
 		q.suspend()
 	}
 	err := d.restart(d.restoreQueues)
 	if err == nil {
+		err = d.replay()
+		if err != nil && d.keepTime() == nil {
+			d.needsReset = true // the commands go on waiting, and the next inspection resets again
+			return
+		}
+	}
+	if err == nil {
+		d.failure = nil
 		for _, q := range d.queues {
 			q.resume()
 		}
 		return
 	}
 	d.cutOff()
-	d.failure = fmt.Errorf("%w: %w", block.StatusHostPath, err)
+	d.failure, d.failedAt = block.Unavailable(err), d.now()
 	for _, q := range d.queues {
 		q.fail(d.failure)
 	}
+}
+
+// retryReset tries to recover a controller whose last reset failed.
+func (d *driver) retryReset() {
+	if d.state().Gone() {
+		// A drive that is back on the bus answers only once the kernel has restored its configuration.
+		_ = d.resetFunction()
+	}
+	d.recover()
 }
 
 // restart resets the controller and runs setUp. If the controller does not
@@ -133,7 +151,7 @@ func (q *queue) reclaim() {
 func (q *queue) resume() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.live = true
+	q.live, q.failure = true, nil
 	if q.open == 0 {
 		return
 	}
@@ -148,7 +166,7 @@ func (q *queue) resume() {
 	}
 }
 
-// fail ends the reclaimed commands, and all later ones.
+// fail ends the reclaimed commands, and later ones until resume.
 func (q *queue) fail(err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -3,6 +3,7 @@ package pci
 import (
 	"math/rand/v2"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -221,4 +222,85 @@ func (r *rig) checkPages(firstPage, rounds int) {
 			}
 		}
 	}
+}
+
+// crashAndLoseCache is for a disk of which nothing has been flushed.
+func (m *Model) crashAndLoseCache() {
+	m.fatal = true
+	clear(m.disks[1].bytes)
+}
+
+func TestUnflushedWritesSurviveAResetThatLosesTheCache(t *testing.T) {
+	r := newRig(t, NewModel(t, diskSize, 9), calm)
+	data := r.d.Memory()[:5*4096+512]
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	want := slices.Clone(data)
+	require.NoError(t, r.do(block.Command{Op: block.Write, Data: data}))
+	require.NoError(t, r.do(block.Command{Op: block.WriteZeroes, Offset: 512, Length: 512}))
+	require.NoError(t, r.do(block.Command{Op: block.Discard, Offset: 1 << 20, Length: 512}))
+	clear(want[512:1024])
+	clear(data)
+	r.m.with(func() {
+		r.m.crashAndLoseCache()
+		r.m.onIO = first(3, fate{status: spec.FieldOf(block.StatusNamespaceNotReady)})
+	})
+	require.NoError(t, r.do(block.Command{Op: block.Read, Data: data}))
+	require.True(t, slices.Equal(want, data))
+	require.NoError(t, r.do(block.Command{Op: block.Flush}))
+}
+
+func TestCloseReplaysToADriveThatCrashedWhileIdle(t *testing.T) {
+	r := newRig(t, NewModel(t, diskSize, 9), calm)
+	require.NoError(t, r.do(r.write(0)))
+	r.m.with(r.m.crashAndLoseCache)
+	require.NoError(t, r.d.Close())
+	require.EqualValues(t, 1, r.m.disks[1].bytes[0])
+}
+
+func TestRefusedReplayFailsEveryFlush(t *testing.T) {
+	r := newRig(t, NewModel(t, diskSize, 9), calm)
+	require.NoError(t, r.do(r.write(0)))
+	r.m.with(func() {
+		r.m.crashAndLoseCache()
+		r.m.onIO = first(1, fate{status: spec.FieldOf(block.StatusWriteFault)})
+	})
+	for range 2 {
+		err := r.do(block.Command{Op: block.Flush})
+		require.ErrorIs(t, err, block.ErrWritesLost)
+		require.NotErrorIs(t, err, syscall.ETIMEDOUT)
+	}
+}
+
+func TestMoreWritesThanTheLogHolds(t *testing.T) {
+	r := newRig(t, NewModel(t, diskSize, 9), blind)
+	batch := make([]block.Command, testConfig.Depth)
+	for i := range batch {
+		batch[i] = block.Command{Op: block.Write, Offset: int64(i) << 19, Data: r.d.Memory()[:1<<19], Tag: uint64(i)}
+	}
+	const rounds = 12 // of 4 MiB
+	for range rounds {
+		r.q.Submit(batch)
+		for _, err := range r.gather(len(batch)) {
+			require.NoError(t, err)
+		}
+	}
+	flushes := len(r.m.io) - rounds*len(batch)
+	require.True(t, flushes >= 1 && flushes <= 3, "%d flushes", flushes)
+}
+
+func TestDriveThatWasAwayWorksAgain(t *testing.T) {
+	r := newRig(t, NewModel(t, diskSize, 9), calm)
+	require.NoError(t, r.do(r.write(0)))
+	r.m.with(func() { r.m.gone = true })
+	for range 3 {
+		require.ErrorIs(t, r.do(r.write(1)), syscall.ETIMEDOUT)
+	}
+	r.m.with(func() {
+		r.m.gone = false
+		r.m.crashAndLoseCache()
+	})
+	for deadline := time.Now().Add(testLimit); r.do(block.Command{Op: block.Flush}) != nil; time.Sleep(time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "the drive stays away")
+	}
+	r.requireWritten(0)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 // maxQueues is the most vectors that MSI-X has.
@@ -20,7 +21,7 @@ type layout struct {
 // start brings the controller up. It owns hw, even if it fails.
 func start(hw hardware, o options, config block.Config, plan schedule) (*driver, error) {
 	d := &driver{
-		timeout: config.Timeout, plan: plan, began: time.Now(),
+		timeout: config.Timeout, plan: plan, replayLimit: plan.abort, began: time.Now(),
 		busy: make(chan struct{}, 1), healthRequests: make(chan chan<- healthReply),
 		closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
@@ -55,13 +56,14 @@ func (d *driver) bringUp(o options, config block.Config) error {
 	// One allocation, so that an error about the locked-memory limit states the whole need.
 	var memory region
 	memory.bytes, memory.address, err = d.hw.Allocate(wholePages(config.Memory) + prpTableSize(config.Memory) +
-		ringSize(adminEntries) + spec.PageSize + l.queues*(ringSize(l.entries)+wholePages(l.depth*spec.RangeSize)))
+		ringSize(adminEntries) + spec.PageSize + replayBufferSize + l.queues*(ringSize(l.entries)+wholePages(l.depth*spec.RangeSize)))
 	if err != nil {
 		return err
 	}
 	data := memory.cut(config.Memory)
 	prps := newPRPTable(data, memory.cut(prpTableSize(config.Memory)))
 	d.data, d.admin, d.page = data.bytes, newRing(d.hw, d.caps, 0, adminEntries, &memory), memory.cut(spec.PageSize)
+	d.replayBuffer = memory.cut(replayBufferSize)
 
 	err = d.restart(func() error {
 		if err := d.describe(o.namespace); err != nil {
@@ -77,6 +79,10 @@ func (d *driver) bringUp(o options, config block.Config) error {
 	d.info.Transport, d.info.Queues, d.info.Depth = "pci", len(d.queues), l.depth
 	d.info.MaxTransfer = min(d.info.MaxTransfer, maxTransfer)
 	d.info.ReadOnly = d.info.ReadOnly || config.ReadOnly
+	d.log = writelog.For(d.info)
+	for _, q := range d.queues {
+		q.log = d.log
+	}
 	return err
 }
 
@@ -126,6 +132,7 @@ func (d *driver) describe(wanted uint32) error {
 		return err
 	}
 	d.info, d.shutdownTime = spec.Describe(identity, d.namespace), identity.ShutdownTime
+	d.retryDelays = identity.RetryDelays
 	return nil
 }
 
@@ -133,7 +140,7 @@ func (d *driver) makeQueues(count int, l layout, prps prpTable, memory region) {
 	d.queues = make([]*queue, count)
 	for i := range d.queues {
 		q := &queue{
-			namespace: d.namespace, prps: prps, bell: d.bells[i], interrupts: l.interrupts, busy: d.busy,
+			namespace: d.namespace, prps: prps, bell: d.bells[i], interrupts: l.interrupts, busy: d.busy, retryDelays: d.retryDelays,
 			ring: newRing(d.hw, d.caps, uint16(i+1), l.entries, &memory), ranges: memory.cut(l.depth * spec.RangeSize),
 			slots: make([]slot, l.depth), ended: make([]block.Completion, 0, l.depth),
 		}

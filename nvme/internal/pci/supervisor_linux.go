@@ -9,6 +9,9 @@ import (
 	"github.com/duet/duet/nvme/internal/spec"
 )
 
+// ticksBetweenResets spaces the attempts to reset a controller that has failed.
+const ticksBetweenResets = 4
+
 // supervise owns the controller from the end of start until Close.
 func (d *driver) supervise() {
 	defer close(d.stopped)
@@ -38,12 +41,14 @@ func (d *driver) supervise() {
 func (d *driver) inspect() bool {
 	f := d.sweep()
 	if d.failure != nil {
+		// A command has just been refused, so someone still wants the drive.
+		if d.now()-d.failedAt >= ticksBetweenResets*d.plan.tick {
+			d.retryReset()
+		}
 		return false
 	}
-	if f.stalled { // a read of a register is slow, so a sound controller is spared it
-		state := d.state()
-		f.reset = f.reset || state.Gone() || state.Fatal() || !state.Ready()
-	}
+	// Reading a register is slow, so it is done only when a command is late.
+	f.reset = f.reset || f.stalled && d.unresponsive()
 	for _, slow := range f.aborts {
 		if !f.reset && slow.queue.markAborted(slow.id) {
 			// What counts is whether the command ends, not what Abort answers.
@@ -54,6 +59,12 @@ func (d *driver) inspect() bool {
 		d.recover()
 	}
 	return f.open
+}
+
+// unresponsive reports whether the controller has crashed, has reset itself or is gone.
+func (d *driver) unresponsive() bool {
+	state := d.state()
+	return state.Gone() || state.Fatal() || !state.Ready()
 }
 
 // sweep surveys the queues and fails what has expired. It never waits for the controller.

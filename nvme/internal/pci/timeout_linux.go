@@ -1,6 +1,7 @@
 package pci
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/duet/duet/nvme/internal/block"
@@ -61,9 +62,12 @@ func (q *queue) survey(now time.Duration, plan schedule, f *findings) {
 		f.stalled = f.stalled || s.state == sent && age >= plan.tick
 		switch {
 		case s.state == waiting && age >= plan.expire:
-			q.end(s, block.StatusTimeout)
+			q.end(s, s.timeoutError())
 		case s.state == waiting:
-			if q.live {
+			if s.retryDelay > 0 {
+				s.retryAt, s.retryDelay = now+s.retryDelay, 0
+			}
+			if q.live && now >= s.retryAt {
 				q.send(s)
 				resent = true
 			}
@@ -81,6 +85,13 @@ func (q *queue) survey(now time.Duration, plan schedule, f *findings) {
 	}
 	q.watched = q.open > 0
 	f.open = f.open || q.watched
+}
+
+func (s *slot) timeoutError() error {
+	if s.refusal == 0 {
+		return block.StatusTimeout
+	}
+	return fmt.Errorf("%w: the drive kept answering with: %s", block.StatusTimeout, s.refusal.Error())
 }
 
 // collect empties the ring, so that neither a caller who is slow to poll nor a

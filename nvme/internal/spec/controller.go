@@ -15,6 +15,7 @@ type Controller struct {
 	WriteCache, Discard, WriteZeroes bool
 	// ShutdownTime is RTD3E, and zero if the controller does not say.
 	ShutdownTime time.Duration
+	RetryDelays  RetryDelays
 
 	// The rest is for Fabrics.
 
@@ -45,6 +46,9 @@ func ParseController(b []byte) (Controller, error) {
 		WriteCache:      b[525]&1 != 0,
 		InCapsule:       max(16*int(min(le.Uint32(b[1792:]), 1<<26))-CommandSize, 0),
 		InCapsuleOffset: 16 * int(le.Uint16(b[1800:])),
+	}
+	for i := range c.RetryDelays {
+		c.RetryDelays[i] = time.Duration(le.Uint16(b[128+2*i:])) * 100 * time.Millisecond
 	}
 	if mdts := b[77]; mdts != 0 {
 		c.MaxTransfer = PageSize << min(mdts, largestMDTS)

@@ -97,7 +97,7 @@ func (e endpoint) choose(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("discovery: %w", err)
 	}
 	if len(names(offers)) != 1 {
-		return "", errors.New("the URL names no subsystem, and " + describeOffers(offers))
+		return "", errors.New("the URL names no subsystem, and " + e.describeOffers(offers))
 	}
 	return offers[0].subsystem, nil
 }
@@ -115,7 +115,7 @@ func (e endpoint) redirect(ctx context.Context) (string, error) {
 			return net.JoinHostPort(host, o.port), nil
 		}
 	}
-	return "", fmt.Errorf("%w as %s; %s", errNoSubsystem, e.subsystem, describeOffers(offers))
+	return "", fmt.Errorf("%w as %s; %s", errNoSubsystem, e.subsystem, e.describeOffers(offers))
 }
 
 func names(offers []offer) (list []string) {
@@ -126,10 +126,10 @@ func names(offers []offer) (list []string) {
 	return slices.Compact(list)
 }
 
-func describeOffers(offers []offer) string {
+func (e endpoint) describeOffers(offers []offer) string {
 	list := names(offers)
 	if len(list) == 0 {
-		return "the target offers none to this host; add one there, or give an allowed hostnqn=NQN"
+		return "the target offers none to the host " + e.host.nqn + "; allow that host there, or give another with hostnqn=NQN"
 	}
 	if len(list) > maxListed {
 		list = append(list[:maxListed], fmt.Sprintf("and %d more", len(list)-maxListed))

@@ -83,9 +83,7 @@ func (d *driver) open(namespace uint32) error {
 	if err != nil {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", d.config.Memory, err)
 	}
-	if first.info.WriteCache && !first.info.ReadOnly {
-		d.journal = writelog.NewLog(writelog.MaxBytes, writelog.MaxRecords)
-	}
+	d.journal = writelog.For(first.info)
 	d.spare = make(chan *queue, first.info.Queues)
 	for range first.info.Queues {
 		q := newQueue(first, d.journal, first.info.Depth, d.config.Timeout)
@@ -163,26 +161,13 @@ func (d *driver) Close() error {
 		return os.ErrClosed
 	}
 	var err error
-	if d.journal != nil && !d.journal.Empty() {
-		if err = d.queues[0].flushAndWait(); err != nil {
-			err = fmt.Errorf("flush the last writes: %w", err)
-		}
+	if !d.journal.Empty() {
+		err = block.FlushAtClose(d)
 	}
 	d.leaving.Store(true)
 	a, _ := d.association()
 	a.shutDown()
 	return errors.Join(err, d.release())
-}
-
-func (q *queue) flushAndWait() error {
-	q.Submit([]block.Command{{Op: block.Flush}})
-	var done [1]block.Completion
-	for q.Poll(done[:]) == 0 {
-		if q.Arm() {
-			<-q.bell
-		}
-	}
-	return done[0].Err
 }
 
 // release frees whatever open has made.

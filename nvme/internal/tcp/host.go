@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -15,7 +14,7 @@ const (
 	uuidNQNPrefix = "nqn.2014-08.org.nvmexpress:uuid:"
 )
 
-// A host is who we are to a target.
+// A host is our identity as an NVMe host.
 type host struct {
 	nqn string
 	id  [16]byte
@@ -30,12 +29,9 @@ func hostNamed(nqn string) host {
 	return host{nqn, uuidOf([]byte(nqn))}
 }
 
-// defaultHostNQN is nvme-cli's name for this machine, or else one that is as stable.
-func defaultHostNQN() string {
-	configured, _ := os.ReadFile("/etc/nvme/hostnqn")
-	if nqn := string(bytes.TrimSpace(configured)); validNQN(nqn) {
-		return nqn
-	}
+// DefaultHostNQN is a stable name for Duet on this machine. It is not the
+// kernel's, in /etc/nvme/hostnqn, so that a target can admit one and keep the other out.
+func DefaultHostNQN() string {
 	seed, _ := os.ReadFile("/etc/machine-id")
 	if len(seed) == 0 {
 		name, _ := os.Hostname()

@@ -24,6 +24,7 @@ type description struct {
 	identity string
 	// slots and inCapsule are those of each I/O stream.
 	slots, inCapsule int
+	retryDelays      spec.RetryDelays
 }
 
 // describe identifies the controller and a namespace, the first if id is zero, and asks for queues.
@@ -39,7 +40,7 @@ func (a *association) describe(id uint32, queues, depth int) (*description, erro
 	if err != nil {
 		return nil, err
 	}
-	d := &description{}
+	d := &description{retryDelays: controller.RetryDelays}
 	d.namespace, err = a.findNamespace(id)
 	if err != nil {
 		return nil, err

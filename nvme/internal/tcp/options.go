@@ -62,7 +62,7 @@ func parse(target string, options url.Values, config block.Config) (e endpoint, 
 			return e, 0, fmt.Errorf("the option %q is unknown; those of tcp: are ns, digests and hostnqn", name)
 		}
 	}
-	e.host = hostNamed(cmp.Or(options.Get("hostnqn"), defaultHostNQN()))
+	e.host = hostNamed(cmp.Or(options.Get("hostnqn"), DefaultHostNQN()))
 	return e, namespace, nil
 }
 

@@ -92,7 +92,7 @@ func (q *queue) Arm() bool {
 
 func (q *queue) begin(t *task, c *block.Command, now time.Time) {
 	t.Command, t.open, t.number, t.deadline = *c, true, q.submitted, now.Add(q.timeout)
-	t.sent, t.strikes = false, 0
+	t.sent, t.strikes, t.refusal, t.backoff = false, 0, 0, 0
 	q.submitted++
 	q.open++
 	if q.open == 1 {
@@ -141,6 +141,10 @@ func (q *queue) start(t *task) {
 
 // answered is called by the stream, with mu held.
 func (q *queue) answered(t *task) {
+	if t.answer.Status.Transient() {
+		q.postpone(t)
+		return
+	}
 	if t.advance(q.device) {
 		q.connection.start(&t.request)
 		return
@@ -149,16 +153,43 @@ func (q *queue) answered(t *task) {
 	switch {
 	case t.reserved:
 		q.settle(t, err == nil)
+	case t == q.trim:
+		q.journal.FlushedForRoom(t.mark, err)
 	case t.Op == block.Flush && q.journal != nil && err == nil:
 		err = q.journal.Flushed(t.mark)
-	case t == q.trim:
-		// The target may report a failed write-back only once, and nobody was listening.
-		q.journal.Abandon(t.mark, fmt.Errorf("the target failed to flush them: %w", err))
 	}
 	q.end(t, err)
 	if len(q.waiting) > 0 {
 		q.dispatch()
 	}
+}
+
+// postpone has watch send t again, since the target cannot do it at present.
+func (q *queue) postpone(t *task) {
+	now := time.Now()
+	t.sent, t.retryAt = false, now.Add(t.retryLater(q.device))
+	q.settle(t, false)
+	q.watchdog.Reset(q.due(now).Sub(now))
+}
+
+// retry sends the postponed tasks whose time has come, and ends those that have run out of time.
+func (q *queue) retry(now time.Time) {
+	for i := range q.tasks {
+		switch t := &q.tasks[i]; {
+		case t.retryAt.IsZero():
+		case !t.deadline.After(now):
+			t.retryAt = time.Time{}
+			q.end(t, failure(block.StatusTimeout, fmt.Errorf("the target kept answering with: %w", t.refusal)))
+		case !t.retryAt.After(now):
+			t.retryAt, q.busySince = time.Time{}, now
+			if q.admit(t) {
+				q.start(t)
+			} else {
+				q.waiting = append(q.waiting, t)
+			}
+		}
+	}
+	q.dispatch()
 }
 
 func (q *queue) settle(t *task, acknowledged bool) {
@@ -197,7 +228,7 @@ func (q *queue) detach(cause error) (unsettled bool) {
 	q.requeue(func(t *task) error {
 		switch {
 		case errors.Is(cause, errChanged):
-			return failure(block.StatusHostPath, cause)
+			return block.Unavailable(cause)
 		case t.strikes >= maxStrikes:
 			return failure(block.StatusHostPath, t.fault)
 		}
@@ -225,7 +256,7 @@ func (q *queue) requeue(verdict func(*task) error) {
 			continue
 		}
 		q.unsettled = q.unsettled || t.sent && t.changes()
-		t.sent = false
+		t.sent, t.retryAt = false, time.Time{}
 		q.settle(t, false)
 		if err := verdict(t); err != nil || t == q.trim {
 			q.end(t, err)
@@ -236,11 +267,12 @@ func (q *queue) requeue(verdict func(*task) error) {
 	slices.SortFunc(q.waiting, func(a, b *task) int { return cmp.Compare(a.number, b.number) })
 }
 
-// watch ends the commands that are overdue, and leaves a connection that has one, or has gone silent.
+// watch retries postponed commands, ends those that are overdue, and leaves a connection that has one, or has gone silent.
 func (q *queue) watch() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
+	q.retry(now)
 	if q.open > 0 && !q.due(now).After(now) {
 		if q.connection != nil {
 			q.disconnect(errSilent)
@@ -268,11 +300,25 @@ func (q *queue) due(now time.Time) time.Time {
 			quietSince = q.busySince
 		}
 	}
-	due := quietSince.Add(q.timeout / 2)
-	for i := range q.tasks {
-		if t := &q.tasks[i]; t.open && t.deadline.Before(due) {
-			due = t.deadline
+	due, owed := now.Add(q.timeout/2), false
+	advance := func(to time.Time) {
+		if to.Before(due) {
+			due = to
 		}
+	}
+	for i := range q.tasks {
+		switch t := &q.tasks[i]; {
+		case !t.open:
+			continue
+		case t.retryAt.IsZero():
+			owed = true
+		default:
+			advance(t.retryAt)
+		}
+		advance(q.tasks[i].deadline)
+	}
+	if owed {
+		advance(quietSince.Add(q.timeout / 2))
 	}
 	return due
 }

@@ -2,10 +2,8 @@ package tcp
 
 import (
 	"errors"
-	"fmt"
 	"hash/crc32"
 
-	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
 )
 
@@ -217,25 +215,7 @@ func (s *stream) complete(answer spec.Completion) error {
 	if length := len(r.send) + len(r.receive); answer.Status.Code() == 0 && r.moved != length {
 		return violated(fatalSequence, 0, "success after %d of %d bytes of data", r.moved, length)
 	}
-	if ofThePath(answer.Status) {
-		return fmt.Errorf("the target gave up a command: %w", answer.Status.Code())
-	}
 	s.finish(r, answer)
 	s.expectPDU()
 	return nil
-}
-
-// ofThePath reports whether a status says nothing of the command itself, which
-// may then succeed on a new association. A target that is stopping gives these.
-func ofThePath(field spec.StatusField) bool {
-	const pathRelated = 3
-	if field&spec.DoNotRetry != 0 {
-		return false
-	}
-	switch status := field.Code(); status {
-	case block.StatusAbortRequested, block.StatusQueueDeleted, block.StatusInterrupted, block.StatusTransientFault:
-		return true
-	default:
-		return status>>8 == pathRelated
-	}
 }

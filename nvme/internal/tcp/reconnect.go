@@ -49,11 +49,9 @@ func (d *driver) reconnect(barrier *fence) (*association, *fence, error) {
 		a.end()
 		return nil, nil, err
 	}
-	if d.journal != nil {
-		if err := a.io[0].replay(d.journal, d.first, d.config.Timeout); err != nil {
-			a.end()
-			return nil, &fence{controller: a.controller}, err
-		}
+	if err := a.io[0].replay(d.journal, d.first, d.config.Timeout); err != nil {
+		a.end()
+		return nil, &fence{controller: a.controller}, err
 	}
 	return a, nil, nil
 }

@@ -100,6 +100,7 @@ func TestLostWritesFailEveryFlush(t *testing.T) {
 			for range 2 {
 				err := dev.Sync()
 				assert.ErrorIs(t, err, syscall.ENOSPC)
+				assert.ErrorIs(t, err, nvme.ErrWritesLost)
 				assert.ErrorContains(t, err, "acknowledged writes may be lost")
 			}
 			write(t, dev, filled(2, 512), 0)
@@ -146,6 +147,7 @@ func TestAnotherNamespaceGetsNoCommands(t *testing.T) {
 	swap()
 	_, err := dev.WriteAt(filled(2, 512), 512)
 	assert.ErrorIs(t, err, syscall.EIO)
+	assert.ErrorIs(t, err, syscall.ETIMEDOUT, "the first one may come back")
 	assert.ErrorContains(t, err, "now serves another namespace")
 	g.locked(func() {
 		assert.Equal(t, filled(0, 1024), g.cache[:1024])

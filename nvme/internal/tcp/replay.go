@@ -10,27 +10,10 @@ import (
 	"github.com/duet/duet/nvme/internal/writelog"
 )
 
-// replay makes the journal's changes durable through c, while no queue is
-// attached. An error is the connection's. If the target refuses a change, the
-// device goes on, but no Flush succeeds again.
-func (c *connection) replay(j *writelog.Log, device *description, limit time.Duration) error {
-	if j.Empty() {
-		return nil
-	}
+// replay writes the unflushed writes again through c, while no queue is attached.
+func (c *connection) replay(log *writelog.Log, device *description, limit time.Duration) error {
 	const batchSize = 32
-	var refusal error
-	for _, batch := range append(slices.Collect(slices.Chunk(j.Changes(), batchSize)), []block.Command{{Op: block.Flush}}) {
-		refused, err := c.runBatch(batch, device, limit)
-		if err != nil {
-			return fmt.Errorf("write unflushed data again: %w", err)
-		}
-		refusal = cmp.Or(refusal, refused)
-	}
-	if refusal != nil {
-		j.Abandon(j.Mark(), fmt.Errorf("the target refused them after a reconnect: %w", refusal))
-	}
-	_ = j.Flushed(j.Mark())
-	return nil
+	return log.Replay(batchSize, func(batch []block.Command) (refusal, err error) { return c.runBatch(batch, device, limit) })
 }
 
 // runBatch returns the first status that is not success, or the connection's failure.
@@ -40,7 +23,7 @@ func (c *connection) runBatch(batch []block.Command, device *description, limit 
 		tasks[i] = &task{Command: batch[i]}
 		tasks[i].build(device)
 	}
-	for len(tasks) > 0 {
+	for deadline := time.Now().Add(limit); len(tasks) > 0; {
 		requests := make([]*request, len(tasks))
 		for i, t := range tasks {
 			requests[i] = &t.request
@@ -48,13 +31,25 @@ func (c *connection) runBatch(batch []block.Command, device *description, limit 
 		if err := c.run(limit, requests...); err != nil {
 			return nil, err
 		}
+		var delay time.Duration
 		tasks = slices.DeleteFunc(tasks, func(t *task) bool {
+			if t.answer.Status.Transient() {
+				delay = max(delay, t.retryLater(device))
+				t.build(device)
+				return false
+			}
 			if t.advance(device) {
 				return false
 			}
 			refusal = cmp.Or(refusal, t.answer.Status.Err())
 			return true
 		})
+		if time.Now().Add(delay).After(deadline) && delay > 0 {
+			return nil, fmt.Errorf("the target still answers with: %w", tasks[0].refusal)
+		}
+		if err := sleep(c.association.life, delay); err != nil {
+			return nil, err
+		}
 	}
 	return refusal, nil
 }

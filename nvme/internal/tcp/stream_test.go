@@ -190,7 +190,7 @@ func FuzzQueue(f *testing.F) {
 		r := &rig{T: t, script: script, pending: map[uint64]block.Command{}}
 		choice := r.next()
 		r.format = format{digests: uint8(choice) & bothDigests, alignment: 4 * (1 + choice>>3), maxData: rigBlock}
-		r.queue = newQueue(&description{namespace: spec.Namespace{ID: 1, Shift: 9}, info: block.Info{MaxTransfer: rigBlock}}, writelog.NewLog(4*rigBlock, 4), rigDepth, time.Hour)
+		r.queue = newQueue(&description{namespace: spec.Namespace{ID: 1, Shift: 9}, info: block.Info{MaxTransfer: rigBlock}}, writelog.New(4*rigBlock, 4), rigDepth, time.Hour)
 		defer r.watchdog.Stop()
 		r.reconnect(io.EOF)
 		for len(r.script) > 0 {
@@ -240,6 +240,6 @@ func FuzzReports(f *testing.F) {
 		if uuid := parseUUID(b); uuid != [16]byte{} {
 			require.True(t, bytes.Contains(b, uuid[:]))
 		}
-		require.False(t, bytes.ContainsAny([]byte(describeOffers(parseOffers(b))), "\x00\x1b\r\n"))
+		require.False(t, bytes.ContainsAny([]byte(endpoint{}.describeOffers(parseOffers(b))), "\x00\x1b\r\n"))
 	})
 }

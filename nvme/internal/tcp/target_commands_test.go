@@ -98,6 +98,7 @@ func (s *session) identify(what uint8, namespace uint32, b []byte) {
 		copy(b[4:], "serial")
 		copy(b[24:], "test target")
 		b[520], b[525] = 1<<2|1<<3, 1
+		b[130] = 3 // CRDT2
 		if !s.noTransferLimit {
 			b[77] = 5
 		}

@@ -12,6 +12,8 @@ const (
 	statusLinuxUnsupported block.Status = 0x183
 	// maxErase keeps a WriteZeroes within its timeout even as plain writes.
 	maxErase = 8 << 20
+	// The delay before a command is sent again after a transient status doubles from the first to the last.
+	firstRetryDelay, lastRetryDelay = 5 * time.Millisecond, 250 * time.Millisecond
 )
 
 var zeroes [maxTransfer]byte
@@ -32,6 +34,12 @@ type task struct {
 	reserved bool
 	// mark is what a Flush covers in the journal.
 	mark uint64
+
+	// refusal is the last transient status that the target gave, and backoff the delay that followed.
+	refusal block.Status
+	backoff time.Duration
+	// retryAt is when the task is to be sent again, and zero unless it is waiting for that.
+	retryAt time.Time
 }
 
 func (t *task) build(d *description) {
@@ -47,6 +55,12 @@ func (t *task) build(d *description) {
 		d.namespace.PutRange(t.send, &t.Command)
 	case block.Flush, block.WriteZeroes:
 	}
+}
+
+// retryLater notes a transient status, and returns how long to wait before the next attempt.
+func (t *task) retryLater(d *description) time.Duration {
+	t.refusal, t.backoff = t.answer.Status.Code(), min(max(2*t.backoff, firstRetryDelay), lastRetryDelay)
+	return max(t.backoff, d.retryDelays.For(t.answer.Status))
 }
 
 func (t *task) changes() bool { return t.Op != block.Read && t.Op != block.Flush }

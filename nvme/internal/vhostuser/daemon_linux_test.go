@@ -1,6 +1,8 @@
 package vhostuser_test
 
 import (
+	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -158,9 +160,44 @@ func TestOpenCommandsAreSentAgain(t *testing.T) {
 	assert.Equal(t, "again", string(got))
 }
 
-func TestVolatileBackEndFailsEveryFlushOnceWritesMayBeLost(t *testing.T) {
+// newQcow2Daemon serves a format whose tables stay in the daemon's memory until a flush.
+func newQcow2Daemon(t *testing.T) *daemon {
+	testenv.NeedPrograms(t, "qemu-img")
+	d := newDaemon(t)
+	require.NoError(t, exec.Command("qemu-img", "create", "-q", "-f", "qcow2", d.image, "64M").Run())
+	d.node = "driver=qcow2,file=image"
+	return d.start()
+}
+
+func TestUnflushedWritesToQcow2SurviveAKill(t *testing.T) {
+	for name, c := range map[string]struct {
+		size    int
+		options string
+	}{
+		"by default":              {size: 12 << 20},
+		"with volatile":           {size: 1 << 20, options: "?volatile"},
+		"more than the log holds": {size: 44 << 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newQcow2Daemon(t)
+			dev := d.open(c.options)
+			want, got := make([]byte, c.size), make([]byte, c.size)
+			_, _ = rand.Read(want)
+			_, err := dev.WriteAt(want, 0)
+			require.NoError(t, err)
+			d.restart()
+			require.NoError(t, dev.Sync())
+			d.restart() // so that what is read comes from the image
+			_, err = dev.ReadAt(got, 0)
+			require.NoError(t, err)
+			assert.True(t, bytes.Equal(want, got))
+		})
+	}
+}
+
+func TestRefusedReplayFailsEveryFlush(t *testing.T) {
 	d := newDaemon(t).start()
-	dev := d.open("?volatile")
+	dev := d.open("")
 	_, err := dev.WriteAt([]byte("flushed"), 0)
 	require.NoError(t, err)
 	require.NoError(t, dev.Sync())
@@ -169,10 +206,34 @@ func TestVolatileBackEndFailsEveryFlushOnceWritesMayBeLost(t *testing.T) {
 
 	_, err = dev.WriteAt([]byte("unflushed"), 0)
 	require.NoError(t, err)
+	d.node = "driver=raw,file.driver=blkdebug,file.image=image,file.inject-error.0.event=write_aio,file.inject-error.0.iotype=write"
 	d.restart()
 	for range 2 {
-		assert.ErrorIs(t, dev.Sync(), block.StatusWriteFault)
+		err := dev.Sync()
+		assert.ErrorIs(t, err, block.StatusWriteFault)
+		assert.ErrorIs(t, err, nvme.ErrWritesLost)
+		assert.NotErrorIs(t, err, syscall.ETIMEDOUT)
 	}
+}
+
+func TestBackEndThatOutlastsTheTimeoutLosesNothing(t *testing.T) {
+	d := newQcow2Daemon(t)
+	var dev *nvme.Device
+	require.Eventually(t, func() bool {
+		dev, _ = nvme.Open(d.target().URL + "?timeout=500ms")
+		return dev != nil
+	}, time.Minute, time.Millisecond)
+	defer dev.Close()
+	want, got := bytes.Repeat([]byte("kept"), 1024), make([]byte, 4096)
+	require.Eventually(t, func() bool { _, err := dev.WriteAt(want, 0); return err == nil }, time.Minute, time.Millisecond)
+	d.kill()
+	for range 2 {
+		require.ErrorIs(t, dev.Sync(), syscall.ETIMEDOUT)
+	}
+	d.start()
+	require.Eventually(t, func() bool { return dev.Sync() == nil }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { _, err := dev.ReadAt(got, 0); return err == nil }, time.Minute, time.Millisecond)
+	assert.Equal(t, want, got)
 }
 
 func TestAnotherDiskIsNotTakenForTheSame(t *testing.T) {

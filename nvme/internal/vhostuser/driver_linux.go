@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 	lastRetry  = 250 * time.Millisecond
 )
 
+var errAnotherDisk = errors.New("the back end now serves another disk, or with other settings; restore them, or open the device again")
+
 type driver struct {
 	path    string
 	options options
@@ -33,8 +36,10 @@ type driver struct {
 	memory  []byte
 
 	virtqueues []*virtqueue
-	// cache is nil unless the back end is volatile.
-	cache *volatileCache
+	// log is nil if the back end has no cache to lose.
+	log *writelog.Log
+	// identified says that info has the serial number.
+	identified bool
 
 	stop       context.CancelFunc
 	supervisor sync.WaitGroup
@@ -55,9 +60,6 @@ func Open(path string, values url.Values, config block.Config) (block.Driver, er
 		return nil, fmt.Errorf("the socket's full path has %d bytes; keep it to %d", len(path), most)
 	}
 	d := &driver{path: path, options: o, timeout: config.Timeout}
-	if o.volatile {
-		d.cache = new(volatileCache)
-	}
 	d.release, err = claim(path)
 	if err != nil {
 		return nil, err
@@ -85,7 +87,7 @@ func (d *driver) open(ctx context.Context, config block.Config) (err error) {
 		return err
 	}
 	d.supervisor.Go(func() { d.supervise(ctx, s) })
-	return d.identify()
+	return nil
 }
 
 // plan spreads the queues over the disk's virtqueues.
@@ -95,18 +97,17 @@ func (d *driver) plan(disk disk, config block.Config) {
 	d.disk, d.info = disk, disk.info()
 	d.info.ReadOnly = d.info.ReadOnly || config.ReadOnly
 	d.info.Queues, d.info.Depth = min(config.Queues, virtqueues*shares), min(config.Depth, maxSlots/shares)
+	if d.options.volatile {
+		d.log = writelog.For(d.info)
+	}
 	for range virtqueues {
-		d.virtqueues = append(d.virtqueues, newVirtqueue(shares, d.info.Depth, d.timeout))
+		d.virtqueues = append(d.virtqueues, newVirtqueue(shares, d.info.Depth, d.timeout, d.log))
 	}
 }
 
 // start puts s to work, or closes it.
 func (d *driver) start(s *session) error {
-	err := errors.New("the back end now serves another disk, or with other settings; restore them, or open the device again")
-	if s.disk == d.disk {
-		err = s.start(len(d.virtqueues), len(d.virtqueues[0].slots), d.options.hugePages)
-	}
-	if err != nil {
+	if err := d.prepare(s); err != nil {
 		s.close()
 		return err
 	}
@@ -116,23 +117,24 @@ func (d *driver) start(s *session) error {
 	return nil
 }
 
-// identify reads the serial number, which also shows that the rings work.
-func (d *driver) identify() error {
-	q := d.virtqueues[0].openShare(d, 0)
-	defer q.Close()
-	serial := make([]byte, serialLen)
-	q.Submit([]block.Command{{Op: opIdentify, Data: serial}})
-	var done [1]block.Completion
-	for q.Poll(done[:]) == 0 {
-		if q.Arm() {
-			_ = q.Wait() // only this function closes q
-		}
+// prepare starts the rings of s, checks that they lead to the same disk as before, and replays the unflushed writes.
+func (d *driver) prepare(s *session) error {
+	if s.disk != d.disk {
+		return errAnotherDisk
 	}
-	if errors.Is(done[0].Err, block.StatusTimeout) {
-		return done[0].Err
+	slots := len(d.virtqueues[0].slots)
+	if err := s.start(len(d.virtqueues), slots, d.options.hugePages); err != nil {
+		return err
 	}
-	d.info.Serial = block.Text(serial)
-	return nil
+	switch serial, err := s.readSerial(d.timeout); {
+	case err != nil:
+		return err
+	case !d.identified:
+		d.info.Serial, d.identified = serial, true
+	case serial != d.info.Serial:
+		return errAnotherDisk
+	}
+	return d.log.Replay(slots, func(batch []block.Command) (refusal, err error) { return s.runBatch(batch, d.timeout) })
 }
 
 // supervise replaces each session that ends, until ctx does.
@@ -140,9 +142,6 @@ func (d *driver) supervise(ctx context.Context, s *session) {
 	for s != nil {
 		d.detach(s.watch())
 		s.close()
-		if d.cache != nil {
-			d.cache.disconnected()
-		}
 		s = d.reconnect(ctx)
 	}
 }
@@ -185,7 +184,11 @@ func (d *driver) NewQueue() (block.Queue, error) {
 	return nil, unix.EBUSY
 }
 
-func (d *driver) Close() error {
+// Close flushes first, since nobody will replay the log afterwards.
+func (d *driver) Close() (err error) {
+	if !d.log.Empty() {
+		err = block.FlushAtClose(d)
+	}
 	d.stop()
 	d.supervisor.Wait()
 	for _, v := range d.virtqueues {
@@ -193,7 +196,7 @@ func (d *driver) Close() error {
 	}
 	d.release()
 	if d.memory == nil {
-		return nil
+		return err
 	}
-	return unix.Munmap(d.memory)
+	return errors.Join(err, unix.Munmap(d.memory))
 }

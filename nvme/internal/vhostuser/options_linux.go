@@ -7,12 +7,12 @@ import (
 
 type options struct {
 	hugePages bool
-	// volatile says that the back end holds unflushed writes in its own memory.
+	// volatile says that the back end may hold unflushed writes in its own memory, and lose them.
 	volatile bool
 }
 
 func parseOptions(values url.Values) (options, error) {
-	var o options
+	o := options{volatile: true}
 	flags := map[string]*bool{"hugepages": &o.hugePages, "volatile": &o.volatile}
 	for name := range values {
 		flag, value := flags[name], values.Get(name)

@@ -41,11 +41,8 @@ func (q *queue) Submit(batch []block.Command) {
 		i := q.share*v.depth + int(c.Tag)
 		s := &v.slots[i]
 		s.Command, s.open, s.deadline = c, true, deadline
-		if cache := q.driver.cache; cache != nil && c.Op == block.Flush {
-			s.covers = cache.mark()
-		}
 		if v.channel != nil {
-			v.channel.offer(i, &s.Command)
+			v.send(i)
 		}
 	}
 	if v.channel != nil {

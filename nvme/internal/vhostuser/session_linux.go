@@ -22,6 +22,8 @@ const (
 	regionAddress = 1 << 30
 )
 
+var errHungUp = errors.New("the back end hung up")
+
 // A session is one connection to the back end, and all that is shared over it.
 type session struct {
 	conn *net.UnixConn
@@ -153,7 +155,7 @@ func (s *session) watch() error {
 	if n, _ := s.conn.Read(make([]byte, 1)); n > 0 {
 		s.end(fmt.Errorf("%w: it spoke unasked", errProtocol))
 	}
-	s.end(errors.New("the back end hung up"))
+	s.end(errHungUp)
 	return s.cause
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/nvme/internal/block"
+	"github.com/duet/duet/nvme/internal/writelog"
 )
 
 var errSilent = errors.New("the back end does not answer")
@@ -16,6 +17,7 @@ var errSilent = errors.New("the back end does not answer")
 type virtqueue struct {
 	depth   int
 	timeout time.Duration
+	log     *writelog.Log // may be nil
 
 	mu      sync.Mutex
 	channel *channel // nil between sessions
@@ -31,11 +33,11 @@ type slot struct {
 	block.Command
 	open     bool
 	deadline time.Time
-	covers   uint64 // a Flush's mark in the volatile cache
+	ticket   writelog.Ticket
 }
 
-func newVirtqueue(queues, depth int, timeout time.Duration) *virtqueue {
-	v := &virtqueue{depth: depth, timeout: timeout, slots: make([]slot, queues*depth), queues: make([]*queue, queues)}
+func newVirtqueue(queues, depth int, timeout time.Duration, log *writelog.Log) *virtqueue {
+	v := &virtqueue{depth: depth, timeout: timeout, log: log, slots: make([]slot, queues*depth), queues: make([]*queue, queues)}
 	v.watchdog = time.AfterFunc(time.Hour, v.expire)
 	v.watchdog.Stop()
 	return v
@@ -47,12 +49,21 @@ func (v *virtqueue) attach(c *channel) {
 	defer v.mu.Unlock()
 	v.channel, v.trouble = c, nil
 	for i := range v.slots {
-		if s := &v.slots[i]; s.open {
-			c.offer(i, &s.Command)
+		if v.slots[i].open {
+			v.send(i)
 		}
 	}
 	c.publish()
 	c.listen(v.interrupt)
+}
+
+// send offers the command in slot i, or first a Flush that makes room for it in the log.
+func (v *virtqueue) send(i int) {
+	if s := &v.slots[i]; v.log != nil && v.log.Begin(&s.ticket, &s.Command) {
+		v.channel.offer(i, &block.Command{Op: block.Flush})
+	} else {
+		v.channel.offer(i, &s.Command)
+	}
 }
 
 // detach ends the use of the session's memory.
@@ -94,16 +105,22 @@ func (v *virtqueue) reap() {
 		if i < 0 {
 			return
 		}
-		v.complete(i, v.channel.outcome(i, status, &v.slots[i].Command))
+		s, again := &v.slots[i], false
+		if err = v.channel.outcome(i, status, &s.Command); v.log != nil {
+			again, err = v.log.End(&s.ticket, &s.Command, err)
+		}
+		if again {
+			v.send(i)
+			v.channel.publish()
+		} else {
+			v.complete(i, err)
+		}
 	}
 }
 
 func (v *virtqueue) complete(i int, err error) {
 	s, q := &v.slots[i], v.queues[i/v.depth]
 	s.open = false
-	if cache := q.driver.cache; cache != nil && err == nil {
-		err = cache.succeeded(s)
-	}
 	q.ended.Push(block.Completion{Tag: s.Tag, Err: err})
 	q.fire()
 }
@@ -123,7 +140,8 @@ func (v *virtqueue) expire() {
 			v.watching, soonest = true, min(soonest, s.deadline.Sub(now))
 		default:
 			v.hangUp(errSilent)
-			// The trouble is only told: its errno is not the command's.
+			v.log.Cancel(&s.ticket, &s.Command)
+			// The cause is not wrapped, because its errno is not the command's.
 			v.complete(i, fmt.Errorf("%w: %s", block.StatusTimeout, v.trouble.Error()))
 		}
 	}

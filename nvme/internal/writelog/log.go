@@ -2,20 +2,20 @@ package writelog
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/duet/duet/nvme/internal/block"
 )
 
-// The bounds of a device's journal. A Flush starts at half of either.
+// The bounds of a device's log. A Flush starts at half of either.
 const (
-	MaxBytes   = 32 << 20
-	MaxRecords = 16 << 10
+	maxBytes   = 32 << 20
+	maxRecords = 16 << 10
 )
 
-// A record is a change that the target has acknowledged.
+// A record is a change that the device has acknowledged.
 type record struct {
 	op block.Op
 	// durable marks FUA. Such a record has no data, and only keeps older ones from being replayed over it.
@@ -40,10 +40,11 @@ func (r record) dataLen() int {
 	return 0
 }
 
-// A journal keeps the changes that no Flush has covered. A host cannot tell a
-// broken connection from a target that restarted and lost its cache, so it
-// makes them again after either. Any goroutine may call it.
+// A Log keeps the changes that no Flush has covered.
 type Log struct {
+	// flushingEarly says that Begin has asked for a Flush because the log is half full.
+	flushingEarly atomic.Bool
+
 	mu sync.Mutex
 	// records is a ring of those numbered from first up to next.
 	records     []record
@@ -51,111 +52,124 @@ type Log struct {
 	// data is a ring with used bytes, which end at head.
 	data       []byte
 	head, used int
-	// The room that is promised to commands on their way.
-	promisedRecords, promisedBytes int
+	// The room that is reserved to commands on their way.
+	reservedRecords, reservedBytes int
 	// lost is why some change may never be durable. It is never cleared.
 	lost error
 }
 
-func NewLog(bytes, records int) *Log {
+// For returns a log of the full size, or nil for a device that has no cache to lose.
+func For(info block.Info) *Log {
+	if !info.WriteCache || info.ReadOnly {
+		return nil
+	}
+	return New(maxBytes, maxRecords)
+}
+
+// New returns a log that holds up to that many bytes of data and commands.
+func New(bytes, records int) *Log {
 	return &Log{records: make([]record, records), data: make([]byte, bytes)}
 }
 
-// reserve promises room for c, if there is some, and reports whether a Flush should make more.
-func (j *Log) Reserve(c *block.Command) (ok, crowded bool) {
+// Reserve keeps room for c, if there is some, and reports whether a Flush should make more.
+func (l *Log) Reserve(c *block.Command) (ok, crowded bool) {
 	size := recordOf(c).dataLen()
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	count := int(j.next - j.first)
-	if count+j.promisedRecords >= len(j.records) || j.used+j.promisedBytes+size > len(j.data) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	count := int(l.next - l.first)
+	if count+l.reservedRecords >= len(l.records) || l.used+l.reservedBytes+size > len(l.data) {
 		return false, true
 	}
-	j.promisedRecords++
-	j.promisedBytes += size
-	return true, count >= len(j.records)/2 || j.used >= len(j.data)/2
+	l.reservedRecords++
+	l.reservedBytes += size
+	return true, count >= len(l.records)/2 || l.used >= len(l.data)/2
 }
 
-// settle ends the promise to c, and keeps c if the target has acknowledged it.
-func (j *Log) Settle(c *block.Command, acknowledged bool) {
+// Settle ends the reservation for c, and logs c if the device has acknowledged it.
+func (l *Log) Settle(c *block.Command, acknowledged bool) {
 	r := recordOf(c)
 	size := r.dataLen()
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.promisedRecords--
-	j.promisedBytes -= size
-	if !acknowledged || r.durable && j.first == j.next {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reservedRecords--
+	l.reservedBytes -= size
+	if !acknowledged || r.durable && l.first == l.next {
 		return
 	}
-	r.position = j.head
+	r.position = l.head
 	data := c.Data[:size]
-	copy(j.data, data[copy(j.data[j.head:], data):])
-	j.head, j.used = (j.head+size)%len(j.data), j.used+size
-	*j.record(j.next) = r
-	j.next++
+	copy(l.data, data[copy(l.data[l.head:], data):])
+	l.head, l.used = (l.head+size)%len(l.data), l.used+size
+	*l.record(l.next) = r
+	l.next++
 }
 
-func (j *Log) record(number uint64) *record { return &j.records[number%uint64(len(j.records))] }
+func (l *Log) record(number uint64) *record { return &l.records[number%uint64(len(l.records))] }
 
-// mark names the changes that a Flush sent after this call covers.
-func (j *Log) Mark() uint64 {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.next
+// Mark names the changes that a Flush sent after this call covers.
+func (l *Log) Mark() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.next
 }
 
-// flushed forgets the changes before mark, and returns why that Flush still cannot vouch for all.
-func (j *Log) Flushed(mark uint64) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for ; j.first < mark; j.first++ {
-		j.used -= j.record(j.first).dataLen()
+// Flushed forgets the changes before mark. It returns an error if any write has been lost.
+func (l *Log) Flushed(mark uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for ; l.first < mark; l.first++ {
+		l.used -= l.record(l.first).dataLen()
 	}
-	if j.used == 0 {
-		j.head = 0 // so that a program that flushes often touches little memory
+	l.flushingEarly.Store(false)
+	if l.used == 0 {
+		l.head = 0 // so that a program that flushes often touches little memory
 	}
-	return j.lost
+	return l.lost
 }
 
-// abandon gives up the changes before mark, and makes every later Flush fail.
-func (j *Log) Abandon(mark uint64, cause error) {
-	j.mu.Lock()
-	if j.lost == nil {
-		j.lost = fmt.Errorf("acknowledged writes may be lost: %w; open the device again, and check its contents", cause)
+// abandon makes every later Flush fail.
+func (l *Log) abandon(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lost == nil {
+		l.lost = block.WritesLost(cause)
 	}
-	j.mu.Unlock()
-	_ = j.Flushed(mark)
 }
 
-func (j *Log) Empty() bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.first == j.next
+// Empty reports whether there is nothing to replay. A nil log is empty.
+func (l *Log) Empty() bool {
+	if l == nil {
+		return true
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.first == l.next
 }
 
 // changes returns commands with the effect of the records. Each block is in at
 // most one, so they may run in any order, and stopping halfway undoes nothing.
-// Their data is the journal's, and stays until it is next changed.
-func (j *Log) Changes() (commands []block.Command) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+// Their data is the log's, and stays until it is next changed.
+func (l *Log) changes() (commands []block.Command) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	var newer spans
-	for number := j.next; number > j.first; number-- {
-		r := j.record(number - 1)
+	for number := l.next; number > l.first; number-- {
+		r := l.record(number - 1)
 		for _, gap := range newer.add(span{r.offset, r.offset + r.length}) {
 			if !r.durable {
-				commands = j.appendChange(commands, r, gap)
+				commands = l.appendChange(commands, r, gap)
 			}
 		}
 	}
 	return commands
 }
 
-func (j *Log) appendChange(commands []block.Command, r *record, s span) []block.Command {
+func (l *Log) appendChange(commands []block.Command, r *record, s span) []block.Command {
 	if r.op != block.Write {
 		return append(commands, block.Command{Op: r.op, Offset: s.start, Length: s.end - s.start})
 	}
 	for s.start < s.end { // twice where the ring wraps, which is between blocks
-		data := j.data[(r.position+int(s.start-r.offset))%len(j.data):]
+		data := l.data[(r.position+int(s.start-r.offset))%len(l.data):]
 		data = data[:min(len(data), int(s.end-s.start))]
 		commands = append(commands, block.Command{Op: block.Write, Offset: s.start, Data: data})
 		s.start += int64(len(data))
@@ -189,8 +203,8 @@ func (set *spans) add(s span) (gaps []span) {
 }
 
 // Reserving reports whether any room is reserved for a command that has not been settled.
-func (j *Log) Reserving() bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.promisedRecords != 0 || j.promisedBytes != 0
+func (l *Log) Reserving() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.reservedRecords != 0 || l.reservedBytes != 0
 }

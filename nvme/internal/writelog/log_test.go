@@ -19,7 +19,7 @@ func TestReplayRestoresEveryAcknowledgedChange(t *testing.T) {
 	}
 	for seed := range uint64(50) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		j := NewLog(48, 12)
+		j := New(48, 12)
 		var cache, medium [size]byte
 		var marks []uint64
 		for step := range 300 {
@@ -46,7 +46,7 @@ func TestReplayRestoresEveryAcknowledgedChange(t *testing.T) {
 
 			restarted := medium
 			var touched [size]bool
-			for _, c := range j.Changes() {
+			for _, c := range j.changes() {
 				apply(&restarted, c)
 				for at := range int(c.Length) + len(c.Data) {
 					require.False(t, touched[int(c.Offset)+at], "seed %d: a block is replayed twice", seed)
