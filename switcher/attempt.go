@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// An attempt is one switch. Its caller may stop waiting at any moment, and
-// still learns truly whether the stack has moved.
+// An attempt is one switch. Its caller may stop waiting at any moment, so the attempt records under a lock whether the
+// stack has moved. The caller then never gets an error for a switch that happened.
 type attempt struct {
 	ctx context.Context
 
@@ -17,7 +17,7 @@ type attempt struct {
 }
 
 // commit moves the stack, unless the caller has given up.
-func (a *attempt) commit(d SecondLink, on bool) error {
+func (a *attempt) commit(d SecondaryLink, on bool) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.ctx.Err(); err != nil {

@@ -5,35 +5,35 @@ import (
 	"sync"
 )
 
-// spare is the process's, as GOMAXPROCS is.
-var spare struct {
+// extraProcessor is shared by all switchers, because GOMAXPROCS belongs to the whole process.
+var extraProcessor struct {
 	sync.Mutex
-	borrowers int
-	added     bool
+	users int
+	added bool
 }
 
-// borrowProcessor gives a process that has one P a second, until giveBack.
+// raiseGOMAXPROCS sets GOMAXPROCS to 2 if it is 1, until restore is called.
 //
-// Opening or closing a link blocks in the kernel or in C. The goroutine keeps
-// its P meanwhile, until the runtime's monitor notices, and in a busy process
-// that looks only every 10 ms. With one P the stack would stand still as long.
-func borrowProcessor() (giveBack func()) {
-	spare.Lock()
-	defer spare.Unlock()
-	spare.borrowers++
+// Opening or closing a link blocks in the kernel or in C. The goroutine keeps its processor meanwhile, until the
+// runtime's monitor notices, which in a busy process can take 10 ms. With only one processor the stack would stand
+// still for that long.
+func raiseGOMAXPROCS() (restore func()) {
+	extraProcessor.Lock()
+	defer extraProcessor.Unlock()
+	extraProcessor.users++
 	if runtime.GOMAXPROCS(0) == 1 {
 		runtime.GOMAXPROCS(2)
-		spare.added = true
+		extraProcessor.added = true
 	}
 	return func() {
-		spare.Lock()
-		defer spare.Unlock()
-		spare.borrowers--
-		if spare.borrowers > 0 || !spare.added {
+		extraProcessor.Lock()
+		defer extraProcessor.Unlock()
+		extraProcessor.users--
+		if extraProcessor.users > 0 || !extraProcessor.added {
 			return
 		}
-		spare.added = false
-		if runtime.GOMAXPROCS(0) == 2 { // or the program has chosen a number since
+		extraProcessor.added = false
+		if runtime.GOMAXPROCS(0) == 2 { // Any other number was set by the program in the meantime.
 			runtime.GOMAXPROCS(1)
 		}
 	}

@@ -11,7 +11,7 @@ func TestOnlyALoneProcessorGetsASpareAndOnlyForAWhile(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for _, procs := range []int{1, 2, 3} {
 		runtime.GOMAXPROCS(procs)
-		first, second := borrowProcessor(), borrowProcessor()
+		first, second := raiseGOMAXPROCS(), raiseGOMAXPROCS()
 		first()
 		require.Equal(t, max(procs, 2), runtime.GOMAXPROCS(0))
 		second()

@@ -15,52 +15,56 @@ import (
 	"github.com/duet/duet/vif"
 )
 
-// A Stack is what is being moved. It always receives on its link to the network server.
+// A Stack is the TCP/IP stack that a [Switcher] moves. It always receives on its link to netd, wherever it sends.
 type Stack interface {
-	// Join makes it receive on a second link too.
-	Join(nic.Link) (SecondLink, error)
-	// Announce tells the neighbours which hardware address it sends from.
+	// Join makes the stack receive on a second link too.
+	Join(nic.Link) (SecondaryLink, error)
+	// Announce tells the neighbours which hardware address the stack now sends from.
 	Announce()
-	// Frames counts those that it has received.
+	// Frames returns how many frames the stack has received.
 	Frames() uint64
 }
 
-// A SecondLink is a stack's use of a second link.
-type SecondLink interface {
-	// Use makes the stack send on the link, or no longer, and announces that.
+// A SecondaryLink is a stack's use of a second link.
+type SecondaryLink interface {
+	// Use makes the stack send on this link, or with false on its link to netd again, and announces that. It returns
+	// how long the stack stood still.
 	Use(on bool) (pause time.Duration, err error)
 	// Silence is how long ago the link was last in use or received a frame.
 	Silence() time.Duration
 	// Failed gives the error that has made the stack leave the link.
 	Failed() <-chan error
-	// Leave ends all use of the link.
+	// Leave makes the stack stop using the link.
 	Leave()
 }
 
 // A Server leases direct links. Outside tests it is a [Netd].
 type Server interface {
+	// Acquire leases and opens a direct link.
 	Acquire() (*DirectLink, error)
+	// Yield ends the lease, after the link has been closed.
 	Yield(broken bool)
 	SetAuto(on bool) error
 	ReportLoad(framesPerSecond float64)
+	// Obey calls move for each order to switch, until ctx ends.
 	Obey(ctx context.Context, move func(direct bool) (time.Duration, error))
 }
 
-// ErrBusy is the answer to a second switch while one is under way.
+// ErrBusy is returned for a switch that is asked for while another is under way.
 var ErrBusy = errors.New("a switch is under way; try again when it is done")
 
 var errNoCarrier = errors.New("it is down or has no carrier; bring it up")
 
 const (
-	carrierCheck = 20 * time.Millisecond
+	carrierPoll = 20 * time.Millisecond
 	// Opening a link resets many devices, which then take a while to find their carrier.
-	carrierPatience = 3 * time.Second
-	// A link counts as drained once it has been silent for this part of its drain time.
-	silentPart = 8
+	carrierTimeout = 3 * time.Second
+	// A link counts as drained once it has been silent for its drain time divided by this.
+	drainSilenceDivisor = 8
 )
 
 // An announcement is not acknowledged, so it is repeated after these times (RFC 5227 section 2.3).
-var repeats = [...]time.Duration{50 * time.Millisecond, time.Second}
+var announcementDelays = [...]time.Duration{50 * time.Millisecond, time.Second}
 
 // A Switcher moves one stack.
 type Switcher struct {
@@ -72,12 +76,13 @@ type Switcher struct {
 	workers sync.WaitGroup
 
 	moving sync.Mutex
-	direct *lease // under moving; nil while shared
+	direct *lease // It is guarded by moving, and is nil while the stack is on netd.
 }
 
+// A lease is the direct link that the stack has now.
 type lease struct {
 	*DirectLink
-	SecondLink
+	SecondaryLink
 	ended chan struct{}
 }
 
@@ -88,9 +93,6 @@ type Config struct {
 	// Logger is told when a direct link fails. Nil means [slog.Default].
 	Logger *slog.Logger
 }
-
-// Detour is the former name of SecondLink.
-type Detour = SecondLink
 
 // New is the former form of Start.
 func New(stack Stack, client *vif.Client) *Switcher {
@@ -108,16 +110,15 @@ func Start(config Config) *Switcher {
 	return s
 }
 
-// Switch moves the stack, and keeps it there unless a direct link fails. It
-// returns how long the stack stood still, which is zero if it was there
-// already. After an error the stack is where it was. If ctx ends after the
-// stack has moved, Switch succeeds at once and the old link goes on draining.
+// Switch moves the stack and ends mode auto, so the stack stays there unless a direct link fails. It returns how long
+// the stack stood still, which is zero if it was there already. After an error the stack is where it was. If ctx ends
+// after the stack has moved, Switch succeeds at once, and the old link goes on draining.
 func (s *Switcher) Switch(ctx context.Context, direct bool) (pause time.Duration, err error) {
-	// SetAuto fails only without a server, which then orders nothing.
+	// SetAuto fails only if netd is not running, and then no orders come either.
 	return s.move(ctx, direct, func() { _ = s.server.SetAuto(false) })
 }
 
-// Auto leaves it to the server.
+// Auto lets the server move the stack as its load changes.
 func (s *Switcher) Auto() error { return s.server.SetAuto(true) }
 
 // move works on a goroutine of its own, because a call to the server cannot be cut short.
@@ -157,18 +158,18 @@ func (s *Switcher) perform(a *attempt, direct bool) error {
 }
 
 func (s *Switcher) toDirect(a *attempt) error {
-	giveBack := borrowProcessor()
+	restore := raiseGOMAXPROCS()
 	link, err := s.server.Acquire()
-	giveBack()
+	restore()
 	if err != nil {
 		return err
 	}
 	l := &lease{DirectLink: link, ended: make(chan struct{})}
 	if err = s.awaitCarrier(a.ctx, l); err == nil {
-		l.SecondLink, err = s.stack.Join(link.Link)
+		l.SecondaryLink, err = s.stack.Join(link.Link)
 	}
 	if err == nil {
-		err = a.commit(l.SecondLink, true)
+		err = a.commit(l.SecondaryLink, true)
 	}
 	if err != nil {
 		s.end(l, a.ctx.Err() == nil && s.ctx.Err() == nil)
@@ -181,12 +182,12 @@ func (s *Switcher) toDirect(a *attempt) error {
 }
 
 func (s *Switcher) awaitCarrier(ctx context.Context, l *lease) error {
-	for deadline := time.Now().Add(carrierPatience); !l.up(); {
+	for deadline := time.Now().Add(carrierTimeout); !l.up(); {
 		if time.Now().After(deadline) {
 			return errNoCarrier
 		}
 		select {
-		case <-time.After(carrierCheck):
+		case <-time.After(carrierPoll):
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-s.ctx.Done():
@@ -198,7 +199,7 @@ func (s *Switcher) awaitCarrier(ctx context.Context, l *lease) error {
 
 func (s *Switcher) toShared(a *attempt) error {
 	l := s.direct
-	if err := a.commit(l.SecondLink, false); err != nil {
+	if err := a.commit(l.SecondaryLink, false); err != nil {
 		return err
 	}
 	s.repeatAnnouncement()
@@ -207,11 +208,12 @@ func (s *Switcher) toShared(a *attempt) error {
 	return nil
 }
 
-// drain serves the peers that have not heard, since the hardware address stays behind.
+// drain keeps the direct link open for peers that have missed the announcement, and still send to its hardware
+// address.
 func (s *Switcher) drain(l *lease) {
 	ctx, cancel := context.WithTimeout(s.ctx, l.Drain)
 	defer cancel()
-	for needed := l.Drain / silentPart; l.Silence() < needed && ctx.Err() == nil; {
+	for needed := l.Drain / drainSilenceDivisor; l.Silence() < needed && ctx.Err() == nil; {
 		select {
 		case <-time.After(needed - l.Silence()):
 		case <-ctx.Done():
@@ -220,19 +222,19 @@ func (s *Switcher) drain(l *lease) {
 }
 
 func (s *Switcher) end(l *lease, broken bool) {
-	if l.SecondLink != nil {
+	if l.SecondaryLink != nil {
 		l.Leave()
 	}
 	close(l.ended)
-	giveBack := borrowProcessor()
+	restore := raiseGOMAXPROCS()
 	_ = l.Close()
-	giveBack()
+	restore()
 	s.server.Yield(broken)
 	s.direct = nil
 }
 
 func (s *Switcher) repeatAnnouncement() {
-	for _, delay := range repeats {
+	for _, delay := range announcementDelays {
 		time.AfterFunc(delay, s.stack.Announce)
 	}
 }
@@ -244,7 +246,7 @@ func (l *lease) up() bool {
 
 // watch brings the stack back to the server if its direct link dies.
 func (s *Switcher) watch(l *lease) {
-	ticker := time.NewTicker(carrierCheck)
+	ticker := time.NewTicker(carrierPoll)
 	defer ticker.Stop()
 	var cause error
 	for cause == nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// drainLimit bounds how long Close waits for netd to take the last frames.
-const drainLimit = 250 * time.Millisecond
+// drainTimeout bounds how long Close waits for netd to take the last frames.
+const drainTimeout = 250 * time.Millisecond
 
 type link struct {
 	info    nic.Info
@@ -97,7 +97,7 @@ func (l *link) Close() error {
 
 func (l *link) settle() {
 	for _, q := range l.queues {
-		q.Settle(drainLimit / time.Duration(len(l.queues)))
+		q.Drain(drainTimeout / time.Duration(len(l.queues)))
 	}
 }
 
@@ -147,8 +147,8 @@ func (q *queue) Receive(batch []nic.Frame) (int, error) {
 	return n, err
 }
 
-// Settle waits until netd has taken a turn, and with it every frame that was flushed.
-func (q *queue) Settle(limit time.Duration) {
+// Drain waits until netd has taken a turn, and with it every frame that was flushed.
+func (q *queue) Drain(limit time.Duration) {
 	q.Stage(0, nic.Offload{}) // netd skips an empty frame
 	_, _ = q.Flush()
 	// Go's timers would round this up to a millisecond.

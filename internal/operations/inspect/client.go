@@ -14,37 +14,38 @@ import (
 )
 
 const (
-	// answerLimit is how long a program has for each message that is due.
-	answerLimit = 10 * time.Second
-	maxRefusal  = 256
+	// answerTimeout is how long a program has for each message that is due.
+	answerTimeout = 10 * time.Second
+	maxRefusal    = 256
 )
 
-var errSilent = errors.New("it does not answer; see whether it is stopped")
+var errNoAnswer = errors.New("it does not answer; see whether it is stopped")
 
 // A Target is a stack's control socket.
 type Target struct {
 	// ID tells stacks apart that have the same name and process.
 	ID string
-	// Hint is as much of the stack's name as its socket's has.
+	// Hint is the short form of the stack's name that is in its socket's file name.
 	Hint string
-	// PID is zero if the process is hidden in another namespace. The kernel vouches for it and for UID.
+	// PID is zero if the process is in another pid namespace. PID and UID come from the kernel, so a program cannot
+	// forge them.
 	PID, UID int
 	path     string
 }
 
-func (t Target) dial() (*link, error) {
+func (t Target) dial() (*messageConn, error) {
 	c, _, err := t.connect()
-	return &link{UnixConn: c, writeLimit: answerLimit}, err
+	return &messageConn{UnixConn: c, writeTimeout: answerTimeout}, err
 }
 
 // reply returns the next message, or the program's refusal as an error.
-func (l *link) reply(limit int) (body []byte, last bool, err error) {
+func (l *messageConn) reply(limit int) (body []byte, last bool, err error) {
 	k, body, err := l.receive(limit)
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
 		return nil, false, ErrGone
 	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, net.ErrClosed):
-		return nil, false, errSilent
+		return nil, false, errNoAnswer
 	case err != nil:
 		return nil, false, err
 	case k == refusal:
@@ -53,9 +54,9 @@ func (l *link) reply(limit int) (body []byte, last bool, err error) {
 	return body, k == end, nil
 }
 
-// promptReply is reply within answerLimit.
-func (l *link) promptReply(limit int) (body []byte, last bool, err error) {
-	_ = l.SetReadDeadline(time.Now().Add(answerLimit))
+// timedReply is reply within answerTimeout.
+func (l *messageConn) timedReply(limit int) (body []byte, last bool, err error) {
+	_ = l.SetReadDeadline(time.Now().Add(answerTimeout))
 	defer func() { _ = l.SetReadDeadline(time.Time{}) }()
 	return l.reply(limit)
 }
@@ -75,8 +76,8 @@ func (t Target) Report(ctx context.Context) (Report, error) {
 	}
 	defer l.Close()
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	_ = l.send(askReport, nil) // a program that has hung up may have said why
-	body, _, err := l.promptReply(maxReport)
+	_ = l.send(askReport, nil) // If the program has hung up, its reason can still be read.
+	body, _, err := l.timedReply(maxReport)
 	if err != nil {
 		return Report{}, err
 	}
@@ -94,7 +95,7 @@ func (t Target) Sockets(take func([]Socket) error) error {
 	defer l.Close()
 	_ = l.send(askSockets, nil)
 	for {
-		body, last, err := l.promptReply(maxSockets)
+		body, last, err := l.timedReply(maxSockets)
 		if err != nil || last {
 			return err
 		}
@@ -123,9 +124,9 @@ func (t Target) Capture(ctx context.Context, options capture.Options, take func(
 	_ = sendJSON(l, askCapture, options)
 	defer context.AfterFunc(ctx, func() {
 		_ = l.CloseWrite()
-		time.AfterFunc(answerLimit, func() { _ = l.Close() })
+		time.AfterFunc(answerTimeout, func() { _ = l.Close() })
 	})()
-	for next := l.promptReply; ; next = l.reply {
+	for next := l.timedReply; ; next = l.reply {
 		body, last, err := next(capture.MaxBatch)
 		switch {
 		case err != nil:

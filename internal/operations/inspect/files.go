@@ -18,8 +18,8 @@ import (
 	"github.com/duet/duet/internal/system/rundir"
 )
 
-// A socket's file is SLUG.ID.ctl. The slug hints at the stack's name, so that
-// a stopped program holds up only those who ask for it. The ID is random.
+// A socket's file is named SLUG.ID.ctl. The slug is a short form of the stack's name, so that a command need not ask
+// every stack for its name, and wait for those that are stopped. The ID is random.
 const (
 	maxSlug    = 16
 	idBytes    = 4
@@ -40,8 +40,9 @@ func slug(name string) string {
 	return safe[:min(len(safe), maxSlug)]
 }
 
-// reach gives use an address for a socket's file. One that is too long goes through its folder's descriptor.
-func reach(path string, use func(address string) error) error {
+// withSocketAddress calls use with a socket address for path. If the path is too long for that, the address goes
+// through a descriptor of its folder.
+func withSocketAddress(path string, use func(address string) error) error {
 	if len(path) < len(syscall.RawSockaddrUnix{}.Path) {
 		return use(path)
 	}
@@ -56,12 +57,13 @@ func reach(path string, use func(address string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
 }
 
-// openFolder does not block on a pipe that stands in the folder's place.
+// openFolder uses O_DIRECTORY, so that it does not block on a named pipe that someone has put at the path.
 func openFolder(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 }
 
-// listen gives the socket its name only once it listens, or it could be taken for a stale one.
+// listen makes a control socket. The file gets its final name only once the socket listens, because another process
+// would otherwise remove it as stale.
 func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
 	var id [idBytes]byte
 	_, _ = rand.Read(id[:]) // never fails
@@ -79,7 +81,7 @@ func listen(folder, name string) (_ *net.UnixListener, path string, err error) {
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	if err := reach(unnamed, func(address string) error { return bindPrivately(fd, address) }); err != nil {
+	if err := withSocketAddress(unnamed, func(address string) error { return bindPrivately(fd, address) }); err != nil {
 		return nil, "", fmt.Errorf("make a socket in %s: %w", folder, err)
 	}
 	defer os.Remove(unnamed)
@@ -105,7 +107,7 @@ func targetsIn(folder string) (targets []Target) {
 		return nil
 	}
 	defer dir.Close()
-	names, _ := dir.Readdirnames(maxFiles) // what could be read
+	names, _ := dir.Readdirnames(maxFiles) // After an error, it uses the names that could be read.
 	slices.Sort(names)
 	pattern := regexp.MustCompile(`^([\w-]*)\.([0-9a-f]{8})\.ctl$`)
 	for _, name := range names {
@@ -127,10 +129,10 @@ var ErrGone = errors.New("it has ended")
 // errStale is the ErrGone of a killed program, whose socket is still there.
 var errStale = fmt.Errorf("%w", ErrGone)
 
-// connect hangs up on a socket that is not its file's owner's.
+// connect connects to the stack. It refuses a socket that is served by another user than the one who owns its file.
 func (t Target) connect() (*net.UnixConn, peer, error) {
 	var c *net.UnixConn
-	err := reach(t.path, func(address string) (err error) {
+	err := withSocketAddress(t.path, func(address string) (err error) {
 		c, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
 		return err
 	})
@@ -140,7 +142,7 @@ func (t Target) connect() (*net.UnixConn, peer, error) {
 	case errors.Is(err, syscall.ENOENT):
 		return nil, peer{}, ErrGone
 	case errors.Is(err, syscall.EAGAIN):
-		return nil, peer{}, errSilent
+		return nil, peer{}, errNoAnswer
 	case err != nil:
 		return nil, peer{}, err
 	}
@@ -155,8 +157,9 @@ func (t Target) connect() (*net.UnixConn, peer, error) {
 	return c, p, nil
 }
 
-// survey parts a folder's stacks from the files that killed programs have left.
-func survey(folder string) (living []Target, stale []string) {
+// probeFolder connects to each socket in a folder, to tell running stacks from the files that killed programs have
+// left.
+func probeFolder(folder string) (living []Target, stale []string) {
 	for _, t := range targetsIn(folder) {
 		c, p, err := t.connect()
 		if err == nil {
@@ -172,9 +175,9 @@ func survey(folder string) (living []Target, stale []string) {
 	return living, stale
 }
 
-// sweep returns a folder's stacks, and removes its stale files.
-func sweep(folder string) []Target {
-	living, stale := survey(folder)
+// removeStale returns a folder's stacks, and removes its stale files.
+func removeStale(folder string) []Target {
+	living, stale := probeFolder(folder)
 	for _, path := range stale {
 		_ = os.Remove(path)
 	}

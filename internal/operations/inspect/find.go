@@ -16,10 +16,10 @@ func Find(dir string) []Target { return findIn(rundir.Stacks(dir)) }
 
 func findIn(own, others []string) (targets []Target) {
 	for _, folder := range own {
-		targets = append(targets, sweep(folder)...)
+		targets = append(targets, removeStale(folder)...)
 	}
 	for _, folder := range others {
-		living, _ := survey(folder)
+		living, _ := probeFolder(folder)
 		targets = append(targets, living...)
 	}
 	return targets
@@ -37,7 +37,7 @@ func Choose(ctx context.Context, dir, name string) (Target, error) {
 	for _, fits := range []func(Target) bool{
 		func(t Target) bool { return t.PID != 0 && strconv.Itoa(t.PID) == name },
 		func(t Target) bool { return t.ID == name },
-		func(t Target) bool { return t.Hint == slug(name) && t.mayBeCalled(ctx, name) },
+		func(t Target) bool { return t.Hint == slug(name) && t.mayHaveName(ctx, name) },
 	} {
 		if found = slices.DeleteFunc(slices.Clone(all), func(t Target) bool { return !fits(t) }); len(found) > 0 {
 			break
@@ -56,8 +56,8 @@ func Choose(ctx context.Context, dir, name string) (Target, error) {
 	return Target{}, fmt.Errorf("%q fits %d stacks; give the id or pid of one: %s", name, len(found), strings.Join(choices, ", "))
 }
 
-// mayBeCalled counts a program that does not answer, so that no other is taken for it.
-func (t Target) mayBeCalled(ctx context.Context, name string) bool {
+// mayHaveName reports true for a program that does not answer, so that another program is not chosen in its place.
+func (t Target) mayHaveName(ctx context.Context, name string) bool {
 	report, err := t.Report(ctx)
 	return report.Name == name || err != nil && !errors.Is(err, ErrGone)
 }

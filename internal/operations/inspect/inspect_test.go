@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
-	escape   = "\x1b[2J"
+	timeout = 30 * time.Second
+	escape  = "\x1b[2J"
 )
 
 // A fake records one frame as soon as it is tapped.
@@ -142,7 +142,7 @@ func TestARemovedSocketIsPutBack(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "run")
 	s := serve(t, dir, "web")
 	require.NoError(t, os.RemoveAll(dir))
-	require.Eventually(t, func() bool { return len(Find(dir)) == 1 }, patience, 20*time.Millisecond)
+	require.Eventually(t, func() bool { return len(Find(dir)) == 1 }, timeout, 20*time.Millisecond)
 	report, err := Find(dir)[0].Report(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, "web", report.Name)
@@ -197,7 +197,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		_, err = io.WriteString(c, request)
 		require.NoError(t, err)
 		require.NoError(t, c.CloseWrite())
-		_, _, err = (&link{UnixConn: c}).reply(maxReport)
+		_, _, err = (&messageConn{UnixConn: c}).reply(maxReport)
 		assert.ErrorContains(t, err, want)
 		require.NoError(t, c.Close())
 	}
@@ -210,7 +210,7 @@ func TestSilentCallersAreBoundedAndDoNotHoldUpClose(t *testing.T) {
 		require.NoError(t, err)
 		defer c.Close()
 	}
-	require.Eventually(t, func() bool { return len(s.callers) == maxCallers }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return len(s.callers) == maxCallers }, timeout, time.Millisecond)
 	s.Close()
 	assert.Empty(t, s.callers)
 }
@@ -233,7 +233,7 @@ func TestCapturesAreBoundedAndEndWhole(t *testing.T) {
 		}()
 		select {
 		case <-begun:
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			require.FailNow(t, "the capture has not begun")
 		}
 		return func() {

@@ -17,13 +17,13 @@ import (
 type kind byte
 
 const (
-	askReport  kind = 'r' // answered by a Report
-	askSockets kind = 's' // by lists of Sockets, and then an end
-	askCapture kind = 'c' // has capture.Options; by batches, the first empty, and once the caller stops writing an end with the count of drops
+	askReport  kind = 'r' // The answer is a Report.
+	askSockets kind = 's' // The answer is lists of Sockets, and then an end.
+	askCapture kind = 'c' // It has capture.Options. The answer is an empty batch, batches of frames, and once the caller stops writing an end with the count of drops.
 
 	part    kind = '+'
 	end     kind = '.'
-	refusal kind = '!' // has the reason
+	refusal kind = '!' // Its body is the reason.
 )
 
 const (
@@ -33,21 +33,21 @@ const (
 	maxSockets = 1 << 20 // bytes in one list
 )
 
-// A link carries messages. Each write has a time limit.
-type link struct {
+// A messageConn carries messages. Each write has a time limit.
+type messageConn struct {
 	*net.UnixConn
-	writeLimit time.Duration
-	body       []byte
+	writeTimeout time.Duration
+	body         []byte
 }
 
-func (l *link) send(k kind, body []byte) error {
-	_ = l.SetWriteDeadline(time.Now().Add(l.writeLimit)) // the write fails too
+func (l *messageConn) send(k kind, body []byte) error {
+	_ = l.SetWriteDeadline(time.Now().Add(l.writeTimeout)) // If this fails, so does the write.
 	message := net.Buffers{binary.BigEndian.AppendUint32([]byte{byte(k)}, uint32(len(body))), body}
 	_, err := message.WriteTo(l.UnixConn)
 	return err
 }
 
-func sendJSON[T Report | []Socket | capture.Options | uint64](l *link, k kind, value T) error {
+func sendJSON[T Report | []Socket | capture.Options | uint64](l *messageConn, k kind, value T) error {
 	body, err := json.Marshal(value)
 	if err != nil {
 		return err
@@ -56,7 +56,7 @@ func sendJSON[T Report | []Socket | capture.Options | uint64](l *link, k kind, v
 }
 
 // receive returns a body that is valid until the next call.
-func (l *link) receive(limit int) (k kind, _ []byte, err error) {
+func (l *messageConn) receive(limit int) (k kind, _ []byte, err error) {
 	k, l.body, err = readMessage(l.UnixConn, l.body, limit)
 	return k, l.body, err
 }

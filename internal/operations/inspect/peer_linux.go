@@ -10,7 +10,7 @@ func credentials(fd int) (peer, error) {
 	return peer{int(cred.Pid), int(cred.Uid)}, nil
 }
 
-// bindPrivately relies on the file taking the socket's mode.
+// bindPrivately sets the mode before it binds, because Linux gives the file the socket's mode.
 func bindPrivately(fd int, path string) error {
 	if err := unix.Fchmod(fd, socketMode); err != nil {
 		return err

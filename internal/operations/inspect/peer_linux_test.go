@@ -50,6 +50,6 @@ func TestAnotherUserIsRefusedWhateverTheMode(t *testing.T) {
 	c, err := dialAs(nobody, s.path)
 	require.NoError(t, err)
 	defer c.Close()
-	_, _, err = (&link{UnixConn: c}).reply(maxReport)
+	_, _, err = (&messageConn{UnixConn: c}).reply(maxReport)
 	assert.ErrorContains(t, err, "run as the program's user or as root")
 }

@@ -27,7 +27,7 @@ type Report struct {
 // MaxPorts bounds [Report.Ports].
 const MaxPorts = 64
 
-// Stats converts to libos.Stats, which explains it.
+// Stats has the same fields as libos.Stats, which documents them.
 type Stats struct {
 	Connections    int               `json:"connections"`
 	TimeWait       int               `json:"time_wait"`
@@ -48,7 +48,8 @@ type Socket struct {
 	State  string         `json:"state"`
 	Local  netip.AddrPort `json:"local"`
 	Remote netip.AddrPort `json:"remote,omitzero"`
-	// ReceiveQueue and SendQueue are in bytes, but a listener's count connections: those that wait, and the most that may.
+	// ReceiveQueue and SendQueue are in bytes. For a listener they are the number of connections that wait to be
+	// accepted, and the most that may wait.
 	ReceiveQueue int `json:"recv_queue"`
 	SendQueue    int `json:"send_queue"`
 	// TCP is set for connections.
@@ -65,10 +66,10 @@ type TCPInfo struct {
 	Retransmits      uint64 `json:"retransmits"`
 }
 
-// maxText is netd's bound on names too.
+// maxText is the same as netd's bound on names.
 const maxText = 64
 
-// Printable cuts text short, and keeps it from breaking a line or steering a terminal.
+// Printable shortens text, and replaces the characters that could break a line or control a terminal.
 func Printable(text string) string { return printable(text, maxText) }
 
 func printable(text string, limit int) string {

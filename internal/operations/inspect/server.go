@@ -19,17 +19,17 @@ import (
 const (
 	// maxCallers are served at once, of which maxCaptures may capture. Others wait in the backlog.
 	maxCallers, maxCaptures = 16, 4
-	// requestLimit is how long a caller has to say what it wants.
-	requestLimit = 5 * time.Second
-	// replyLimit is how long it has to take each message, and closeLimit how long once the stack has shut down.
-	replyLimit, closeLimit = time.Minute, time.Second
+	// requestTimeout is how long a caller has to say what it wants.
+	requestTimeout = 5 * time.Second
+	// replyTimeout is how long it has to take each message, and closeTimeout how long once the stack has shut down.
+	replyTimeout, closeTimeout = time.Minute, time.Second
 	// acceptRetry is the pause after running out of descriptors or memory.
 	acceptRetry = 100 * time.Millisecond
 	// checkInterval is how often the server checks that its socket's file is still there.
 	checkInterval = 2 * time.Second
 	// restoreDelay lets netd put a shared folder back first, with its own owner and mode.
 	restoreDelay = 500 * time.Millisecond
-	// capturePause lets a trickle of frames gather, so that loops seldom have a reader to wake.
+	// capturePause lets a few frames collect in the recorder, so that the loops seldom have to wake its reader.
 	capturePause = 2 * time.Millisecond
 )
 
@@ -72,7 +72,7 @@ func Serve(dir, name string, subject Subject) (*Server, error) {
 
 // listenIn makes a socket in a folder, and serves that in place of the last.
 func (s *Server) listenIn(folder string) error {
-	sweep(folder)
+	removeStale(folder)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing.Err() != nil {
@@ -138,25 +138,25 @@ func (s *Server) accept(listener *net.UnixListener) {
 			defer c.Close()
 			defer context.AfterFunc(s.closing, func() {
 				_ = c.CloseRead()
-				time.AfterFunc(closeLimit, func() { _ = c.Close() })
+				time.AfterFunc(closeTimeout, func() { _ = c.Close() })
 			})()
-			l := &link{UnixConn: c, writeLimit: replyLimit}
+			l := &messageConn{UnixConn: c, writeTimeout: replyTimeout}
 			if err := s.answer(l); err != nil {
-				l.writeLimit = closeLimit
+				l.writeTimeout = closeTimeout
 				_ = l.send(refusal, []byte(err.Error()))
 			}
 		})
 	}
 }
 
-// admits takes the user that made the socket, and the one that the program may since have become.
+// admits accepts root, the user that made the socket, and the user that the program may have become since.
 func (s *Server) admits(uid int) bool { return uid == 0 || uid == s.uid || uid == os.Geteuid() }
 
-func (s *Server) answer(l *link) error {
+func (s *Server) answer(l *messageConn) error {
 	if p, err := peerOf(l.UnixConn); err != nil || !s.admits(p.uid) {
 		return errors.New("permission denied; run as the program's user or as root")
 	}
-	_ = l.SetReadDeadline(time.Now().Add(requestLimit))
+	_ = l.SetReadDeadline(time.Now().Add(requestTimeout))
 	request, body, err := l.receive(maxRequest)
 	if err != nil {
 		return err
@@ -172,7 +172,7 @@ func (s *Server) answer(l *link) error {
 	return errors.New("it does not know this request; build it with the same release as the duet command")
 }
 
-func (s *Server) sendSockets(l *link) error {
+func (s *Server) sendSockets(l *messageConn) error {
 	lists, err := s.subject.Sockets()
 	if err != nil {
 		return err
@@ -185,7 +185,7 @@ func (s *Server) sendSockets(l *link) error {
 	return l.send(end, nil)
 }
 
-func (s *Server) sendFrames(l *link, request []byte) error {
+func (s *Server) sendFrames(l *messageConn, request []byte) error {
 	var options capture.Options
 	if err := json.Unmarshal(request, &options); err != nil {
 		return fmt.Errorf("the request is malformed: %w", err)
@@ -210,7 +210,7 @@ func (s *Server) sendFrames(l *link, request []byte) error {
 }
 
 // record sends frames until there are enough, the caller stops writing or the server closes.
-func (s *Server) record(l *link, recorder *capture.Recorder) error {
+func (s *Server) record(l *messageConn, recorder *capture.Recorder) error {
 	stop, err := s.subject.Tap(recorder)
 	if err != nil {
 		return err

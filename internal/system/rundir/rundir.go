@@ -1,4 +1,3 @@
-// Package rundir says where control sockets live.
 package rundir
 
 import (

@@ -18,9 +18,9 @@ import (
 // Programs names the subfolder in which programs put their sockets, when only netd's user can write the folder itself.
 const Programs = "programs"
 
-// lastResort is followed by the id of a user who has no other folder. TMPDIR
-// is ignored, since a program and the command that looks for it may differ in that.
-const lastResort = "/tmp/duet-user-"
+// privatePrefix, followed by a user's id, names the folder of a user who can write to no other. TMPDIR is ignored,
+// because a program and the command that looks for it may have different values.
+const privatePrefix = "/tmp/duet-user-"
 
 func isGiven(dir string) bool {
 	return strings.TrimSpace(dir) != "" || strings.TrimSpace(os.Getenv("DUET_DIR")) != ""
@@ -32,7 +32,7 @@ func programsOf(searched []string) string { return filepath.Join(searched[len(se
 func MakePrograms(dir string) error {
 	path := filepath.Join(dir, Programs)
 	if err := os.Mkdir(path, 0o700); os.IsExist(err) {
-		return nil // its mode is the operator's to choose
+		return nil // The operator may have chosen another mode.
 	} else if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func Place(dir string, try func(folder string) error) error {
 	if try(programsOf(folders)) == nil {
 		return nil
 	}
-	if own := fmt.Sprint(lastResort, os.Geteuid()); !isGiven(dir) && makePrivate(own) && try(own) == nil {
+	if own := fmt.Sprint(privatePrefix, os.Geteuid()); !isGiven(dir) && makePrivate(own) && try(own) == nil {
 		return nil
 	}
 	return first
@@ -68,7 +68,7 @@ func Foresee(dir string) (string, error) {
 	if shared := programsOf(folders); mayWrite(shared) == nil {
 		return shared, nil
 	}
-	own := fmt.Sprint(lastResort, os.Geteuid())
+	own := fmt.Sprint(privatePrefix, os.Geteuid())
 	if _, err := os.Lstat(own); !isGiven(dir) && mayMake(own) == nil && (err != nil || isFolderOf(os.Geteuid(), own)) {
 		return own, nil
 	}
@@ -87,7 +87,7 @@ func mayMake(folder string) error {
 	return err
 }
 
-// makePrivate reports false if someone else got there first.
+// makePrivate makes a folder for this user alone. It reports false if another user has something at that path.
 func makePrivate(path string) bool {
 	_ = os.Mkdir(path, 0o700)
 	return isFolderOf(os.Geteuid(), path)
@@ -107,14 +107,14 @@ func IsAt(path string, file fs.FileInfo) bool {
 	return err == nil && os.SameFile(now, file)
 }
 
-// Stacks returns the folders that may hold the sockets of stacks that this user may ask. Root may
-// also ask those in other users' folders, but must remove nothing there: a path can change under it.
+// Stacks returns the folders that may hold the control sockets of stacks that this user may inspect. For root, others
+// has the folders of other users. Root must remove nothing there, because those users could redirect the paths.
 func Stacks(dir string) (own, others []string) {
 	own = Search(dir)
 	if own = append(own, programsOf(own)); isGiven(dir) {
 		return own, nil
 	}
-	for uid, folder := range userFolders("/run/user/*/duet", lastResort+"*") {
+	for uid, folder := range userFolders("/run/user/*/duet", privatePrefix+"*") {
 		switch self := os.Geteuid(); {
 		case slices.Contains(own, folder):
 		case uid == self:
@@ -126,8 +126,8 @@ func Stacks(dir string) (own, others []string) {
 	return own, others
 }
 
-// userFolders yields the folders that belong to the user whose id stands for a pattern's star.
-// Anyone can make a link with such a name, and so have another folder's stacks listed twice.
+// userFolders yields the folders that match a pattern and belong to the user whose id stands in place of its star. It
+// skips symbolic links, with which anyone could have another folder's stacks listed twice.
 func userFolders(patterns ...string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		for _, pattern := range patterns {

@@ -11,10 +11,11 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// A Landlord hands out the ports of a shared address. Its calls may block.
+// A Landlord hands out the ports of an address that the stack shares, either with netd's other programs or with the
+// host. Its calls may block.
 type Landlord interface {
 	Bind(network string, port uint16) error
-	// Unlisten keeps a TCP port for its connections only.
+	// Unlisten keeps a TCP port for its existing connections, but takes no new ones.
 	Unlisten(port uint16)
 	Release(network string, port uint16)
 	Lease() (first uint16, count int, err error)
@@ -30,27 +31,27 @@ const (
 	blockCheck = 30 * time.Second
 )
 
-// A portLedger keeps the landlord's view of a stack's ports in step with its
-// sockets. A nil ledger is that of a stack with an address of its own.
+// A portLedger claims ports from the allocator as sockets need them, and releases them afterwards. It is nil for a
+// stack that has its address to itself, and its methods then do nothing more than bind.
 type portLedger struct {
-	engine   *Engine
-	landlord Landlord
-	leases   atomic.Uint64 // counts them
+	engine    *Engine
+	allocator Landlord
+	leases    atomic.Uint64 // It counts the changes of blocks.
 
-	mu         sync.Mutex // taken before a loop's
+	mu         sync.Mutex // It is taken before a loop's lock.
 	blocks     []tcpip.PortBlock
-	draining   map[uint16]bool // whether it was unused at the last look
+	draining   map[uint16]bool // It has closed listeners' ports, each with whether it was unused at the last check.
 	drainTimer *time.Timer
 	blockTimer *time.Timer
 }
 
-func newPortLedger(e *Engine, landlord Landlord) *portLedger {
-	p := &portLedger{engine: e, landlord: landlord, draining: map[uint16]bool{}}
-	p.drainTimer, p.blockTimer = stoppedTimer(p.releaseDrained), stoppedTimer(p.returnSpare)
+func newPortLedger(e *Engine, allocator Landlord) *portLedger {
+	p := &portLedger{engine: e, allocator: allocator, draining: map[uint16]bool{}}
+	p.drainTimer, p.blockTimer = stoppedTimer(p.releaseDrained), stoppedTimer(p.returnUnusedBlocks)
 	return p
 }
 
-// take calls bind. If that is for any port and finds none, it leases more and tries again.
+// take calls bind. If the caller wants any port and none is free, take leases another block and tries again.
 func (p *portLedger) take(ctx context.Context, port uint16, bind func() error) error {
 	if p == nil || port != 0 {
 		return bind()
@@ -77,9 +78,9 @@ func (p *portLedger) lease(seen uint64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.leases.Load() != seen {
-		return nil // another goroutine just has
+		return nil // Another goroutine has just leased a block.
 	}
-	first, count, err := p.landlord.Lease()
+	first, count, err := p.allocator.Lease()
 	if err == nil {
 		p.setBlocks(append(slices.Clone(p.blocks), tcpip.PortBlock{First: first, Count: count}))
 	}
@@ -95,21 +96,21 @@ func (p *portLedger) setBlocks(blocks []tcpip.PortBlock) {
 	}
 }
 
-// returnSpare keeps the first block, and those that are in use.
-func (p *portLedger) returnSpare() {
+// returnUnusedBlocks gives back every block of ephemeral ports that no socket uses, except the first.
+func (p *portLedger) returnUnusedBlocks() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.engine.running.Err() != nil {
 		return
 	}
-	// Withdrawn first, so that nothing starts to use a block while it is being looked at.
+	// The blocks are withdrawn from the loops first, so that no dial starts to use one while it is being checked.
 	kept, spare := slices.Clone(p.blocks[:1]), p.blocks[1:]
 	p.setBlocks(slices.Clone(kept))
 	for _, block := range spare {
 		if p.uses("tcp", block) || p.uses("udp", block) {
 			kept = append(kept, block)
 		} else {
-			p.landlord.Return(block.First)
+			p.allocator.Return(block.First)
 		}
 	}
 	p.setBlocks(kept)
@@ -131,14 +132,14 @@ func (p *portLedger) claim(network string, port uint16) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	err := p.landlord.Bind(network, port)
+	err := p.allocator.Bind(network, port)
 	if err == nil && network == "tcp" {
 		delete(p.draining, port)
 	}
 	return err
 }
 
-// closed follows the closing of a socket whose port was claimed.
+// closed is called after a socket whose port was claimed has been closed.
 func (p *portLedger) closed(network string, port uint16) {
 	if p == nil {
 		return
@@ -146,8 +147,8 @@ func (p *portLedger) closed(network string, port uint16) {
 	within(releasePatience, func() { p.release(network, port) })
 }
 
-// within waits a while for f, which then carries on in the background.
-func within(patience time.Duration, f func()) {
+// within waits for f until the timeout. After that, f carries on in the background.
+func within(timeout time.Duration, f func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -155,7 +156,7 @@ func within(patience time.Duration, f func()) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 }
 
@@ -167,17 +168,18 @@ func (p *portLedger) release(network string, port uint16) {
 		rebound = rebound || network == "tcp" && l.stack.Listens(port) || network == "udp" && l.stack.UsesUDP(port)
 	})
 	switch {
-	case rebound: // by another goroutine, whose claim it now is
+	case rebound: // Another goroutine has bound the port again, and the claim is now its own.
 	case network == "tcp" && p.uses(network, tcpip.PortBlock{First: port, Count: 1}):
-		p.landlord.Unlisten(port)
+		p.allocator.Unlisten(port)
 		p.draining[port] = false
 		p.drainTimer.Reset(drainCheck)
 	default:
-		p.landlord.Release(network, port)
+		p.allocator.Release(network, port)
 	}
 }
 
-// releaseDrained waits for a second look, so that a connection's last ACK is not refused as a forgery.
+// releaseDrained releases closed listeners' ports whose connections have ended. A port must be unused at two checks in
+// a row, because netd would refuse a connection's last ACK once the port is released.
 func (p *portLedger) releaseDrained() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -185,7 +187,7 @@ func (p *portLedger) releaseDrained() {
 		p.draining[port] = !p.uses("tcp", tcpip.PortBlock{First: port, Count: 1})
 		if wasUnused && p.draining[port] {
 			delete(p.draining, port)
-			p.landlord.Release("tcp", port)
+			p.allocator.Release("tcp", port)
 		}
 	}
 	if len(p.draining) > 0 && p.engine.running.Err() == nil {

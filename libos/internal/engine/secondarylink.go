@@ -13,30 +13,30 @@ import (
 )
 
 const (
-	// settleLimit bounds all of one switch's waits for links to send what they were
+	// drainTimeout bounds all of one switch's waits for links to send what they were
 	// given. It is long enough for a busy machine to schedule the network server,
 	// and shorter than the time after which Linux retransmits.
-	settleLimit = 100 * time.Millisecond
+	drainTimeout = 100 * time.Millisecond
 	// maxOldLinkRounds bounds the reading of the old link, to which a peer may go on sending.
 	maxOldLinkRounds = 8
 )
 
 var errNoPrimary = errors.New("the link to netd is down; start `duet netd` again")
 
-// A settler is a queue whose Flush only hands frames to another process.
-type settler interface {
-	// Settle waits until that process has taken a turn, and sent all that was flushed.
-	Settle(limit time.Duration)
+// A drainer is a queue whose Flush only hands frames to another process.
+type drainer interface {
+	// Drain waits until that process has taken a turn, and sent all that was flushed.
+	Drain(limit time.Duration)
 }
 
-// A detour is a second link beside the home link. It implements switcher.Detour.
+// A secondaryLink is a direct link that the engine uses beside its link to netd. It implements switcher.SecondaryLink.
 type secondaryLink struct {
 	engine *Engine
 	*attachment
 }
 
 // Join implements switcher.Stack.
-func (e *Engine) Join(link nic.Link) (switcher.Detour, error) {
+func (e *Engine) Join(link nic.Link) (switcher.SecondaryLink, error) {
 	var primary *attachment
 	e.eachLoop(func(l *Loop) { primary = l.primary })
 	if primary == nil {
@@ -66,8 +66,8 @@ func (d *secondaryLink) Silence() time.Duration {
 	return since(clock(), tcpip.Instant(d.lastFrame.Load()))
 }
 
-// Use moves all sending to the detour, or back home. Every loop stands still
-// meanwhile, so that frames stay in order each way and nothing seems lost.
+// Use moves all sending to the secondary link, or back to the primary one. It locks every loop meanwhile, so that
+// frames stay in order in both directions and no peer takes one for lost.
 func (d *secondaryLink) Use(on bool) (pause time.Duration, err error) {
 	loops := d.engine.loops
 	for _, l := range loops {
@@ -87,33 +87,33 @@ func (d *secondaryLink) Use(on bool) (pause time.Duration, err error) {
 	case len(to.failures) > 0:
 		return 0, errors.New("the link has just failed; try again")
 	}
-	deadline := began + tcpip.Instant(settleLimit)
+	deadline := began + tcpip.Instant(drainTimeout)
 	for _, l := range loops {
-		l.settle(deadline)
+		l.drainSent(deadline)
 	}
 	for _, l := range loops {
 		l.sendOn(to)
 	}
-	loops[0].settle(deadline) // the announcement
+	loops[0].drainSent(deadline) // This sends the announcement of the new hardware address.
 	readOldLink(loops, from, deadline)
 	d.lastFrame.Store(int64(clock()))
 	return since(clock(), began), nil
 }
 
-// settle waits until what the loop has staged is on the wire.
-func (l *Loop) settle(deadline tcpip.Instant) {
+// drainSent waits until what the loop has staged is on the wire.
+func (l *Loop) drainSent(deadline tcpip.Instant) {
 	for l.tx != nil {
 		if pending, err := l.tx.Flush(); !pending || err != nil || clock() > deadline {
 			break
 		}
 	}
-	if s, ok := l.tx.(settler); ok {
-		s.Settle(since(deadline, clock()))
+	if s, ok := l.tx.(drainer); ok {
+		s.Drain(since(deadline, clock()))
 	}
 }
 
-// readOldLink reads what peers sent to the old link before they heard of the new,
-// until it has been found empty twice running.
+// readOldLink reads what peers sent to the old link before they learnt of the new one. It stops when it has found the
+// link empty twice in a row.
 func readOldLink(loops []*Loop, old *attachment, deadline tcpip.Instant) {
 	for round, empty := 0, 0; round < maxOldLinkRounds && empty < 2; round++ {
 		empty++
@@ -127,11 +127,11 @@ func readOldLink(loops []*Loop, old *attachment, deadline tcpip.Instant) {
 	}
 }
 
-// exhaust reads up to a few rings' worth from a port, and reports whether there was anything.
+// readUntilEmpty reads up to a few rings' worth of frames from a queue, and reports whether there were any.
 func (l *Loop) readUntilEmpty(p rxQueue, deadline tcpip.Instant) (found bool) {
 	const maxBatches = 128
-	if s, ok := p.Queue.(settler); ok {
-		s.Settle(since(deadline, clock()))
+	if s, ok := p.Queue.(drainer); ok {
+		s.Drain(since(deadline, clock()))
 	}
 	for range maxBatches {
 		if n, ok := l.receiveFrom(p); n == 0 || !ok {

@@ -47,7 +47,7 @@ func (l *Loop) recordReceived(frames []nic.Frame) {
 	}
 }
 
-// tapped returns what to send on in place of queue, which is queue itself while nobody captures.
+// tapped returns a wrapper of queue that records what is sent. While no capture is running it returns queue itself.
 func (l *Loop) tapped(queue nic.Queue) nic.Queue {
 	if len(l.recorders) == 0 {
 		return queue
@@ -59,7 +59,8 @@ func (l *Loop) tapped(queue nic.Queue) nic.Queue {
 	return t
 }
 
-// A tappedQueue records each frame at the next call, by when the stack has filled it in.
+// A tappedQueue records the frames that are sent. The stack fills a frame in after Stage has returned, so each is
+// recorded at the next call.
 type tappedQueue struct {
 	nic.Queue
 	loop       *Loop
@@ -97,9 +98,9 @@ func (t *tappedQueue) Flush() (bool, error) {
 	return t.Queue.Flush()
 }
 
-func (t *tappedQueue) Settle(limit time.Duration) {
-	if s, ok := t.untap().(settler); ok {
-		s.Settle(limit)
+func (t *tappedQueue) Drain(limit time.Duration) {
+	if s, ok := t.untap().(drainer); ok {
+		s.Drain(limit)
 	}
 }
 

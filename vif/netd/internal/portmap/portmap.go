@@ -1,6 +1,3 @@
-// Package portmap is the table that says which applications hold each port of
-// the shared address. The keeper writes it and the forwarder maps it
-// read-only, so it outlives any forwarder. Every entry is one atomic word.
 package portmap
 
 import (
@@ -10,19 +7,19 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// A Slot numbers an application, from 1 to MaxSlot.
+// A Slot numbers a program or a finisher, from 1 to MaxSlot.
 type Slot uint16
 
 const (
 	slotBits = 10
-	// MaxSlot bounds the applications of a server.
+	// MaxSlot bounds the programs and finishers of one netd.
 	MaxSlot = 1<<slotBits - 1
 	// MaxHolders bounds the processes that share a port during deploys.
 	MaxHolders = 64 / slotBits
 )
 
-// Holders is a list of slots. The first gets the port's frames, and each may
-// hand one that it does not know to the next.
+// Holders is a list of slots. The first gets the port's frames. If a frame belongs to none of its connections, it
+// hands the frame back, and the next gets it.
 type Holders uint64
 
 // Join returns a list of up to MaxHolders slots.
@@ -50,8 +47,8 @@ func (h Holders) From(slot Slot) Holders {
 // A Map is the table.
 type Map struct {
 	ports [2][1 << 16]atomic.Uint64
-	// generations count each slot's occupants. A forwarder may hear late that
-	// one has left, and must not take the next one's ports for its.
+	// generations counts each slot's occupants. A forwarder may learn late that a program has left, and must not let it
+	// use the ports of the slot's next occupant.
 	generations [MaxSlot + 1]atomic.Uint32
 }
 
@@ -79,5 +76,5 @@ func (m *Map) Set(proto wire.Protocol, port uint16, h Holders) { m.entry(proto, 
 // Generation identifies a slot's present occupant. Read it after Holders.
 func (m *Map) Generation(slot Slot) uint32 { return m.generations[slot].Load() }
 
-// Retire ends a generation.
+// Retire ends a slot's present generation, so that forwarders no longer serve its rings.
 func (m *Map) Retire(slot Slot) { m.generations[slot].Add(1) }

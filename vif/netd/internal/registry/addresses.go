@@ -19,7 +19,7 @@ func (t *Tenant) Addrs() []netip.Addr {
 // Dedicate gives a tenant an address of each family in the pool: the one that is wanted,
 // or else the highest that is free, which leaves the low ones for those that ask by name.
 func (r *Registry) Dedicate(t *Tenant, wanted ...netip.Addr) *control.Error {
-	chosen, err := r.choose(r.lessees(), wanted)
+	chosen, err := r.choose(r.addrHolders(), wanted)
 	if err != nil {
 		return err
 	}
@@ -30,10 +30,10 @@ func (r *Registry) Dedicate(t *Tenant, wanted ...netip.Addr) *control.Error {
 	return nil
 }
 
-// Foresee returns the addresses that a user would be dedicated if finishers gave way, and the finishers
-// that have any of them. Another user's finisher loses its streams, so its addresses are the last choice.
+// Foresee returns the addresses that a user would get if finishers gave theirs up, and the finishers that have any of
+// them. Another user's finisher would lose its streams, so its addresses are the last choice.
 func (r *Registry) Foresee(uid int, wanted ...netip.Addr) (chosen []netip.Addr, finishers []*Tenant) {
-	all := r.lessees()
+	all := r.addrHolders()
 	taken := maps.Clone(all)
 	maps.DeleteFunc(taken, func(_ netip.Addr, t *Tenant) bool { return t.Finisher && t.UID == uid })
 	chosen, err := r.choose(taken, wanted)
@@ -49,14 +49,14 @@ func (r *Registry) Foresee(uid int, wanted ...netip.Addr) (chosen []netip.Addr, 
 	return chosen, finishers
 }
 
-func (r *Registry) lessees() map[netip.Addr]*Tenant {
-	lessees := map[netip.Addr]*Tenant{}
+func (r *Registry) addrHolders() map[netip.Addr]*Tenant {
+	addrHolders := map[netip.Addr]*Tenant{}
 	for t := range r.Tenants() {
 		for _, addr := range t.Addrs() {
-			lessees[addr] = t
+			addrHolders[addr] = t
 		}
 	}
-	return lessees
+	return addrHolders
 }
 
 // choose returns an address of each family in the pool, IPv4 first.
@@ -65,7 +65,7 @@ func (r *Registry) choose(taken map[netip.Addr]*Tenant, wanted []netip.Addr) ([]
 	if len(pool) == 0 {
 		return nil, control.Refuse(syscall.EADDRNOTAVAIL, "netd has no addresses to dedicate; start it with --pool FIRST-LAST")
 	}
-	chosen := map[int]netip.Addr{} // by length in bits
+	chosen := map[int]netip.Addr{} // The key is the address's length in bits, which tells its family.
 	for _, addr := range wanted {
 		switch other := taken[addr]; {
 		case !slices.Contains(pool, addr):
@@ -77,7 +77,7 @@ func (r *Registry) choose(taken map[netip.Addr]*Tenant, wanted []netip.Addr) ([]
 		}
 		chosen[addr.BitLen()] = addr
 	}
-	for _, addr := range slices.Backward(r.offers) {
+	for _, addr := range slices.Backward(r.preference) {
 		if taken[addr] == nil && !chosen[addr.BitLen()].IsValid() {
 			chosen[addr.BitLen()] = addr
 		}
@@ -93,12 +93,12 @@ func (r *Registry) choose(taken map[netip.Addr]*Tenant, wanted []netip.Addr) ([]
 
 // OfferLast makes an address of the pool the last choice for those that ask for any.
 func (r *Registry) OfferLast(addr netip.Addr) {
-	if i := slices.Index(r.offers, addr); i > 0 {
-		r.offers = slices.Insert(slices.Delete(r.offers, i, i+1), 0, addr)
+	if i := slices.Index(r.preference, addr); i > 0 {
+		r.preference = slices.Insert(slices.Delete(r.preference, i, i+1), 0, addr)
 	}
 }
 
-// ranges writes addresses as --pool takes them.
+// ranges formats addresses in the form that --pool takes.
 func ranges(addrs []netip.Addr) string {
 	var runs []string
 	for len(addrs) > 0 {

@@ -10,7 +10,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// The whole blocks of Linux's ephemeral range.
+// Blocks are leased from Linux's default ephemeral range, rounded down to whole blocks.
 const (
 	firstEphemeral = 32768
 	blockCount     = (61000 - firstEphemeral) / control.BlockSize
@@ -31,7 +31,7 @@ func (r *Registry) Lease(t *Tenant) (uint16, *control.Error) {
 		if block := uint16(firstEphemeral + i*control.BlockSize); r.blockIsFree(block) {
 			if err := r.leaseBlock(t, block); err == nil {
 				return block, nil
-			} else if err.Errno != syscall.EADDRINUSE { // the host has one of them
+			} else if err.Errno != syscall.EADDRINUSE { // With EADDRINUSE a kernel socket has one of the ports, so another block is tried.
 				return 0, err
 			}
 		}
@@ -58,9 +58,9 @@ func (r *Registry) blockIsFree(block uint16) bool {
 
 func (r *Registry) leaseBlock(t *Tenant, block uint16) *control.Error {
 	if t.Addr.IsValid() || !r.blockIsFree(block) {
-		return control.Refuse(syscall.EINVAL, "block %d is not to be had", block)
+		return control.Refuse(syscall.EINVAL, "the block of ports from %d is not free", block)
 	}
-	if err := r.borrow(rangesOf(block)...); err != nil {
+	if err := r.takeFromHost(rangesOf(block)...); err != nil {
 		return err
 	}
 	t.Blocks, r.blocks[block] = append(t.Blocks, block), t
@@ -74,7 +74,7 @@ func (r *Registry) Return(t *Tenant, block uint16) {
 		delete(r.blocks, block)
 		t.Blocks = slices.DeleteFunc(t.Blocks, func(b uint16) bool { return b == block })
 		r.publishBlock(block, 0)
-		r.giveBack(rangesOf(block)...)
+		r.returnToHost(rangesOf(block)...)
 	}
 }
 

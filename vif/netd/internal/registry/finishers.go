@@ -15,8 +15,8 @@ const (
 	MaxFinishersPerUser = 32
 )
 
-// FinisherFor returns the finisher into which a dead tenant should be merged, or nil. A user has one on
-// the shared addresses, so that however many programs die on a port, they leave one holder.
+// FinisherFor returns the finisher into which a dead tenant should be merged, or nil. Each user has only one finisher
+// on the shared addresses, so that any number of deaths on a port add only one holder to it.
 func (r *Registry) FinisherFor(dead *Tenant) *Tenant {
 	for t := range r.ofUser(dead.UID) {
 		if t.Finisher && !t.Addr.IsValid() && !dead.Addr.IsValid() {
@@ -87,7 +87,7 @@ func (t *Tenant) TCPPorts() (ports control.PortSet) {
 	return ports
 }
 
-// Trim frees a finisher's ports and blocks, but for those that are in use.
+// Trim frees those of a finisher's ports and blocks that its streams no longer use.
 func (r *Registry) Trim(t *Tenant, inUse func(port uint16) bool) (changed bool) {
 	defer r.keepFreePorts(t, inUse)
 	before := len(t.Ports) + len(t.Blocks)
@@ -108,8 +108,8 @@ func (r *Registry) Trim(t *Tenant, inUse func(port uint16) bool) (changed bool) 
 	return len(t.Ports)+len(t.Blocks) != before || t.holdsFreePorts
 }
 
-// HoldFreePorts keeps every free TCP port for a finisher whose ports are not yet known, so that
-// its peers are not reset meanwhile. No application may ask for a port until the next [Registry.Trim].
+// HoldFreePorts gives every free TCP port to a finisher whose ports are not yet known, so that its peers are not reset
+// meanwhile. No program may ask for a port until the next [Registry.Trim].
 func (r *Registry) HoldFreePorts(t *Tenant) {
 	t.holdsFreePorts = true
 	for port := range 1 << 16 {
@@ -119,7 +119,7 @@ func (r *Registry) HoldFreePorts(t *Tenant) {
 	}
 }
 
-// keepFreePorts ends HoldFreePorts, and claims those that are in use.
+// keepFreePorts undoes HoldFreePorts, except that the finisher keeps the ports that are in use.
 func (r *Registry) keepFreePorts(t *Tenant, inUse func(port uint16) bool) {
 	if !t.holdsFreePorts {
 		return
@@ -135,7 +135,7 @@ func (r *Registry) keepFreePorts(t *Tenant, inUse func(port uint16) bool) {
 
 // Displaces returns the finisher that would lose ports if t were to bind one now, and those ports.
 func (r *Registry) Displaces(t *Tenant, port control.Port) (finisher *Tenant, lost control.PortSet) {
-	if finisher = r.inTheWay(t, port); finisher == nil || r.mayClaim(t, control.Claim{Port: port, Listening: true}, true) != nil {
+	if finisher = r.conflictingFinisher(t, port); finisher == nil || r.mayClaim(t, control.Claim{Port: port, Listening: true}, true) != nil {
 		return nil, nil
 	}
 	if block := blockOf(port.Number); r.blocks[block] == finisher {
@@ -146,25 +146,25 @@ func (r *Registry) Displaces(t *Tenant, port control.Port) (finisher *Tenant, lo
 	return finisher, lost
 }
 
-// inTheWay returns the finisher with which t cannot share a port. Frames pass
-// from one holder to the next, so holders must be of one user.
-func (r *Registry) inTheWay(t *Tenant, port control.Port) *Tenant {
-	if lessee := r.blocks[blockOf(port.Number)]; lessee != nil && lessee.Finisher {
-		return lessee
+// conflictingFinisher returns the finisher with which t cannot share a port, or nil. A port's frames pass from one
+// holder to the next, so all its holders must be of one user.
+func (r *Registry) conflictingFinisher(t *Tenant, port control.Port) *Tenant {
+	if blockHolder := r.blocks[blockOf(port.Number)]; blockHolder != nil && blockHolder.Finisher {
+		return blockHolder
 	}
-	chain := r.chains[port]
-	if len(chain) == 0 || t.holding(port) != nil {
+	holders := r.holdings[port]
+	if len(holders) == 0 || t.holding(port) != nil {
 		return nil
 	}
-	if last := chain[len(chain)-1].tenant; last.Finisher && (last.UID != t.UID || len(chain) == portmap.MaxHolders) {
+	if last := holders[len(holders)-1].tenant; last.Finisher && (last.UID != t.UID || len(holders) == portmap.MaxHolders) {
 		return last
 	}
 	return nil
 }
 
-// displace takes a port from any finisher that is in t's way.
+// displace takes a port away from every finisher with which t cannot share it.
 func (r *Registry) displace(t *Tenant, port control.Port) {
-	for finisher := r.inTheWay(t, port); finisher != nil; finisher = r.inTheWay(t, port) {
+	for finisher := r.conflictingFinisher(t, port); finisher != nil; finisher = r.conflictingFinisher(t, port) {
 		r.Return(finisher, blockOf(port.Number))
 		r.Release(finisher, port)
 	}

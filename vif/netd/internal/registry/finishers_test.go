@@ -14,8 +14,8 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// passOn does for a dead tenant what the keeper does, and returns its finisher.
-func passOn(r *Registry, dead *Tenant) *Tenant {
+// handToFinisher does for a dead tenant what the keeper does, and returns its finisher.
+func handToFinisher(r *Registry, dead *Tenant) *Tenant {
 	if finisher := r.FinisherFor(dead); finisher != nil {
 		r.Merge(dead, finisher)
 		return finisher
@@ -31,7 +31,7 @@ func die(t *testing.T, r *Registry, uid int, port uint16) *Tenant {
 	t.Helper()
 	dead := admit(t, r, Tenant{UID: uid})
 	require.Nil(t, r.Bind(dead, tcp(port)))
-	return passOn(r, dead)
+	return handToFinisher(r, dead)
 }
 
 func TestCrashLoopLeavesOneHolderBehindTheListener(t *testing.T) {
@@ -59,7 +59,7 @@ func TestFinisherKeepsOnlyTCPPortsThatAreInUse(t *testing.T) {
 		require.Nil(t, err)
 		require.Nil(t, r.Bind(dead, tcp(2000+i)))
 		require.Nil(t, r.Bind(dead, control.Port{Proto: wire.ProtoUDP, Number: 3000 + i}))
-		finisher, blocks = passOn(r, dead), append(blocks, block)
+		finisher, blocks = handToFinisher(r, dead), append(blocks, block)
 	}
 	assert.NotEqual(t, "known", finisher.Token)
 	assert.Len(t, finisher.Ports, 2)
@@ -101,13 +101,13 @@ func TestFinisherGivesWay(t *testing.T) {
 		dead := admit(t, r, Tenant{UID: 1})
 		block, err := r.Lease(dead)
 		require.Nil(t, err)
-		requireDisplaced(t, r, passOn(r, dead), admit(t, r, Tenant{UID: 2}), block+1)
+		requireDisplaced(t, r, handToFinisher(r, dead), admit(t, r, Tenant{UID: 2}), block+1)
 	})
 	t.Run("but not to a bind that fails", func(t *testing.T) {
 		r := newRegistry(100)
 		dead, other := admit(t, r, Tenant{UID: 1, Privileged: true}), admit(t, r, Tenant{UID: 2})
 		require.Nil(t, r.Bind(dead, tcp(80)))
-		finisher := passOn(r, dead)
+		finisher := handToFinisher(r, dead)
 		loser, _ := r.Displaces(other, tcp(80))
 		assert.Nil(t, loser)
 		assert.Equal(t, syscall.EACCES, errno(r.Bind(other, tcp(80))))
@@ -120,7 +120,7 @@ func TestFinisherCountsOnlyAgainstEphemeralPorts(t *testing.T) {
 	dead := admit(t, r, Tenant{UID: 1})
 	_, err := r.Lease(dead)
 	require.Nil(t, err)
-	passOn(r, dead)
+	handToFinisher(r, dead)
 	successor := admit(t, r, Tenant{UID: 1})
 	_, err = r.Lease(successor)
 	assert.Equal(t, syscall.EADDRNOTAVAIL, errno(err))
@@ -136,7 +136,7 @@ func TestFinishersAreBounded(t *testing.T) {
 	for i := range addrs {
 		dead := admit(t, r, Tenant{})
 		require.Nil(t, r.Dedicate(dead))
-		require.Equal(t, i < MaxFinishersPerUser, passOn(r, dead) != nil)
+		require.Equal(t, i < MaxFinishersPerUser, handToFinisher(r, dead) != nil)
 	}
 	for i := MaxFinishersPerUser; i <= MaxFinishers; i++ {
 		require.Equal(t, i < MaxFinishers, die(t, r, i, uint16(i)) != nil)
@@ -147,17 +147,17 @@ func TestWhoGetsAFinishersAddress(t *testing.T) {
 	r := newRegistry(100)
 	dead := admit(t, r, Tenant{UID: 1})
 	require.Nil(t, r.Dedicate(dead))
-	finisher := passOn(r, dead)
+	finisher := handToFinisher(r, dead)
 	for _, c := range []struct {
 		uid    int
 		wanted []netip.Addr
 		gets   netip.Addr
 	}{{1, nil, pool[1]}, {2, nil, pool[0]}, {2, pool[1:], pool[1]}} {
-		chosen, inTheWay := r.Foresee(c.uid, c.wanted...)
+		chosen, conflictingFinisher := r.Foresee(c.uid, c.wanted...)
 		assert.Equal(t, []netip.Addr{c.gets}, chosen)
-		assert.Equal(t, c.gets == pool[1], slices.Contains(inTheWay, finisher))
+		assert.Equal(t, c.gets == pool[1], slices.Contains(conflictingFinisher, finisher))
 	}
 	require.Nil(t, r.Dedicate(admit(t, r, Tenant{UID: 3})))
-	_, inTheWay := r.Foresee(2)
-	assert.Equal(t, []*Tenant{finisher}, inTheWay, "the last address is not kept from another user")
+	_, conflictingFinisher := r.Foresee(2)
+	assert.Equal(t, []*Tenant{finisher}, conflictingFinisher, "the last address is not kept from another user")
 }

@@ -17,8 +17,9 @@ func rangesOf(block uint16) []driver.PortRange {
 	return []driver.PortRange{{First: block, Count: control.BlockSize}, {UDP: true, First: block, Count: control.BlockSize}}
 }
 
-// borrow takes all of the ranges from the host, if there is one, or none.
-func (r *Registry) borrow(ranges ...driver.PortRange) *control.Error {
+// takeFromHost reserves port ranges in the host's kernel, if netd shares the host's addresses. It reserves all of them
+// or none.
+func (r *Registry) takeFromHost(ranges ...driver.PortRange) *control.Error {
 	if r.config.Host == nil {
 		return nil
 	}
@@ -27,7 +28,7 @@ func (r *Registry) borrow(ranges ...driver.PortRange) *control.Error {
 		if err == nil {
 			continue
 		}
-		if r.giveBack(ranges[:i]...); errors.Is(err, syscall.EADDRINUSE) {
+		if r.returnToHost(ranges[:i]...); errors.Is(err, syscall.EADDRINUSE) {
 			return control.Refuse(syscall.EADDRINUSE, "the host's kernel has given port %d to another program; see `ss -tuanp`", ports.First)
 		}
 		return control.Refuse(syscall.EADDRNOTAVAIL, "netd cannot take port %d from the host: %v", ports.First, err)
@@ -35,10 +36,10 @@ func (r *Registry) borrow(ranges ...driver.PortRange) *control.Error {
 	return nil
 }
 
-func (r *Registry) giveBack(ranges ...driver.PortRange) {
+func (r *Registry) returnToHost(ranges ...driver.PortRange) {
 	if r.config.Host != nil {
 		for _, ports := range ranges {
-			_ = r.config.Host.ReturnPorts(ports) // it fails only if the link has
+			_ = r.config.Host.ReturnPorts(ports) // This fails only if the link has failed.
 		}
 	}
 }

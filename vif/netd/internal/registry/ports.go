@@ -27,7 +27,7 @@ func (r *Registry) Bind(t *Tenant, port control.Port) *control.Error {
 	return r.claim(t, control.Claim{Port: port, Listening: true})
 }
 
-// Unlisten keeps a port for the tenant's connections only.
+// Unlisten keeps a port for the tenant's existing connections, and lets the same user's other programs listen on it.
 func (r *Registry) Unlisten(t *Tenant, port control.Port) {
 	if h := t.holding(port); h != nil {
 		h.Listening = false
@@ -44,14 +44,14 @@ func (r *Registry) claim(t *Tenant, c control.Claim) *control.Error {
 		return err
 	}
 	r.displace(t, c.Port)
-	if len(r.chains[c.Port]) == 0 {
-		if err := r.borrow(rangeOf(c.Port)); err != nil {
+	if len(r.holdings[c.Port]) == 0 {
+		if err := r.takeFromHost(rangeOf(c.Port)); err != nil {
 			return err
 		}
 	}
 	if h == nil {
 		h = &Holding{tenant: t}
-		t.Ports, r.chains[c.Port] = append(t.Ports, h), append(r.chains[c.Port], h)
+		t.Ports, r.holdings[c.Port] = append(t.Ports, h), append(r.holdings[c.Port], h)
 	}
 	r.order++
 	h.Claim, h.Order = c, r.order
@@ -60,14 +60,14 @@ func (r *Registry) claim(t *Tenant, c control.Claim) *control.Error {
 }
 
 func (r *Registry) mayClaim(t *Tenant, c control.Claim, fresh bool) *control.Error {
-	lessee := r.blocks[blockOf(c.Number)]
-	programs := slices.DeleteFunc(slices.Clone(r.chains[c.Port]), func(h *Holding) bool { return h.tenant.Finisher })
+	blockHolder := r.blocks[blockOf(c.Number)]
+	programs := slices.DeleteFunc(slices.Clone(r.holdings[c.Port]), func(h *Holding) bool { return h.tenant.Finisher })
 	switch {
 	case c.Number == 0 || c.Proto != wire.ProtoTCP && c.Proto != wire.ProtoUDP || t.Addr.IsValid():
 		return control.Refuse(syscall.EINVAL, "only TCP and UDP ports of the shared address can be bound")
 	case fresh && c.Number < r.config.FirstUnprivileged && !t.Privileged:
 		return control.Refuse(syscall.EACCES, "ports below %d need root or CAP_NET_BIND_SERVICE; or start netd with a lower --first-unprivileged-port", r.config.FirstUnprivileged)
-	case lessee != nil && !lessee.Finisher:
+	case blockHolder != nil && !blockHolder.Finisher:
 		return control.Refuse(syscall.EADDRINUSE, "%s is leased to another program as an ephemeral port; listen below %d", c.Port, firstEphemeral)
 	}
 	for _, other := range programs {
@@ -97,17 +97,18 @@ func (r *Registry) Release(t *Tenant, port control.Port) {
 		return
 	}
 	isIt := func(other *Holding) bool { return other == h }
-	t.Ports, r.chains[port] = slices.DeleteFunc(t.Ports, isIt), slices.DeleteFunc(r.chains[port], isIt)
-	if r.publish(port); len(r.chains[port]) == 0 {
-		delete(r.chains, port)
-		r.giveBack(rangeOf(port))
+	t.Ports, r.holdings[port] = slices.DeleteFunc(t.Ports, isIt), slices.DeleteFunc(r.holdings[port], isIt)
+	if r.publish(port); len(r.holdings[port]) == 0 {
+		delete(r.holdings, port)
+		r.returnToHost(rangeOf(port))
 	}
 }
 
-// publish lists listeners first, the latest before the rest, and a finisher last.
+// publish writes a port's holders to the port map. Listeners come first, the latest of them at the front, and a
+// finisher comes last.
 func (r *Registry) publish(port control.Port) {
-	chain := r.chains[port]
-	slices.SortFunc(chain, func(a, b *Holding) int {
+	holders := r.holdings[port]
+	slices.SortFunc(holders, func(a, b *Holding) int {
 		switch {
 		case a.tenant.Finisher:
 			return 1
@@ -121,7 +122,7 @@ func (r *Registry) publish(port control.Port) {
 		return 1
 	})
 	var slots []portmap.Slot
-	for _, h := range chain {
+	for _, h := range holders {
 		slots = append(slots, h.tenant.Slot)
 	}
 	r.portmap.Set(port.Proto, port.Number, portmap.Join(slots...))

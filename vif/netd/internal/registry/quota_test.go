@@ -76,6 +76,6 @@ func TestNextKeeperGrantsTheReserveInAnyOrder(t *testing.T) {
 
 func TestSuccessorDialsWhileAFinisherHoldsTheQuota(t *testing.T) {
 	r := newRegistry(8192)
-	passOn(r, leaseAll(t, r, 1))
+	handToFinisher(r, leaseAll(t, r, 1))
 	assert.Equal(t, 2048, leaseAll(t, r, 1).Ephemeral())
 }

@@ -23,12 +23,12 @@ type Config struct {
 	Quota int
 	// FirstUnprivileged is the lowest port that anyone may bind.
 	FirstUnprivileged uint16
-	// Host, if set, has the ports first, and is asked for each that a tenant gets.
+	// Host is set if the addresses are the host's. Each port is reserved there before a tenant gets it.
 	Host driver.PortFilterer
 }
 
-// A Tenant is an application and what it holds. Its exported fields are what
-// a keeper leaves for the next.
+// A Tenant is netd's record of one program or finisher, with the ports and addresses that it holds. The fields that
+// have JSON names are saved for the next keeper.
 type Tenant struct {
 	Token string `json:"token"`
 	Name  string `json:"name"`
@@ -39,14 +39,15 @@ type Tenant struct {
 	SecondAddr netip.Addr `json:"second_addr,omitzero"`
 	Ports      []*Holding `json:"ports,omitzero"`
 	Blocks     []uint16   `json:"blocks,omitzero"`
-	// VF names the direct link that it has, and Auto says that netd decides when.
+	// VF names the direct link that it has, if any. Auto says that netd decides when it switches.
 	VF   string `json:"vf,omitzero"`
 	Auto bool   `json:"auto,omitzero"`
 
 	Slot       portmap.Slot `json:"-"`
 	Privileged bool         `json:"-"`
 	Takeover   bool         `json:"-"`
-	// Finisher says that it holds what dead applications did, until their streams have ended or another wants it.
+	// Finisher says that the tenant is a finisher. It holds the ports or addresses of dead programs until their streams
+	// have ended, or until a program wants them.
 	Finisher bool `json:"-"`
 
 	holdsFreePorts bool
@@ -65,21 +66,21 @@ func (t *Tenant) Ephemeral() int { return len(t.Blocks) * control.BlockSize }
 
 // A Registry is the record of all tenants.
 type Registry struct {
-	config  Config
-	portmap *portmap.Map
-	tenants [portmap.MaxSlot + 1]*Tenant
-	chains  map[control.Port][]*Holding
-	blocks  map[uint16]*Tenant
-	order   uint64
-	offers  []netip.Addr // the pool, its first choice last
+	config     Config
+	portmap    *portmap.Map
+	tenants    [portmap.MaxSlot + 1]*Tenant
+	holdings   map[control.Port][]*Holding
+	blocks     map[uint16]*Tenant
+	order      uint64
+	preference []netip.Addr // It is the pool, with the address that is offered first at the end.
 }
 
 // New returns an empty registry that writes to an empty portmap.
 func New(config Config, ports *portmap.Map) *Registry {
-	return &Registry{config: config, portmap: ports, offers: slices.Clone(config.Pool), chains: map[control.Port][]*Holding{}, blocks: map[uint16]*Tenant{}}
+	return &Registry{config: config, portmap: ports, preference: slices.Clone(config.Pool), holdings: map[control.Port][]*Holding{}, blocks: map[uint16]*Tenant{}}
 }
 
-// Tenants yields them in order of slot.
+// Tenants yields all tenants, in the order of their slots.
 func (r *Registry) Tenants() iter.Seq[*Tenant] {
 	return func(yield func(*Tenant) bool) {
 		for _, t := range &r.tenants {
@@ -118,7 +119,7 @@ func (r *Registry) Admit(t *Tenant) *control.Error {
 // Evict frees all that a tenant holds.
 func (r *Registry) Evict(t *Tenant) {
 	if r.tenants[t.Slot] != t {
-		return // gone already, and the slot may be another's
+		return // It has been evicted already, and another tenant may have its slot.
 	}
 	r.keepFreePorts(t, func(uint16) bool { return false })
 	for len(t.Ports) > 0 {
@@ -161,7 +162,8 @@ func (r *Registry) Restore(saved []Tenant) (restored []*Tenant) {
 	return restored
 }
 
-// Reconcile makes a returning tenant's holdings what it says they are, and reports what it cannot have.
+// Reconcile gives a program that attaches again the ports and blocks that it says it has, and frees its others. It
+// returns those that it cannot have.
 func (r *Registry) Reconcile(t *Tenant, claims []control.Claim, blocks []uint16) (lostPorts []control.Port, lostBlocks []uint16) {
 	for _, h := range slices.Clone(t.Ports) {
 		if !slices.ContainsFunc(claims, func(c control.Claim) bool { return c.Port == h.Port }) {
