@@ -208,6 +208,17 @@ func (f *File) Chown(uid, gid int) error {
 	return f.onAttr("chown", func(attr volume.Attr) error { return f.fsys.chown(attr, uid, gid) })
 }
 
+// CopyAccess gives f the owner, group, mode, access control list and other
+// extended attributes of the named file, but not its capabilities. Call it on a
+// file that is about to replace the named one, so that the same users have access afterwards.
+func (f *File) CopyAccess(name string) error {
+	return f.use("copyaccess", func() error {
+		return f.fsys.onFile("stat", name, follow, func(from volume.Attr) error {
+			return f.fsys.volume.CopyAccess(f.node, from.Node)
+		})
+	})
+}
+
 // Sync makes the file durable, or a directory's entries. Concurrent calls share a commit.
 func (f *File) Sync() error {
 	return f.use("sync", func() error { return f.fsys.volume.SyncNode(f.node) })

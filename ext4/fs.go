@@ -4,6 +4,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/duet/duet/ext4/internal/handle"
 	"github.com/duet/duet/ext4/internal/volume"
@@ -13,6 +14,14 @@ import (
 var ErrDamaged = volume.ErrDamaged
 
 // A Device holds a volume. *nvme.Device is one. Its methods are called concurrently.
+//
+// An error that matches [syscall.ETIMEDOUT] means that the device is away, and
+// the call is repeated. A device that gives it must keep the writes that it has
+// acknowledged, or else fail its next Sync with another error.
+//
+// Two more methods are optional. Exclusive() bool reports that nothing else can
+// write to the device, which saves a read at each flush. SyscallConn, as in
+// [syscall.Conn], gives the descriptor of an image file, on which the volume takes a lease.
 type Device interface {
 	io.ReaderAt
 	io.WriterAt
@@ -30,6 +39,13 @@ type Config struct {
 	ReadOnly bool
 	// CacheBytes bounds the cache. Zero means 128 MiB, and the least is 1 MiB.
 	CacheBytes int64
+	// MaxOutage is how long a call on a writable volume waits for a device that
+	// is away, beyond the device's own timeout. After that the volume takes no
+	// more changes. Zero means until [FS.Close], and a negative value not at all.
+	MaxOutage time.Duration
+	// Umask is taken from the permissions of new files and directories, except
+	// where a default access control list decides them. See umask(2).
+	Umask fs.FileMode
 }
 
 type hidden = handle.Handle
@@ -39,6 +55,7 @@ type FS struct {
 	hidden
 	volume   *volume.Volume
 	uid, gid uint32
+	umask    fs.FileMode
 }
 
 var _ interface {
@@ -55,11 +72,11 @@ func Open(dev Device) (*FS, error) { return Config{}.Open(dev) }
 
 // Open is [Open] with this configuration.
 func (c Config) Open(dev Device) (*FS, error) {
-	v, err := volume.Open(dev, volume.Options{ReadOnly: c.ReadOnly, CacheBytes: c.CacheBytes})
+	v, err := volume.Open(dev, volume.Options{ReadOnly: c.ReadOnly, CacheBytes: c.CacheBytes, MaxOutage: c.MaxOutage})
 	if err != nil {
 		return nil, err
 	}
-	return &FS{hidden: handle.New(v), volume: v, uid: uint32(os.Geteuid()), gid: uint32(os.Getegid())}, nil
+	return &FS{hidden: handle.New(v), volume: v, uid: uint32(os.Geteuid()), gid: uint32(os.Getegid()), umask: c.Umask}, nil
 }
 
 // Usage describes a volume and how full it is.
@@ -88,5 +105,6 @@ func (fsys *FS) Usage() Usage {
 func (fsys *FS) Sync() error { return fsys.volume.Sync() }
 
 // Close makes every change durable and marks the volume clean. Files that are
-// still open stop working. The device stays open.
+// still open stop working. The device stays open. If the device is away, Close
+// and the calls that wait for it fail once the device's timeout has passed.
 func (fsys *FS) Close() error { return fsys.volume.Close() }

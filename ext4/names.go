@@ -13,7 +13,7 @@ import (
 // Mkdir is [os.Mkdir].
 func (fsys *FS) Mkdir(name string, perm fs.FileMode) error {
 	return pathError("mkdir", name, fsys.onPlace(name, func(p place) error {
-		_, err := fsys.make(p, fs.ModeDir|perm&(fs.ModePerm|fs.ModeSticky), "")
+		_, err := fsys.make(p, fs.ModeDir|perm&(fs.ModePerm|fs.ModeSticky), 0, "")
 		return err
 	}))
 }
@@ -51,7 +51,7 @@ func (fsys *FS) Symlink(target, name string) error {
 		return linkError("symlink", target, name, syscall.EINVAL)
 	}
 	return linkError("symlink", target, name, fsys.onPlace(name, func(p place) error {
-		_, err := fsys.make(p, fs.ModeSymlink|fs.ModePerm, target)
+		_, err := fsys.make(p, fs.ModeSymlink|fs.ModePerm, 0, target)
 		return err
 	}))
 }
@@ -105,8 +105,8 @@ func (fsys *FS) Rename(oldname, newname string) error {
 	}))
 }
 
-func (fsys *FS) make(p place, mode fs.FileMode, target string) (volume.Attr, error) {
-	return fsys.volume.Make(p.dir, p.name, volume.Template{Mode: mode, UID: fsys.uid, GID: fsys.gid, Target: target})
+func (fsys *FS) make(p place, mode, umask fs.FileMode, target string) (volume.Attr, error) {
+	return fsys.volume.Make(p.dir, p.name, volume.Template{Mode: mode, Umask: umask | fsys.umask, UID: fsys.uid, GID: fsys.gid, Target: target})
 }
 
 func linkError(op, oldname, newname string, err error) error {

@@ -24,18 +24,23 @@ func (fsys *FS) Open(name string) (fs.File, error) {
 	return f, nil
 }
 
-// Create is [os.Create], with mode 0644.
+// Create is [os.Create] with a umask of 022. So a new file has mode 0644, unless
+// its directory has a default access control list.
 func (fsys *FS) Create(name string) (*File, error) {
-	return fsys.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o644)
+	return fsys.openFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o666, 0o022)
 }
 
 // OpenFile is [os.OpenFile]. Besides the flags of package os, it heeds
 // syscall.O_DIRECTORY and syscall.O_NOFOLLOW. Opening a pipe, a socket or a
 // device fails with ENXIO.
 func (fsys *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
+	return fsys.openFile(name, flag, perm, 0)
+}
+
+func (fsys *FS) openFile(name string, flag int, perm, umask fs.FileMode) (*File, error) {
 	var attr volume.Attr
 	err := persist(func() (err error) {
-		attr, err = fsys.hold(name, flag, perm)
+		attr, err = fsys.hold(name, flag, perm, umask)
 		return err
 	})
 	if err != nil {
@@ -45,7 +50,7 @@ func (fsys *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error)
 }
 
 // hold finds or makes the file, and keeps it from being freed.
-func (fsys *FS) hold(name string, flag int, perm fs.FileMode) (volume.Attr, error) {
+func (fsys *FS) hold(name string, flag int, perm, umask fs.FileMode) (volume.Attr, error) {
 	create, truncate := flag&os.O_CREATE != 0, flag&os.O_TRUNC != 0
 	exclusive := create && flag&os.O_EXCL != 0
 	changes := writable(flag) || truncate
@@ -61,7 +66,7 @@ func (fsys *FS) hold(name string, flag int, perm fs.FileMode) (volume.Attr, erro
 	p, attr, err := fsys.find(name, links)
 	switch {
 	case create && p.name != "" && errors.Is(err, syscall.ENOENT):
-		attr, err = fsys.make(p, perm&settable, "")
+		attr, err = fsys.make(p, perm&settable, umask, "")
 		if errors.Is(err, syscall.EEXIST) && !exclusive {
 			err = syscall.ESTALE // another goroutine came first, so look again
 		}

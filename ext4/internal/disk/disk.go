@@ -1,17 +1,11 @@
-// Package disk addresses a device by the file system's blocks. It shares
-// flushes between callers, and writes nothing more after the first fault. Any
-// goroutine may call a Disk.
 package disk
 
 import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // A Device is a drive. Calls may be concurrent.
@@ -23,48 +17,37 @@ type Device interface {
 	BlockSize() int
 }
 
-const (
-	// Parallel is the most calls that one batch has open on the device.
-	Parallel = 16
-	// maxGather is the most bytes of neighbouring blocks that go in one call.
-	maxGather = 512 << 10
-)
-
 // A Disk is a device with a block size.
 type Disk struct {
 	// Patch, if set, corrects what was read. Set it before the Disk is shared.
 	Patch func(p []byte, block uint64) error
+	// OnDamage, if set, runs if damage is the first fault. Set it before the Disk is shared.
+	OnDamage func()
 
 	device    Device
 	blockSize int
-	fault     atomic.Pointer[error]
+	outage    outage
+	guard     guard
+
+	fault atomic.Pointer[error]
+	// writing is held shared during each write, so that Amend can wait for those in progress.
+	writing sync.RWMutex
 
 	written atomic.Uint64 // counts the writes that have ended
 	flushed atomic.Uint64 // how many of them are durable
 	flushMu sync.Mutex
 }
 
+// New returns a Disk that neither waits for its device nor guards it.
 func New(device Device, blockSize int) *Disk {
 	d := &Disk{device: device, blockSize: blockSize}
+	d.outage.ended = make(chan struct{})
 	d.written.Store(1) // whoever had the device before may have left writes in its cache
 	return d
 }
 
+// BlockSize is the file system's, in bytes.
 func (d *Disk) BlockSize() int { return d.blockSize }
-
-// Stop ends all writing, and returns the cause.
-func (d *Disk) Stop(cause error) error {
-	d.fault.CompareAndSwap(nil, &cause)
-	return cause
-}
-
-// Fault is the first cause given to Stop, or the device's first error.
-func (d *Disk) Fault() error {
-	if cause := d.fault.Load(); cause != nil {
-		return *cause
-	}
-	return nil
-}
 
 // Read fills whole blocks.
 func (d *Disk) Read(p []byte, block uint64) error {
@@ -76,8 +59,17 @@ func (d *Disk) Read(p []byte, block uint64) error {
 
 // ReadUnpatched is Read of what the device holds.
 func (d *Disk) ReadUnpatched(p []byte, block uint64) error {
+	return d.call(func(term uint64) error {
+		if err := d.checkBeforeRead(term); err != nil {
+			return err
+		}
+		return d.readDevice(p, block)
+	})
+}
+
+func (d *Disk) readDevice(p []byte, block uint64) error {
 	if err := d.readAligned(p, int64(block)*int64(d.blockSize)); err != nil {
-		return d.Stop(fmt.Errorf("read block %d: %w", block, err))
+		return fmt.Errorf("read block %d: %w", block, err)
 	}
 	return nil
 }
@@ -99,12 +91,20 @@ func (d *Disk) readAligned(p []byte, off int64) error {
 
 // Write stores whole blocks.
 func (d *Disk) Write(p []byte, block uint64) error {
-	if err := d.Fault(); err != nil {
-		return err
-	}
+	return d.call(func(term uint64) error {
+		d.writing.RLock()
+		defer d.writing.RUnlock()
+		if err := d.Fault(); err != nil {
+			return final{err}
+		}
+		return d.writeGuarded(p, block, term)
+	})
+}
+
+func (d *Disk) writeDevice(p []byte, block uint64) error {
 	defer d.written.Add(1)
 	if n, err := d.device.WriteAt(p, int64(block)*int64(d.blockSize)); err != nil || n < len(p) {
-		return d.Stop(fmt.Errorf("write block %d: %w", block, cmp.Or(err, io.ErrShortWrite)))
+		return fmt.Errorf("write block %d: %w", block, cmp.Or(err, io.ErrShortWrite))
 	}
 	return nil
 }
@@ -121,48 +121,16 @@ func (d *Disk) Flush() error {
 		return err
 	}
 	covered := d.written.Load()
-	if err := d.device.Sync(); err != nil {
-		return d.Stop(fmt.Errorf("flush the device: %w", err))
+	if err := d.call(d.flushGuarded); err != nil {
+		return err
 	}
 	d.flushed.Store(covered)
 	return nil
 }
 
-// A Block is the contents of one block, and its place.
-type Block struct {
-	Number uint64
-	Data   []byte
-}
-
-var gatherBuffers = sync.Pool{New: func() any { return new([maxGather]byte) }}
-
-// WriteAll sorts blocks, and writes them in few calls that overlap.
-func (d *Disk) WriteAll(blocks []Block) error {
-	slices.SortFunc(blocks, func(a, b Block) int { return cmp.Compare(a.Number, b.Number) })
-	var calls errgroup.Group
-	calls.SetLimit(Parallel - 1)
-	var err error
-	for len(blocks) > 0 {
-		n := 1
-		for n < min(len(blocks), maxGather/d.blockSize) && blocks[n].Number == blocks[n-1].Number+1 {
-			n++
-		}
-		run := blocks[:n]
-		if blocks = blocks[n:]; len(blocks) == 0 {
-			err = d.gather(run)
-		} else {
-			calls.Go(func() error { return d.gather(run) })
-		}
+func (d *Disk) flushDevice() error {
+	if err := d.device.Sync(); err != nil {
+		return fmt.Errorf("flush the device: %w", err)
 	}
-	return cmp.Or(calls.Wait(), err)
-}
-
-func (d *Disk) gather(run []Block) error {
-	buffer := gatherBuffers.Get().(*[maxGather]byte)
-	defer gatherBuffers.Put(buffer)
-	p := buffer[:0]
-	for _, b := range run {
-		p = append(p, b.Data...)
-	}
-	return d.Write(p, run[0].Number)
+	return nil
 }

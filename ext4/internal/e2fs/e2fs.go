@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -42,20 +43,25 @@ inode_ratio = 8192
 }
 `
 
-// command finds a program also where only root's PATH looks.
-func command(t testing.TB, name string, args ...string) *exec.Cmd {
+// Find locates a program, also where only root's PATH looks.
+func Find(t testing.TB, name string) string {
 	t.Helper()
 	for _, path := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
 		if found, err := exec.LookPath(path); err == nil {
-			cmd := exec.Command(found, args...)
-			cmd.Env = append(os.Environ(), "LC_ALL=C", "TZ=UTC", "E2FSCK_CONFIG=/dev/null", "DEBUGFS_PAGER=__none__")
-			// e2fsck reads a coarser clock than Go's, and remarks on a time that is ahead of it.
-			cmd.Env = append(cmd.Env, fmt.Sprint("E2FSCK_TIME=", time.Now().Add(time.Minute).Unix()))
-			return cmd
+			return found
 		}
 	}
 	testenv.Missing(t, name+" is not installed (package e2fsprogs)")
-	return nil
+	return ""
+}
+
+func command(t testing.TB, name string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(Find(t, name), args...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C", "TZ=UTC", "E2FSCK_CONFIG=/dev/null", "DEBUGFS_PAGER=__none__")
+	// e2fsck reads a coarser clock than Go's, and remarks on a time that is ahead of it.
+	cmd.Env = append(cmd.Env, fmt.Sprint("E2FSCK_TIME=", time.Now().Add(time.Minute).Unix()))
+	return cmd
 }
 
 // An Image is a disk in a file.
@@ -63,6 +69,9 @@ type Image struct {
 	t    testing.TB
 	Path string
 }
+
+// At returns the Image in an existing file.
+func At(t testing.TB, path string) Image { return Image{t, path} }
 
 // Save copies a disk to a file, which lasts until Remove or the test's end.
 func Save(t testing.TB, d *faultdisk.Disk) Image {
@@ -116,6 +125,30 @@ func (i Image) Run(name string, args ...string) (output string, status int) {
 	out, err := cmd.CombinedOutput()
 	require.NotNil(i.t, cmd.ProcessState, "%v", err)
 	return string(out), cmd.ProcessState.ExitCode()
+}
+
+var advisedCommand = regexp.MustCompile(`: ((?:mke2fs|tune2fs) [^:]*?) DEVICE-OR-IMAGE(?: && (.*) DEVICE-OR-IMAGE)?$|with (e2fsck -f)$`)
+
+// Follow runs on the file the commands that an error advises, and answers yes to their questions.
+func (i Image) Follow(advice error) Image {
+	i.t.Helper()
+	require.Error(i.t, advice)
+	commands := advisedCommand.FindStringSubmatch(advice.Error())
+	require.NotNil(i.t, commands, "no command in: %v", advice)
+	for _, line := range commands[1:] {
+		switch words := strings.Fields(line); {
+		case len(words) == 0:
+		case words[0] == "mke2fs":
+			i.Format(words[1:]...)
+		case words[0] == "e2fsck":
+			output, status := i.Run("e2fsck", append(words[1:], "-y")...)
+			require.LessOrEqual(i.t, status, 1, output)
+		default:
+			output, status := i.Run(words[0], words[1:]...)
+			require.Zero(i.t, status, output)
+		}
+	}
+	return i
 }
 
 // Check requires that e2fsck -fn finds nothing to fix, not even what it does not count as an error.

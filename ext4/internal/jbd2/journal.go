@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sort"
 
 	"github.com/duet/duet/ext4/internal/disk"
@@ -79,7 +80,7 @@ func Open(d *disk.Disk, extents []layout.Extent) (*Journal, error) {
 	switch start := j.start(); {
 	case kind != superBlockV1 && kind != superBlockV2:
 		return nil, layout.Damaged("the journal has no superblock")
-	case j.checksummed() && be.Uint32(j.super[checksumAt:]) != j.superChecksum():
+	case j.checksummed() && be.Uint32(j.super[checksumAt:]) != superChecksum(j.super):
 		return nil, layout.Damaged("the journal's superblock has the wrong checksum")
 	case int(be.Uint32(j.super[blockSizeAt:])) != d.BlockSize(),
 		j.end > extents[len(extents)-1].LogicalEnd() || j.first == 0 || j.first+minBlocks-1 > j.end,
@@ -100,19 +101,37 @@ func (j *Journal) Live() bool { return j.start() != 0 }
 // Aborted reports that the last writer recorded an error.
 func (j *Journal) Aborted() bool { return be.Uint32(j.super[errnoAt:]) != 0 }
 
+// Abort records an error in the journal's superblock, which makes e2fsck check
+// the volume after a replay. It may run at the same time as any other call.
+func (j *Journal) Abort() error {
+	const eFSCorrupted = 117 // Linux's number
+	return j.disk.Amend(j.locate(0), func(super []byte) bool {
+		if be.Uint32(super[errnoAt:]) != 0 {
+			return false
+		}
+		be.PutUint32(super[errnoAt:], 1<<32-eFSCorrupted)
+		sealSuper(super)
+		return true
+	})
+}
+
 // Capacity is the number of blocks in the ring.
 func (j *Journal) Capacity() int { return int(j.end - j.first) }
 
-func (j *Journal) superChecksum() uint32 {
-	return uint32(layout.NewCRC.Without(j.super[:superSize], checksumAt, 4))
+func superChecksum(super []byte) uint32 {
+	return uint32(layout.NewCRC.Without(super[:superSize], checksumAt, 4))
+}
+
+func sealSuper(super []byte) {
+	if features(be.Uint32(super[incompatAt:]))&(checksumV2|checksumV3) != 0 {
+		be.PutUint32(super[checksumAt:], superChecksum(super))
+	}
 }
 
 func (j *Journal) storeSuper(start uint64) error {
 	be.PutUint32(j.super[startAt:], uint32(start))
 	be.PutUint32(j.super[sequenceAt:], j.sequence)
-	if j.checksummed() {
-		be.PutUint32(j.super[checksumAt:], j.superChecksum())
-	}
+	sealSuper(j.super)
 	if err := j.disk.Write(j.super, j.locate(0)); err != nil {
 		return err
 	}
@@ -123,6 +142,11 @@ func (j *Journal) storeSuper(start uint64) error {
 // Restart empties the log, whose blocks must be durable in their places, and
 // makes it live. With atOnce it takes the format that CommitAtOnce needs.
 func (j *Journal) Restart(g *layout.Geometry, atOnce bool) error {
+	if !j.Live() {
+		// mke2fs may leave an older volume's transactions in the ring, and starts every
+		// journal at the same number. Only its number tells a transaction from those.
+		j.sequence += rand.Uint32N(1 << 30)
+	}
 	j.chooseFormat(g, atOnce)
 	return j.storeSuper(j.head)
 }

@@ -83,6 +83,9 @@ func (s *scanner) transaction(sequence uint32) (scanned, error) {
 		}
 		switch kind {
 		case descriptorBlock:
+			if s.foreign() {
+				return t, nil
+			}
 			if err := s.descriptor(&t, sequence); err != nil {
 				return t, err
 			}
@@ -95,6 +98,14 @@ func (s *scanner) transaction(sequence uint32) (scanned, error) {
 		}
 	}
 	return t, nil
+}
+
+// foreign reports that a descriptor block is left from an older volume. The
+// checksums of CommitAtOnce do not depend on the volume, but its first tag is
+// followed by the journal's UUID. Linux may write zeroes there.
+func (s *scanner) foreign() bool {
+	uuid := [uuidSize]byte(s.block[headerSize+s.tagSize():])
+	return s.checksumV1 && s.features&asyncCommit != 0 && uuid != [uuidSize]byte{} && uuid != [uuidSize]byte(s.super[uuidAt:])
 }
 
 func (s *scanner) descriptor(t *scanned, sequence uint32) error {

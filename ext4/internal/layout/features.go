@@ -41,23 +41,27 @@ const (
 	Bigalloc      ROCompat = 0x200
 	MetadataCsum  ROCompat = 0x400
 	OrphanPresent ROCompat = 0x10000
+
+	quota    ROCompat = 0x100
+	readOnly ROCompat = 0x1000
+	project  ROCompat = 0x2000
 )
 
 const (
-	writableIncompat = FileType | NeedsRecovery | MetaBG | Extents | Is64Bit | FlexBG | CsumSeed | LargeDir
-	readableIncompat = writableIncompat | MMP | EAInode
+	writableIncompat = FileType | NeedsRecovery | MetaBG | Extents | Is64Bit | MMP | FlexBG | CsumSeed | LargeDir
+	readableIncompat = writableIncompat | EAInode
 	writableROCompat = SparseSuper | LargeFile | HugeFile | GDTCsum | DirNlink | ExtraIsize | MetadataCsum | OrphanPresent
 )
 
 // The names are those that mke2fs -O takes.
 var (
 	incompatNames = map[Incompat]string{
-		0x1: "compression", 0x8: "journal_dev", MMP: "mmp", EAInode: "ea_inode", 0x1000: "dirdata",
+		0x1: "compression", 0x8: "journal_dev", EAInode: "ea_inode", 0x1000: "dirdata",
 		0x8000: "inline_data", 0x10000: "encrypt", 0x20000: "casefold",
 	}
 	roCompatNames = map[ROCompat]string{
-		0x80: "snapshot", 0x100: "quota", Bigalloc: "bigalloc", 0x800: "replica", 0x1000: "read-only",
-		0x2000: "project", 0x4000: "shared_blocks", 0x8000: "verity",
+		0x80: "snapshot", quota: "quota", Bigalloc: "bigalloc", 0x800: "replica", readOnly: "read-only",
+		project: "project", 0x4000: "shared_blocks", 0x8000: "verity",
 	}
 )
 
@@ -86,4 +90,14 @@ func (s Super) Unwritable() string {
 	return strings.Join(append(
 		featureNames(s.Incompat()&^writableIncompat, incompatNames, "incompat"),
 		featureNames(s.ROCompat()&^writableROCompat, roCompatNames, "ro_compat")...), ", ")
+}
+
+// Removable returns the argument of tune2fs -O that removes all the features
+// that Unwritable names. It is empty if tune2fs cannot remove one of them.
+func (s Super) Removable() string {
+	unwritable := s.ROCompat() &^ writableROCompat
+	if s.Incompat()&^writableIncompat != 0 || unwritable&^(quota|readOnly|project) != 0 {
+		return ""
+	}
+	return "^" + strings.Join(featureNames(unwritable, roCompatNames, "ro_compat"), ",^")
 }

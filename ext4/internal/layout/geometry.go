@@ -57,7 +57,8 @@ func (s Super) Geometry(deviceSize int64) (*Geometry, error) {
 	case shift > 6:
 		return nil, Damaged("the superblock has an impossible block size")
 	case 1024<<shift > MaxBlockSize:
-		return nil, fmt.Errorf("ext4 blocks of %d bytes: %w; make the volume with mke2fs -b %d", 1024<<shift, errors.ErrUnsupported, MaxBlockSize)
+		return nil, fmt.Errorf("ext4 blocks of %d bytes: %w; mount it with Linux, and copy its files to a volume from: mke2fs -t ext4 -b %d DEVICE-OR-IMAGE",
+			1024<<shift, errors.ErrUnsupported, MaxBlockSize)
 	default:
 		g.BlockSize = 1024 << shift
 	}
@@ -77,13 +78,17 @@ func (s Super) Geometry(deviceSize int64) (*Geometry, error) {
 			g.Sum.Seed = CRC(le.Uint32(s[0x270:]))
 		}
 	}
-	if fault := g.countGroups(deviceSize); fault != "" {
+	if fault := g.countGroups(); fault != "" {
 		return nil, Damaged("the superblock has %s", fault)
+	}
+	if g.Blocks > uint64(deviceSize)/uint64(g.BlockSize) { // e2fsck cannot mend this
+		return nil, fmt.Errorf("%w: it has %d blocks of %d bytes, on a device of %d bytes; copy the image again, or give the device its size back",
+			ErrDamaged, g.Blocks, g.BlockSize, deviceSize)
 	}
 	return g, nil
 }
 
-func (g *Geometry) countGroups(deviceSize int64) (fault string) {
+func (g *Geometry) countGroups() (fault string) {
 	fits := func(size, least int) bool {
 		return size >= least && size <= g.BlockSize && bits.OnesCount(uint(size)) == 1
 	}
@@ -95,8 +100,6 @@ func (g *Geometry) countGroups(deviceSize int64) (fault string) {
 		return "an impossible descriptor size"
 	case g.FirstBlock != g.SuperBlock() || g.Blocks <= g.FirstBlock+1:
 		return "an impossible range of blocks"
-	case g.Blocks > uint64(deviceSize)/uint64(g.BlockSize):
-		return fmt.Sprintf("%d blocks of %d bytes, on a device of %d bytes", g.Blocks, g.BlockSize, deviceSize)
 	case g.BlocksPerGroup < 256 || g.BlocksPerGroup > bitmapBits || g.BlocksPerGroup%8 != 0:
 		return "an impossible number of blocks per group"
 	case g.InodesPerGroup < 8 || g.InodesPerGroup > bitmapBits || g.InodesPerGroup%8 != 0:

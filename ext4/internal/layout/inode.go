@@ -185,10 +185,10 @@ func (g *Geometry) XattrBlock(n Inode) uint64 {
 	return block
 }
 
-// DropXattrBlock sets XattrBlock to zero.
-func (n Inode) DropXattrBlock() {
-	le.PutUint32(n[0x68:], 0)
-	le.PutUint16(n[0x76:], 0)
+// SetXattrBlock sets what XattrBlock returns.
+func (n Inode) SetXattrBlock(block uint64) {
+	le.PutUint32(n[0x68:], uint32(block))
+	le.PutUint16(n[0x76:], uint16(block>>32))
 }
 
 // The largest parts of a device number.

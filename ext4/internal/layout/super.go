@@ -30,11 +30,18 @@ func (s Super) Label() string {
 	return string(label)
 }
 
+// The bits of the superblock's state.
+const stateValid, stateErrors = 1, 2
+
 // Sound reports that nobody has marked the volume as in need of e2fsck.
-func (s Super) Sound() bool {
-	const valid, errorsSeen = 1, 2
-	return le.Uint16(s[0x3A:])&(valid|errorsSeen) == valid
-}
+func (s Super) Sound() bool { return le.Uint16(s[0x3A:])&(stateValid|stateErrors) == stateValid }
+
+// MarkErrors makes Sound false. The superblock must then be sealed again.
+func (s Super) MarkErrors() { s[0x3A] |= stateErrors }
+
+// MMPBlock and MMPUpdateInterval, in seconds, belong to the feature mmp.
+func (s Super) MMPBlock() uint64       { return le.Uint64(s[0x168:]) }
+func (s Super) MMPUpdateInterval() int { return int(le.Uint16(s[0x166:])) }
 
 // JournalInode is zero if the journal is on another device.
 func (s Super) JournalInode() uint32    { return le.Uint32(s[0xE0:]) }
@@ -43,6 +50,15 @@ func (s Super) OrphanFileInode() uint32 { return le.Uint32(s[0x280:]) }
 // FirstOrphan heads the list of inodes to be truncated or deleted after a crash.
 func (s Super) FirstOrphan() uint32       { return le.Uint32(s[0xE8:]) }
 func (s Super) SetFirstOrphan(ino uint32) { le.PutUint32(s[0xE8:], ino) }
+
+// SetMounted records that the volume has been in use since it was last checked.
+// That makes resize2fs ask for e2fsck first, which it must, because it does not replay the journal.
+func (s Super) SetMounted(now time.Time) {
+	const mountedAt, checkedAt, mountedHighAt = 0x2C, 0x40, 0x275
+	le.PutUint32(s[mountedAt:], uint32(now.Unix()))
+	s[mountedHighAt] = byte(now.Unix() >> 32)
+	le.PutUint32(s[checkedAt:], min(le.Uint32(s[checkedAt:]), uint32(now.Unix())-1))
+}
 
 // SetSummary records the free totals, which only the group descriptors keep current.
 func (s Super) SetSummary(freeBlocks uint64, freeInodes uint32, now time.Time) {

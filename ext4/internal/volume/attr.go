@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/ext4/internal/acl"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
@@ -17,6 +18,23 @@ type Attr struct {
 	Size, Allocated     int64
 	Major, Minor        uint32
 	Atime, Mtime, Ctime time.Time
+	// ACL is the file's access control list, if it has one.
+	ACL acl.List
+}
+
+// Permits reports whether Linux would let a user other than root access the
+// file. The argument want is a sum of 4 to read, 2 to write and 1 to execute.
+func (a *Attr) Permits(uid uint32, inGroup func(gid uint32) bool, want fs.FileMode) bool {
+	granted := a.Mode
+	switch {
+	case uid == a.UID:
+		granted >>= 6
+	case a.ACL != "" && a.Mode&0o070 != 0: // Linux ignores a list whose mask is empty
+		return a.ACL.Permits(uid, a.GID, inGroup, want)
+	case inGroup(a.GID):
+		granted >>= 3
+	}
+	return granted&want == want
 }
 
 // A Change sets the attributes that are not nil. Of Mode only the permissions
@@ -28,7 +46,7 @@ type Change struct {
 	Atime, Mtime *time.Time
 }
 
-func (v *Volume) attr(in inode) Attr {
+func (v *Volume) attr(in inode) (Attr, error) {
 	a := Attr{
 		Node: in.node(), Mode: in.Mode(), Links: in.Links(), UID: in.UID(), GID: in.GID(),
 		Size: in.Size(), Allocated: v.geo.Allocated(in.Inode),
@@ -37,7 +55,9 @@ func (v *Volume) attr(in inode) Attr {
 	if a.Mode&fs.ModeDevice != 0 {
 		a.Major, a.Minor = in.Device()
 	}
-	return a
+	var err error
+	a.ACL, err = v.acl(in, layout.AccessACL)
+	return a, err
 }
 
 // Stat gives a file's attributes.
@@ -54,7 +74,7 @@ func (v *Volume) stat(n Node) (Attr, error) {
 	if err != nil {
 		return Attr{}, err
 	}
-	return v.attr(in), nil
+	return v.attr(in)
 }
 
 // Change sets attributes, all or none, and returns the result. It leaves the
@@ -86,7 +106,14 @@ func (v *Volume) apply(in inode, c Change) error {
 	}
 	v.touch(in, layout.Ctime)
 	if c.Mode != nil {
-		in.SetPermissions(*c.Mode)
+		if err := v.chmod(in, *c.Mode); err != nil {
+			return err
+		}
+	}
+	if !in.isDirectory() && (c.UID != nil || c.GID != nil || c.Size != nil) {
+		if err := v.dropCapabilities(in); err != nil {
+			return err
+		}
 	}
 	if c.UID != nil {
 		in.SetUID(*c.UID)

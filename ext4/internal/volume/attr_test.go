@@ -71,6 +71,13 @@ func TestExtendedAttributesAreKeptAndReleased(t *testing.T) {
 	require.Equal(t, 1, status, output)
 	require.Contains(t, output, "should be 2")
 
+	// A change to one file's attributes must not reach the other's.
+	f = mount(t, image.Load(), Options{})
+	require.NoError(t, f.CopyAccess(second, f.create("plain", nil)))
+	f.finish()
+	require.Contains(t, string(e2fs.Save(t, f.dev).Ask("ea_get first user.long")), long)
+	require.NotContains(t, string(e2fs.Save(t, f.dev).Ask("stat second")), "user.long")
+
 	f = mount(t, image.Load(), Options{})
 	f.put(first, noise(1, 9000), 0)
 	f.setSize(first, 0)

@@ -71,6 +71,11 @@ func (v *Volume) commit(id uint64) error {
 func (v *Volume) commitRunning() {
 	t := v.running
 	v.running, v.committing = newTransaction(t.id+1), t
+	if !v.mounted {
+		v.superblock().SetMounted(time.Now())
+		v.seal(v.super)
+		t.dirty[v.super.block] = v.super
+	}
 	t.images = make(map[uint64][]byte, len(t.dirty))
 	record := jbd2.Transaction{Revoked: t.revoked}
 	for block, b := range t.dirty {
@@ -80,7 +85,15 @@ func (v *Volume) commitRunning() {
 	t.dirty, t.mayLogData = nil, v.shortcutOpen || v.shortcutDue()
 	defer v.changed.Broadcast()
 
-	if err := v.unlocked(func() error { return v.store(record, len(t.freed) > 0) }); err != nil {
+	err := v.unlocked(func() error {
+		if err := v.store(record, len(t.freed) > 0); err != nil || v.mounted {
+			return err
+		}
+		// The time is for programs that do not read the journal, so it goes to its place at once.
+		v.mounted = true
+		return cmp.Or(v.disk.Write(t.images[v.super.block], v.super.block), v.disk.Flush())
+	})
+	if err != nil {
 		_ = v.disk.Stop(err)
 		return // t stays as committing, so that reads still see it
 	}
@@ -152,7 +165,7 @@ func (v *Volume) checkpoint() error {
 
 // settle leaves the volume as Linux does when it unmounts one. It waits.
 func (v *Volume) settle() error {
-	if err := v.syncAll(); err != nil || !v.flagged {
+	if err := v.syncAll(); err != nil || !v.flagged && !v.mounted {
 		return err
 	}
 	err := v.update(func() error {
@@ -162,15 +175,40 @@ func (v *Volume) settle() error {
 	if err := cmp.Or(err, v.commit(v.running.id)); err != nil {
 		return err
 	}
-	return v.unlocked(func() error {
-		if err := v.checkpoint(); err != nil {
-			return err
-		}
-		if err := v.journal.Stop(); err != nil {
-			return err
-		}
-		return v.storeRecoveryFlag(false)
+	return v.unlocked(v.emptyJournal)
+}
+
+func (v *Volume) emptyJournal() error {
+	if err := v.checkpoint(); err != nil {
+		return err
+	}
+	if err := v.journal.Stop(); err != nil {
+		return err
+	}
+	return v.storeRecoveryFlag(false)
+}
+
+// admitWriter empties the journal before another program gets to write to the image.
+func (v *Volume) admitWriter(admit func()) {
+	if v.enter() != nil {
+		admit()
+		return
+	}
+	defer v.leave()
+	for v.committing != nil && v.disk.Fault() == nil {
+		v.changed.Wait()
+	}
+	if v.disk.Fault() != nil || !v.flagged {
+		admit()
+		return
+	}
+	v.committing = &transaction{id: v.committed, mayLogData: true}
+	_ = v.unlocked(func() error {
+		defer admit()
+		return v.emptyJournal()
 	})
+	v.committing = nil
+	v.changed.Broadcast()
 }
 
 // arm sees to it that a commit comes. An idle volume has no timer and no goroutine.

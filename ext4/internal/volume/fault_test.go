@@ -87,14 +87,21 @@ func exercise(v *Volume) error {
 	return errors.Join(append(errs, v.Sync(), v.Close())...)
 }
 
-// forbidWritesAfterFault fails the test if a volume writes once it knows better.
+// forbidWritesAfterFault fails the test if a volume writes once it knows better, other than to mark the damage.
 func forbidWritesAfterFault(t testing.TB, v *Volume, d *faultdisk.Disk) {
-	d.SetHook(func(op faultdisk.Op, _ int64, _ int) error {
-		if op == faultdisk.Write && (v.readOnly != nil || errors.Is(v.disk.Fault(), ErrDamaged)) {
+	d.SetHook(func(op faultdisk.Op, off int64, size int) error {
+		if op == faultdisk.Write && (v.readOnly != nil || errors.Is(v.disk.Fault(), ErrDamaged) && !isSuperblock(d, off, size)) {
 			t.Error("a write on top of damage")
 		}
 		return nil
 	})
+}
+
+// isSuperblock reports that a write on a volume with blocks of 1 KiB is to its superblock, or to the journal's.
+func isSuperblock(d *faultdisk.Disk, off int64, size int) bool {
+	old := make([]byte, kib)
+	_, _ = d.Clone().ReadAt(old, off)
+	return size == kib && (off == layout.SuperOffset || string(old[:8]) == journalMagic+"\x00\x00\x00\x04")
 }
 
 func TestChecksumsCatchDamage(t *testing.T) {
@@ -129,6 +136,42 @@ func requireDamageFound(t *testing.T, d *faultdisk.Disk, what string) {
 		err = v.ReadOnlyReason()
 	}
 	require.ErrorIs(t, err, ErrDamaged, what)
+	if !errors.Is(err, errSuperChecksum) {
+		requireMarked(t, d.Crash(1), what)
+	}
+}
+
+// requireMarked requires that the next opener does not write, and that e2fsck -p checks the volume.
+func requireMarked(t *testing.T, d *faultdisk.Disk, what string) {
+	require.ErrorIs(t, objection(d), ErrDamaged, what)
+	require.Zero(t, d.Counts().Writes, what)
+	output, _ := e2fs.Save(t, d).Run("e2fsck", "-p")
+	require.NotContains(t, output, ": clean,", what)
+}
+
+func TestDamageIsMarkedEvenIfTheJournalHoldsAnOlderSuperblock(t *testing.T) {
+	f := fresh(t, small1K)
+	f.make(f.Root(), "dir", fs.ModeDir)
+	require.NoError(t, f.Close())
+	f = mount(t, e2fs.Save(t, f.dev).Edit("zap_block -f dir 0").Load(), Options{})
+	require.NoError(t, f.Hold(f.create("held", nil)))
+	require.NoError(t, f.Unlink(f.Root(), "held")) // the list of orphans starts in the superblock
+	require.NoError(t, f.Sync())
+
+	for _, options := range []Options{{ReadOnly: true}, {}} {
+		before := f.dev.Counts().Writes
+		finder := f
+		if options.ReadOnly {
+			finder = mount(t, f.dev, options)
+		}
+		a, err := finder.Lookup(finder.Root(), "dir")
+		require.ErrorIs(t, err, ErrDamaged, a)
+		require.Equal(t, options.ReadOnly, before == f.dev.Counts().Writes)
+	}
+	requireMarked(t, f.dev.Crash(1), "")
+	output, _ := e2fs.Save(t, f.dev).Run("e2fsck", "-p")
+	require.Contains(t, output, "contains a file system with errors")
+	mount(t, e2fs.Save(t, f.dev).Follow(f.ReadOnlyReason()).Load(), Options{}).create("new", nil)
 }
 
 func TestDamageWithRightChecksums(t *testing.T) {

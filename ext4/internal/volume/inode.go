@@ -225,37 +225,11 @@ func (v *Volume) markInode(ino uint32, kind layout.Kind, used bool) error {
 
 // freeInode ends an inode that has no links and no contents, and is no orphan.
 func (v *Volume) freeInode(in inode) error {
-	if err := v.releaseXattrs(in); err != nil {
+	if err := v.releaseXattrBlock(in); err != nil {
 		return err
 	}
 	v.editInode(in)
 	in.SetSize(0)
 	in.SetDeleted(v.step.now)
 	return v.markInode(in.ino, in.Kind(), false)
-}
-
-func (v *Volume) releaseXattrs(in inode) error {
-	block := v.geo.XattrBlock(in.Inode)
-	if block == 0 {
-		return nil
-	}
-	if err := v.ownable(in, oneBlock(block)); err != nil {
-		return err
-	}
-	b, err := v.buffer(block, role{use: xattrUse, sum: v.geo.Sum}, func(data []byte) error {
-		return layout.XattrBlock(data).Check(block, v.geo.Sum)
-	})
-	if err != nil {
-		return err
-	}
-	v.editInode(in)
-	in.DropXattrBlock()
-	xattrs := layout.XattrBlock(b.data)
-	if xattrs.Users() == 1 {
-		return v.freeBlocks(in, oneBlock(block), true)
-	}
-	v.edit(b)
-	xattrs.SetUsers(xattrs.Users() - 1)
-	v.geo.AddBlocks(in.Inode, -1)
-	return nil
 }

@@ -13,13 +13,15 @@ type Template struct {
 	// Mode is the type and permissions.
 	Mode                   fs.FileMode
 	UID, GID, Major, Minor uint32
+	// Umask is taken from the permissions, unless the directory has a default access control list.
+	Umask fs.FileMode
 	// Target is that of a symbolic link, and shorter than a block.
 	Target string
 }
 
 // Make adds a file, directory, symbolic link, fifo, socket or device. As in
 // Linux, a directory with the set-group-id bit passes on its group, and to
-// directories the bit.
+// directories the bit. It also passes on its default access control list.
 func (v *Volume) Make(n Node, name string, t Template) (Attr, error) {
 	if err := v.enter(); err != nil {
 		return Attr{}, err
@@ -41,7 +43,9 @@ func (v *Volume) Make(n Node, name string, t Template) (Attr, error) {
 		if err := v.furnish(in, dir, t); err != nil {
 			return err
 		}
-		made = v.attr(in)
+		if made, err = v.attr(in); err != nil {
+			return err
+		}
 		return v.addName(dir, name, in)
 	})
 	if err != nil {
@@ -73,7 +77,9 @@ func (v *Volume) furnish(in, dir inode, t Template) error {
 			t.Mode |= fs.ModeSetgid
 		}
 	}
-	in.SetPermissions(t.Mode)
+	if err := v.inheritAccess(in, dir, t.Mode, t.Umask); err != nil {
+		return err
+	}
 	in.SetUID(t.UID)
 	in.SetGID(t.GID)
 	in.SetLinks(1)
@@ -81,7 +87,6 @@ func (v *Volume) furnish(in, dir inode, t Template) error {
 	case layout.Regular:
 		return v.plantTree(in)
 	case layout.Symlink:
-		in.SetPermissions(fs.ModePerm)
 		return v.storeTarget(in, t.Target)
 	case layout.Directory:
 		in.SetLinks(2)

@@ -86,7 +86,7 @@ func (v *Volume) Lookup(n Node, name string) (Attr, error) {
 	if err != nil {
 		return Attr{}, err
 	}
-	return v.attr(in), nil
+	return v.attr(in)
 }
 
 // vacancy loads a directory that a name can be added to.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io/fs"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/duet/duet/ext4/internal/e2fs"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
 const journalMagic = "\xC0\x3B\x39\x98"
@@ -117,11 +119,49 @@ func TestDamagedLogIsNotReplayed(t *testing.T) {
 	} {
 		d := f.dev.Clone()
 		flip(t, d, int64(at))
-		before := d.Counts().Writes
+		d.SetHook(func(op faultdisk.Op, off int64, size int) error {
+			require.True(t, op != faultdisk.Write || isSuperblock(d, off, size), "only the damage is marked")
+			return nil
+		})
 		_, err := Open(d, Options{})
 		require.ErrorIs(t, err, ErrDamaged, what)
-		require.Equal(t, before, d.Counts().Writes)
 	}
+}
+
+func TestOlderVolumesTransactionsAreNotReplayed(t *testing.T) {
+	for _, features := range []string{"metadata_csum", "^metadata_csum"} {
+		// The same UUID is the harder case, and is what a script that builds images repeatably gives.
+		for _, uuid := range []string{"", " -U random"} {
+			r := recipe{4 * mib, "-b 1024 -O " + features}
+			fill := func(f fixture, prefix string, count int) {
+				for i := range count {
+					require.NoError(t, f.SyncNode(f.create(fmt.Sprint(prefix, i), []byte(prefix))))
+				}
+			}
+			old := fresh(t, r)
+			fill(old, "old", 80)
+			again := e2fs.Save(t, old.dev).Format(strings.Fields(r.args + uuid + " -E nodiscard,lazy_journal_init=1")...)
+			for _, count := range []int{10, 50} { // before and after small commits change the journal's format
+				f := mount(t, again.Load(), Options{})
+				fill(f, "new", count)
+				require.Equal(t, f.tree(), mount(t, replayedByE2fsck(t, f.dev), Options{}).tree())
+				crashed := mount(t, f.dev.Crash(1), Options{})
+				require.Equal(t, f.tree(), crashed.tree())
+				crashed.finish()
+			}
+		}
+	}
+}
+
+// A log that was written without a jump in its numbers can run on into an older volume's.
+func TestSmallCommitsUnderAnotherUUIDEndTheLog(t *testing.T) {
+	f := fresh(t, small1K)
+	f.smallCommits = smallCommitsForShortcut
+	require.NoError(t, f.SyncNode(f.create("file", nil)))
+	require.Len(t, mount(t, f.dev.Clone(), Options{}).tree(), 1)
+	const uuidAt = 0x30
+	flip(t, f.dev, int64(bytes.Index(f.dev.Image(), []byte(journalMagic+"\x00\x00\x00\x04")))+uuidAt)
+	require.Empty(t, mount(t, f.dev, Options{}).tree())
 }
 
 func TestOrphansAreDeletedAfterACrash(t *testing.T) {

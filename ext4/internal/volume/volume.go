@@ -13,6 +13,7 @@ import (
 	"github.com/duet/duet/ext4/internal/jbd2"
 	"github.com/duet/duet/ext4/internal/layout"
 	"github.com/duet/duet/ext4/internal/lru"
+	"github.com/duet/duet/ext4/internal/mmp"
 )
 
 // A Device is a drive. Calls may be concurrent.
@@ -43,13 +44,15 @@ type Volume struct {
 	data      *datacache.Cache
 	zones     zones
 	root      Node
-	readOnly  error // why the volume was not opened for writing
-	maxCached int   // blocks of metadata
-	maxDirty  int   // blocks in a transaction, give or take a step
+	mmpClaim  *mmp.Claim // nil without the feature mmp
+	readOnly  error      // why the volume was not opened for writing
+	maxCached int        // blocks of metadata
+	maxDirty  int        // blocks in a transaction, give or take a step
 
 	// These belong to whoever is committing.
 	journal *jbd2.Journal
 	flagged bool // the superblock on the disk has NeedsRecovery
+	mounted bool // the superblock on the disk has this session's time
 	shortcut
 
 	// mu guards the rest, and all metadata. A method that says that it waits
@@ -105,7 +108,7 @@ func (v *Volume) unlocked(f func() error) error {
 
 // damaged ends all writing, and returns the cause.
 func (v *Volume) damaged(format string, args ...any) error {
-	return v.disk.Stop(layout.Damaged(format, args...))
+	return v.disk.Damaged(format, args...)
 }
 
 // ReadOnlyReason says why the volume takes no writes, or is nil if it does.
@@ -144,6 +147,7 @@ func (v *Volume) Usage() Usage {
 // and leaves the volume clean. It does not close the device. If writing was
 // stopped by a fault, that is the error.
 func (v *Volume) Close() error {
+	v.disk.StopWaiting() // before mu, which a call may hold while it waits for the device
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.closed {
@@ -158,8 +162,9 @@ func (v *Volume) Close() error {
 	}
 	defer v.disarm()
 	clear(v.open)
-	if err := v.clearOrphanList(); err != nil {
-		return err
+	err := v.clearOrphanList()
+	if err == nil {
+		err = v.settle()
 	}
-	return v.settle()
+	return cmp.Or(err, v.unlocked(v.releaseDevice))
 }

@@ -165,6 +165,9 @@ func (v *Volume) recordWrite(ino uint32, m mapping, end int64) error {
 	v.editInodeTo(in, onlyTimes)
 	in.SetTime(layout.Mtime, v.step.now)
 	in.SetTime(layout.Ctime, v.step.now)
+	if err := v.dropCapabilities(in); err != nil {
+		return err
+	}
 	if end > in.Size() {
 		v.editInode(in)
 		in.SetSize(end)

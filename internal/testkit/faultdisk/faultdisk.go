@@ -92,6 +92,9 @@ func (d *Disk) BlockSize() int {
 	return d.blockSize
 }
 
+// Exclusive reports that only the Disk's one user writes to it.
+func (d *Disk) Exclusive() bool { return true }
+
 // SetBlockSize changes BlockSize.
 func (d *Disk) SetBlockSize(size int) {
 	d.mu.Lock()
