@@ -121,7 +121,7 @@ type settings struct {
 	link     linkName
 	device   nic.Link
 	name     string
-	network  netconf.Network
+	network  netconf.Config
 	vlan     uint16
 	patience time.Duration // for the network to give addresses
 	dns      []netip.AddrPort

@@ -1,8 +1,10 @@
 package libos
 
 import (
+	"cmp"
 	"log/slog"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/libos/internal/engine"
@@ -28,16 +30,17 @@ func (s *settings) startOnLink(config engine.Config, prepare func(nic.Link) erro
 	}
 	if len(inheritance.Descriptors) > 0 {
 		config.Inherited = func() [][]int { return [][]int{inheritance.Descriptors} }
-		config.InheritedAddrs, config.InheritedRoutes = inheritance.Addrs, stackRoutes(inheritance.Routes)
+		config.InheritedNetwork = netconf.Network{Addrs: inheritance.Addrs, Routes: inheritance.Routes}
 	}
 	memory, err := connmem.New()
 	if err == nil {
-		config.Memory, config.Finisher = memory, standby.New(name, options, memory.Descriptors())
+		config.Memory, config.Finisher = memory, standby.New(name, options, memory.Descriptors(), config.Logger)
+		memory.SetLogger(config.Logger)
 		config.Stopped = func() { _ = memory.Close() }
 		config.Finisher.SetPredecessor(inheritance.Socket())
 		defer config.Finisher.SetPredecessor(nil)
 	} else {
-		slog.Warn("duet: no memory can be shared with a finisher, so data that is not yet acknowledged is lost when this program ends; call Shutdown before exiting", "error", err)
+		cmp.Or(config.Logger, slog.Default()).Warn("duet: no memory can be shared with a finisher, so data that is not yet acknowledged is lost when this program ends; call Shutdown before exiting", "error", err)
 	}
 	e, err := engine.Start(config)
 	if err != nil {
@@ -47,6 +50,6 @@ func (s *settings) startOnLink(config engine.Config, prepare func(nic.Link) erro
 		return nil, err
 	}
 	inheritance.Commit()
-	standby.WarnOfSupervisor()
+	standby.WarnOfSupervisor(config.Logger)
 	return e, nil
 }

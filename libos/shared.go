@@ -12,11 +12,14 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/switcher"
+	"github.com/duet/duet/tcpip"
 	"github.com/duet/duet/vif"
 )
 
@@ -48,8 +51,9 @@ func (st *Stack) startShared(s *settings) error {
 	}
 	network := client.Network()
 	config := engine.Config{
-		Name: s.link.String(), Zone: "shared", Addrs: network.Addrs, Routes: network.StackRoutes(), Leased: s.shared.Dedicated,
-		Loops: max(s.shared.Queues, 1), Budget: s.budget, Polling: s.polling,
+		Name: s.link.String(), Zone: "shared", Role: tcpip.RoleDedicated,
+		Addressing: addressing.Config{Asked: netconf.Config{Addrs: network.Addrs, Routes: network.Routes}},
+		Loops:      max(s.shared.Queues, 1), Budget: s.budget, Polling: s.polling,
 		Open: func() (nic.Link, error) {
 			if link := first; link != nil {
 				first = nil
@@ -58,10 +62,10 @@ func (st *Stack) startShared(s *settings) error {
 			return client.Open()
 		},
 		// With one processor, netd may be waiting for the very one that a spinning loop would hold.
-		HomeIsNeighbour: runtime.NumCPU() == 1,
+		PeerSharesCore: runtime.NumCPU() == 1,
 	}
 	if !s.shared.Dedicated {
-		config.Ports, st.takeover = client, s.shared.Takeover
+		config.Role, config.Ports, st.takeover = tcpip.RoleClient, client, s.shared.Takeover
 	}
 	if len(s.dns) == 0 {
 		s.dns = client.DNS()
@@ -70,9 +74,9 @@ func (st *Stack) startShared(s *settings) error {
 	if err != nil {
 		return err
 	}
-	client.Follow(func(n vif.Network) { st.engine.SetNetwork(n.Addrs, n.StackRoutes()) })
+	client.Follow(st.engine.SetNetwork)
 	if s.shared.Dedicated {
-		st.switcher = switcher.New(st.engine, client)
+		st.switcher = switcher.Start(switcher.Config{Stack: st.engine, Server: switcher.Netd{Client: client}, Logger: config.Logger})
 		// Leaving netd frees the direct link, so that must be closed first.
 		st.engine.BeforeDetach = st.switcher.Close
 	}
@@ -89,9 +93,10 @@ func startEntrusted(config engine.Config, client *vif.Client) (*engine.Engine, e
 	}
 	memory, err := connmem.New()
 	if err != nil {
-		slog.Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
+		cmp.Or(config.Logger, slog.Default()).Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
 		return engine.Start(config)
 	}
+	memory.SetLogger(config.Logger)
 	config.Memory, config.Stopped = memory, func() { _ = memory.Close() }
 	e, err := engine.Start(config)
 	if err != nil {

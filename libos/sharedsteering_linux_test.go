@@ -113,7 +113,7 @@ func runNetdOnMirror(t *testing.T, device string) (dir string, status func() net
 	go func() {
 		defer close(ready)
 		ended <- netd.Run(ctx, netd.Config{
-			Link: "dpdk:" + device, Queues: 3, Network: netconf.Network{Addrs: []netip.Prefix{netip.MustParsePrefix("198.18.0.2/24")}},
+			Link: "dpdk:" + device, Queues: 3, Network: netconf.Config{Addrs: []netip.Prefix{netip.MustParsePrefix("198.18.0.2/24")}},
 			Dir: dir, SocketMode: 0o600, PortQuota: netd.DefaultPortQuota, Log: slog.New(slog.DiscardHandler),
 			ForwarderArgs: []string{asForwarder}, Ready: func(s func() netd.Status) { ready <- s },
 		})

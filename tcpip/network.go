@@ -17,18 +17,6 @@ type Observer interface {
 	Solicit(addr netip.Addr)
 }
 
-// A Network is what a stack was given and has learnt.
-type Network struct {
-	// Addrs are the addresses that can be used.
-	Addrs []netip.Prefix
-	// Tentative addresses are being checked, and Duplicates turned out to be another host's.
-	Tentative, Duplicates []netip.Addr
-	// Routes leave out those to the subnets of given addresses. Of equal prefixes, the first counts.
-	Routes []Route
-	// DNS are the name servers that routers advertise (RFC 8106).
-	DNS []netip.Addr
-}
-
 // network is the state behind a [Network]. All of it that has a deadline shares one timer.
 type network struct {
 	stack      *Stack
@@ -69,7 +57,7 @@ func (s *Stack) SetNetwork(addrs []netip.Prefix, routes []Route) {
 // Network returns a copy of the present state.
 func (s *Stack) Network() Network {
 	n := &s.net.current
-	return Network{slices.Clone(n.Addrs), slices.Clone(n.Tentative), slices.Clone(n.Duplicates), slices.Clone(n.Routes), slices.Clone(n.DNS)}
+	return Network{Addrs: slices.Clone(n.Addrs), Tentative: slices.Clone(n.Tentative), Duplicates: slices.Clone(n.Duplicates), Routes: slices.Clone(n.Routes), DNS: slices.Clone(n.DNS)}
 }
 
 // Filter returns what the stack needs to receive.

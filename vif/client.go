@@ -46,7 +46,6 @@ type Client struct {
 
 	mu     sync.Mutex // held for the whole of a call
 	token  string
-	dns    []netip.AddrPort
 	ports  map[control.Port]bool // whether listening
 	blocks map[uint16]struct{}
 	vf     string
@@ -88,7 +87,7 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 		Token: c.token, VF: c.vf, Blocks: slices.Collect(maps.Keys(c.blocks)),
 	}
 	if c.token != "" && attach.Dedicated {
-		attach.Addrs = c.Network().Hosts()
+		attach.Addrs = c.Network().IPs()
 	}
 	for port, listening := range c.ports {
 		attach.Claims = append(attach.Claims, control.Claim{Port: port, Listening: listening})
@@ -104,11 +103,7 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 	}
 	welcome := reply.Welcome
 	s.finishes, c.inherited = welcome.Finishes, append(c.inherited, inherited...)
-	if c.token == "" {
-		c.dns = welcome.DNS
-	} else if !slices.Equal(welcome.DNS, c.dns) {
-		c.log().Warn("duet: netd's name servers have changed; restart this program to use the new ones")
-	}
+	c.follower.learnDNS(welcome.DNS)
 	c.token = welcome.Token
 	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {
 		c.log().Error("duet: other programs took ports while this one was away from netd; restart it",

@@ -37,7 +37,7 @@ func (c *Client) RequestDirect() (Grant, error) {
 	return Grant{
 		Kind: grant.Link.Kind, Device: grant.Link.Device, Drain: grant.Drain,
 		Handover: driver.Handover{Descriptors: descriptors, State: grant.Held},
-		Options:  driver.Options{Addrs: c.Network().Hosts(), Queues: c.config.Queues, VLAN: grant.VLAN},
+		Options:  driver.Options{Addrs: c.Network().IPs(), Queues: c.config.Queues, VLAN: grant.VLAN},
 	}, nil
 }
 

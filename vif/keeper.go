@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
@@ -69,7 +70,7 @@ func (k *Keeper) Adopted() { k.backlog.adopted.Add(1) }
 func (k *Keeper) Dedicated() bool { return k.dedicated }
 
 // Network returns what the keeper last said.
-func (k *Keeper) Network() Network { return k.follower.current() }
+func (k *Keeper) Network() netconf.Network { return k.follower.current() }
 
 // Settle waits until netd has taken every frame that was flushed. Nothing else may be using the link.
 func (k *Keeper) Settle() { k.link.settle() }

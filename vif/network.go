@@ -4,21 +4,19 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/internal/addressing/netconf"
 )
-
-// Network is an application's addresses and routes.
-type Network = control.Network
 
 // A follower keeps what netd last said of the network. It has a lock of its
 // own, because news may arrive ahead of the answer that a call is waiting for.
 type follower struct {
 	mu      sync.Mutex
-	network Network
-	changed func(Network)
+	network netconf.Network
+	dns     []netip.AddrPort
+	changed func(netconf.Network)
 }
 
-func (f *follower) learn(n Network) {
+func (f *follower) learn(n netconf.Network) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if n.Equal(f.network) {
@@ -30,26 +28,35 @@ func (f *follower) learn(n Network) {
 	}
 }
 
-func (f *follower) current() Network {
+// learnDNS keeps the old servers if netd names none, as one does that has just been restarted.
+func (f *follower) learnDNS(servers []netip.AddrPort) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(servers) > 0 {
+		f.dns = servers
+	}
+}
+
+func (f *follower) current() netconf.Network {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.network
 }
 
 // Network returns what netd last said, once the client has attached.
-func (c *Client) Network() Network { return c.follower.current() }
+func (c *Client) Network() netconf.Network { return c.follower.current() }
 
 // Follow calls changed with the network, now and after each change. changed must not call the client.
-func (c *Client) Follow(changed func(Network)) {
+func (c *Client) Follow(changed func(netconf.Network)) {
 	c.follower.mu.Lock()
 	defer c.follower.mu.Unlock()
 	c.follower.changed = changed
 	changed(c.follower.network)
 }
 
-// DNS returns the name servers that the first Open learnt.
+// DNS returns the name servers that netd last named. It does not wait for a call to netd that is under way.
 func (c *Client) DNS() []netip.AddrPort {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.dns
+	c.follower.mu.Lock()
+	defer c.follower.mu.Unlock()
+	return c.follower.dns
 }

@@ -1,6 +1,7 @@
 package finisher
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/netip"
@@ -66,7 +67,7 @@ func (l *loop) setFilter() {
 	l.filterStale = false
 	if filterer, ok := l.link.(nic.Filterer); ok {
 		if err := filterer.SetFilter(l.stack.Filter()); err != nil {
-			slog.Warn("duet: the link refused the finisher's filter, so some streams may not be finished", "error", err)
+			cmp.Or(l.config.Logger, slog.Default()).Warn("duet: the link refused the finisher's filter, so some streams may not be finished", "error", err)
 		}
 	}
 }

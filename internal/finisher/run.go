@@ -1,15 +1,19 @@
 package finisher
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
@@ -28,13 +32,12 @@ const (
 // Config describes the network of the program that has ended. Its functions may be nil.
 // They are called on Run's goroutine, and must not block.
 type Config struct {
-	// These are as in [tcpip.Config]. The addresses are used at once, with no check for duplicates.
-	Addrs    []netip.Prefix
-	Routes   []tcpip.Route
-	Borrowed bool
-	Sharing  tcpip.Sharing
-	// LeasedMTU, unless zero, is what a DHCP server has said.
-	LeasedMTU int
+	// Network has the addresses, which are used at once with no check for duplicates.
+	Network netconf.Network
+	// Role says whose they are. The zero value stands for [tcpip.RoleDedicated].
+	Role tcpip.Role
+	// Logger is nil for slog.Default().
+	Logger *slog.Logger
 
 	// Memory, if set, is where the streams are recorded in turn, so that they can be handed on.
 	Memory *connmem.Memory
@@ -47,7 +50,7 @@ type Config struct {
 	// Stay keeps Run from returning when no stream is left. Changes can bring more.
 	Stay bool
 
-	// Solicit asks the lender of Borrowed addresses for a change that calls SetNeighbour.
+	// Solicit asks the host's kernel for a neighbour, if the addresses are its. The answer is a change that calls SetNeighbour.
 	Solicit func(netip.Addr)
 	// Changes are run on the stack. The frames of each are flushed before the next runs.
 	Changes <-chan func(*tcpip.Stack)
@@ -90,13 +93,12 @@ func Run(ctx context.Context, link nic.Link, config Config, descriptors ...[]int
 func newLoop(link nic.Link, config Config) *loop {
 	l := &loop{config: config, link: link, queues: link.Queues(), epoch: time.Now()}
 	stack := tcpip.Config{
-		Addrs: config.Addrs, Routes: config.Routes, Borrowed: config.Borrowed, Sharing: config.Sharing, Leased: true,
-		Observer: l, Memory: config.Memory, AdoptedEnded: l.report.note, BriefFinWait: config.Awaited,
+		Role: cmp.Or(config.Role, tcpip.RoleDedicated), Observer: l, Memory: config.Memory, AdoptedEnded: l.report.note, BriefFinWait: config.Awaited,
 		Budget: math.MaxInt, // nothing is added to what is adopted, so no stream need make way for another
 	}
 	_, _ = rand.Read(stack.Seed[:]) // never fails
 	l.stack = tcpip.New(stack)
-	l.stack.SetLeasedMTU(config.LeasedMTU)
+	addressing.Configure(l.stack, config.Network)
 	l.stack.Attach(l.queues[0], link.Info())
 	return l
 }

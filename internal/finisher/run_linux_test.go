@@ -138,7 +138,7 @@ func (s *scene) until(done func() bool) {
 // run starts a finisher, and returns what stops it and what waits for its result.
 func (s *scene) run(link nic.Link, config finisher.Config, descriptors ...[]int) (stop context.CancelCauseFunc, wait func() error) {
 	ctx, stop := context.WithCancelCause(s.t.Context())
-	config.Addrs = ours
+	config.Network.Addrs = ours
 	result := make(chan error, 1)
 	go func() { result <- finisher.Run(ctx, link, config, descriptors...) }()
 	return stop, func() error {
@@ -269,10 +269,10 @@ func TestAnyOtherStopResetsTheStreams(t *testing.T) {
 	assert.ErrorIs(t, err, syscall.ECONNRESET)
 }
 
-func TestBorrowedAddressesAskTheirLenderForNeighbours(t *testing.T) {
+func TestOnTheHostsAddressesTheKernelIsAskedForNeighbours(t *testing.T) {
 	s := newScene(t, 30_000)
 	link, changes := s.newLink(), make(chan func(*tcpip.Stack), 100)
-	_, wait := s.run(link, finisher.Config{Borrowed: true, Sharing: tcpip.Tenant, Changes: changes, Solicit: func(addr netip.Addr) {
+	_, wait := s.run(link, finisher.Config{Role: tcpip.RoleKernelClient, Changes: changes, Solicit: func(addr netip.Addr) {
 		changes <- func(stack *tcpip.Stack) { stack.SetNeighbour(addr, s.peerMAC) }
 	}}, s.left)
 	s.peer.SetNeighbour(ours[0].Addr(), s.ourMAC)
@@ -283,7 +283,7 @@ func TestBorrowedAddressesAskTheirLenderForNeighbours(t *testing.T) {
 func TestATenantThatStaysTakesMoreStreamsAndHandsBackOthers(t *testing.T) {
 	s := newScene(t, 30_000, 30_000)
 	changes := make(chan func(*tcpip.Stack), 1)
-	stop, wait := s.run(s.newLink(), finisher.Config{Sharing: tcpip.Tenant, Stay: true, Changes: changes})
+	stop, wait := s.run(s.newLink(), finisher.Config{Role: tcpip.RoleClient, Stay: true, Changes: changes})
 	streams, err := connmem.Read(s.left, 0)
 	require.NoError(t, err)
 	changes <- func(stack *tcpip.Stack) {

@@ -159,17 +159,17 @@ func TestVLANJoinsOnlyItsMembers(t *testing.T) {
 }
 
 // startDnsmasq serves leases of duetIP with a renewal every 3 s, advertisements, and the name far.test.
-func (r *rig) startDnsmasq(t *testing.T) *process {
+func (r *rig) startDnsmasq(t *testing.T, args ...string) *process {
 	t.Helper()
 	testenv.NeedPrograms(t, "dnsmasq")
 	if r.onTAP {
 		r.makeTAP(t, 1500)
 	}
 	require.NoError(t, r.client.AddAddr(netip.MustParsePrefix("fe80::1/64"))) // a TAP device has none until it is open
-	p := spawn(t, r.client.Namespace, exec.Command("dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--log-facility=-", "--leasefile-ro",
+	p := spawn(t, r.client.Namespace, exec.Command("dnsmasq", append(args, "--no-daemon", "--conf-file=/dev/null", "--log-facility=-", "--leasefile-ro",
 		"--no-resolv", "--no-hosts", "--no-ping", "--local=/test/", "--interface="+r.client.Name,
 		fmt.Sprintf("--dhcp-range=%[1]s,%[1]s,2m", duetIP), "--dhcp-option=option:T1,3", "--dhcp-range=2001:2::,ra-only", "--enable-ra",
-		fmt.Sprintf("--host-record=far.test,%s,%s", farAddr.Addr(), farAddr6.Addr()), fmt.Sprint("--host-record=far4.test,", farAddr.Addr())))
+		fmt.Sprintf("--host-record=far.test,%s,%s", farAddr.Addr(), farAddr6.Addr()), fmt.Sprint("--host-record=far4.test,", farAddr.Addr()))...))
 	awaitLog(t, p, "DHCP, IP range", 1)
 	r.env = []string{"DUET_LINK=" + r.duetLink, "DUET_ADDR=dhcp"}
 	return p
@@ -224,4 +224,17 @@ func TestDuplicateAddressIsNamed(t *testing.T) {
 	p := spawn(t, r.server.Namespace, command([]string{"DUET_LINK=" + r.duetLink, "DUET_ADDR=" + testnet.ClientAddr6.String()}, "peer"))
 	assert.NotZero(t, p.awaitExit(t))
 	assert.Contains(t, p.stderr.String(), "another host on xdp:server0 has 2001:2::1; give a free address")
+}
+
+func TestAnIPv4AddressThatAnotherHostHasIsRefused(t *testing.T) {
+	t.Parallel()
+	atOnceOn(t, []link{tapLink, xdpLink, afPacketLink}, func(t *testing.T, l link) {
+		r := newRig(t, l, testnet.VethOptions{})
+		if r.onTAP {
+			r.makeTAP(t, 1500)
+		}
+		p := spawn(t, r.server.Namespace, command([]string{"DUET_LINK=" + r.duetLink, "DUET_ADDR=" + testnet.ClientAddr.String()}, "peer"))
+		assert.NotZero(t, p.awaitExit(t))
+		assert.Contains(t, p.stderr.String(), "has 198.18.0.1; give a free address")
+	})
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net"
 	"net/netip"
 	"strings"
 	"syscall"
@@ -93,4 +94,50 @@ func TestNetdLeasesNoDuplicateAddress(t *testing.T) {
 	}
 	assert.Equal(t, status.Netd.Addrs, n.status(t).Netd.Addrs)
 	assert.NotContains(t, status.Netd.Addrs, netip.PrefixFrom(free, 128))
+}
+
+func TestNetdUsesNoIPv4AddressThatAnotherHostHas(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{})
+	p := spawn(t, r.server.Namespace, r.newNetd(t, "--addr", testnet.ClientAddr.String()).keeperCommand())
+	assert.NotZero(t, p.awaitExit(t))
+	assert.Contains(t, p.stderr.String(), "another host on xdp:server0 has 198.18.0.1; give a free address")
+
+	free, taken := netip.MustParseAddr("198.18.0.10"), netip.MustParseAddr("198.18.0.11")
+	require.NoError(t, r.client.AddAddr(netip.PrefixFrom(taken, 24)))
+	n := r.startNetd(t, "--pool", free.String()+"-"+taken.String())
+	p = n.launch(t, n.app([]string{"DUET_LINK=shared:dedicated"}, "peer"))
+	status := n.status(t)
+	assert.Equal(t, free, appStatus(status, p).Addr)
+	assert.Equal(t, []netip.Addr{taken}, status.Netd.Duplicates)
+}
+
+// The MSS that the peer's kernel settles on is what Duet has offered it.
+func TestALeasesMTUAppliesWithAndWithoutNetd(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"direct", "shared"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
+			r.startDnsmasq(t, "--dhcp-option=option:mtu,1300")
+			if mode == "shared" {
+				n := r.startNetd(t, "--addr", "dhcp")
+				n.launch(t, n.app(nil, "peer"))
+			} else {
+				r.start(t, "peer")
+			}
+			assert.Equal(t, 1300-headersWithTimestamps, sendMSS(t, r.dialEcho(t, duetIP)))
+		})
+	}
+}
+
+const headersWithTimestamps = 20 + 20 + 12
+
+func sendMSS(t *testing.T, c net.Conn) (mss int) {
+	t.Helper()
+	raw, err := c.(*net.TCPConn).SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) { mss, err = syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG) }))
+	require.NoError(t, err)
+	return mss
 }

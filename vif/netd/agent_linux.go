@@ -2,11 +2,12 @@ package netd
 
 import (
 	"context"
-	"crypto/rand"
 	"net/netip"
+	"slices"
 	"time"
 
-	"github.com/duet/duet/internal/addressing/dhcp"
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
 )
@@ -16,67 +17,78 @@ const (
 	identity = "duet netd"
 	// maxRelayed bounds the frames that wait to pass between the agent and a forwarder, each way.
 	maxRelayed = 256
+	// joinPatience bounds the wait for addresses at the start.
+	joinPatience = addressing.JoinTimeout
 )
 
-// An agent is netd's standing on the link: a stack that checks addresses, follows routers, keeps
-// a lease and reports groups. It lives in the keeper so that it outlasts forwarders, which relay
-// its few frames. The keeper's lock guards it.
+// An agent drives the addressing machine for netd's own addresses, on a stack that carries
+// nothing else. That stack checks addresses, follows routers, keeps the DHCP lease and reports
+// the programs' multicast groups. It is in the keeper so that it outlasts forwarders, which
+// relay its few frames. It implements addressing.Driver, and the keeper's lock guards it.
 type agent struct {
-	keeper *keeper
-	stack  *tcpip.Stack
-	began  time.Time
-	wake   chan struct{}
-	outbox [][]byte
+	keeper  *keeper
+	machine *addressing.Machine
+	stack   *tcpip.Stack
+	began   time.Time
+	outbox  [][]byte
+	filter  *nic.Filter // without the pool
 
-	outdated bool          // what follows from the stack has yet to be published
-	changed  chan struct{} // closed and replaced when it is
-	filter   *nic.Filter   // without the pool
-
-	checking map[netip.Addr]struct{} // addresses of the pool
-
-	client     *dhcp.Client // nil until there is a link, or without DHCP
-	dhcpSocket *tcpip.UDPSocket
-	lease      *dhcp.Lease
-
-	member  *tcpip.UDPSocket // joins the applications' groups
-	groups  map[netip.Addr]struct{}
-	crowded bool // some are left out
+	groups     *addressing.Groups
+	groupsFull bool // some groups are left out
 }
 
-func newAgent(k *keeper) *agent {
-	a := &agent{
-		keeper: k, began: time.Now(), wake: make(chan struct{}, 1), changed: make(chan struct{}),
-		checking: map[netip.Addr]struct{}{}, groups: map[netip.Addr]struct{}{},
-	}
-	config := tcpip.Config{Autoconfigure: k.config.Network.SLAAC, Identity: identity, Observer: a}
-	_, _ = rand.Read(config.Seed[:]) // never fails
-	a.stack = tcpip.New(config)
-	// A new stack has every port free, and this socket hears no broadcast.
-	a.member, _ = a.stack.BindUDP(netip.AddrPortFrom(netip.IPv6Unspecified(), 1), netip.AddrPort{}, a)
-	if k.config.Network.DHCP {
-		a.dhcpSocket, _ = a.stack.BindDHCP(a)
-	}
-	a.configure()
-	return a
+// start publishes the first network.
+func (a *agent) start(k *keeper) error {
+	a.keeper, a.began = k, time.Now()
+	a.machine = addressing.New(addressing.Config{
+		Asked: k.config.Network, Identity: identity, ProbeIPv4: true,
+		Link: k.setup.Link.String(), AddrSetting: "--addr", VLANSetting: "--vlan", Logger: k.log,
+	})
+	a.stack = tcpip.New(a.machine.StackConfig())
+	a.groups = addressing.NewGroups(a.stack, maxGroups)
+	return a.machine.Start(a, a.stack)
 }
 
 func (a *agent) now() time.Duration { return time.Since(a.began) }
 
-// use brings the stack up to date for a change, whose effects run then passes on.
-func (a *agent) use() *tcpip.Stack {
+func (a *agent) ReadStacks(read func(*tcpip.Stack)) { read(a.stack) }
+
+// ChangeStacks leaves it to step to pass the frames on.
+func (a *agent) ChangeStacks(change func(*tcpip.Stack)) {
 	a.stack.Advance(tcpip.Instant(a.now()))
-	post(a.wake)
-	return a.stack
+	change(a.stack)
+	a.machine.Wake()
+}
+
+func (a *agent) Publish(state *addressing.State) {
+	a.refilter()
+	n := state.Network
+	n.Addrs, n.Routes = a.sharedAddrs(n), n.Routes[:min(len(n.Routes), netconf.MaxRoutes)] // they must fit a message
+	a.keeper.setNetwork(n)
+}
+
+// sharedAddrs returns the addresses for programs. A link-local address comes last, since the first stands for all.
+func (a *agent) sharedAddrs(n netconf.Network) []netip.Prefix {
+	var addrs, linkLocal []netip.Prefix
+	for _, prefix := range n.Addrs {
+		switch addr := prefix.Addr(); {
+		case addr.Is4() || slices.Contains(a.keeper.config.Network.Addrs, prefix):
+			addrs = append(addrs, prefix)
+		case addr.IsLinkLocalUnicast():
+			linkLocal = append(linkLocal, prefix)
+		case slices.Contains(n.Routes, netconf.Route{To: prefix.Masked()}):
+			addrs = append(addrs, prefix)
+		default: // its router does not say that the prefix is on the link (RFC 5942)
+			addrs = append(addrs, netip.PrefixFrom(addr, addr.BitLen()))
+		}
+	}
+	return append(addrs, linkLocal...)
 }
 
 // attach follows the start of each forwarder.
 func (a *agent) attach(link nic.Info) {
-	a.use().Attach(a, nic.Info{MAC: link.MAC, MTU: link.MTU})
-	if a.client != nil {
-		a.client.SetMAC(link.MAC)
-	} else if a.dhcpSocket != nil {
-		a.client = a.newDHCPClient(link.MAC)
-	}
+	a.ChangeStacks(func(s *tcpip.Stack) { s.Attach(a, nic.Info{MAC: link.MAC, MTU: link.MTU}) })
+	a.machine.SetMAC(link.MAC)
 }
 
 // Stage implements tcpip.Sink. Without a forwarder the link is full, so no address passes its check unasked.
@@ -88,32 +100,17 @@ func (a *agent) Stage(size int, _ nic.Offload) []byte {
 	return a.outbox[len(a.outbox)-1]
 }
 
-// NetworkChanged implements tcpip.Observer.
-func (a *agent) NetworkChanged() {
-	a.outdated = true
-	post(a.wake)
-}
-
-// Solicit implements tcpip.Observer. Only a stack on the host's addresses calls it.
-func (*agent) Solicit(netip.Addr) {}
+// NetworkChanged has the filter and the groups worked out again.
+func (a *agent) NetworkChanged() { a.machine.NetworkChanged() }
 
 func (a *agent) input(frame nic.Frame) {
 	a.keeper.mu.Lock()
 	defer a.keeper.mu.Unlock()
-	a.use().Input([]nic.Frame{frame})
+	a.ChangeStacks(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })
 }
 
 // run never releases the lease, since connections wait for the next keeper.
-func (a *agent) run(ctx context.Context) {
-	for due := time.NewTimer(0); ; due.Reset(a.step()) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-due.C:
-		case <-a.wake:
-		}
-	}
-}
+func (a *agent) run(ctx context.Context) { a.machine.Run(ctx, a.step) }
 
 // step returns the time until the next is due.
 func (a *agent) step() time.Duration {
@@ -121,28 +118,16 @@ func (a *agent) step() time.Duration {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	a.stack.Advance(tcpip.Instant(a.now()))
-	next := a.keepLease()
-	if a.outdated {
-		a.publish()
-	}
+	next := a.machine.Step(a.now())
 	a.stack.Output()
 	k.briefAll()
 	return max(min(next, time.Duration(a.stack.NextTimer()))-a.now(), time.Millisecond)
 }
 
-// await releases the keeper's lock until ready holds, and reports false if ctx ends first.
-func (a *agent) await(ctx context.Context, ready func(tcpip.Network) bool) bool {
-	for a.outdated || !ready(a.stack.Network()) {
-		if ctx.Err() != nil {
-			return false
-		}
-		changed := a.changed
-		a.keeper.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		a.keeper.mu.Lock()
+// join waits until netd has the addresses that it was asked to have. Being stopped meanwhile is no error.
+func (a *agent) join(ctx context.Context) error {
+	if err := a.machine.Join(ctx, joinPatience); ctx.Err() == nil {
+		return err
 	}
-	return true
+	return nil
 }

@@ -18,14 +18,14 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-func loneAgent(network netconf.Network) *agent {
-	k := &keeper{config: Config{Network: network}, log: slog.New(slog.DiscardHandler), forwarderPID: 1}
-	k.agent = newAgent(k)
+func loneAgent(network netconf.Config) *agent {
+	k := &keeper{config: Config{Network: network}, log: slog.New(slog.DiscardHandler), forwarderPID: 1, setup: new(setup)}
+	_ = k.configureNetwork() // a new stack has every port free
 	return k.agent
 }
 
 func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
-	a := loneAgent(netconf.Network{DHCP: true})
+	a := loneAgent(netconf.Config{DHCP: true})
 	nextAsker := func() net.HardwareAddr {
 		for range 100 {
 			a.outbox, a.began = nil, a.began.Add(-time.Second)
@@ -45,7 +45,7 @@ func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
 }
 
 func TestNobodyCrowdsOutAnothersBroadcastPort(t *testing.T) {
-	a := loneAgent(netconf.Network{})
+	a := loneAgent(netconf.Config{})
 	a.keeper.sessions = map[portmap.Slot]*session{9: {interest: &control.Interest{BroadcastPorts: []uint16{60000}}}}
 	for slot := range portmap.Slot(3) {
 		greedy := new(control.Interest)

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
@@ -38,7 +39,7 @@ type child struct {
 	told       map[portmap.Slot]*session // the applications that it knows of
 	interests  map[portmap.Slot]*control.Interest
 	filter     *nic.Filter
-	network    *control.Network
+	network    *netconf.Network
 	neighbours map[netip.Addr]nic.MAC // that it has yet to be told
 	next       *order                 // to send once it knows them all
 	unanswered int
@@ -174,7 +175,7 @@ func (k *keeper) listenTo(c *child) {
 	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
 		var r report
 		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
-			k.host.follower.Solicit(r.Solicit)
+			k.host.Solicit(r.Solicit)
 		} else if err == nil && r.Frame != nil {
 			k.agent.input(*r.Frame)
 		} else if err == nil {

@@ -24,7 +24,7 @@ type Config struct {
 	// VLAN, if not zero, is the 802.1Q network of Link and the VFs.
 	VLAN uint16
 	// Network has the shared addresses. Applications are also told its routes, and DNS.
-	Network netconf.Network
+	Network netconf.Config
 	DNS     []netip.AddrPort
 	// Pool is the addresses that applications may have to themselves.
 	Pool []netip.Addr

@@ -7,18 +7,17 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/vif/internal/control"
-	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
 // checkPatience ends the checks of one lease while the application is still listening for a refusal.
 const checkPatience = control.Timeout * 4 / 5
 
-// reserve finds a new application an IPv6 address of the pool that no other host has (RFC 4862
-// section 5.4). It leaves that with an absent tenant, whose token it puts in attach.
+// reserve finds a new program addresses of the pool that no other machine has (RFC 5227; RFC 4862
+// section 5.4). It leaves them with an absent tenant, whose token it puts in attach.
 func (k *keeper) reserve(ctx context.Context, c caller, attach *control.Attach) *control.Error {
-	if !attach.Dedicated || !slices.ContainsFunc(k.config.Pool, netip.Addr.Is6) {
+	if !attach.Dedicated || len(k.config.Pool) == 0 {
 		return nil
 	}
 	k.mu.Lock()
@@ -36,13 +35,11 @@ func (k *keeper) reserve(ctx context.Context, c caller, attach *control.Attach) 
 			return refusal
 		}
 		t.Name, t.PID = printableText(attach.Name, control.MaxNameLen), c.PID
-		addr := ipv6Of(t)
-		free, known := false, true
-		if !tried[addr] {
-			free, known = k.agent.check(ctx, addr)
-		}
-		if free {
-			delete(k.duplicates, addr)
+		addr, known := k.agent.firstDuplicate(ctx, t.Addrs(), tried)
+		if !addr.IsValid() {
+			for _, free := range t.Addrs() {
+				delete(k.duplicates, free)
+			}
 			k.absent[t], attach.Token = time.Now().Add(control.Timeout), t.Token
 			return nil
 		}
@@ -60,19 +57,27 @@ func (k *keeper) reserve(ctx context.Context, c caller, attach *control.Attach) 
 	}
 }
 
-// ipv6Of is for a dedicated tenant of a pool that has that family.
-func ipv6Of(t *registry.Tenant) netip.Addr {
-	addrs := t.Addrs()
-	return addrs[len(addrs)-1]
-}
-
-// check asks the link for an address's holder. It releases the keeper's lock meanwhile.
-func (a *agent) check(ctx context.Context, addr netip.Addr) (free, known bool) {
-	a.checking[addr] = struct{}{}
-	a.configure()
-	known = a.await(ctx, func(n tcpip.Network) bool { return !slices.Contains(n.Tentative, addr) })
-	free = known && !slices.Contains(a.stack.Network().Duplicates, addr)
-	delete(a.checking, addr)
-	a.configure()
-	return free, known
+// firstDuplicate returns the first of addrs that is not free, if there is one, and whether its holder has answered.
+// Those in taken are not asked for again. It releases the keeper's lock while it waits for answers.
+func (a *agent) firstDuplicate(ctx context.Context, addrs []netip.Addr, taken map[netip.Addr]bool) (first netip.Addr, answered bool) {
+	if i := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return taken[addr] }); i >= 0 {
+		return addrs[i], true
+	}
+	firstAmong := func(list []netip.Addr) int {
+		return slices.IndexFunc(addrs, func(addr netip.Addr) bool { return slices.Contains(list, addr) })
+	}
+	for _, addr := range addrs {
+		a.machine.BeginCheck(addr)
+		defer a.machine.EndCheck(addr)
+	}
+	a.keeper.mu.Unlock()
+	state := a.machine.Await(ctx, func(s *addressing.State) bool { return firstAmong(s.Duplicates) >= 0 || firstAmong(s.Tentative) < 0 })
+	a.keeper.mu.Lock()
+	if i := firstAmong(state.Duplicates); i >= 0 {
+		return addrs[i], true
+	}
+	if i := firstAmong(state.Tentative); i >= 0 {
+		return addrs[i], false
+	}
+	return netip.Addr{}, false
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	streams "github.com/duet/duet/internal/finisher"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
@@ -56,7 +57,7 @@ func Finish() error {
 // A finisherStack is a finisher's TCP stack for as long as one keeper's rings last.
 type finisherStack struct {
 	keeper  *vif.Keeper
-	network control.Network
+	network netconf.Network
 	changes chan func(*tcpip.Stack)
 	stopped chan struct{}
 }
@@ -69,9 +70,9 @@ func finishFor(keeper *vif.Keeper, socket *keeperSocket, left *connmem.Memory) (
 		return nil, err
 	}
 	s := &finisherStack{keeper: keeper, network: keeper.Network(), changes: make(chan func(*tcpip.Stack)), stopped: make(chan struct{})}
-	config := streams.Config{Addrs: s.network.Addrs, Routes: s.network.StackRoutes(), Sharing: tcpip.Tenant, Memory: memory, Changes: s.changes, Stay: true}
+	config := streams.Config{Network: s.network, Role: tcpip.RoleClient, Memory: memory, Changes: s.changes, Stay: true}
 	if keeper.Dedicated() {
-		config.Sharing = tcpip.Alone
+		config.Role = tcpip.RoleDedicated
 	}
 	var sets [][]int
 	if left != nil {
@@ -156,7 +157,7 @@ func (s *finisherStack) reset(ports control.PortSet) {
 func (s *finisherStack) followNetwork() {
 	if n := s.keeper.Network(); !n.Equal(s.network) {
 		s.network = n
-		s.do(func(stack *tcpip.Stack) { stack.SetNetwork(n.Addrs, n.StackRoutes()) })
+		s.do(func(stack *tcpip.Stack) { stack.SetNetwork(n.Addrs, n.Routes) })
 	}
 }
 
@@ -169,7 +170,7 @@ func (s *finisherStack) adopt(memory []int, ports control.PortSet) error {
 		return errors.New("its user's finisher has too much left to send")
 	}
 	recorded, err := connmem.Read(memory, maxHeldBytes-held)
-	hosts := s.network.Hosts()
+	hosts := s.network.IPs()
 	isOwn := func(local netip.AddrPort) bool {
 		return ports.Has(local.Port()) && slices.Contains(hosts, local.Addr().WithZone(""))
 	}

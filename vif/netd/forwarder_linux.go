@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
@@ -38,7 +39,7 @@ type forwarderProcess struct {
 	keeper   *unixmsg.Conn[report, order]
 	open     func(links.Name, driver.Options) (nic.Link, error)
 	setup    *setup
-	network  control.Network
+	network  netconf.Network
 	filter   *nic.Filter
 	link     nic.Link
 	held     bool // by the keeper

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip"
 	"github.com/duet/duet/vif/internal/control"
 )
 
@@ -42,16 +43,14 @@ func (s *session) ownInterest() *control.Interest {
 // refilter joins the applications' groups, and has the link take in all that netd now needs.
 func (a *agent) refilter() {
 	k := a.keeper
-	groups := map[netip.Addr]struct{}{}
+	var groups []netip.Addr
 	var ports [][]uint16
 	for _, slot := range slices.Sorted(maps.Keys(k.sessions)) {
 		s := k.sessions[slot]
 		if s.interest == nil {
 			continue
 		}
-		for _, group := range s.interest.Groups {
-			groups[group] = struct{}{}
-		}
+		groups = append(groups, s.interest.Groups...)
 		ports = append(ports, s.interest.BroadcastPorts)
 	}
 	a.joinOnly(groups)
@@ -79,22 +78,12 @@ func takeInTurn(lists [][]uint16, limit int) []uint16 {
 }
 
 // joinOnly keeps the groups that came first, if there are too many.
-func (a *agent) joinOnly(wanted map[netip.Addr]struct{}) {
-	for group := range a.groups {
-		if _, stays := wanted[group]; !stays {
-			_ = a.member.Leave(group) // it is in that one
-			delete(a.groups, group)
-		}
-	}
-	for group := range wanted {
-		if _, joined := a.groups[group]; !joined && len(a.groups) < maxGroups && a.member.Join(group) == nil {
-			a.groups[group] = struct{}{}
-		}
-	}
-	was := a.crowded
-	a.crowded = len(a.groups) < len(wanted)
-	if a.crowded && !was {
-		a.keeper.log.Warn("programs have joined too many multicast groups; the latest go unheard until others leave", "limit", maxGroups)
+func (a *agent) joinOnly(wanted []netip.Addr) {
+	a.stack.Advance(tcpip.Instant(a.now()))
+	wasFull := a.groupsFull
+	a.groupsFull = !a.groups.Set(wanted)
+	if a.groupsFull && !wasFull {
+		a.keeper.log.Warn("programs have joined too many multicast groups; the latest get no datagrams until others leave", "limit", maxGroups)
 	}
 }
 

@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/rundir"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/driver/rss"
 	"github.com/duet/duet/nic/links"
-	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
@@ -48,7 +48,8 @@ type keeper struct {
 	restored  []*finisher    // those of the last keeper, until they can be served
 	inherited []*finisher    // those for the streams of the link's last user, until they can be started
 
-	network    control.Network
+	network    netconf.Network
+	welcomed   welcomeSettings
 	duplicates map[netip.Addr]struct{}
 
 	vfs     []*vf
@@ -74,7 +75,7 @@ func Run(ctx context.Context, config Config) error {
 	config.Dir = rundir.Own(config.Dir)
 	k := &keeper{
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
-		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Addrs: control.Network{Addrs: config.Network.Addrs}.Hosts(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
+		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
 		memories: map[*registry.Tenant][]int{}, finishers: map[*registry.Tenant]*finisher{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
@@ -84,7 +85,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	policy := registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}
 	if k.host != nil {
-		defer k.host.close()
+		defer k.host.Close()
 		policy.Host = k.host
 	}
 	if err := k.configureVFs(); err != nil {

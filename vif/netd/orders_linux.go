@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/driver/rss"
@@ -25,7 +26,7 @@ const (
 // An order goes from the keeper to a forwarder. With no field set it is a heartbeat.
 type order struct {
 	Setup      *setup                 `json:"setup,omitzero"` // first; with the portmap, read-only
-	Network    *control.Network       `json:"network,omitzero"`
+	Network    *netconf.Network       `json:"network,omitzero"`
 	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // the host's
 	Filter     *nic.Filter            `json:"filter,omitzero"`     // for a link that is not held
 	Frames     [][]byte               `json:"frames,omitzero"`     // the agent's, for the link
@@ -51,10 +52,10 @@ type setup struct {
 }
 
 // linkOptions leaves learnt addresses to the filter, since a link may derive its hardware address from these.
-func (s *setup) linkOptions(n control.Network) driver.Options {
+func (s *setup) linkOptions(n netconf.Network) driver.Options {
 	addrs := s.Addrs
 	if s.Borrowed {
-		addrs = n.Hosts()
+		addrs = n.IPs()
 	}
 	return driver.Options{Addrs: slices.Concat(addrs, s.Pool), Queues: max(s.Queues, 1), VLAN: s.VLAN, PortsOnly: s.Borrowed}
 }

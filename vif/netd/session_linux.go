@@ -174,7 +174,7 @@ func (k *keeper) welcome(s *session, t *registry.Tenant) control.Reply {
 	s.tenant, k.sessions[t.Slot] = t, s
 	reply := k.newsFor(t)
 	reply.Welcome = &control.Welcome{
-		Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.info.MTU, DNS: k.nameServers(),
+		Token: t.Token, Loops: s.loops, MAC: k.info.MAC, MTU: k.mtu(), DNS: k.welcomed.dns,
 		Hears: k.agent != nil, Finishes: len(k.config.FinisherArgs) > 0, Dedicated: t.Addr.IsValid(),
 	}
 	if t.Addr.IsValid() {

@@ -13,7 +13,7 @@ func (k *keeper) status() Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	status := Status{Netd: ServerStatus{
-		Link: k.setup.Link.String(), Addr: k.network.First(), Addrs: k.network.Addrs, MAC: k.info.MAC.String(), MTU: k.info.MTU,
+		Link: k.setup.Link.String(), Addr: k.network.First(), Addrs: k.network.Addrs, MAC: k.info.MAC.String(), MTU: k.mtu(),
 		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded, Loops: k.loops,
 		Counters: maps.Clone(k.counters), VFs: []VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.duplicates), netip.Addr.Compare),
 	}}
@@ -27,7 +27,7 @@ func (k *keeper) status() Status {
 	for t := range k.registry.Tenants() {
 		network := k.networkOf(t)
 		app := AppStatus{
-			Name: t.Name, Addr: network.First().Addr(), Addrs: network.Hosts(), Mode: "shared", PID: t.PID, UID: t.UID,
+			Name: t.Name, Addr: network.First().Addr(), Addrs: network.IPs(), Mode: "shared", PID: t.PID, UID: t.UID,
 			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(), Drops: map[string]uint64{},
 		}
 		if s := k.sessions[t.Slot]; s != nil {

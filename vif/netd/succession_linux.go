@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/links"
@@ -22,7 +23,7 @@ func (k *keeper) holdAsSuccessor(options driver.Options) (driver.Holder, error) 
 	}
 	left := link.Inherit(options)
 	defer left.Close()
-	served := slices.DeleteFunc(control.Network{Addrs: left.Addrs}.Hosts(), func(addr netip.Addr) bool { return !slices.Contains(options.Addrs, addr) })
+	served := slices.DeleteFunc(netconf.Network{Addrs: left.Addrs}.IPs(), func(addr netip.Addr) bool { return !slices.Contains(options.Addrs, addr) })
 	if options.PortsOnly { // both follow the host
 		served = options.Addrs
 	}

@@ -270,7 +270,7 @@ func (s *supervisor) releaseLink() {
 	holder := s.holder
 	s.holder = nil
 	if s.host != nil {
-		s.host.link = nil
+		s.host.dropLink()
 	}
 	s.mu.Unlock()
 	if holder != nil {

@@ -78,7 +78,7 @@ func (k *keeper) freeVFs() []*vf {
 
 // smallestMTU is what an address that can move may promise its peers.
 func (k *keeper) smallestMTU() int {
-	mtu := k.info.MTU
+	mtu := k.mtu()
 	for _, v := range k.vfs {
 		mtu = min(mtu, v.name.ExpectedMTU())
 	}

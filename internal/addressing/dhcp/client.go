@@ -15,6 +15,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/iana"
 
+	"github.com/duet/duet/internal/addressing/arpprobe"
 	"github.com/duet/duet/nic"
 )
 
@@ -32,7 +33,6 @@ const (
 	// maxRequests is how often an offer is asked for, before starting over.
 	maxRequests = 4
 	// A new address is probed for much less long than the 4 to 7 s of RFC 5227, since the program waits.
-	maxProbes     = 3
 	probeInterval = 70 * time.Millisecond
 	// declineDelay is that of section 3.1, step 5.
 	declineDelay = 10 * time.Second
@@ -53,14 +53,7 @@ type Config struct {
 	// Check, if set, may refuse an address that is offered.
 	Check func(netip.Addr) error
 	// Prober, if set, is asked about each new address before it is used (section 4.4.1).
-	Prober Prober
-}
-
-// A Prober finds out whether another host on the link has an address.
-type Prober interface {
-	Probe(netip.Addr)
-	// Holder returns the host that has answered the last probe.
-	Holder(netip.Addr) (mac nic.MAC, found bool)
+	Prober arpprobe.Prober
 }
 
 // A Datagram is to be sent from [ClientPort]. The zero value is none.
@@ -90,7 +83,8 @@ type Client struct {
 	state        state
 	xid          dhcpv4.TransactionID
 	offer, lease *Lease
-	began, asked time.Duration // the exchange, and its first request
+	check        arpprobe.Check // of the offer, while probing
+	began, asked time.Duration  // the exchange, and its first request
 	next         time.Duration
 	sent         int // in this state
 	restarts     int // since the last lease
@@ -103,10 +97,11 @@ func New(config Config) *Client {
 	iaid := sha256.Sum256([]byte("duet " + config.Identity))
 	id := slices.Concat([]byte{255}, iaid[:4], []byte{0, 3, 0, byte(iana.HWTypeEthernet)}, config.MAC[:])
 	source := rand.NewChaCha8(config.Seed)
-	return &Client{config: config, id: id, source: source, random: rand.New(source), trouble: errNoAnswer}
+	return &Client{config: config, id: id, source: source, random: rand.New(source), trouble: ErrNoAnswer}
 }
 
-var errNoAnswer = errors.New("no server answered")
+// ErrNoAnswer is a client's trouble for as long as no server has said anything.
+var ErrNoAnswer = errors.New("no server answered")
 
 // SetMAC follows a change of device, since offers go to the hardware address that
 // the client names. Its identifier stays, and with it the lease (section 4.2).
@@ -129,7 +124,7 @@ func (c *Client) Tick(now time.Duration) Datagram {
 	case c.state == probing:
 		return c.probe(now)
 	case c.lease != nil && now >= c.lease.expires, c.state == requesting && c.sent == maxRequests:
-		c.state, c.sent, c.lease, c.trouble = selecting, 0, nil, errNoAnswer
+		c.state, c.sent, c.lease, c.trouble = selecting, 0, nil, ErrNoAnswer
 	case c.state == bound:
 		c.state, c.sent = renewing, 0
 	}
@@ -158,16 +153,15 @@ func (c *Client) Tick(now time.Duration) Datagram {
 
 // probe takes the address that was acknowledged, or declines it.
 func (c *Client) probe(now time.Duration) (decline Datagram) {
-	addr := c.offer.Addr.Addr()
-	switch holder, taken := c.config.Prober.Holder(addr); {
-	case taken && c.sent > 0:
+	c.check.Step(now, c.config.Prober)
+	switch c.check.Result {
+	case arpprobe.Taken:
 		decline = c.message(dhcpv4.MessageTypeDecline, broadcast, c.began)
-		c.trouble = fmt.Errorf("the server gave %s, which %s has", addr, net.HardwareAddr(holder[:]))
+		c.trouble = fmt.Errorf("the server gave %s, which %s has", c.check.Addr, net.HardwareAddr(c.check.Holder[:]))
 		c.state, c.sent, c.next = selecting, 0, now+declineDelay
-	case c.sent < maxProbes:
-		c.config.Prober.Probe(addr)
-		c.sent, c.next = c.sent+1, now+probeInterval
-	default:
+	case arpprobe.Pending:
+		c.next = c.check.Next
+	case arpprobe.Free:
 		c.bind(c.offer, now)
 	}
 	return decline
@@ -204,6 +198,7 @@ func (c *Client) Receive(now time.Duration, payload []byte) {
 			c.bind(lease, now)
 		default:
 			c.state, c.sent, c.offer, c.lease, c.next = probing, 0, lease, nil, now
+			c.check = arpprobe.Check{Addr: lease.Addr.Addr(), Interval: probeInterval}
 		}
 	case kind == dhcpv4.MessageTypeNak && asking:
 		c.trouble = fmt.Errorf("the server refused: %q", m.Message())

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/addressing/arpprobe"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 )
@@ -165,7 +166,10 @@ func TestCheckMayRefuseAnOffer(t *testing.T) {
 // A neighbour answers one of the probes, counted from 1.
 type neighbour struct{ probes, answers int }
 
-func (n *neighbour) Probe(netip.Addr) { n.probes++ }
+func (n *neighbour) Probe(netip.Addr) bool {
+	n.probes++
+	return true
+}
 func (n *neighbour) Holder(netip.Addr) (nic.MAC, bool) {
 	return nic.MAC{2, 5: 9}, n.probes == n.answers
 }
@@ -178,7 +182,7 @@ func probed(t *testing.T, n *neighbour) *script {
 	s.in(offer)
 	s.out(request, toAll)
 	s.in(ack)
-	for range maxProbes {
+	for range arpprobe.Probes {
 		require.Zero(t, s.Tick(s.Next()))
 		require.Nil(t, s.Lease())
 	}
@@ -194,12 +198,12 @@ func TestOnlyANewAddressIsProbed(t *testing.T) {
 	s.out(request, toServer)
 	s.in(ack)
 	s.out(request, toServer)
-	assert.Equal(t, maxProbes, n.probes)
+	assert.Equal(t, arpprobe.Probes, n.probes)
 }
 
 // RFC 2131 section 3.1 and table 5.
 func TestAnAddressInUseIsDeclined(t *testing.T) {
-	s := probed(t, &neighbour{answers: maxProbes})
+	s := probed(t, &neighbour{answers: arpprobe.Probes})
 	m := s.out(dhcpv4.MessageTypeDecline, toAll)
 	assert.Equal(t, "198.18.0.50 198.18.0.1 0.0.0.0 0", fmt.Sprint(m.RequestedIPAddress(), m.ServerIdentifier(), m.ClientIPAddr, len(m.ParameterRequestList())))
 	assert.EqualError(t, s.Trouble(), "the server gave 198.18.0.50, which 02:00:00:00:00:09 has")

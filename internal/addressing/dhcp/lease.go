@@ -18,6 +18,8 @@ import (
 const (
 	maxRoutes  = 64
 	maxServers = 8
+	// minMTU is the size of packet that every host must take (RFC 791). A smaller MTU is ignored.
+	minMTU = 576
 	// minLease keeps a faulty server from having the client renew without pause.
 	minLease = 4 * time.Second
 )
@@ -73,7 +75,7 @@ func readLease(m *dhcpv4.DHCPv4, asked time.Duration) (*Lease, error) {
 		renew = min(length/2, rebind)
 	}
 	l.renew, l.rebind, l.expires = asked+renew, asked+rebind, asked+length
-	if mtu, err := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, m.Options); err == nil {
+	if mtu, err := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, m.Options); err == nil && mtu >= minMTU {
 		l.MTU = int(mtu)
 	}
 	l.readRoutes(m)

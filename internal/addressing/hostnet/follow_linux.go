@@ -1,6 +1,7 @@
 package hostnet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -33,6 +34,7 @@ const (
 type Follower struct {
 	name     string
 	observer Observer
+	logger   *slog.Logger
 	kernel   *netlink.Handle
 	events   *nl.NetlinkSocket
 	table    atomic.Pointer[table]
@@ -54,9 +56,10 @@ type neighbour struct {
 }
 
 // Follow returns once the observer has been told the present state of the named interface.
-func Follow(name string, observer Observer) (*Follower, error) {
+// A nil logger is slog.Default().
+func Follow(name string, observer Observer, logger *slog.Logger) (*Follower, error) {
 	f := &Follower{
-		name: name, observer: observer, outdated: make(chan struct{}, 1), closing: make(chan struct{}),
+		name: name, observer: observer, logger: logger, outdated: make(chan struct{}, 1), closing: make(chan struct{}),
 		heard: make(chan *netlink.Neigh, maxWaiting), wanted: make(chan netip.Addr, maxWaiting), neighbours: map[netip.Addr]neighbour{},
 	}
 	if err := f.open(); err != nil {
@@ -171,7 +174,7 @@ func (f *Follower) run() {
 				f.markOutdated()
 			}
 			if err != nil && !failing && !errors.Is(err, netlink.ErrDumpInterrupted) {
-				slog.Warn("duet: the kernel's addresses cannot be read; the last ones stay in use", "interface", f.name, "error", err)
+				cmp.Or(f.logger, slog.Default()).Warn("duet: the kernel's addresses cannot be read; the last ones stay in use", "interface", f.name, "error", err)
 			}
 			outdated, rested, failing = nil, time.After(pause), err != nil
 		}
@@ -195,7 +198,7 @@ func (f *Follower) reload() error {
 	}
 	t := newTable(f.index, addrs, routes)
 	if old := f.table.Load(); old == nil || !slices.Equal(old.addrs, t.addrs) || !slices.Equal(old.routes, t.routes) {
-		f.observer.SetNetwork(t.addrs, t.ownRoutes())
+		f.observer.SetNetwork(netconf.Network{Addrs: t.addrs, Routes: t.ownRoutes()})
 	}
 	f.table.Store(t)
 	gone := maps.Clone(f.neighbours)
@@ -245,7 +248,7 @@ func newTable(index int, addrs []netlink.Addr, routes []netlink.Route) *table {
 		}
 		sourced := r.Src == nil || slices.ContainsFunc(t.addrs, func(p netip.Prefix) bool { return p.Addr() == addrOf(r.Src) })
 		all = append(all, route{
-			Route:  netconf.Route{To: prefixOf(r.Dst), Via: addrOf(r.Gw), Source: addrOf(r.Src)},
+			Route:  netconf.Route{To: prefixOf(r.Dst), Via: addrOf(r.Gw), Source: addrOf(r.Src), MTU: r.MTU},
 			metric: r.Priority,
 			ours:   r.LinkIndex == index && r.Type == unix.RTN_UNICAST && r.Via == nil && r.Encap == nil && sourced,
 		})

@@ -4,6 +4,8 @@ package hostnet
 
 import (
 	"errors"
+	"io"
+	"log/slog"
 	"net/netip"
 )
 
@@ -11,8 +13,8 @@ import (
 type Follower struct{}
 
 // Follow fails, except on Linux.
-func Follow(string, Observer) (*Follower, error) {
-	return nil, errors.New("only Linux lends its addresses; use DUET_LINK=local")
+func Follow(string, Observer, *slog.Logger) (*Follower, error) {
+	return nil, errors.New("only on Linux can Duet share the kernel's addresses; use DUET_LINK=local")
 }
 
 // Close does nothing.
@@ -20,6 +22,9 @@ func (*Follower) Close() {}
 
 // Reaches is false.
 func (*Follower) Reaches(netip.Addr) bool { return false }
+
+// Hold fails.
+func (*Follower) Hold(bool, netip.AddrPort) (io.Closer, error) { return nil, errors.ErrUnsupported }
 
 // Solicit does nothing.
 func (*Follower) Solicit(netip.Addr) {}

@@ -31,14 +31,14 @@ type mirror struct {
 	neighbours []string
 }
 
-func (m *mirror) SetNetwork(addrs []netip.Prefix, routes []netconf.Route) {
+func (m *mirror) SetNetwork(n netconf.Network) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.network = nil
-	for _, addr := range addrs {
+	for _, addr := range n.Addrs {
 		m.network = append(m.network, addr.String())
 	}
-	for _, r := range routes {
+	for _, r := range n.Routes {
 		m.network = append(m.network, fmt.Sprint(r.To, " ", r.Via))
 	}
 }
@@ -58,7 +58,7 @@ func (m *mirror) count(fact string) int {
 func follow(t *testing.T) (*testnet.Veth, *hostnet.Follower, *mirror) {
 	t.Parallel()
 	rig, m := testrig.Veth(t, testnet.VethOptions{KernelAddr: true, IPv6: true}), new(mirror)
-	f := testrig.In(t, rig.Server.Namespace, func() (*hostnet.Follower, error) { return hostnet.Follow(rig.Server.Name, m) })
+	f := testrig.In(t, rig.Server.Namespace, func() (*hostnet.Follower, error) { return hostnet.Follow(rig.Server.Name, m, nil) })
 	t.Cleanup(f.Close)
 	return rig, f, m
 }

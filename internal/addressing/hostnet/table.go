@@ -12,7 +12,7 @@ import (
 
 // An Observer is told the interface's state, by one goroutine at a time. It may keep the slices, but not change them.
 type Observer interface {
-	SetNetwork(addrs []netip.Prefix, routes []netconf.Route)
+	SetNetwork(netconf.Network)
 	// SetNeighbour is given the zero MAC when the kernel no longer knows one.
 	SetNeighbour(addr netip.Addr, mac nic.MAC)
 }

@@ -11,23 +11,19 @@ import (
 // A Setting is the text of a flag or variable, with its name.
 type Setting struct{ Name, Text string }
 
-// A Route leads to a prefix. It converts to a tcpip.Route.
-type Route struct {
-	To     netip.Prefix
-	Via    netip.Addr // invalid: on the link
-	Source netip.Addr // optional
-}
-
-// A Network says how a stack gets its addresses and routes.
-type Network struct {
+// A Config says how a stack is to get its addresses and routes.
+type Config struct {
 	Addrs []netip.Prefix
 	// Routes begins with the gateways, as default routes.
 	Routes []Route
 	// DHCP asks for an IPv4 lease, and implies SLAAC, which follows router advertisements.
 	DHCP, SLAAC bool
-	// Host borrows the kernel's addresses and routes. All else is then empty.
+	// Host shares the addresses and routes of the host's kernel. The other fields are then empty.
 	Host bool
 }
+
+// Given returns the fixed addresses and routes.
+func (n Config) Given() Network { return Network{Addrs: n.Addrs, Routes: n.Routes} }
 
 // Bounds on what may be configured.
 const (
@@ -40,9 +36,9 @@ var spacedEquals = regexp.MustCompile(`\s*=\s*`)
 
 // Parse reads addresses and the words dhcp, slaac and host; a router for each
 // family; and routes as PREFIX=ROUTER or PREFIX=link. Only addr is needed.
-func Parse(addr, gateway, routes Setting) (n Network, err error) {
+func Parse(addr, gateway, routes Setting) (n Config, err error) {
 	if err := n.readAddrs(addr); err != nil {
-		return Network{}, err
+		return Config{}, err
 	}
 	var origins []Setting // of each route
 	for i, s := range []Setting{gateway, routes} {
@@ -58,20 +54,20 @@ func Parse(addr, gateway, routes Setting) (n Network, err error) {
 				err = fmt.Errorf("%s has more than %d routes; give fewer and shorter prefixes", s.Name, MaxRoutes)
 			}
 			if err != nil {
-				return Network{}, err
+				return Config{}, err
 			}
 			n.Routes, origins = append(n.Routes, route), append(origins, s)
 		}
 	}
 	for i, route := range n.Routes {
 		if err := n.checkRoute(origins[i].Name, route); err != nil {
-			return Network{}, err
+			return Config{}, err
 		}
 	}
 	return n, nil
 }
 
-func (n *Network) readAddrs(s Setting) error {
+func (n *Config) readAddrs(s Setting) error {
 	cure := "give a free address of the link's network and its prefix length, such as " + s.Name + "=198.18.0.2/24, or dhcp, slaac or host"
 	items := splitList(s.Text)
 	if len(items) == 0 {
@@ -97,7 +93,7 @@ func (n *Network) readAddrs(s Setting) error {
 			return fmt.Errorf("%s: %s is not a unicast address; %s", s.Name, prefix.Addr(), cure)
 		case isReservedIn(prefix, prefix.Addr()):
 			return fmt.Errorf("%s: %s is its subnet's own or broadcast address; %s", s.Name, prefix, cure)
-		case n.has(prefix.Addr()):
+		case n.Given().Has(prefix.Addr()):
 			return fmt.Errorf("%s: %s is there twice; give each address once", s.Name, prefix.Addr())
 		case len(n.Addrs) == MaxAddrs:
 			return fmt.Errorf("%s has more than %d addresses; give fewer", s.Name, MaxAddrs)
@@ -113,10 +109,6 @@ func usualSubnet(addr netip.Addr) netip.Prefix {
 		return netip.PrefixFrom(addr, 24)
 	}
 	return netip.PrefixFrom(addr, 64)
-}
-
-func (n Network) has(addr netip.Addr) bool {
-	return slices.ContainsFunc(n.Addrs, func(p netip.Prefix) bool { return p.Addr() == addr })
 }
 
 func readGateway(setting, text string) (Route, error) {
@@ -153,7 +145,7 @@ func readRoute(setting, text string) (route Route, err error) {
 	return route, err
 }
 
-func (n Network) checkRoute(setting string, route Route) error {
+func (n Config) checkRoute(setting string, route Route) error {
 	is4, router := route.To.Addr().Is4(), route.Via
 	// What is learnt from the network cannot be checked here.
 	learnt := is4 && n.DHCP || !is4 && n.SLAAC

@@ -1,5 +1,3 @@
-// Package netconf reads addresses as people type them. Each function is told
-// the name of the flag or variable that the text came from, for its errors.
 package netconf
 
 import (
@@ -11,6 +9,8 @@ import (
 
 	"github.com/duet/duet/nic/wire"
 )
+
+const dnsPort = 53
 
 func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
@@ -32,7 +32,7 @@ func Servers(setting, text string) (servers []netip.AddrPort, err error) {
 	for _, item := range splitList(text) {
 		server, err := netip.ParseAddrPort(item)
 		if addr, addrErr := netip.ParseAddr(strings.Trim(item, "[]")); addrErr == nil {
-			server = netip.AddrPortFrom(addr, 53)
+			server = netip.AddrPortFrom(addr, dnsPort)
 		} else if err != nil || server.Port() == 0 {
 			return nil, fmt.Errorf("%s: %q is not a server's IP address; give one such as 198.18.0.1 or 198.18.0.1:53", setting, item)
 		}

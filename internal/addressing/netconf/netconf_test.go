@@ -30,7 +30,7 @@ var readers = map[string]func(text string) (string, error){
 	},
 }
 
-func routesOf(n Network, err error) (string, error) {
+func routesOf(n Config, err error) (string, error) {
 	var routes []string
 	for _, r := range n.Routes {
 		routes = append(routes, fmt.Sprint(r.To, "=", r.Via))

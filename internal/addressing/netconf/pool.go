@@ -12,7 +12,7 @@ const MaxPool = 1000
 
 // Pool reads ranges (FIRST-LAST) and single addresses of either family, with
 // commas between, or nothing. They must be free hosts in the subnets of n.Addrs.
-func (n Network) Pool(setting, text string) (pool []netip.Addr, err error) {
+func (n Config) Pool(setting, text string) (pool []netip.Addr, err error) {
 	for item := range strings.SplitSeq(text, ",") {
 		if item = strings.TrimSpace(item); item == "" {
 			continue
@@ -30,7 +30,7 @@ func (n Network) Pool(setting, text string) (pool []netip.Addr, err error) {
 			switch {
 			case !slices.ContainsFunc(n.Addrs, func(own netip.Prefix) bool { return own.Contains(addr) && !isReservedIn(own, addr) }):
 				return nil, fmt.Errorf("%s: %s is not a host in the subnets %s; give a range within one of them", setting, addr, n.Addrs)
-			case n.has(addr) || slices.ContainsFunc(n.Routes, func(r Route) bool { return r.Via == addr }):
+			case n.Given().Has(addr) || slices.ContainsFunc(n.Routes, func(r Route) bool { return r.Via == addr }):
 				return nil, fmt.Errorf("%s: %s is the shared address or the gateway; give a range without it", setting, addr)
 			case slices.Contains(pool, addr):
 				return nil, fmt.Errorf("%s: %s is there twice; give ranges that do not overlap", setting, addr)

@@ -64,7 +64,7 @@ func (f *Finisher) instruct(c *child) error {
 	err := errors.Join(
 		c.conn.Send(order{Link: &linkOrder{Name: f.name, Options: f.options, Claim: claim.State}}, claim.Descriptors...),
 		c.conn.Send(order{Share: share.State}, share.Descriptors...),
-		c.conn.Send(order{Network: &f.network, Commit: len(f.predecessor) > 0}, slices.Concat(f.memory, f.predecessor)...))
+		c.conn.Send(order{Network: &f.addressing, Commit: len(f.predecessor) > 0}, slices.Concat(f.memory, f.predecessor)...))
 	if err == nil {
 		_, err = c.receive()
 	}

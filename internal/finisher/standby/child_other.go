@@ -4,6 +4,7 @@ package standby
 
 import (
 	"errors"
+	"log/slog"
 
 	"github.com/duet/duet/internal/system/unixmsg"
 )
@@ -20,4 +21,4 @@ func (*child) stop()   {}
 func (*child) hangUp() {}
 
 // WarnOfSupervisor does nothing.
-func WarnOfSupervisor() {}
+func WarnOfSupervisor(*slog.Logger) {}

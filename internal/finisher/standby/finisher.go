@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"cmp"
 	"log/slog"
 	"reflect"
 	"runtime"
@@ -24,10 +25,11 @@ type Finisher struct {
 	name    links.Name
 	options driver.Options
 	memory  []int
+	logger  *slog.Logger
 
 	mu          sync.Mutex
 	link        nic.Link
-	network     Network
+	addressing  Addressing
 	child       *child // nil while there is none
 	restart     *time.Timer
 	delay       time.Duration
@@ -36,8 +38,9 @@ type Finisher struct {
 }
 
 // New describes the link, and the descriptors of the engine's connmem.Memory, which must stay open while there is a link.
-func New(name links.Name, options driver.Options, memory []int) *Finisher {
-	return &Finisher{name: name, options: options, memory: memory}
+// A nil logger is slog.Default().
+func New(name links.Name, options driver.Options, memory []int, logger *slog.Logger) *Finisher {
+	return &Finisher{name: name, options: options, memory: memory, logger: logger}
 }
 
 // SetPredecessor gives processes that start from now on the socket of a [links.Inheritance], or none.
@@ -81,14 +84,14 @@ func (f *Finisher) Leave(blobs []*connmem.Hold) {
 	}
 }
 
-// SetNetwork passes on a change of addresses, routes or lease.
-func (f *Finisher) SetNetwork(n Network) {
+// SetAddressing passes on a change of addresses, routes or lease.
+func (f *Finisher) SetAddressing(n Addressing) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.options.PortsOnly || reflect.DeepEqual(n, f.network) {
+	if f.options.PortsOnly || reflect.DeepEqual(n, f.addressing) {
 		return
 	}
-	f.network = n
+	f.addressing = n
 	if f.child != nil && f.child.conn.Send(order{Network: &n}) != nil {
 		f.child.stop() // the next one is told
 	}
@@ -102,7 +105,7 @@ func (f *Finisher) start() {
 	c, err := f.startChild()
 	if err != nil {
 		if !f.warned {
-			slog.Warn("duet: no finisher could be started, so data that is not yet acknowledged is lost when this program ends; "+
+			cmp.Or(f.logger, slog.Default()).Warn("duet: no finisher could be started, so data that is not yet acknowledged is lost when this program ends; "+
 				"install the duet command on PATH and let the program run it, or call Shutdown before exiting", "link", f.name.String(), "error", err)
 		}
 		f.warned = true

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/hostnet"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher"
@@ -25,11 +26,11 @@ type hostObserver struct {
 // followHost completes config for streams on the kernel's own addresses.
 func followHost(config *finisher.Config, d *device) (stop func(), err error) {
 	o := &hostObserver{changes: make(chan func(*tcpip.Stack), maxChanges), config: config}
-	follower, err := hostnet.Follow(d.name.Device, o)
+	follower, err := hostnet.Follow(d.name.Device, o, nil)
 	if err != nil {
 		return nil, err
 	}
-	config.Borrowed, config.Sharing, config.Solicit, config.Changes = true, tcpip.Tenant, follower.Solicit, o.changes
+	config.Role, config.Solicit, config.Changes = tcpip.RoleKernelClient, follower.Solicit, o.changes
 	config.Ended = func(local, remote netip.AddrPort) {
 		d.name.ReturnFlow(d.claim, driver.Flow{Local: local, Remote: remote})
 	}
@@ -43,13 +44,9 @@ func (o *hostObserver) post(change func(*tcpip.Stack)) {
 	}
 }
 
-func (o *hostObserver) SetNetwork(addrs []netip.Prefix, routes []netconf.Route) {
-	var converted []tcpip.Route
-	for _, route := range routes {
-		converted = append(converted, tcpip.Route(route))
-	}
-	o.first.Do(func() { o.config.Addrs, o.config.Routes = addrs, converted }) // before Follow returns
-	o.post(func(s *tcpip.Stack) { s.SetNetwork(addrs, converted) })
+func (o *hostObserver) SetNetwork(n netconf.Network) {
+	o.first.Do(func() { o.config.Network = n }) // before Follow returns
+	o.post(func(s *tcpip.Stack) { addressing.Configure(s, n) })
 }
 
 func (o *hostObserver) SetNeighbour(addr netip.Addr, mac nic.MAC) {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
@@ -30,7 +29,7 @@ type process struct {
 	successors <-chan *links.Successor
 	successor  *links.Successor // the one that is waiting, if any
 	device     device
-	network    Network
+	addressing Addressing
 	streams    []int           // descriptors: at first the program's, and then those of memory
 	memory     *connmem.Memory // what the last run left
 }
@@ -71,7 +70,7 @@ func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 	if first.Link == nil || third.Network == nil || third.Commit && len(streams) == 0 {
 		return errors.New("the program's orders are incomplete")
 	}
-	p.network, p.streams = *third.Network, streams
+	p.addressing, p.streams = *third.Network, streams
 	p.device = device{
 		name: first.Link.Name, options: first.Link.Options,
 		claim: driver.Handover{Descriptors: claim, State: first.Link.Claim}, share: driver.Handover{Descriptors: share, State: second.Share},
@@ -109,7 +108,7 @@ func (p *process) follow(conn *unixmsg.Conn[report, order]) (leave bool) {
 		case o.Leave:
 			return true
 		case o.Network != nil:
-			p.network = *o.Network
+			p.addressing = *o.Network
 		}
 	}
 }
@@ -188,8 +187,8 @@ func (p *process) open() error {
 func (p *process) run() error {
 	ctx, stop := context.WithCancelCause(context.Background())
 	var leaseEnd <-chan time.Time
-	if !p.network.LeaseEnd.IsZero() {
-		leaseEnd = time.After(time.Until(p.network.LeaseEnd))
+	if !p.addressing.LeaseEnd.IsZero() {
+		leaseEnd = time.After(time.Until(p.addressing.LeaseEnd))
 	}
 	var waiting sync.WaitGroup
 	waiting.Go(func() {
@@ -218,7 +217,7 @@ var errDisplaced = errors.New("the link or the address is another's now")
 
 func (p *process) stackConfig() finisher.Config {
 	return finisher.Config{
-		Addrs: p.network.Addrs, Routes: p.network.Routes, LeasedMTU: p.network.LeasedMTU, Last: p.releaseLease,
+		Network: p.addressing.Network, Last: p.releaseLease,
 		Awaited: os.Getenv(AwaitedVariable) != "",
 	}
 }
@@ -249,9 +248,6 @@ func (p *process) runUntil(ctx context.Context) error {
 
 func (p *process) offer() (taken bool) {
 	p.program.awaitGone()
-	streams := links.Streams{Descriptors: p.streams, Addrs: p.network.Addrs}
-	for _, route := range p.network.Routes {
-		streams.Routes = append(streams.Routes, netconf.Route(route))
-	}
+	streams := links.Streams{Descriptors: p.streams, Addrs: p.addressing.Addrs, Routes: p.addressing.Routes}
 	return p.successor.Offer(streams, p.device.claim)
 }

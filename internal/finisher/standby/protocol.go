@@ -1,13 +1,12 @@
 package standby
 
 import (
-	"net/netip"
 	"time"
 
 	"github.com/duet/duet/internal/addressing/dhcp"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/links"
-	"github.com/duet/duet/tcpip"
 )
 
 // ProcessName is the finisher's first argument, and its name in ps.
@@ -37,9 +36,9 @@ type report struct {
 
 // An order is sent by the program. The first three orders have one of the first three fields each, in turn.
 type order struct {
-	Link    *linkOrder // with the descriptors of the claim
-	Share   []byte     // the state of the link's handover, with its descriptors
-	Network *Network   // the first time, with the descriptors of package connmem
+	Link    *linkOrder  // with the descriptors of the claim
+	Share   []byte      // the state of the link's handover, with its descriptors
+	Network *Addressing // the first time, with the descriptors of package connmem
 	// Commit says that the last of those descriptors is the socket of the finisher whose streams the program has inherited.
 	Commit bool
 	Leave  bool
@@ -51,11 +50,9 @@ type linkOrder struct {
 	Claim   []byte
 }
 
-// A Network is what the program's stack has at present. With the host's addresses it is empty.
-type Network struct {
-	Addrs     []netip.Prefix
-	Routes    []tcpip.Route
-	LeasedMTU int
+// Addressing is what the program's stack has at present. With the host's addresses it is empty.
+type Addressing struct {
+	netconf.Network
 	// Release gives the DHCP lease back, if there is one. The finisher does not renew it, and so stops at LeaseEnd.
 	Release  dhcp.Datagram
 	LeaseEnd time.Time

@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"cmp"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -22,10 +23,10 @@ const (
 var warnOnce sync.Once
 
 // WarnOfSupervisor says, once in a process, if its finishers will be killed when it ends.
-func WarnOfSupervisor() {
+func WarnOfSupervisor(logger *slog.Logger) {
 	warnOnce.Do(func() {
 		if warning := supervisorWarning(os.Getpid(), os.Getenv, os.DirFS("/proc")); warning != "" {
-			slog.Warn(warning)
+			cmp.Or(logger, slog.Default()).Warn(warning)
 		}
 	})
 }

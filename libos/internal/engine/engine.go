@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"io"
 	"log/slog"
 	"net"
@@ -12,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/libos/internal/schedule"
@@ -30,28 +31,21 @@ type Config struct {
 	// Zone is that of link-local addresses.
 	Zone string
 
-	// These are as in tcpip.Config.
-	Addrs                           []netip.Prefix
-	Gateway                         netip.Addr
-	Routes                          []tcpip.Route
-	Autoconfigure, Borrowed, Leased bool
-	Identity                        string
-	// Solicit, which must not block, asks the lender of Borrowed addresses to call SetNeighbour.
-	Solicit func(netip.Addr)
+	// Role says whose addresses the stack uses. If it has only some of their ports, Ports must be set.
+	Role tcpip.Role
+	// Addressing says how the stack gets its addresses. Its Link and Logger are the engine's.
+	Addressing addressing.Config
 	// Reaches, if set, is false for the addresses that datagrams must go to through the kernel.
 	Reaches func(netip.Addr) bool
-	// DHCP keeps a lease, on an address that CheckLease, if set, does not refuse.
-	DHCP       bool
-	CheckLease func(netip.Addr) error
 
 	// Loops is zero for one a queue, up to GOMAXPROCS.
 	Loops int
 	// Budget is the memory for the queues of TCP, which the loops share equally. Zero is tcpip's default for each.
 	Budget  int
 	Polling schedule.Mode
-	// HomeIsNeighbour says that the link that Open returns leads to a process
+	// PeerSharesCore says that the link that Open returns leads to a process
 	// on the same processor, so that adaptive polling must not spin on it.
-	HomeIsNeighbour bool
+	PeerSharesCore bool
 	// Ports is the network server or the host, if the address is shared.
 	Ports Landlord
 	// Memory, if set, is where the loops keep their send queues and records, for a finisher. It stays the caller's to close.
@@ -63,9 +57,8 @@ type Config struct {
 	// Inherited, if set, is called once the link is first open. It returns sets of descriptors of package connmem,
 	// newest first, which stay the caller's. Their streams are in Memory when Start returns, and the engine finishes them.
 	Inherited func() [][]int
-	// InheritedAddrs and InheritedRoutes are the predecessor's. Its streams use them where the stack has no route.
-	InheritedAddrs  []netip.Prefix
-	InheritedRoutes []tcpip.Route
+	// InheritedNetwork is the predecessor's. Its streams use it where the stack has no route.
+	InheritedNetwork netconf.Network
 }
 
 // An Engine is a running stack.
@@ -79,7 +72,6 @@ type Engine struct {
 	ports    *portLedger // nil unless the address is shared
 	network  network
 	members  memberCount
-	leases   *leaseKeeper // nil without DHCP
 
 	// closing ends when Shutdown begins, and running when it is done with the link.
 	closing, running  context.Context
@@ -105,16 +97,13 @@ func Start(config Config) (*Engine, error) {
 	e := &Engine{config: config, linkClosed: make(chan struct{}), sockets: map[io.Closer]struct{}{}}
 	e.closing, e.close = context.WithCancel(context.Background())
 	e.running, e.stop = context.WithCancel(context.Background())
-	e.network = network{solicit: config.Solicit, wake: make(chan struct{}, 1), addrs: config.Addrs, routes: config.Routes}
-	stack := tcpip.Config{
-		Addrs: config.Addrs, Gateway: config.Gateway, Routes: config.Routes, Observer: &e.network,
-		Autoconfigure: config.Autoconfigure, Borrowed: config.Borrowed, Leased: config.Leased, Identity: config.Identity,
-		Budget: config.Budget / count, Memory: config.Memory,
-	}
+	config.Addressing.Link, config.Addressing.Logger, config.Addressing.InUse = config.Name, config.Logger, config.InheritedNetwork.Addrs
+	e.network = network{engine: e, machine: addressing.New(config.Addressing)}
+	stack := e.network.machine.StackConfig()
+	stack.Role, stack.Budget, stack.Memory = config.Role, config.Budget/count, config.Memory
 	if config.Ports != nil {
-		stack.Sharing, e.ports = tcpip.Tenant, newPortLedger(e, config.Ports)
+		e.ports = newPortLedger(e, config.Ports)
 	}
-	_, _ = rand.Read(stack.Seed[:]) // never fails
 	flows := new(directory)
 	for index := range count {
 		if count > 1 {
@@ -127,14 +116,10 @@ func Start(config Config) (*Engine, error) {
 		l.stack.Advance(clock())
 		e.loops = append(e.loops, l)
 	}
-	if config.DHCP {
-		e.leases, err = e.newLeaseKeeper(link.Info().MAC)
-		if err != nil {
-			return nil, e.abandon(link, err)
-		}
-	}
 	inherited := e.inherit()
-	e.readNetwork()
+	if err := e.network.machine.Start(&e.network, e.loopOfUDP(tcpip.DHCPPort).stack); err != nil {
+		return nil, e.abandon(link, err)
+	}
 	primary := e.attachPrimary(link)
 	for _, l := range e.loops {
 		go l.run()
@@ -144,10 +129,7 @@ func Start(config Config) (*Engine, error) {
 	}
 	e.shareLink(link)
 	go e.supervise(primary)
-	go e.followNetwork()
-	if e.leases != nil {
-		e.leases.start()
-	}
+	go e.network.run()
 	return e, nil
 }
 

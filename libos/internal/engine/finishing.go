@@ -1,9 +1,10 @@
 package engine
 
 import (
-	"log/slog"
 	"time"
 
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/nic"
@@ -19,27 +20,29 @@ func (e *Engine) shareLink(link nic.Link) {
 }
 
 // tellFinisher needs the network's lock.
-func (e *Engine) tellFinisher(present Network) {
+func (e *Engine) tellFinisher(state *addressing.State) {
 	if e.config.Finisher == nil {
 		return
 	}
-	n := standby.Network{Addrs: present.Addrs, Routes: present.Routes, Release: e.network.release}
-	if lease := e.network.lease; lease != nil {
-		n.LeasedMTU, n.LeaseEnd = lease.MTU, epoch.Add(lease.Expires())
+	a := standby.Addressing{Network: netconf.Network{Addrs: state.Addrs, Routes: state.Routes, MTU4: state.MTU4}, Release: state.Release}
+	if state.Leased {
+		a.LeaseEnd = epoch.Add(state.LeaseEnd)
 	}
-	e.config.Finisher.SetNetwork(n)
+	e.config.Finisher.SetAddressing(a)
 }
 
-// inherit deals a predecessor's streams out to the loops. They must not run yet, or they would reset those streams.
+// inherit distributes a predecessor's streams among the loops. They must not run yet, or they would reset those streams.
 func (e *Engine) inherit() (some bool) {
 	if e.config.Inherited == nil {
 		return false
 	}
-	e.eachLoop(func(l *Loop) { l.stack.SetAdoptedRoutes(e.config.InheritedAddrs, e.config.InheritedRoutes) })
+	e.eachLoop(func(l *Loop) {
+		l.stack.SetAdoptedRoutes(e.config.InheritedNetwork.Addrs, e.config.InheritedNetwork.Routes)
+	})
 	for _, descriptors := range e.config.Inherited() {
 		streams, err := connmem.Read(descriptors, 0)
 		if err != nil {
-			slog.Warn("duet: the last program's unfinished streams cannot be read, and are reset", "link", e.config.Name, "error", err)
+			e.log().Warn("duet: the last program's unfinished streams cannot be read, and are reset", "link", e.config.Name, "error", err)
 		}
 		for _, s := range streams {
 			some = e.pickLoop().stack.Adopt(s) || some
@@ -52,7 +55,7 @@ func (e *Engine) inherit() (some bool) {
 // diverts them from the host, it gives them back when the last has ended.
 func (e *Engine) loadInherited(link nic.Link) {
 	e.eachStack((*tcpip.Stack).LoadAdopted)
-	if filterer, ok := link.(driver.FlowFilterer); ok && e.config.Borrowed {
+	if filterer, ok := link.(driver.FlowFilterer); ok && e.config.Role.UsesKernelAddrs() {
 		go func() {
 			e.awaitInherited()
 			if !e.leaving.Load() {
@@ -85,8 +88,8 @@ func (e *Engine) leavesInherited() bool {
 	return e.leaving.Load()
 }
 
-// closeHome closes a link that the loops have let go of.
-func (e *Engine) closeHome(link nic.Link) {
+// closePrimary closes the primary link once the loops have stopped using it.
+func (e *Engine) closePrimary(link nic.Link) {
 	if !e.leaving.Load() {
 		e.shareLink(nil)
 		_ = link.Close()

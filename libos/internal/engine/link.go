@@ -21,10 +21,11 @@ func (e *Engine) attachPrimary(link nic.Link) *attachment {
 		}
 		l.signal()
 	})
+	e.network.setLink(link)
 	return primary
 }
 
-// supervise replaces a home link that fails, and closes the last one. Stacks outlive links.
+// supervise replaces a primary link that fails, and closes the last one. Stacks outlive links.
 func (e *Engine) supervise(primary *attachment) {
 	defer close(e.linkClosed)
 	if e.config.Stopped != nil {
@@ -37,7 +38,7 @@ func (e *Engine) supervise(primary *attachment) {
 		case <-e.running.Done():
 		}
 		e.detach(primary)
-		e.closeHome(primary.link)
+		e.closePrimary(primary.link)
 		primary = e.reopen()
 	}
 }
@@ -54,7 +55,6 @@ func (e *Engine) reopen() *attachment {
 		link, err := e.config.Open()
 		if err == nil {
 			e.log().Info("duet: the link is back", "link", e.config.Name)
-			e.leases.setMAC(link.Info().MAC)
 			defer e.shareLink(link)
 			return e.attachPrimary(link)
 		}

@@ -12,6 +12,8 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
 )
@@ -73,7 +75,7 @@ func (l *fragileLink) Wait() error {
 }
 
 func start(t *testing.T, addr string, open func() (nic.Link, error)) *Engine {
-	e, err := Start(Config{Name: "test", Open: open, Addrs: []netip.Prefix{netip.MustParsePrefix(addr)}})
+	e, err := Start(Config{Name: "test", Open: open, Addressing: fixedAddr(addr)})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = e.Shutdown(t.Context()) }) // which has ended by then
 	return e
@@ -164,7 +166,7 @@ func TestDHCPAsksFromTheLinkThatReplacedAnother(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, server.SetDeadline(time.Now().Add(patience)))
 	opened, info := make(chan *fragileLink, 2), left.Info()
-	e, err := Start(Config{Name: "test", DHCP: true, Open: func() (nic.Link, error) {
+	e, err := Start(Config{Name: "test", Addressing: addressing.Config{Asked: netconf.Config{DHCP: true}}, Open: func() (nic.Link, error) {
 		info.MAC[1]++
 		link := &fragileLink{left.Queues()[0], info, "Wait", make(chan struct{}), make(chan struct{})}
 		opened <- link

@@ -134,7 +134,7 @@ type listenerWatcher struct {
 
 func (w listenerWatcher) Ready(tcpip.Events) {
 	if w.listener.announce() {
-		w.loop.readied = true
+		w.loop.shouldYield = true
 	}
 }
 

@@ -59,7 +59,7 @@ type Loop struct {
 	watchingTasks    bool
 	slowTasks        bool // the last ones took longer than writes may wait
 	taskWrites       uint8
-	readied          bool // a goroutine was woken other than through waiters.ready, so the loop should yield
+	shouldYield      bool // a goroutine was woken other than through waiters.ready, so the loop should yield
 	tasks            taskList
 	pollers          pollerList
 	conns            connSet
@@ -147,10 +147,10 @@ func (l *Loop) takeTurn(now tcpip.Instant) (schedule.Turn, tcpip.Work, tcpip.Ins
 }
 
 func (l *Loop) hasCallers() bool {
-	return l.readied || l.waiters.ready.Len() > 0 || l.tasks.waiting()
+	return l.shouldYield || l.waiters.ready.Len() > 0 || l.tasks.waiting()
 }
 
-func (l *Loop) peerNeedsCore() bool { return l.engine.config.HomeIsNeighbour && l.sending == l.primary }
+func (l *Loop) peerNeedsCore() bool { return l.engine.config.PeerSharesCore && l.sending == l.primary }
 
 // pause carries out an action, and returns the time afterwards.
 func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work) tcpip.Instant {
@@ -252,7 +252,7 @@ func (l *Loop) receiveFrom(p rxQueue) (int, bool) {
 func (l *Loop) serve(now tcpip.Instant) tcpip.Instant {
 	inSlice := l.policy.InSlice()
 	if !inSlice {
-		l.readied = l.waiters.wakeAll() || l.readied
+		l.shouldYield = l.waiters.wakeAll() || l.shouldYield
 	} else if l.waiters.ready.Len() > 0 {
 		l.serveInOrder()
 		now = clock()
@@ -263,10 +263,10 @@ func (l *Loop) serve(now tcpip.Instant) tcpip.Instant {
 		now = clock()
 		l.slowTasks = since(now, began) > schedule.SendOverdue
 	}
-	if !l.readied {
+	if !l.shouldYield {
 		return now
 	}
-	l.readied = false
+	l.shouldYield = false
 	if inSlice {
 		return l.pause(schedule.Requeue, now, tcpip.Idle)
 	}

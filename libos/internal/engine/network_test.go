@@ -7,9 +7,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/addressing"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
 )
+
+func fixedAddr(addr string) addressing.Config {
+	return addressing.Config{Asked: netconf.Config{Addrs: []netip.Prefix{netip.MustParsePrefix(addr)}}}
+}
 
 // A choosyLink refuses one group.
 type choosyLink struct {
@@ -33,7 +39,7 @@ func TestARefusedFilterIsReportedWhoeverSetIt(t *testing.T) {
 	c, err := e.ListenUDP("udp", netip.AddrPort{})
 	require.NoError(t, err)
 	require.ErrorIs(t, c.Join(group), errBroken)
-	require.ErrorIs(t, e.syncNetwork(), errBroken, "as when followNetwork was first")
+	require.ErrorIs(t, e.syncNetwork(), errBroken, "as when the machine's own goroutine was first")
 	require.NoError(t, c.Close())
 	require.NoError(t, e.syncNetwork())
 }

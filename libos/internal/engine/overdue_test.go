@@ -15,7 +15,7 @@ import (
 
 func TestALateLoopReadsItsLinkBeforeItsTimersFire(t *testing.T) {
 	start := func(link nic.Link, addr string) *Engine {
-		e, err := Start(Config{Open: func() (nic.Link, error) { return link, nil }, Addrs: []netip.Prefix{netip.MustParsePrefix(addr)}})
+		e, err := Start(Config{Open: func() (nic.Link, error) { return link, nil }, Addressing: fixedAddr(addr)})
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = e.Shutdown(t.Context()) })
 		return e
@@ -43,7 +43,7 @@ func TestALateLoopReadsItsLinkBeforeItsTimersFire(t *testing.T) {
 		}
 	})
 	for waiting := true; waiting; { // a loop that is in a slice does not yield
-		server.eachLoop(func(*Loop) { l.readied = true })
+		server.eachLoop(func(*Loop) { l.shouldYield = true })
 		l.signal()
 		select {
 		case <-resumed:

@@ -21,7 +21,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	e.closeSockets()
 	err := e.drain(ctx)
 	leaving := e.leavesInherited()
-	e.leases.stopKeeping(!leaving)
+	e.network.stopDHCP(!leaving)
 	e.eachLoop(func(l *Loop) {
 		if l.state != stopped {
 			if leaving {

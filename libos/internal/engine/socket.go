@@ -98,7 +98,7 @@ func (s *socket) arrived() {
 
 func (s *socket) wake(q *waitQueue) {
 	if s.loop.waiters.wakeOrDefer(q) {
-		s.loop.readied = true
+		s.loop.shouldYield = true
 	}
 }
 

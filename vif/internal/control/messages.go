@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 )
@@ -156,7 +157,7 @@ type Reply struct {
 	// Order answers nothing: it tells an application to switch.
 	Order Mode `json:"order,omitzero"`
 	// Network comes with a Welcome, and unasked whenever it or the Steering changes.
-	Network *Network `json:"network,omitzero"`
+	Network *netconf.Network `json:"network,omitzero"`
 	// Steering comes with each Network, if there is any. Alone, earlier releases would take it for an answer.
 	Steering *Steering `json:"steering,omitzero"`
 

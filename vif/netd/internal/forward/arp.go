@@ -15,8 +15,8 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 	if f.isShared(m.Target) {
 		f.tellAskers(m.Sender, m.SenderMAC, false)
 	}
-	// The answer to a probe has no target (RFC 5227 section 2.1.1).
-	if asked := f.commons.keeperAsked.Load(); m.Reply && asked != nil && *asked == m.Sender && (f.isShared(m.Target) || m.Target.IsUnspecified()) {
+	// Only the keeper probes, and the answer to a probe has no target (RFC 5227 section 2.1.1).
+	if asked := f.commons.keeperAsked.Load(); m.Reply && (m.Target.IsUnspecified() || asked != nil && *asked == m.Sender && f.isShared(m.Target)) {
 		f.relay(in.Data, in.Checksum)
 	}
 	// An application answers for an address of its own, because it may be sending on another link.
@@ -46,8 +46,5 @@ func (f *Forwarder) outboundARP(app *App, frame wire.Ethernet) counter {
 }
 
 func (f *Forwarder) buildARP(to nic.MAC, m wire.ARP) []byte {
-	frame := wire.Ethernet(f.whole[:nic.HeaderLen+wire.ARPLen])
-	frame.Put(to, m.SenderMAC, wire.TypeARP)
-	m.Put(frame.Payload())
-	return frame
+	return wire.AppendARPFrame(f.whole[:0], to, m.SenderMAC, m)
 }

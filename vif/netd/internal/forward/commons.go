@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
@@ -22,7 +23,7 @@ type commons struct {
 	askers       askers
 	fragments    defrag.Table
 	reportedLost uint64
-	reports      reports
+	groups       *addressing.Groups // the solicited-node groups of dedicated addresses; nil on the host's addresses
 
 	keeperAsked atomic.Pointer[netip.Addr] // the target of its last ARP request
 }

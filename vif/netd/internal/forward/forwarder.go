@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/vif/internal/control"
@@ -40,7 +41,7 @@ type Forwarder struct {
 	now    time.Duration
 	counts tally
 
-	network control.Network
+	network netconf.Network
 	shared  []netip.Addr
 
 	info       nic.Info
@@ -91,7 +92,7 @@ func (f *Forwarder) Start(info nic.Info, queues []nic.Queue, now time.Duration) 
 	if f.keepsTime {
 		f.host.start()
 	}
-	f.introduce(f.shared)
+	f.joinSolicitedNodes()
 	for _, app := range f.apps {
 		if app != nil {
 			f.resume(app)
@@ -106,7 +107,7 @@ func (f *Forwarder) Add(app *App) {
 		f.dedicated[addr] = app
 	}
 	if f.nics != nil {
-		f.introduce(app.Addrs)
+		f.joinSolicitedNodes()
 		f.resume(app)
 	}
 }
@@ -130,6 +131,7 @@ func (f *Forwarder) Remove(slot portmap.Slot) *App {
 			}
 		}
 		f.active = slices.DeleteFunc(f.active, func(q *Queue) bool { return q.app == app })
+		f.joinSolicitedNodes()
 	}
 	return app
 }

@@ -4,9 +4,11 @@ import (
 	"crypto/rand"
 	"net/netip"
 
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
 // maxAnswerBytes bounds the answers that wait for the link.
@@ -27,9 +29,15 @@ type host struct {
 
 func (h *host) start() {
 	f := h.forwarder
-	config := tcpip.Config{Addrs: f.network.Addrs, Routes: f.network.StackRoutes(), Sharing: tcpip.Host, Leased: true, Borrowed: f.isBorrowed(), Observer: observer(f.config.Solicit)}
+	config := tcpip.Config{Addrs: f.network.Addrs, Routes: f.network.Routes, Role: tcpip.RoleServer, Observer: observer(f.config.Solicit)}
+	if f.isBorrowed() {
+		config.Role = tcpip.RoleKernelServer
+	}
 	_, _ = rand.Read(config.Seed[:]) // never fails
 	f.commons.stack = tcpip.New(config)
+	if !f.isBorrowed() {
+		f.commons.groups = addressing.NewGroups(f.commons.stack, portmap.MaxSlot)
+	}
 	f.commons.caller = h
 	f.commons.stack.Attach(f.commons, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
 	h.use((*tcpip.Stack).Announce)
@@ -45,7 +53,7 @@ func (h *host) use(do func(*tcpip.Stack)) {
 	do(c.stack)
 }
 
-func (h *host) advance() { h.use(func(*tcpip.Stack) { h.forwarder.reportIfDue() }) }
+func (h *host) advance() { h.use(func(*tcpip.Stack) {}) }
 
 func (h *host) input(frame nic.Frame) {
 	h.use(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })

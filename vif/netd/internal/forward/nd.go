@@ -1,14 +1,9 @@
 package forward
 
 import (
-	"net/netip"
-
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 )
-
-// ndStart is where a neighbour discovery message begins in a frame.
-const ndStart = nic.HeaderLen + wire.IPv6Len
 
 func (p *packet) isND() bool {
 	if p.proto != wire.ProtoICMPv6 || p.extended {
@@ -72,16 +67,5 @@ func (f *Forwarder) outboundND(app *App, p *checked) counter {
 	case !wire.IsUnicast(p.dst) || to == wire.HandBack || wire.IsGroup(to):
 		return dropForbidden
 	}
-	return f.ask(app, p.src, m.Target, buildND(f.whole, to, f.info.MAC, p.src, p.dst, m))
-}
-
-// buildND builds a frame in space, which must have room for its headers.
-func buildND(space []byte, to, from nic.MAC, src, dst netip.Addr, m wire.ND) wire.Ethernet {
-	frame := wire.Ethernet(m.Append(space[:ndStart]))
-	frame.Put(to, from, wire.TypeIPv6)
-	ip := wire.IPv6(frame.Payload())
-	ip.Put(src, dst, wire.ProtoICMPv6, len(ip))
-	ip.SetHopLimit(wire.NDHopLimit)
-	wire.ICMP(frame[ndStart:]).SetChecksum6(src, dst)
-	return frame
+	return f.ask(app, p.src, m.Target, wire.AppendNDFrame(f.whole[:0], to, f.info.MAC, p.src, p.dst, m))
 }

@@ -4,11 +4,13 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/gopacket/layers"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 )
@@ -74,20 +76,42 @@ func reportedGroups(t *testing.T, frames [][]byte) (groups []netip.Addr) {
 	return groups
 }
 
+// idle lets the reports be repeated, and discards them.
+func (r *rig) idle() {
+	for range 4 {
+		r.time += time.Second
+		r.settle()
+	}
+	r.sent()
+}
+
 func TestADedicatedAddressIsReported(t *testing.T) {
 	r := newRig(t, true)
+	// Its solicited-node group is that of shared6.
+	linkLocal := shared6.As16()
+	copy(linkLocal[:8], []byte{0xfe, 0x80, 7: 0})
+	r.SetNetwork(netconf.Network{Addrs: append(prefixes(shared), netip.PrefixFrom(netip.AddrFrom16(linkLocal), 64))})
+	r.idle()
 	r.Add(&App{Slot: 1, Addrs: twin(private)})
+	r.time += 10 * time.Millisecond
 	r.settle()
 	frames := r.sent()
 	require.Equal(t, []netip.Addr{wire.SolicitedNode(private6)}, reportedGroups(t, frames))
 
 	query := inward(extended(icmp6(netip.MustParseAddr("fe80::1"), wire.AllNodes, 1, 130, 0, make([]byte, 24)), 0, 5, 2))
-	r.time += reportInterval
+	r.idle()
 	for range 5 {
 		r.arrive(query)
+		r.time += 10 * time.Millisecond
 		r.settle()
 	}
 	assert.Equal(t, []netip.Addr{wire.SolicitedNode(shared6), wire.SolicitedNode(private6)}, reportedGroups(t, r.sent()), "once for all five")
+
+	r.idle()
+	r.Remove(1)
+	r.time += 10 * time.Millisecond
+	r.settle()
+	assert.Equal(t, []netip.Addr{wire.SolicitedNode(private6)}, reportedGroups(t, r.sent()), "the group is left")
 }
 
 func TestOnABorrowedAddressTheHostIsAskedAndLeftAlone(t *testing.T) {

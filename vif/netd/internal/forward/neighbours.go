@@ -110,7 +110,7 @@ func (f *Forwarder) answer(from, neighbour netip.Addr, mac nic.MAC, router bool)
 		return nic.Frame{Data: f.buildARP(f.info.MAC, wire.ARP{Reply: true, Sender: neighbour, SenderMAC: mac, Target: from, TargetMAC: f.info.MAC})}
 	}
 	m := wire.ND{Type: wire.NeighbourAdvertisement, Target: neighbour, MAC: mac, Router: router, Solicited: true, Override: true}
-	return nic.Frame{Data: buildND(f.whole, f.info.MAC, mac, neighbour, from, m)}
+	return nic.Frame{Data: wire.AppendNDFrame(f.whole[:0], f.info.MAC, mac, neighbour, from, m)}
 }
 
 // SetNeighbour passes on what the host knows of a neighbour, between turns. One sibling is enough.

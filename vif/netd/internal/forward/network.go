@@ -4,17 +4,24 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
-	"github.com/duet/duet/vif/internal/control"
 )
 
 // SetNetwork replaces the shared addresses and the routes, between turns. Each sibling must be told.
-func (f *Forwarder) SetNetwork(n control.Network) {
-	f.network, f.shared = n, n.Hosts()
-	if f.keepsTime {
-		f.host.use(func(s *tcpip.Stack) { s.SetNetwork(n.Addrs, n.StackRoutes()) })
+func (f *Forwarder) SetNetwork(n netconf.Network) {
+	gained := slices.ContainsFunc(n.IPs(), func(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() && !f.isShared(addr) })
+	f.network, f.shared = n, n.IPs()
+	if !f.keepsTime {
+		return
 	}
+	f.host.use(func(s *tcpip.Stack) {
+		s.SetNetwork(n.Addrs, n.Routes)
+		if gained { // switches ignore the reports that were sent without a link-local address
+			s.Announce()
+		}
+	})
 }
 
 func (f *Forwarder) isShared(addr netip.Addr) bool { return slices.Contains(f.shared, addr) }

@@ -16,7 +16,7 @@ func (f *Forwarder) Send(frame []byte) {
 	if f.nics == nil || len(frame) < nic.HeaderLen {
 		return
 	}
-	if m, ok := wire.ParseARP(frame[nic.HeaderLen:]); ok && wire.Ethernet(frame).Type() == wire.TypeARP && m.Target != m.Sender {
+	if m, ok := wire.ParseARP(frame[nic.HeaderLen:]); ok && wire.Ethernet(frame).Type() == wire.TypeARP && m.Target != m.Sender && !m.Sender.IsUnspecified() {
 		f.commons.keeperAsked.Store(&m.Target)
 	}
 	f.host.queue(frame)

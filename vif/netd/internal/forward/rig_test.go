@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring/ringlink"
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/nic/wire"
-	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
@@ -114,11 +114,7 @@ func newRig(t testing.TB, offloads bool) *rig {
 	}
 	r.start(new(portmap.Map))
 	r.arrive(arp(layers.ARPRequest, peerMAC, peer, shared), solicitation(peerMAC, peer6, shared6))
-	for range 4 { // until the reports have been repeated
-		r.time += reportInterval
-		r.settle()
-	}
-	r.sent()
+	r.idle()
 	r.TakeCounters()
 	return r
 }
@@ -126,7 +122,7 @@ func newRig(t testing.TB, offloads bool) *rig {
 // start makes a new forwarder, as the keeper does when one dies.
 func (r *rig) start(ports *portmap.Map) {
 	r.Forwarder = New(r.settings, ports)
-	r.SetNetwork(control.Network{Addrs: prefixes(shared)})
+	r.SetNetwork(netconf.Network{Addrs: prefixes(shared)})
 	for _, e := range r.ends {
 		r.admit(e)
 	}
@@ -164,11 +160,8 @@ func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
 		r.hold(port, slot)
 	}
 	r.ends = append(r.ends, e)
+	r.commons.groups = nil // so that no MLD report is among the frames that a test expects
 	r.admit(e)
-	if e.app.isDedicated() {
-		r.host.answers = nil // its introduction
-		r.commons.reports.reportDue = false
-	}
 	return e
 }
 

@@ -28,7 +28,7 @@ func (unwatched) Ready(tcpip.Events) {}
 
 func newNetwork(t *testing.T) *network {
 	n := &network{rig: newRig(t, false), stacks: map[*end]*tcpip.Stack{}}
-	n.client = tcpip.New(tcpip.Config{Addrs: prefixes(peer), Leased: true})
+	n.client = tcpip.New(tcpip.Config{Addrs: prefixes(peer), Role: tcpip.RoleDedicated})
 	n.client.Attach(n, nic.Info{MAC: peerMAC, MTU: mtu})
 	return n
 }
@@ -42,9 +42,9 @@ func (n *network) Stage(size int, _ nic.Offload) []byte {
 
 func (n *network) app(slot portmap.Slot, addr netip.Addr) *tcpip.Stack {
 	config := tcpip.Config{Addrs: prefixes(addr), Seed: [32]byte{byte(slot)}}
-	config.Leased = twin(addr)[0] == private
-	if !config.Leased {
-		config.Sharing = tcpip.Tenant
+	config.Role = tcpip.RoleClient
+	if twin(addr)[0] == private {
+		config.Role = tcpip.RoleDedicated
 	}
 	s, e := tcpip.New(config), n.attach(slot, addr, 40000+uint16(slot))
 	s.SetEphemeral([]tcpip.PortBlock{{First: 40000 + uint16(slot), Count: 1}})
