@@ -23,6 +23,11 @@ var Broadcast = nic.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 // because it has no socket for it. It never appears on a wire.
 var HandBack = nic.MAC{0x02, 'b', 'a', 'c', 'k'}
 
+// Unadmitted is the source of a TCP segment whose flow the link cannot remember the
+// host's firewall admitting. The segment may continue a connection, but must not
+// open one by a SYN cookie. This address never appears on a wire.
+var Unadmitted = nic.MAC{0x02, 'u', 'n', 'a', 'd', 'm'}
+
 // IsGroup reports whether mac is a multicast or broadcast address.
 func IsGroup(mac nic.MAC) bool { return mac[0]&1 != 0 }
 
