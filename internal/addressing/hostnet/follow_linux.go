@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// maxWaiting bounds the solicitations, and the news of neighbours, that wait their turn.
+	// maxWaiting bounds the queue of solicitations, and that of the kernel's messages about neighbours.
 	maxWaiting = 1024
 	// reloadPause is the least time between two readings of the kernel's tables.
 	reloadPause = 20 * time.Millisecond
@@ -38,6 +38,7 @@ type Follower struct {
 	kernel   *netlink.Handle
 	events   *nl.NetlinkSocket
 	table    atomic.Pointer[table]
+	asker    routeAsker
 
 	outdated chan struct{}
 	heard    chan *netlink.Neigh
@@ -45,7 +46,7 @@ type Follower struct {
 	closing  chan struct{}
 	running  sync.WaitGroup
 
-	// The rest is run's alone.
+	// Only the goroutine of run uses the rest.
 	index      int
 	neighbours map[netip.Addr]neighbour // as many as the kernel keeps
 }
@@ -76,9 +77,15 @@ func (f *Follower) open() (err error) {
 	if err != nil {
 		return err
 	}
+	// It has a socket of its own, so that a dial does not wait while the tables are read.
+	f.asker.kernel, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
 	// Links too: the kernel says nothing of the IPv4 routes that go down with one.
 	f.events, err = nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_NEIGH,
-		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE)
+		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE,
+		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE)
 	if err != nil {
 		return err
 	}
@@ -91,23 +98,33 @@ func (f *Follower) open() (err error) {
 	return err
 }
 
-// Close returns once the observer will hear no more. Call it once.
+// Close returns once the observer will not be called again. Call it once.
 func (f *Follower) Close() {
 	close(f.closing)
 	if f.events != nil {
 		f.events.Close()
 	}
 	f.running.Wait()
+	f.asker.close()
 	if f.kernel != nil {
 		f.kernel.Close()
 	}
 }
 
-// Reaches reports whether the kernel would send to addr through the interface. It is
+// Reaches reports whether the kernel would send to addr through the interface, as the stack would. It is
 // false for the host's own addresses, for groups and broadcasts, and without a route.
-func (f *Follower) Reaches(addr netip.Addr) bool { return f.table.Load().reaches(addr) }
+func (f *Follower) Reaches(addr netip.Addr) bool {
+	switch t := f.table.Load(); {
+	case !t.isRemote(addr):
+		return false
+	case t.incomplete:
+		return f.asker.agrees(t, addr)
+	default:
+		return t.reaches(addr)
+	}
+}
 
-// Solicit has the kernel find a neighbour, or check it. The observer hears the answer. It does not block.
+// Solicit has the kernel find a neighbour, or check it. The observer is given the answer. It does not block.
 func (f *Follower) Solicit(addr netip.Addr) {
 	select {
 	case f.wanted <- addr:
@@ -122,7 +139,7 @@ func (f *Follower) markOutdated() {
 	}
 }
 
-// listen sorts the kernel's news. Whatever is lost is made up for by reading everything again.
+// listen takes the kernel's notifications. If one is lost, all of the tables are read again.
 func (f *Follower) listen() {
 	for {
 		messages, from, err := f.events.Receive()
@@ -191,14 +208,15 @@ func (f *Follower) reload() error {
 		<-f.heard // older than what is about to be read
 	}
 	addrs, addrErr := f.kernel.AddrList(nil, netlink.FAMILY_ALL)
-	routes, routeErr := f.kernel.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{}, 0)
+	routes, routeErr := f.kernel.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	rules, ruleErr := listRules(f.kernel)
 	neighbours, neighbourErr := f.kernel.NeighList(f.index, netlink.FAMILY_ALL)
-	if err := errors.Join(addrErr, routeErr, neighbourErr); err != nil {
+	if err := errors.Join(addrErr, routeErr, ruleErr, neighbourErr); err != nil {
 		return err
 	}
-	t := newTable(f.index, addrs, routes)
-	if old := f.table.Load(); old == nil || !slices.Equal(old.addrs, t.addrs) || !slices.Equal(old.routes, t.routes) {
-		f.observer.SetNetwork(netconf.Network{Addrs: t.addrs, Routes: t.ownRoutes()})
+	t := newTable(f.index, addrs, routes, rules)
+	if old := f.table.Load(); old == nil || !slices.Equal(old.addrs, t.addrs) || !slices.Equal(old.own, t.own) {
+		f.observer.SetNetwork(netconf.Network{Addrs: t.addrs, Routes: t.own})
 	}
 	f.table.Store(t)
 	gone := maps.Clone(f.neighbours)
@@ -227,8 +245,8 @@ func prefixOf(n *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(addrOf(n.IP), bits)
 }
 
-func newTable(index int, addrs []netlink.Addr, routes []netlink.Route) *table {
-	t := &table{local: map[netip.Addr]struct{}{}}
+func newTable(index int, addrs []netlink.Addr, routes []netlink.Route, rules []netlink.Rule) *table {
+	t := &table{index: index, local: map[netip.Addr]struct{}{}}
 	// The stack picks the first source that fits, so deprecated addresses go last.
 	slices.SortStableFunc(addrs, func(a, b netlink.Addr) int { return a.Flags&unix.IFA_F_DEPRECATED - b.Flags&unix.IFA_F_DEPRECATED })
 	for _, a := range addrs {
@@ -237,24 +255,30 @@ func newTable(index int, addrs []netlink.Addr, routes []netlink.Route) *table {
 			t.addrs = append(t.addrs, prefixOf(a.IPNet))
 		}
 	}
-	var all []route
+	tables := map[int][]route{}
 	for _, r := range routes {
-		if r.Dst == nil || r.Tos != 0 || r.Family != unix.AF_INET && r.Family != unix.AF_INET6 || !prefixOf(r.Dst).IsValid() {
+		if r.Table == unix.RT_TABLE_LOCAL || r.Dst == nil || r.Tos != 0 || r.Family != unix.AF_INET && r.Family != unix.AF_INET6 || !prefixOf(r.Dst).IsValid() {
 			continue
 		}
 		if i := slices.IndexFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return hop.LinkIndex == index }); i >= 0 {
 			hop := r.MultiPath[i]
 			r.LinkIndex, r.Gw, r.Via, r.Encap = index, hop.Gw, hop.Via, hop.Encap
 		}
-		sourced := r.Src == nil || slices.ContainsFunc(t.addrs, func(p netip.Prefix) bool { return p.Addr() == addrOf(r.Src) })
-		all = append(all, route{
+		tables[r.Table] = append(tables[r.Table], route{
 			Route:  netconf.Route{To: prefixOf(r.Dst), Via: addrOf(r.Gw), Source: addrOf(r.Src), MTU: r.MTU},
 			metric: r.Priority,
-			ours:   r.LinkIndex == index && r.Type == unix.RTN_UNICAST && r.Via == nil && r.Encap == nil && sourced,
+			ours:   t.canFollow(r),
 		})
 	}
-	t.setRoutes(all)
+	t.setRoutes(tables[unix.RT_TABLE_MAIN])
+	t.applyRules(rules, tables)
 	return t
+}
+
+// canFollow reports whether r leaves by the interface, in a way that the stack knows.
+func (t *table) canFollow(r netlink.Route) bool {
+	sourced := r.Src == nil || netconf.Network{Addrs: t.addrs}.Has(addrOf(r.Src))
+	return r.LinkIndex == t.index && r.Type == unix.RTN_UNICAST && r.Via == nil && r.Encap == nil && sourced
 }
 
 func (f *Follower) note(n *netlink.Neigh) {

@@ -39,7 +39,7 @@ func (m *mirror) SetNetwork(n netconf.Network) {
 		m.network = append(m.network, addr.String())
 	}
 	for _, r := range n.Routes {
-		m.network = append(m.network, fmt.Sprint(r.To, " ", r.Via))
+		m.network = append(m.network, fmt.Sprint(r.To, " ", r.Via), fmt.Sprint(r.To, " mtu ", r.MTU))
 	}
 }
 
@@ -91,6 +91,73 @@ func TestAddressesAndRoutesAreFollowed(t *testing.T) {
 
 	require.NoError(t, rig.SetUp(false))
 	require.Eventually(t, func() bool { return m.count("0.0.0.0/0 198.18.0.1") == 0 }, patience, tick)
+}
+
+func addRoute(t *testing.T, rig *testnet.Veth, route netlink.Route) {
+	t.Helper()
+	require.NoError(t, rig.Server.Namespace.Netlink().RouteAdd(&route))
+}
+
+func addRule(t *testing.T, rig *testnet.Veth, table int, selector func(*netlink.Rule)) *netlink.Rule {
+	t.Helper()
+	rule := netlink.NewRule()
+	rule.Family, rule.Table = netlink.FAMILY_V4, table
+	selector(rule)
+	require.NoError(t, rig.Server.Namespace.Netlink().RuleAdd(rule))
+	return rule
+}
+
+func ipNet(prefix string) *net.IPNet { return testnet.IPNet(netip.MustParsePrefix(prefix)) }
+
+func TestADialDoesNotBypassARoutingRule(t *testing.T) {
+	const vpn = 100
+	diverted, other := netip.MustParseAddr("198.19.1.1"), netip.MustParseAddr("198.19.2.1")
+	for name, selector := range map[string]func(*netlink.Rule){
+		"destination":       func(r *netlink.Rule) { r.Dst = ipNet("198.19.1.0/24") },
+		"source":            func(r *netlink.Rule) { r.Src = ipNet("198.18.0.3/32") },
+		"mark, as wg-quick": func(r *netlink.Rule) { r.Mark, r.Invert = 51820, true },
+		"port":              func(r *netlink.Rule) { r.Dst, r.Dport = ipNet("198.19.1.0/24"), netlink.NewRulePortRange(53, 53) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig, f, _ := follow(t)
+			lo, err := rig.Server.Namespace.Device("lo").Attrs()
+			require.NoError(t, err)
+			addRoute(t, rig, netlink.Route{Dst: ipNet("198.19.1.0/24"), LinkIndex: lo.Index, Table: vpn})
+			addRoute(t, rig, netlink.Route{Gw: net.IP{198, 18, 0, 1}})
+			require.Eventually(t, func() bool { return f.Reaches(diverted) }, patience, tick)
+
+			rule := addRule(t, rig, vpn, selector)
+			require.Eventually(t, func() bool { return !f.Reaches(diverted) }, patience, tick)
+			for _, addr := range []netip.Addr{other, testnet.ClientAddr.Addr(), testnet.ClientAddr6.Addr()} {
+				assert.True(t, f.Reaches(addr), "the rule does not concern %s", addr)
+			}
+			require.NoError(t, rig.Server.Namespace.Netlink().RuleDel(rule))
+			require.Eventually(t, func() bool { return f.Reaches(diverted) }, patience, tick)
+		})
+	}
+}
+
+func TestAnswersTakeTheTableOfTheInterfacesAddress(t *testing.T) {
+	rig, f, m := follow(t)
+	addRoute(t, rig, netlink.Route{Gw: net.IP{198, 18, 0, 1}})
+	addRoute(t, rig, netlink.Route{Gw: net.IP{198, 18, 0, 9}, Table: 100})
+	addRule(t, rig, 100, func(r *netlink.Rule) { r.Src = ipNet("198.18.0.3/32") })
+	require.Eventually(t, func() bool { return m.count("0.0.0.0/0 198.18.0.9") == 1 }, patience, tick)
+	assert.Zero(t, m.count("0.0.0.0/0 198.18.0.1"))
+	assert.Equal(t, 1, m.count("2001:2::/64 invalid IP"), "the other family keeps the main table")
+	assert.True(t, f.Reaches(testnet.ClientAddr6.Addr()))
+}
+
+func TestARouteThatIsLeftOutStillDivertsDials(t *testing.T) {
+	rig, f, m := follow(t)
+	hole := netip.MustParseAddr("198.19.0.0")
+	for addr, i := hole, 0; i < 2*hostnet.MaxRoutes; addr, i = addr.Next(), i+1 {
+		addRoute(t, rig, netlink.Route{Dst: testnet.IPNet(netip.PrefixFrom(addr, 32)), Type: syscall.RTN_BLACKHOLE})
+	}
+	addRoute(t, rig, netlink.Route{Gw: net.IP{198, 18, 0, 1}, MTU: 1400})
+	require.Eventually(t, func() bool { return f.Reaches(netip.MustParseAddr("198.19.200.1")) }, patience, tick)
+	assert.False(t, f.Reaches(hole))
+	assert.Equal(t, 1, m.count("0.0.0.0/0 mtu 1400"))
 }
 
 func TestKernelFindsNeighboursOnRequest(t *testing.T) {

@@ -15,6 +15,6 @@ func TestASecondInterfaceKeepsItsDefaultRouteForAnswers(t *testing.T) {
 	}
 	var both table
 	both.setRoutes([]route{{via("198.18.0.4"), 400, true}, {via("198.19.0.2"), 200, false}, {via("198.18.0.3"), 300, true}, {via("198.19.0.1"), 100, false}})
-	assert.Equal(t, []netconf.Route{via("198.18.0.3")}, both.ownRoutes())
+	assert.Equal(t, []netconf.Route{via("198.18.0.3")}, both.own)
 	assert.False(t, both.reaches(netip.MustParseAddr("198.19.9.9")), "dials go the kernel's way")
 }
