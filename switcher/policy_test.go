@@ -64,8 +64,8 @@ type phase struct {
 func synthetic(seed uint64, noise float64, phases ...phase) (curve []sample) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	for _, p := range phases {
-		for range p.lasts / vif.PolicyInterval {
-			s := sample{at: time.Duration(len(curve)) * vif.PolicyInterval}
+		for range p.lasts / vif.Interval {
+			s := sample{at: time.Duration(len(curve)) * vif.Interval}
 			for _, load := range p.loads {
 				s.loads = append(s.loads, load*(1+noise*(2*random.Float64()-1)))
 			}
@@ -106,7 +106,7 @@ func TestPolicyOnSyntheticCurves(t *testing.T) {
 }
 
 func TestRivalsThatTakeTurnsAtBeingBusiestDoNotBlockEachOther(t *testing.T) {
-	turns := slices.Repeat([]phase{lasting(vif.PolicyInterval, 0, 5e4, 4e4), lasting(vif.PolicyInterval, 0, 4e4, 5e4)}, 20)
+	turns := slices.Repeat([]phase{lasting(vif.Interval, 0, 5e4, 4e4), lasting(vif.Interval, 0, 4e4, 5e4)}, 20)
 	moves, _ := replay(t, synthetic(0, 0, turns...), 1)
 	require.Regexp(t, `^\+[bc]$`, strings.Join(moves, " "))
 	moves, _ = replay(t, synthetic(0, 0, append([]phase{lasting(time.Second, 5e4, 0, 0)}, turns...)...), 1)

@@ -270,7 +270,7 @@ func (s *Switcher) watch(l *lease) {
 }
 
 func (s *Switcher) reportLoad() {
-	ticker := time.NewTicker(vif.PolicyInterval)
+	ticker := time.NewTicker(vif.LoadInterval)
 	defer ticker.Stop()
 	for last, lastAt, idle := s.stack.Frames(), time.Now(), true; ; {
 		select {

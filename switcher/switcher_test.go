@@ -251,6 +251,6 @@ func TestLoadIsReported(t *testing.T) {
 		w.expect(t)
 		w.frames.Add(500)
 		time.Sleep(time.Minute)
-		w.expect(t, fmt.Sprint("load=", 500/vif.PolicyInterval.Seconds()), "load=0")
+		w.expect(t, fmt.Sprint("load=", 500/vif.Interval.Seconds()), "load=0")
 	})
 }

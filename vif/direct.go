@@ -57,6 +57,9 @@ func (c *Client) SetAuto(on bool) error {
 	return err
 }
 
+// LoadInterval is how often [Client.ReportLoad] should be called.
+const LoadInterval = control.LoadInterval
+
 // ReportLoad tells netd how many frames a second the application receives.
 func (c *Client) ReportLoad(load float64) {
 	c.current.Load().tell(control.Request{Op: control.OpLoad, Load: load})

@@ -1,9 +1,13 @@
 package vif
 
-import "time"
+import (
+	"time"
 
-// PolicyInterval is how often applications report their load, and a [Policy] is asked.
-const PolicyInterval = 250 * time.Millisecond
+	"github.com/duet/duet/vif/internal/control"
+)
+
+// Interval is how often a [Policy] is asked. Programs report their load equally often.
+const Interval = control.LoadInterval
 
 // A Policy is shown the applications that leave switching to netd, and how many direct links are free.
 type Policy func(now time.Duration, apps []Candidate, free int) []Move

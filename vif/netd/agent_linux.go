@@ -15,8 +15,6 @@ import (
 const (
 	// identity seeds the DHCP client identifier and IPv6 addresses, so that every keeper on a link gets the same.
 	identity = "duet netd"
-	// maxRelayed bounds the frames that wait to pass between the agent and a forwarder, each way.
-	maxRelayed = 256
 	// joinPatience bounds the wait for addresses at the start.
 	joinPatience = addressing.JoinTimeout
 )

@@ -1,6 +1,8 @@
 package netd
 
 import (
+	"os"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/fetchcache"
@@ -142,4 +144,9 @@ func (p *forwarderProcess) nextUnfit() (next *unfitReport) {
 		next, p.unfit = p.unfit[0], p.unfit[1:]
 	}
 	return next
+}
+
+func mapMemory(fd, size, protection int) ([]byte, error) {
+	memory, err := unix.Mmap(fd, 0, size, protection, unix.MAP_SHARED)
+	return memory, os.NewSyscallError("mmap", err)
 }

@@ -24,30 +24,41 @@ const (
 	noGroup      = 65534
 )
 
-// spawnFinisher starts a finisher that has no capability but those that it needs to become uid, if netd has them.
-func (k *keeper) spawnFinisher(uid int, files FinisherFiles) (*os.Process, error) {
-	process, err := k.spawnWith(0, uid, files)
-	if errors.Is(err, fs.ErrPermission) { // root runs a program file that only its owner may
-		return k.spawnWith(1<<unix.CAP_DAC_OVERRIDE, uid, files)
+// A Command describes a finisher process.
+type Command struct {
+	// Args is the command line, with the program's name, that makes this program call Finish.
+	Args []string
+	// UID is the user whose programs' streams it finishes.
+	UID int
+	// Socket listens for keepers, and SocketName is that socket's file.
+	Socket, SocketName *os.File
+}
+
+// Start starts a finisher from this process's program file. The finisher has no
+// capabilities but those that it needs to become its user, if the caller has them.
+func (c Command) Start() (*os.Process, error) {
+	process, err := c.startWith(0)
+	if errors.Is(err, fs.ErrPermission) { // Root is running a program file that only its owner may execute.
+		return c.startWith(1 << unix.CAP_DAC_OVERRIDE)
 	}
 	return process, err
 }
 
-// spawnWith gives the process a session of its own and no standard files, so
+// startWith gives the process a session of its own and no standard files, so
 // that it outlives the keeper and holds up nobody who waits for the keeper's output.
-func (k *keeper) spawnWith(capabilities uint32, uid int, files FinisherFiles) (*os.Process, error) {
+func (c Command) startWith(capabilities uint32) (*os.Process, error) {
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{k.programPath}, k.config.FinisherArgs...), Dir: "/",
+		Path: "/proc/self/exe", Args: c.Args, Dir: "/",
 		Env:        []string{"GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}, // a build with DPDK may need that to load
-		ExtraFiles: []*os.File{files.Socket, files.Name}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{c.Socket, c.SocketName}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
 	}
 	started := make(chan error)
 	go func() {
 		// Capabilities belong to a thread, and this one ends with the goroutine.
 		runtime.LockOSThread()
-		changesUser, err := shedCapabilities(capabilities, uid != 0)
+		changesUser, err := shedCapabilities(capabilities, c.UID != 0)
 		if changesUser {
-			cmd.Env = append(cmd.Env, userVariable+"="+strconv.Itoa(uid))
+			cmd.Env = append(cmd.Env, userVariable+"="+strconv.Itoa(c.UID))
 		}
 		if err == nil {
 			err = cmd.Start()

@@ -24,9 +24,9 @@ const (
 
 var errRecalled = errors.New("it needs new rings")
 
-// A finisher is the keeper's view of a process that finishes dead applications' streams.
+// A finisherProcess is the keeper's view of a process that finishes dead applications' streams.
 // It is a tenant like them, and trusted no more. The keeper's lock guards it.
-type finisher struct {
+type finisherProcess struct {
 	tenant  *registry.Tenant
 	process *os.Process // nil unless this keeper started it
 	session *session
@@ -46,11 +46,11 @@ type task struct {
 	done   chan struct{}
 }
 
-func newFinisher(t *registry.Tenant) *finisher {
-	return &finisher{tenant: t, wake: make(chan struct{}, 1)}
+func newFinisherProcess(t *registry.Tenant) *finisherProcess {
+	return &finisherProcess{tenant: t, wake: make(chan struct{}, 1)}
 }
 
-func (f *finisher) assign(order control.FinishOrder, memory []int) *task {
+func (f *finisherProcess) assign(order control.FinishOrder, memory []int) *task {
 	t := &task{order: order, memory: memory, done: make(chan struct{})}
 	f.tasks = append(f.tasks, t)
 	f.announce(t)
@@ -58,7 +58,7 @@ func (f *finisher) assign(order control.FinishOrder, memory []int) *task {
 	return t
 }
 
-func (f *finisher) announce(t *task) {
+func (f *finisherProcess) announce(t *task) {
 	if t.order.Adopt != nil && f.assigned != nil {
 		f.assigned.Add(1)
 	}
@@ -79,7 +79,7 @@ func (k *keeper) finish(ctx context.Context, dead *registry.Tenant) bool {
 		f.assign(order, k.takeMemory(dead)) // before the first of its frames can reach the finisher
 		k.registry.Merge(dead, f.tenant)
 	case f == nil && k.registry.MakeFinisher(dead):
-		f = newFinisher(dead)
+		f = newFinisherProcess(dead)
 		f.assign(order, k.takeMemory(dead))
 		k.finishers[dead] = f
 		k.finishing.Go(func() { k.runFinisher(ctx, f) })
@@ -100,7 +100,7 @@ func (k *keeper) resumeFinishers(ctx context.Context) {
 	k.restored = nil
 }
 
-func (k *keeper) runFinisher(ctx context.Context, f *finisher) {
+func (k *keeper) runFinisher(ctx context.Context, f *finisherProcess) {
 	files, err := k.folder.ListenForFinisher(f.tenant.Token)
 	if err != nil {
 		k.dismissFinisher(ctx, f, err)
@@ -109,7 +109,8 @@ func (k *keeper) runFinisher(ctx context.Context, f *finisher) {
 	defer files.Close()
 	k.superviseFinisher(ctx, f, func() error {
 		defer files.Close() // or the keeper would not hear of the process's death
-		process, err := k.spawnFinisher(f.tenant.UID, files)
+		args := append([]string{k.programPath}, k.config.FinisherArgs...)
+		process, err := Command{Args: args, UID: f.tenant.UID, Socket: files.Socket, SocketName: files.Name}.Start()
 		if err != nil {
 			return fmt.Errorf("start it: %w", err)
 		}
@@ -124,7 +125,7 @@ func (k *keeper) runFinisher(ctx context.Context, f *finisher) {
 }
 
 // superviseFinisher calls start, if that is set, once frames wait for the finisher in its rings.
-func (k *keeper) superviseFinisher(ctx context.Context, f *finisher, start func() error) {
+func (k *keeper) superviseFinisher(ctx context.Context, f *finisherProcess, start func() error) {
 	err := k.serveFinisher(ctx, f, start)
 	for errors.Is(err, errRecalled) {
 		err = k.serveFinisher(ctx, f, nil)
@@ -133,7 +134,7 @@ func (k *keeper) superviseFinisher(ctx context.Context, f *finisher, start func(
 }
 
 // dismissFinisher leaves the finisher to the next keeper if this one is stopping.
-func (k *keeper) dismissFinisher(ctx context.Context, f *finisher, cause error) {
+func (k *keeper) dismissFinisher(ctx context.Context, f *finisherProcess, cause error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if ctx.Err() != nil && !f.ended {
@@ -151,7 +152,7 @@ func (k *keeper) dismissFinisher(ctx context.Context, f *finisher, cause error) 
 }
 
 // endFinisher frees all that a finisher holds. Its goroutine then ends the process.
-func (k *keeper) endFinisher(f *finisher) {
+func (k *keeper) endFinisher(f *finisherProcess) {
 	if f.ended {
 		return
 	}
@@ -164,7 +165,7 @@ func (k *keeper) endFinisher(f *finisher) {
 	post(f.wake)
 }
 
-func (f *finisher) dropTasks() {
+func (f *finisherProcess) dropTasks() {
 	for _, t := range f.tasks {
 		unixmsg.CloseAll(t.memory)
 		t.memory = nil
@@ -173,7 +174,7 @@ func (f *finisher) dropTasks() {
 	f.tasks = nil
 }
 
-func (k *keeper) detachFinisher(f *finisher) {
+func (k *keeper) detachFinisher(f *finisherProcess) {
 	if s := f.session; s != nil {
 		f.session, f.assigned = nil, nil
 		s.recall()
@@ -185,7 +186,7 @@ func (k *keeper) detachFinisher(f *finisher) {
 }
 
 // serveFinisher is one session, in which the keeper answers each report with an order.
-func (k *keeper) serveFinisher(ctx context.Context, f *finisher, start func() error) (err error) {
+func (k *keeper) serveFinisher(ctx context.Context, f *finisherProcess, start func() error) (err error) {
 	conn, err := k.folder.DialFinisher(f.tenant.Token)
 	if err != nil {
 		return err
@@ -232,7 +233,7 @@ func (k *keeper) serveFinisher(ctx context.Context, f *finisher, start func() er
 	return err
 }
 
-func (k *keeper) attachFinisher(f *finisher, s *session, assigned *atomic.Uint32) (welcome control.Reply, attached bool) {
+func (k *keeper) attachFinisher(f *finisherProcess, s *session, assigned *atomic.Uint32) (welcome control.Reply, attached bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if f.ended {
@@ -250,7 +251,7 @@ func (k *keeper) attachFinisher(f *finisher, s *session, assigned *atomic.Uint32
 }
 
 // directFinisher returns nil once the finisher has ended, or the keeper has nothing more to tell it.
-func (k *keeper) directFinisher(ctx context.Context, f *finisher, s *session) error {
+func (k *keeper) directFinisher(ctx context.Context, f *finisherProcess, s *session) error {
 	var current *task
 	for {
 		k.mu.Lock()
@@ -281,7 +282,7 @@ func (k *keeper) directFinisher(ctx context.Context, f *finisher, s *session) er
 }
 
 // takeReport follows the task done, if there was one. It reports whether the finisher has no other.
-func (k *keeper) takeReport(f *finisher, done *task, report *control.FinishReport, memory []int) (idle bool) {
+func (k *keeper) takeReport(f *finisherProcess, done *task, report *control.FinishReport, memory []int) (idle bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	handedOver := done != nil && done.order.HandOver && !f.ended
@@ -316,7 +317,7 @@ func (k *keeper) takeReport(f *finisher, done *task, report *control.FinishRepor
 
 // giveOrder sends the next task, or else asks for a report. The descriptors are
 // copied, since the finisher may be ended and its tasks dropped at any moment.
-func (k *keeper) giveOrder(ctx context.Context, f *finisher, s *session) (next *task, over bool, err error) {
+func (k *keeper) giveOrder(ctx context.Context, f *finisherProcess, s *session) (next *task, over bool, err error) {
 	var order control.FinishOrder
 	var memory []int
 	k.mu.Lock()

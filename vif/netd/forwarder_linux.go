@@ -295,7 +295,7 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 	}
 	p.link, p.held = link, len(o.Held) > 0
 	p.filterOwnLink()
-	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), MaxQueues)
+	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), control.MaxQueues)
 	if err := p.spread(count); err != nil {
 		return nil, err
 	}

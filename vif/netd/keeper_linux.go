@@ -43,10 +43,10 @@ type keeper struct {
 	unsaved  bool                           // the last save failed
 
 	memories  map[*registry.Tenant][]int // the descriptors of each one's connection memory
-	finishers map[*registry.Tenant]*finisher
-	finishing sync.WaitGroup // their goroutines
-	restored  []*finisher    // those of the last keeper, until they can be served
-	inherited []*finisher    // those for the streams of the link's last user, until they can be started
+	finishers map[*registry.Tenant]*finisherProcess
+	finishing sync.WaitGroup     // their goroutines
+	restored  []*finisherProcess // those of the last keeper, until they can be served
+	inherited []*finisherProcess // those for the streams of the link's last user, until they can be started
 
 	network    netconf.Network
 	welcomed   welcomeSettings
@@ -77,7 +77,7 @@ func Run(ctx context.Context, config Config) error {
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
 		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
-		memories: map[*registry.Tenant][]int{}, finishers: map[*registry.Tenant]*finisher{},
+		memories: map[*registry.Tenant][]int{}, finishers: map[*registry.Tenant]*finisherProcess{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
 	}
 	if err := k.configureNetwork(); err != nil {

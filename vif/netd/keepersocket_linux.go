@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic/driver/handover"
+	"github.com/duet/duet/vif/internal/control"
 )
 
 // removalCheck is how often a finisher without a keeper checks that its socket still has a name.
@@ -43,7 +44,7 @@ func (s *keeperSocket) replace(socket, name int) error {
 
 // await returns the next keeper's connection. It returns nil if none comes in time, or if none can because the socket has been removed.
 func (s *keeperSocket) await() *net.UnixConn {
-	for deadline := time.Now().Add(holdFor); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(control.HoldTime); time.Now().Before(deadline); {
 		var name unix.Stat_t
 		if unix.Fstat(s.name, &name) != nil || name.Nlink == 0 {
 			return nil

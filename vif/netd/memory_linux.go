@@ -12,9 +12,6 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// ringBytes is the size of each ring. Pages are taken as they are first used.
-const ringBytes = 1 << 20
-
 // fixedSize keeps a holder from shrinking memory under another's mapping, which would be a SIGBUS.
 const fixedSize = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
@@ -35,17 +32,13 @@ func seal(fd, seals int) error {
 	return os.NewSyscallError("seal memory", err)
 }
 
-func mapMemory(fd, size, protection int) ([]byte, error) {
-	memory, err := unix.Mmap(fd, 0, size, protection, unix.MAP_SHARED)
-	return memory, os.NewSyscallError("mmap", err)
-}
-
 // newPublished returns the one writable mapping that there will be, and a descriptor for readers.
 func newPublished(name string, size int) (memory []byte, fd int, err error) {
 	if fd, err = newMemory(name, size); err != nil {
 		return nil, -1, err
 	}
-	if memory, err = mapMemory(fd, size, unix.PROT_READ|unix.PROT_WRITE); err == nil {
+	memory, err = unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err = os.NewSyscallError("mmap", err); err == nil {
 		err = seal(fd, fixedSize|unix.F_SEAL_FUTURE_WRITE)
 	}
 	if err != nil {

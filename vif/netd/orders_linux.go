@@ -65,6 +65,12 @@ func (s *setup) withPool(f nic.Filter) nic.Filter {
 	return f
 }
 
+// ringBytes is the size of each ring. Pages are taken as they are first used.
+const ringBytes = 1 << 20
+
+// maxRelayed bounds the frames that wait to pass between the keeper and a forwarder, in each direction.
+const maxRelayed = 256
+
 // framesPerOrder keeps an order within a message.
 const framesPerOrder = 16
 

@@ -39,8 +39,9 @@ func TestFilterLeavesOnlyWhatAFinisherNeeds(t *testing.T) {
 	_, err = os.StartProcess(os.Args[0], nil, new(os.ProcAttr))
 	assert.ErrorIs(t, err, unix.ENOSYS)
 
-	_, err = newMemory("test", 1<<20)
+	memory, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	assert.NoError(t, err)
+	assert.NoError(t, unix.Ftruncate(memory, 1<<20))
 	var started, ended sync.WaitGroup
 	started.Add(8)
 	for range 8 { // each needs a thread of its own

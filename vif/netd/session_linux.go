@@ -225,7 +225,7 @@ func (k *keeper) dismiss(ctx context.Context, s *session, died bool) {
 		k.agent.NetworkChanged()
 	}
 	if s.recalled && !died || ctx.Err() != nil {
-		k.absent[t] = time.Now().Add(holdFor)
+		k.absent[t] = time.Now().Add(control.HoldTime)
 		k.portmap.Retire(t.Slot)
 	} else {
 		k.log.Info("detached", "name", t.Name, "pid", t.PID)

@@ -10,11 +10,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
-
-// holdFor is how long a new keeper holds ports and addresses for their owners.
-const holdFor = 30 * time.Second
 
 const stateVersion = 1
 
@@ -69,10 +67,10 @@ func (k *keeper) restore(ctx context.Context) {
 	for _, t := range k.registry.Restore(state.Tenants) {
 		delete(unclaimed, t.Token)
 		if t.Finisher {
-			k.finishers[t] = newFinisher(t)
+			k.finishers[t] = newFinisherProcess(t)
 			k.restored = append(k.restored, k.finishers[t])
 		} else {
-			k.absent[t] = time.Now().Add(joinPatience + holdFor)
+			k.absent[t] = time.Now().Add(joinPatience + control.HoldTime)
 		}
 	}
 	for token := range unclaimed {
@@ -86,7 +84,7 @@ func (k *keeper) startHolding() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for t := range k.absent {
-		k.absent[t] = time.Now().Add(holdFor)
+		k.absent[t] = time.Now().Add(control.HoldTime)
 	}
 }
 

@@ -70,7 +70,7 @@ func (k *keeper) prepareFinisher(left *links.Inheritance, furnish func(*registry
 		k.log.Warn("cannot finish the streams that a dead program left on the link", "cause", err)
 		return
 	}
-	f := newFinisher(t)
+	f := newFinisherProcess(t)
 	f.assign(control.FinishOrder{Adopt: control.AllPorts()}, memory)
 	k.finishers[t], k.inherited = f, append(k.inherited, f)
 }

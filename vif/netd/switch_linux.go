@@ -133,7 +133,7 @@ func (k *keeper) note(s *session, request control.Request) {
 
 // balance asks the policy, and makes its moves.
 func (k *keeper) balance(ctx context.Context) {
-	ticker, began := time.NewTicker(vif.PolicyInterval), time.Now()
+	ticker, began := time.NewTicker(vif.Interval), time.Now()
 	defer ticker.Stop()
 	for {
 		select {
@@ -175,7 +175,7 @@ func (k *keeper) candidates() (apps []vif.Candidate, sessions map[string]*sessio
 			continue
 		}
 		app := vif.Candidate{ID: t.Name + "/" + t.Addr.String(), Direct: t.VF != ""}
-		if time.Since(s.loadAt) < 3*vif.PolicyInterval { // an idle application says nothing
+		if time.Since(s.loadAt) < 3*vif.Interval { // an idle application says nothing
 			app.Load = s.load
 		}
 		apps, sessions[app.ID] = append(apps, app), s

@@ -14,7 +14,7 @@ import (
 const vacatePatience = 2 * time.Second
 
 // await lets a finisher carry out an order, and releases the keeper's lock meanwhile. It returns the memory that came of it.
-func (k *keeper) await(f *finisher, order control.FinishOrder) (memory []int) {
+func (k *keeper) await(f *finisherProcess, order control.FinishOrder) (memory []int) {
 	if f.ended {
 		return nil
 	}
