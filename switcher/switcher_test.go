@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/vif"
+	"github.com/duet/duet/vif/netd/placement"
 )
 
 const (
@@ -251,6 +251,6 @@ func TestLoadIsReported(t *testing.T) {
 		w.expect(t)
 		w.frames.Add(500)
 		time.Sleep(time.Minute)
-		w.expect(t, fmt.Sprint("load=", 500/vif.Interval.Seconds()), "load=0")
+		w.expect(t, fmt.Sprint("load=", 500/placement.Interval.Seconds()), "load=0")
 	})
 }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/metrics/exporter"
-	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/placement"
 )
 
 // forwarderCommand is how a keeper starts forwarders, those of later releases too.
@@ -43,7 +43,7 @@ type netdFlags struct {
 }
 
 func newNetd(dir *string) *cobra.Command {
-	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, FinisherArgs: []string{finisherCommand}, Policy: switcher.NewPolicy()}}
+	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, FinisherArgs: []string{finisherCommand}, Policy: placement.NewPolicy()}}
 	cmd := &cobra.Command{
 		Use: "netd --link LINK --addr PREFIX", Short: "Share a link and an address among programs", Args: takes(0),
 		Example: "  duet netd --link xdp:eth1 --addr 198.18.0.2/24 --gateway 198.18.0.1",

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/addressing/netconf"
-	"github.com/duet/duet/vif"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/placement"
 )
 
 // DefaultPortQuota is a little under a third of the ephemeral range.
@@ -34,7 +34,7 @@ type Config struct {
 	// Drain is the longest that a direct link is served after a switch away from it.
 	Drain time.Duration
 	// Policy moves the applications that have asked for that.
-	Policy vif.Policy
+	Policy placement.Policy
 
 	// Dir holds the socket and the saved leases; if empty, it is DUET_DIR or the user's folder.
 	Dir string

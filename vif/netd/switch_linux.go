@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/duet/duet/vif"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/registry"
+	"github.com/duet/duet/vif/netd/placement"
 )
 
 // switchPatience is how long an application has to switch, besides the drain.
@@ -133,7 +133,7 @@ func (k *keeper) note(s *session, request control.Request) {
 
 // balance asks the policy, and makes its moves.
 func (k *keeper) balance(ctx context.Context) {
-	ticker, began := time.NewTicker(vif.Interval), time.Now()
+	ticker, began := time.NewTicker(placement.Interval), time.Now()
 	defer ticker.Stop()
 	for {
 		select {
@@ -165,7 +165,7 @@ func (k *keeper) isAuto(s *session) bool {
 	return s.tenant.Auto
 }
 
-func (k *keeper) candidates() (apps []vif.Candidate, sessions map[string]*session, free int) {
+func (k *keeper) candidates() (apps []placement.Candidate, sessions map[string]*session, free int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	sessions = map[string]*session{}
@@ -174,8 +174,8 @@ func (k *keeper) candidates() (apps []vif.Candidate, sessions map[string]*sessio
 		if s == nil || !t.Auto || s.outcome != nil {
 			continue
 		}
-		app := vif.Candidate{ID: t.Name + "/" + t.Addr.String(), Direct: t.VF != ""}
-		if time.Since(s.loadAt) < 3*vif.Interval { // an idle application says nothing
+		app := placement.Candidate{ID: t.Name + "/" + t.Addr.String(), Direct: t.VF != ""}
+		if time.Since(s.loadAt) < 3*placement.Interval { // an idle application says nothing
 			app.Load = s.load
 		}
 		apps, sessions[app.ID] = append(apps, app), s

@@ -7,9 +7,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/duet/duet/switcher"
-	"github.com/duet/duet/vif"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/placement"
 )
 
 // runRecordingNetd stands in for `duet netd`. Each time that the policy is
@@ -18,10 +17,10 @@ func runRecordingNetd(args []string) (err error) {
 	if args[0] == "forwarder" {
 		return netd.Forward()
 	}
-	policy := switcher.NewPolicy()
+	policy := placement.NewPolicy()
 	config := netd.Config{
 		ForwarderArgs: []string{"forwarder"}, SocketMode: 0o600, PortQuota: netd.DefaultPortQuota, Drain: 2 * time.Second,
-		Policy: func(now time.Duration, apps []vif.Candidate, free int) []vif.Move {
+		Policy: func(now time.Duration, apps []placement.Candidate, free int) []placement.Move {
 			line := fmt.Sprint(now.Milliseconds())
 			for _, app := range apps {
 				line += fmt.Sprintf(" %s=%.0f", app.ID, app.Load)

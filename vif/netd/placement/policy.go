@@ -1,4 +1,4 @@
-package vif
+package placement
 
 import (
 	"time"

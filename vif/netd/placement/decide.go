@@ -1,12 +1,10 @@
-package switcher
+package placement
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/duet/duet/vif"
 )
 
 // Loads are frames received a second. The gaps between the thresholds, and the
@@ -28,9 +26,9 @@ const (
 type Memory map[string]time.Duration
 
 // Decide gives direct links to the busiest programs. It changes none of its arguments.
-func Decide(before Memory, now time.Duration, apps []vif.Candidate, free int) (moves []vif.Move, after Memory) {
+func Decide(before Memory, now time.Duration, apps []Candidate, free int) (moves []Move, after Memory) {
 	after = Memory{}
-	due := func(app vif.Candidate, wait time.Duration) bool {
+	due := func(app Candidate, wait time.Duration) bool {
 		since, known := before[app.ID]
 		if !known {
 			since = now
@@ -40,8 +38,8 @@ func Decide(before Memory, now time.Duration, apps []vif.Candidate, free int) (m
 		}
 		return now-since >= wait
 	}
-	var holders, waiting []vif.Candidate
-	for _, app := range slices.SortedStableFunc(slices.Values(apps), func(a, b vif.Candidate) int { return cmp.Compare(a.Load, b.Load) }) {
+	var holders, waiting []Candidate
+	for _, app := range slices.SortedStableFunc(slices.Values(apps), func(a, b Candidate) int { return cmp.Compare(a.Load, b.Load) }) {
 		if app.Direct {
 			holders = append(holders, app)
 		} else if app.Load >= busyLoad {
@@ -49,32 +47,32 @@ func Decide(before Memory, now time.Duration, apps []vif.Candidate, free int) (m
 		}
 	}
 	// Each is timed, not only the first in line, or two that take turns at being the busiest would both wait for ever.
-	outdoes := func(app vif.Candidate) bool { return len(holders) > 0 && app.Load >= advantage*holders[0].Load }
-	waiting = slices.DeleteFunc(waiting, func(app vif.Candidate) bool { return free <= 0 && !outdoes(app) || !due(app, patience) })
+	outdoes := func(app Candidate) bool { return len(holders) > 0 && app.Load >= advantage*holders[0].Load }
+	waiting = slices.DeleteFunc(waiting, func(app Candidate) bool { return free <= 0 && !outdoes(app) || !due(app, patience) })
 	for _, app := range slices.Backward(waiting) {
 		switch {
 		case free > 0:
 			free--
-			moves = append(moves, vif.Move{ID: app.ID, Direct: true, Reason: fmt.Sprintf("%.0f frames/s, and a direct link is free", app.Load)})
+			moves = append(moves, Move{ID: app.ID, Direct: true, Reason: fmt.Sprintf("%.0f frames/s, and a direct link is free", app.Load)})
 		case outdoes(app):
 			weakest := holders[0]
 			holders = holders[1:]
 			reason := fmt.Sprintf("%s has %.0f frames/s, and %s %.0f", app.ID, app.Load, weakest.ID, weakest.Load)
-			moves = append(moves, vif.Move{ID: weakest.ID, Reason: reason}, vif.Move{ID: app.ID, Direct: true, Reason: reason})
+			moves = append(moves, Move{ID: weakest.ID, Reason: reason}, Move{ID: app.ID, Direct: true, Reason: reason})
 		}
 	}
 	for _, app := range holders {
 		if app.Load < idleLoad && due(app, idlePatience) {
-			moves = append(moves, vif.Move{ID: app.ID, Reason: fmt.Sprintf("under %d frames/s for %v", idleLoad, idlePatience)})
+			moves = append(moves, Move{ID: app.ID, Reason: fmt.Sprintf("under %d frames/s for %v", idleLoad, idlePatience)})
 		}
 	}
 	return moves, after
 }
 
 // NewPolicy returns Decide with a memory of its own, for netd.
-func NewPolicy() vif.Policy {
+func NewPolicy() Policy {
 	var memory Memory
-	return func(now time.Duration, apps []vif.Candidate, free int) (moves []vif.Move) {
+	return func(now time.Duration, apps []Candidate, free int) (moves []Move) {
 		moves, memory = Decide(memory, now, apps, free)
 		return moves
 	}

@@ -1,4 +1,4 @@
-package switcher
+package placement
 
 import (
 	"fmt"
@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/duet/duet/vif"
 )
 
 // A sample is the load of programs "a", "b" and so on at one time.
@@ -29,10 +27,10 @@ func replay(t *testing.T, curve []sample, links int) (moves []string, times []ti
 	var memory Memory
 	direct := map[string]bool{}
 	for _, s := range curve {
-		var apps []vif.Candidate
+		var apps []Candidate
 		for i, load := range s.loads {
 			id := string(rune('a' + i))
-			apps = append(apps, vif.Candidate{ID: id, Load: load, Direct: direct[id]})
+			apps = append(apps, Candidate{ID: id, Load: load, Direct: direct[id]})
 		}
 		appsBefore, memoryBefore := slices.Clone(apps), maps.Clone(memory)
 		decided, next := Decide(memory, s.at, apps, links)
@@ -64,8 +62,8 @@ type phase struct {
 func synthetic(seed uint64, noise float64, phases ...phase) (curve []sample) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	for _, p := range phases {
-		for range p.lasts / vif.Interval {
-			s := sample{at: time.Duration(len(curve)) * vif.Interval}
+		for range p.lasts / Interval {
+			s := sample{at: time.Duration(len(curve)) * Interval}
 			for _, load := range p.loads {
 				s.loads = append(s.loads, load*(1+noise*(2*random.Float64()-1)))
 			}
@@ -106,7 +104,7 @@ func TestPolicyOnSyntheticCurves(t *testing.T) {
 }
 
 func TestRivalsThatTakeTurnsAtBeingBusiestDoNotBlockEachOther(t *testing.T) {
-	turns := slices.Repeat([]phase{lasting(vif.Interval, 0, 5e4, 4e4), lasting(vif.Interval, 0, 4e4, 5e4)}, 20)
+	turns := slices.Repeat([]phase{lasting(Interval, 0, 5e4, 4e4), lasting(Interval, 0, 4e4, 5e4)}, 20)
 	moves, _ := replay(t, synthetic(0, 0, turns...), 1)
 	require.Regexp(t, `^\+[bc]$`, strings.Join(moves, " "))
 	moves, _ = replay(t, synthetic(0, 0, append([]phase{lasting(time.Second, 5e4, 0, 0)}, turns...)...), 1)
@@ -164,7 +162,7 @@ func TestPolicyOnRecordedCurves(t *testing.T) {
 }
 
 func ExampleDecide() {
-	apps := []vif.Candidate{{ID: "web", Load: 40000}, {ID: "cache", Load: 50, Direct: true}}
+	apps := []Candidate{{ID: "web", Load: 40000}, {ID: "cache", Load: 50, Direct: true}}
 	_, memory := Decide(nil, 0, apps, 0)
 	moves, _ := Decide(memory, time.Second, apps, 0)
 	for _, m := range moves {
