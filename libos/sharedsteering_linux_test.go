@@ -27,6 +27,7 @@ import (
 	"github.com/duet/duet/nic/ring"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // A mirror is a synthetic device that hashes with a new key each time it is opened. It answers
@@ -105,17 +106,17 @@ func init() {
 }
 
 // runNetdOnMirror runs a keeper here, and forwarders of three loops in copies of this program.
-func runNetdOnMirror(t *testing.T, device string) (dir string, status func() netd.Status) {
+func runNetdOnMirror(t *testing.T, device string) (dir string, status func() operator.Status) {
 	dir, err := os.MkdirTemp("", "duet-") //nolint:usetesting // t.TempDir is too long for a socket
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
-	ready, ended := make(chan func() netd.Status, 1), make(chan error, 1)
+	ready, ended := make(chan func() operator.Status, 1), make(chan error, 1)
 	go func() {
 		defer close(ready)
 		ended <- netd.Run(ctx, netd.Config{
 			Link: "dpdk:" + device, Queues: 3, Network: netconf.Config{Addrs: []netip.Prefix{netip.MustParsePrefix("198.18.0.2/24")}},
 			Dir: dir, SocketMode: 0o600, PortQuota: netd.DefaultPortQuota, Log: slog.New(slog.DiscardHandler),
-			ForwarderArgs: []string{asForwarder}, Ready: func(s func() netd.Status) { ready <- s },
+			ForwarderArgs: []string{asForwarder}, Ready: func(s func() operator.Status) { ready <- s },
 		})
 	}()
 	t.Cleanup(func() {

@@ -28,7 +28,7 @@ import (
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 const serverPrefix, clientPrefix = "198.18.0.2/24", "198.18.0.1/24"
@@ -193,12 +193,12 @@ func TestBadInspectionsNameTheirCure(t *testing.T) {
 
 func TestEachStackIsListedOnce(t *testing.T) {
 	addr := netip.MustParsePrefix("198.18.0.2/24")
-	tenant := netd.AppStatus{Name: "web", Addr: addr.Addr(), Mode: "shared", PID: 7}
+	tenant := operator.AppStatus{Name: "web", Addr: addr.Addr(), Mode: "shared", PID: 7}
 	stack := func(id string, uid int, link string) sample {
 		return sample{Target: inspect.Target{ID: id, PID: 7, UID: uid}, report: inspect.Report{Name: "web", Link: link, Mode: "own", Addrs: []netip.Prefix{addr}}}
 	}
 	var got []string
-	for _, p := range mergePrograms([]netd.AppStatus{tenant, tenant}, []sample{
+	for _, p := range mergePrograms([]operator.AppStatus{tenant, tenant}, []sample{
 		stack("tap", 0, "tap:t"), stack("stranger", 1, "shared"), stack("a", 0, "shared"), stack("b", 0, "shared"), {err: inspect.ErrGone},
 	}) {
 		got = append(got, p.Stack.ID+" "+p.Mode)
@@ -216,9 +216,9 @@ func TestRatesGoByTheProgramsClock(t *testing.T) {
 func TestNetdMetrics(t *testing.T) {
 	c := new(netdCollector)
 	assert.Zero(t, testutil.ToFloat64(c))
-	app := netd.AppStatus{Name: "web", PID: 7, Mode: "shared", Drops: map[string]uint64{"drop_ring_full": 2}}
-	c.ready(func() netd.Status {
-		return netd.Status{Netd: netd.ServerStatus{Counters: map[string]uint64{"sent": 9, "drop_ring_full": 5}}, Apps: []netd.AppStatus{app, app}}
+	app := operator.AppStatus{Name: "web", PID: 7, Mode: "shared", Drops: map[string]uint64{"drop_ring_full": 2}}
+	c.ready(func() operator.Status {
+		return operator.Status{Netd: operator.ServerStatus{Counters: map[string]uint64{"sent": 9, "drop_ring_full": 5}}, Apps: []operator.AppStatus{app, app}}
 	})
 	problems, err := testutil.CollectAndLint(c)
 	require.NoError(t, err)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 func netdMetric(name, help string, labels ...string) *prometheus.Desc {
@@ -27,10 +27,10 @@ var (
 
 // A netdCollector reports only that the forwarder is down until it is told that the keeper is ready.
 type netdCollector struct {
-	status atomic.Pointer[func() netd.Status]
+	status atomic.Pointer[func() operator.Status]
 }
 
-func (c *netdCollector) ready(status func() netd.Status) { c.status.Store(&status) }
+func (c *netdCollector) ready(status func() operator.Status) { c.status.Store(&status) }
 
 func (c *netdCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{netdUp, netdRestarts, netdUpgrades, netdFrames, netdDrops, netdProgramDrops, netdPrograms, netdDirectLinks} {

@@ -19,7 +19,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 const (
@@ -79,7 +79,7 @@ func printStatus(out io.Writer, s survey) error {
 	return w.Flush()
 }
 
-func printNetd(w io.Writer, server netd.ServerStatus) {
+func printNetd(w io.Writer, server operator.ServerStatus) {
 	fmt.Fprintf(w, "link\t%s, %s, MTU %d\n", server.Link, server.MAC, server.MTU)
 	fmt.Fprintf(w, "address\t%s\n", commaList(server.Addrs))
 	if len(server.Duplicates) > 0 {

@@ -15,20 +15,20 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/duet/duet/internal/operations/inspect"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // A survey is what `duet status` shows. Its JSON names are a promise.
 type survey struct {
-	Netd *netd.ServerStatus `json:"netd"` // nil if none is running
-	Apps []program          `json:"apps"`
+	Netd *operator.ServerStatus `json:"netd"` // nil if none is running
+	Apps []program              `json:"apps"`
 
 	netdErr error
 }
 
 // A program is one stack, as netd knows it, as it describes itself, or both.
 type program struct {
-	netd.AppStatus
+	operator.AppStatus
 	Stack *stackStatus `json:"stack,omitzero"`
 	// Error says why a control socket gave no Stack.
 	Error string `json:"error,omitzero"`
@@ -132,7 +132,7 @@ func takeSurvey(ctx context.Context, dir string, interval time.Duration) (survey
 	})
 	limited, cancel := context.WithTimeout(ctx, reportLimit)
 	defer cancel()
-	status, err := netd.QueryStatus(limited, dir)
+	status, err := operator.QueryStatus(limited, dir)
 	sampling.Wait()
 
 	s := survey{Apps: mergePrograms(status.Apps, samples), netdErr: err}
@@ -144,7 +144,7 @@ func takeSurvey(ctx context.Context, dir string, interval time.Duration) (survey
 	return s, nil
 }
 
-func mergePrograms(tenants []netd.AppStatus, samples []sample) []program {
+func mergePrograms(tenants []operator.AppStatus, samples []sample) []program {
 	programs := []program{}
 	for _, app := range tenants {
 		programs = append(programs, program{AppStatus: app})
@@ -176,8 +176,8 @@ func (s sample) isTenant(p program) bool {
 		slices.ContainsFunc(s.report.Addrs, func(own netip.Prefix) bool { return own.Addr() == p.Addr })
 }
 
-func (s sample) asApp() netd.AppStatus {
-	app := netd.AppStatus{Name: s.report.Name, Mode: s.report.Mode, PID: s.PID, UID: s.UID, Ports: append([]string{}, s.report.Ports...), Drops: map[string]uint64{}}
+func (s sample) asApp() operator.AppStatus {
+	app := operator.AppStatus{Name: s.report.Name, Mode: s.report.Mode, PID: s.PID, UID: s.UID, Ports: append([]string{}, s.report.Ports...), Drops: map[string]uint64{}}
 	if s.err != nil {
 		app.Name, app.Mode = s.Hint, "unknown"
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 func newSwitch(dir *string) *cobra.Command {
@@ -17,7 +17,7 @@ func newSwitch(dir *string) *cobra.Command {
 		Long: "Move a program, given by name, pid or address, with its connections open. With auto, netd moves it as the load changes.",
 		RunE: within(maxDrain+time.Minute, func(ctx context.Context, cmd *cobra.Command, args []string) error {
 			name, mode := args[0], strings.ToLower(strings.TrimSpace(args[1]))
-			pause, err := netd.Switch(ctx, *dir, name, mode)
+			pause, err := operator.Switch(ctx, *dir, name, mode)
 			switch out := cmd.OutOrStdout(); {
 			case err != nil:
 			case mode == "auto":

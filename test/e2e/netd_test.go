@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // A networkServer is `duet netd` on a rig's link, through any number of keepers.
@@ -108,41 +108,41 @@ func asUser(uid uint32, cmd *exec.Cmd) *exec.Cmd {
 	return cmd
 }
 
-func (n *networkServer) status(t *testing.T) netd.Status {
+func (n *networkServer) status(t *testing.T) operator.Status {
 	t.Helper()
-	status, err := netd.QueryStatus(t.Context(), n.dir)
+	status, err := operator.QueryStatus(t.Context(), n.dir)
 	require.NoError(t, err)
 	return status
 }
 
 // awaitStatus returns the first status that is as wanted.
-func (n *networkServer) awaitStatus(t *testing.T, what string, wanted func(netd.Status) bool) (status netd.Status) {
+func (n *networkServer) awaitStatus(t *testing.T, what string, wanted func(operator.Status) bool) (status operator.Status) {
 	t.Helper()
 	require.Eventually(t, func() bool {
 		var err error
-		status, err = netd.QueryStatus(t.Context(), n.dir)
+		status, err = operator.QueryStatus(t.Context(), n.dir)
 		return err == nil && wanted(status)
 	}, patience, pollStep, what)
 	return status
 }
 
 // appStatus is the zero value for a program that netd does not know.
-func appStatus(status netd.Status, p *process) netd.AppStatus {
-	if i := slices.IndexFunc(status.Apps, func(app netd.AppStatus) bool { return app.PID == p.cmd.Process.Pid }); i >= 0 {
+func appStatus(status operator.Status, p *process) operator.AppStatus {
+	if i := slices.IndexFunc(status.Apps, func(app operator.AppStatus) bool { return app.PID == p.cmd.Process.Pid }); i >= 0 {
 		return status.Apps[i]
 	}
-	return netd.AppStatus{}
+	return operator.AppStatus{}
 }
 
 // signalForwarder returns the pid of the forwarder that it found running.
 func (n *networkServer) signalForwarder(t *testing.T, signal syscall.Signal) int {
 	t.Helper()
-	pid := n.awaitStatus(t, "a forwarder", func(s netd.Status) bool { return s.Netd.ForwarderPID != 0 }).Netd.ForwarderPID
+	pid := n.awaitStatus(t, "a forwarder", func(s operator.Status) bool { return s.Netd.ForwarderPID != 0 }).Netd.ForwarderPID
 	require.NoError(t, syscall.Kill(pid, signal))
 	return pid
 }
 
 func (n *networkServer) awaitForwarderAfter(t *testing.T, pid int) {
 	t.Helper()
-	n.awaitStatus(t, "the next forwarder", func(s netd.Status) bool { return s.Netd.ForwarderPID != 0 && s.Netd.ForwarderPID != pid })
+	n.awaitStatus(t, "the next forwarder", func(s operator.Status) bool { return s.Netd.ForwarderPID != 0 && s.Netd.ForwarderPID != pid })
 }

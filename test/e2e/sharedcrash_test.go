@@ -18,7 +18,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 var (
@@ -86,7 +86,7 @@ func (b *busyServer) timeOutages(t *testing.T, signal syscall.Signal, count int)
 		b.awaitForwarderAfter(t, pid)
 	}
 	t.Logf("forwarding resumed: %s", medianAndWorst(outages))
-	b.awaitStatus(t, "every restart counted", func(s netd.Status) bool { return s.Netd.Restarts >= uint64(count) })
+	b.awaitStatus(t, "every restart counted", func(s operator.Status) bool { return s.Netd.Restarts >= uint64(count) })
 	b.finish(t)
 }
 
@@ -103,7 +103,7 @@ func TestSharedUpgrades(t *testing.T) {
 		b := startBusyServer(t, l)
 		for range *netdUpgrades {
 			before := b.status(t).Netd.ForwarderPID
-			after, err := netd.Upgrade(t.Context(), b.dir)
+			after, err := operator.Upgrade(t.Context(), b.dir)
 			require.NoError(t, err)
 			require.NotEqual(t, before, after.Netd.ForwarderPID)
 			b.awaitTraffic(t)

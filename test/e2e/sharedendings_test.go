@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // runEndings runs a test of endings on a link to netd, which must then hold nothing.
@@ -43,7 +43,7 @@ func (n *networkServer) readyForwarders() (count int) {
 
 func (n *networkServer) awaitNoPrograms(t *testing.T) {
 	t.Helper()
-	n.awaitStatus(t, "no programs and no finishers", func(s netd.Status) bool { return len(s.Apps) == 0 })
+	n.awaitStatus(t, "no programs and no finishers", func(s operator.Status) bool { return len(s.Apps) == 0 })
 }
 
 func TestSharedEndings(t *testing.T) {
@@ -117,7 +117,7 @@ func TestSwitchEndings(t *testing.T) {
 				}
 			}
 			c.afterEnd = func(*process) {
-				r.awaitStatus(t, "a free direct link", func(s netd.Status) bool { return s.Netd.VFs[0].Holder == "" })
+				r.awaitStatus(t, "a free direct link", func(s operator.Status) bool { return s.Netd.VFs[0].Holder == "" })
 			}
 			r.runEndings(t, "shared:dedicated", c.endingTest)
 		})

@@ -23,7 +23,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // owedBytes is what the peer program writes in one call, and more than a slow reader has room for.
@@ -68,10 +68,10 @@ func requireResetUnasked(t *testing.T, c net.Conn) {
 }
 
 // awaitFinisher returns the one finisher, once it has adopted so many streams.
-func (n *networkServer) awaitFinisher(t *testing.T, streams int) netd.AppStatus {
+func (n *networkServer) awaitFinisher(t *testing.T, streams int) operator.AppStatus {
 	t.Helper()
-	isIt := func(app netd.AppStatus) bool { return app.Mode == "finishing" && app.Streams == streams }
-	apps := n.awaitStatus(t, "a finisher", func(s netd.Status) bool { return slices.ContainsFunc(s.Apps, isIt) }).Apps
+	isIt := func(app operator.AppStatus) bool { return app.Mode == "finishing" && app.Streams == streams }
+	apps := n.awaitStatus(t, "a finisher", func(s operator.Status) bool { return slices.ContainsFunc(s.Apps, isIt) }).Apps
 	return apps[slices.IndexFunc(apps, isIt)]
 }
 
@@ -132,7 +132,7 @@ func TestSharedAnotherUserGetsThePortAndNoStream(t *testing.T) {
 		n.launchPeer(t, secondUser, addr)
 		requireResetUnasked(t, old)
 		n.dialEcho(t, addr)
-		n.awaitStatus(t, "the finisher's end", func(s netd.Status) bool { return len(s.Apps) == 1 })
+		n.awaitStatus(t, "the finisher's end", func(s operator.Status) bool { return len(s.Apps) == 1 })
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // startNetdInSubfolder gives netd a folder that holds nothing of the test's.
@@ -46,7 +46,7 @@ func TestSharedFolderIsPutBack(t *testing.T) {
 			hello := n.launch(t, asUser(firstUser, n.helloOn(8080)))
 			require.NoError(t, remove(n.dir))
 
-			n.awaitStatus(t, "netd's socket", func(s netd.Status) bool { return len(appStatus(s, hello).Ports) == 1 })
+			n.awaitStatus(t, "netd's socket", func(s operator.Status) bool { return len(appStatus(s, hello).Ports) == 1 })
 			n.launch(t, asUser(firstUser, n.helloOn(8081)))
 			n.requireGreeting(t, 8081)
 			assert.Contains(t, n.failure(t, n.keeperCommand()), "another netd", "the lock is back")
@@ -116,7 +116,7 @@ func TestSharedFolderIsNotTakenFromAnother(t *testing.T) {
 	}
 	awaitReturn := func(t *testing.T, n *networkServer) {
 		t.Helper()
-		n.awaitStatus(t, "the first netd", func(s netd.Status) bool { return s.Netd.KeeperPID == n.keeper.cmd.Process.Pid })
+		n.awaitStatus(t, "the first netd", func(s operator.Status) bool { return s.Netd.KeeperPID == n.keeper.cmd.Process.Pid })
 	}
 	t.Run("user", func(t *testing.T) {
 		n := startNetdInSubfolder(t)

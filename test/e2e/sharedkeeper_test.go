@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 func TestSharedWithoutNetd(t *testing.T) {
@@ -58,7 +58,7 @@ func TestSharedCorruptStateIsIgnored(t *testing.T) {
 		n.keeper.kill()
 		require.NoError(t, os.WriteFile(filepath.Join(n.dir, "netd.state"), []byte(state), 0o600))
 		n.startKeeper(t)
-		n.awaitStatus(t, "the peer's return", func(s netd.Status) bool { return len(appStatus(s, peer).Ports) == 2 })
+		n.awaitStatus(t, "the peer's return", func(s operator.Status) bool { return len(appStatus(s, peer).Ports) == 2 })
 		n.openEcho(t)
 	}
 }
@@ -67,7 +67,7 @@ func TestSharedStatus(t *testing.T) {
 	n := startXDPNetd(t)
 	hello := n.launch(t, asUser(firstUser, n.helloOn(8080, "DUET_NAME=web\x1b[2J")))
 	n.requireGreeting(t, 8080)
-	server := n.awaitStatus(t, "counters", func(s netd.Status) bool { return s.Netd.Counters["sent"] > 0 }).Netd
+	server := n.awaitStatus(t, "counters", func(s operator.Status) bool { return s.Netd.Counters["sent"] > 0 }).Netd
 
 	text := n.runDuet(t, "status")
 	assert.Regexp(t, `(?m)^link +xdp:server0, .* MTU 1500\naddress +198.18.0.2/24$`, text)
@@ -199,8 +199,8 @@ func TestSharedAbusedDescriptorsDoNotBlockNetd(t *testing.T) {
 	for err == nil {
 		_, err = a.Write([]byte(`{"version":2,"op":"nonsense"}`))
 	}
-	server := n.awaitStatus(t, "a full ring", func(s netd.Status) bool {
-		return s.Netd.Counters["drop_ring_full"] > 0 && slices.ContainsFunc(s.Apps, func(app netd.AppStatus) bool { return app.Drops["drop_ring_full"] > 0 })
+	server := n.awaitStatus(t, "a full ring", func(s operator.Status) bool {
+		return s.Netd.Counters["drop_ring_full"] > 0 && slices.ContainsFunc(s.Apps, func(app operator.AppStatus) bool { return app.Drops["drop_ring_full"] > 0 })
 	}).Netd
 	assert.Zero(t, server.Restarts)
 	n.launch(t, n.helloOn(80))

@@ -18,7 +18,7 @@ import (
 	"github.com/duet/duet/internal/system/ethtool"
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 const dualPool = switchPool + ",2001:2::10-2001:2::12"
@@ -166,7 +166,7 @@ func TestSharedHostAddress(t *testing.T) {
 	}).Close()
 	require.NoError(t, r.server.AddAddr(floating))
 	require.NoError(t, r.server.AddAddr(later))
-	status := n.awaitStatus(t, "the new address", func(s netd.Status) bool { return slices.Contains(s.Netd.Addrs, later) })
+	status := n.awaitStatus(t, "the new address", func(s operator.Status) bool { return slices.Contains(s.Netd.Addrs, later) })
 	require.NotContains(t, status.Netd.Addrs, floating)
 	r.requireLargeDatagram(t, later.Addr()) // which waits for the program to have heard
 	require.ErrorIs(t, kernelListens(later.Addr()), syscall.EADDRINUSE)

@@ -25,6 +25,7 @@ import (
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // Users that need not exist.
@@ -221,7 +222,7 @@ func TestSharedClosedListenerKeepsItsPortForItsConnections(t *testing.T) {
 	requireEcho(t, client, 100)
 
 	require.NoError(t, client.Close())
-	n.awaitStatus(t, "the port's release", func(s netd.Status) bool { return len(s.Apps[0].Ports) == 0 })
+	n.awaitStatus(t, "the port's release", func(s operator.Status) bool { return len(s.Apps[0].Ports) == 0 })
 	n.launch(t, asUser(firstUser, n.helloOn(7000)))
 	n.requireGreeting(t, 7000)
 }
@@ -280,7 +281,7 @@ func TestSharedPortsAreHeldForAnAbsentOwner(t *testing.T) {
 	assert.True(t, n.refusesConnections(), "nothing is held for the dead")
 	assert.Contains(t, n.failure(t, asUser(firstUser, n.helloOn(7000))), "address already in use")
 	tell(t, c, "x")
-	n.awaitStatus(t, "a dropped frame", func(s netd.Status) bool { return s.Netd.Counters["drop_owner_away"] > 0 })
+	n.awaitStatus(t, "a dropped frame", func(s operator.Status) bool { return s.Netd.Counters["drop_owner_away"] > 0 })
 	require.NoError(t, peer.cmd.Process.Signal(syscall.SIGCONT))
 	_, err := io.ReadFull(c, make([]byte, 2))
 	require.NoError(t, err)

@@ -18,7 +18,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 const firstRelease = "1b7adbc"
@@ -113,7 +113,7 @@ func TestSharedKeeperOfTheFirstReleaseServesNewPrograms(t *testing.T) {
 	idle := r.openEcho(t)
 	awaitReturn := func() {
 		t.Helper()
-		r.awaitStatus(t, "the peer's return", func(s netd.Status) bool { return appStatus(s, peer).Mode == "shared" })
+		r.awaitStatus(t, "the peer's return", func(s operator.Status) bool { return appStatus(s, peer).Mode == "shared" })
 		requireEcho(t, idle, 100)
 	}
 	for _, program := range []string{"first/duet", "duet"} {

@@ -27,7 +27,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 var scribbleRounds = flag.Int("scribbles", 8, "how many programs have their connection memory rewritten, on each kind of address")
@@ -180,7 +180,7 @@ func TestSharedRewrittenMemoryForgesNothing(t *testing.T) {
 			// Whatever the finisher has made of it, it gives way.
 			n.launchPeer(t, secondUser, addr)
 			n.dialEcho(t, addr)
-			n.awaitStatus(t, "the finisher's end", func(s netd.Status) bool { return len(s.Apps) == 2 })
+			n.awaitStatus(t, "the finisher's end", func(s operator.Status) bool { return len(s.Apps) == 2 })
 		})
 	}
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // beginSwitch does not wait for the outcome.
 func (r *switchRig) beginSwitch(t *testing.T, m *mover, mode string) <-chan error {
 	outcome := make(chan error, 1)
 	go func() {
-		_, err := netd.Switch(t.Context(), r.dir, m.name, mode)
+		_, err := operator.Switch(t.Context(), r.dir, m.name, mode)
 		outcome <- err
 	}()
 	return outcome
@@ -90,7 +90,7 @@ func TestProgramKilledInMidSwitch(t *testing.T) {
 			time.Sleep(delay)
 			m.kill()
 			<-outcome
-			r.awaitStatus(t, "only the bystander", func(s netd.Status) bool { return len(s.Apps) == 1 })
+			r.awaitStatus(t, "only the bystander", func(s operator.Status) bool { return len(s.Apps) == 1 })
 			r.awaitFreeVF(t)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/vif"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 func (r *switchRig) refusedMover(t *testing.T, env ...string) string {
@@ -46,7 +46,7 @@ func TestAddressLeases(t *testing.T) {
 	stream.requireFlowing(t)
 
 	first.kill()
-	r.awaitStatus(t, "a free address", func(s netd.Status) bool { return appStatus(s, first.process).Name == "" })
+	r.awaitStatus(t, "a free address", func(s operator.Status) bool { return appStatus(s, first.process).Name == "" })
 	heir := r.startMover(t, "heir")
 	require.Equal(t, first.addr, heir.addr)
 	require.Equal(t, "hello", r.ask(t, heir, "/"))

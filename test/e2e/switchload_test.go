@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 var switchCount = flag.Int("switches", 20, "how often TestSwitchingUnderLoad switches on each kind of link")
@@ -115,7 +115,7 @@ func TestSwitchingUnderLoad(t *testing.T) {
 		var pauses, lengths []time.Duration
 		for i := range max(*switchCount, 2) {
 			took := with.observe(t, r, meter, func() {
-				pause, err := netd.Switch(t.Context(), r.dir, m.name, []string{"direct", "shared"}[i%2])
+				pause, err := operator.Switch(t.Context(), r.dir, m.name, []string{"direct", "shared"}[i%2])
 				require.NoError(t, err, "switch %d", i)
 				require.Positive(t, pause, "switch %d found it there already", i)
 				pauses = append(pauses, pause)

@@ -26,7 +26,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 const (
@@ -125,7 +125,7 @@ func (r *switchRig) requireMode(t *testing.T, m *mover, mode string) {
 
 func (r *switchRig) awaitMode(t *testing.T, m *mover, mode string) {
 	t.Helper()
-	r.awaitStatus(t, m.name+" to be "+mode, func(s netd.Status) bool { return appStatus(s, m.process).Mode == mode })
+	r.awaitStatus(t, m.name+" to be "+mode, func(s operator.Status) bool { return appStatus(s, m.process).Mode == mode })
 }
 
 // awaitAttached waits for programs to return to a new keeper.
@@ -139,7 +139,7 @@ func (r *switchRig) awaitAttached(t *testing.T, movers ...*mover) {
 // awaitFreeVF waits until the lease has ended and the device has no XDP program.
 func (r *switchRig) awaitFreeVF(t *testing.T) {
 	t.Helper()
-	r.awaitStatus(t, "a free direct link", func(s netd.Status) bool {
+	r.awaitStatus(t, "a free direct link", func(s operator.Status) bool {
 		attrs, err := r.vfPort.Server.Attrs()
 		return s.Netd.VFs[0].Holder == "" && (err != nil || attrs.Xdp == nil || !attrs.Xdp.Attached)
 	})

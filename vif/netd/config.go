@@ -8,6 +8,7 @@ import (
 
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/operator"
 	"github.com/duet/duet/vif/netd/placement"
 )
 
@@ -57,7 +58,7 @@ type Config struct {
 	// FinisherArgs make it call [Finish]. Without them, nothing finishes a dead application's streams.
 	FinisherArgs []string
 	// Ready, if set, is called once the keeper serves. Any goroutine may call status from then on.
-	Ready func(status func() Status)
+	Ready func(status func() operator.Status)
 	// Log is nil for the default logger.
 	Log *slog.Logger
 }

@@ -7,18 +7,19 @@ import (
 	"slices"
 
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
-func (k *keeper) status() Status {
+func (k *keeper) status() operator.Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	status := Status{Netd: ServerStatus{
+	status := operator.Status{Netd: operator.ServerStatus{
 		Link: k.setup.Link.String(), Addr: k.network.First(), Addrs: k.network.Addrs, MAC: k.info.MAC.String(), MTU: k.mtu(),
 		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded, Loops: k.loops,
-		Counters: maps.Clone(k.counters), VFs: []VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.duplicates), netip.Addr.Compare),
+		Counters: maps.Clone(k.counters), VFs: []operator.VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.duplicates), netip.Addr.Compare),
 	}}
 	for _, v := range k.vfs {
-		entry := VFStatus{Link: v.name.String()}
+		entry := operator.VFStatus{Link: v.name.String()}
 		if t := k.lessee(v); t != nil {
 			entry.Holder, entry.HolderPID = t.Name, t.PID
 		}
@@ -26,7 +27,7 @@ func (k *keeper) status() Status {
 	}
 	for t := range k.registry.Tenants() {
 		network := k.networkOf(t)
-		app := AppStatus{
+		app := operator.AppStatus{
 			Name: t.Name, Addr: network.First().Addr(), Addrs: network.IPs(), Mode: "shared", PID: t.PID, UID: t.UID,
 			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(), Drops: map[string]uint64{},
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/internal/testkit/testnet"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // switchable is the DUET_NAME of the program that has dedicatedAddr.
@@ -52,8 +52,8 @@ func (n *network) start(ctx context.Context, s *stage, wrapper []string) (err er
 
 func awaitListeners(ctx context.Context, s *stage, want int) error {
 	return s.await(ctx, "netd was not ready", func(ctx context.Context) error {
-		status, err := netd.QueryStatus(ctx, s.rig.dir)
-		listeners := slices.DeleteFunc(status.Apps, func(app netd.AppStatus) bool { return len(app.Ports) == 0 })
+		status, err := operator.QueryStatus(ctx, s.rig.dir)
+		listeners := slices.DeleteFunc(status.Apps, func(app operator.AppStatus) bool { return len(app.Ports) == 0 })
 		if err == nil && len(listeners) < want {
 			return fmt.Errorf("only %d of %d programs listen", len(listeners), want)
 		}
@@ -68,7 +68,7 @@ func (n *network) place(ctx context.Context, s *stage) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	_, err := netd.Switch(ctx, s.rig.dir, switchable, "direct")
+	_, err := operator.Switch(ctx, s.rig.dir, switchable, "direct")
 	return err
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/duet/duet/bench/internal/process"
 	"github.com/duet/duet/bench/internal/timeline"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 // An act is done to the program, or to the netd in dir. Only a switch reports a pause.
@@ -33,12 +33,12 @@ var acts = []act{
 
 func switchTo(mode string) func(context.Context, string) (time.Duration, error) {
 	return func(ctx context.Context, dir string) (time.Duration, error) {
-		return netd.Switch(ctx, dir, switchable, mode)
+		return operator.Switch(ctx, dir, switchable, mode)
 	}
 }
 
 func killForwarder(ctx context.Context, dir string) (time.Duration, error) {
-	status, err := netd.QueryStatus(ctx, dir)
+	status, err := operator.QueryStatus(ctx, dir)
 	if err != nil || status.Netd.ForwarderPID <= 0 {
 		return 0, cmp.Or(err, errors.New("no forwarder is running"))
 	}
@@ -46,7 +46,7 @@ func killForwarder(ctx context.Context, dir string) (time.Duration, error) {
 }
 
 func upgrade(ctx context.Context, dir string) (time.Duration, error) {
-	_, err := netd.Upgrade(ctx, dir)
+	_, err := operator.Upgrade(ctx, dir)
 	return 0, err
 }
 

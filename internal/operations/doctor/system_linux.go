@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/rundir"
-	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 func kernelRelease() string {
@@ -97,7 +97,7 @@ func checkFolder(dir string) Check {
 
 func checkNetd(ctx context.Context, dir string) Check {
 	const subject = "netd"
-	status, err := netd.QueryStatus(ctx, dir)
+	status, err := operator.QueryStatus(ctx, dir)
 	if err != nil {
 		return problem(subject, "%v", err)
 	}
