@@ -18,6 +18,7 @@ import (
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/driver/rss"
 	"github.com/duet/duet/nic/links"
+	"github.com/duet/duet/vif/netd/internal/folder"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
@@ -26,7 +27,7 @@ type keeper struct {
 	config      Config
 	log         *slog.Logger
 	setup       *setup
-	folder      *Folder
+	folder      *folder.Folder
 	programPath string
 	socketGroup int
 	portmap     *portmap.Map
@@ -91,7 +92,7 @@ func Run(ctx context.Context, config Config) error {
 	if err := k.configureVFs(); err != nil {
 		return err
 	}
-	k.socketGroup, err = LookupGroup(config.SocketGroup)
+	k.socketGroup, err = folder.LookupGroup(config.SocketGroup)
 	if err != nil {
 		return err
 	}
@@ -99,7 +100,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	k.folder, err = OpenFolder(config.Dir, k.log)
+	k.folder, err = folder.Open(config.Dir, k.log)
 	if err != nil {
 		return err
 	}

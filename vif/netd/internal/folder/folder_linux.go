@@ -1,4 +1,4 @@
-package netd
+package folder
 
 import (
 	"errors"
@@ -37,8 +37,8 @@ type Folder struct {
 	hasState   bool // The state file has been read or written, so it is missed if it goes.
 }
 
-// OpenFolder makes the folder if need be, and keeps other keepers out of it until Close.
-func OpenFolder(dir string, log *slog.Logger) (*Folder, error) {
+// Open makes the folder if need be, and keeps other keepers out of it until Close.
+func Open(dir string, log *slog.Logger) (*Folder, error) {
 	if len(filepath.Join(dir, control.SocketName)) >= len(syscall.RawSockaddrUnix{}.Path) {
 		return nil, fmt.Errorf("%s is too long for a socket's name; use a DUET_DIR of under 97 bytes", dir)
 	}
