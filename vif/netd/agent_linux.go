@@ -10,6 +10,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
 const (
@@ -91,7 +92,7 @@ func (a *agent) attach(link nic.Info) {
 
 // Stage implements tcpip.Sink. Without a forwarder the link is full, so no address passes its check unasked.
 func (a *agent) Stage(size int, _ nic.Offload) []byte {
-	if len(a.outbox) == maxRelayed || a.keeper.forwarderPID == 0 {
+	if len(a.outbox) == orders.MaxRelayed || a.keeper.forwarderPID == 0 {
 		return nil
 	}
 	a.outbox = append(a.outbox, make([]byte, size))

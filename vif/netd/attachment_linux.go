@@ -10,12 +10,13 @@ import (
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/forward"
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
 // An attachment is an application's rings, in a forwarder process.
 type attachment struct {
-	*attachOrder
+	*orders.Attach
 	descriptors []int
 	mappings    [][]byte
 	queues      []appQueue
@@ -29,8 +30,8 @@ type appQueue struct {
 
 // attach takes the descriptors over. A failure is not fatal: an application can
 // make its own descriptors unfit, as by nesting them in too many epoll sets.
-func (p *forwarderProcess) attach(o *attachOrder, descriptors []int) {
-	a := &attachment{attachOrder: o, descriptors: descriptors}
+func (p *forwarderProcess) attach(o *orders.Attach, descriptors []int) {
+	a := &attachment{Attach: o, descriptors: descriptors}
 	p.attached[o.Slot] = a
 	for rest := descriptors; len(rest) >= control.DescriptorsPerQueue; rest = rest[control.DescriptorsPerQueue:] {
 		if err := a.addQueue(rest[0], rest[1], &bell{fd: rest[2], onCostly: func() { p.blame(o, "waking it takes too long") }}); err != nil {
@@ -42,7 +43,7 @@ func (p *forwarderProcess) attach(o *attachOrder, descriptors []int) {
 }
 
 func (a *attachment) addQueue(memory, kick int, bell *bell) error {
-	mapping, err := mapMemory(memory, ringmem.Size(ringBytes), unix.PROT_READ|unix.PROT_WRITE)
+	mapping, err := mapMemory(memory, ringmem.Size(orders.RingBytes), unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (p *forwarderProcess) deal(a *attachment) {
 	}
 }
 
-func (p *forwarderProcess) hear(o *hearOrder) {
+func (p *forwarderProcess) hear(o *orders.Subscribe) {
 	a := p.attached[o.Slot]
 	if a == nil { // it was unfit
 		return
@@ -127,17 +128,17 @@ func (p *forwarderProcess) detach(slot portmap.Slot) {
 
 func (p *forwarderProcess) reject(a *attachment, cause error) {
 	p.detach(a.Slot)
-	p.blame(a.attachOrder, cause.Error())
+	p.blame(a.Attach, cause.Error())
 }
 
 // blame may be called by any loop.
-func (p *forwarderProcess) blame(o *attachOrder, cause string) {
+func (p *forwarderProcess) blame(o *orders.Attach, cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unfit = append(p.unfit, &unfitReport{o.Slot, o.Generation, cause})
+	p.unfit = append(p.unfit, &orders.Unusable{o.Slot, o.Generation, cause})
 }
 
-func (p *forwarderProcess) nextUnfit() (next *unfitReport) {
+func (p *forwarderProcess) nextUnfit() (next *orders.Unusable) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.unfit) > 0 {

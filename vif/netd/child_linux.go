@@ -18,6 +18,7 @@ import (
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
@@ -34,20 +35,20 @@ const (
 // A child is the keeper's view of a forwarder process. The keeper's lock guards it.
 type child struct {
 	cmd  *exec.Cmd
-	conn *unixmsg.Conn[order, report]
+	conn *unixmsg.Conn[orders.Order, orders.Report]
 
 	told       map[portmap.Slot]*session // the applications that it knows of
 	interests  map[portmap.Slot]*control.Interest
 	filter     *nic.Filter
 	network    *netconf.Network
 	neighbours map[netip.Addr]nic.MAC // that it has yet to be told
-	next       *order                 // to send once it knows them all
+	next       *orders.Order          // to send once it knows them all
 	unanswered int
 	silence    int
 	slow       bool // it is starting up, or opening the link
 
 	ready      chan struct{} // closed once it has answered every order, for the first time
-	running    chan runReport
+	running    chan orders.Running
 	letGo      chan struct{} // closed once another may run the link
 	exited     chan struct{}
 	failure    error // after exited
@@ -69,14 +70,14 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 	}
 	c := &child{
 		cmd: &exec.Cmd{
-			Path: fmt.Sprintf("/proc/self/fd/%d", programFd), Args: append([]string{k.programPath}, k.config.ForwarderArgs...),
+			Path: fmt.Sprintf("/proc/self/fd/%d", orders.ProgramFd), Args: append([]string{k.programPath}, k.config.ForwarderArgs...),
 			ExtraFiles: []*os.File{theirs, program}, Stderr: os.Stderr,
 			// So that not even a stopped one keeps the link from the next keeper.
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
-		conn: unixmsg.Wary[order, report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
+		conn: unixmsg.Wary[orders.Order, orders.Report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
 		interests: map[portmap.Slot]*control.Interest{},
-		ready:     make(chan struct{}), running: make(chan runReport, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
+		ready:     make(chan struct{}), running: make(chan orders.Running, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
 	}
 	if err := c.cmd.Start(); err != nil {
 		_ = conn.Close()
@@ -85,12 +86,12 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.children[c] = struct{}{}
-	c.send(order{Setup: k.setup}, k.portmapFd)
+	c.send(orders.Order{Setup: k.setup}, k.portmapFd)
 	go k.listenTo(c)
 	return c, nil
 }
 
-func (c *child) send(o order, descriptors ...int) {
+func (c *child) send(o orders.Order, descriptors ...int) {
 	c.unanswered++
 	if c.conn.Send(o, descriptors...) != nil {
 		c.kill()
@@ -103,26 +104,26 @@ func (c *child) kill() { _ = c.cmd.Process.Kill() }
 func (k *keeper) brief(c *child) {
 	if (c.network == nil || !c.network.Equal(k.network)) && c.unanswered < maxUnanswered {
 		c.network = new(k.network)
-		c.send(order{Network: c.network})
+		c.send(orders.Order{Network: c.network})
 	}
 	for slot, s := range c.told {
 		if k.sessions[slot] != s && c.unanswered < maxUnanswered {
 			delete(c.told, slot)
 			delete(c.interests, slot)
-			c.send(order{Detach: slot})
+			c.send(orders.Order{Detach: slot})
 		}
 	}
 	for slot, s := range k.sessions {
 		if c.told[slot] == nil && c.unanswered < maxUnanswered {
 			c.told[slot] = s
-			c.send(order{Attach: &attachOrder{slot, k.portmap.Generation(slot), s.tenant.Addrs()}}, s.rings.netd...)
+			c.send(orders.Order{Attach: &orders.Attach{slot, k.portmap.Generation(slot), s.tenant.Addrs()}}, s.rings.netd...)
 		}
 	}
 	if k.agent != nil {
 		k.briefForAgent(c)
 	}
 	if len(c.neighbours) > 0 && c.unanswered == 0 {
-		c.send(order{Neighbours: c.neighbours})
+		c.send(orders.Order{Neighbours: c.neighbours})
 		c.neighbours = nil
 	}
 	if c.next == nil || c.unanswered == maxUnanswered {
@@ -142,16 +143,16 @@ func (k *keeper) briefForAgent(c *child) {
 	a := k.agent
 	if c.filter != a.filter && c.unanswered == 0 {
 		c.filter = a.filter
-		c.send(order{Filter: c.filter})
+		c.send(orders.Order{Filter: c.filter})
 	}
-	if count := min(len(a.outbox), framesPerOrder); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == k.forwarderPID {
-		c.send(order{Frames: a.outbox[:count]})
+	if count := min(len(a.outbox), orders.MaxFrames); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == k.forwarderPID {
+		c.send(orders.Order{Frames: a.outbox[:count]})
 		a.outbox = a.outbox[count:]
 	}
 	for slot, s := range c.told {
 		if interest := s.ownInterest(); interest != c.interests[slot] && c.unanswered == 0 {
 			c.interests[slot] = interest
-			c.send(order{Hear: &hearOrder{slot, *cmp.Or(interest, &control.Interest{})}})
+			c.send(orders.Order{Hear: &orders.Subscribe{slot, *cmp.Or(interest, &control.Interest{})}})
 		}
 	}
 }
@@ -162,7 +163,7 @@ func (k *keeper) briefAll() {
 	}
 }
 
-func (k *keeper) order(c *child, o order) {
+func (k *keeper) order(c *child, o orders.Order) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	c.next, c.slow = &o, o.Run != nil && k.holder == nil || c.slow
@@ -173,7 +174,7 @@ func (k *keeper) order(c *child, o order) {
 func (k *keeper) listenTo(c *child) {
 	var err error
 	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
-		var r report
+		var r orders.Report
 		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
 			k.host.Solicit(r.Solicit)
 		} else if err == nil && r.Frame != nil {
@@ -198,7 +199,7 @@ func (k *keeper) listenTo(c *child) {
 	close(c.exited)
 }
 
-func (k *keeper) take(c *child, r report) {
+func (k *keeper) take(c *child, r orders.Report) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	c.unanswered, c.silence = max(c.unanswered-1, 0), 0
@@ -234,7 +235,7 @@ func (k *keeper) take(c *child, r report) {
 }
 
 // renewRings recalls an application, which then attaches with new descriptors.
-func (k *keeper) renewRings(unfit *unfitReport) {
+func (k *keeper) renewRings(unfit *orders.Unusable) {
 	if s := k.sessions[unfit.Slot]; s != nil && !s.recalled && k.portmap.Generation(unfit.Slot) == unfit.Generation {
 		k.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unfit.Cause)
 		s.recall()
@@ -249,7 +250,7 @@ func (k *keeper) beat() {
 			limit = startSilence
 		}
 		if c.unanswered == 0 {
-			c.send(order{})
+			c.send(orders.Order{})
 			continue
 		}
 		c.silence++

@@ -4,14 +4,15 @@ import (
 	"time"
 
 	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
 // linkDropsInterval spares an idle forwarder the system calls behind a link's counters.
 const linkDropsInterval = time.Second
 
 // takeCounters waits for each loop's turn to end, so one that hangs leaves the heartbeat unanswered.
-func (p *forwarderProcess) takeCounters() report {
-	r, drops := report{Counters: map[string]uint64{}}, map[*attachment]map[string]uint64{}
+func (p *forwarderProcess) takeCounters() orders.Report {
+	r, drops := orders.Report{Counters: map[string]uint64{}}, map[*attachment]map[string]uint64{}
 	for _, l := range p.loops {
 		l.between(func() {
 			for name, count := range l.forwarder.TakeCounters() {
@@ -21,7 +22,7 @@ func (p *forwarderProcess) takeCounters() report {
 		})
 	}
 	for a, counts := range drops {
-		r.Drops = append(r.Drops, dropReport{a.Slot, a.Generation, counts})
+		r.Drops = append(r.Drops, orders.Drops{a.Slot, a.Generation, counts})
 	}
 	if time.Since(p.linkDropsAt) >= linkDropsInterval {
 		p.takeLinkDrops(r.Counters)
@@ -31,7 +32,7 @@ func (p *forwarderProcess) takeCounters() report {
 
 func (l *loop) takeDrops(p *forwarderProcess, drops map[*attachment]map[string]uint64) {
 	for slot, a := range p.attached {
-		if app := l.apps[slot]; app != nil && app.HasDrops() && len(drops) < maxDropReports {
+		if app := l.apps[slot]; app != nil && app.HasDrops() && len(drops) < orders.MaxDrops {
 			if drops[a] == nil {
 				drops[a] = map[string]uint64{}
 			}

@@ -3,6 +3,7 @@ package netd
 import (
 	"time"
 
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
@@ -32,7 +33,7 @@ func (k *keeper) drain(s *session) {
 func (k *keeper) wakeFor(s *session) (told bool) {
 	for c := range k.children {
 		if c.cmd.Process.Pid == k.forwarderPID && c.unanswered < maxUnanswered {
-			c.send(order{Wake: s.tenant.Slot})
+			c.send(orders.Order{Wake: s.tenant.Slot})
 			return true
 		}
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/forward"
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
@@ -36,9 +37,9 @@ type linkError struct{ error }
 // A forwarderProcess obeys the keeper between the turns of its first loop. So
 // an answered heartbeat shows that frames are moving too.
 type forwarderProcess struct {
-	keeper   *unixmsg.Conn[report, order]
+	keeper   *unixmsg.Conn[orders.Report, orders.Order]
 	open     func(links.Name, driver.Options) (nic.Link, error)
-	setup    *setup
+	setup    *orders.Setup
 	network  netconf.Network
 	filter   *nic.Filter
 	link     nic.Link
@@ -53,7 +54,7 @@ type forwarderProcess struct {
 	outcome atomic.Pointer[error] // set to end them all
 
 	mu    sync.Mutex
-	unfit []*unfitReport // for the next reports; at most one for each queue
+	unfit []*orders.Unusable // for the next reports; at most one for each queue
 }
 
 // Forward is the body of a forwarder process, which only [Run] starts. It
@@ -62,7 +63,7 @@ func Forward() error { return ForwardOn(links.Name.Open) }
 
 // ForwardOn is [Forward] with another way to open a link that the keeper cannot hold.
 func ForwardOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
-	file := os.NewFile(ordersFd, "keeper")
+	file := os.NewFile(orders.SocketFd, "keeper")
 	conn, err := net.FileConn(file)
 	unixConn, ok := conn.(*net.UnixConn)
 	if err != nil || !ok {
@@ -73,10 +74,10 @@ func ForwardOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole group. The keeper decides.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &forwarderProcess{open: open, keeper: unixmsg.Trusting[report, order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p := &forwarderProcess{open: open, keeper: unixmsg.Trusting[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
 	p.end(p.run())
 	p.others.Wait()
-	var last report
+	var last orders.Report
 	if err = *p.outcome.Load(); errors.Is(err, errStopped) {
 		last = p.takeCounters()
 	}
@@ -88,7 +89,7 @@ func ForwardOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 		return nil
 	}
 	_, ofLink := errors.AsType[linkError](err)
-	return p.keeper.Send(report{Failure: err.Error(), LinkFailed: ofLink})
+	return p.keeper.Send(orders.Report{Failure: err.Error(), LinkFailed: ofLink})
 }
 
 // leaveLink does not close a held link, which can take 10 ms that its successor
@@ -140,7 +141,7 @@ func (p *forwarderProcess) obey() error {
 	if err != nil {
 		return err
 	}
-	var answer report
+	var answer orders.Report
 	switch {
 	case o.Setup != nil:
 		err = p.configure(o.Setup, descriptors)
@@ -189,9 +190,9 @@ func (p *forwarderProcess) obey() error {
 	return p.keeper.Send(answer)
 }
 
-func (p *forwarderProcess) configure(s *setup, descriptors []int) error {
-	if s.Version != orderVersion || len(descriptors) != 1 {
-		return fmt.Errorf("the keeper speaks version %d and this program %d; restart netd to upgrade, which keeps connections too", s.Version, orderVersion)
+func (p *forwarderProcess) configure(s *orders.Setup, descriptors []int) error {
+	if s.Version != orders.Version || len(descriptors) != 1 {
+		return fmt.Errorf("the keeper speaks version %d and this program %d; restart netd to upgrade, which keeps connections too", s.Version, orders.Version)
 	}
 	memory, err := mapMemory(descriptors[0], portmap.Size, unix.PROT_READ)
 	if err != nil {
@@ -202,7 +203,7 @@ func (p *forwarderProcess) configure(s *setup, descriptors []int) error {
 	if err := p.addLoop(forward.New(p.forwardConfig(), portmap.In(memory)), time.Now()); err != nil {
 		return err
 	}
-	return p.loops[0].events.add(ordersFd, unix.EPOLLIN, 0, keeperSource)
+	return p.loops[0].events.add(orders.SocketFd, unix.EPOLLIN, 0, keeperSource)
 }
 
 // forwardConfig passes requests for neighbours on from a goroutine, so that a keeper that hangs holds up no loop.
@@ -210,10 +211,10 @@ func (p *forwarderProcess) forwardConfig() forward.Config {
 	if !p.setup.Borrowed {
 		return forward.Config{DHCP: p.setup.DHCP, Relay: p.startRelay()}
 	}
-	wanted := make(chan netip.Addr, maxNeighbours)
+	wanted := make(chan netip.Addr, orders.MaxNeighbours)
 	go func() {
 		for addr := range wanted {
-			_ = p.keeper.Send(report{Solicit: addr})
+			_ = p.keeper.Send(orders.Report{Solicit: addr})
 		}
 	}()
 	return forward.Config{Solicit: func(addr netip.Addr) {
@@ -228,10 +229,10 @@ func (p *forwarderProcess) forwardConfig() forward.Config {
 const relayPause = time.Millisecond
 
 func (p *forwarderProcess) startRelay() func(nic.Frame) bool {
-	frames := make(chan nic.Frame, maxRelayed)
+	frames := make(chan nic.Frame, orders.MaxRelayed)
 	go func() {
 		for frame := range frames {
-			_ = p.keeper.Send(report{Frame: &frame})
+			_ = p.keeper.Send(orders.Report{Frame: &frame})
 			time.Sleep(relayPause)
 		}
 	}()
@@ -248,7 +249,7 @@ func (p *forwarderProcess) startRelay() func(nic.Frame) bool {
 // filterOwnLink is for a link that the keeper does not hold.
 func (p *forwarderProcess) filterOwnLink() {
 	if link, ok := p.link.(nic.Filterer); ok && !p.held && p.filter != nil {
-		if err := link.SetFilter(p.setup.withPool(*p.filter)); err != nil {
+		if err := link.SetFilter(p.setup.WithPool(*p.filter)); err != nil {
 			slog.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
 		}
 	}
@@ -283,12 +284,12 @@ func (p *forwarderProcess) spread(count int) error {
 	return nil
 }
 
-func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, err error) {
+func (p *forwarderProcess) start(o *orders.Run, descriptors []int) (_ *orders.Running, err error) {
 	var link nic.Link
 	if len(o.Held) > 0 {
 		link, err = p.setup.Link.Resume(driver.Handover{Descriptors: descriptors, State: o.Held})
 	} else {
-		link, err = p.open(p.setup.Link, p.setup.linkOptions(p.network))
+		link, err = p.open(p.setup.Link, p.setup.LinkOptions(p.network))
 	}
 	if err != nil {
 		return nil, linkError{err}
@@ -308,11 +309,11 @@ func (p *forwarderProcess) start(o *runOrder, descriptors []int) (_ *runReport, 
 	}
 	// A dead process's files are released from the highest descriptor down, and
 	// a packet socket takes some 10 ms. This lets the keeper hear of it first.
-	_, _ = unix.FcntlInt(ordersFd, unix.F_DUPFD_CLOEXEC, 0)
+	_, _ = unix.FcntlInt(orders.SocketFd, unix.F_DUPFD_CLOEXEC, 0)
 	for _, l := range p.loops[1:] {
 		p.others.Go(func() { p.end(p.drive(l)) })
 	}
-	running := &runReport{Info: link.Info(), Loops: count}
+	running := &orders.Running{Info: link.Info(), Loops: count}
 	if hasher, ok := link.(driver.Hasher); ok {
 		running.Hash = control.HashOverLoops(hasher.Hash(), count)
 	}

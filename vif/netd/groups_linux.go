@@ -89,7 +89,7 @@ func (a *agent) joinOnly(wanted []netip.Addr) {
 
 func (a *agent) filterHeldLink() {
 	if link, ok := a.keeper.holder.(nic.Filterer); ok && a.filter != nil {
-		if err := link.SetFilter(a.keeper.setup.withPool(*a.filter)); err != nil {
+		if err := link.SetFilter(a.keeper.setup.WithPool(*a.filter)); err != nil {
 			a.keeper.log.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
 		}
 	}

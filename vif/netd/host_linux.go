@@ -10,6 +10,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
 // A host is netd's share of the kernel's addresses, with --addr host. It implements hostnet.Observer.
@@ -76,7 +77,7 @@ func (h *host) SetNeighbour(addr netip.Addr, mac nic.MAC) {
 		if c.neighbours == nil {
 			c.neighbours = map[netip.Addr]nic.MAC{}
 		}
-		if len(c.neighbours) < maxNeighbours { // or else the stack asks again
+		if len(c.neighbours) < orders.MaxNeighbours { // or else the stack asks again
 			c.neighbours[addr] = mac
 		}
 		k.brief(c)

@@ -19,6 +19,7 @@ import (
 	"github.com/duet/duet/nic/driver/rss"
 	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/vif/netd/internal/folder"
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
@@ -26,7 +27,7 @@ import (
 type keeper struct {
 	config      Config
 	log         *slog.Logger
-	setup       *setup
+	setup       *orders.Setup
 	folder      *folder.Folder
 	programPath string
 	socketGroup int
@@ -76,7 +77,7 @@ func Run(ctx context.Context, config Config) error {
 	config.Dir = rundir.Own(config.Dir)
 	k := &keeper{
 		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
-		setup:    &setup{Version: orderVersion, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
+		setup:    &orders.Setup{Version: orders.Version, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
 		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
 		memories: map[*registry.Tenant][]int{}, finishers: map[*registry.Tenant]*finisherProcess{},
 		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},

@@ -10,6 +10,7 @@ import (
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
 // fixedSize keeps a holder from shrinking memory under another's mapping, which would be a SIGBUS.
@@ -83,7 +84,7 @@ func (r *rings) drained() bool {
 // change the flags of an eventfd that both hold, so netd only ever polls that
 // one. netd writes to a socket of its own, into which nothing can be sent.
 func (r *rings) addQueue() error {
-	memory, err := newMemory("duet-rings", ringmem.Size(ringBytes))
+	memory, err := newMemory("duet-rings", ringmem.Size(orders.RingBytes))
 	if err != nil {
 		return err
 	}

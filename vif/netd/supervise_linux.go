@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"runtime"
 	"time"
+
+	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
 const (
@@ -136,7 +138,7 @@ func (s *supervisor) restart(ctx context.Context) (err error) {
 
 func (s *supervisor) promote(ctx context.Context, c *child) error {
 	s.active = c
-	s.order(c, order{Run: &runOrder{}})
+	s.order(c, orders.Order{Run: &orders.Run{}})
 	select {
 	case info := <-c.running:
 		s.nowRunning(c, info)
@@ -149,7 +151,7 @@ func (s *supervisor) promote(ctx context.Context, c *child) error {
 	}
 }
 
-func (k *keeper) nowRunning(c *child, info runReport) {
+func (k *keeper) nowRunning(c *child, info orders.Running) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if info.MAC != k.info.MAC || info.MTU != k.info.MTU || info.Loops != k.loops {
@@ -169,7 +171,7 @@ func (k *keeper) nowRunning(c *child, info runReport) {
 
 // stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.
 func (s *supervisor) stop() {
-	s.order(s.active, order{Stop: true})
+	s.order(s.active, orders.Order{Stop: true})
 	<-s.active.letGo
 	s.retire()
 }
@@ -234,7 +236,7 @@ func (s *supervisor) holdLink() error {
 		return nil
 	}
 	s.mu.Lock()
-	options := s.setup.linkOptions(s.network)
+	options := s.setup.LinkOptions(s.network)
 	s.mu.Unlock()
 	hold := s.setup.Link.Hold
 	if !s.hasHeld { // later, programs have the ports that a predecessor's streams might need
