@@ -27,6 +27,7 @@ import (
 	"github.com/duet/duet/nic/ring"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/forwarder"
 	"github.com/duet/duet/vif/netd/operator"
 )
 
@@ -100,7 +101,7 @@ const asForwarder = "forward-on-a-mirror"
 // A forwarder starts before TestMain, whose folder it would leave behind when it is killed.
 func init() {
 	if slices.Contains(os.Args, asForwarder) {
-		_ = netd.ForwardOn(openMirror) // the keeper hears of a failure
+		_ = forwarder.RunOn(openMirror) // the keeper hears of a failure
 		syscall.Exit(0)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/metrics/exporter"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/forwarder"
 	"github.com/duet/duet/vif/netd/placement"
 )
 
@@ -28,7 +29,7 @@ const finisherCommand = "netd-finisher"
 const maxDrain = time.Minute
 
 func newForwarder() *cobra.Command {
-	return &cobra.Command{Use: forwarderCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return netd.Forward() }}
+	return &cobra.Command{Use: forwarderCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return forwarder.Run() }}
 }
 
 func newNetdFinisher() *cobra.Command {

@@ -261,3 +261,10 @@ func (k *keeper) perform(s *session, request control.Request) (reply control.Rep
 	}
 	return reply
 }
+
+func post(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -14,6 +14,3 @@ func Run(context.Context, Config) error { return errNeedsLinux }
 
 // Finish needs Linux.
 func Finish() error { return errNeedsLinux }
-
-// Forward needs Linux.
-func Forward() error { return errNeedsLinux }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/forwarder"
 	"github.com/duet/duet/vif/netd/placement"
 )
 
@@ -15,7 +16,7 @@ import (
 // asked, it prints the milliseconds since the start and then ID=LOAD for each program.
 func runRecordingNetd(args []string) (err error) {
 	if args[0] == "forwarder" {
-		return netd.Forward()
+		return forwarder.Run()
 	}
 	policy := placement.NewPolicy()
 	config := netd.Config{

@@ -1,4 +1,4 @@
-package netd
+package forwarder
 
 import (
 	"cmp"
@@ -57,12 +57,12 @@ type forwarderProcess struct {
 	unfit []*orders.Unusable // for the next reports; at most one for each queue
 }
 
-// Forward is the body of a forwarder process, which only [Run] starts. It
+// Run is the body of a forwarder process, which only [Run] starts. It
 // returns when the keeper says so, or dies. Failures go to the keeper's log.
-func Forward() error { return ForwardOn(links.Name.Open) }
+func Run() error { return RunOn(links.Name.Open) }
 
-// ForwardOn is [Forward] with another way to open a link that the keeper cannot hold.
-func ForwardOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
+// RunOn is [Run] with another way to open a link that the keeper cannot hold.
+func RunOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	file := os.NewFile(orders.SocketFd, "keeper")
 	conn, err := net.FileConn(file)
 	unixConn, ok := conn.(*net.UnixConn)
