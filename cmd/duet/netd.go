@@ -16,6 +16,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/metrics/exporter"
 	"github.com/duet/duet/vif/netd"
+	"github.com/duet/duet/vif/netd/finisher"
 	"github.com/duet/duet/vif/netd/forwarder"
 	"github.com/duet/duet/vif/netd/placement"
 )
@@ -33,7 +34,7 @@ func newForwarder() *cobra.Command {
 }
 
 func newNetdFinisher() *cobra.Command {
-	return &cobra.Command{Use: finisherCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return netd.Finish() }}
+	return &cobra.Command{Use: finisherCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return finisher.Run() }}
 }
 
 type netdFlags struct {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/finisher"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
@@ -110,7 +111,7 @@ func (k *keeper) runFinisher(ctx context.Context, f *finisherProcess) {
 	k.superviseFinisher(ctx, f, func() error {
 		defer files.Close() // or the keeper would not hear of the process's death
 		args := append([]string{k.programPath}, k.config.FinisherArgs...)
-		process, err := Command{Args: args, UID: f.tenant.UID, Socket: files.Socket, SocketName: files.Name}.Start()
+		process, err := finisher.Command{Args: args, UID: f.tenant.UID, Socket: files.Socket, SocketName: files.Name}.Start()
 		if err != nil {
 			return fmt.Errorf("start it: %w", err)
 		}

@@ -11,6 +11,3 @@ var errNeedsLinux = errors.New("netd needs Linux; elsewhere, run programs with D
 
 // Run needs Linux.
 func Run(context.Context, Config) error { return errNeedsLinux }
-
-// Finish needs Linux.
-func Finish() error { return errNeedsLinux }

@@ -1,4 +1,4 @@
-package netd
+package finisher
 
 import (
 	"errors"

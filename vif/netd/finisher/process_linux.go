@@ -1,4 +1,4 @@
-package netd
+package finisher
 
 import (
 	"context"
@@ -26,9 +26,9 @@ const (
 	resetPatience = 100 * time.Millisecond
 )
 
-// Finish is the body of a finisher process, which only [Run] starts. It returns
+// Run is the body of a finisher process, which only [Run] starts. It returns
 // when a keeper has no more use for it, or none has called for as long as ports are held.
-func Finish() error {
+func Run() error {
 	socket := new(keeperSocket)
 	if socket.replace(socketFd, socketNameFd) != nil {
 		return errors.New("a finisher is started by netd; run `duet netd`")

@@ -1,4 +1,4 @@
-package netd
+package finisher
 
 import (
 	"errors"
@@ -26,7 +26,7 @@ const (
 
 // A Command describes a finisher process.
 type Command struct {
-	// Args is the command line, with the program's name, that makes this program call Finish.
+	// Args is the command line, with the program's name, that makes this program call [Run].
 	Args []string
 	// UID is the user whose programs' streams it finishes.
 	UID int
