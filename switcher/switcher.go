@@ -94,11 +94,6 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// New is the former form of Start.
-func New(stack Stack, client *vif.Client) *Switcher {
-	return Start(Config{Stack: stack, Server: Netd{client}})
-}
-
 // Start returns a switcher for a stack that is on the server now. It obeys the server's orders until Close.
 func Start(config Config) *Switcher {
 	s := &Switcher{stack: config.Stack, server: config.Server, logger: config.Logger}

@@ -15,11 +15,12 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
 func loneAgent(network netconf.Config) *agent {
-	k := &keeper{config: Config{Network: network}, log: slog.New(slog.DiscardHandler), forwarderPID: 1, setup: new(setup)}
+	k := &keeper{config: Config{Network: network}, log: slog.New(slog.DiscardHandler), forwarderPID: 1, setup: new(orders.Setup)}
 	_ = k.configureNetwork() // a new stack has every port free
 	return k.agent
 }

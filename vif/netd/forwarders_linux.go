@@ -116,7 +116,7 @@ func (k *keeper) brief(c *child) {
 	for slot, s := range k.sessions {
 		if c.told[slot] == nil && c.unanswered < maxUnanswered {
 			c.told[slot] = s
-			c.send(orders.Order{Attach: &orders.Attach{slot, k.portmap.Generation(slot), s.tenant.Addrs()}}, s.rings.netd...)
+			c.send(orders.Order{Attach: &orders.Attach{Slot: slot, Generation: k.portmap.Generation(slot), Addrs: s.tenant.Addrs()}}, s.rings.netd...)
 		}
 	}
 	if k.agent != nil {
@@ -152,7 +152,7 @@ func (k *keeper) briefForAgent(c *child) {
 	for slot, s := range c.told {
 		if interest := s.ownInterest(); interest != c.interests[slot] && c.unanswered == 0 {
 			c.interests[slot] = interest
-			c.send(orders.Order{Hear: &orders.Subscribe{slot, *cmp.Or(interest, &control.Interest{})}})
+			c.send(orders.Order{Hear: &orders.Subscribe{Slot: slot, Interest: *cmp.Or(interest, &control.Interest{})}})
 		}
 	}
 }

@@ -135,7 +135,7 @@ func (p *forwarderProcess) reject(a *attachment, cause error) {
 func (p *forwarderProcess) blame(o *orders.Attach, cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unfit = append(p.unfit, &orders.Unusable{o.Slot, o.Generation, cause})
+	p.unfit = append(p.unfit, &orders.Unusable{Slot: o.Slot, Generation: o.Generation, Cause: cause})
 }
 
 func (p *forwarderProcess) nextUnfit() (next *orders.Unusable) {

@@ -22,7 +22,7 @@ func (p *forwarderProcess) takeCounters() orders.Report {
 		})
 	}
 	for a, counts := range drops {
-		r.Drops = append(r.Drops, orders.Drops{a.Slot, a.Generation, counts})
+		r.Drops = append(r.Drops, orders.Drops{Slot: a.Slot, Generation: a.Generation, Counts: counts})
 	}
 	if time.Since(p.linkDropsAt) >= linkDropsInterval {
 		p.takeLinkDrops(r.Counters)
