@@ -29,8 +29,18 @@ func newDisk() *cobra.Command {
 		Long: "Inspect a drive, copy files to and from its ext4 volume, or serve it by NFS.\n\n" +
 			"URL is file:PATH, pci:ADDRESS, tcp://HOST:PORT/NQN or vhost-user:SOCKET.",
 	}
-	cmd.AddCommand(newDiskInfo(), newDiskList(), newDiskGet(), newDiskPut(), newDiskExport())
+	cmd.AddCommand(newDiskInfo(), newDiskList(), newDiskGet(), newDiskPut(), newDiskExport(), newDiskHostNQN())
 	return cmd
+}
+
+func newDiskHostNQN() *cobra.Command {
+	return &cobra.Command{
+		Use: "hostnqn", Short: "Show the name by which NVMe/TCP targets know Duet on this machine", Args: takes(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), nvme.DefaultHostNQN())
+			return err
+		},
+	}
 }
 
 func withDevice(url string, readOnly bool, use func(*nvme.Device) error) error {

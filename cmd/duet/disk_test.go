@@ -150,3 +150,7 @@ func TestAShortCopyShowsNoProgress(t *testing.T) {
 	fmt.Fprint(lateWriter{&terminal, time.Now().Add(-time.Hour)}, "late")
 	assert.Equal(t, "late", terminal.String())
 }
+
+func TestDiskShowsTheHostNQN(t *testing.T) {
+	assert.Regexp(t, `^nqn\.2014-08\.org\.nvmexpress:uuid:[-0-9a-f]{36}\n$`, mustDisk(t, "", "hostnqn"))
+}

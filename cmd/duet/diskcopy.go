@@ -24,6 +24,10 @@ const (
 	partialName = ".duet-put.partial"
 )
 
+// putConfig makes files as a shell would. It does not wait for a device beyond
+// the device's own timeout, since a command should end and say why.
+var putConfig = ext4.Config{Umask: 0o022, MaxOutage: -1}
+
 func newDiskGet() *cobra.Command {
 	return &cobra.Command{
 		Use: "get URL PATH", Short: "Copy a file to standard output", Args: takes(2),
@@ -55,7 +59,7 @@ func newDiskPut() *cobra.Command {
 			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
-			return withVolume(args[0], ext4.Config{}, func(fsys *ext4.FS) error {
+			return withVolume(args[0], putConfig, func(fsys *ext4.FS) error {
 				return put(ctx, fsys, args[1], func(w io.Writer) error {
 					copied := make(chan error, 1) // a read of standard input cannot be interrupted
 					go func() { copied <- copyAll(w, input, cmd.ErrOrStderr()) }()
@@ -88,7 +92,7 @@ func awaitInput(stdin io.Reader) (io.Reader, error) {
 	return input, nil
 }
 
-// put replaces a file with what fill writes, and keeps its mode and owner.
+// put replaces a file with what fill writes, and keeps its owner, mode and access control list.
 func put(ctx context.Context, fsys *ext4.FS, arg string, fill func(io.Writer) error) error {
 	if cause := fsys.Usage().ReadOnlyCause; cause != nil {
 		return fmt.Errorf("the volume takes no writes: %w", cause)
@@ -103,15 +107,19 @@ func put(ctx context.Context, fsys *ext4.FS, arg string, fill func(io.Writer) er
 	case path.Base(name) == partialName:
 		return fmt.Errorf("put needs the name %s for itself; choose another", partialName)
 	}
-	if err := fsys.MkdirAll(path.Dir(name), 0o755); err != nil {
+	if err := fsys.MkdirAll(path.Dir(name), 0o777); err != nil {
 		return err
 	}
 	partial := path.Join(path.Dir(name), partialName)
 	_ = fsys.Remove(partial)
-	f, err := fsys.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	model, mode := "", fs.FileMode(0o666)
+	if old != nil && old.Mode().IsRegular() {
+		model, mode = name, 0o600
+	}
+	f, err := fsys.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err == nil {
 		// Ctrl-C ends the input too, and may be heard after that, so ctx is asked last.
-		if err = cmp.Or(fillLike(f, old, fill), f.Close(), context.Cause(ctx)); err == nil {
+		if err = cmp.Or(fillLike(f, model, fill), f.Close(), context.Cause(ctx)); err == nil {
 			err = fsys.Rename(partial, name)
 		}
 	}
@@ -125,15 +133,15 @@ func put(ctx context.Context, fsys *ext4.FS, arg string, fill func(io.Writer) er
 	return nil
 }
 
-func fillLike(f *ext4.File, old fs.FileInfo, fill func(io.Writer) error) error {
-	if old != nil && old.Mode().IsRegular() {
-		stat := old.Sys().(*ext4.Stat)
-		if err := cmp.Or(f.Chown(int(stat.UID), int(stat.GID)), f.Chmod(old.Mode())); err != nil {
-			return err
-		}
-	}
+// fillLike fills f and syncs it. If model names a file, f gets the same access as that has.
+func fillLike(f *ext4.File, model string, fill func(io.Writer) error) error {
 	if err := fill(f); err != nil {
 		return err
+	}
+	if model != "" {
+		if err := f.CopyAccess(model); err != nil {
+			return err
+		}
 	}
 	return f.Sync()
 }

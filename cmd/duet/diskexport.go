@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -20,7 +21,11 @@ import (
 	"github.com/duet/duet/metrics/exporter"
 )
 
-const portmapPort = "111"
+const (
+	portmapPort = "111"
+	// exportStopLimit is how long a stopping export waits for calls that wait for an absent drive.
+	exportStopLimit = 30 * time.Second
+)
 
 type exportFlags struct {
 	nfs           nfs.Config
@@ -37,7 +42,7 @@ func newDiskExport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "export URL", Short: "Serve the volume by NFSv3, on the link that DUET_LINK names", Args: takes(1),
 		Example: "  duet disk export pci:0000:01:00.0 --allow 198.18.0.0/24\n" +
-			"  mount -t nfs -o vers=3,tcp,nolock 198.18.0.2:/ /mnt    # on a client",
+			"  mount -t nfs -o vers=3,tcp,nolock,nosuid,nodev 198.18.0.2:/ /mnt    # on a client",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.parse(); err != nil {
 				return err
@@ -55,7 +60,8 @@ func newDiskExport() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.listen, "listen", ":2049", "the address for NFS and MOUNT")
-	flags.StringSliceVar(&f.clients, "allow", nil, "the addresses and prefixes that may connect, each trusted to name its users (default: only loopback)")
+	flags.StringSliceVar(&f.clients, "allow", nil, "the addresses and prefixes that may connect, whose root is trusted to name users (default: only loopback)")
+	flags.BoolVar(&f.nfs.Insecure, "insecure", false, "accept calls from ports above 1023, which lets any user of an allowed machine act as any other")
 	flags.BoolVar(&f.nfs.SquashRoot, "squash-root", false, "treat a client's root as user 65534")
 	flags.BoolVar(&f.volume.ReadOnly, "read-only", false, "refuse every change")
 	flags.BoolVar(&f.portmap, "portmap", true, "tell clients the port, on port 111, if that can be had")
@@ -128,5 +134,14 @@ func (f *exportFlags) serve(ctx context.Context, fsys *ext4.FS) error {
 		slog.Warn("the volume takes no writes", "cause", cause)
 	}
 	slog.Info("ready", "address", ln.Addr().String(), "allow", clients)
+	served := make(chan struct{})
+	defer close(served)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-served:
+		case <-time.After(exportStopLimit):
+			_ = fsys.Close() // which makes those calls fail, and Serve with them
+		}
+	})()
 	return f.nfs.Serve(ctx, ln, fsys)
 }

@@ -39,11 +39,13 @@ type connection struct {
 	server *server
 	conn   net.Conn
 	client netip.AddrPort
-	input  *bufio.Reader
-	memory *semaphore.Weighted
-	free   chan *call
-	made   int // calls so far, each of which has a worker
-	ready  chan *call
+	// trusted says that the client may state its own user.
+	trusted bool
+	input   *bufio.Reader
+	memory  *semaphore.Weighted
+	free    chan *call
+	made    int // calls so far, each of which has a worker
+	ready   chan *call
 
 	unanswered atomic.Int32
 	ahead      readAhead
@@ -53,9 +55,9 @@ type connection struct {
 	sending sync.Mutex
 }
 
-func newConnection(s *server, conn net.Conn, client netip.AddrPort) *connection {
+func newConnection(s *server, conn net.Conn, client netip.AddrPort, trusted bool) *connection {
 	return &connection{
-		server: s, conn: conn, client: client, input: bufio.NewReaderSize(conn, 16<<10),
+		server: s, conn: conn, client: client, trusted: trusted, input: bufio.NewReaderSize(conn, 16<<10),
 		memory: semaphore.NewWeighted(connectionMemory),
 		free:   make(chan *call, connectionCalls), ready: make(chan *call, connectionCalls),
 	}

@@ -55,18 +55,12 @@ func (u *credentials) actsFor(gid uint32) bool {
 	return u.isRoot() || u.gid == gid || slices.Contains(u.groups, gid)
 }
 
-func (u *credentials) rights(a *volume.Attr) right {
-	switch {
-	case u.isRoot() && (a.Mode.IsDir() || a.Mode&0o111 != 0):
-		return mayRead | mayWrite | maySearch
-	case u.isRoot():
-		return mayRead | mayWrite
-	case u.uid == a.UID:
-		return a.Mode >> 6 & 7
-	case u.actsFor(a.GID):
-		return a.Mode >> 3 & 7
+// may reports whether the file's access control list, or else its mode, gives the user all the wanted rights.
+func (u *credentials) may(a *volume.Attr, wanted right) bool {
+	if u.isRoot() {
+		return wanted&maySearch == 0 || a.Mode.IsDir() || a.Mode&0o111 != 0
 	}
-	return a.Mode & 7
+	return a.Permits(u.uid, u.actsFor, wanted)
 }
 
 // checkDir requires a directory, and all the wanted rights to it.
@@ -74,7 +68,7 @@ func (u *credentials) checkDir(dir *volume.Attr, wanted right) error {
 	switch {
 	case !dir.Mode.IsDir():
 		return syscall.ENOTDIR
-	case u.rights(dir)&wanted != wanted:
+	case !u.may(dir, wanted):
 		return syscall.EACCES
 	}
 	return nil
@@ -89,10 +83,15 @@ func (u *credentials) checkData(file *volume.Attr, anyOf right) error {
 		return syscall.EISDIR
 	case !file.Mode.IsRegular():
 		return syscall.EINVAL
-	case !u.owns(file) && u.rights(file)&anyOf == 0:
-		return syscall.EACCES
+	case u.owns(file):
+		return nil
 	}
-	return nil
+	for _, r := range [...]right{mayRead, mayWrite, maySearch} {
+		if anyOf&r != 0 && u.may(file, r) {
+			return nil
+		}
+	}
+	return syscall.EACCES
 }
 
 // checkSticky lets only its owner, or the directory's, take a name out of a sticky directory.

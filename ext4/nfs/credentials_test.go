@@ -1,10 +1,16 @@
 package nfs
 
 import (
+	"encoding/binary"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/ext4"
+	"github.com/duet/duet/internal/testkit/testdisk"
 	v3 "github.com/duet/duet/internal/testkit/testdisk/nfsclient"
 )
 
@@ -87,4 +93,27 @@ func TestSquashedRootIsNobody(t *testing.T) {
 	assert.NoError(t, r.fsys.Chmod(".", 0o777))
 	attr := r.attr(r.create(r.root, "file", 0o644))
 	assert.Equal(t, []uint32{65534, 65534}, []uint32{attr.UID, attr.GID})
+}
+
+func TestAccessControlListDecides(t *testing.T) {
+	// User 1000 may read, and the file's group, 2000, may not, although the mode's group bits are the mask.
+	const version, noID = 2, 0xffffffff
+	list := binary.LittleEndian.AppendUint32(nil, version)
+	for _, e := range [][3]uint32{{0x01, 6, noID}, {0x02, 4, 1000}, {0x04, 0, noID}, {0x10, 4, noID}, {0x20, 0, noID}} {
+		list = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(list, e[0]|e[1]<<16), e[2])
+	}
+	image, value := testdisk.Format(t, 8<<20, 4096), filepath.Join(t.TempDir(), "acl")
+	require.NoError(t, os.WriteFile(value, list, 0o600))
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		require.NoError(t, fsys.WriteFile("file", []byte("data"), 0o640))
+		require.NoError(t, fsys.Chown("file", 0, 2000))
+	})
+	testdisk.Tool(t, "debugfs", "-w", "-R", "ea_set -f "+value+" file system.posix_acl_access", image)
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		r := export(t, Config{}, fsys)
+		defer r.stop()
+		file := r.OK(v3.Lookup, r.root, "file").Bytes()
+		assert.Zero(t, r.as(1000).Status(v3.Read, file, uint64(0), 4))
+		assert.Equal(t, errAccess, r.as(2000).Status(v3.Read, file, uint64(0), 4))
+	})
 }

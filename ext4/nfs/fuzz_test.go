@@ -89,7 +89,7 @@ func FuzzConnection(f *testing.F) {
 		fsys, err := ext4.Open(scratch)
 		require.NoError(t, err)
 		s := newServer(Config{}, fsys, 2049)
-		newConnection(s, scripted{Reader: bytes.NewReader(stream), t: t}, netip.MustParseAddrPort("127.0.0.1:700")).serve(t.Context())
+		newConnection(s, scripted{Reader: bytes.NewReader(stream), t: t}, netip.MustParseAddrPort("127.0.0.1:700"), true).serve(t.Context())
 		require.True(t, s.memory.TryAcquire(serverMemory), "a buffer was not given back")
 		require.NoError(t, fsys.Close())
 	})

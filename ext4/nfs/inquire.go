@@ -66,9 +66,8 @@ func (c *call) access() {
 		return
 	}
 	var granted uint32
-	rights := c.user.rights(attr)
 	grant := func(needed right, bits uint32) {
-		if rights&needed == needed {
+		if c.user.may(attr, needed) {
 			granted |= bits
 		}
 	}

@@ -24,12 +24,12 @@ const (
 
 // mountProcedures are those of RFC 1813, section 5.2, by number.
 var mountProcedures = []procedure{
-	0: {run: null},
+	0: {run: null, public: true},
 	1: {run: (*call).mount},
-	2: {run: (*call).dumpMounts},
+	2: {run: (*call).dumpMounts, public: true},
 	3: {run: (*call).unmount},
 	4: {run: (*call).unmountAll},
-	5: {run: (*call).exports},
+	5: {run: (*call).exports, public: true},
 }
 
 type mounted struct {

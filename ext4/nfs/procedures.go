@@ -2,7 +2,7 @@ package nfs
 
 // nfsProcedures are those of RFC 1813, section 3.3, by number.
 var nfsProcedures = []procedure{
-	0:  {run: null},
+	0:  {run: null, public: true},
 	1:  {run: (*call).getattr},
 	2:  {run: (*call).setattr, once: true},
 	3:  {run: (*call).lookup},

@@ -68,6 +68,7 @@ func dial(t testing.TB, addr net.Addr, uid int) *v3.Client {
 
 func export(t testing.TB, config Config, fsys *ext4.FS) *rig {
 	ln := listen(t)
+	config.Insecure = true // so that the tests need no root
 	stop := serve(t, config, ln, fsys)
 	r := &rig{Client: dial(t, ln.Addr(), 0), fsys: fsys, addr: ln.Addr(), stop: func() { assert.NoError(t, stop()) }}
 	r.root = r.Root()

@@ -22,6 +22,7 @@ const (
 	authNone           = 0
 	authSys            = 1
 	authBadCredentials = 1
+	authTooWeak        = 5
 	maxAuthBytes       = 400
 )
 
@@ -56,6 +57,8 @@ type procedure struct {
 	run func(*call)
 	// once marks those that would answer a retransmission differently.
 	once bool
+	// public marks those of NFS and MOUNT that act for no user, which any admitted client may call.
+	public bool
 }
 
 func null(*call) {}
@@ -99,6 +102,9 @@ func (c *call) run() []byte {
 		return c.accept(acceptNoProcedure)
 	}
 	p := procedures[number]
+	if !c.connection.trusted && program != portmapProgram && !p.public {
+		return c.refuseUntrusted()
+	}
 	if p.once && c.connection.client.Port() != 0 { // without a port, clients cannot be told apart
 		return c.server.replies.do(c, number, p)
 	}

@@ -38,6 +38,12 @@ type Config struct {
 	// link-local prefix holds for every interface. A client on a Unix socket
 	// counts as 127.0.0.1.
 	Clients []netip.Prefix
+	// Insecure lets a client call from any port. Without it, a client must use
+	// a port below 1024, as a kernel does and as only root can; on a Unix
+	// socket, it must run as root or as this program's user. A client states
+	// its own user, so with Insecure every user of an admitted machine can act
+	// as any other, and as root.
+	Insecure bool
 	// SquashRoot treats a client's user 0 and group 0 as 65534. Without it,
 	// they may do anything, which a new volume needs: its root belongs to user 0.
 	SquashRoot bool
@@ -67,6 +73,7 @@ type server struct {
 	volume     *volume.Volume
 	uuid       [16]byte
 	clients    []netip.Prefix
+	insecure   bool
 	squashRoot bool
 	port       uint16
 
@@ -80,14 +87,14 @@ type server struct {
 	locks       nodeLocks
 	mounts      mountList
 
-	// Apart, so that a stranger who keeps knocking does not hide a failing drive.
-	refusals, failures complaints
+	// These are separate, so that a client that is refused again and again does not hide a failing drive.
+	refusals, failures limitedLog
 }
 
 func newServer(c Config, fsys *ext4.FS, port uint16) *server {
 	s := &server{
 		fsys: fsys, volume: handle.Of(fsys), uuid: fsys.Usage().UUID,
-		clients: slices.Clone(c.Clients), squashRoot: c.SquashRoot, port: port,
+		clients: slices.Clone(c.Clients), insecure: c.Insecure, squashRoot: c.SquashRoot, port: port,
 		memory: semaphore.NewWeighted(serverMemory), connections: semaphore.NewWeighted(maxConnections),
 		ahead:   semaphore.NewWeighted(maxAhead),
 		backlog: backlog{last: map[volume.Node]chan struct{}{}, failed: map[volume.Node]error{}},
@@ -129,7 +136,7 @@ func (s *server) admit(ctx context.Context, conn net.Conn) {
 	default:
 		s.serving.Go(func() {
 			defer s.connections.Release(1)
-			newConnection(s, conn, client).serve(ctx)
+			newConnection(s, conn, client, s.trusts(conn)).serve(ctx)
 		})
 		return
 	}
@@ -148,14 +155,14 @@ func addrPort(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(parsed.Addr().Unmap().WithZone(""), parsed.Port())
 }
 
-// complaints keeps clients from filling the log.
-type complaints struct{ next atomic.Int64 }
+// A limitedLog writes at most one warning in each logInterval, so that clients cannot fill the log.
+type limitedLog struct{ next atomic.Int64 }
 
-const complaintInterval = 10 * time.Second
+const logInterval = 10 * time.Second
 
-func (c *complaints) log(message string, detail slog.Attr) {
+func (c *limitedLog) log(message string, detail slog.Attr) {
 	now, next := time.Now(), c.next.Load()
-	if now.UnixNano() >= next && c.next.CompareAndSwap(next, now.Add(complaintInterval).UnixNano()) {
+	if now.UnixNano() >= next && c.next.CompareAndSwap(next, now.Add(logInterval).UnixNano()) {
 		slog.Warn(message, detail)
 	}
 }

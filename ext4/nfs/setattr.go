@@ -117,7 +117,7 @@ func (u *credentials) permit(attr *volume.Attr, set settings) (volume.Change, er
 	// Another user may name a mode only to say what truncating does to it anyway.
 	case changesHands, set.chosenTime, change.Mode != nil && (change.Size == nil || attr.Mode.Type()|*change.Mode != mode):
 		return change, syscall.EPERM
-	case (change.Atime != nil || change.Mtime != nil) && u.rights(attr)&mayWrite == 0:
+	case (change.Atime != nil || change.Mtime != nil) && !u.may(attr, mayWrite):
 		return change, syscall.EACCES
 	}
 	if change.Mode != nil && attr.Mode.Type() != fs.ModeSymlink {

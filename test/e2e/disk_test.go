@@ -6,8 +6,10 @@ import (
 	"bytes"
 	"flag"
 	"io"
+	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"syscall"
@@ -20,6 +22,7 @@ import (
 	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/internal/testkit/testdisk"
 	"github.com/duet/duet/internal/testkit/testdisk/nfsclient"
+	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/nvme"
@@ -33,6 +36,50 @@ func awaitUnlocked(t *testing.T, image string) {
 		dev, err := nvme.Open(image)
 		return err == nil && dev.Close() == nil
 	}, patience, pollStep)
+}
+
+// dialNFS connects from a reserved port, as a kernel's client does.
+func (r *rig) dialNFS(t *testing.T, to netip.AddrPort) *nfsclient.Client {
+	conn := testrig.In(t, r.client.Namespace, func() (net.Conn, error) { return nfsclient.DialReserved(to.String()) })
+	t.Cleanup(func() { _ = conn.Close() })
+	return &nfsclient.Client{T: t, Conn: conn}
+}
+
+func TestDiskExportRefusesAnOrdinaryUserWhoClaimsToBeRoot(t *testing.T) {
+	testenv.NeedPrograms(t, "nfs-cat")
+	r := &rig{client: testrig.Namespace(t).Device("lo")}
+	r.env = []string{"DUET_DIR=" + t.TempDir()}
+	image := testdisk.Format(t, 8<<20, 1024)
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		require.NoError(t, fsys.Mkdir("dir", 0o755))
+		require.NoError(t, fsys.WriteFile("dir/private", []byte("synthetic"), 0o600))
+	})
+	readAs := func(uid uint32) (string, error) {
+		cmd := exec.CommandContext(t.Context(), "nfs-cat", "nfs://127.0.0.1/dir/private?uid=0&gid=0")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+		return r.client.Namespace.Run(cmd)
+	}
+	start := func(flags ...string) *process {
+		export := spawn(t, r.client.Namespace, command(r.env, "duet", append([]string{"disk", "export", image}, flags...)...))
+		export.awaitReady(t)
+		return export
+	}
+
+	export := start()
+	got, err := readAs(testrig.Nobody)
+	require.Error(t, err)
+	assert.NotContains(t, got, "synthetic")
+	got, err = readAs(0)
+	require.NoError(t, err)
+	assert.Contains(t, got, "synthetic")
+	export.stopWith(t, syscall.SIGTERM)
+	assert.Contains(t, export.stderr.String(), "--insecure")
+
+	export = start("--insecure")
+	got, err = readAs(testrig.Nobody)
+	require.NoError(t, err)
+	assert.Contains(t, got, "synthetic")
+	export.stopWith(t, syscall.SIGTERM)
 }
 
 func TestDiskExportServesLibnfsOverALink(t *testing.T) {
@@ -93,7 +140,7 @@ func TestDiskExportKilledInMidCopyKeepsWhatWasCommitted(t *testing.T) {
 	for round := 0; ; round++ {
 		export := spawn(t, r.client.Namespace, command(r.env, "duet", "disk", "export", image))
 		export.awaitReady(t)
-		c := &nfsclient.Client{T: t, Conn: r.dial(t, "tcp", netip.MustParseAddrPort("127.0.0.1:2049"))}
+		c := r.dialNFS(t, netip.MustParseAddrPort("127.0.0.1:2049"))
 		if file == nil {
 			file = c.Make(nfsclient.Create, c.Root(), "copy", 1, nfsclient.Mode(0o644))
 		}

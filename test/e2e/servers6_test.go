@@ -86,7 +86,7 @@ func TestDiskExportAdmitsAnIPv6Prefix(t *testing.T) {
 	}
 	const version, getAddress = 4, 3
 	assert.Equal(t, duetIP6.String()+".8.1", at(111).Call(nfsclient.Portmap, version, getAddress, nfsclient.NFS, 3, "tcp6", "", "").Text())
-	assert.NotEmpty(t, at(2049).Root())
+	assert.NotEmpty(t, r.dialNFS(t, netip.AddrPortFrom(duetIP6, 2049)).Root())
 	_, err := r.dial(t, "tcp", netip.AddrPortFrom(duetIP, 2049)).Read(make([]byte, 1))
 	assert.ErrorIs(t, err, io.EOF, "the same machine, by IPv4")
 	export.stopWith(t, syscall.SIGTERM)
