@@ -47,7 +47,7 @@ type Config struct {
 	// on the same processor, so that adaptive polling must not spin on it.
 	PeerSharesCore bool
 	// Ports is the network server or the host, if the address is shared.
-	Ports Landlord
+	Ports PortAllocator
 	// Memory, if set, is where the loops keep their send queues and records, for a finisher. It stays the caller's to close.
 	Memory *connmem.Memory
 	// Stopped, if set, is called once when Shutdown has stopped the loops and closed the link.
@@ -69,7 +69,7 @@ type Engine struct {
 	config   Config
 	loops    []*Loop
 	nextLoop atomic.Uint32
-	ports    *portLedger // nil unless the address is shared
+	ports    *portClaims // nil unless the address is shared
 	network  network
 	members  memberCount
 
@@ -102,7 +102,7 @@ func Start(config Config) (*Engine, error) {
 	stack := e.network.machine.StackConfig()
 	stack.Role, stack.Budget, stack.Memory = config.Role, config.Budget/count, config.Memory
 	if config.Ports != nil {
-		e.ports = newPortLedger(e, config.Ports)
+		e.ports = newPortClaims(e, config.Ports)
 	}
 	flows := new(directory)
 	for index := range count {

@@ -11,9 +11,9 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// A Landlord hands out the ports of an address that the stack shares, either with netd's other programs or with the
+// A PortAllocator hands out the ports of an address that the stack shares, either with netd's other programs or with the
 // host. Its calls may block.
-type Landlord interface {
+type PortAllocator interface {
 	Bind(network string, port uint16) error
 	// Unlisten keeps a TCP port for its existing connections, but takes no new ones.
 	Unlisten(port uint16)
@@ -23,19 +23,19 @@ type Landlord interface {
 }
 
 const (
-	// releasePatience is how long closing waits for the network server, which may be stopped.
-	releasePatience = time.Second
+	// releaseTimeout is how long closing waits for the network server, which may be stopped.
+	releaseTimeout = time.Second
 	// drainCheck is how often a closed listener's port is looked at, to see whether its connections have ended.
 	drainCheck = 100 * time.Millisecond
 	// blockCheck is how often spare blocks of ephemeral ports are given back.
 	blockCheck = 30 * time.Second
 )
 
-// A portLedger claims ports from the allocator as sockets need them, and releases them afterwards. It is nil for a
+// A portClaims claims ports from the allocator as sockets need them, and releases them afterwards. It is nil for a
 // stack that has its address to itself, and its methods then do nothing more than bind.
-type portLedger struct {
+type portClaims struct {
 	engine    *Engine
-	allocator Landlord
+	allocator PortAllocator
 	leases    atomic.Uint64 // It counts the changes of blocks.
 
 	mu         sync.Mutex // It is taken before a loop's lock.
@@ -45,14 +45,14 @@ type portLedger struct {
 	blockTimer *time.Timer
 }
 
-func newPortLedger(e *Engine, allocator Landlord) *portLedger {
-	p := &portLedger{engine: e, allocator: allocator, draining: map[uint16]bool{}}
+func newPortClaims(e *Engine, allocator PortAllocator) *portClaims {
+	p := &portClaims{engine: e, allocator: allocator, draining: map[uint16]bool{}}
 	p.drainTimer, p.blockTimer = stoppedTimer(p.releaseDrained), stoppedTimer(p.returnUnusedBlocks)
 	return p
 }
 
 // take calls bind. If the caller wants any port and none is free, take leases another block and tries again.
-func (p *portLedger) take(ctx context.Context, port uint16, bind func() error) error {
+func (p *portClaims) take(ctx context.Context, port uint16, bind func() error) error {
 	if p == nil || port != 0 {
 		return bind()
 	}
@@ -74,7 +74,7 @@ func (p *portLedger) take(ctx context.Context, port uint16, bind func() error) e
 	}
 }
 
-func (p *portLedger) lease(seen uint64) error {
+func (p *portClaims) lease(seen uint64) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.leases.Load() != seen {
@@ -87,7 +87,7 @@ func (p *portLedger) lease(seen uint64) error {
 	return err
 }
 
-func (p *portLedger) setBlocks(blocks []tcpip.PortBlock) {
+func (p *portClaims) setBlocks(blocks []tcpip.PortBlock) {
 	p.blocks = blocks
 	p.engine.eachLoop(func(l *Loop) { l.stack.SetEphemeral(blocks) })
 	p.leases.Add(1)
@@ -97,7 +97,7 @@ func (p *portLedger) setBlocks(blocks []tcpip.PortBlock) {
 }
 
 // returnUnusedBlocks gives back every block of ephemeral ports that no socket uses, except the first.
-func (p *portLedger) returnUnusedBlocks() {
+func (p *portClaims) returnUnusedBlocks() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.engine.running.Err() != nil {
@@ -116,7 +116,7 @@ func (p *portLedger) returnUnusedBlocks() {
 	p.setBlocks(kept)
 }
 
-func (p *portLedger) uses(network string, block tcpip.PortBlock) (used bool) {
+func (p *portClaims) uses(network string, block tcpip.PortBlock) (used bool) {
 	p.engine.eachLoop(func(l *Loop) {
 		for i := range uint16(block.Count) {
 			used = used || network == "tcp" && l.stack.UsesTCP(block.First+i) || network == "udp" && l.stack.UsesUDP(block.First+i)
@@ -126,7 +126,7 @@ func (p *portLedger) uses(network string, block tcpip.PortBlock) (used bool) {
 }
 
 // claim asks for a port that the stack has just bound.
-func (p *portLedger) claim(network string, port uint16) error {
+func (p *portClaims) claim(network string, port uint16) error {
 	if p == nil {
 		return nil
 	}
@@ -140,11 +140,11 @@ func (p *portLedger) claim(network string, port uint16) error {
 }
 
 // closed is called after a socket whose port was claimed has been closed.
-func (p *portLedger) closed(network string, port uint16) {
+func (p *portClaims) closed(network string, port uint16) {
 	if p == nil {
 		return
 	}
-	within(releasePatience, func() { p.release(network, port) })
+	within(releaseTimeout, func() { p.release(network, port) })
 }
 
 // within waits for f until the timeout. After that, f carries on in the background.
@@ -160,7 +160,7 @@ func within(timeout time.Duration, f func()) {
 	}
 }
 
-func (p *portLedger) release(network string, port uint16) {
+func (p *portClaims) release(network string, port uint16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var rebound bool
@@ -180,7 +180,7 @@ func (p *portLedger) release(network string, port uint16) {
 
 // releaseDrained releases closed listeners' ports whose connections have ended. A port must be unused at two checks in
 // a row, because netd would refuse a connection's last ACK once the port is released.
-func (p *portLedger) releaseDrained() {
+func (p *portClaims) releaseDrained() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for port, wasUnused := range p.draining {

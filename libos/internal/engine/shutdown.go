@@ -35,7 +35,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 		}
 	})
 	if e.BeforeDetach != nil {
-		within(releasePatience, e.BeforeDetach)
+		within(releaseTimeout, e.BeforeDetach)
 	}
 	e.stop()
 	<-e.linkClosed
