@@ -104,7 +104,7 @@ func (f *File) Write(p []byte) (n int, err error) {
 		return err
 	})
 	f.position.Unlock() // so that synchronous writers share a commit
-	return n, f.settle(err)
+	return n, f.syncIfRequested(err)
 }
 
 // WriteString is Write for a string.
@@ -128,11 +128,11 @@ func (f *File) WriteAt(p []byte, off int64) (n int, err error) {
 		}
 		return err
 	})
-	return n, f.settle(err)
+	return n, f.syncIfRequested(err)
 }
 
-// settle finishes a write that ended with err.
-func (f *File) settle(err error) error {
+// syncIfRequested finishes a write that ended with err.
+func (f *File) syncIfRequested(err error) error {
 	if err == nil && f.flag&os.O_SYNC != 0 {
 		return f.Sync()
 	}

@@ -67,7 +67,7 @@ func (fsys *FS) ReadLink(name string) (target string, err error) {
 
 // Link is [os.Link]. As in Linux, it does not follow a symbolic link at oldname.
 func (fsys *FS) Link(oldname, newname string) error {
-	return linkError("link", oldname, newname, persist(func() error {
+	return linkError("link", oldname, newname, retryIfStale(func() error {
 		_, attr, err := fsys.find(oldname, noFollow)
 		if err != nil {
 			return err
@@ -82,7 +82,7 @@ func (fsys *FS) Link(oldname, newname string) error {
 
 // Rename is [os.Rename]: it replaces a file in one step, and never a directory.
 func (fsys *FS) Rename(oldname, newname string) error {
-	return linkError("rename", oldname, newname, persist(func() error {
+	return linkError("rename", oldname, newname, retryIfStale(func() error {
 		from, err := fsys.locate(oldname)
 		if err != nil {
 			return err

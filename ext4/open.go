@@ -39,7 +39,7 @@ func (fsys *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error)
 
 func (fsys *FS) openFile(name string, flag int, perm, umask fs.FileMode) (*File, error) {
 	var attr volume.Attr
-	err := persist(func() (err error) {
+	err := retryIfStale(func() (err error) {
 		attr, err = fsys.hold(name, flag, perm, umask)
 		return err
 	})

@@ -121,9 +121,9 @@ func (fsys *FS) find(name string, f following) (place, volume.Attr, error) {
 	return w.look(p, f)
 }
 
-// persist repeats an operation that lost a race with a removal. So a name that
+// retryIfStale repeats an operation that lost a race with a removal. So a name that
 // is replaced by Rename always leads to the old file or the new.
-func persist(operation func() error) (err error) {
+func retryIfStale(operation func() error) (err error) {
 	for range maxAttempts {
 		if err = operation(); !errors.Is(err, syscall.ESTALE) {
 			break
@@ -134,7 +134,7 @@ func persist(operation func() error) (err error) {
 
 // onFile runs an operation on what name leads to.
 func (fsys *FS) onFile(op, name string, f following, do func(volume.Attr) error) error {
-	return pathError(op, name, persist(func() error {
+	return pathError(op, name, retryIfStale(func() error {
 		_, attr, err := fsys.find(name, f)
 		if err != nil {
 			return err
@@ -145,7 +145,7 @@ func (fsys *FS) onFile(op, name string, f following, do func(volume.Attr) error)
 
 // onPlace runs an operation on name's entry in its directory.
 func (fsys *FS) onPlace(name string, do func(place) error) error {
-	return persist(func() error {
+	return retryIfStale(func() error {
 		p, err := fsys.locate(name)
 		if err != nil {
 			return err

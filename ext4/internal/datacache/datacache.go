@@ -42,8 +42,8 @@ type Cache struct {
 	writing map[uint64]*page
 	// changed lists the dirty pages that have been written to since the last Snapshot.
 	changed map[uint64]*page
-	// escaped says that, since the last Settle, something was written that Snapshot does not know.
-	escaped bool
+	// snapshotInvalid says that, since the last WritebackForCommit, something was written that Snapshot does not know.
+	snapshotInvalid bool
 }
 
 // New makes a cache of about size bytes.

@@ -7,12 +7,12 @@ import (
 )
 
 // Snapshot copies every block that was written since the last Snapshot or
-// Settle, for the caller to make durable in another way. They stay dirty. It
+// WritebackForCommit, for the caller to make durable in another way. They stay dirty. It
 // reports false if they are more than limit, or if some have gone to the disk.
 func (c *Cache) Snapshot(limit int) ([]disk.Block, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.escaped || len(c.changed) > limit {
+	if c.snapshotInvalid || len(c.changed) > limit {
 		return nil, false
 	}
 	blocks := make([]disk.Block, 0, len(c.changed))
@@ -23,9 +23,9 @@ func (c *Cache) Snapshot(limit int) ([]disk.Block, bool) {
 	return blocks, true
 }
 
-// Escape makes Snapshot report false until the next Settle.
-func (c *Cache) Escape() {
+// InvalidateSnapshot makes Snapshot report false until the next WritebackForCommit.
+func (c *Cache) InvalidateSnapshot() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.escaped = true
+	c.snapshotInvalid = true
 }

@@ -14,9 +14,9 @@ func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 		case skip > 0 || n == 0:
 			n = min(len(p), c.blockSize-skip)
 			err = c.writePart(p[:n], block, skip, fresh)
-		case direct && c.vacate(block, n/c.blockSize):
+		case direct && c.invalidate(block, n/c.blockSize):
 			err = c.disk.Write(p[:n], block)
-			c.Escape()
+			c.InvalidateSnapshot()
 		default:
 			n, direct = min(n, Large), false
 			err = c.writeWhole(p[:n], block)
@@ -29,9 +29,9 @@ func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 	return nil
 }
 
-// vacate forgets blocks that are about to be written past the cache. It refuses
+// invalidate forgets blocks that are about to be written past the cache. It refuses
 // if one is yet to be written: a commit may count on Writeback for that block.
-func (c *Cache) vacate(block uint64, count int) bool {
+func (c *Cache) invalidate(block uint64, count int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := range uint64(count) {
@@ -100,10 +100,10 @@ func (c *Cache) unlockAndThrottle() error {
 // Writeback returns once the disk has every Write that came before. It does not flush.
 func (c *Cache) Writeback() error { return c.writeback(false) }
 
-// Settle is Writeback for a caller that will flush, after which Snapshot can answer again.
-func (c *Cache) Settle() error { return c.writeback(true) }
+// WritebackForCommit is Writeback for a caller that will flush, after which Snapshot can answer again.
+func (c *Cache) WritebackForCommit() error { return c.writeback(true) }
 
-func (c *Cache) writeback(settle bool) error {
+func (c *Cache) writeback(forCommit bool) error {
 	c.writebackMu.Lock()
 	defer c.writebackMu.Unlock()
 	if err := c.disk.Fault(); err != nil {
@@ -111,7 +111,7 @@ func (c *Cache) writeback(settle bool) error {
 	}
 	c.mu.Lock()
 	c.writing, c.dirty, c.changed = c.dirty, map[uint64]*page{}, map[uint64]*page{}
-	c.escaped = !settle && (c.escaped || len(c.writing) > 0)
+	c.snapshotInvalid = !forCommit && (c.snapshotInvalid || len(c.writing) > 0)
 	blocks := make([]disk.Block, 0, len(c.writing))
 	for block, p := range c.writing {
 		blocks = append(blocks, disk.Block{Number: block, Data: p.data})

@@ -19,8 +19,8 @@ type Device interface {
 
 // A Disk is a device with a block size.
 type Disk struct {
-	// Patch, if set, corrects what was read. Set it before the Disk is shared.
-	Patch func(p []byte, block uint64) error
+	// Overlay, if set, corrects what was read. Set it before the Disk is shared.
+	Overlay func(p []byte, block uint64) error
 	// OnDamage, if set, runs if damage is the first fault. Set it before the Disk is shared.
 	OnDamage func()
 
@@ -51,14 +51,14 @@ func (d *Disk) BlockSize() int { return d.blockSize }
 
 // Read fills whole blocks.
 func (d *Disk) Read(p []byte, block uint64) error {
-	if err := d.ReadUnpatched(p, block); err != nil || d.Patch == nil {
+	if err := d.ReadRaw(p, block); err != nil || d.Overlay == nil {
 		return err
 	}
-	return d.Patch(p, block)
+	return d.Overlay(p, block)
 }
 
-// ReadUnpatched is Read of what the device holds.
-func (d *Disk) ReadUnpatched(p []byte, block uint64) error {
+// ReadRaw is Read of what the device holds.
+func (d *Disk) ReadRaw(p []byte, block uint64) error {
 	return d.call(func(term uint64) error {
 		if err := d.checkBeforeRead(term); err != nil {
 			return err

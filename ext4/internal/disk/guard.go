@@ -52,7 +52,7 @@ type watchedBlock struct {
 // Call it before the Disk is shared.
 func (d *Disk) Watch(block uint64, explain func(found []byte) error) ([]byte, error) {
 	data := make([]byte, d.blockSize)
-	if err := d.ReadUnpatched(data, block); err != nil {
+	if err := d.ReadRaw(data, block); err != nil {
 		return nil, err
 	}
 	d.guard.blocks = append(d.guard.blocks, &watchedBlock{number: block, want: data, attempted: data, explain: explain})

@@ -85,7 +85,7 @@ func (j *Journal) finish(rest []disk.Block) error {
 		block[headerSize], block[headerSize+1] = crc32Type, crc32.Size
 		be.PutUint32(block[commitChecksumAt:], j.sumV1)
 	}
-	j.seal(block, commitChecksumAt)
+	j.setChecksum(block, commitChecksumAt)
 	j.sequence++
 	if err := j.disk.WriteAll(append(rest, j.place(block))); err != nil {
 		return err
@@ -110,7 +110,7 @@ func (j *Journal) encodeRevokes(revoked []uint64) []byte {
 		}
 	}
 	be.PutUint32(block[headerSize:], uint32(len(used)))
-	j.seal(block, len(block)-4)
+	j.setChecksum(block, len(block)-4)
 	return block
 }
 
@@ -138,6 +138,6 @@ func (j *Journal) encodeBlocks(blocks []disk.Block) [][]byte {
 		}
 		encoded = append(encoded, data)
 	}
-	j.seal(descriptor, len(descriptor)-4)
+	j.setChecksum(descriptor, len(descriptor)-4)
 	return encoded
 }

@@ -95,13 +95,13 @@ func (f format) room(blockSize int) int {
 	return blockSize
 }
 
-func (f format) seal(block []byte, at int) {
+func (f format) setChecksum(block []byte, at int) {
 	if f.checksummed() {
 		be.PutUint32(block[at:], uint32(f.seed.Without(block, at, 4)))
 	}
 }
 
-func (f format) sealed(block []byte, at int) bool {
+func (f format) checksumOK(block []byte, at int) bool {
 	return !f.checksummed() || be.Uint32(block[at:]) == uint32(f.seed.Without(block, at, 4))
 }
 

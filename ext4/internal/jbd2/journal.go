@@ -110,7 +110,7 @@ func (j *Journal) Abort() error {
 			return false
 		}
 		be.PutUint32(super[errnoAt:], 1<<32-eFSCorrupted)
-		sealSuper(super)
+		setSuperChecksum(super)
 		return true
 	})
 }
@@ -122,7 +122,7 @@ func superChecksum(super []byte) uint32 {
 	return uint32(layout.NewCRC.Without(super[:superSize], checksumAt, 4))
 }
 
-func sealSuper(super []byte) {
+func setSuperChecksum(super []byte) {
 	if features(be.Uint32(super[incompatAt:]))&(checksumV2|checksumV3) != 0 {
 		be.PutUint32(super[checksumAt:], superChecksum(super))
 	}
@@ -131,7 +131,7 @@ func sealSuper(super []byte) {
 func (j *Journal) storeSuper(start uint64) error {
 	be.PutUint32(j.super[startAt:], uint32(start))
 	be.PutUint32(j.super[sequenceAt:], j.sequence)
-	sealSuper(j.super)
+	setSuperChecksum(j.super)
 	if err := j.disk.Write(j.super, j.locate(0)); err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func (j *Journal) locate(at uint64) uint64 {
 	return e.Start + at - e.Logical
 }
 
-func (j *Journal) read(p []byte, at uint64) error { return j.disk.ReadUnpatched(p, j.locate(at)) }
+func (j *Journal) read(p []byte, at uint64) error { return j.disk.ReadRaw(p, j.locate(at)) }
 
 func (j *Journal) after(at uint64) uint64 {
 	if at+1 == j.end {

@@ -109,7 +109,7 @@ func (s *scanner) foreign() bool {
 }
 
 func (s *scanner) descriptor(t *scanned, sequence uint32) error {
-	t.intact = t.intact && s.sealed(s.block, len(s.block)-4)
+	t.intact = t.intact && s.checksumOK(s.block, len(s.block)-4)
 	s.advance()
 	known := len(t.copies)
 	for at := headerSize; at+s.tagSize() <= s.room(len(s.block)); at += s.tagSize() {
@@ -139,7 +139,7 @@ func (s *scanner) descriptor(t *scanned, sequence uint32) error {
 func (s *scanner) revokes(t *scanned) {
 	s.advance()
 	used := be.Uint32(s.block[headerSize:])
-	if !s.sealed(s.block, len(s.block)-4) || used > uint32(s.room(len(s.block))) {
+	if !s.checksumOK(s.block, len(s.block)-4) || used > uint32(s.room(len(s.block))) {
 		t.intact = false
 		return
 	}
@@ -157,9 +157,9 @@ func (s *scanner) commit(t *scanned) {
 	t.ended, t.seconds = true, be.Uint64(s.block[commitSecondsAt:])
 	// A commit block of which only the first sector landed counts, as it does for Linux.
 	const commitSize = commitNanosAt + 4
-	if !s.sealed(s.block, commitChecksumAt) {
+	if !s.checksumOK(s.block, commitChecksumAt) {
 		clear(s.block[commitSize:])
-		t.intact = t.intact && s.sealed(s.block, commitChecksumAt)
+		t.intact = t.intact && s.checksumOK(s.block, commitChecksumAt)
 	}
 	if hasSum := s.block[headerSize] != 0; s.checksumV1 && hasSum {
 		t.intact = t.intact && be.Uint32(s.block[commitChecksumAt:]) == s.sumV1

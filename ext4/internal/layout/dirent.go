@@ -132,8 +132,8 @@ func (l Leaf) Pack(entries ...Dirent) {
 	}
 }
 
-// SealLeaf writes the tail of a directory block.
-func SealLeaf(block []byte, sum Sum) {
+// SetLeafChecksum writes the tail of a directory block.
+func SetLeafChecksum(block []byte, sum Sum) {
 	if sum.On {
 		l := LeafIn(block, sum)
 		tail := Leaf(block[len(l):])
@@ -142,7 +142,7 @@ func SealLeaf(block []byte, sum Sum) {
 	}
 }
 
-// CheckLeaf vets a directory block, but not the inodes that it names.
+// CheckLeaf checks a directory block, but not the inodes that it names.
 func CheckLeaf(block []byte, sum Sum) error {
 	l := LeafIn(block, sum)
 	if tail := Leaf(block[len(l):]); sum.On &&

@@ -115,8 +115,8 @@ func (t TreeNode) MoveTail(i int, to TreeNode) {
 	t.setLen(i)
 }
 
-// Seal sets the checksum of a node that is a block.
-func (t TreeNode) Seal(sum Sum) {
+// SetChecksum sets the checksum of a node that is a block.
+func (t TreeNode) SetChecksum(sum Sum) {
 	if sum.On {
 		le.PutUint32(t.from(t.Cap()), t.checksum(sum.Seed))
 	}
@@ -124,7 +124,7 @@ func (t TreeNode) Seal(sum Sum) {
 
 func (t TreeNode) checksum(seed CRC) uint32 { return uint32(seed.Bytes(t[:slotSize*(t.Cap()+1)])) }
 
-// Check vets all but where the entries point. The root has no checksum: pass the zero Sum.
+// Check checks all but where the entries point. The root has no checksum: pass the zero Sum.
 func (t TreeNode) Check(sum Sum) error {
 	switch {
 	case le.Uint16(t) != extentMagic:

@@ -72,13 +72,13 @@ func (g *Geometry) groupChecksum(group uint32, d Group) uint16 {
 	return crc16(crc16(sum, d[:groupChecksumAt]), d[groupChecksumAt+2:])
 }
 
-// GroupSealed reports that the descriptor's checksum is right, or that there is none.
-func (g *Geometry) GroupSealed(group uint32, d Group) bool {
+// GroupChecksumOK reports that the descriptor's checksum is right, or that there is none.
+func (g *Geometry) GroupChecksumOK(group uint32, d Group) bool {
 	return !g.LazyGroups() || le.Uint16(d[groupChecksumAt:]) == g.groupChecksum(group, d)
 }
 
-// SealGroup sets the descriptor's checksum.
-func (g *Geometry) SealGroup(group uint32, d Group) {
+// SetGroupChecksum sets the descriptor's checksum.
+func (g *Geometry) SetGroupChecksum(group uint32, d Group) {
 	if g.LazyGroups() {
 		le.PutUint16(d[groupChecksumAt:], g.groupChecksum(group, d))
 	}
@@ -91,8 +91,8 @@ func (g *Geometry) bitmapChecksum(which GroupFlag, bitmap Bitmap) (sum uint32, l
 	return uint32(g.Sum.Seed.Bytes(bitmap[:g.InodesPerGroup/8])), 0x1A, 0x3A
 }
 
-// BitmapSealed reports that the descriptor has the bitmap's checksum, or that there is none.
-func (g *Geometry) BitmapSealed(d Group, which GroupFlag, bitmap Bitmap) bool {
+// BitmapChecksumOK reports that the descriptor has the bitmap's checksum, or that there is none.
+func (g *Geometry) BitmapChecksumOK(d Group, which GroupFlag, bitmap Bitmap) bool {
 	if !g.Sum.On {
 		return true
 	}
@@ -103,8 +103,8 @@ func (g *Geometry) BitmapSealed(d Group, which GroupFlag, bitmap Bitmap) bool {
 	return d.get(low, high) == sum
 }
 
-// SealBitmap records in the descriptor that the bitmap is written, and its checksum.
-func (g *Geometry) SealBitmap(d Group, which GroupFlag, bitmap Bitmap) {
+// SetBitmapChecksum records in the descriptor that the bitmap is written, and its checksum.
+func (g *Geometry) SetBitmapChecksum(d Group, which GroupFlag, bitmap Bitmap) {
 	le.PutUint16(d[0x12:], uint16(d.flags()&^which))
 	if g.Sum.On {
 		sum, low, high := g.bitmapChecksum(which, bitmap)

@@ -105,14 +105,14 @@ func indexChecksum(block []byte, root bool, seed CRC) uint32 {
 	return uint32(seed.Bytes(block[:used]).Without(block[len(block)-pairSize:], 4, 4))
 }
 
-// SealIndex sets the checksum of an index block.
-func SealIndex(block []byte, root bool, sum Sum) {
+// SetIndexChecksum sets the checksum of an index block.
+func SetIndexChecksum(block []byte, root bool, sum Sum) {
 	if sum.On {
 		le.PutUint32(block[len(block)-4:], indexChecksum(block, root, sum.Seed))
 	}
 }
 
-// CheckIndex vets an index block, but not where it points.
+// CheckIndex checks an index block, but not where it points.
 func CheckIndex(block []byte, root bool, sum Sum) error {
 	x, l := IndexIn(block, root), Leaf(block)
 	switch {

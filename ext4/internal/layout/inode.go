@@ -281,8 +281,8 @@ func (n Inode) checksum(seed CRC) uint32 {
 	return uint32(seed.Without(n[:oldInodeSize], inodeChecksumLowAt, 2).Without(n[oldInodeSize:], inodeChecksumHighAt-oldInodeSize, 2))
 }
 
-// Seal sets the checksum.
-func (n Inode) Seal(sum Sum) {
+// SetChecksum sets the checksum.
+func (n Inode) SetChecksum(sum Sum) {
 	switch {
 	case !sum.On:
 	case n.wideChecksum():
@@ -292,7 +292,7 @@ func (n Inode) Seal(sum Sum) {
 	}
 }
 
-// Check vets an inode that is in use, but not its map.
+// Check checks an inode that is in use, but not its map.
 func (n Inode) Check(sum Sum) error {
 	if n.used() > len(n) || n.used()%4 != 0 {
 		return errors.New("impossible size of its extra fields")

@@ -48,7 +48,7 @@ func (m MMPBlock) Update(sequence uint32, now time.Time, sum Sum) {
 	}
 }
 
-// Sealed reports that the checksum is right, or that there is none.
-func (m MMPBlock) Sealed(sum Sum) bool {
+// ChecksumOK reports that the checksum is right, or that there is none.
+func (m MMPBlock) ChecksumOK(sum Sum) bool {
 	return !sum.On || le.Uint32(m[mmpChecksumAt:]) == uint32(sum.Seed.Bytes(m[:mmpChecksumAt]))
 }

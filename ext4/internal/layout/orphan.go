@@ -13,14 +13,14 @@ func (o OrphanBlock) checksum(block uint64, seed CRC) uint32 {
 	return uint32(seed.Uint64(block).Bytes(o[:4*o.Len()]))
 }
 
-// Seal sets the checksum, from the orphan file's Sum.
-func (o OrphanBlock) Seal(block uint64, sum Sum) {
+// SetChecksum sets the checksum, from the orphan file's Sum.
+func (o OrphanBlock) SetChecksum(block uint64, sum Sum) {
 	if sum.On {
 		le.PutUint32(o[len(o)-4:], o.checksum(block, sum.Seed))
 	}
 }
 
-// Check vets the tail.
+// Check checks the tail.
 func (o OrphanBlock) Check(block uint64, sum Sum) error {
 	switch {
 	case le.Uint32(o[len(o)-8:]) != 0x0B10CA04:

@@ -33,10 +33,10 @@ func (s Super) Label() string {
 // The bits of the superblock's state.
 const stateValid, stateErrors = 1, 2
 
-// Sound reports that nobody has marked the volume as in need of e2fsck.
-func (s Super) Sound() bool { return le.Uint16(s[0x3A:])&(stateValid|stateErrors) == stateValid }
+// StateOK reports that nobody has marked the volume as in need of e2fsck.
+func (s Super) StateOK() bool { return le.Uint16(s[0x3A:])&(stateValid|stateErrors) == stateValid }
 
-// MarkErrors makes Sound false. The superblock must then be sealed again.
+// MarkErrors makes StateOK false. Call SetChecksum afterwards.
 func (s Super) MarkErrors() { s[0x3A] |= stateErrors }
 
 // MMPBlock and MMPUpdateInterval, in seconds, belong to the feature mmp.
@@ -73,13 +73,13 @@ func (s Super) SetSummary(freeBlocks uint64, freeInodes uint32, now time.Time) {
 
 func (s Super) checksum() uint32 { return uint32(NewCRC.Bytes(s[:superChecksumAt])) }
 
-// Sealed reports that the checksum is right, or that there is none.
-func (s Super) Sealed() bool {
+// ChecksumOK reports that the checksum is right, or that there is none.
+func (s Super) ChecksumOK() bool {
 	return s.ROCompat()&MetadataCsum == 0 || le.Uint32(s[superChecksumAt:]) == s.checksum()
 }
 
-// Seal sets the checksum.
-func (s Super) Seal() {
+// SetChecksum sets the checksum.
+func (s Super) SetChecksum() {
 	if s.ROCompat()&MetadataCsum != 0 {
 		le.PutUint32(s[superChecksumAt:], s.checksum())
 	}
@@ -90,5 +90,5 @@ func (s Super) Seal() {
 func (s Super) TornOverRecoveryFlag() bool {
 	other := Super(bytes.Clone(s))
 	other.SetIncompat(s.Incompat() ^ NeedsRecovery)
-	return !s.Sealed() && other.Sealed()
+	return !s.ChecksumOK() && other.ChecksumOK()
 }

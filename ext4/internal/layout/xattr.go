@@ -169,14 +169,14 @@ func (x XattrBlock) checksum(block uint64, seed CRC) uint32 {
 	return uint32(seed.Uint64(block).Without(x, xattrChecksumAt, 4))
 }
 
-// Seal sets the checksum, from the volume's Sum.
-func (x XattrBlock) Seal(block uint64, sum Sum) {
+// SetChecksum sets the checksum, from the volume's Sum.
+func (x XattrBlock) SetChecksum(block uint64, sum Sum) {
 	if sum.On {
 		le.PutUint32(x[xattrChecksumAt:], x.checksum(block, sum.Seed))
 	}
 }
 
-// Check vets the header.
+// Check checks the header.
 func (x XattrBlock) Check(block uint64, sum Sum) error {
 	switch {
 	case le.Uint32(x) != xattrMagic || le.Uint32(x[8:]) != 1 || x.Users() == 0:

@@ -49,7 +49,7 @@ func Acquire(d *disk.Disk, geo *layout.Geometry, super layout.Super, second time
 	switch sequence := c.block.Sequence(); {
 	case !c.block.HasMagic():
 		return nil, layout.Damaged("the mmp block has the wrong magic number")
-	case sequence == layout.MMPClean && c.block.Sealed(c.sum):
+	case sequence == layout.MMPClean && c.block.ChecksumOK(c.sum):
 	case sequence > layout.MaxMMPSequence && sequence != layout.MMPClean:
 		return nil, inUse(c.block)
 	default: // a wrong checksum comes here too, because a power cut can tear an update

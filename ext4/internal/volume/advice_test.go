@@ -59,7 +59,7 @@ func TestAdviceInErrorsWorks(t *testing.T) {
 
 // The manual advises these two commands.
 func TestE2fsckConvertsBlockPointersAndIndexesDirectories(t *testing.T) {
-	requests := []string{"write " + hostFile(t, noise(1, 30*kib)) + " old", "mkdir dir"}
+	requests := []string{"write " + localFile(t, noise(1, 30*kib)) + " old", "mkdir dir"}
 	for i := range 20 {
 		requests = append(requests, fmt.Sprintf("mkdir dir/%d%s", i, strings.Repeat("n", 200)))
 	}

@@ -149,7 +149,7 @@ func (v *Volume) markBlocks(in inode, r layout.Run, used bool) error {
 	bitmap.Fill(from, to, used)
 	v.editGroup(g, func(d layout.Group) {
 		d.SetFreeBlocks(uint32(int64(d.FreeBlocks()) - taken))
-		v.geo.SealBitmap(d, layout.BlocksUninit, bitmap)
+		v.geo.SetBitmapChecksum(d, layout.BlocksUninit, bitmap)
 	})
 	v.free.blocks -= taken
 	v.editInode(in)

@@ -115,15 +115,15 @@ func (v *Volume) passed(b *buffer) {
 func (v *Volume) seal(b *buffer) {
 	switch sum := b.role.sum; b.role.use {
 	case treeUse:
-		layout.TreeNode(b.data).Seal(sum)
+		layout.TreeNode(b.data).SetChecksum(sum)
 	case leafUse:
-		layout.SealLeaf(b.data, sum)
+		layout.SetLeafChecksum(b.data, sum)
 	case indexRootUse, indexNodeUse:
-		layout.SealIndex(b.data, b.role.use == indexRootUse, sum)
+		layout.SetIndexChecksum(b.data, b.role.use == indexRootUse, sum)
 	case xattrUse:
-		layout.XattrBlock(b.data).Seal(b.block, sum)
+		layout.XattrBlock(b.data).SetChecksum(b.block, sum)
 	case orphansUse:
-		layout.OrphanBlock(b.data).Seal(b.block, sum)
+		layout.OrphanBlock(b.data).SetChecksum(b.block, sum)
 	}
 	if b == v.super {
 		setRecoveryFlag(v.superblock(), true)

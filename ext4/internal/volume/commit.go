@@ -127,7 +127,7 @@ func (v *Volume) store(record jbd2.Transaction, frees bool) error {
 	}
 	// File contents go first, so that no committed extent shows stale blocks.
 	contents := make(chan error, 1)
-	go func() { contents <- v.data.Settle() }()
+	go func() { contents <- v.data.WritebackForCommit() }()
 	if err := cmp.Or(v.journal.Log(v.revokeLoggedData(record)), <-contents); err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ func (v *Volume) checkpoint() error {
 	for block, image := range v.logged {
 		blocks = append(blocks, disk.Block{Number: block, Data: image})
 	}
-	if err := cmp.Or(v.data.Settle(), v.disk.WriteAll(blocks)); err != nil {
+	if err := cmp.Or(v.data.WritebackForCommit(), v.disk.WriteAll(blocks)); err != nil {
 		return err
 	}
 	v.loggedData = nil

@@ -53,7 +53,7 @@ func fuzzBases(t testing.TB) (bases []fuzzBase) {
 		bases = append(bases, newFuzzBase(t, crashed), newFuzzBase(t, more.Load()))
 	}
 	ext2 := e2fs.Format(t, mib, "-t", "ext2", "-N", "32", "-O", "^filetype").
-		Edit("mkdir dir", "write "+hostFile(t, bytes.Repeat([]byte("x"), 600*kib))+" file", "symlink long "+longName(60))
+		Edit("mkdir dir", "write "+localFile(t, bytes.Repeat([]byte("x"), 600*kib))+" file", "symlink long "+longName(60))
 	return append(bases, newFuzzBase(t, ext2.Load()))
 }
 

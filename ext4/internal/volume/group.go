@@ -23,7 +23,7 @@ func (v *Volume) group(g uint32) layout.Group {
 func (v *Volume) editGroup(g uint32, change func(layout.Group)) {
 	v.edit(v.descriptors[g/v.geo.DescriptorsPerBlock()])
 	change(v.group(g))
-	v.geo.SealGroup(g, v.group(g))
+	v.geo.SetGroupChecksum(g, v.group(g))
 }
 
 // loadGroups reads and checks all descriptors, which then stay in memory.
@@ -46,7 +46,7 @@ func (v *Volume) loadGroups(journal []layout.Extent) error {
 			{Start: d.InodeTable(), Count: v.geo.InodeTableBlocks()},
 		}
 		switch {
-		case !v.geo.GroupSealed(g, d):
+		case !v.geo.GroupChecksumOK(g, d):
 			return v.damaged("the descriptor of group %d has the wrong checksum", g)
 		case !v.inside(tables[0]) || !v.inside(tables[1]) || !v.inside(tables[2]):
 			return v.damaged("the tables of group %d are outside the volume", g)
@@ -89,7 +89,7 @@ func (v *Volume) blockBitmap(g uint32) (*buffer, error) {
 				return errors.New("a bitmap has metadata as free")
 			}
 		}
-		if !uninit && !v.geo.BitmapSealed(d, layout.BlocksUninit, bitmap) || bitmap.Clear(uint32(blocks.Count)) != d.FreeBlocks() {
+		if !uninit && !v.geo.BitmapChecksumOK(d, layout.BlocksUninit, bitmap) || bitmap.Clear(uint32(blocks.Count)) != d.FreeBlocks() {
 			return errBitmap
 		}
 		return nil
@@ -103,7 +103,7 @@ func (v *Volume) inodeBitmap(g uint32) (*buffer, error) {
 		if v.geo.Uninit(d, layout.InodesUninit) {
 			clear(bitmap)
 			bitmap.Fill(v.geo.InodesPerGroup, uint32(8*len(bitmap)), true)
-		} else if !v.geo.BitmapSealed(d, layout.InodesUninit, bitmap) {
+		} else if !v.geo.BitmapChecksumOK(d, layout.InodesUninit, bitmap) {
 			return errBitmap
 		}
 		if v.readOnly == nil && bitmap.Clear(v.geo.InodesPerGroup) != d.FreeInodes() {

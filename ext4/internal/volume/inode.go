@@ -214,9 +214,9 @@ func (v *Volume) markInode(ino uint32, kind layout.Kind, used bool) error {
 		if v.geo.LazyGroups() {
 			d.SetUnusedInodes(min(d.UnusedInodes(), v.geo.InodesPerGroup-index-1))
 		}
-		v.geo.SealBitmap(d, layout.InodesUninit, bitmap.data)
+		v.geo.SetBitmapChecksum(d, layout.InodesUninit, bitmap.data)
 		if blocks != nil {
-			v.geo.SealBitmap(d, layout.BlocksUninit, blocks.data)
+			v.geo.SetBitmapChecksum(d, layout.BlocksUninit, blocks.data)
 		}
 	})
 	v.free.inodes -= taken

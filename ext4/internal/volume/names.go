@@ -19,7 +19,7 @@ func checkName(name string) error {
 	return nil
 }
 
-// directoryFor loads a directory, and vets a name for it.
+// directoryFor loads a directory, and checks a name for it.
 func (v *Volume) directoryFor(n Node, name string) (inode, error) {
 	dir, err := v.directory(n)
 	if err != nil {

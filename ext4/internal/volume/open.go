@@ -134,11 +134,11 @@ func (v *Volume) markDamaged() {
 	}
 	_ = v.disk.Amend(v.geo.SuperBlock(), func(block []byte) bool {
 		super := v.geo.SuperIn(block)
-		if !super.HasMagic() || !super.Sealed() || !super.Sound() {
+		if !super.HasMagic() || !super.ChecksumOK() || !super.StateOK() {
 			return false
 		}
 		super.MarkErrors()
-		super.Seal()
+		super.SetChecksum()
 		return true
 	})
 }
@@ -158,7 +158,7 @@ func readSuper(device Device) (layout.Super, error) {
 		return nil, probe.Explain(device, device.Size())
 	}
 	// A superblock that was torn on its way from the journal is still in the journal.
-	if !super.Sealed() && !super.TornOverRecoveryFlag() && super.Incompat()&layout.NeedsRecovery == 0 {
+	if !super.ChecksumOK() && !super.TornOverRecoveryFlag() && super.Incompat()&layout.NeedsRecovery == 0 {
 		return nil, errSuperChecksum
 	}
 	return super, nil
@@ -220,7 +220,7 @@ func (v *Volume) loadSuper(device Device) error {
 	}
 	super := v.superblock()
 	torn := super.TornOverRecoveryFlag()
-	if !super.HasMagic() || !super.Sealed() && !torn {
+	if !super.HasMagic() || !super.ChecksumOK() && !torn {
 		return errSuperChecksum
 	}
 	geo, err := geometry(super, device)
@@ -257,7 +257,7 @@ func obstacle(super layout.Super, geo *layout.Geometry, device Device) error {
 	case geo.BlockSize < device.BlockSize():
 		return fmt.Errorf(readOnly+"its blocks of %d bytes are smaller than the device's; copy its files to a volume from: mke2fs -t ext4 -b %d DEVICE-OR-IMAGE",
 			geo.BlockSize, device.BlockSize())
-	case !super.Sound():
+	case !super.StateOK():
 		return errMarked
 	}
 	return nil

@@ -19,8 +19,8 @@ import (
 	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
-// hostFile writes a file for e2fsprogs to read.
-func hostFile(t testing.TB, data []byte) string {
+// localFile writes a file for e2fsprogs to read.
+func localFile(t testing.TB, data []byte) string {
 	name := filepath.Join(t.TempDir(), "data")
 	require.NoError(t, os.WriteFile(name, data, 0o600))
 	return name
@@ -142,7 +142,7 @@ func TestLookingWritesNothing(t *testing.T) {
 
 func TestBlockPointersOnAConvertedVolumeAreKept(t *testing.T) {
 	data := noise(1, 30*kib)
-	image := e2fs.Format(t, 4*mib, "-t", "ext3").Edit("write "+hostFile(t, data)+" old", "write "+hostFile(t, nil)+" empty", "feature extent")
+	image := e2fs.Format(t, 4*mib, "-t", "ext3").Edit("write "+localFile(t, data)+" old", "write "+localFile(t, nil)+" empty", "feature extent")
 	f := mount(t, image.Load(), Options{})
 	old := f.at("old").Node
 	f.put(old, data[:kib], kib)

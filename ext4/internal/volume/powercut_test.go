@@ -151,7 +151,7 @@ var harmless = regexp.MustCompile(`^(\s*$|Fix\? yes|e2fsck |Pass |(Clearing|Trun
 func replayedByE2fsck(t testing.TB, d *faultdisk.Disk) *faultdisk.Disk {
 	super, err := readSuper(d.Clone())
 	require.NoError(t, err)
-	if !super.Sealed() { // e2fsck would turn to a backup, as it would after Linux
+	if !super.ChecksumOK() { // e2fsck would turn to a backup, as it would after Linux
 		return d.Clone()
 	}
 	image := e2fs.Save(t, d)

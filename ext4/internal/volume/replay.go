@@ -55,7 +55,7 @@ func (v *Volume) openJournal(super layout.Super) (log foundLog, err error) {
 	if err != nil {
 		return log, err
 	}
-	v.disk.Patch = func(p []byte, block uint64) error {
+	v.disk.Overlay = func(p []byte, block uint64) error {
 		for part := range slices.Chunk(p, v.disk.BlockSize()) {
 			if c, ok := log.copies[block]; ok {
 				if err := v.journal.ReadCopy(part, c); err != nil {
@@ -127,7 +127,7 @@ func (v *Volume) replay(log foundLog) error {
 			return err
 		}
 	}
-	v.disk.Patch = nil
+	v.disk.Overlay = nil
 	if err := v.storeRecoveryFlag(true); err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func setRecoveryFlag(super layout.Super, set bool) {
 		features |= layout.NeedsRecovery
 	}
 	super.SetIncompat(features)
-	super.Seal()
+	super.SetChecksum()
 }
 
 // storeRecoveryFlag makes the one change to metadata that does not go through the journal.

@@ -44,13 +44,13 @@ func TestReplaysTheJournalsOfDebugfs(t *testing.T) {
 			require.EqualValues(t, blocks, m.Count)
 			require.NoError(t, f.Close())
 
-			requests := []string{c.open, fmt.Sprintf("jw -b %d-%d %s", m.Start, m.End()-2, hostFile(t, logged))}
+			requests := []string{c.open, fmt.Sprintf("jw -b %d-%d %s", m.Start, m.End()-2, localFile(t, logged))}
 			// debugfs counts a revoke block in a checksum of version 1, and Linux does not.
 			if c.open != "jo -c" {
 				requests = append(requests, fmt.Sprintf("jw -r %d", m.Start+2))
 				copy(logged[2*kib:3*kib], want[2*kib:])
 			}
-			requests = append(requests, fmt.Sprintf("jw -c -b %d %s", m.End()-1, hostFile(t, logged)), "jc")
+			requests = append(requests, fmt.Sprintf("jw -c -b %d %s", m.End()-1, localFile(t, logged)), "jc")
 			copy(want[:(blocks-1)*kib], logged)
 			d := e2fs.Save(t, f.dev).Edit(requests...).Load()
 

@@ -90,7 +90,7 @@ func (v *Volume) attempt(change func() error) error {
 func (v *Volume) keepStep() {
 	s, t := &v.step, v.running
 	for _, in := range s.inodes {
-		in.Seal(in.sum)
+		in.SetChecksum(in.sum)
 		t.inodes[in.ino] = max(t.inodes[in.ino], in.depth)
 	}
 	for _, e := range s.edits {

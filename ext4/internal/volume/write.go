@@ -130,7 +130,7 @@ func (v *Volume) writePiece(ino uint32, p []byte, off int64) (int, error) {
 		err = v.update(func() error { return v.recordWrite(ino, m, off+int64(len(p))) })
 	}
 	if err != nil {
-		v.data.Escape() // the blocks may be free again, and the shortcut must not log them
+		v.data.InvalidateSnapshot() // the blocks may be free again, and the shortcut must not log them
 		return 0, err
 	}
 	return len(p), nil
