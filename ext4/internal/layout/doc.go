@@ -24,5 +24,8 @@ var errChecksum = errors.New("wrong checksum")
 // A Run is a range of blocks.
 type Run struct{ Start, Count uint64 }
 
+// OneBlock is the run of a single block.
+func OneBlock(block uint64) Run { return Run{Start: block, Count: 1} }
+
 // End is the first block after the run.
 func (r Run) End() uint64 { return r.Start + r.Count }

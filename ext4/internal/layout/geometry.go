@@ -145,6 +145,17 @@ func (g *Geometry) BlocksFor(size int64) uint64 {
 	return (uint64(size) + uint64(g.BlockSize) - 1) / uint64(g.BlockSize)
 }
 
+// BlockOf is the block that holds the byte at an offset.
+func (g *Geometry) BlockOf(off int64) uint64 { return uint64(off) / uint64(g.BlockSize) }
+
+// Bytes is the size of so many blocks.
+func (g *Geometry) Bytes(blocks uint64) int64 { return int64(blocks) * int64(g.BlockSize) }
+
+// InodePlace returns an inode's group, and its index in that group.
+func (g *Geometry) InodePlace(ino uint32) (group, index uint32) {
+	return (ino - 1) / g.InodesPerGroup, (ino - 1) % g.InodesPerGroup
+}
+
 func (g *Geometry) DescriptorsPerBlock() uint32 { return uint32(g.BlockSize / g.DescriptorSize) }
 
 // DescriptorBlocks is how many blocks the group descriptors fill.

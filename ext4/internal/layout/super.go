@@ -85,6 +85,16 @@ func (s Super) SetChecksum() {
 	}
 }
 
+// SetRecoveryFlag sets or clears NeedsRecovery, and sets the checksum.
+func (s Super) SetRecoveryFlag(set bool) {
+	features := s.Incompat() &^ NeedsRecovery
+	if set {
+		features |= NeedsRecovery
+	}
+	s.SetIncompat(features)
+	s.SetChecksum()
+}
+
 // TornOverRecoveryFlag reports that the checksum fits but for NeedsRecovery.
 // The two lie in different sectors, so a power cut can part them.
 func (s Super) TornOverRecoveryFlag() bool {

@@ -13,8 +13,8 @@ import (
 	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
-// objection is why a disk cannot be written, or nil.
-func objection(d *faultdisk.Disk) error {
+// whyUnwritable is why a disk cannot be written, or nil.
+func whyUnwritable(d *faultdisk.Disk) error {
 	v, err := Open(d, Options{})
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func TestAdviceInErrorsWorks(t *testing.T) {
 	} {
 		t.Run(c.mke2fs+c.debugfs, func(t *testing.T) {
 			image := e2fs.Format(t, 16*mib, strings.Fields(c.mke2fs)...).Edit("mkdir kept", c.debugfs)
-			err := objection(image.Load())
+			err := whyUnwritable(image.Load())
 			require.Error(t, err)
 			f := mount(t, image.Follow(err).Load(), Options{})
 			require.NoError(t, f.ReadOnlyReason(), err)
@@ -47,13 +47,13 @@ func TestAdviceInErrorsWorks(t *testing.T) {
 	t.Run("blocks smaller than the device's", func(t *testing.T) {
 		d := small1K.disk(t)
 		d.SetBlockSize(4096)
-		d = e2fs.Save(t, faultdisk.New(16*mib)).Follow(objection(d)).Load()
+		d = e2fs.Save(t, faultdisk.New(16*mib)).Follow(whyUnwritable(d)).Load()
 		d.SetBlockSize(4096)
-		require.NoError(t, objection(d))
+		require.NoError(t, whyUnwritable(d))
 	})
 	t.Run("a blank disk", func(t *testing.T) {
 		blank := faultdisk.New(16 * mib)
-		require.NoError(t, objection(e2fs.Save(t, blank).Follow(objection(blank)).Load()))
+		require.NoError(t, whyUnwritable(e2fs.Save(t, blank).Follow(whyUnwritable(blank)).Load()))
 	})
 }
 

@@ -46,9 +46,9 @@ type Change struct {
 	Atime, Mtime *time.Time
 }
 
-func (v *Volume) attr(in inode) (Attr, error) {
+func (v *Volume) attr(in Inode) (Attr, error) {
 	a := Attr{
-		Node: in.node(), Mode: in.Mode(), Links: in.Links(), UID: in.UID(), GID: in.GID(),
+		Node: in.Node(), Mode: in.Mode(), Links: in.Links(), UID: in.UID(), GID: in.GID(),
 		Size: in.Size(), Allocated: v.geo.Allocated(in.Inode),
 		Atime: in.Time(layout.Atime), Mtime: in.Time(layout.Mtime), Ctime: in.Time(layout.Ctime),
 	}
@@ -56,21 +56,21 @@ func (v *Volume) attr(in inode) (Attr, error) {
 		a.Major, a.Minor = in.Device()
 	}
 	var err error
-	a.ACL, err = v.acl(in, layout.AccessACL)
+	a.ACL, err = v.xattrs.ACL(in, layout.AccessACL)
 	return a, err
 }
 
 // Stat gives a file's attributes.
 func (v *Volume) Stat(n Node) (Attr, error) {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return Attr{}, err
 	}
-	defer v.leave()
+	defer v.unlockAfterCall()
 	return v.stat(n)
 }
 
 func (v *Volume) stat(n Node) (Attr, error) {
-	in, err := v.node(n)
+	in, err := v.load(n)
 	if err != nil {
 		return Attr{}, err
 	}
@@ -80,15 +80,15 @@ func (v *Volume) stat(n Node) (Attr, error) {
 // Change sets attributes, all or none, and returns the result. It leaves the
 // set-id bits alone unless told otherwise.
 func (v *Volume) Change(n Node, c Change) (Attr, error) {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return Attr{}, err
 	}
-	defer v.leave()
+	defer v.unlockAfterCall()
 	if c.Size != nil {
-		return v.resize(n, c)
+		return v.resizeUnlocking(n, c)
 	}
-	err := v.update(func() error {
-		in, err := v.node(n)
+	err := v.updateUnlocking(func() error {
+		in, err := v.load(n)
 		if err != nil {
 			return err
 		}
@@ -100,18 +100,19 @@ func (v *Volume) Change(n Node, c Change) (Attr, error) {
 	return v.stat(n)
 }
 
-func (v *Volume) apply(in inode, c Change) error {
-	if in.frozen() {
+// apply sets an inode's attributes. A new size frees no blocks.
+func (v *Volume) apply(in Inode, c Change) error {
+	if in.Protected() {
 		return syscall.EPERM
 	}
-	v.touch(in, layout.Ctime)
+	v.inodes.Touch(in, layout.Ctime)
 	if c.Mode != nil {
-		if err := v.chmod(in, *c.Mode); err != nil {
+		if err := v.xattrs.Chmod(in, *c.Mode); err != nil {
 			return err
 		}
 	}
-	if !in.isDirectory() && (c.UID != nil || c.GID != nil || c.Size != nil) {
-		if err := v.dropCapabilities(in); err != nil {
+	if !in.IsDirectory() && (c.UID != nil || c.GID != nil || c.Size != nil) {
+		if err := v.xattrs.DropCapabilities(in); err != nil {
 			return err
 		}
 	}
@@ -123,7 +124,7 @@ func (v *Volume) apply(in inode, c Change) error {
 	}
 	if c.Size != nil {
 		in.SetSize(*c.Size)
-		in.SetTime(layout.Mtime, v.step.now)
+		in.SetTime(layout.Mtime, v.cache.Now())
 	}
 	if c.Atime != nil {
 		in.SetTime(layout.Atime, *c.Atime)
@@ -132,4 +133,33 @@ func (v *Volume) apply(in inode, c Change) error {
 		in.SetTime(layout.Mtime, *c.Mtime)
 	}
 	return nil
+}
+
+// CopyAccess gives a file the owner, group, permissions and extended attributes
+// of another of the same type, except for its capabilities and signatures.
+func (v *Volume) CopyAccess(to, from Node) error {
+	if err := v.lockForCall(); err != nil {
+		return err
+	}
+	defer v.unlockAfterCall()
+	return v.updateUnlocking(func() error {
+		source, err := v.load(from)
+		if err != nil {
+			return err
+		}
+		in, err := v.load(to)
+		switch {
+		case err != nil:
+			return err
+		case in.Kind() != source.Kind():
+			return syscall.EINVAL
+		case in.Protected():
+			return syscall.EPERM
+		}
+		v.inodes.Touch(in, layout.Ctime)
+		in.SetUID(source.UID())
+		in.SetGID(source.GID())
+		in.SetPermissions(source.Mode())
+		return v.xattrs.Copy(in, source)
+	})
 }

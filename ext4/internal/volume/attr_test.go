@@ -62,7 +62,7 @@ func TestExtendedAttributesAreKeptAndReleased(t *testing.T) {
 
 	// Share the block, as Linux does when two files have the same attributes.
 	f.mu.Lock()
-	in, err := f.node(first)
+	in, err := f.load(first)
 	require.NoError(t, err)
 	block := f.geo.XattrBlock(in.Inode)
 	f.mu.Unlock()

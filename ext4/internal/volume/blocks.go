@@ -7,71 +7,66 @@ import (
 )
 
 const (
-	// treeReserve is how many blocks file contents leave for the extent trees that map them.
-	treeReserve = 8
+	// TreeReserve is how many blocks file contents leave for the extent trees that map them.
+	TreeReserve = 8
 	// maxHeadroom is the most bytes that are skipped to let a file grow in place.
 	maxHeadroom = 64 << 20
 	// searchGroups is how many bitmaps are searched for a long run before a short one will do.
 	searchGroups = 4
 )
 
-// space is the state of the allocators.
-type space struct {
-	free struct{ blocks, inodes int64 }
-	// busy blocks are free in their bitmap but not to be had: a write to them
-	// is in flight, or their release is not yet committed.
-	busy      map[uint32]*busyBlocks
-	busyCount int64
-	// cursor is where the search for a new extent starts.
-	cursor uint64
-}
-
 type busyBlocks struct {
 	bitmap layout.Bitmap
 	count  int64
 }
 
-// bitsOf places a run that lies in one group.
-func (v *Volume) bitsOf(r layout.Run) (g, from, to uint32) {
-	g = v.geo.GroupOf(r.Start)
-	from = uint32(r.Start - v.geo.GroupBlocks(g).Start)
+// bitsOf locates in its group's bitmap a run that lies in one group.
+func (a *Allocator) bitsOf(r layout.Run) (g, from, to uint32) {
+	g = a.geo.GroupOf(r.Start)
+	from = uint32(r.Start - a.geo.GroupBlocks(g).Start)
 	return g, from, from + uint32(r.Count)
 }
 
-func (v *Volume) setBusy(r layout.Run, busy bool) {
-	g, from, to := v.bitsOf(r)
-	if v.busy[g] == nil {
-		v.busy[g] = &busyBlocks{bitmap: make(layout.Bitmap, v.geo.BlockSize)}
+func (a *Allocator) setBusy(r layout.Run, busy bool) {
+	g, from, to := a.bitsOf(r)
+	if a.busy[g] == nil {
+		a.busy[g] = &busyBlocks{bitmap: make(layout.Bitmap, a.geo.BlockSize)}
 	}
 	change := int64(r.Count)
 	if !busy {
 		change = -change
 	}
-	v.busy[g].bitmap.Fill(from, to, busy)
-	v.busyCount += change
-	v.busy[g].count += change
-	if v.busy[g].count == 0 {
-		delete(v.busy, g)
+	a.busy[g].bitmap.Fill(from, to, busy)
+	a.busyCount += change
+	a.busy[g].count += change
+	if a.busy[g].count == 0 {
+		delete(a.busy, g)
 	}
 }
 
-// findBlocks finds up to want available blocks in one group: at goal if that
-// is available. Otherwise a file of size blocks gets as many again to grow
-// into, because later searches start beyond those.
-func (v *Volume) findBlocks(goal, want, size uint64) (layout.Run, error) {
-	if v.inside(layout.Run{Start: goal, Count: 1}) {
-		if r, err := v.bestRun(goal, goal+1, want); err != nil || r.Count > 0 {
+// Busy is the number of blocks that are free, but cannot be allocated yet.
+func (a *Allocator) Busy() int64 { return a.busyCount }
+
+// Unbusy ends the wait of blocks from Reserve or FreeBlocks.
+func (a *Allocator) Unbusy(r layout.Run) { a.setBusy(r, false) }
+
+// FindBlocks finds up to want available blocks in one group, at goal if that
+// block is available. Otherwise it leaves as many blocks after them as the file
+// has already, which is size, so that the file can grow in place.
+func (a *Allocator) FindBlocks(goal, want, size uint64) (layout.Run, error) {
+	if a.Inside(layout.Run{Start: goal, Count: 1}) {
+		if r, err := a.bestRun(goal, goal+1, want); err != nil || r.Count > 0 {
 			return r, err
 		}
 	}
 	var best layout.Run
-	at := v.cursor
-	for i, searched := uint32(0), 0; i <= v.geo.Groups && best.Count < want && searched < searchGroups; i++ {
-		if at < v.geo.FirstBlock || at >= v.geo.Blocks {
-			at = v.geo.FirstBlock
+	at := a.Cursor
+	for i, searched := uint32(0), 0; i <= a.geo.Groups && best.Count < want && searched < searchGroups; i++ {
+		if at < a.geo.FirstBlock || at >= a.geo.Blocks {
+			at = a.geo.FirstBlock
 		}
-		end := v.geo.GroupBlocks(v.geo.GroupOf(at)).End()
-		r, err := v.bestRun(at, end, want)
+		end := a.geo.GroupBlocks(a.geo.GroupOf(at)).End()
+		r, err := a.bestRun(at, end, want)
 		if err != nil {
 			return r, err
 		}
@@ -85,25 +80,25 @@ func (v *Volume) findBlocks(goal, want, size uint64) (layout.Run, error) {
 	if best.Count == 0 {
 		return best, syscall.ENOSPC
 	}
-	v.cursor = best.End() + min(size, uint64(maxHeadroom/v.geo.BlockSize), uint64(v.free.blocks)/32)
+	a.Cursor = best.End() + min(size, uint64(maxHeadroom/a.geo.BlockSize), uint64(a.free.Blocks)/32)
 	return best, nil
 }
 
 // bestRun finds the first run of want blocks, or else the longest, that starts in a range of one group.
-func (v *Volume) bestRun(start, end, want uint64) (best layout.Run, err error) {
-	g, from, to := v.bitsOf(layout.Run{Start: start, Count: end - start})
-	if v.group(g).FreeBlocks() == 0 {
+func (a *Allocator) bestRun(start, end, want uint64) (best layout.Run, err error) {
+	g, from, to := a.bitsOf(layout.Run{Start: start, Count: end - start})
+	if a.Group(g).FreeBlocks() == 0 {
 		return best, nil
 	}
-	b, err := v.blockBitmap(g)
+	b, err := a.blockBitmap(g)
 	if err != nil {
 		return best, err
 	}
 	var busy layout.Bitmap
-	if v.busy[g] != nil {
-		busy = v.busy[g].bitmap
+	if a.busy[g] != nil {
+		busy = a.busy[g].bitmap
 	}
-	bitmap, blocks := layout.Bitmap(b.data), v.geo.GroupBlocks(g)
+	bitmap, blocks := layout.Bitmap(b.Data), a.geo.GroupBlocks(g)
 	for best.Count < want {
 		if from = bitmap.Next(busy, from, to, false); from == to {
 			break
@@ -117,78 +112,51 @@ func (v *Volume) bestRun(start, end, want uint64) (best layout.Run, err error) {
 	return best, nil
 }
 
-// reserve finds blocks for a file's contents and makes them busy. It is no part of a step.
-func (v *Volume) reserve(goal, want, size uint64) (layout.Run, error) {
-	available := v.free.blocks - v.busyCount - treeReserve
+// Reserve finds blocks for a file's contents, and keeps them busy until Unbusy. It needs no step.
+func (a *Allocator) Reserve(goal, want, size uint64) (layout.Run, error) {
+	available := a.free.Blocks - a.busyCount - TreeReserve
 	if available <= 0 {
 		return layout.Run{}, syscall.ENOSPC
 	}
-	r, err := v.findBlocks(goal, min(want, uint64(available)), size)
+	r, err := a.FindBlocks(goal, min(want, uint64(available)), size)
 	if err == nil {
-		v.setBusy(r, true)
+		a.setBusy(r, true)
 	}
 	return r, err
 }
 
-// markBlocks gives an inode a run of one group, or takes it away.
-func (v *Volume) markBlocks(in inode, r layout.Run, used bool) error {
-	g, from, to := v.bitsOf(r)
-	b, err := v.blockBitmap(g)
+// MarkBlocks marks a run in one group as used by an inode, or as free.
+func (a *Allocator) MarkBlocks(ino uint32, r layout.Run, used bool) error {
+	g, from, to := a.bitsOf(r)
+	b, err := a.blockBitmap(g)
 	if err != nil {
 		return err
 	}
-	bitmap := layout.Bitmap(b.data)
+	bitmap := layout.Bitmap(b.Data)
 	if bitmap.Next(nil, from, to, used) < to {
-		return v.damaged("inode %d and the bitmap disagree about block %d", in.ino, r.Start)
+		return a.disk.Damaged("inode %d and the bitmap disagree about block %d", ino, r.Start)
 	}
 	taken := int64(r.Count)
 	if !used {
 		taken = -taken
 	}
-	v.edit(b)
+	a.cache.Edit(b)
 	bitmap.Fill(from, to, used)
-	v.editGroup(g, func(d layout.Group) {
+	a.editGroup(g, func(d layout.Group) {
 		d.SetFreeBlocks(uint32(int64(d.FreeBlocks()) - taken))
-		v.geo.SetBitmapChecksum(d, layout.BlocksUninit, bitmap)
+		a.geo.SetBitmapChecksum(d, layout.BlocksUninit, bitmap)
 	})
-	v.free.blocks -= taken
-	v.editInode(in)
-	v.geo.AddBlocks(in.Inode, taken)
+	a.free.Blocks -= taken
 	return nil
 }
 
-// newBlock allocates a blank block of metadata to an inode.
-func (v *Volume) newBlock(in inode, as use, goal, size uint64) (*buffer, error) {
-	r, err := v.findBlocks(goal, 1, size)
-	if err != nil {
-		return nil, err
-	}
-	if v.cached(r.Start) != nil {
-		return nil, v.damaged("block %d is in use, but free in the bitmap", r.Start)
-	}
-	if err := v.markBlocks(in, r, true); err != nil {
-		return nil, err
-	}
-	return v.blank(r.Start, in.role(as)), nil
-}
-
-// freeBlocks releases a run of one group. Blocks of metadata are revoked, so
-// that no replay writes them over what comes after.
-func (v *Volume) freeBlocks(in inode, r layout.Run, metadata bool) error {
-	if err := v.ownable(in, r); err != nil {
+// FreeBlocks frees a run in one group. The blocks stay busy until the committer calls Unbusy.
+func (a *Allocator) FreeBlocks(ino uint32, r layout.Run, metadata bool) error {
+	if err := a.MarkBlocks(ino, r, false); err != nil {
 		return err
 	}
-	if err := v.markBlocks(in, r, false); err != nil {
-		return err
-	}
-	v.setBusy(r, true)
-	s := &v.step
-	s.undo = append(s.undo, func() { v.setBusy(r, false) })
-	s.freed = append(s.freed, freedRun{r, metadata})
-	if metadata {
-		s.revoked += r.Count
-	}
+	a.setBusy(r, true)
+	a.cache.OnUndo(func() { a.setBusy(r, false) })
+	a.cache.Freed(r, metadata)
 	return nil
 }
-
-func oneBlock(block uint64) layout.Run { return layout.Run{Start: block, Count: 1} }

@@ -4,128 +4,121 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/lru"
 )
 
-// A use is what a block of metadata holds.
-type use uint8
+// A Cache is the metadata of one volume. The newest version of a block is the first that is found in: the
+// recently used buffers, the running transaction, the committing one, the logged blocks, and the disk.
+type Cache struct {
+	geo   *layout.Geometry
+	disk  *disk.Disk
+	limit int
 
-const (
-	unchecked use = iota
-	bitmapUse
-	treeUse
-	pointersUse
-	leafUse
-	indexRootUse
-	indexNodeUse
-	targetUse
-	xattrUse
-	orphansUse
-)
+	super   *Buffer // never evicted
+	buffers lru.Map[Buffer]
+	step    step
 
-// A role is what a buffer was checked as. A block that turns up in two is damage.
-type role struct {
-	use   use
-	owner uint32
-	sum   layout.Sum
+	running, committing *Transaction
+	// logged holds the committed blocks that are in the journal, but not yet in their places.
+	logged map[uint64][]byte
 }
 
-// A buffer is the current version of a block of metadata.
-type buffer struct {
-	block uint64
-	data  []byte
-	role  role
+// New returns a cache that keeps up to limit unchanged blocks.
+func NewCache(geo *layout.Geometry, d *disk.Disk, limit int) *Cache {
+	return &Cache{geo: geo, disk: d, limit: limit, running: newTransaction(1), logged: map[uint64][]byte{}}
 }
 
-// cached finds a block's buffer without reading.
-func (v *Volume) cached(block uint64) *buffer {
-	if b := v.cache.Get(block); b != nil {
+// Limit is what New was given.
+func (c *Cache) Limit() int { return c.limit }
+
+// Len is the number of buffers that count towards the limit.
+func (c *Cache) Len() int { return c.buffers.Len() }
+
+// LoadSuper reads the superblock, which then stays in memory. It does not check it.
+func (c *Cache) LoadSuper() error {
+	c.super = &Buffer{Block: c.geo.SuperBlock(), Data: make([]byte, c.geo.BlockSize), Role: Role{Use: superUse}}
+	return c.disk.Read(c.super.Data, c.super.Block)
+}
+
+// Super is the current superblock.
+func (c *Cache) Super() layout.Super { return c.geo.SuperIn(c.super.Data) }
+
+// Lookup returns a block's buffer if the block is in memory, and nil otherwise.
+func (c *Cache) Lookup(block uint64) *Buffer {
+	if b := c.buffers.Get(block); b != nil {
 		return b
 	}
-	b := v.running.dirty[block]
+	b := c.running.dirty[block]
 	if b == nil {
-		image := v.logged[block]
-		if v.committing != nil && v.committing.images[block] != nil {
-			image = v.committing.images[block]
+		image := c.logged[block]
+		if c.committing != nil && c.committing.images[block] != nil {
+			image = c.committing.images[block]
 		}
 		if image == nil {
 			return nil
 		}
-		b = &buffer{block: block, data: bytes.Clone(image)}
+		b = &Buffer{Block: block, Data: bytes.Clone(image)}
 	}
-	v.cache.Put(block, b)
+	c.buffers.Put(block, b)
 	return b
 }
 
-// buffer returns a block, which check has vetted since it came into memory.
-func (v *Volume) buffer(block uint64, as role, check func([]byte) error) (*buffer, error) {
-	b := v.cached(block)
+// Get returns a block's buffer. The first time after the block comes into memory,
+// check, which may be nil, must accept its contents.
+func (c *Cache) Get(block uint64, as Role, check func([]byte) error) (*Buffer, error) {
+	b := c.Lookup(block)
 	if b == nil {
-		b = &buffer{block: block, data: make([]byte, v.geo.BlockSize)}
-		if err := v.disk.Read(b.data, block); err != nil {
+		b = &Buffer{Block: block, Data: make([]byte, c.geo.BlockSize)}
+		if err := c.disk.Read(b.Data, block); err != nil {
 			return nil, err
 		}
-		v.cache.Put(block, b)
+		c.buffers.Put(block, b)
 	}
 	switch {
-	case b.role == as:
+	case b.Role == as:
 		return b, nil
-	case b.role.use != unchecked:
-		return nil, v.damaged("block %d has two uses", block)
+	case b.Role.Use != Unchecked:
+		return nil, c.disk.Damaged("block %d has two uses", block)
 	case check != nil:
-		if err := check(b.data); err != nil {
-			return nil, v.damaged("block %d: %v", block, err)
+		if err := check(b.Data); err != nil {
+			return nil, c.disk.Damaged("block %d: %v", block, err)
 		}
 	}
-	b.role = as
+	b.Role = as
 	return b, nil
 }
 
-// prefetch brings neighbouring blocks of an inode table with one read.
-func (v *Volume) prefetch(r layout.Run) error {
-	data := make([]byte, int(r.Count)*v.geo.BlockSize)
-	if err := v.disk.Read(data, r.Start); err != nil {
+// Prefetch brings neighbouring blocks into memory with one read.
+func (c *Cache) Prefetch(r layout.Run) error {
+	data := make([]byte, int(r.Count)*c.geo.BlockSize)
+	if err := c.disk.Read(data, r.Start); err != nil {
 		return err
 	}
 	block := r.Start
-	for part := range slices.Chunk(data, v.geo.BlockSize) {
-		if v.cached(block) == nil {
-			v.cache.Put(block, &buffer{block: block, data: bytes.Clone(part)})
+	for part := range slices.Chunk(data, c.geo.BlockSize) {
+		if c.Lookup(block) == nil {
+			c.buffers.Put(block, &Buffer{Block: block, Data: bytes.Clone(part)})
 		}
 		block++
 	}
 	return nil
 }
 
-// trimCache is called only while nobody holds a buffer, so that a block never has two.
-func (v *Volume) trimCache() {
-	for v.cache.Len() > v.maxCached {
-		v.cache.Evict()
+// Trim evicts the buffers over the limit. Call it only while nobody holds a buffer, so that a block never has two.
+func (c *Cache) Trim() {
+	for c.buffers.Len() > c.limit {
+		c.buffers.Evict()
 	}
 }
 
-// passed keeps a long scan within the cache's bound. The caller no longer holds b.
-func (v *Volume) passed(b *buffer) {
-	if v.cache.Len() > v.maxCached && !b.edited(&v.step) {
-		v.cache.Delete(b.block)
-	}
-}
+// Clear evicts every buffer, so that blocks are read again.
+func (c *Cache) Clear() { c.buffers = lru.Map[Buffer]{} }
 
-// seal sets the checksum of a buffer that has one for the whole block.
-func (v *Volume) seal(b *buffer) {
-	switch sum := b.role.sum; b.role.use {
-	case treeUse:
-		layout.TreeNode(b.data).SetChecksum(sum)
-	case leafUse:
-		layout.SetLeafChecksum(b.data, sum)
-	case indexRootUse, indexNodeUse:
-		layout.SetIndexChecksum(b.data, b.role.use == indexRootUse, sum)
-	case xattrUse:
-		layout.XattrBlock(b.data).SetChecksum(b.block, sum)
-	case orphansUse:
-		layout.OrphanBlock(b.data).SetChecksum(b.block, sum)
-	}
-	if b == v.super {
-		setRecoveryFlag(v.superblock(), true)
+// DropIfFull evicts a buffer that the caller has finished with, to keep a long scan within the limit.
+func (c *Cache) DropIfFull(b *Buffer) {
+	if c.buffers.Len() > c.limit && !c.step.edited(b) {
+		c.buffers.Delete(b.Block)
 	}
 }

@@ -1,232 +1,138 @@
 package volume
 
 import (
-	"bytes"
-	"cmp"
-	"time"
+	"sync"
 
+	"github.com/duet/duet/ext4/internal/datacache"
 	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/jbd2"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// commitInterval is how long a change waits for a commit that nobody asks for.
-const commitInterval = 5 * time.Second
+// A Committer writes the transactions of one volume. It has no goroutine: a caller that needs a commit makes it.
+type Committer struct {
+	mu    *sync.Mutex // the volume's lock
+	geo   *layout.Geometry
+	disk  *disk.Disk
+	cache *Cache
+	alloc *Allocator
 
-// A depth is how much of an inode has changed.
-type depth uint8
-
-const (
-	onlyTimes depth = 1 + iota
-	beyondTimes
-)
-
-// A transaction is the steps that are committed together.
-type transaction struct {
-	id      uint64
-	dirty   map[uint64]*buffer
-	inodes  map[uint32]depth
-	revoked []uint64
-	// freed blocks stay busy until the commit: a crash before it gives them back to their files.
-	freed []layout.Run
-	// images are the dirty blocks as they were when the commit began.
-	images map[uint64][]byte
-	// mayLogData says that the shortcut is open, or about to be.
+	// writing says that a goroutine is using the writer, without the lock. The condition idle signals its end.
+	writing bool
+	idle    sync.Cond
+	writer  logWriter
+	// mayLogData says that, while writing is set, the journal may hold file contents.
 	mayLogData bool
+	// committed is the ID of the last durable transaction.
+	committed uint64
 }
 
-func newTransaction(id uint64) *transaction {
-	return &transaction{id: id, dirty: map[uint64]*buffer{}, inodes: map[uint32]depth{}}
+// New returns a committer for the volume that mu guards.
+func NewCommitter(mu *sync.Mutex, geo *layout.Geometry, d *disk.Disk, journal *jbd2.Journal,
+	cache *Cache, data *datacache.Cache, a *Allocator,
+) *Committer {
+	c := &Committer{
+		mu: mu, geo: geo, disk: d, cache: cache, alloc: a,
+		writer: logWriter{mu: mu, geo: geo, disk: d, journal: journal, cache: cache, data: data},
+	}
+	c.idle.L = mu
+	return c
 }
 
-// size is about the blocks that the transaction takes in the log, and in memory.
-func (t *transaction) size(geo *layout.Geometry) int {
-	return len(t.dirty) + (8*len(t.revoked)+16*len(t.freed))/geo.BlockSize
-}
+// CommitUnlocking returns once the running transaction is durable.
+func (c *Committer) CommitUnlocking() error { return c.awaitUnlocking(c.cache.Running().ID()) }
 
-// freeing reports that a commit will make blocks available.
-func (v *Volume) freeing() bool {
-	return len(v.running.freed) > 0 || v.committing != nil && len(v.committing.freed) > 0
-}
-
-// commit waits until a transaction is durable. Whoever finds no commit under
-// way makes one, for all who have come meanwhile.
-func (v *Volume) commit(id uint64) error {
-	for v.committed < id {
+// awaitUnlocking returns once a transaction is durable. A caller that finds no
+// commit under way makes one, which also serves all who have come meanwhile.
+func (c *Committer) awaitUnlocking(id uint64) error {
+	for c.committed < id {
 		switch {
-		case v.disk.Fault() != nil:
-			return v.disk.Fault()
-		case v.committing != nil:
-			v.changed.Wait()
-		case len(v.running.dirty) == 0:
+		case c.disk.Fault() != nil:
+			return c.disk.Fault()
+		case c.writing:
+			c.idle.Wait()
+		case c.cache.Running().Empty():
 			return nil
 		default:
-			v.commitRunning()
+			c.commitRunningUnlocking()
 		}
 	}
 	return nil
 }
 
-// commitRunning waits. It leaves a failure in the disk's Fault.
-func (v *Volume) commitRunning() {
-	t := v.running
-	v.running, v.committing = newTransaction(t.id+1), t
-	if !v.mounted {
-		v.superblock().SetMounted(time.Now())
-		v.seal(v.super)
-		t.dirty[v.super.block] = v.super
+// commitRunningUnlocking leaves a failure in the disk's Fault. The transaction
+// then stays in the cache as the committing one, so that reads still see it.
+func (c *Committer) commitRunningUnlocking() {
+	if c.committed == 0 {
+		_ = c.cache.Step(func() error {
+			c.cache.EditSuper().SetMounted(c.cache.Now())
+			return nil
+		})
 	}
-	t.images = make(map[uint64][]byte, len(t.dirty))
-	record := jbd2.Transaction{Revoked: t.revoked}
-	for block, b := range t.dirty {
-		t.images[block] = bytes.Clone(b.data)
-		record.Blocks = append(record.Blocks, disk.Block{Number: block, Data: t.images[block]})
-	}
-	t.dirty, t.mayLogData = nil, v.shortcutOpen || v.shortcutDue()
-	defer v.changed.Broadcast()
-
-	err := v.unlocked(func() error {
-		if err := v.store(record, len(t.freed) > 0); err != nil || v.mounted {
+	t := c.cache.Running()
+	var record jbd2.Transaction
+	record.Blocks, record.Revoked = c.cache.BeginCommit()
+	err := c.writeUnlocking(c.writer.dataJournal.mayLog(), func() error {
+		if err := c.writer.commit(record, len(t.Freed()) > 0); err != nil || t.ID() > 1 {
 			return err
 		}
-		// The time is for programs that do not read the journal, so it goes to its place at once.
-		v.mounted = true
-		return cmp.Or(v.disk.Write(t.images[v.super.block], v.super.block), v.disk.Flush())
+		return c.writer.publishSuper(record.Blocks)
 	})
 	if err != nil {
-		_ = v.disk.Stop(err)
-		return // t stays as committing, so that reads still see it
+		return
 	}
-	for block, image := range t.images {
-		v.logged[block] = image
+	c.cache.EndCommit()
+	for _, r := range t.Freed() {
+		c.alloc.Unbusy(r)
 	}
-	for _, block := range t.revoked {
-		delete(v.logged, block)
-	}
-	for _, r := range t.freed {
-		v.setBusy(r, false)
-	}
-	v.committing, v.committed = nil, t.id
+	c.committed = t.ID()
 }
 
-// store runs without mu.
-func (v *Volume) store(record jbd2.Transaction, frees bool) error {
-	fits := func() bool {
-		return v.journal.Fits(len(record.Blocks)+v.maxLoggedData(), len(record.Revoked)+len(v.loggedData))
+// writeUnlocking gives write the sole use of the writer, which must be idle. A failure stops all writing.
+func (c *Committer) writeUnlocking(mayLogData bool, write func() error) error {
+	c.writing, c.mayLogData = true, mayLogData
+	err := c.runUnlocking(write)
+	c.writing = false
+	c.idle.Broadcast()
+	if err != nil {
+		return c.disk.Stop(err)
 	}
-	if !fits() || len(v.logged) > v.maxCached/2 || v.shortcutDue() {
-		if err := v.makeRoomInLog(); err != nil {
+	return nil
+}
+
+func (c *Committer) runUnlocking(f func() error) error {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	return f()
+}
+
+// EmptyJournalUnlocking puts all committed blocks in their places and marks the
+// volume as clean. Then it calls done, even after a failure, before another commit can begin.
+func (c *Committer) EmptyJournalUnlocking(done func()) error {
+	for c.writing {
+		c.idle.Wait()
+	}
+	return c.writeUnlocking(true, func() error {
+		defer done()
+		if err := c.disk.Fault(); err != nil || !c.writer.flagged {
 			return err
 		}
-	}
-	if !fits() {
-		return layout.Damaged("the journal is too short for a change of %d blocks", len(record.Blocks))
-	}
-	if taken, err := v.takeShortcut(record, frees); taken {
-		return err
-	}
-	// File contents go first, so that no committed extent shows stale blocks.
-	contents := make(chan error, 1)
-	go func() { contents <- v.data.WritebackForCommit() }()
-	if err := cmp.Or(v.journal.Log(v.revokeLoggedData(record)), <-contents); err != nil {
-		return err
-	}
-	return v.journal.Commit()
+		return c.writer.emptyJournal()
+	})
 }
 
-func (v *Volume) makeRoomInLog() error {
-	if !v.flagged {
-		if err := v.storeRecoveryFlag(true); err != nil {
-			return err
-		}
-	}
-	if err := v.checkpoint(); err != nil {
+// CloseUnlocking commits everything, and leaves the volume as Linux does when it unmounts one.
+func (c *Committer) CloseUnlocking() error {
+	if err := c.SyncUnlocking(); err != nil || c.committed == 0 && !c.writer.flagged {
 		return err
 	}
-	v.shortcutOpen = v.shortcutOpen || v.shortcutDue()
-	return v.journal.Restart(v.geo, v.shortcutOpen)
-}
-
-// checkpoint makes the logged blocks durable in their places. It runs without mu.
-func (v *Volume) checkpoint() error {
-	blocks := make([]disk.Block, 0, len(v.logged))
-	for block, image := range v.logged {
-		blocks = append(blocks, disk.Block{Number: block, Data: image})
-	}
-	if err := cmp.Or(v.data.WritebackForCommit(), v.disk.WriteAll(blocks)); err != nil {
-		return err
-	}
-	v.loggedData = nil
-	v.mu.Lock()
-	clear(v.logged)
-	v.mu.Unlock()
-	return v.disk.Flush()
-}
-
-// settle leaves the volume as Linux does when it unmounts one. It waits.
-func (v *Volume) settle() error {
-	if err := v.syncAll(); err != nil || !v.flagged && !v.mounted {
-		return err
-	}
-	err := v.update(func() error {
-		v.editSuper().SetSummary(uint64(v.free.blocks), uint32(v.free.inodes), v.step.now)
+	_ = c.cache.Step(func() error {
+		free := c.alloc.Free()
+		c.cache.EditSuper().SetSummary(uint64(free.Blocks), uint32(free.Inodes), c.cache.Now())
 		return nil
 	})
-	if err := cmp.Or(err, v.commit(v.running.id)); err != nil {
+	if err := c.CommitUnlocking(); err != nil {
 		return err
 	}
-	return v.unlocked(v.emptyJournal)
-}
-
-func (v *Volume) emptyJournal() error {
-	if err := v.checkpoint(); err != nil {
-		return err
-	}
-	if err := v.journal.Stop(); err != nil {
-		return err
-	}
-	return v.storeRecoveryFlag(false)
-}
-
-// admitWriter empties the journal before another program gets to write to the image.
-func (v *Volume) admitWriter(admit func()) {
-	if v.enter() != nil {
-		admit()
-		return
-	}
-	defer v.leave()
-	for v.committing != nil && v.disk.Fault() == nil {
-		v.changed.Wait()
-	}
-	if v.disk.Fault() != nil || !v.flagged {
-		admit()
-		return
-	}
-	v.committing = &transaction{id: v.committed, mayLogData: true}
-	_ = v.unlocked(func() error {
-		defer admit()
-		return v.emptyJournal()
-	})
-	v.committing = nil
-	v.changed.Broadcast()
-}
-
-// arm sees to it that a commit comes. An idle volume has no timer and no goroutine.
-func (v *Volume) arm() {
-	if v.timer != nil {
-		return
-	}
-	v.timer = time.AfterFunc(commitInterval, func() {
-		if v.enter() == nil {
-			defer v.leave()
-			v.timer = nil
-			_ = v.syncAll() // a failure stays in the disk's Fault, for the next write or sync
-		}
-	})
-}
-
-func (v *Volume) disarm() {
-	if v.timer != nil {
-		v.timer.Stop()
-	}
+	return c.EmptyJournalUnlocking(func() {})
 }

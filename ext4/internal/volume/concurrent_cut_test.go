@@ -23,13 +23,13 @@ type syncedFile struct {
 }
 
 // Syncs of several files, on a disk that is often full, mix all three ways to
-// durability: an ordinary commit, the shortcut, and a flush of contents alone.
+// durability: an ordinary commit, data journaling, and a flush of contents alone.
 func TestPowerCutsAfterConcurrentSyncs(t *testing.T) {
 	const workers = 5
 	for seed := range uint64(1 + *cutsFlag/60) {
 		f := mount(t, recipe{2 * mib, "-b 1024 -N 64"}.disk(t), Options{CacheBytes: 1})
 		f.create("ballast", make([]byte, f.Usage().FreeBytes-int64(100+seed%3*200)*kib))
-		f.smallCommits = smallCommitsForShortcut
+		f.startDataJournal()
 		f.dev.SetHook(func(faultdisk.Op, int64, int) error { runtime.Gosched(); return nil })
 		var all errgroup.Group
 		var synced [workers][]syncedFile

@@ -3,110 +3,128 @@ package volume
 import (
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// A place is where a name stands in a directory. Adding another name may move it.
-type place struct {
-	buffer *buffer
+// Directories gives access to any directory of a volume.
+type Directories struct {
+	geo     *layout.Geometry
+	disk    *disk.Disk
+	cache   *Cache
+	inodes  *Table
+	extents *Trees
+}
+
+// New returns a volume's directories.
+func NewDirectories(geo *layout.Geometry, d *disk.Disk, cache *Cache, inodes *Table, extents *Trees) *Directories {
+	return &Directories{geo, d, cache, inodes, extents}
+}
+
+// A Place is where a name is stored in a directory. Adding another name may move it.
+type Place struct {
+	buffer *Buffer
 	layout.Dirent
 }
 
-func leafOf(b *buffer) layout.Leaf {
-	if b.role.use == indexRootUse {
-		return b.data
-	}
-	return layout.LeafIn(b.data, b.role.sum)
-}
+// IsDots reports that a name is "." or "..".
+func IsDots(name string) bool { return name == "." || name == ".." }
 
-// directory loads one that a caller refers to. One that has been removed gives ENOENT.
-func (v *Volume) directory(n Node) (inode, error) {
-	dir, err := v.node(n)
+// CheckName gives Linux's error for a name that no directory can hold.
+func CheckName(name string) error {
 	switch {
-	case err != nil:
-	case !dir.isDirectory():
-		err = syscall.ENOTDIR
-	case dir.Links() == 0:
-		err = syscall.ENOENT
+	case name == "":
+		return syscall.ENOENT
+	case len(name) > layout.MaxName:
+		return syscall.ENAMETOOLONG
+	case !layout.ValidName(name):
+		return syscall.EINVAL
 	}
-	return dir, err
+	return nil
 }
 
-func (v *Volume) indexed(dir inode) bool {
-	return dir.Flags()&layout.Indexed != 0 && v.geo.Compat&layout.DirIndex != 0
+func leafOf(b *Buffer) layout.Leaf {
+	if b.Role.Use == IndexRootUse {
+		return b.Data
+	}
+	return layout.LeafIn(b.Data, b.Role.Sum)
+}
+
+func (ds *Directories) indexed(dir Inode) bool {
+	return dir.Flags()&layout.Indexed != 0 && ds.geo.Compat&layout.DirIndex != 0
 }
 
 // indexable reports that a directory will get an index when it outgrows its one block.
-func (v *Volume) indexable(dir inode) bool {
-	return v.geo.Compat&layout.DirIndex != 0 && v.geo.DefaultHash.Known() && !v.indexed(dir) && v.dirBlocks(dir) == 1
+func (ds *Directories) indexable(dir Inode) bool {
+	return ds.geo.Compat&layout.DirIndex != 0 && ds.geo.DefaultHash.Known() && !ds.indexed(dir) && ds.dirBlocks(dir) == 1
 }
 
-func (v *Volume) dirBlocks(dir inode) uint64 { return v.blockOf(dir.Size()) }
+func (ds *Directories) dirBlocks(dir Inode) uint64 { return ds.geo.BlockOf(dir.Size()) }
 
-// mapDirectory is mapBlock within a directory's size.
-func (v *Volume) mapDirectory(dir inode, logical uint64) (mapping, error) {
-	if blocks := v.dirBlocks(dir); logical >= blocks || blocks > min(v.geo.Blocks, layout.MaxFileBlocks) || v.bytes(blocks) != dir.Size() {
-		return mapping{}, v.damaged("directory %d has an impossible size", dir.ino)
+// mapDirectory maps a block that must lie within a directory's size.
+func (ds *Directories) mapDirectory(dir Inode, logical uint64) (Mapping, error) {
+	if blocks := ds.dirBlocks(dir); logical >= blocks || blocks > min(ds.geo.Blocks, layout.MaxFileBlocks) || ds.geo.Bytes(blocks) != dir.Size() {
+		return Mapping{}, ds.disk.Damaged("directory %d has an impossible size", dir.Ino)
 	}
-	return v.mapBlock(dir, logical)
+	return ds.extents.Map(dir, logical)
 }
 
-func (v *Volume) dirBlock(dir inode, logical uint64, as use) (*buffer, error) {
-	m, err := v.mapDirectory(dir, logical)
+func (ds *Directories) dirBlock(dir Inode, logical uint64, as Use) (*Buffer, error) {
+	m, err := ds.mapDirectory(dir, logical)
 	if err != nil {
 		return nil, err
 	}
-	if !m.hasData() {
-		return nil, v.damaged("directory %d lacks its block %d", dir.ino, logical)
+	if !m.HasData() {
+		return nil, ds.disk.Damaged("directory %d lacks its block %d", dir.Ino, logical)
 	}
-	return v.dirBuffer(dir, m.Start, as)
+	return ds.dirBuffer(dir, m.Start, as)
 }
 
-func (v *Volume) dirBuffer(dir inode, block uint64, as use) (*buffer, error) {
-	return v.buffer(block, dir.role(as), func(data []byte) error {
-		if as == leafUse {
-			return layout.CheckLeaf(data, dir.sum)
+func (ds *Directories) dirBuffer(dir Inode, block uint64, as Use) (*Buffer, error) {
+	return ds.cache.Get(block, dir.Role(as), func(data []byte) error {
+		if as == LeafUse {
+			return layout.CheckLeaf(data, dir.Sum)
 		}
-		return layout.CheckIndex(data, as == indexRootUse, dir.sum)
+		return layout.CheckIndex(data, as == IndexRootUse, dir.Sum)
 	})
 }
 
-// scanLeaves visits the blocks of a directory without an index, from one on, until visit says stop.
-func (v *Volume) scanLeaves(dir inode, logical uint64, visit func(logical uint64, b *buffer) (stop bool)) error {
-	for logical == 0 || logical < v.dirBlocks(dir) {
-		m, err := v.mapDirectory(dir, logical)
+// scanLeaves visits the blocks of a directory that has no index, from the given one on, until visit returns true.
+func (ds *Directories) scanLeaves(dir Inode, logical uint64, visit func(logical uint64, b *Buffer) (stop bool)) error {
+	for logical == 0 || logical < ds.dirBlocks(dir) {
+		m, err := ds.mapDirectory(dir, logical)
 		if err != nil {
 			return err
 		}
-		if !m.hasData() {
+		if !m.HasData() {
 			logical = m.LogicalEnd()
 			continue
 		}
-		b, err := v.dirBuffer(dir, m.Start, leafUse)
+		b, err := ds.dirBuffer(dir, m.Start, LeafUse)
 		if err != nil || visit(logical, b) {
 			return err
 		}
 		if logical > 0 {
-			v.passed(b)
+			ds.cache.DropIfFull(b)
 		}
 		logical++
 	}
 	return nil
 }
 
-// find gives ENOENT for a name that is not there. It is not for "." and "..".
-func (v *Volume) find(dir inode, name string) (found place, err error) {
-	look := func(b *buffer) bool {
+// Find locates a name other than "." and "..". It gives ENOENT if the name is not there.
+func (ds *Directories) Find(dir Inode, name string) (found Place, err error) {
+	look := func(b *Buffer) bool {
 		at, ok := leafOf(b).Find(name)
 		if ok {
-			found = place{b, leafOf(b).At(at)}
+			found = Place{b, leafOf(b).At(at)}
 		}
 		return ok
 	}
-	if v.indexed(dir) {
-		err = v.scanHash(dir, name, look)
+	if ds.indexed(dir) {
+		err = ds.scanHash(dir, name, look)
 	} else {
-		err = v.scanLeaves(dir, 0, func(_ uint64, b *buffer) bool { return look(b) })
+		err = ds.scanLeaves(dir, 0, func(_ uint64, b *Buffer) bool { return look(b) })
 	}
 	if err == nil && found.buffer == nil {
 		err = syscall.ENOENT
@@ -114,77 +132,93 @@ func (v *Volume) find(dir inode, name string) (found place, err error) {
 	return found, err
 }
 
-// dotDot finds the second entry of the first block.
-func (v *Volume) dotDot(dir inode) (place, error) {
-	as := leafUse
-	if v.indexed(dir) {
-		as = indexRootUse
-	}
-	b, err := v.dirBlock(dir, 0, as)
+// Lookup is Find, and also loads the name's inode.
+func (ds *Directories) Lookup(dir Inode, name string) (Place, Inode, error) {
+	p, err := ds.Find(dir, name)
 	if err != nil {
-		return place{}, err
+		return p, Inode{}, err
 	}
-	if as == indexRootUse {
-		return place{b, leafOf(b).At(layout.DotDotAt)}, nil
+	if p.Ino == dir.Ino || p.Ino == layout.RootInode {
+		return p, Inode{}, ds.disk.Damaged("directory %d contains itself", p.Ino)
+	}
+	in, err := ds.inodes.LoadNamed(p.Ino)
+	return p, in, err
+}
+
+// DotDot locates "..", which is the second entry of the first block.
+func (ds *Directories) DotDot(dir Inode) (Place, error) {
+	as := LeafUse
+	if ds.indexed(dir) {
+		as = IndexRootUse
+	}
+	b, err := ds.dirBlock(dir, 0, as)
+	if err != nil {
+		return Place{}, err
+	}
+	if as == IndexRootUse {
+		return Place{b, leafOf(b).At(layout.DotDotAt)}, nil
 	}
 	at, ok := leafOf(b).Find("..")
 	if !ok {
-		return place{}, v.damaged("directory %d has no parent", dir.ino)
+		return Place{}, ds.disk.Damaged("directory %d has no parent", dir.Ino)
 	}
-	return place{b, leafOf(b).At(at)}, nil
+	return Place{b, leafOf(b).At(at)}, nil
 }
 
-// editNames notes a change to a directory's names.
-func (v *Volume) editNames(dir inode) {
-	v.touch(dir, layout.Ctime, layout.Mtime)
-	if !v.indexed(dir) { // an index that is not kept up must not be trusted later
+// Touch must come before any change to a directory's names.
+func (ds *Directories) Touch(dir Inode) {
+	ds.inodes.Touch(dir, layout.Ctime, layout.Mtime)
+	if !ds.indexed(dir) { // an index that is not kept up must not be trusted later
 		dir.SetFlags(dir.Flags() &^ layout.Indexed)
 	}
 }
 
-func (v *Volume) repoint(p place, to inode) {
-	v.edit(p.buffer)
-	leafOf(p.buffer).Point(p.Offset, to.ino, to.Kind())
+// Repoint makes a name refer to another inode.
+func (ds *Directories) Repoint(p Place, to Inode) {
+	ds.cache.Edit(p.buffer)
+	leafOf(p.buffer).Point(p.Offset, to.Ino, to.Kind())
 }
 
-func (v *Volume) removeName(dir inode, p place) {
-	v.editNames(dir)
-	v.edit(p.buffer)
+// Remove removes a name. It does not change the inode that the name refers to.
+func (ds *Directories) Remove(dir Inode, p Place) {
+	ds.Touch(dir)
+	ds.cache.Edit(p.buffer)
 	leafOf(p.buffer).Remove(p.Offset)
 }
 
-// addName is for a name that is not there.
-func (v *Volume) addName(dir inode, name string, in inode) error {
-	v.editNames(dir)
-	d := layout.Dirent{Ino: in.ino, Kind: in.Kind(), Name: []byte(name)}
-	if v.indexed(dir) {
-		return v.addIndexed(dir, d)
+// Add adds a name that is not there yet. It does not change the inode in.
+func (ds *Directories) Add(dir Inode, name string, in Inode) error {
+	ds.Touch(dir)
+	d := layout.Dirent{Ino: in.Ino, Kind: in.Kind(), Name: []byte(name)}
+	if ds.indexed(dir) {
+		return ds.addIndexed(dir, d)
 	}
 	added := false
-	err := v.scanLeaves(dir, 0, func(_ uint64, b *buffer) bool {
-		added = v.addToLeaf(b, d)
+	err := ds.scanLeaves(dir, 0, func(_ uint64, b *Buffer) bool {
+		added = ds.addToLeaf(b, d)
 		return added
 	})
 	if err != nil || added {
 		return err
 	}
-	if v.indexable(dir) {
-		if err := v.makeIndex(dir); err != nil {
+	if ds.indexable(dir) {
+		if err := ds.makeIndex(dir); err != nil {
 			return err
 		}
-		return v.addIndexed(dir, d)
+		return ds.addIndexed(dir, d)
 	}
-	b, _, err := v.growDirectory(dir, leafUse)
+	b, _, err := ds.grow(dir, LeafUse)
 	if err == nil {
 		leafOf(b).Pack(d)
 	}
 	return err
 }
 
-func (v *Volume) addToLeaf(b *buffer, d layout.Dirent) bool {
+// addToLeaf reports false if the block has no room.
+func (ds *Directories) addToLeaf(b *Buffer, d layout.Dirent) bool {
 	at, ok := leafOf(b).Room(d)
 	if ok {
-		v.edit(b)
+		ds.cache.Edit(b)
 		leafOf(b).Add(at, d)
 	}
 	return ok
@@ -193,23 +227,23 @@ func (v *Volume) addToLeaf(b *buffer, d layout.Dirent) bool {
 // maxDirectorySize is Linux's bound without large_dir.
 const maxDirectorySize = 1<<31 - 1
 
-// growDirectory adds a blank block at the end.
-func (v *Volume) growDirectory(dir inode, as use) (b *buffer, logical uint64, err error) {
-	logical = v.dirBlocks(dir)
-	if v.bytes(logical+1) > maxDirectorySize {
+// grow adds a zeroed block at a directory's end.
+func (ds *Directories) grow(dir Inode, as Use) (b *Buffer, logical uint64, err error) {
+	logical = ds.dirBlocks(dir)
+	if ds.geo.Bytes(logical+1) > maxDirectorySize {
 		return nil, 0, syscall.ENOSPC
 	}
-	m, err := v.mapBlock(dir, logical)
+	m, err := ds.extents.Map(dir, logical)
 	if err != nil {
 		return nil, 0, err
 	}
-	v.editInode(dir)
-	dir.SetSize(v.bytes(logical + 1))
-	if m.hole {
-		if b, err = v.newBlock(dir, as, m.Start, logical); err != nil {
+	ds.inodes.Edit(dir)
+	dir.SetSize(ds.geo.Bytes(logical + 1))
+	if m.Hole {
+		if b, err = ds.inodes.NewBlock(dir, as, m.Start, logical); err != nil {
 			return nil, 0, err
 		}
-		return b, logical, v.addExtent(dir, layout.Extent{Logical: logical, Run: oneBlock(b.block)})
+		return b, logical, ds.extents.Add(dir, layout.Extent{Logical: logical, Run: layout.OneBlock(b.Block)})
 	}
-	return nil, 0, v.damaged("directory %d has blocks beyond its size", dir.ino)
+	return nil, 0, ds.disk.Damaged("directory %d has blocks beyond its size", dir.Ino)
 }

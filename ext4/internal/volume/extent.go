@@ -1,33 +1,48 @@
 package volume
 
 import (
+	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// endOfFiles is past every block of every file.
-const endOfFiles = layout.MaxFileBlocks + 1
+// EndOfFiles is a block number past every block of every file.
+const EndOfFiles = layout.MaxFileBlocks + 1
 
-// A mapping is a stretch of a file. In a hole, Start is where a write should
-// best go, or zero.
-type mapping struct {
+// A Mapping says where a range of a file lies on the disk. In a hole, Start is
+// the best block for a write to go to, or zero.
+type Mapping struct {
 	layout.Extent
-	hole bool
+	Hole bool
 }
 
-func (m mapping) hasData() bool { return !m.hole && !m.Unwritten }
+// HasData reports that the range does not simply read as zeroes.
+func (m Mapping) HasData() bool { return !m.Hole && !m.Unwritten }
 
-func holeIn(from, to uint64) mapping {
-	return mapping{hole: true, Extent: layout.Extent{Logical: from, Run: layout.Run{Count: to - from}}}
+func holeIn(from, to uint64) Mapping {
+	return Mapping{Hole: true, Extent: layout.Extent{Logical: from, Run: layout.Run{Count: to - from}}}
 }
 
-// mapBlock says how a file is stored from one of its blocks on.
-func (v *Volume) mapBlock(in inode, logical uint64) (mapping, error) {
+// Trees gives access to the extent tree of any inode of a volume.
+type Trees struct {
+	geo    *layout.Geometry
+	disk   *disk.Disk
+	cache  *Cache
+	inodes *Table
+}
+
+// New returns a volume's trees.
+func NewTrees(geo *layout.Geometry, d *disk.Disk, cache *Cache, inodes *Table) *Trees {
+	return &Trees{geo, d, cache, inodes}
+}
+
+// Map returns the longest mapping that starts at one of a file's blocks.
+func (t *Trees) Map(in Inode, logical uint64) (Mapping, error) {
 	if in.Flags()&layout.HasExtents == 0 {
-		return v.mapByPointers(in, logical)
+		return t.mapByPointers(in, logical)
 	}
 	var path treePath
-	if err := v.descend(&path, in, logical); err != nil {
-		return mapping{}, err
+	if err := t.descend(&path, in, logical); err != nil {
+		return Mapping{}, err
 	}
 	leaf := path.leaf()
 	m := holeIn(logical, leaf.endOfEntry())
@@ -39,7 +54,7 @@ func (v *Volume) mapBlock(in inode, logical uint64) (mapping, error) {
 		m.Start = e.Start + logical - e.Logical
 		return m, nil
 	}
-	return mapping{Extent: e.Slice(logical, e.LogicalEnd())}, v.ownable(in, e.Run)
+	return Mapping{Extent: e.Slice(logical, e.LogicalEnd())}, t.inodes.CheckBlocks(in, e.Run)
 }
 
 // These bound the memory that a crafted journal can take. The longest that
@@ -49,29 +64,29 @@ const (
 	maxOwnPieces = 1 << 16
 )
 
-// allExtents maps one of the volume's own files, which have no holes and no block twice.
-func (v *Volume) allExtents(in inode) ([]layout.Extent, error) {
-	blocks := uint64(in.Size()) / uint64(v.geo.BlockSize)
-	if in.Kind() != layout.Regular || blocks > min(v.geo.Blocks, maxOwnBlocks) {
-		return nil, v.damaged("inode %d is not a file of a possible size", in.ino)
+// MapWhole maps one of the volume's own files, such as the journal. A hole or a repeated block is damage.
+func (t *Trees) MapWhole(in Inode) ([]layout.Extent, error) {
+	blocks := uint64(in.Size()) / uint64(t.geo.BlockSize)
+	if in.Kind() != layout.Regular || blocks > min(t.geo.Blocks, maxOwnBlocks) {
+		return nil, t.disk.Damaged("inode %d is not a file of a possible size", in.Ino)
 	}
 	var extents []layout.Extent
 	for logical := uint64(0); logical < blocks; {
-		m, err := v.mapBlock(in, logical)
+		m, err := t.Map(in, logical)
 		if err != nil {
 			return nil, err
 		}
-		if m.hole {
-			return nil, v.damaged("inode %d has a hole", in.ino)
+		if m.Hole {
+			return nil, t.disk.Damaged("inode %d has a hole", in.Ino)
 		}
 		if len(extents) == maxOwnPieces {
-			return nil, v.damaged("inode %d is in more than %d pieces", in.ino, maxOwnPieces)
+			return nil, t.disk.Damaged("inode %d is in more than %d pieces", in.Ino, maxOwnPieces)
 		}
 		e := m.Slice(logical, min(blocks, m.LogicalEnd()))
 		extents, logical = append(extents, e), e.LogicalEnd()
 	}
-	if _, apart := zonesOf(nil, extents).merged(); !apart {
-		return nil, v.damaged("inode %d has a block twice", in.ino)
+	if _, apart := ZonesOf(nil, extents).Merged(); !apart {
+		return nil, t.disk.Damaged("inode %d has a block twice", in.Ino)
 	}
 	return extents, nil
 }
@@ -79,7 +94,7 @@ func (v *Volume) allExtents(in inode) ([]layout.Extent, error) {
 // A treeLevel is a node on the way to a block, and the entry that leads on.
 type treeLevel struct {
 	layout.TreeNode
-	buffer *buffer // nil for the root
+	buffer *Buffer // nil for the root
 	at     int     // -1 in a leaf whose extents all start later
 	end    uint64  // where the next node at this depth starts
 }
@@ -93,23 +108,24 @@ func (l *treeLevel) endOfEntry() uint64 {
 
 // A treePath leads from the root, at zero, to a leaf.
 type treePath struct {
-	in     inode
+	in     Inode
 	levels [layout.MaxTreeDepth + 1]treeLevel
 	depth  int
 }
 
 func (p *treePath) leaf() *treeLevel { return &p.levels[p.depth] }
 
-func (v *Volume) descend(p *treePath, in inode, logical uint64) error {
+// descend fills a path with the way to the leaf that covers a block of the file.
+func (t *Trees) descend(p *treePath, in Inode, logical uint64) error {
 	root := layout.TreeNode(in.Map())
 	if err := root.Check(layout.Sum{}); err != nil {
-		return v.damaged("inode %d: %v", in.ino, err)
+		return t.disk.Damaged("inode %d: %v", in.Ino, err)
 	}
-	p.in, p.depth, p.levels[0] = in, root.Depth(), treeLevel{TreeNode: root, end: endOfFiles}
+	p.in, p.depth, p.levels[0] = in, root.Depth(), treeLevel{TreeNode: root, end: EndOfFiles}
 	for i := range p.depth {
 		parent := &p.levels[i]
 		parent.at = max(0, parent.Search(logical))
-		child, err := v.child(in, parent)
+		child, err := t.child(in, parent)
 		if err != nil {
 			return err
 		}
@@ -119,23 +135,24 @@ func (v *Volume) descend(p *treePath, in inode, logical uint64) error {
 	return nil
 }
 
-func (v *Volume) child(in inode, parent *treeLevel) (treeLevel, error) {
+// child loads the node that a level's entry points to, and checks that it fits there.
+func (t *Trees) child(in Inode, parent *treeLevel) (treeLevel, error) {
 	block := parent.Child(parent.at)
-	if err := v.ownable(in, oneBlock(block)); err != nil {
+	if err := t.inodes.CheckBlocks(in, layout.OneBlock(block)); err != nil {
 		return treeLevel{}, err
 	}
-	b, err := v.buffer(block, in.role(treeUse), func(data []byte) error { return layout.TreeNode(data).Check(in.sum) })
+	b, err := t.cache.Get(block, in.Role(TreeUse), func(data []byte) error { return layout.TreeNode(data).Check(in.Sum) })
 	if err != nil {
 		return treeLevel{}, err
 	}
-	child := treeLevel{TreeNode: b.data, buffer: b, end: parent.endOfEntry()}
+	child := treeLevel{TreeNode: b.Data, buffer: b, end: parent.endOfEntry()}
 	fits := child.Depth() == parent.Depth()-1
 	if last := child.Len() - 1; fits && last >= 0 {
 		fits = child.Key(0) >= parent.Key(parent.at) && child.Key(last) < child.end &&
 			(child.Depth() > 0 || child.Extent(last).LogicalEnd() <= child.end)
 	}
 	if !fits {
-		return child, v.damaged("block %d does not fit its place in the extent tree of inode %d", block, in.ino)
+		return child, t.disk.Damaged("block %d does not fit its place in the extent tree of inode %d", block, in.Ino)
 	}
 	return child, nil
 }

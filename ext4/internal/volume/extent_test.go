@@ -17,7 +17,7 @@ import (
 func (f fixture) treeDepth(n Node) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	in, err := f.node(n)
+	in, err := f.load(n)
 	require.NoError(f.t, err)
 	return layout.TreeNode(in.Map()).Depth()
 }
@@ -35,7 +35,7 @@ func (f fixture) scatter(n Node, extents int) []byte {
 }
 
 func TestDeepTreeGrowsAndShrinks(t *testing.T) {
-	f := fresh(t, roomy1K)
+	f := fresh(t, large1K)
 	n := f.create("file", nil)
 	empty := f.Usage()
 	want := f.scatter(n, 26000)
@@ -48,7 +48,7 @@ func TestDeepTreeGrowsAndShrinks(t *testing.T) {
 		f.setSize(n, int64(c.size))
 		f.holds(n, want[:c.size])
 		require.Equal(t, c.depth, f.treeDepth(n))
-		require.LessOrEqual(t, f.cache.Len(), f.maxCached)
+		require.LessOrEqual(t, f.cache.Len(), f.cache.Limit())
 	}
 	require.Equal(t, empty, f.Usage())
 	f.finish()
@@ -70,7 +70,7 @@ func TestLongJobsAreFinishedAfterACrash(t *testing.T) {
 		require.NoError(t, f.Close())
 		midway := 0
 		for _, c := range cuts() {
-			if mount(t, c.disk, Options{ReadOnly: true}).superblock().FirstOrphan() == 0 {
+			if mount(t, c.disk, Options{ReadOnly: true}).cache.Super().FirstOrphan() == 0 {
 				continue
 			}
 			if midway++; midway%12 != 1 {
@@ -107,7 +107,7 @@ func TestUnwrittenExtentsReadAsZeroesUntilWritten(t *testing.T) {
 }
 
 func TestFilesThatGrowTogetherGetLargeExtents(t *testing.T) {
-	f := fresh(t, roomy1K)
+	f := fresh(t, large1K)
 	files, piece := []Node{f.create("a", nil), f.create("b", nil)}, noise(1, 4*kib)
 	for i := range 2048 {
 		f.put(files[i%2], piece, int64(i/2*len(piece)))

@@ -26,8 +26,8 @@ func patch(t testing.TB, d *faultdisk.Disk, off int64, change func(*byte)) {
 
 func flip(t testing.TB, d *faultdisk.Disk, off int64) { patch(t, d, off, func(b *byte) { *b ^= 1 }) }
 
-// furnished is a volume with every kind of metadata in it.
-func furnished(t testing.TB, r recipe) fixture {
+// populated is a volume with every kind of metadata in it.
+func populated(t testing.TB, r recipe) fixture {
 	f := fresh(t, r)
 	file, dir := f.create("file", nil), f.make(f.Root(), "dir", fs.ModeDir|0o755)
 	f.scatter(file, 90)
@@ -50,7 +50,7 @@ func exercise(v *Volume) error {
 	var walk func(dir Node)
 	walk = func(dir Node) {
 		var names []string
-		note(v.ReadDir(dir, dotDotCookie, func(e Entry) bool {
+		note(v.ReadDir(dir, DotDotCookie, func(e Entry) bool {
 			names = append(names, e.Name)
 			return len(names) < 30
 		}))
@@ -105,19 +105,19 @@ func isSuperblock(d *faultdisk.Disk, off int64, size int) bool {
 }
 
 func TestChecksumsCatchDamage(t *testing.T) {
-	f := furnished(t, small1K)
+	f := populated(t, small1K)
 	file, dir := f.at("file").Node, f.at("dir").Node
 	f.mu.Lock()
-	in, err := f.node(file)
+	in, err := f.load(file)
 	require.NoError(t, err)
-	inodeBlock, offset := f.tableBlock(f.placeOf(file.Ino))
+	inodeBlock, offset := f.inodes.Locate(f.geo.InodePlace(file.Ino))
 	places := map[string]int64{
-		"superblock": layout.SuperOffset + 0x78, "descriptor": f.bytes(f.descriptors[0].block) + 0x10,
-		"block bitmap": f.bytes(f.group(0).BlockBitmap()) + 100, "inode bitmap": f.bytes(f.group(0).InodeBitmap()) + 10,
-		"inode": f.bytes(inodeBlock) + int64(offset) + 2, "extent block": f.bytes(layout.TreeNode(in.Map()).Child(0)) + 20,
+		"superblock": layout.SuperOffset + 0x78, "descriptor": f.geo.Bytes(f.geo.DescriptorBlock(0)) + 0x10,
+		"block bitmap": f.geo.Bytes(f.alloc.Group(0).BlockBitmap()) + 100, "inode bitmap": f.geo.Bytes(f.alloc.Group(0).InodeBitmap()) + 10,
+		"inode": f.geo.Bytes(inodeBlock) + int64(offset) + 2, "extent block": f.geo.Bytes(layout.TreeNode(in.Map()).Child(0)) + 20,
 	}
 	f.mu.Unlock()
-	places["index root"], places["leaf"] = f.bytes(f.mapping(dir, 0).Start)+40, f.bytes(f.mapping(dir, 1).Start)+12
+	places["index root"], places["leaf"] = f.geo.Bytes(f.mapping(dir, 0).Start)+40, f.geo.Bytes(f.mapping(dir, 1).Start)+12
 	require.NoError(t, f.Close())
 	require.NoError(t, exercise(mount(t, f.dev.Clone(), Options{}).Volume))
 
@@ -143,7 +143,7 @@ func requireDamageFound(t *testing.T, d *faultdisk.Disk, what string) {
 
 // requireMarked requires that the next opener does not write, and that e2fsck -p checks the volume.
 func requireMarked(t *testing.T, d *faultdisk.Disk, what string) {
-	require.ErrorIs(t, objection(d), ErrDamaged, what)
+	require.ErrorIs(t, whyUnwritable(d), ErrDamaged, what)
 	require.Zero(t, d.Counts().Writes, what)
 	output, _ := e2fs.Save(t, d).Run("e2fsck", "-p")
 	require.NotContains(t, output, ": clean,", what)
@@ -176,7 +176,7 @@ func TestDamageIsMarkedEvenIfTheJournalHoldsAnOlderSuperblock(t *testing.T) {
 
 func TestDamageWithRightChecksums(t *testing.T) {
 	f := fresh(t, small1K)
-	start, table := f.mapping(f.create("file", noise(1, 5*kib)), 0).Start, f.group(0).InodeTable()
+	start, table := f.mapping(f.create("file", noise(1, 5*kib)), 0).Start, f.alloc.Group(0).InodeTable()
 	f.make(f.make(f.Root(), "dir", fs.ModeDir), "sub", fs.ModeDir)
 	require.NoError(t, f.Close())
 	for what, request := range map[string]string{
@@ -195,7 +195,7 @@ func TestDamageWithRightChecksums(t *testing.T) {
 }
 
 func TestDeviceErrorStopsWritingAndLeavesASoundVolume(t *testing.T) {
-	f := furnished(t, small1K)
+	f := populated(t, small1K)
 	require.NoError(t, f.Sync())
 	errDrive := errors.New("the drive failed")
 	for nth := int64(1); ; nth += 1 + nth/10 {

@@ -41,7 +41,7 @@ func newFuzzBase(t testing.TB, d *faultdisk.Disk) fuzzBase {
 // fuzzBases mostly lack checksums, which would stop a patch at the door.
 func fuzzBases(t testing.TB) (bases []fuzzBase) {
 	for _, features := range []string{"^metadata_csum", "^metadata_csum,^64bit,meta_bg,^resize_inode", "metadata_csum,orphan_file"} {
-		f := furnished(t, recipe{2 * mib, "-b 1024 -g 1024 -N 64 -O " + features})
+		f := populated(t, recipe{2 * mib, "-b 1024 -g 1024 -N 64 -O " + features})
 		held := f.create("held", noise(1, 3*kib))
 		require.NoError(t, f.Hold(held))
 		require.NoError(t, f.Unlink(f.Root(), "held"))

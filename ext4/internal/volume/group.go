@@ -3,82 +3,109 @@ package volume
 import (
 	"errors"
 
+	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-func (v *Volume) superblock() layout.Super { return v.geo.SuperIn(v.super.data) }
+// Totals are the free blocks and inodes of all groups.
+type Totals struct{ Blocks, Inodes int64 }
 
-// editSuper is edit for the superblock.
-func (v *Volume) editSuper() layout.Super {
-	v.edit(v.super)
-	return v.superblock()
+// An Allocator keeps track of a volume's free space.
+type Allocator struct {
+	// CheckInodeCounts makes it damage if an inode bitmap disagrees with its group's count, which matters only to a writer.
+	CheckInodeCounts bool
+	// Cursor is the block where the search for a new extent starts.
+	Cursor uint64
+
+	geo         *layout.Geometry
+	disk        *disk.Disk
+	cache       *Cache
+	zones       Zones
+	descriptors []*Buffer
+	free        Totals
+	// busy holds, by group, the blocks that are free in their bitmap but cannot be
+	// allocated: a write to them is in flight, or their release is not yet committed.
+	busy      map[uint32]*busyBlocks
+	busyCount int64
 }
 
-func (v *Volume) group(g uint32) layout.Group {
-	perBlock, size := v.geo.DescriptorsPerBlock(), v.geo.DescriptorSize
-	return v.descriptors[g/perBlock].data[int(g%perBlock)*size:][:size]
+// New returns an allocator that knows no groups until LoadGroups.
+func NewAllocator(geo *layout.Geometry, d *disk.Disk, cache *Cache) *Allocator {
+	return &Allocator{geo: geo, disk: d, cache: cache, busy: map[uint32]*busyBlocks{}}
+}
+
+// Free counts busy blocks as free.
+func (a *Allocator) Free() Totals { return a.free }
+
+// RestoreFree undoes a failed step's changes to the totals, given what Free returned before the step.
+func (a *Allocator) RestoreFree(before Totals) { a.free = before }
+
+// Group is a group's descriptor. The caller must not change it.
+func (a *Allocator) Group(g uint32) layout.Group {
+	perBlock, size := a.geo.DescriptorsPerBlock(), a.geo.DescriptorSize
+	return a.descriptors[g/perBlock].Data[int(g%perBlock)*size:][:size]
 }
 
 // editGroup lets change alter a descriptor.
-func (v *Volume) editGroup(g uint32, change func(layout.Group)) {
-	v.edit(v.descriptors[g/v.geo.DescriptorsPerBlock()])
-	change(v.group(g))
-	v.geo.SetGroupChecksum(g, v.group(g))
+func (a *Allocator) editGroup(g uint32, change func(layout.Group)) {
+	a.cache.Edit(a.descriptors[g/a.geo.DescriptorsPerBlock()])
+	change(a.Group(g))
+	a.geo.SetGroupChecksum(g, a.Group(g))
 }
 
-// loadGroups reads and checks all descriptors, which then stay in memory.
-func (v *Volume) loadGroups(journal []layout.Extent) error {
+// LoadGroups reads and checks all descriptors, which then stay in memory.
+func (a *Allocator) LoadGroups(journal []layout.Extent) error {
 	var runs []layout.Run
-	for g := range v.geo.Groups {
-		if perBlock := v.geo.DescriptorsPerBlock(); g%perBlock == 0 {
-			b := &buffer{block: v.geo.DescriptorBlock(g / perBlock), data: make([]byte, v.geo.BlockSize)}
-			if !v.inside(layout.Run{Start: b.block, Count: 1}) {
-				return v.damaged("the descriptor of group %d is outside the volume", g)
+	for g := range a.geo.Groups {
+		if perBlock := a.geo.DescriptorsPerBlock(); g%perBlock == 0 {
+			b := &Buffer{Block: a.geo.DescriptorBlock(g / perBlock), Data: make([]byte, a.geo.BlockSize)}
+			if !a.Inside(layout.Run{Start: b.Block, Count: 1}) {
+				return a.disk.Damaged("the descriptor of group %d is outside the volume", g)
 			}
-			if err := v.disk.Read(b.data, b.block); err != nil {
+			if err := a.disk.Read(b.Data, b.Block); err != nil {
 				return err
 			}
-			v.descriptors = append(v.descriptors, b)
+			a.descriptors = append(a.descriptors, b)
 		}
-		d := v.group(g)
+		d := a.Group(g)
 		tables := []layout.Run{
 			{Start: d.BlockBitmap(), Count: 1}, {Start: d.InodeBitmap(), Count: 1},
-			{Start: d.InodeTable(), Count: v.geo.InodeTableBlocks()},
+			{Start: d.InodeTable(), Count: a.geo.InodeTableBlocks()},
 		}
 		switch {
-		case !v.geo.GroupChecksumOK(g, d):
-			return v.damaged("the descriptor of group %d has the wrong checksum", g)
-		case !v.inside(tables[0]) || !v.inside(tables[1]) || !v.inside(tables[2]):
-			return v.damaged("the tables of group %d are outside the volume", g)
-		case uint64(d.FreeBlocks()) > v.geo.GroupBlocks(g).Count || d.FreeInodes() > v.geo.InodesPerGroup,
-			v.geo.LazyGroups() && d.UnusedInodes() > d.FreeInodes():
-			return v.damaged("group %d has impossible counts", g)
+		case !a.geo.GroupChecksumOK(g, d):
+			return a.disk.Damaged("the descriptor of group %d has the wrong checksum", g)
+		case !a.Inside(tables[0]) || !a.Inside(tables[1]) || !a.Inside(tables[2]):
+			return a.disk.Damaged("the tables of group %d are outside the volume", g)
+		case uint64(d.FreeBlocks()) > a.geo.GroupBlocks(g).Count || d.FreeInodes() > a.geo.InodesPerGroup,
+			a.geo.LazyGroups() && d.UnusedInodes() > d.FreeInodes():
+			return a.disk.Damaged("group %d has impossible counts", g)
 		}
-		runs = append(append(runs, v.geo.GroupHeader(g)), tables...)
-		v.free.blocks += int64(d.FreeBlocks())
-		v.free.inodes += int64(d.FreeInodes())
+		runs = append(append(runs, a.geo.GroupHeader(g)), tables...)
+		a.free.Blocks += int64(d.FreeBlocks())
+		a.free.Inodes += int64(d.FreeInodes())
 	}
 	var ok bool
-	v.zones, ok = zonesOf(runs, journal).merged()
+	a.zones, ok = ZonesOf(runs, journal).Merged()
 	if !ok {
-		return v.damaged("the groups' tables or the journal overlap")
+		return a.disk.Damaged("the groups' tables or the journal overlap")
 	}
 	return nil
 }
 
 var errBitmap = errors.New("a bitmap disagrees with its group's descriptor")
 
-// blockBitmap is only for a volume that is being written.
-func (v *Volume) blockBitmap(g uint32) (*buffer, error) {
-	d, blocks := v.group(g), v.geo.GroupBlocks(g)
-	uninit := v.geo.Uninit(d, layout.BlocksUninit)
-	return v.buffer(d.BlockBitmap(), role{use: bitmapUse}, func(data []byte) error {
+// blockBitmap loads a group's block bitmap, or computes it if mke2fs left it unwritten. Only a writer needs it.
+func (a *Allocator) blockBitmap(g uint32) (*Buffer, error) {
+	d, blocks := a.Group(g), a.geo.GroupBlocks(g)
+	uninit := a.geo.Uninit(d, layout.BlocksUninit)
+	return a.cache.Get(d.BlockBitmap(), Role{Use: BitmapUse}, func(data []byte) error {
 		bitmap := layout.Bitmap(data)
 		if uninit {
 			clear(bitmap)
 			bitmap.Fill(uint32(blocks.Count), uint32(8*len(bitmap)), true)
 		}
-		for _, zone := range v.zones.from(blocks.Start) {
+		for _, zone := range a.zones.from(blocks.Start) {
 			if zone.Start >= blocks.End() {
 				break
 			}
@@ -89,24 +116,24 @@ func (v *Volume) blockBitmap(g uint32) (*buffer, error) {
 				return errors.New("a bitmap has metadata as free")
 			}
 		}
-		if !uninit && !v.geo.BitmapChecksumOK(d, layout.BlocksUninit, bitmap) || bitmap.Clear(uint32(blocks.Count)) != d.FreeBlocks() {
+		if !uninit && !a.geo.BitmapChecksumOK(d, layout.BlocksUninit, bitmap) || bitmap.Clear(uint32(blocks.Count)) != d.FreeBlocks() {
 			return errBitmap
 		}
 		return nil
 	})
 }
 
-func (v *Volume) inodeBitmap(g uint32) (*buffer, error) {
-	d := v.group(g)
-	return v.buffer(d.InodeBitmap(), role{use: bitmapUse}, func(data []byte) error {
+func (a *Allocator) inodeBitmap(g uint32) (*Buffer, error) {
+	d := a.Group(g)
+	return a.cache.Get(d.InodeBitmap(), Role{Use: BitmapUse}, func(data []byte) error {
 		bitmap := layout.Bitmap(data)
-		if v.geo.Uninit(d, layout.InodesUninit) {
+		if a.geo.Uninit(d, layout.InodesUninit) {
 			clear(bitmap)
-			bitmap.Fill(v.geo.InodesPerGroup, uint32(8*len(bitmap)), true)
-		} else if !v.geo.BitmapChecksumOK(d, layout.InodesUninit, bitmap) {
+			bitmap.Fill(a.geo.InodesPerGroup, uint32(8*len(bitmap)), true)
+		} else if !a.geo.BitmapChecksumOK(d, layout.InodesUninit, bitmap) {
 			return errBitmap
 		}
-		if v.readOnly == nil && bitmap.Clear(v.geo.InodesPerGroup) != d.FreeInodes() {
+		if a.CheckInodeCounts && bitmap.Clear(a.geo.InodesPerGroup) != d.FreeInodes() {
 			return errBitmap
 		}
 		return nil

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"bytes"
+	"errors"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -35,7 +36,7 @@ type recipe struct {
 var (
 	small1K = recipe{4 * mib, "-b 1024 -g 1024"}
 	small4K = recipe{12 * mib, "-b 4096"}
-	roomy1K = recipe{48 * mib, "-b 1024 -J size=1"}
+	large1K = recipe{48 * mib, "-b 1024 -J size=1"}
 )
 
 // disk formats a disk that was full of junk, so that whatever is read unwritten shows.
@@ -75,8 +76,8 @@ func openWithoutTimer(d Device, options Options) (*Volume, error) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.arm()
-	v.disarm()
+	v.startTimer()
+	v.stopTimer()
 	return v, nil
 }
 
@@ -96,9 +97,19 @@ func fresh(t testing.TB, r recipe) fixture {
 func (f fixture) finish() {
 	f.t.Helper()
 	require.NoError(f.t, f.Close())
-	require.Empty(f.t, f.busy)
-	require.Empty(f.t, f.orphans)
+	require.Zero(f.t, f.alloc.Busy())
+	require.Zero(f.t, f.orphans.First())
 	e2fs.Check(f.t, f.dev)
+}
+
+// startDataJournal makes so many small commits that the next one turns data journaling on.
+func (f fixture) startDataJournal() {
+	f.t.Helper()
+	require.NoError(f.t, f.Sync())
+	for range SmallCommitsForDataJournal {
+		_, err := f.Change(f.Root(), Change{})
+		require.NoError(f.t, errors.Join(err, f.Sync()))
+	}
 }
 
 func (f fixture) make(dir Node, name string, mode fs.FileMode) Node {

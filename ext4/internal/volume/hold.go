@@ -5,40 +5,45 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-
-	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// An openFile keeps an inode alive while it is held, or a call is at its contents.
+// openFiles is the table of the files that are held, or whose contents a call is using.
+type openFiles struct {
+	mu    *sync.Mutex // the volume's lock
+	files map[uint32]*openFile
+}
+
+// An openFile keeps an inode from being deleted.
 type openFile struct {
 	holds int
-	// spans are in the order of their arrival, one for each call in progress.
-	spans    []*span
+	// ranges are in the order of their arrival, one for each call in progress.
+	ranges   []*blockRange
 	released sync.Cond
 	unlinked bool
 }
 
-// A span is a claim on a range of a file's blocks, for the time that a call spends without mu.
-type span struct {
+// A blockRange is a lock on some of a file's blocks.
+type blockRange struct {
 	from, to  uint64
 	exclusive bool
 }
 
-var wholeFile = span{0, math.MaxUint64, true}
+var wholeFile = blockRange{0, math.MaxUint64, true}
 
-func (v *Volume) openFile(ino uint32) *openFile {
-	f := v.open[ino]
+// get returns a file's entry, which it adds if need be.
+func (t *openFiles) get(ino uint32) *openFile {
+	f := t.files[ino]
 	if f == nil {
 		f = &openFile{}
-		f.released.L = &v.mu
-		v.open[ino] = f
+		f.released.L = t.mu
+		t.files[ino] = f
 	}
 	return f
 }
 
-// blocked reports that a span conflicts with one that came before it.
-func (f *openFile) blocked(s *span) bool {
-	for _, other := range f.spans {
+// blocked reports that a range conflicts with one that came before it.
+func (f *openFile) blocked(s *blockRange) bool {
+	for _, other := range f.ranges {
 		if other == s {
 			break
 		}
@@ -49,83 +54,63 @@ func (f *openFile) blocked(s *span) bool {
 	return false
 }
 
-// claim waits for its turn. Call unclaim after it.
-func (v *Volume) claim(ino uint32, s *span) {
-	f := v.openFile(ino)
-	f.spans = append(f.spans, s)
-	for f.blocked(s) {
+// lockRangeUnlocking waits for the earlier calls whose ranges conflict with r.
+func (t *openFiles) lockRangeUnlocking(ino uint32, r *blockRange) {
+	f := t.get(ino)
+	f.ranges = append(f.ranges, r)
+	for f.blocked(r) {
 		f.released.Wait()
 	}
 }
 
-// unclaim waits if the file is now to be deleted. A failure of that is not the
-// call's; it stays in the disk's Fault.
-func (v *Volume) unclaim(ino uint32, s *span) {
-	f := v.open[ino]
-	f.spans = slices.DeleteFunc(f.spans, func(other *span) bool { return other == s })
+// releaseRangeUnlocking undoes lockRangeUnlocking, and deletes the file if nothing else keeps
+// it. A failure to delete is not the error of the call; it stays in the disk's Fault.
+func (v *Volume) releaseRangeUnlocking(ino uint32, s *blockRange) {
+	f := v.open.files[ino]
+	f.ranges = slices.DeleteFunc(f.ranges, func(other *blockRange) bool { return other == s })
 	f.released.Broadcast()
-	_ = v.closeIfIdle(ino)
+	_ = v.closeIfIdleUnlocking(ino)
 }
 
-func (v *Volume) closeIfIdle(ino uint32) error {
-	f := v.open[ino]
-	if f.holds > 0 || len(f.spans) > 0 {
+// closeIfIdleUnlocking removes an unused entry from the table, and deletes its file if that has no names.
+func (v *Volume) closeIfIdleUnlocking(ino uint32) error {
+	f := v.open.files[ino]
+	if f.holds > 0 || len(f.ranges) > 0 {
 		return nil
 	}
-	delete(v.open, ino)
+	delete(v.open.files, ino)
 	if !f.unlinked {
 		return nil
 	}
-	return v.shedAll(ino)
+	return v.freeExcessUnlocking(ino)
 }
 
 // Hold keeps a file from being deleted with its last name, until as many calls of Release.
 func (v *Volume) Hold(n Node) error {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return err
 	}
-	defer v.leave()
-	_, err := v.node(n)
+	defer v.unlockAfterCall()
+	_, err := v.load(n)
 	if err == nil {
-		v.openFile(n.Ino).holds++
+		v.open.get(n.Ino).holds++
 	}
 	return err
 }
 
 // Release undoes a Hold, or gives EINVAL.
 func (v *Volume) Release(n Node) error {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return err
 	}
-	defer v.leave()
-	if _, err := v.node(n); err != nil {
+	defer v.unlockAfterCall()
+	if _, err := v.load(n); err != nil {
 		return err
 	}
-	f := v.open[n.Ino]
+	f := v.open.files[n.Ino]
 	if f == nil || f.holds == 0 {
 		return syscall.EINVAL
 	}
 	f.holds--
-	return v.closeIfIdle(n.Ino)
-}
-
-// dropLink takes a name's link from an inode. It returns the inode's number if
-// deleting it needs shedAll after the step.
-func (v *Volume) dropLink(in inode) (unfinished uint32, err error) {
-	v.touch(in, layout.Ctime)
-	if in.Links() > 1 && !in.isDirectory() {
-		in.SetLinks(in.Links() - 1)
-		return 0, nil
-	}
-	in.SetLinks(0)
-	if f := v.open[in.ino]; f != nil {
-		v.addOrphan(in)
-		f.unlinked = true
-		v.step.undo = append(v.step.undo, func() { f.unlinked = false })
-		return 0, reshapable(in)
-	}
-	if done, err := v.shed(in); done || err != nil {
-		return 0, err
-	}
-	return in.ino, nil
+	return v.closeIfIdleUnlocking(n.Ino)
 }

@@ -20,14 +20,16 @@ func longName(i int) string { return fmt.Sprint(i, strings.Repeat("ü", i%120)) 
 func (f fixture) indexDepth(n Node) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	dir, err := f.node(n)
+	dir, err := f.load(n)
 	require.NoError(f.t, err)
-	if !f.indexed(dir) {
+	if dir.Flags()&layout.Indexed == 0 {
 		return 0
 	}
-	var path indexPath
-	require.NoError(f.t, f.openIndex(&path, dir))
-	return path.count
+	m, err := f.extents.Map(dir, 0)
+	require.NoError(f.t, err)
+	root, err := f.cache.Get(m.Start, dir.Role(IndexRootUse), nil)
+	require.NoError(f.t, err)
+	return layout.IndexRoot(root.Data).Levels()
 }
 
 func (f fixture) link(n, dir Node, name string) {
@@ -95,7 +97,7 @@ func TestNamesWithOneHashSpanLeaves(t *testing.T) {
 	}
 
 	var listed []string
-	for cookie, more := uint64(dotDotCookie), true; more; {
+	for cookie, more := uint64(DotDotCookie), true; more; {
 		more = false
 		require.NoError(t, f.ReadDir(dir, cookie, func(e Entry) bool {
 			listed, cookie, more = append(listed, e.Name), e.Cookie, true

@@ -2,234 +2,177 @@ package volume
 
 import (
 	"errors"
-	"slices"
+	"math/rand/v2"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
 // inodeReadAhead is how many blocks of an inode table are read at once.
 const inodeReadAhead = 8
 
-// An inode is a view into its table's buffer.
-type inode struct {
+// A Node names a file for as long as it exists, across restarts. After that it gives ESTALE.
+type Node struct{ Ino, Generation uint32 }
+
+// An Inode is a view into its table's buffer, and is valid for as long as that is.
+type Inode struct {
 	layout.Inode
-	ino    uint32
-	sum    layout.Sum
-	buffer *buffer
+	Ino uint32
+	// Sum is how the inode and its blocks are checksummed.
+	Sum    layout.Sum
+	buffer *Buffer
 }
 
-func (in inode) node() Node        { return Node{in.ino, in.Generation()} }
-func (in inode) role(as use) role  { return role{as, in.ino, in.sum} }
-func (in inode) isDirectory() bool { return in.Kind() == layout.Directory }
+// Node is the lasting name of the inode's file.
+func (in Inode) Node() Node { return Node{in.Ino, in.Generation()} }
 
-// frozen reports that chattr(1) forbids changes to the inode and its names.
-func (in inode) frozen() bool { return in.Flags()&(layout.Immutable|layout.AppendOnly) != 0 }
-
-func (v *Volume) placeOf(ino uint32) (g, index uint32) {
-	return (ino - 1) / v.geo.InodesPerGroup, (ino - 1) % v.geo.InodesPerGroup
+// Role is that of one of the inode's own blocks.
+func (in Inode) Role(as Use) Role {
+	return Role{Use: as, Owner: in.Ino, Sum: in.Sum}
 }
 
-func (v *Volume) tableBlock(g, index uint32) (block uint64, offset int) {
-	offset = int(index) * v.geo.InodeSize
-	return v.group(g).InodeTable() + uint64(offset/v.geo.BlockSize), offset % v.geo.BlockSize
+func (in Inode) IsDirectory() bool { return in.Kind() == layout.Directory }
+
+// Protected reports that chattr(1) forbids changes to the inode and its names.
+func (in Inode) Protected() bool { return in.Flags()&(layout.Immutable|layout.AppendOnly) != 0 }
+
+// A Table is all the inodes of a volume.
+type Table struct {
+	geo            *layout.Geometry
+	disk           *disk.Disk
+	cache          *Cache
+	alloc          *Allocator
+	nextGeneration uint32
 }
 
-// slot finds an inode's place, whatever it holds.
-func (v *Volume) slot(ino uint32) (inode, error) {
-	g, index := v.placeOf(ino)
-	block, offset := v.tableBlock(g, index)
-	b := v.cached(block)
+// New returns a volume's table.
+func NewTable(geo *layout.Geometry, d *disk.Disk, cache *Cache, a *Allocator) *Table {
+	return &Table{geo: geo, disk: d, cache: cache, alloc: a, nextGeneration: rand.Uint32()}
+}
+
+// Locate returns the block that holds an inode, and the inode's offset in it.
+func (t *Table) Locate(g, index uint32) (block uint64, offset int) {
+	offset = int(index) * t.geo.InodeSize
+	return t.alloc.Group(g).InodeTable() + uint64(offset/t.geo.BlockSize), offset % t.geo.BlockSize
+}
+
+// slot returns an inode's place in the table, without checking what it holds.
+func (t *Table) slot(ino uint32) (Inode, error) {
+	g, index := t.geo.InodePlace(ino)
+	block, offset := t.Locate(g, index)
+	b := t.cache.Lookup(block)
 	if b == nil {
-		table := v.group(g).InodeTable()
+		table := t.alloc.Group(g).InodeTable()
 		skip := (block - table) / inodeReadAhead * inodeReadAhead
-		if err := v.prefetch(layout.Run{Start: table + skip, Count: min(inodeReadAhead, v.geo.InodeTableBlocks()-skip)}); err != nil {
-			return inode{}, err
+		if err := t.cache.Prefetch(layout.Run{Start: table + skip, Count: min(inodeReadAhead, t.geo.InodeTableBlocks()-skip)}); err != nil {
+			return Inode{}, err
 		}
-		b = v.cached(block)
+		b = t.cache.Lookup(block)
 	}
-	return inode{Inode: b.data[offset:][:v.geo.InodeSize], ino: ino, buffer: b}, nil
+	return Inode{Inode: b.Data[offset:][:t.geo.InodeSize], Ino: ino, buffer: b}, nil
 }
 
-func (v *Volume) vet(in *inode) error {
-	in.sum = v.geo.InodeSum(in.ino, in.Inode)
-	if v.editedAt(in.ino) >= 0 {
+// Check sets an inode's Sum, and checks its fields.
+func (t *Table) Check(in *Inode) error {
+	in.Sum = t.geo.InodeSum(in.Ino, in.Inode)
+	if t.cache.InodeEdited(in.Ino) {
 		return nil
 	}
-	if err := in.Check(in.sum); err != nil {
-		return v.damaged("inode %d: %v", in.ino, err)
+	if err := in.Check(in.Sum); err != nil {
+		return t.disk.Damaged("inode %d: %v", in.Ino, err)
 	}
 	return nil
 }
 
-// allocated loads an inode, or gives ESTALE if it is free.
-func (v *Volume) allocated(ino uint32) (inode, error) {
-	if ino != layout.RootInode && (ino < v.geo.FirstInode || ino > v.geo.Inodes) {
-		return inode{}, syscall.ESTALE
+// LoadIfAllocated loads an inode, or gives ESTALE if it is free.
+func (t *Table) LoadIfAllocated(ino uint32) (Inode, error) {
+	if ino != layout.RootInode && (ino < t.geo.FirstInode || ino > t.geo.Inodes) {
+		return Inode{}, syscall.ESTALE
 	}
-	g, index := v.placeOf(ino)
-	bitmap, err := v.inodeBitmap(g)
-	if err != nil {
-		return inode{}, err
+	switch used, err := t.alloc.InodeInUse(ino); {
+	case err != nil:
+		return Inode{}, err
+	case !used:
+		return Inode{}, syscall.ESTALE
 	}
-	if !layout.Bitmap(bitmap.data).Has(index) {
-		return inode{}, syscall.ESTALE
-	}
-	in, err := v.slot(ino)
+	in, err := t.slot(ino)
 	if err != nil {
 		return in, err
 	}
-	return in, v.vet(&in)
+	return in, t.Check(&in)
 }
 
-// inode loads one that the volume itself refers to.
-func (v *Volume) inode(ino uint32) (inode, error) {
-	in, err := v.allocated(ino)
+// Load loads an inode that the volume itself refers to, so that a free one is damage.
+func (t *Table) Load(ino uint32) (Inode, error) {
+	in, err := t.LoadIfAllocated(ino)
 	if errors.Is(err, syscall.ESTALE) {
-		err = v.damaged("inode %d is referred to, but free", ino)
+		err = t.disk.Damaged("inode %d is referred to, but free", ino)
 	}
 	return in, err
 }
 
-// named loads one that a directory refers to.
-func (v *Volume) named(ino uint32) (inode, error) {
-	in, err := v.inode(ino)
-	if err == nil && (in.Links() == 0 || v.isOrphanFile(ino)) {
-		err = v.damaged("inode %d has a name, but should have none", ino)
+// LoadNamed is Load for an inode that a directory refers to.
+func (t *Table) LoadNamed(ino uint32) (Inode, error) {
+	in, err := t.Load(ino)
+	if err == nil && (in.Links() == 0 || t.IsOrphanFile(ino)) {
+		err = t.disk.Damaged("inode %d has a name, but should have none", ino)
 	}
 	return in, err
 }
 
-// node loads one that a caller refers to.
-func (v *Volume) node(n Node) (inode, error) {
-	in, err := v.allocated(n.Ino)
-	if err == nil && (in.node() != n || in.Links() == 0 && v.open[n.Ino] == nil || v.isOrphanFile(n.Ino)) {
-		err = syscall.ESTALE
-	}
-	return in, err
+// IsOrphanFile reports that an inode is the one in which Linux lists orphans.
+func (t *Table) IsOrphanFile(ino uint32) bool {
+	return t.geo.Compat&layout.OrphanFile != 0 && ino == t.cache.Super().OrphanFileInode()
 }
 
-func (v *Volume) editedAt(ino uint32) int {
-	return slices.IndexFunc(v.step.inodes, func(e editedInode) bool { return e.ino == ino })
+// Edit must come before any change to an inode.
+func (t *Table) Edit(in Inode) { t.EditAs(in, BeyondTimes) }
+
+// EditAs is Edit for a caller that knows how much it will change.
+func (t *Table) EditAs(in Inode, change InodeChange) {
+	t.cache.EditInode(in.buffer, in.Inode, in.Ino, in.Sum, change)
 }
 
-// editInode must come before any change to an inode.
-func (v *Volume) editInode(in inode) { v.editInodeTo(in, beyondTimes) }
-
-func (v *Volume) editInodeTo(in inode, d depth) {
-	if i := v.editedAt(in.ino); i >= 0 {
-		v.step.inodes[i].depth = max(v.step.inodes[i].depth, d)
-		return
-	}
-	v.edit(in.buffer)
-	v.step.inodes = append(v.step.inodes, editedInode{in, d})
-}
-
-// touch is editInode, and sets times to now.
-func (v *Volume) touch(in inode, stamps ...layout.Stamp) {
-	v.editInode(in)
+// Touch is Edit, and sets the given times to that of the step.
+func (t *Table) Touch(in Inode, stamps ...layout.Stamp) {
+	t.Edit(in)
 	for _, stamp := range stamps {
-		in.SetTime(stamp, v.step.now)
+		in.SetTime(stamp, t.cache.Now())
 	}
 }
 
-// newInode allocates the first free inode from its directory's group on.
-func (v *Volume) newInode(dir inode, kind layout.Kind) (inode, error) {
-	if v.free.inodes == 0 {
-		return inode{}, syscall.ENOSPC
-	}
-	g, _ := v.placeOf(dir.ino)
-	for v.group(g).FreeInodes() == 0 {
-		g = (g + 1) % v.geo.Groups
-	}
-	bitmap, err := v.inodeBitmap(g)
+// Allocate returns a new inode with no links, from its directory's group if that has one.
+func (t *Table) Allocate(dir Inode, kind layout.Kind) (Inode, error) {
+	ino, unused, err := t.alloc.FindInode(dir.Ino)
 	if err != nil {
-		return inode{}, err
+		return Inode{}, err
 	}
-	perGroup := v.geo.InodesPerGroup
-	index := layout.Bitmap(bitmap.data).Next(nil, 0, perGroup, false)
-	ino := g*perGroup + index + 1
-	if index == perGroup || ino < v.geo.FirstInode || v.open[ino] != nil {
-		return inode{}, v.damaged("the inode bitmap of group %d is wrong", g)
+	if block, offset := t.Locate(t.geo.InodePlace(ino)); unused && offset == 0 {
+		t.cache.Zeroed(block, Role{}) // mke2fs has left the block unwritten
 	}
-	virgin := v.geo.LazyGroups() && index >= perGroup-v.group(g).UnusedInodes()
-	if block, offset := v.tableBlock(g, index); virgin && offset == 0 {
-		if err := v.claimTableBlock(g, index, block, bitmap); err != nil {
-			return inode{}, err
-		}
-	}
-	in, err := v.slot(ino)
+	in, err := t.slot(ino)
 	if err != nil {
 		return in, err
 	}
-	if !virgin && in.Links() > 0 {
-		return in, v.damaged("inode %d is in use, but free in the bitmap", ino)
+	if !unused && in.Links() > 0 {
+		return in, t.disk.Damaged("inode %d is in use, but free in the bitmap", ino)
 	}
-	if err := v.markInode(ino, kind, true); err != nil {
+	if err := t.alloc.MarkInode(ino, kind, true); err != nil {
 		return in, err
 	}
-	v.edit(in.buffer)
-	v.nextGeneration++
-	in.Reset(kind, v.nextGeneration)
-	in.sum = v.geo.InodeSum(ino, in.Inode)
-	v.touch(in, layout.Atime, layout.Ctime, layout.Mtime, layout.Crtime)
+	t.cache.Edit(in.buffer)
+	t.nextGeneration++
+	in.Reset(kind, t.nextGeneration)
+	in.Sum = t.geo.InodeSum(ino, in.Inode)
+	t.Touch(in, layout.Atime, layout.Ctime, layout.Mtime, layout.Crtime)
 	return in, nil
 }
 
-// claimTableBlock zeroes a block of an inode table that mke2fs left unwritten.
-func (v *Volume) claimTableBlock(g, index uint32, block uint64, bitmap *buffer) error {
-	end := min(v.geo.InodesPerGroup, index+uint32(v.geo.BlockSize/v.geo.InodeSize))
-	if layout.Bitmap(bitmap.data).Next(nil, index, end, true) < end {
-		return v.damaged("group %d counts inodes as unused that are in use", g)
-	}
-	v.blank(block, role{})
-	return nil
-}
-
-func (v *Volume) markInode(ino uint32, kind layout.Kind, used bool) error {
-	g, index := v.placeOf(ino)
-	bitmap, err := v.inodeBitmap(g)
-	if err != nil {
-		return err
-	}
-	// Linux never has inodes in a group whose block bitmap is unwritten.
-	var blocks *buffer
-	if v.geo.Uninit(v.group(g), layout.BlocksUninit) {
-		if blocks, err = v.blockBitmap(g); err != nil {
-			return err
-		}
-		v.edit(blocks)
-	}
-	taken := int64(1)
-	if !used {
-		taken = -1
-	}
-	v.edit(bitmap)
-	layout.Bitmap(bitmap.data).Fill(index, index+1, used)
-	v.editGroup(g, func(d layout.Group) {
-		d.SetFreeInodes(uint32(int64(d.FreeInodes()) - taken))
-		if kind == layout.Directory {
-			d.SetDirectories(uint32(max(0, int64(d.Directories())+taken)))
-		}
-		if v.geo.LazyGroups() {
-			d.SetUnusedInodes(min(d.UnusedInodes(), v.geo.InodesPerGroup-index-1))
-		}
-		v.geo.SetBitmapChecksum(d, layout.InodesUninit, bitmap.data)
-		if blocks != nil {
-			v.geo.SetBitmapChecksum(d, layout.BlocksUninit, blocks.data)
-		}
-	})
-	v.free.inodes -= taken
-	return nil
-}
-
-// freeInode ends an inode that has no links and no contents, and is no orphan.
-func (v *Volume) freeInode(in inode) error {
-	if err := v.releaseXattrBlock(in); err != nil {
-		return err
-	}
-	v.editInode(in)
+// Free frees an inode that has no links and no blocks, and is not on the list of orphans.
+func (t *Table) Free(in Inode) error {
+	t.Edit(in)
 	in.SetSize(0)
-	in.SetDeleted(v.step.now)
-	return v.markInode(in.ino, in.Kind(), false)
+	in.SetDeleted(t.cache.Now())
+	return t.alloc.MarkInode(in.Ino, in.Kind(), false)
 }

@@ -61,13 +61,13 @@ func testFarEnd(t *testing.T, r recipe) {
 
 	f := open()
 	far := f.geo.Blocks - f.geo.Blocks/128
-	f.cursor = far
+	f.alloc.Cursor = far
 	n := f.make(f.make(f.Root(), "dir", fs.ModeDir|0o755), "sparse", 0o644)
 	const piece = 70 * kib
 	offsets := []int64{0, 2*gib - 100, 4*gib - 100, 5 * gib, tib - 100, 2*tib - 100, f.geo.MaxFileSize() - piece}
 	for i, off := range offsets {
 		f.put(n, noise(uint64(i), piece), off)
-		require.GreaterOrEqual(t, f.mapping(n, f.blockOf(off)).Start, far)
+		require.GreaterOrEqual(t, f.mapping(n, f.geo.BlockOf(off)).Start, far)
 	}
 	_, _, err = f.Append(n, []byte{1})
 	require.Equal(t, syscall.EFBIG, err)
@@ -75,7 +75,7 @@ func testFarEnd(t *testing.T, r recipe) {
 	require.NoError(t, f.Sync())
 	require.NoError(t, f.Rmdir(f.Root(), "gone"))
 	require.NoError(t, f.Sync())
-	f.cursor = revoked
+	f.alloc.Cursor = revoked
 	heir := f.create("heir", noise(9, 100))
 	require.Equal(t, revoked, f.mapping(heir, 0).Start)
 	require.NoError(t, f.Sync())

@@ -23,30 +23,33 @@ type Template struct {
 // Linux, a directory with the set-group-id bit passes on its group, and to
 // directories the bit. It also passes on its default access control list.
 func (v *Volume) Make(n Node, name string, t Template) (Attr, error) {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return Attr{}, err
 	}
-	defer v.leave()
+	defer v.unlockAfterCall()
 	var made Attr
-	err := v.update(func() error {
-		if err := v.checkTemplate(t); err != nil {
+	err := v.updateUnlocking(func() error {
+		if err := t.check(v.geo); err != nil {
 			return err
 		}
-		dir, err := v.vacancy(n, name)
+		dir, err := v.directoryForNewName(n, name)
 		if err != nil {
 			return err
 		}
-		in, err := v.newInode(dir, layout.KindOf(t.Mode))
+		in, err := v.inodes.Allocate(dir, layout.KindOf(t.Mode))
 		if err != nil {
 			return err
 		}
-		if err := v.furnish(in, dir, t); err != nil {
+		if v.open.files[in.Ino] != nil {
+			return v.disk.Damaged("inode %d is open, but free in the bitmap", in.Ino)
+		}
+		if err := v.initialize(in, dir, t); err != nil {
 			return err
 		}
 		if made, err = v.attr(in); err != nil {
 			return err
 		}
-		return v.addName(dir, name, in)
+		return v.dirs.Add(dir, name, in)
 	})
 	if err != nil {
 		return Attr{}, err
@@ -54,7 +57,7 @@ func (v *Volume) Make(n Node, name string, t Template) (Attr, error) {
 	return made, nil
 }
 
-func (v *Volume) checkTemplate(t Template) error {
+func (t Template) check(geo *layout.Geometry) error {
 	switch kind := layout.KindOf(t.Mode); {
 	case kind == layout.UnknownKind,
 		kind.Mode()&fs.ModeDevice != 0 && (t.Major > layout.MaxMajor || t.Minor > layout.MaxMinor):
@@ -62,7 +65,7 @@ func (v *Volume) checkTemplate(t Template) error {
 	case kind != layout.Symlink:
 	case t.Target == "":
 		return syscall.ENOENT
-	case len(t.Target) >= v.geo.BlockSize:
+	case len(t.Target) >= geo.BlockSize:
 		return syscall.ENAMETOOLONG
 	case strings.Contains(t.Target, "\x00"):
 		return syscall.EINVAL
@@ -70,14 +73,15 @@ func (v *Volume) checkTemplate(t Template) error {
 	return nil
 }
 
-func (v *Volume) furnish(in, dir inode, t Template) error {
+// initialize fills a new inode that is about to get a name in dir.
+func (v *Volume) initialize(in, dir Inode, t Template) error {
 	if dir.Mode()&fs.ModeSetgid != 0 {
 		t.GID = dir.GID()
-		if in.isDirectory() {
+		if in.IsDirectory() {
 			t.Mode |= fs.ModeSetgid
 		}
 	}
-	if err := v.inheritAccess(in, dir, t.Mode, t.Umask); err != nil {
+	if err := v.xattrs.Inherit(in, dir, t.Mode, t.Umask); err != nil {
 		return err
 	}
 	in.SetUID(t.UID)
@@ -85,17 +89,11 @@ func (v *Volume) furnish(in, dir inode, t Template) error {
 	in.SetLinks(1)
 	switch in.Kind() {
 	case layout.Regular:
-		return v.plantTree(in)
+		return v.extents.Ensure(in)
 	case layout.Symlink:
 		return v.storeTarget(in, t.Target)
 	case layout.Directory:
-		in.SetLinks(2)
-		b, _, err := v.growDirectory(in, leafUse)
-		if err != nil {
-			return err
-		}
-		leafOf(b).Pack(layout.Dots(in.ino, dir.ino)...)
-		return v.gainSubdirectory(dir)
+		return v.dirs.Initialize(in, dir)
 	}
 	if in.Mode()&fs.ModeDevice != 0 {
 		in.SetDevice(t.Major, t.Minor)

@@ -160,7 +160,8 @@ func TestBlockPointersOnAConvertedVolumeAreKept(t *testing.T) {
 }
 
 func TestJournalWhosePointersRepeatIsNotFollowed(t *testing.T) {
-	const blocks = maxOwnPieces + 4096
+	const maxPieces = 1 << 16
+	const blocks = maxPieces + 4096
 	for want, length := range map[string]int{"a block twice": 2048, "pieces": blocks} {
 		// Every pointer of a table leads to the next block, so three tables map the whole file.
 		const table = blocks - 4
@@ -168,7 +169,7 @@ func TestJournalWhosePointersRepeatIsNotFollowed(t *testing.T) {
 			fmt.Sprint("sif <8> block[TIND] ", table), fmt.Sprint("sif <8> block[DIND] ", table+1), fmt.Sprint("sif <8> block[IND] ", table+2),
 			fmt.Sprint("sif <8> size ", length*kib), "feature needs_recovery").Load()
 		for block := uint32(table); block < table+3; block++ {
-			_, err := d.WriteAt(bytes.Repeat(binary.LittleEndian.AppendUint32(nil, block+1), kib/pointerSize), int64(block)*kib)
+			_, err := d.WriteAt(bytes.Repeat(binary.LittleEndian.AppendUint32(nil, block+1), kib/4), int64(block)*kib)
 			require.NoError(t, err)
 		}
 		_, err := Open(d, Options{})

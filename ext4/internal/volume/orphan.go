@@ -5,186 +5,119 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// An orphan is an inode with work left that a crash must not forget: blocks
-// beyond its size, or all of it if it has no links.
-
-func (v *Volume) addOrphan(in inode) {
-	if slices.Contains(v.orphans, in.ino) {
-		return
-	}
-	v.editInode(in)
-	in.SetNextOrphan(v.superblock().FirstOrphan())
-	v.editSuper().SetFirstOrphan(in.ino)
-	v.orphans = append(v.orphans, in.ino)
-	v.step.undo = append(v.step.undo, func() { v.orphans = v.orphans[:len(v.orphans)-1] })
+// A List mirrors the linked list that starts in the superblock.
+type List struct {
+	disk   *disk.Disk
+	cache  *Cache
+	inodes *Table
+	// numbers has the head of the list on the disk as its last element.
+	numbers []uint32
 }
 
-func (v *Volume) removeOrphan(in inode) error {
-	i := len(v.orphans) - 1
-	for i >= 0 && v.orphans[i] != in.ino {
+// New returns an empty list.
+func NewList(d *disk.Disk, cache *Cache, inodes *Table) *List {
+	return &List{disk: d, cache: cache, inodes: inodes}
+}
+
+// Load reads the list that the last writer left.
+func (l *List) Load() error {
+	seen := map[uint32]bool{}
+	for ino := l.cache.Super().FirstOrphan(); ino != 0; {
+		in, err := l.load(ino)
+		if err != nil {
+			return err
+		}
+		if seen[ino] {
+			return l.disk.Damaged("the list of orphans is a loop")
+		}
+		seen[ino] = true
+		l.numbers, ino = append(l.numbers, ino), in.NextOrphan()
+		l.cache.Trim()
+	}
+	slices.Reverse(l.numbers)
+	return nil
+}
+
+func (l *List) load(ino uint32) (Inode, error) {
+	in, err := l.inodes.Load(ino)
+	switch {
+	case err != nil:
+	case ino == layout.RootInode || l.inodes.IsOrphanFile(ino):
+		err = l.disk.Damaged("inode %d cannot be an orphan", ino)
+	case errors.Is(CheckResizable(in), syscall.EPERM):
+		err = l.disk.Damaged("inode %d is an orphan without extents", ino)
+	}
+	return in, err
+}
+
+// First is the inode at the head of the list, or zero if the list is empty.
+func (l *List) First() uint32 {
+	if len(l.numbers) == 0 {
+		return 0
+	}
+	return l.numbers[len(l.numbers)-1]
+}
+
+// Add puts an inode on the list, unless it is there.
+func (l *List) Add(in Inode) {
+	if slices.Contains(l.numbers, in.Ino) {
+		return
+	}
+	l.inodes.Edit(in)
+	in.SetNextOrphan(l.cache.Super().FirstOrphan())
+	l.cache.EditSuper().SetFirstOrphan(in.Ino)
+	l.numbers = append(l.numbers, in.Ino)
+	l.cache.OnUndo(func() { l.numbers = l.numbers[:len(l.numbers)-1] })
+}
+
+// Remove takes an inode off the list, if it is there.
+func (l *List) Remove(in Inode) error {
+	i := len(l.numbers) - 1
+	for i >= 0 && l.numbers[i] != in.Ino {
 		i--
 	}
 	switch {
 	case i < 0:
 		return nil
-	case i == len(v.orphans)-1:
-		v.editSuper().SetFirstOrphan(in.NextOrphan())
+	case i == len(l.numbers)-1:
+		l.cache.EditSuper().SetFirstOrphan(in.NextOrphan())
 	default:
-		before, err := v.inode(v.orphans[i+1])
+		before, err := l.inodes.Load(l.numbers[i+1])
 		if err != nil {
 			return err
 		}
-		v.editInode(before)
+		l.inodes.Edit(before)
 		before.SetNextOrphan(in.NextOrphan())
 	}
-	v.editInode(in)
+	l.inodes.Edit(in)
 	in.SetNextOrphan(0)
-	v.orphans = slices.Delete(v.orphans, i, i+1)
-	v.step.undo = append(v.step.undo, func() { v.orphans = slices.Insert(v.orphans, i, in.ino) })
+	l.numbers = slices.Delete(l.numbers, i, i+1)
+	l.cache.OnUndo(func() { l.numbers = slices.Insert(l.numbers, i, in.Ino) })
 	return nil
 }
 
-// shed frees what an inode should not have, as far as fits in the step, and
-// leaves it an orphan if there is more.
-func (v *Volume) shed(in inode) (done bool, err error) {
-	doomed := in.Links() == 0 && v.open[in.ino] == nil
-	keep := v.geo.BlocksFor(in.Size())
-	if doomed {
-		keep = 0
-	}
-	if done, err = v.trim(in, keep); err != nil {
-		return false, err
-	}
-	if !done || in.Links() == 0 && !doomed {
-		v.addOrphan(in)
-		return done, nil
-	}
-	if err := v.removeOrphan(in); err != nil || !doomed {
-		return true, err
-	}
-	return true, v.freeInode(in)
-}
-
-// shedAll sheds in as many steps as it takes. It waits.
-func (v *Volume) shedAll(ino uint32) error {
-	for done := false; !done; {
-		err := v.update(func() error {
-			in, err := v.inode(ino)
-			if err == nil {
-				done, err = v.shed(in)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// clearOrphans finishes what the last writer left. It waits.
-func (v *Volume) clearOrphans() error {
-	seen := map[uint32]bool{}
-	for ino := v.superblock().FirstOrphan(); ino != 0; {
-		in, err := v.orphan(ino)
-		if err != nil {
-			return err
-		}
-		if seen[ino] {
-			return v.damaged("the list of orphans is a loop")
-		}
-		seen[ino] = true
-		v.orphans, ino = append(v.orphans, ino), in.NextOrphan()
-		v.trimCache()
-	}
-	slices.Reverse(v.orphans)
-	if err := v.clearOrphanList(); err != nil {
-		return err
-	}
-	return v.clearOrphanFile()
-}
-
-func (v *Volume) orphan(ino uint32) (inode, error) {
-	in, err := v.inode(ino)
-	switch {
-	case err != nil:
-	case ino == layout.RootInode || v.isOrphanFile(ino):
-		err = v.damaged("inode %d cannot be an orphan", ino)
-	case errors.Is(reshapable(in), syscall.EPERM):
-		err = v.damaged("inode %d is an orphan without extents", ino)
-	}
-	return in, err
-}
-
-func (v *Volume) clearOrphanList() error {
-	for len(v.orphans) > 0 {
-		if err := v.shedAll(v.orphans[len(v.orphans)-1]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (v *Volume) isOrphanFile(ino uint32) bool {
-	return v.geo.Compat&layout.OrphanFile != 0 && ino == v.superblock().OrphanFileInode()
-}
-
-// clearOrphanFile empties the table that Linux prefers to the list, by way of the list.
-func (v *Volume) clearOrphanFile() error {
-	if v.superblock().ROCompat()&layout.OrphanPresent == 0 {
-		return nil
-	}
-	file, err := v.inode(v.superblock().OrphanFileInode())
-	if err != nil {
-		return err
-	}
-	extents, err := v.allExtents(file)
-	if err != nil {
-		return err
-	}
-	for _, e := range extents {
-		for block := e.Start; block < e.End(); block++ {
-			for found := true; found; {
-				err := v.update(func() (err error) {
-					found, err = v.adoptOrphan(block, file.role(orphansUse))
-					return err
-				})
-				if err == nil {
-					err = v.clearOrphanList()
-				}
-				if err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return v.update(func() error {
-		v.editSuper().SetROCompat(v.superblock().ROCompat() &^ layout.OrphanPresent)
-		return nil
-	})
-}
-
-// adoptOrphan moves one orphan from a block of the orphan file to the list.
-func (v *Volume) adoptOrphan(block uint64, as role) (found bool, err error) {
-	b, err := v.buffer(block, as, func(data []byte) error { return layout.OrphanBlock(data).Check(block, as.sum) })
+// MoveFromFile moves one orphan to the list from a block of the orphan file, where newer versions of Linux record them.
+func (l *List) MoveFromFile(block uint64, as Role) (found bool, err error) {
+	b, err := l.cache.Get(block, as, func(data []byte) error { return layout.OrphanBlock(data).Check(block, as.Sum) })
 	if err != nil {
 		return false, err
 	}
-	table := layout.OrphanBlock(b.data)
+	table := layout.OrphanBlock(b.Data)
 	for i := range table.Len() {
 		if table.Ino(i) == 0 {
 			continue
 		}
-		in, err := v.orphan(table.Ino(i))
+		in, err := l.load(table.Ino(i))
 		if err != nil {
 			return false, err
 		}
-		v.edit(b)
+		l.cache.Edit(b)
 		table.Clear(i)
-		v.addOrphan(in)
+		l.Add(in)
 		return true, nil
 	}
 	return false, nil

@@ -99,7 +99,7 @@ func TestPowerCuts(t *testing.T) {
 		d := recipes[seed%uint64(len(recipes))].disk(t)
 		w := newWorkload(mount(t, d, Options{CacheBytes: 1}), seed)
 		if seed%3 == 0 {
-			w.smallCommits = smallCommitsForShortcut
+			w.startDataJournal()
 		}
 		w.small = seed%3 == 0 && seed%9 != 0
 		var progress atomic.Int64

@@ -8,7 +8,6 @@ import (
 
 	"github.com/duet/duet/ext4/internal/datacache"
 	"github.com/duet/duet/ext4/internal/disk"
-	"github.com/duet/duet/ext4/internal/layout"
 )
 
 // smallFile is the size up to which even large reads of a file are cached.
@@ -23,31 +22,13 @@ type readPiece struct {
 	ahead int
 }
 
-// file loads an inode whose contents are to be read or written.
-func (v *Volume) file(n Node) (inode, error) {
-	in, err := v.node(n)
-	switch {
-	case err != nil:
-	case in.isDirectory():
-		err = syscall.EISDIR
-	case in.Kind() != layout.Regular:
-		err = syscall.EINVAL
-	case v.geo.BlocksFor(in.Size()) > endOfFiles:
-		err = v.damaged("inode %d has an impossible size", in.ino)
-	}
-	return in, err
-}
-
-func (v *Volume) blockOf(off int64) uint64  { return uint64(off) / uint64(v.geo.BlockSize) }
-func (v *Volume) bytes(blocks uint64) int64 { return int64(blocks) * int64(v.geo.BlockSize) }
-
 // ReadAt follows the rules of io.ReaderAt. It sees all or nothing of each write.
 func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return 0, err
 	}
-	defer v.leave()
-	in, err := v.file(n)
+	defer v.unlockAfterCall()
+	in, err := v.loadFile(n)
 	switch {
 	case err != nil:
 		return 0, err
@@ -58,12 +39,12 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 	case off >= in.Size():
 		return 0, io.EOF
 	}
-	claimed := &span{from: v.blockOf(off), to: v.geo.BlocksFor(off + int64(len(p)) + datacache.ReadAhead)}
-	v.claim(n.Ino, claimed)
-	defer v.unclaim(n.Ino, claimed)
+	locked := &blockRange{from: v.geo.BlockOf(off), to: v.geo.BlocksFor(off + int64(len(p)) + datacache.ReadAhead)}
+	v.open.lockRangeUnlocking(n.Ino, locked)
+	defer v.releaseRangeUnlocking(n.Ino, locked)
 
 	for done := 0; done < len(p); {
-		if in, err = v.file(n); err != nil {
+		if in, err = v.loadFile(n); err != nil {
 			return done, err
 		}
 		at := off + int64(done)
@@ -75,7 +56,7 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 			return done, err
 		}
 		stream := len(p) >= datacache.Large && in.Size() > smallFile
-		if err := v.unlocked(func() error { return v.readPieces(pieces, count, stream) }); err != nil {
+		if err := v.runUnlocking(func() error { return readPieces(v.data, pieces, count, stream) }); err != nil {
 			return done, err
 		}
 		done += count
@@ -83,48 +64,48 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 	return len(p), nil
 }
 
-// planRead maps as much of p as one batch of the disk's takes.
-func (v *Volume) planRead(in inode, p []byte, off int64) (pieces []readPiece, count int, err error) {
+// planRead maps the start of p to at most as many pieces as the disk reads in parallel.
+func (v *Volume) planRead(in Inode, p []byte, off int64) (pieces []readPiece, count int, err error) {
 	for count < len(p) && len(pieces) < disk.Parallel {
-		m, err := v.mapBlock(in, v.blockOf(off))
+		m, err := v.extents.Map(in, v.geo.BlockOf(off))
 		if err != nil {
 			return nil, 0, err
 		}
-		left := min(v.bytes(m.LogicalEnd()), in.Size()) - off
+		left := min(v.geo.Bytes(m.LogicalEnd()), in.Size()) - off
 		size := min(left, int64(len(p)-count))
 		piece := readPiece{p: p[count:][:size], ahead: int(min(left-size, datacache.ReadAhead))}
-		if m.hasData() {
-			piece.off = v.bytes(m.Start) + off - v.bytes(m.Logical)
+		if m.HasData() {
+			piece.off = v.geo.Bytes(m.Start) + off - v.geo.Bytes(m.Logical)
 		}
 		pieces, count, off = append(pieces, piece), count+int(size), off+size
 	}
 	return pieces, count, nil
 }
 
-// readPieces runs without mu.
-func (v *Volume) readPieces(pieces []readPiece, count int, stream bool) error {
+// readPieces runs without the volume's lock. With stream, it does not keep what it reads in the cache.
+func readPieces(data *datacache.Cache, pieces []readPiece, count int, stream bool) error {
 	if len(pieces) > 1 && count >= datacache.Large {
 		var reads errgroup.Group
 		for _, piece := range pieces {
-			reads.Go(func() error { return v.readPiece(piece, stream) })
+			reads.Go(func() error { return piece.read(data, stream) })
 		}
 		return reads.Wait()
 	}
 	for _, piece := range pieces {
-		if err := v.readPiece(piece, stream); err != nil {
+		if err := piece.read(data, stream); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (v *Volume) readPiece(piece readPiece, stream bool) error {
+func (piece readPiece) read(data *datacache.Cache, stream bool) error {
 	switch {
 	case piece.off == 0:
 		clear(piece.p)
 		return nil
 	case stream:
-		return v.data.Stream(piece.p, piece.off)
+		return data.Stream(piece.p, piece.off)
 	}
-	return v.data.Read(piece.p, piece.off, piece.ahead)
+	return data.Read(piece.p, piece.off, piece.ahead)
 }

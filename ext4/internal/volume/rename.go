@@ -18,57 +18,57 @@ func (v *Volume) Rename(fromDir Node, from string, toDir Node, to string) error 
 		if err != nil {
 			return 0, err
 		}
-		if isDots(from) || isDots(to) {
+		if IsDots(from) || IsDots(to) {
 			return 0, syscall.EINVAL
 		}
 		return v.rename(source, from, target, to)
 	})
 }
 
-func (v *Volume) rename(source inode, from string, target inode, to string) (unfinished uint32, err error) {
-	_, in, err := v.entry(source, from)
+func (v *Volume) rename(source Inode, from string, target Inode, to string) (unfinished uint32, err error) {
+	_, in, err := v.dirs.Lookup(source, from)
 	if err != nil {
 		return 0, err
 	}
-	taken, victim, err := v.entry(target, to)
+	taken, victim, err := v.dirs.Lookup(target, to)
 	replaces := err == nil
 	if !replaces && (!errors.Is(err, syscall.ENOENT) || v.disk.Fault() != nil) {
 		return 0, err
 	}
-	if source.ino != target.ino {
-		if err := v.refuseAncestor(in, target, syscall.EINVAL); err != nil {
+	if source.Ino != target.Ino {
+		if err := v.dirs.RefuseAncestor(in, target, syscall.EINVAL); err != nil {
 			return 0, err
 		}
 	}
-	if source.ino != target.ino && replaces {
-		if err := v.refuseAncestor(victim, source, syscall.ENOTEMPTY); err != nil {
+	if source.Ino != target.Ino && replaces {
+		if err := v.dirs.RefuseAncestor(victim, source, syscall.ENOTEMPTY); err != nil {
 			return 0, err
 		}
 	}
 	switch {
-	case replaces && victim.ino == in.ino:
+	case replaces && victim.Ino == in.Ino:
 		return 0, nil
-	case source.frozen() || in.frozen() || target.Flags()&layout.Immutable != 0:
+	case source.Protected() || in.Protected() || target.Flags()&layout.Immutable != 0:
 		return 0, syscall.EPERM
 	case !replaces:
-		err = v.addName(target, to, in)
+		err = v.dirs.Add(target, to, in)
 	default:
-		if err = v.removable(target, victim, in.isDirectory()); err == nil {
-			v.editNames(target)
-			v.repoint(taken, in)
+		if err = v.dirs.CheckRemovable(target, victim, in.IsDirectory()); err == nil {
+			v.dirs.Touch(target)
+			v.dirs.Repoint(taken, in)
 		}
 	}
 	if err != nil {
 		return 0, err
 	}
-	old, err := v.find(source, from)
+	old, err := v.dirs.Find(source, from)
 	if err != nil {
 		return 0, err
 	}
-	v.removeName(source, old)
-	v.touch(in, layout.Ctime)
-	if in.isDirectory() {
-		if err := v.reparent(in, source, target, replaces); err != nil {
+	v.dirs.Remove(source, old)
+	v.inodes.Touch(in, layout.Ctime)
+	if in.IsDirectory() {
+		if err := v.dirs.Reparent(in, source, target, replaces); err != nil {
 			return 0, err
 		}
 	}
@@ -76,38 +76,4 @@ func (v *Volume) rename(source inode, from string, target inode, to string) (unf
 		return 0, nil
 	}
 	return v.dropLink(victim)
-}
-
-// refuseAncestor returns refusal if in is dir or above it.
-func (v *Volume) refuseAncestor(in, dir inode, refusal syscall.Errno) (err error) {
-	for seen := map[uint32]bool{}; in.isDirectory() && dir.ino != layout.RootInode; {
-		if dir.ino == in.ino {
-			return refusal
-		}
-		if seen[dir.ino] {
-			return v.damaged("directory %d is its own ancestor", dir.ino)
-		}
-		seen[dir.ino] = true
-		if dir, err = v.parent(dir); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reparent moves a directory's "..", with the link that it counts as.
-func (v *Volume) reparent(in, source, target inode, replaces bool) error {
-	if err := v.subdirectoryOf(source, in); err != nil {
-		return err
-	}
-	dotDot, err := v.dotDot(in)
-	if err != nil {
-		return err
-	}
-	v.repoint(dotDot, target)
-	v.loseSubdirectory(source)
-	if replaces {
-		return nil
-	}
-	return v.gainSubdirectory(target)
 }

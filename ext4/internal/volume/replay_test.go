@@ -18,13 +18,13 @@ import (
 
 const journalMagic = "\xC0\x3B\x39\x98"
 
-func (f fixture) mapping(n Node, logical uint64) mapping {
+func (f fixture) mapping(n Node, logical uint64) Mapping {
 	f.t.Helper()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	in, err := f.node(n)
+	in, err := f.load(n)
 	require.NoError(f.t, err)
-	m, err := f.mapBlock(in, logical)
+	m, err := f.extents.Map(in, logical)
 	require.NoError(f.t, err)
 	return m
 }
@@ -81,10 +81,10 @@ func TestReplaySparesDataInFormerMetadata(t *testing.T) {
 	block := f.mapping(f.make(f.Root(), "dir", fs.ModeDir), 0).Start
 	require.NoError(t, f.Sync())
 	require.NoError(t, f.Rmdir(f.Root(), "dir"))
-	f.cursor = block
+	f.alloc.Cursor = block
 	require.NotEqual(t, block, f.mapping(f.create("early", noise(1, kib)), 0).Start, "freed, but not committed")
 	require.NoError(t, f.Sync())
-	f.cursor = block
+	f.alloc.Cursor = block
 	n := f.create("late", noise(2, kib))
 	require.Equal(t, block, f.mapping(n, 0).Start)
 	require.NoError(t, f.Sync())
@@ -156,7 +156,7 @@ func TestOlderVolumesTransactionsAreNotReplayed(t *testing.T) {
 // A log that was written without a jump in its numbers can run on into an older volume's.
 func TestSmallCommitsUnderAnotherUUIDEndTheLog(t *testing.T) {
 	f := fresh(t, small1K)
-	f.smallCommits = smallCommitsForShortcut
+	f.startDataJournal()
 	require.NoError(t, f.SyncNode(f.create("file", nil)))
 	require.Len(t, mount(t, f.dev.Clone(), Options{}).tree(), 1)
 	const uuidAt = 0x30
@@ -193,22 +193,22 @@ func TestOrphanFileIsEmptied(t *testing.T) {
 	free := f.Usage().FreeBytes
 	// What Linux leaves when it crashes in a truncation and with a deleted file open.
 	f.mu.Lock()
-	require.NoError(t, f.update(func() error {
-		root, _ := f.inode(layout.RootInode)
-		p, in, _ := f.entry(root, "gone")
-		f.removeName(root, p)
-		f.editInode(in)
+	require.NoError(t, f.updateUnlocking(func() error {
+		root, _ := f.inodes.Load(layout.RootInode)
+		p, in, _ := f.dirs.Lookup(root, "gone")
+		f.dirs.Remove(root, p)
+		f.inodes.Edit(in)
 		in.SetLinks(0)
-		in, _ = f.node(cut)
-		f.editInode(in)
+		in, _ = f.load(cut)
+		f.inodes.Edit(in)
 		in.SetSize(kib)
-		file, _ := f.inode(f.superblock().OrphanFileInode())
-		m, _ := f.mapBlock(file, 1)
-		b, err := f.buffer(m.Start, file.role(orphansUse), nil)
-		f.edit(b)
-		binary.LittleEndian.PutUint32(b.data[8:], cut.Ino)
-		binary.LittleEndian.PutUint32(b.data[40:], gone.Ino)
-		f.editSuper().SetROCompat(f.geo.ROCompat | layout.OrphanPresent)
+		file, _ := f.inodes.Load(f.cache.Super().OrphanFileInode())
+		m, _ := f.extents.Map(file, 1)
+		b, err := f.cache.Get(m.Start, file.Role(OrphansUse), nil)
+		f.cache.Edit(b)
+		binary.LittleEndian.PutUint32(b.Data[8:], cut.Ino)
+		binary.LittleEndian.PutUint32(b.Data[40:], gone.Ino)
+		f.cache.EditSuper().SetROCompat(f.geo.ROCompat | layout.OrphanPresent)
 		return err
 	}))
 	f.mu.Unlock()

@@ -1,19 +1,16 @@
 package volume
 
 import (
-	"errors"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// stepBlocks is how many blocks a long job may change or revoke before it ends its step.
-const stepBlocks = 24
+// StepBlocks is how many blocks a long job may change or revoke before it ends its step.
+const StepBlocks = 24
 
-// A step takes the volume from one consistent state to the next. It joins the
-// running transaction whole, or is undone.
+// A step records the changes of one call of Cache.Step, so that they can be undone.
 type step struct {
 	now    time.Time
 	edits  []edit
@@ -27,15 +24,17 @@ type step struct {
 }
 
 type edit struct {
-	*buffer
+	*Buffer
 	// before is nil for a block that the step allocated.
 	before     []byte
-	roleBefore role
+	roleBefore Role
 }
 
 type editedInode struct {
-	inode
-	depth depth
+	layout.Inode
+	ino    uint32
+	sum    layout.Sum
+	change InodeChange
 }
 
 type freedRun struct {
@@ -43,39 +42,24 @@ type freedRun struct {
 	metadata bool
 }
 
-func (s *step) long() bool { return len(s.edits)+int(s.revoked) >= stepBlocks }
-
-// update runs change as one step, and again if a commit may give it the space
-// that it lacked. It waits, before change but not during it.
-func (v *Volume) update(change func() error) error {
-	for retried := false; ; retried = true {
-		for v.running.size(v.geo) >= v.maxDirty && v.writable() == nil {
-			if err := v.commit(v.running.id); err != nil {
-				return err
-			}
-		}
-		if err := v.writable(); err != nil {
-			return err
-		}
-		err := v.attempt(change)
-		if retried || !errors.Is(err, syscall.ENOSPC) || !v.freeing() {
-			return err
-		}
-		if err := v.commit(v.running.id); err != nil {
-			return err
-		}
-	}
+func (s *step) edited(b *Buffer) bool {
+	return slices.ContainsFunc(s.edits, func(e edit) bool { return e.Buffer == b })
 }
 
-func (v *Volume) attempt(change func() error) error {
-	s, free := &v.step, v.free
+func (s *step) inodeIndex(ino uint32) int {
+	return slices.IndexFunc(s.inodes, func(e editedInode) bool { return e.ino == ino })
+}
+
+// Step runs change. If that succeeds, the blocks that it edited get their
+// checksums and join the running transaction. If it fails, they are restored.
+func (c *Cache) Step(change func() error) error {
+	s := &c.step
 	s.now = time.Now()
 	err := change()
 	if err == nil {
-		v.keepStep()
+		c.keepStep()
 	} else {
-		v.undoStep()
-		v.free = free
+		c.undoStep()
 	}
 	for _, e := range s.edits {
 		if e.before != nil {
@@ -83,67 +67,98 @@ func (v *Volume) attempt(change func() error) error {
 		}
 	}
 	*s = step{edits: s.edits[:0], inodes: s.inodes[:0], freed: s.freed[:0], undo: s.undo[:0], spare: s.spare}
-	v.trimCache()
+	c.Trim()
 	return err
 }
 
-func (v *Volume) keepStep() {
-	s, t := &v.step, v.running
+func (c *Cache) keepStep() {
+	s, t := &c.step, c.running
 	for _, in := range s.inodes {
 		in.SetChecksum(in.sum)
-		t.inodes[in.ino] = max(t.inodes[in.ino], in.depth)
+		t.inodes[in.ino] = max(t.inodes[in.ino], in.change)
 	}
 	for _, e := range s.edits {
-		v.seal(e.buffer)
-		t.dirty[e.block] = e.buffer
+		e.setChecksum(c.geo)
+		t.dirty[e.Block] = e.Buffer
 	}
 	for _, r := range s.freed {
 		t.freed = append(t.freed, r.Run)
 		for block := r.Start; r.metadata && block < r.End(); block++ {
-			v.cache.Delete(block)
+			c.buffers.Delete(block)
 			delete(t.dirty, block)
 			t.revoked = append(t.revoked, block)
 		}
 	}
-	if len(s.edits) > 0 {
-		v.arm()
-	}
 }
 
-func (v *Volume) undoStep() {
-	for _, e := range v.step.edits {
+func (c *Cache) undoStep() {
+	for _, e := range c.step.edits {
 		if e.before == nil {
-			v.cache.Delete(e.block)
+			c.buffers.Delete(e.Block)
 		}
-		copy(e.data, e.before)
-		e.role = e.roleBefore
+		copy(e.Data, e.before)
+		e.Role = e.roleBefore
 	}
-	for _, undo := range slices.Backward(v.step.undo) {
+	for _, undo := range slices.Backward(c.step.undo) {
 		undo()
 	}
 }
 
-// edit must come before any change to a buffer.
-func (v *Volume) edit(b *buffer) {
-	s := &v.step
-	if b.edited(s) {
+// Now is when the step began, which is the time of all its changes.
+func (c *Cache) Now() time.Time { return c.step.now }
+
+// StepIsLong reports that a job which can go on in another step should do so.
+func (c *Cache) StepIsLong() bool { return len(c.step.edits)+int(c.step.revoked) >= StepBlocks }
+
+// OnUndo has undo called if the step fails, for state that is not in a buffer. Later ones run first.
+func (c *Cache) OnUndo(undo func()) { c.step.undo = append(c.step.undo, undo) }
+
+// Edit must come before any change to a buffer.
+func (c *Cache) Edit(b *Buffer) {
+	s := &c.step
+	if s.edited(b) {
 		return
 	}
 	var before []byte
 	if n := len(s.spare) - 1; n >= 0 {
 		before, s.spare = s.spare[n][:0], s.spare[:n]
 	}
-	s.edits = append(s.edits, edit{b, append(before, b.data...), b.role})
+	s.edits = append(s.edits, edit{b, append(before, b.Data...), b.Role})
 }
 
-func (b *buffer) edited(s *step) bool {
-	return slices.ContainsFunc(s.edits, func(e edit) bool { return e.buffer == b })
+// EditSuper is Edit for the superblock.
+func (c *Cache) EditSuper() layout.Super {
+	c.Edit(c.super)
+	return c.Super()
 }
 
-// blank is buffer and edit for a block that holds nothing of worth. It is all zeroes.
-func (v *Volume) blank(block uint64, as role) *buffer {
-	b := &buffer{block: block, data: make([]byte, v.geo.BlockSize), role: as}
-	v.cache.Put(block, b)
-	v.step.edits = append(v.step.edits, edit{buffer: b})
+// EditInode is Edit for an inode, which lies in b.
+func (c *Cache) EditInode(b *Buffer, in layout.Inode, ino uint32, sum layout.Sum, change InodeChange) {
+	s := &c.step
+	if i := s.inodeIndex(ino); i >= 0 {
+		s.inodes[i].change = max(s.inodes[i].change, change)
+		return
+	}
+	c.Edit(b)
+	s.inodes = append(s.inodes, editedInode{in, ino, sum, change})
+}
+
+// InodeEdited reports that the step has changed an inode, whose checksum is therefore out of date.
+func (c *Cache) InodeEdited(ino uint32) bool { return c.step.inodeIndex(ino) >= 0 }
+
+// Zeroed is Get and Edit for a block whose old contents do not matter. It reads nothing.
+func (c *Cache) Zeroed(block uint64, as Role) *Buffer {
+	b := &Buffer{Block: block, Data: make([]byte, c.geo.BlockSize), Role: as}
+	c.buffers.Put(block, b)
+	c.step.edits = append(c.step.edits, edit{Buffer: b})
 	return b
+}
+
+// Freed records that the step has freed blocks. Blocks of metadata are revoked,
+// so that no replay of the journal writes them over their next contents.
+func (c *Cache) Freed(r layout.Run, metadata bool) {
+	c.step.freed = append(c.step.freed, freedRun{r, metadata})
+	if metadata {
+		c.step.revoked += r.Count
+	}
 }

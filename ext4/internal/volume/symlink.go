@@ -8,27 +8,27 @@ import (
 )
 
 // storeTarget keeps a short target in the inode, and a long one in a journalled block.
-func (v *Volume) storeTarget(in inode, target string) error {
+func (v *Volume) storeTarget(in Inode, target string) error {
 	in.SetSize(int64(len(target)))
-	if !hasMap(in) {
+	if !HasMap(in) {
 		copy(in.Map(), target)
 		return nil
 	}
-	b, err := v.newBlock(in, targetUse, 0, 0)
+	b, err := v.inodes.NewBlock(in, TargetUse, 0, 0)
 	if err != nil {
 		return err
 	}
-	copy(b.data, target)
-	return v.addExtent(in, layout.Extent{Run: oneBlock(b.block)})
+	copy(b.Data, target)
+	return v.extents.Add(in, layout.Extent{Run: layout.OneBlock(b.Block)})
 }
 
 // Readlink gives a symbolic link's target, and EINVAL for any other file.
 func (v *Volume) Readlink(n Node) (string, error) {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return "", err
 	}
-	defer v.leave()
-	in, err := v.node(n)
+	defer v.unlockAfterCall()
+	in, err := v.load(n)
 	if err != nil {
 		return "", err
 	}
@@ -40,22 +40,22 @@ func (v *Volume) Readlink(n Node) (string, error) {
 		return "", err
 	}
 	if size := in.Size(); size == 0 || size >= int64(len(stored)) || bytes.IndexByte(stored[:size], 0) >= 0 {
-		return "", v.damaged("symbolic link %d has an impossible target", in.ino)
+		return "", v.disk.Damaged("symbolic link %d has an impossible target", in.Ino)
 	}
 	return string(stored[:in.Size()]), nil
 }
 
-func (v *Volume) targetBytes(in inode) ([]byte, error) {
-	if !hasMap(in) {
+func (v *Volume) targetBytes(in Inode) ([]byte, error) {
+	if !HasMap(in) {
 		return in.Map(), nil
 	}
-	m, err := v.mapBlock(in, 0)
-	if err != nil || !m.hasData() {
+	m, err := v.extents.Map(in, 0)
+	if err != nil || !m.HasData() {
 		return nil, err
 	}
-	b, err := v.buffer(m.Start, in.role(targetUse), nil)
+	b, err := v.cache.Get(m.Start, in.Role(TargetUse), nil)
 	if err != nil {
 		return nil, err
 	}
-	return b.data, nil
+	return b.Data, nil
 }

@@ -60,7 +60,7 @@ func TestDeviceCalls(t *testing.T) {
 	f.finish()
 }
 
-func TestShortcut(t *testing.T) {
+func TestDataJournal(t *testing.T) {
 	f := fresh(t, small4K)
 	n, want := f.create("log", nil), []byte(nil)
 	write := func(off int, p []byte) {
@@ -73,7 +73,7 @@ func TestShortcut(t *testing.T) {
 		mount(t, f.dev.Crash(1), Options{}).holds(n, want)
 		mount(t, replayedByE2fsck(t, f.dev.Crash(2)), Options{}).holds(n, want)
 	}
-	for i := range smallCommitsForShortcut + 2 {
+	for i := range SmallCommitsForDataJournal + 2 {
 		write(len(want), noise(uint64(i), 3000))
 	}
 	require.Equal(t, faultdisk.Counts{Writes: 1, Flushes: 1}, f.cost(func() { write(len(want), noise(1, 9000)) }))
@@ -87,10 +87,10 @@ func TestShortcut(t *testing.T) {
 	survives()
 
 	write(len(want), noise(5, 9000))
-	freed := f.mapping(n, f.blockOf(int64(len(want)-1))).Start
+	freed := f.mapping(n, f.geo.BlockOf(int64(len(want)-1))).Start
 	f.setSize(n, 0)
 	require.NoError(t, f.Sync())
-	f.cursor, want = freed, nil
+	f.alloc.Cursor, want = freed, nil
 	write(0, noise(6, 64*kib))
 	require.Equal(t, freed, f.mapping(n, 0).Start)
 	survives()
@@ -173,12 +173,12 @@ func TestSyncsShareACommit(t *testing.T) {
 	}
 	resume()
 	require.NoError(t, syncs.Wait())
-	require.EqualValues(t, 3, f.committed)
+	require.EqualValues(t, 3, f.cache.Running().ID()-1)
 }
 
 func TestConcurrentCalls(t *testing.T) {
 	const workers, rounds, record, stripe = 8, 150, 700, 70 * kib
-	f := mount(t, roomy1K.disk(t), Options{CacheBytes: 1})
+	f := mount(t, large1K.disk(t), Options{CacheBytes: 1})
 	log, striped, contended := f.create("log", nil), f.create("striped", nil), f.create("contended", nil)
 	uniform := func(p []byte) bool { return len(p) == 0 || bytes.Count(p, p[:1]) == len(p) }
 	var all errgroup.Group
@@ -235,7 +235,7 @@ func TestConcurrentCalls(t *testing.T) {
 	for ; len(appended) > 0; appended = appended[record:] {
 		require.True(t, uniform(appended[:record]))
 	}
-	require.Empty(t, f.open)
+	require.Empty(t, f.open.files)
 	f.finish()
 
 	for w := range promises {

@@ -1,10 +1,12 @@
 package volume
 
-import "syscall"
+import (
+	"syscall"
+)
 
-// resize is Change with a size. It waits.
-func (v *Volume) resize(n Node, c Change) (Attr, error) {
-	switch _, err := v.file(n); {
+// resizeUnlocking is Change with a size.
+func (v *Volume) resizeUnlocking(n Node, c Change) (Attr, error) {
+	switch _, err := v.loadFile(n); {
 	case err != nil:
 		return Attr{}, err
 	case *c.Size < 0:
@@ -14,18 +16,18 @@ func (v *Volume) resize(n Node, c Change) (Attr, error) {
 	case *c.Size > v.geo.MaxFileSize():
 		return Attr{}, syscall.EFBIG
 	}
-	claimed := new(wholeFile)
-	v.claim(n.Ino, claimed)
-	defer v.unclaim(n.Ino, claimed)
+	locked := new(wholeFile)
+	v.open.lockRangeUnlocking(n.Ino, locked)
+	defer v.releaseRangeUnlocking(n.Ino, locked)
 
 	before, err := v.stat(n)
 	if err != nil {
 		return Attr{}, err
 	}
 	if *c.Size > before.Size {
-		err = v.grow(n, c)
+		err = v.growUnlocking(n, c)
 	} else {
-		err = v.shrink(n, c, *c.Size < before.Size)
+		err = v.shrinkUnlocking(n, c, *c.Size < before.Size)
 	}
 	if err != nil {
 		return Attr{}, err
@@ -33,55 +35,55 @@ func (v *Volume) resize(n Node, c Change) (Attr, error) {
 	return v.stat(n)
 }
 
-func (v *Volume) grow(n Node, c Change) error {
-	if err := v.zeroTail(n.Ino); err != nil {
+func (v *Volume) growUnlocking(n Node, c Change) error {
+	if err := v.zeroTailUnlocking(n.Ino); err != nil {
 		return err
 	}
-	return v.update(func() error {
-		in, err := v.file(n)
+	return v.updateUnlocking(func() error {
+		in, err := v.loadFile(n)
 		if err != nil {
 			return err
 		}
 		// Block pointers do not reach as far as MaxFileSize.
-		if err := v.plantTree(in); err != nil {
+		if err := v.extents.Ensure(in); err != nil {
 			return err
 		}
 		return v.apply(in, c)
 	})
 }
 
-// shrink also frees blocks that were preallocated beyond the size.
-func (v *Volume) shrink(n Node, c Change, cutsData bool) error {
+// shrinkUnlocking also frees blocks that were preallocated beyond the size.
+func (v *Volume) shrinkUnlocking(n Node, c Change, cutsData bool) error {
 	var done bool
-	err := v.update(func() error {
-		in, err := v.file(n)
+	err := v.updateUnlocking(func() error {
+		in, err := v.loadFile(n)
 		if err != nil {
 			return err
 		}
 		if err := v.apply(in, c); err != nil {
 			return err
 		}
-		done, err = v.shed(in)
+		done, err = v.freeExcess(in)
 		return err
 	})
 	if err == nil && !done {
-		err = v.shedAll(n.Ino)
+		err = v.freeExcessUnlocking(n.Ino)
 	}
 	if err != nil || !cutsData || *c.Size%int64(v.geo.BlockSize) == 0 {
 		return err
 	}
-	// Linux counts on zeroes after the end of a file. Written before the
-	// commit, a crash could leave them in the middle of one.
-	if err := v.commit(v.running.id); err != nil {
+	// Linux counts on zeroes after the end of a file. The new size is committed
+	// first, or a crash could leave those zeroes in the middle of the file.
+	if err := v.committer.CommitUnlocking(); err != nil {
 		return err
 	}
-	if err := v.zeroTail(n.Ino); err != nil {
+	if err := v.zeroTailUnlocking(n.Ino); err != nil {
 		return err
 	}
-	return v.update(func() error { // so that the next commit or sync covers the zeroes
-		in, err := v.file(n)
+	return v.updateUnlocking(func() error { // so that the next commit or sync covers the zeroes
+		in, err := v.loadFile(n)
 		if err == nil {
-			v.editInodeTo(in, onlyTimes)
+			v.inodes.EditAs(in, OnlyTimes)
 		}
 		return err
 	})

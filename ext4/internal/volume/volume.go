@@ -10,10 +10,7 @@ import (
 
 	"github.com/duet/duet/ext4/internal/datacache"
 	"github.com/duet/duet/ext4/internal/disk"
-	"github.com/duet/duet/ext4/internal/jbd2"
 	"github.com/duet/duet/ext4/internal/layout"
-	"github.com/duet/duet/ext4/internal/lru"
-	"github.com/duet/duet/ext4/internal/mmp"
 )
 
 // A Device is a drive. Calls may be concurrent.
@@ -21,9 +18,6 @@ type Device = disk.Device
 
 // ErrDamaged is wrapped by every error that blames the volume's contents.
 var ErrDamaged = layout.ErrDamaged
-
-// A Node names a file for as long as it exists, across restarts. After that it gives ESTALE.
-type Node struct{ Ino, Generation uint32 }
 
 // Usage describes a volume.
 type Usage struct {
@@ -38,49 +32,35 @@ type Usage struct {
 
 // A Volume is an open file system.
 type Volume struct {
-	// These do not change after Open.
-	geo       *layout.Geometry
-	disk      *disk.Disk
-	data      *datacache.Cache
-	zones     zones
-	root      Node
-	mmpClaim  *mmp.Claim // nil without the feature mmp
-	readOnly  error      // why the volume was not opened for writing
-	maxCached int        // blocks of metadata
-	maxDirty  int        // blocks in a transaction, give or take a step
+	// These fields do not change after Open.
+	geo      *layout.Geometry
+	disk     *disk.Disk
+	data     *datacache.Cache
+	claim    deviceClaim
+	root     Node
+	readOnly error // why the volume was not opened for writing
+	maxDirty int   // the blocks in a transaction, give or take a step
 
-	// These belong to whoever is committing.
-	journal *jbd2.Journal
-	flagged bool // the superblock on the disk has NeedsRecovery
-	mounted bool // the superblock on the disk has this session's time
-	shortcut
+	// mu is the volume's lock. It guards all that follows.
+	mu        sync.Mutex
+	cache     *Cache
+	alloc     *Allocator
+	inodes    *Table
+	extents   *Trees
+	xattrs    *Store
+	dirs      *Directories
+	orphans   *List
+	committer *Committer  // nil if the volume was never writable
+	timer     *time.Timer // nil while there is nothing to commit
+	open      openFiles
 
-	// mu guards the rest, and all metadata. A method that says that it waits
-	// lets go of mu, after which buffers and inodes must be looked up again.
-	mu      sync.Mutex
-	changed sync.Cond // a commit has ended, or a call after Close began
-	calls   int
-	closed  bool
-
-	super       *buffer
-	descriptors []*buffer
-	cache       lru.Map[buffer]
-
-	step                step
-	running, committing *transaction
-	committed           uint64
-	// logged holds the committed blocks that are not yet in their places.
-	logged map[uint64][]byte
-	timer  *time.Timer // nil while there is nothing to commit
-
-	space
-	nextGeneration uint32
-	orphans        []uint32 // the list on the disk, last entry first
-	open           map[uint32]*openFile
+	calls     int
+	callEnded sync.Cond
+	closed    bool
 }
 
-// enter starts a call, and holds mu unless it fails.
-func (v *Volume) enter() error {
+// lockForCall starts a call. Unless it fails, the caller holds the lock until unlockAfterCall.
+func (v *Volume) lockForCall() error {
 	v.mu.Lock()
 	if v.closed {
 		v.mu.Unlock()
@@ -90,30 +70,26 @@ func (v *Volume) enter() error {
 	return nil
 }
 
-func (v *Volume) leave() {
-	v.trimCache()
+func (v *Volume) unlockAfterCall() {
+	v.cache.Trim()
 	v.calls--
 	if v.closed {
-		v.changed.Broadcast()
+		v.callEnded.Broadcast()
 	}
 	v.mu.Unlock()
 }
 
-// unlocked waits for f.
-func (v *Volume) unlocked(f func() error) error {
+// runUnlocking runs f without the lock.
+func (v *Volume) runUnlocking(f func() error) error {
 	v.mu.Unlock()
 	defer v.mu.Lock()
 	return f()
 }
 
-// damaged ends all writing, and returns the cause.
-func (v *Volume) damaged(format string, args ...any) error {
-	return v.disk.Damaged(format, args...)
-}
-
 // ReadOnlyReason says why the volume takes no writes, or is nil if it does.
 func (v *Volume) ReadOnlyReason() error { return cmp.Or(v.readOnly, v.disk.Fault()) }
 
+// writable returns the error of a change to a volume that takes none.
 func (v *Volume) writable() error {
 	if v.readOnly != nil {
 		return syscall.EROFS
@@ -133,11 +109,11 @@ func (v *Volume) Usage() Usage {
 	defer v.mu.Unlock()
 	blockSize := int64(v.geo.BlockSize)
 	return Usage{
-		UUID: v.geo.UUID, Label: v.superblock().Label(), BlockSize: v.geo.BlockSize,
-		Bytes:       int64(v.geo.Blocks-v.zones.blocks()) * blockSize,
-		FreeBytes:   max(0, v.free.blocks-treeReserve) * blockSize,
+		UUID: v.geo.UUID, Label: v.cache.Super().Label(), BlockSize: v.geo.BlockSize,
+		Bytes:       int64(v.alloc.Capacity()) * blockSize,
+		FreeBytes:   max(0, v.alloc.Free().Blocks-TreeReserve) * blockSize,
 		Inodes:      int64(v.geo.Inodes),
-		FreeInodes:  v.free.inodes,
+		FreeInodes:  v.alloc.Free().Inodes,
 		MaxFileSize: v.geo.MaxFileSize(),
 		ReadOnly:    v.ReadOnlyReason() != nil,
 	}
@@ -155,16 +131,53 @@ func (v *Volume) Close() error {
 	}
 	v.closed = true
 	for v.calls > 0 {
-		v.changed.Wait()
+		v.callEnded.Wait()
 	}
 	if v.readOnly != nil {
 		return nil
 	}
-	defer v.disarm()
-	clear(v.open)
-	err := v.clearOrphanList()
+	defer v.stopTimer()
+	clear(v.open.files)
+	err := v.clearOrphansUnlocking()
 	if err == nil {
-		err = v.settle()
+		err = v.committer.CloseUnlocking()
 	}
-	return cmp.Or(err, v.unlocked(v.releaseDevice))
+	return cmp.Or(err, v.runUnlocking(v.claim.release))
+}
+
+// load loads the inode of a node that a caller has named.
+func (v *Volume) load(n Node) (Inode, error) {
+	in, err := v.inodes.LoadIfAllocated(n.Ino)
+	if err == nil && (in.Node() != n || in.Links() == 0 && v.open.files[n.Ino] == nil || v.inodes.IsOrphanFile(n.Ino)) {
+		err = syscall.ESTALE
+	}
+	return in, err
+}
+
+// loadFile is load for a file whose contents are to be read or written.
+func (v *Volume) loadFile(n Node) (Inode, error) {
+	in, err := v.load(n)
+	switch {
+	case err != nil:
+	case in.IsDirectory():
+		err = syscall.EISDIR
+	case in.Kind() != layout.Regular:
+		err = syscall.EINVAL
+	case v.geo.BlocksFor(in.Size()) > EndOfFiles:
+		err = v.disk.Damaged("inode %d has an impossible size", in.Ino)
+	}
+	return in, err
+}
+
+// loadDirectory is load for a directory. One that has been removed gives ENOENT.
+func (v *Volume) loadDirectory(n Node) (Inode, error) {
+	dir, err := v.load(n)
+	switch {
+	case err != nil:
+	case !dir.IsDirectory():
+		err = syscall.ENOTDIR
+	case dir.Links() == 0:
+		err = syscall.ENOENT
+	}
+	return dir, err
 }

@@ -42,7 +42,7 @@ type workload struct {
 	state
 	dirs []string
 	held []Node
-	// small keeps writes short, as the shortcut needs them.
+	// small keeps writes short, as data journaling needs them.
 	small bool
 }
 

@@ -28,25 +28,25 @@ func (v *Volume) Append(n Node, p []byte) (written int, end int64, err error) {
 }
 
 func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err error) {
-	if err := v.enter(); err != nil {
+	if err := v.lockForCall(); err != nil {
 		return 0, 0, err
 	}
-	defer v.leave()
-	in, err := v.file(n)
+	defer v.unlockAfterCall()
+	in, err := v.loadFile(n)
 	switch {
 	case err != nil:
 		return 0, 0, err
 	case v.writable() != nil:
 		return 0, 0, v.writable()
-	case in.Flags()&layout.Immutable != 0 || in.frozen() && off != atEnd:
+	case in.Flags()&layout.Immutable != 0 || in.Protected() && off != atEnd:
 		return 0, 0, syscall.EPERM
 	case len(p) == 0:
 		return 0, in.Size(), nil
 	case off >= v.geo.MaxFileSize():
 		return 0, 0, syscall.EFBIG
 	}
-	claimed, size, err := v.claimForWrite(in, off, len(p))
-	defer v.unclaim(n.Ino, claimed)
+	locked, size, err := v.lockForWriteUnlocking(in, off, len(p))
+	defer v.releaseRangeUnlocking(n.Ino, locked)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -54,12 +54,12 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 		off = size
 	}
 	if off > size {
-		err = v.zeroTail(n.Ino)
+		err = v.zeroTailUnlocking(n.Ino)
 	}
 	fits := int(max(0, min(int64(len(p)), v.geo.MaxFileSize()-off)))
 	for err == nil && written < fits {
 		var count int
-		count, err = v.writePiece(n.Ino, p[written:fits], off+int64(written))
+		count, err = v.writePieceUnlocking(n.Ino, p[written:fits], off+int64(written))
 		written += count
 	}
 	if err == nil && written < len(p) {
@@ -68,126 +68,128 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 	return written, off + int64(written), err
 }
 
-// spanOfWrite takes in the file's last block if its tail is to be zeroed.
-func (v *Volume) spanOfWrite(size, off int64, count int) span {
+// rangeOfWrite is the range that a write must lock. It includes the file's last block if the tail of that may have to be zeroed.
+func (v *Volume) rangeOfWrite(size, off int64, count int) blockRange {
 	if off == atEnd {
-		return span{v.blockOf(size), math.MaxUint64, true}
+		return blockRange{v.geo.BlockOf(size), math.MaxUint64, true}
 	}
-	s := span{v.blockOf(off), v.geo.BlocksFor(off + int64(count)), true}
+	s := blockRange{v.geo.BlockOf(off), v.geo.BlocksFor(off + int64(count)), true}
 	if size%int64(v.geo.BlockSize) != 0 {
-		s.from = min(s.from, v.blockOf(size))
+		s.from = min(s.from, v.geo.BlockOf(size))
 	}
 	return s
 }
 
-// claimForWrite waits. It returns a claimed span even with an error.
-func (v *Volume) claimForWrite(in inode, off int64, count int) (*span, int64, error) {
-	n, claimed := in.node(), new(v.spanOfWrite(in.Size(), off, count))
-	v.claim(n.Ino, claimed)
-	in, err := v.file(n)
+// lockForWriteUnlocking locks the range of a write, and returns the file's size.
+// The caller must release the range even after an error.
+func (v *Volume) lockForWriteUnlocking(in Inode, off int64, count int) (*blockRange, int64, error) {
+	n, locked := in.Node(), new(v.rangeOfWrite(in.Size(), off, count))
+	v.open.lockRangeUnlocking(n.Ino, locked)
+	in, err := v.loadFile(n)
 	if err != nil {
-		return claimed, 0, err
+		return locked, 0, err
 	}
-	if v.spanOfWrite(in.Size(), off, count).from >= claimed.from {
-		return claimed, in.Size(), nil
+	if v.rangeOfWrite(in.Size(), off, count).from >= locked.from {
+		return locked, in.Size(), nil
 	}
-	return v.widenClaim(in, claimed)
+	return v.widenRangeUnlocking(in, locked)
 }
 
-// widenClaim is for a write whose file changed size while it waited. It waits.
-func (v *Volume) widenClaim(in inode, narrow *span) (*span, int64, error) {
-	n, f := in.node(), v.open[in.ino]
-	f.holds++ // keeps the file between the claims
-	v.unclaim(n.Ino, narrow)
-	claimed := new(wholeFile)
-	v.claim(n.Ino, claimed)
+// widenRangeUnlocking locks the whole file, for a write whose file changed size while it waited.
+func (v *Volume) widenRangeUnlocking(in Inode, narrow *blockRange) (*blockRange, int64, error) {
+	n, f := in.Node(), v.open.files[in.Ino]
+	f.holds++ // keeps the file while no range is locked
+	v.releaseRangeUnlocking(n.Ino, narrow)
+	locked := new(wholeFile)
+	v.open.lockRangeUnlocking(n.Ino, locked)
 	f.holds--
-	in, err := v.file(n)
+	in, err := v.loadFile(n)
 	if err != nil {
-		return claimed, 0, err
+		return locked, 0, err
 	}
-	return claimed, in.Size(), nil
+	return locked, in.Size(), nil
 }
 
-// writePiece writes as much of p as is contiguous on the disk. New blocks join
-// the file only once they hold the data, so no commit can show them stale. It waits.
-func (v *Volume) writePiece(ino uint32, p []byte, off int64) (int, error) {
-	m, err := v.planWrite(ino, v.blockOf(off), v.geo.BlocksFor(off+int64(len(p))))
-	if errors.Is(err, syscall.ENOSPC) && v.freeing() {
-		if err = v.commit(v.running.id); err == nil {
-			m, err = v.planWrite(ino, v.blockOf(off), v.geo.BlocksFor(off+int64(len(p))))
+// writePieceUnlocking writes as much of p as is contiguous on the disk. New blocks
+// join the file only once they hold the data, so no commit can show their old contents.
+func (v *Volume) writePieceUnlocking(ino uint32, p []byte, off int64) (int, error) {
+	m, err := v.planWrite(ino, v.geo.BlockOf(off), v.geo.BlocksFor(off+int64(len(p))))
+	if errors.Is(err, syscall.ENOSPC) && v.cache.Freeing() {
+		if err = v.committer.CommitUnlocking(); err == nil {
+			m, err = v.planWrite(ino, v.geo.BlockOf(off), v.geo.BlocksFor(off+int64(len(p))))
 		}
 	}
 	if err != nil {
 		return 0, err
 	}
-	if m.hole {
-		defer v.setBusy(m.Run, false)
+	if m.Hole {
+		defer v.alloc.Unbusy(m.Run)
 	}
-	p = p[:min(int64(len(p)), v.bytes(m.LogicalEnd())-off)]
-	err = v.unlocked(func() error { return v.data.Write(p, v.bytes(m.Start)+off-v.bytes(m.Logical), !m.hasData()) })
+	p = p[:min(int64(len(p)), v.geo.Bytes(m.LogicalEnd())-off)]
+	err = v.runUnlocking(func() error { return v.data.Write(p, v.geo.Bytes(m.Start)+off-v.geo.Bytes(m.Logical), !m.HasData()) })
 	if err == nil {
-		err = v.update(func() error { return v.recordWrite(ino, m, off+int64(len(p))) })
+		err = v.updateUnlocking(func() error { return v.recordWrite(ino, m, off+int64(len(p))) })
 	}
 	if err != nil {
-		v.data.InvalidateSnapshot() // the blocks may be free again, and the shortcut must not log them
+		v.data.InvalidateSnapshot() // the blocks may be free again, and data journaling must not log them
 		return 0, err
 	}
 	return len(p), nil
 }
 
-// planWrite maps the start of a range of blocks. For a hole it reserves some.
-func (v *Volume) planWrite(ino uint32, from, to uint64) (mapping, error) {
-	in, err := v.inode(ino)
+// planWrite maps the start of a range of a file's blocks. If that is a hole, it reserves blocks for it.
+func (v *Volume) planWrite(ino uint32, from, to uint64) (Mapping, error) {
+	in, err := v.inodes.Load(ino)
 	if err := cmp.Or(err, v.writable()); err != nil {
-		return mapping{}, err
+		return Mapping{}, err
 	}
-	m, err := v.mapBlock(in, from)
+	m, err := v.extents.Map(in, from)
 	if err != nil {
 		return m, err
 	}
 	m.Count = min(m.Count, to-from, layout.MaxExtentBlocks)
-	if !m.hole {
+	if !m.Hole {
 		return m, nil
 	}
-	if err := reshapable(in); err != nil {
+	if err := CheckResizable(in); err != nil {
 		return m, err
 	}
-	m.Run, err = v.reserve(m.Start, m.Count, v.blockOf(v.geo.Allocated(in.Inode)))
+	m.Run, err = v.alloc.Reserve(m.Start, m.Count, v.geo.BlockOf(v.geo.Allocated(in.Inode)))
 	return m, err
 }
 
-func (v *Volume) recordWrite(ino uint32, m mapping, end int64) error {
-	in, err := v.inode(ino)
+// recordWrite is the step that follows a write of contents: it sets the times and the size, and adds new blocks to the file.
+func (v *Volume) recordWrite(ino uint32, m Mapping, end int64) error {
+	in, err := v.inodes.Load(ino)
 	if err != nil {
 		return err
 	}
-	v.editInodeTo(in, onlyTimes)
-	in.SetTime(layout.Mtime, v.step.now)
-	in.SetTime(layout.Ctime, v.step.now)
-	if err := v.dropCapabilities(in); err != nil {
+	v.inodes.EditAs(in, OnlyTimes)
+	in.SetTime(layout.Mtime, v.cache.Now())
+	in.SetTime(layout.Ctime, v.cache.Now())
+	if err := v.xattrs.DropCapabilities(in); err != nil {
 		return err
 	}
 	if end > in.Size() {
-		v.editInode(in)
+		v.inodes.Edit(in)
 		in.SetSize(end)
 	}
 	switch {
 	case m.Unwritten:
-		return v.markWritten(in, m.Extent)
-	case !m.hole:
+		return v.extents.MarkWritten(in, m.Extent)
+	case !m.Hole:
 		return nil
 	}
-	if err := v.markBlocks(in, m.Run, true); err != nil {
+	if err := v.inodes.TakeBlocks(in, m.Run); err != nil {
 		return err
 	}
-	return v.addExtent(in, m.Extent)
+	return v.extents.Add(in, m.Extent)
 }
 
-// zeroTail clears the rest of a file's last block, which the caller has claimed.
-// A crash can leave there an append that was never committed. It waits.
-func (v *Volume) zeroTail(ino uint32) error {
-	in, err := v.inode(ino)
+// zeroTailUnlocking clears the rest of a file's last block, which the caller has
+// locked. A crash can leave there the bytes of an append that was never committed.
+func (v *Volume) zeroTailUnlocking(ino uint32) error {
+	in, err := v.inodes.Load(ino)
 	if err != nil {
 		return err
 	}
@@ -195,11 +197,11 @@ func (v *Volume) zeroTail(ino uint32) error {
 	if used == 0 {
 		return nil
 	}
-	m, err := v.mapBlock(in, v.blockOf(in.Size()))
-	if err != nil || !m.hasData() {
+	m, err := v.extents.Map(in, v.geo.BlockOf(in.Size()))
+	if err != nil || !m.HasData() {
 		return err
 	}
-	return v.unlocked(func() error {
-		return v.data.Write(make([]byte, int64(v.geo.BlockSize)-used), v.bytes(m.Start)+used, false)
+	return v.runUnlocking(func() error {
+		return v.data.Write(make([]byte, int64(v.geo.BlockSize)-used), v.geo.Bytes(m.Start)+used, false)
 	})
 }

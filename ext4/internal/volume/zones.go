@@ -8,21 +8,22 @@ import (
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
-// zones are the blocks that no file may own, sorted: superblocks, descriptors,
-// bitmaps, inode tables and the journal.
-type zones []layout.Run
+// Zones are sorted ranges of blocks. A volume's system zones are its
+// superblocks, descriptors, bitmaps, inode tables and journal.
+type Zones []layout.Run
 
-func zonesOf(runs []layout.Run, journal []layout.Extent) zones {
-	for _, e := range journal {
+// ZonesOf sorts ranges and the blocks of extents together.
+func ZonesOf(runs []layout.Run, extents []layout.Extent) Zones {
+	for _, e := range extents {
 		runs = append(runs, e.Run)
 	}
 	slices.SortFunc(runs, func(a, b layout.Run) int { return cmp.Compare(a.Start, b.Start) })
 	return runs
 }
 
-// merged joins neighbours. It reports false if two zones share a block.
-func (z zones) merged() (zones, bool) {
-	var out zones
+// Merged joins neighbours. It reports false if two zones share a block.
+func (z Zones) Merged() (Zones, bool) {
+	var out Zones
 	for _, r := range z {
 		switch last := len(out) - 1; {
 		case r.Count == 0:
@@ -38,30 +39,29 @@ func (z zones) merged() (zones, bool) {
 }
 
 // from leaves out the zones that end before a block.
-func (z zones) from(block uint64) zones {
+func (z Zones) from(block uint64) Zones {
 	return z[sort.Search(len(z), func(i int) bool { return z[i].End() > block }):]
 }
 
-func (z zones) overlap(r layout.Run) bool {
+// Overlap reports that a range shares a block with one of the zones.
+func (z Zones) Overlap(r layout.Run) bool {
 	z = z.from(r.Start)
 	return len(z) > 0 && z[0].Start < r.End()
 }
 
-func (z zones) blocks() (n uint64) {
-	for _, r := range z {
-		n += r.Count
-	}
-	return n
+// Inside reports that a range lies within the volume, after its first block.
+func (a *Allocator) Inside(r layout.Run) bool {
+	return r.Start > a.geo.FirstBlock && r.Start < a.geo.Blocks && r.Count <= a.geo.Blocks-r.Start
 }
 
-func (v *Volume) inside(r layout.Run) bool {
-	return r.Start > v.geo.FirstBlock && r.Start < v.geo.Blocks && r.Count <= v.geo.Blocks-r.Start
-}
+// Ownable reports that a file may own a range of blocks.
+func (a *Allocator) Ownable(r layout.Run) bool { return a.Inside(r) && !a.zones.Overlap(r) }
 
-// ownable checks blocks that an inode claims.
-func (v *Volume) ownable(in inode, r layout.Run) error {
-	if !v.inside(r) || v.zones.overlap(r) {
-		return v.damaged("inode %d claims block %d, which no file can own", in.ino, r.Start)
+// Capacity is the number of blocks outside the system zones.
+func (a *Allocator) Capacity() uint64 {
+	blocks := a.geo.Blocks
+	for _, r := range a.zones {
+		blocks -= r.Count
 	}
-	return nil
+	return blocks
 }
