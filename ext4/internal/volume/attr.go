@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/ext4/internal/acl"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
@@ -46,7 +47,7 @@ type Change struct {
 	Atime, Mtime *time.Time
 }
 
-func (v *Volume) attr(in Inode) (Attr, error) {
+func (v *Volume) attr(in inode.Inode) (Attr, error) {
 	a := Attr{
 		Node: in.Node(), Mode: in.Mode(), Links: in.Links(), UID: in.UID(), GID: in.GID(),
 		Size: in.Size(), Allocated: v.geo.Allocated(in.Inode),
@@ -101,7 +102,7 @@ func (v *Volume) Change(n Node, c Change) (Attr, error) {
 }
 
 // apply sets an inode's attributes. A new size frees no blocks.
-func (v *Volume) apply(in Inode, c Change) error {
+func (v *Volume) apply(in inode.Inode, c Change) error {
 	if in.Protected() {
 		return syscall.EPERM
 	}

@@ -1,12 +1,14 @@
 package volume
 
 import (
+	"github.com/duet/duet/ext4/internal/extent"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
 // dropLink takes one link from an inode whose name has been removed. It returns
 // the inode's number if freeExcessUnlocking must finish deleting it after the step.
-func (v *Volume) dropLink(in Inode) (unfinished uint32, err error) {
+func (v *Volume) dropLink(in inode.Inode) (unfinished uint32, err error) {
 	v.inodes.Touch(in, layout.Ctime)
 	if in.Links() > 1 && !in.IsDirectory() {
 		in.SetLinks(in.Links() - 1)
@@ -17,7 +19,7 @@ func (v *Volume) dropLink(in Inode) (unfinished uint32, err error) {
 		v.orphans.Add(in)
 		f.unlinked = true
 		v.cache.OnUndo(func() { f.unlinked = false })
-		return 0, CheckResizable(in)
+		return 0, extent.CheckResizable(in)
 	}
 	if done, err := v.freeExcess(in); done || err != nil {
 		return 0, err
@@ -27,7 +29,7 @@ func (v *Volume) dropLink(in Inode) (unfinished uint32, err error) {
 
 // freeExcess frees the blocks beyond an inode's size, or the whole inode if it has
 // no names and is not open. If that does not fit in the step, the inode becomes an orphan.
-func (v *Volume) freeExcess(in Inode) (done bool, err error) {
+func (v *Volume) freeExcess(in inode.Inode) (done bool, err error) {
 	deleting := in.Links() == 0 && v.open.files[in.Ino] == nil
 	keep := v.geo.BlocksFor(in.Size())
 	if deleting {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/ext4/internal/directory"
 	"github.com/duet/duet/ext4/internal/e2fs"
 	"github.com/duet/duet/ext4/internal/layout"
 	"github.com/duet/duet/internal/testkit/faultdisk"
@@ -50,7 +51,7 @@ func exercise(v *Volume) error {
 	var walk func(dir Node)
 	walk = func(dir Node) {
 		var names []string
-		note(v.ReadDir(dir, DotDotCookie, func(e Entry) bool {
+		note(v.ReadDir(dir, directory.DotDotCookie, func(e Entry) bool {
 			names = append(names, e.Name)
 			return len(names) < 30
 		}))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/ext4/internal/commit"
 	"github.com/duet/duet/ext4/internal/e2fs"
 	"github.com/duet/duet/internal/testkit/faultdisk"
 )
@@ -106,7 +107,7 @@ func (f fixture) finish() {
 func (f fixture) startDataJournal() {
 	f.t.Helper()
 	require.NoError(f.t, f.Sync())
-	for range SmallCommitsForDataJournal {
+	for range commit.SmallCommitsForDataJournal {
 		_, err := f.Change(f.Root(), Change{})
 		require.NoError(f.t, errors.Join(err, f.Sync()))
 	}

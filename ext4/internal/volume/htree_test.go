@@ -11,8 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/ext4/internal/directory"
 	"github.com/duet/duet/ext4/internal/e2fs"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
 )
 
 func longName(i int) string { return fmt.Sprint(i, strings.Repeat("ü", i%120)) }
@@ -27,7 +29,7 @@ func (f fixture) indexDepth(n Node) int {
 	}
 	m, err := f.extents.Map(dir, 0)
 	require.NoError(f.t, err)
-	root, err := f.cache.Get(m.Start, dir.Role(IndexRootUse), nil)
+	root, err := f.cache.Get(m.Start, dir.Role(metacache.IndexRootUse), nil)
 	require.NoError(f.t, err)
 	return layout.IndexRoot(root.Data).Levels()
 }
@@ -97,7 +99,7 @@ func TestNamesWithOneHashSpanLeaves(t *testing.T) {
 	}
 
 	var listed []string
-	for cookie, more := uint64(DotDotCookie), true; more; {
+	for cookie, more := uint64(directory.DotDotCookie), true; more; {
 		more = false
 		require.NoError(t, f.ReadDir(dir, cookie, func(e Entry) bool {
 			listed, cookie, more = append(listed, e.Name), e.Cookie, true

@@ -1,9 +1,11 @@
 package volume
 
+import "github.com/duet/duet/ext4/internal/directory"
+
 // ReadDir yields the entries after a cookie, or from "." on if it is zero,
 // until yield returns false. A name that is there throughout comes exactly once.
 func (v *Volume) ReadDir(n Node, cookie uint64, yield func(Entry) bool) error {
-	for first := true; first || cookie < LastCookie; first = false {
+	for first := true; first || cookie < directory.LastCookie; first = false {
 		entries, next, err := v.readDirBatch(n, cookie)
 		if err != nil {
 			return err

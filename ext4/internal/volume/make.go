@@ -5,6 +5,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
@@ -74,7 +75,7 @@ func (t Template) check(geo *layout.Geometry) error {
 }
 
 // initialize fills a new inode that is about to get a name in dir.
-func (v *Volume) initialize(in, dir Inode, t Template) error {
+func (v *Volume) initialize(in, dir inode.Inode, t Template) error {
 	if dir.Mode()&fs.ModeSetgid != 0 {
 		t.GID = dir.GID()
 		if in.IsDirectory() {

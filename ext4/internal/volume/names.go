@@ -4,16 +4,18 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/directory"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
 // directoryFor loads a directory, and checks that it could hold a name.
-func (v *Volume) directoryFor(n Node, name string) (Inode, error) {
+func (v *Volume) directoryFor(n Node, name string) (inode.Inode, error) {
 	dir, err := v.loadDirectory(n)
 	if err != nil {
 		return dir, err
 	}
-	return dir, CheckName(name)
+	return dir, directory.CheckName(name)
 }
 
 // Lookup finds a name in a directory, "." and ".." too.
@@ -40,12 +42,12 @@ func (v *Volume) Lookup(n Node, name string) (Attr, error) {
 }
 
 // directoryForNewName is directoryFor for a name that is to be added, and so must not exist.
-func (v *Volume) directoryForNewName(n Node, name string) (Inode, error) {
+func (v *Volume) directoryForNewName(n Node, name string) (inode.Inode, error) {
 	dir, err := v.directoryFor(n, name)
 	if err != nil {
 		return dir, err
 	}
-	if IsDots(name) {
+	if directory.IsDots(name) {
 		return dir, syscall.EEXIST
 	}
 	switch _, err := v.dirs.Find(dir, name); {
@@ -99,7 +101,7 @@ func (v *Volume) remove(n Node, name string, rmdir bool) error {
 		switch {
 		case err != nil:
 			return 0, err
-		case IsDots(name) && !rmdir:
+		case directory.IsDots(name) && !rmdir:
 			return 0, syscall.EISDIR
 		case name == ".":
 			return 0, syscall.EINVAL

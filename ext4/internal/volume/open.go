@@ -6,11 +6,19 @@ import (
 	"math"
 	"time"
 
+	"github.com/duet/duet/ext4/internal/alloc"
+	"github.com/duet/duet/ext4/internal/commit"
 	"github.com/duet/duet/ext4/internal/datacache"
+	"github.com/duet/duet/ext4/internal/directory"
 	"github.com/duet/duet/ext4/internal/disk"
+	"github.com/duet/duet/ext4/internal/extent"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/jbd2"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
+	"github.com/duet/duet/ext4/internal/orphan"
 	"github.com/duet/duet/ext4/internal/probe"
+	"github.com/duet/duet/ext4/internal/xattr"
 )
 
 const (
@@ -42,7 +50,7 @@ type opener struct {
 
 	journal        *jbd2.Journal // nil if there is none that can be read
 	journalExtents []layout.Extent
-	recovery       Recovery
+	recovery       commit.Recovery
 	// unclean says that the last writer did not get to the end of Close.
 	unclean bool
 }
@@ -80,13 +88,13 @@ func Open(device Device, options Options) (*Volume, error) {
 // assemble makes the parts of a volume. It reads nothing.
 func assemble(geo *layout.Geometry, d *disk.Disk, cacheBytes int64) *Volume {
 	v := &Volume{geo: geo, disk: d, data: datacache.New(d, cacheBytes/2), claim: deviceClaim{geo: geo, disk: d}}
-	v.cache = NewCache(geo, d, int(cacheBytes/2)/geo.BlockSize)
-	v.alloc = NewAllocator(geo, d, v.cache)
-	v.inodes = NewTable(geo, d, v.cache, v.alloc)
-	v.extents = NewTrees(geo, d, v.cache, v.inodes)
-	v.xattrs = NewStore(geo, d, v.cache, v.inodes)
-	v.dirs = NewDirectories(geo, d, v.cache, v.inodes, v.extents)
-	v.orphans = NewList(d, v.cache, v.inodes)
+	v.cache = metacache.New(geo, d, int(cacheBytes/2)/geo.BlockSize)
+	v.alloc = alloc.New(geo, d, v.cache)
+	v.inodes = inode.New(geo, d, v.cache, v.alloc)
+	v.extents = extent.New(geo, d, v.cache, v.inodes)
+	v.xattrs = xattr.New(geo, d, v.cache, v.inodes)
+	v.dirs = directory.New(geo, d, v.cache, v.inodes, v.extents)
+	v.orphans = orphan.New(d, v.cache, v.inodes)
 	v.open = openFiles{mu: &v.mu, files: map[uint32]*openFile{}}
 	v.callEnded.L = &v.mu
 	return v

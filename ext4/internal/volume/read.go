@@ -8,6 +8,7 @@ import (
 
 	"github.com/duet/duet/ext4/internal/datacache"
 	"github.com/duet/duet/ext4/internal/disk"
+	"github.com/duet/duet/ext4/internal/inode"
 )
 
 // smallFile is the size up to which even large reads of a file are cached.
@@ -65,7 +66,7 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 }
 
 // planRead maps the start of p to at most as many pieces as the disk reads in parallel.
-func (v *Volume) planRead(in Inode, p []byte, off int64) (pieces []readPiece, count int, err error) {
+func (v *Volume) planRead(in inode.Inode, p []byte, off int64) (pieces []readPiece, count int, err error) {
 	for count < len(p) && len(pieces) < disk.Parallel {
 		m, err := v.extents.Map(in, v.geo.BlockOf(off))
 		if err != nil {

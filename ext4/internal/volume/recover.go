@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/duet/duet/ext4/internal/alloc"
+	"github.com/duet/duet/ext4/internal/commit"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/jbd2"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
 )
 
 // openJournal makes reads of the disk see what the journal has committed. It
@@ -33,7 +37,7 @@ func (o *opener) openJournal(super layout.Super) (err error) {
 		return nil
 	}
 	if err == nil && o.journal.Live() {
-		o.recovery, err = Recover(o.disk, o.journal)
+		o.recovery, err = commit.Recover(o.disk, o.journal)
 	}
 	return err
 }
@@ -55,7 +59,7 @@ func (o *opener) locateJournal(ino uint32) ([]layout.Extent, error) {
 	if err := o.disk.Read(block, table.Start+uint64(offset/o.geo.BlockSize)); err != nil {
 		return nil, err
 	}
-	in := Inode{Inode: block[offset%o.geo.BlockSize:][:o.geo.InodeSize], Ino: ino}
+	in := inode.Inode{Inode: block[offset%o.geo.BlockSize:][:o.geo.InodeSize], Ino: ino}
 	if err := o.inodes.Check(&in); err != nil {
 		return nil, err
 	}
@@ -65,9 +69,9 @@ func (o *opener) locateJournal(ino uint32) ([]layout.Extent, error) {
 // recoverUnlocking finishes what the last writer left undone. Damage among the orphans leaves the volume read-only.
 func (o *opener) recoverUnlocking() error {
 	o.maxDirty = min(o.journal.Capacity(), o.cache.Limit()) / 4
-	o.committer = NewCommitter(&o.mu, o.geo, o.disk, o.journal, o.cache, o.data, o.alloc)
+	o.committer = commit.New(&o.mu, o.geo, o.disk, o.journal, o.cache, o.data, o.alloc)
 	if o.unclean {
-		if err := o.committer.Replay(o.recovery, ZonesOf(nil, o.journalExtents)); err != nil {
+		if err := o.committer.Replay(o.recovery, alloc.ZonesOf(nil, o.journalExtents)); err != nil {
 			return err
 		}
 	}
@@ -101,7 +105,7 @@ func (o *opener) clearOrphanFileUnlocking() error {
 		for block := e.Start; block < e.End(); block++ {
 			for found := true; found; {
 				err := o.updateUnlocking(func() (err error) {
-					found, err = o.orphans.MoveFromFile(block, file.Role(OrphansUse))
+					found, err = o.orphans.MoveFromFile(block, file.Role(metacache.OrphansUse))
 					return err
 				})
 				if err == nil {

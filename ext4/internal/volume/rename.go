@@ -4,6 +4,8 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/directory"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
 )
 
@@ -18,14 +20,14 @@ func (v *Volume) Rename(fromDir Node, from string, toDir Node, to string) error 
 		if err != nil {
 			return 0, err
 		}
-		if IsDots(from) || IsDots(to) {
+		if directory.IsDots(from) || directory.IsDots(to) {
 			return 0, syscall.EINVAL
 		}
 		return v.rename(source, from, target, to)
 	})
 }
 
-func (v *Volume) rename(source Inode, from string, target Inode, to string) (unfinished uint32, err error) {
+func (v *Volume) rename(source inode.Inode, from string, target inode.Inode, to string) (unfinished uint32, err error) {
 	_, in, err := v.dirs.Lookup(source, from)
 	if err != nil {
 		return 0, err

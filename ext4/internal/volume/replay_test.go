@@ -12,13 +12,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/ext4/internal/e2fs"
+	"github.com/duet/duet/ext4/internal/extent"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
 	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
 const journalMagic = "\xC0\x3B\x39\x98"
 
-func (f fixture) mapping(n Node, logical uint64) Mapping {
+func (f fixture) mapping(n Node, logical uint64) extent.Mapping {
 	f.t.Helper()
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -204,7 +206,7 @@ func TestOrphanFileIsEmptied(t *testing.T) {
 		in.SetSize(kib)
 		file, _ := f.inodes.Load(f.cache.Super().OrphanFileInode())
 		m, _ := f.extents.Map(file, 1)
-		b, err := f.cache.Get(m.Start, file.Role(OrphansUse), nil)
+		b, err := f.cache.Get(m.Start, file.Role(metacache.OrphansUse), nil)
 		f.cache.Edit(b)
 		binary.LittleEndian.PutUint32(b.Data[8:], cut.Ino)
 		binary.LittleEndian.PutUint32(b.Data[40:], gone.Ino)

@@ -4,17 +4,20 @@ import (
 	"bytes"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/extent"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
 )
 
 // storeTarget keeps a short target in the inode, and a long one in a journalled block.
-func (v *Volume) storeTarget(in Inode, target string) error {
+func (v *Volume) storeTarget(in inode.Inode, target string) error {
 	in.SetSize(int64(len(target)))
-	if !HasMap(in) {
+	if !extent.HasMap(in) {
 		copy(in.Map(), target)
 		return nil
 	}
-	b, err := v.inodes.NewBlock(in, TargetUse, 0, 0)
+	b, err := v.inodes.NewBlock(in, metacache.TargetUse, 0, 0)
 	if err != nil {
 		return err
 	}
@@ -45,15 +48,15 @@ func (v *Volume) Readlink(n Node) (string, error) {
 	return string(stored[:in.Size()]), nil
 }
 
-func (v *Volume) targetBytes(in Inode) ([]byte, error) {
-	if !HasMap(in) {
+func (v *Volume) targetBytes(in inode.Inode) ([]byte, error) {
+	if !extent.HasMap(in) {
 		return in.Map(), nil
 	}
 	m, err := v.extents.Map(in, 0)
 	if err != nil || !m.HasData() {
 		return nil, err
 	}
-	b, err := v.cache.Get(m.Start, in.Role(TargetUse), nil)
+	b, err := v.cache.Get(m.Start, in.Role(metacache.TargetUse), nil)
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,7 @@
 package volume
 
+import "github.com/duet/duet/ext4/internal/metacache"
+
 // Sync makes durable every call that has returned.
 func (v *Volume) Sync() error {
 	if err := v.lockForCall(); err != nil {
@@ -13,13 +15,13 @@ func (v *Volume) Sync() error {
 }
 
 // SyncNode is fsync(2). It also makes durable the names that were made or removed for the file.
-func (v *Volume) SyncNode(n Node) error { return v.syncNode(n, OnlyTimes) }
+func (v *Volume) SyncNode(n Node) error { return v.syncNode(n, metacache.OnlyTimes) }
 
 // SyncData is fdatasync(2): SyncNode but for times. After overwrites alone it
 // costs the data's write and one flush.
-func (v *Volume) SyncData(n Node) error { return v.syncNode(n, BeyondTimes) }
+func (v *Volume) SyncData(n Node) error { return v.syncNode(n, metacache.BeyondTimes) }
 
-func (v *Volume) syncNode(n Node, least InodeChange) error {
+func (v *Volume) syncNode(n Node, least metacache.InodeChange) error {
 	if err := v.lockForCall(); err != nil {
 		return err
 	}

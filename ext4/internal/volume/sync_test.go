@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/duet/duet/ext4/internal/commit"
 	"github.com/duet/duet/internal/testkit/faultdisk"
 )
 
@@ -73,7 +74,7 @@ func TestDataJournal(t *testing.T) {
 		mount(t, f.dev.Crash(1), Options{}).holds(n, want)
 		mount(t, replayedByE2fsck(t, f.dev.Crash(2)), Options{}).holds(n, want)
 	}
-	for i := range SmallCommitsForDataJournal + 2 {
+	for i := range commit.SmallCommitsForDataJournal + 2 {
 		write(len(want), noise(uint64(i), 3000))
 	}
 	require.Equal(t, faultdisk.Counts{Writes: 1, Flushes: 1}, f.cost(func() { write(len(want), noise(1, 9000)) }))

@@ -2,6 +2,8 @@ package volume
 
 import (
 	"syscall"
+
+	"github.com/duet/duet/ext4/internal/metacache"
 )
 
 // resizeUnlocking is Change with a size.
@@ -83,7 +85,7 @@ func (v *Volume) shrinkUnlocking(n Node, c Change, cutsData bool) error {
 	return v.updateUnlocking(func() error { // so that the next commit or sync covers the zeroes
 		in, err := v.loadFile(n)
 		if err == nil {
-			v.inodes.EditAs(in, OnlyTimes)
+			v.inodes.EditAs(in, metacache.OnlyTimes)
 		}
 		return err
 	})

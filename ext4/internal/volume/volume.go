@@ -8,9 +8,17 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/ext4/internal/alloc"
+	"github.com/duet/duet/ext4/internal/commit"
 	"github.com/duet/duet/ext4/internal/datacache"
+	"github.com/duet/duet/ext4/internal/directory"
 	"github.com/duet/duet/ext4/internal/disk"
+	"github.com/duet/duet/ext4/internal/extent"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
+	"github.com/duet/duet/ext4/internal/orphan"
+	"github.com/duet/duet/ext4/internal/xattr"
 )
 
 // A Device is a drive. Calls may be concurrent.
@@ -18,6 +26,12 @@ type Device = disk.Device
 
 // ErrDamaged is wrapped by every error that blames the volume's contents.
 var ErrDamaged = layout.ErrDamaged
+
+// A Node names a file for as long as it exists, across restarts. After that it gives ESTALE.
+type Node = inode.Node
+
+// An Entry is a name in a directory.
+type Entry = directory.Entry
 
 // Usage describes a volume.
 type Usage struct {
@@ -43,15 +57,15 @@ type Volume struct {
 
 	// mu is the volume's lock. It guards all that follows.
 	mu        sync.Mutex
-	cache     *Cache
-	alloc     *Allocator
-	inodes    *Table
-	extents   *Trees
-	xattrs    *Store
-	dirs      *Directories
-	orphans   *List
-	committer *Committer  // nil if the volume was never writable
-	timer     *time.Timer // nil while there is nothing to commit
+	cache     *metacache.Cache
+	alloc     *alloc.Allocator
+	inodes    *inode.Table
+	extents   *extent.Trees
+	xattrs    *xattr.Store
+	dirs      *directory.Directories
+	orphans   *orphan.List
+	committer *commit.Committer // nil if the volume was never writable
+	timer     *time.Timer       // nil while there is nothing to commit
 	open      openFiles
 
 	calls     int
@@ -111,7 +125,7 @@ func (v *Volume) Usage() Usage {
 	return Usage{
 		UUID: v.geo.UUID, Label: v.cache.Super().Label(), BlockSize: v.geo.BlockSize,
 		Bytes:       int64(v.alloc.Capacity()) * blockSize,
-		FreeBytes:   max(0, v.alloc.Free().Blocks-TreeReserve) * blockSize,
+		FreeBytes:   max(0, v.alloc.Free().Blocks-alloc.TreeReserve) * blockSize,
 		Inodes:      int64(v.geo.Inodes),
 		FreeInodes:  v.alloc.Free().Inodes,
 		MaxFileSize: v.geo.MaxFileSize(),
@@ -146,7 +160,7 @@ func (v *Volume) Close() error {
 }
 
 // load loads the inode of a node that a caller has named.
-func (v *Volume) load(n Node) (Inode, error) {
+func (v *Volume) load(n Node) (inode.Inode, error) {
 	in, err := v.inodes.LoadIfAllocated(n.Ino)
 	if err == nil && (in.Node() != n || in.Links() == 0 && v.open.files[n.Ino] == nil || v.inodes.IsOrphanFile(n.Ino)) {
 		err = syscall.ESTALE
@@ -155,7 +169,7 @@ func (v *Volume) load(n Node) (Inode, error) {
 }
 
 // loadFile is load for a file whose contents are to be read or written.
-func (v *Volume) loadFile(n Node) (Inode, error) {
+func (v *Volume) loadFile(n Node) (inode.Inode, error) {
 	in, err := v.load(n)
 	switch {
 	case err != nil:
@@ -163,14 +177,14 @@ func (v *Volume) loadFile(n Node) (Inode, error) {
 		err = syscall.EISDIR
 	case in.Kind() != layout.Regular:
 		err = syscall.EINVAL
-	case v.geo.BlocksFor(in.Size()) > EndOfFiles:
+	case v.geo.BlocksFor(in.Size()) > extent.EndOfFiles:
 		err = v.disk.Damaged("inode %d has an impossible size", in.Ino)
 	}
 	return in, err
 }
 
 // loadDirectory is load for a directory. One that has been removed gives ENOENT.
-func (v *Volume) loadDirectory(n Node) (Inode, error) {
+func (v *Volume) loadDirectory(n Node) (inode.Inode, error) {
 	dir, err := v.load(n)
 	switch {
 	case err != nil:

@@ -6,7 +6,10 @@ import (
 	"math"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/extent"
+	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
+	"github.com/duet/duet/ext4/internal/metacache"
 )
 
 // atEnd is the offset of an append.
@@ -82,7 +85,7 @@ func (v *Volume) rangeOfWrite(size, off int64, count int) blockRange {
 
 // lockForWriteUnlocking locks the range of a write, and returns the file's size.
 // The caller must release the range even after an error.
-func (v *Volume) lockForWriteUnlocking(in Inode, off int64, count int) (*blockRange, int64, error) {
+func (v *Volume) lockForWriteUnlocking(in inode.Inode, off int64, count int) (*blockRange, int64, error) {
 	n, locked := in.Node(), new(v.rangeOfWrite(in.Size(), off, count))
 	v.open.lockRangeUnlocking(n.Ino, locked)
 	in, err := v.loadFile(n)
@@ -96,7 +99,7 @@ func (v *Volume) lockForWriteUnlocking(in Inode, off int64, count int) (*blockRa
 }
 
 // widenRangeUnlocking locks the whole file, for a write whose file changed size while it waited.
-func (v *Volume) widenRangeUnlocking(in Inode, narrow *blockRange) (*blockRange, int64, error) {
+func (v *Volume) widenRangeUnlocking(in inode.Inode, narrow *blockRange) (*blockRange, int64, error) {
 	n, f := in.Node(), v.open.files[in.Ino]
 	f.holds++ // keeps the file while no range is locked
 	v.releaseRangeUnlocking(n.Ino, narrow)
@@ -138,10 +141,10 @@ func (v *Volume) writePieceUnlocking(ino uint32, p []byte, off int64) (int, erro
 }
 
 // planWrite maps the start of a range of a file's blocks. If that is a hole, it reserves blocks for it.
-func (v *Volume) planWrite(ino uint32, from, to uint64) (Mapping, error) {
+func (v *Volume) planWrite(ino uint32, from, to uint64) (extent.Mapping, error) {
 	in, err := v.inodes.Load(ino)
 	if err := cmp.Or(err, v.writable()); err != nil {
-		return Mapping{}, err
+		return extent.Mapping{}, err
 	}
 	m, err := v.extents.Map(in, from)
 	if err != nil {
@@ -151,7 +154,7 @@ func (v *Volume) planWrite(ino uint32, from, to uint64) (Mapping, error) {
 	if !m.Hole {
 		return m, nil
 	}
-	if err := CheckResizable(in); err != nil {
+	if err := extent.CheckResizable(in); err != nil {
 		return m, err
 	}
 	m.Run, err = v.alloc.Reserve(m.Start, m.Count, v.geo.BlockOf(v.geo.Allocated(in.Inode)))
@@ -159,12 +162,12 @@ func (v *Volume) planWrite(ino uint32, from, to uint64) (Mapping, error) {
 }
 
 // recordWrite is the step that follows a write of contents: it sets the times and the size, and adds new blocks to the file.
-func (v *Volume) recordWrite(ino uint32, m Mapping, end int64) error {
+func (v *Volume) recordWrite(ino uint32, m extent.Mapping, end int64) error {
 	in, err := v.inodes.Load(ino)
 	if err != nil {
 		return err
 	}
-	v.inodes.EditAs(in, OnlyTimes)
+	v.inodes.EditAs(in, metacache.OnlyTimes)
 	in.SetTime(layout.Mtime, v.cache.Now())
 	in.SetTime(layout.Ctime, v.cache.Now())
 	if err := v.xattrs.DropCapabilities(in); err != nil {
