@@ -25,7 +25,15 @@ func (m *Machine) Join(ctx context.Context, timeout time.Duration) error {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return fmt.Errorf("shut down while waiting for an address: %w", net.ErrClosed)
 	}
-	return m.joinError(state, timeout)
+	if err := m.joinError(state, timeout); err != nil {
+		return err
+	}
+	// The host's rules do see the traffic of a TAP device, as that of another machine.
+	if kind, _, _ := strings.Cut(m.config.Link, ":"); kind == "xdp" || kind == "dpdk" {
+		m.log().Info("duet: this address is a separate machine on the network, so the host's firewall rules do not cover it; "+
+			"filter it upstream, or use "+m.config.spell("host")+" on an xdp: link", "link", m.config.Link, "addr", state.First().Addr())
+	}
+	return nil
 }
 
 // joinHasEnded does not wait for a link-local address, which nobody can have been told yet.

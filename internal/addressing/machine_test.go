@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -237,6 +238,17 @@ func TestErrorsSpellTheSettingAsTheUserDid(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	assert.ErrorIs(t, newLAN(t, "dhcp", "").Join(ended, time.Hour), net.ErrClosed)
+}
+
+func TestTheLogSaysOnceThatTheHostsFirewallIsBypassed(t *testing.T) {
+	for link, want := range map[string]int{"xdp:eth0": 1, "dpdk:0000:01:00.0": 1, "tap:a": 0, "device": 0} {
+		var log strings.Builder
+		l := newLAN(t, "198.18.0.2/24", "", func(c *addressing.Config) { c.Link, c.Logger = link, slog.New(slog.NewTextHandler(&log, nil)) })
+		l.pass(time.Second / 5)
+		require.NoError(t, l.join())
+		l.pass(time.Second)
+		assert.Equal(t, want, strings.Count(log.String(), "the host's firewall rules do not cover it"), link)
+	}
 }
 
 func TestGroupsKeepTheEarlierOnesPastTheLimit(t *testing.T) {

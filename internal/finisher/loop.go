@@ -15,7 +15,7 @@ const (
 	batchSize = 64
 	// maxBatches bounds what a turn takes from one queue, so that a flood does not keep it from sending.
 	maxBatches = 16
-	// fullLinkPause is how long a link that has no room is left to make some.
+	// fullLinkPause is how long the loop waits before it tries a full link again.
 	fullLinkPause = 200 * time.Microsecond
 )
 
@@ -27,10 +27,10 @@ type loop struct {
 	stack  *tcpip.Stack
 	epoch  time.Time
 	batch  [batchSize]nic.Frame
-	report report
+	ended  endedStreams
 
 	waiters     *waiters
-	alarm       *time.Timer
+	timer       *time.Timer
 	filterStale bool
 	linkErr     error
 }
@@ -48,11 +48,10 @@ func (l *loop) Solicit(addr netip.Addr) {
 func (l *loop) now() tcpip.Instant { return tcpip.Instant(time.Since(l.epoch)) }
 
 func (l *loop) start() {
-	l.waiters, l.alarm = newWaiters(l.queues), time.NewTimer(time.Hour)
-	l.report.stale = true
+	l.waiters, l.timer = newWaiters(l.queues), time.NewTimer(time.Hour)
 	l.setFilter()
 	for _, q := range l.queues {
-		_, _ = q.Flush() // what the last runner left pending; an error comes again
+		_, _ = q.Flush() // this sends what the link's last user staged; the first turn meets any error again
 	}
 	l.stack.Advance(l.now())
 	l.stack.Announce()
@@ -60,7 +59,7 @@ func (l *loop) start() {
 
 func (l *loop) stop() {
 	l.waiters.stop()
-	l.alarm.Stop()
+	l.timer.Stop()
 }
 
 func (l *loop) setFilter() {
@@ -81,7 +80,6 @@ func (l *loop) runUntil(ctx context.Context, done func() bool) error {
 			l.linkErr = err
 			return err
 		case work == tcpip.Idle && done():
-			l.report.tell(&l.config, l.stack, l.now())
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -93,7 +91,7 @@ func (l *loop) runUntil(ctx context.Context, done func() bool) error {
 	}
 }
 
-// turn is Busy while frames come, and Blocked until all that is due has been flushed.
+// turn receives and sends once. It returns Busy while frames arrive, and Blocked until all that is due has been flushed.
 func (l *loop) turn() (tcpip.Work, error) {
 	l.stack.SetTime(l.now())
 	more, err := l.receive()
@@ -112,9 +110,8 @@ func (l *loop) turn() (tcpip.Work, error) {
 		return tcpip.Idle, err
 	case !pending:
 		l.stack.Flushed()
-		// A stream's last ACK may be waiting until the stack is idle.
-		if now := l.now(); l.report.dueAt() <= now && (work == tcpip.Idle || len(l.report.ended) == 0) {
-			l.report.tell(&l.config, l.stack, now)
+		if work == tcpip.Idle { // until then a stream's last ACK may still be waiting
+			l.ended.report(l.config.Ended)
 		}
 	case work == tcpip.Idle:
 		work = tcpip.Blocked
@@ -142,7 +139,7 @@ func (l *loop) receive() (more bool, err error) {
 
 // pause waits until there may be something to do, and runs at most one change.
 func (l *loop) pause(ctx context.Context, work tcpip.Work) {
-	delay := time.Duration(min(l.stack.NextTimer(), l.report.dueAt()) - l.now())
+	delay := time.Duration(l.stack.NextTimer() - l.now())
 	if work == tcpip.Blocked {
 		delay = fullLinkPause
 	}
@@ -154,13 +151,13 @@ func (l *loop) pause(ctx context.Context, work tcpip.Work) {
 		}
 		return
 	}
-	l.alarm.Reset(delay)
+	l.timer.Reset(delay)
 	select {
 	case change, open := <-l.config.Changes:
 		l.apply(change, open)
 	case <-l.waiters.woken:
 	case l.linkErr = <-l.waiters.failed:
-	case <-l.alarm.C:
+	case <-l.timer.C:
 	case <-ctx.Done():
 	}
 }
@@ -171,7 +168,5 @@ func (l *loop) apply(change func(*tcpip.Stack), open bool) {
 		return
 	}
 	l.stack.SetTime(l.now())
-	before := l.stack.Stats().Adopted
 	change(l.stack)
-	l.report.stale = l.report.stale || l.stack.Stats().Adopted != before
 }

@@ -23,10 +23,10 @@ import (
 var ErrHandOn = errors.New("the streams are handed on")
 
 const (
-	// resetPatience is how long peers have to confirm the resets that end a run.
-	resetPatience = 300 * time.Millisecond
-	// lastPatience is how long what Config.Last has sent may wait for a neighbour's address.
-	lastPatience = 50 * time.Millisecond
+	// resetTimeout is how long peers have to confirm the resets that end a run.
+	resetTimeout = 300 * time.Millisecond
+	// lastTimeout is how long what Config.Last has sent may wait for a neighbour's address.
+	lastTimeout = 50 * time.Millisecond
 )
 
 // Config describes the network of the program that has ended. Its functions may be nil.
@@ -41,11 +41,7 @@ type Config struct {
 
 	// Memory, if set, is where the streams are recorded in turn, so that they can be handed on.
 	Memory *connmem.Memory
-	// Limit, unless zero, bounds the bytes that are copied from each set of descriptors. Streams past it are reset.
-	Limit int
-	// Allow is false for the local addresses whose records are to be ignored.
-	Allow func(local netip.AddrPort) bool
-	// Awaited says that a restart waits for the run, so peers have only a moment to close their side.
+	// Awaited says that a restart is waiting for the run to end, so peers get only a short time to close their side.
 	Awaited bool
 	// Stay keeps Run from returning when no stream is left. Changes can bring more.
 	Stay bool
@@ -54,9 +50,7 @@ type Config struct {
 	Solicit func(netip.Addr)
 	// Changes are run on the stack. The frames of each are flushed before the next runs.
 	Changes <-chan func(*tcpip.Stack)
-	// Ports is told the local ports that streams use, in order: at first, and whenever they have changed.
-	Ports func(inUse []uint16)
-	// Ended is told of each stream that has ended. Both hear of that only after its last frame has been flushed.
+	// Ended is called for each stream that has ended, after its last frame has been flushed.
 	Ended func(local, remote netip.AddrPort)
 	// Last is called once every stream has ended, unless Stay is set. What it sends is flushed.
 	Last func(*tcpip.Stack)
@@ -80,12 +74,12 @@ func Run(ctx context.Context, link nic.Link, config Config, descriptors ...[]int
 	err := l.runUntil(ctx, func() bool { return !config.Stay && l.finished() })
 	switch {
 	case err == nil:
-		return errors.Join(l.sayLast(ctx), unreadable)
+		return errors.Join(l.runLast(ctx), unreadable)
 	case l.linkErr != nil || errors.Is(err, ErrHandOn):
 		l.handOn()
 	default:
 		l.stack.AbortAll()
-		_ = l.runBriefly(ctx, resetPatience, l.finished) // the cause matters more
+		_ = l.runBriefly(ctx, resetTimeout, l.finished) // the caller is given the cause in any case
 	}
 	return err
 }
@@ -93,26 +87,25 @@ func Run(ctx context.Context, link nic.Link, config Config, descriptors ...[]int
 func newLoop(link nic.Link, config Config) *loop {
 	l := &loop{config: config, link: link, queues: link.Queues(), epoch: time.Now()}
 	stack := tcpip.Config{
-		Role: cmp.Or(config.Role, tcpip.RoleDedicated), Observer: l, Memory: config.Memory, AdoptedEnded: l.report.note, BriefFinWait: config.Awaited,
+		Role: cmp.Or(config.Role, tcpip.RoleDedicated), Observer: l, Memory: config.Memory, AdoptedEnded: l.ended.add, BriefFinWait: config.Awaited,
 		Budget: math.MaxInt, // nothing is added to what is adopted, so no stream need make way for another
 	}
 	_, _ = rand.Read(stack.Seed[:]) // never fails
 	l.stack = tcpip.New(stack)
 	addressing.Configure(l.stack, config.Network)
-	l.stack.Attach(l.queues[0], link.Info())
+	info := link.Info()
+	// This stack takes no router advertisements, so it keeps both families to the MTU that the program was told.
+	info.MTU = min(info.MTU, cmp.Or(config.Network.MTU6, info.MTU))
+	l.stack.Attach(l.queues[0], info)
 	return l
 }
 
 func (l *loop) adopt(descriptors [][]int) (unreadable error) {
 	for _, set := range descriptors {
-		streams, err := connmem.Read(set, l.config.Limit)
+		streams, err := connmem.Read(set, 0)
 		unreadable = errors.Join(unreadable, err)
 		for _, stream := range streams {
-			if l.config.Allow == nil || l.config.Allow(stream.Local) {
-				l.stack.Adopt(stream)
-			} else {
-				stream.Discard()
-			}
+			l.stack.Adopt(stream)
 		}
 	}
 	return unreadable
@@ -120,7 +113,7 @@ func (l *loop) adopt(descriptors [][]int) (unreadable error) {
 
 func (l *loop) finished() bool { return l.stack.Stats().Adopted == 0 }
 
-func (l *loop) sayLast(ctx context.Context) error {
+func (l *loop) runLast(ctx context.Context) error {
 	if l.config.Last == nil {
 		return nil
 	}
@@ -129,20 +122,20 @@ func (l *loop) sayLast(ctx context.Context) error {
 	if l.stack.Stats().SentFrames == before && !l.stack.HasOutput() && !l.stack.Resolving() {
 		return nil
 	}
-	if err := l.runBriefly(ctx, lastPatience, func() bool { return !l.stack.Resolving() }); l.linkErr != nil {
+	if err := l.runBriefly(ctx, lastTimeout, func() bool { return !l.stack.Resolving() }); l.linkErr != nil {
 		return fmt.Errorf("after the last stream: %w", err)
 	}
 	return nil
 }
 
-// runBriefly is runUntil for a while, even if ctx has ended.
-func (l *loop) runBriefly(ctx context.Context, patience time.Duration, done func() bool) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+// runBriefly is runUntil with a timeout. It runs even if ctx has ended.
+func (l *loop) runBriefly(ctx context.Context, timeout time.Duration, done func() bool) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 	return l.runUntil(ctx, done)
 }
 
-// handedOn keeps the collector from freeing blobs that another process has yet to read.
+// handedOn keeps the garbage collector from freeing blobs that another process has yet to read.
 var handedOn struct {
 	sync.Mutex
 	blobs []*connmem.Hold

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
@@ -198,17 +199,22 @@ func (q watchedQueue) Flush() (bool, error) {
 
 func TestRunFinishesEachStreamAndReportsItsEnd(t *testing.T) {
 	s := newScene(t, 0, 300_000, 30_000)
-	var ports atomic.Pointer[[]uint16]
+	changes := make(chan func(*tcpip.Stack), 1)
 	var ended []uint16
 	var lastCalled bool
+	var portsAtLast []uint16
 	link := &watchedLink{Link: s.newLink()}
 	_, wait := s.run(link, finisher.Config{
-		Ports: func(inUse []uint16) { ports.Store(&inUse) },
-		Ended: func(local, _ netip.AddrPort) { ended = append(ended, local.Port()) },
-		Last:  func(*tcpip.Stack) { lastCalled = true },
+		Changes: changes,
+		Ended:   func(local, _ netip.AddrPort) { ended = append(ended, local.Port()) },
+		Last:    func(stack *tcpip.Stack) { lastCalled, portsAtLast = true, stack.AdoptedPorts() },
 	}, s.left)
 	inUse := func(want ...uint16) {
-		s.until(func() bool { return ports.Load() != nil && assert.ObjectsAreEqual(want, *ports.Load()) })
+		s.until(func() bool {
+			ports := make(chan []uint16, 1)
+			changes <- func(stack *tcpip.Stack) { ports <- stack.AdoptedPorts() }
+			return assert.ObjectsAreEqual(want, <-ports)
+		})
 	}
 	inUse(1, 2, 3)
 	assert.Equal(t, []netip.Addr{ours[0].Addr()}, link.filter.Load().Addrs)
@@ -218,7 +224,7 @@ func TestRunFinishesEachStreamAndReportsItsEnd(t *testing.T) {
 	inUse(2)
 	s.expect(1, 300_000)
 	require.NoError(t, wait())
-	inUse()
+	assert.Empty(t, portsAtLast)
 	assert.Equal(t, []uint16{1, 3, 2}, ended)
 	assert.True(t, lastCalled)
 	s.until(func() bool { return s.peer.Stats().Conns == 0 })
@@ -280,7 +286,7 @@ func TestOnTheHostsAddressesTheKernelIsAskedForNeighbours(t *testing.T) {
 	require.NoError(t, wait())
 }
 
-func TestATenantThatStaysTakesMoreStreamsAndHandsBackOthers(t *testing.T) {
+func TestAClientThatStaysTakesMoreStreamsAndHandsBackOthers(t *testing.T) {
 	s := newScene(t, 30_000, 30_000)
 	changes := make(chan func(*tcpip.Stack), 1)
 	stop, wait := s.run(s.newLink(), finisher.Config{Role: tcpip.RoleClient, Stay: true, Changes: changes})
@@ -303,11 +309,28 @@ func TestATenantThatStaysTakesMoreStreamsAndHandsBackOthers(t *testing.T) {
 	require.ErrorIs(t, wait(), context.Canceled)
 }
 
-func TestRecordsThatAreRefusedOrUnreadableDoNotStopTheRest(t *testing.T) {
+func TestRecordsThatAreUnreadableOrRepeatedDoNotStopTheRest(t *testing.T) {
 	s := newScene(t, 30_000, 30_000)
-	_, wait := s.run(s.newLink(), finisher.Config{Allow: func(local netip.AddrPort) bool { return local.Port() == 1 }}, []int{-1}, s.left, s.left)
+	_, wait := s.run(s.newLink(), finisher.Config{}, []int{-1}, s.left, s.left)
 	s.expect(0, 30_000)
+	s.expect(1, 30_000)
 	require.ErrorContains(t, wait(), "not sealed memory")
-	assert.Equal(t, tcpip.Established, s.conns[1].State())
-	assert.Zero(t, s.conns[1].Buffered())
+}
+
+func TestTheProgramsMTUsApply(t *testing.T) {
+	const size, mtu = 300_000, 1280
+	for _, network := range []netconf.Network{{MTU4: mtu}, {MTU6: mtu}} {
+		s := newScene(t, size)
+		var sent tcpip.Stats
+		_, wait := s.run(withoutOffloads{s.newLink()}, finisher.Config{Network: network, Last: func(stack *tcpip.Stack) { sent = stack.Stats() }}, s.left)
+		s.expect(0, size)
+		require.NoError(t, wait())
+		assert.LessOrEqual(t, sent.SentBytes/sent.SentFrames, uint64(nic.HeaderLen+mtu))
+	}
+}
+
+type withoutOffloads struct{ nic.Link }
+
+func (l withoutOffloads) Info() nic.Info {
+	return nic.Info{MAC: l.Link.Info().MAC, MTU: l.Link.Info().MTU}
 }

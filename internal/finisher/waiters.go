@@ -2,7 +2,7 @@ package finisher
 
 import "github.com/duet/duet/nic"
 
-// waiters turn the readiness of a link's queues into one channel.
+// waiters merge the readiness of a link's queues into one channel.
 type waiters struct {
 	queues []nic.Queue
 	armed  []chan struct{}

@@ -83,7 +83,7 @@ type Client struct {
 	state        state
 	xid          dhcpv4.TransactionID
 	offer, lease *Lease
-	check        arpprobe.Check // of the offer, while probing
+	check        arpprobe.Check // the check of the offered address, while the state is probing
 	began, asked time.Duration  // the exchange, and its first request
 	next         time.Duration
 	sent         int // in this state
@@ -110,7 +110,7 @@ func (c *Client) SetMAC(mac nic.MAC) { c.config.MAC = mac }
 // Lease returns the present lease, or nil.
 func (c *Client) Lease() *Lease { return c.lease }
 
-// Trouble says why there is no lease.
+// Trouble returns an error that says why there is no lease.
 func (c *Client) Trouble() error { return c.trouble }
 
 // Next returns when Tick is due.
@@ -178,7 +178,7 @@ func (c *Client) backoff(doublings int) time.Duration {
 	return delay - spread + time.Duration(c.random.Int64N(int64(2*spread)))
 }
 
-// Receive takes a datagram for [ClientPort], which may be anyone's. Call Tick afterwards.
+// Receive takes a datagram for [ClientPort], which may be meant for another client. Call Tick afterwards.
 func (c *Client) Receive(now time.Duration, payload []byte) {
 	m, err := dhcpv4.FromBytes(payload)
 	if err != nil || c.sent == 0 || !c.isAddressee(m) {

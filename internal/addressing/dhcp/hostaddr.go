@@ -11,9 +11,9 @@ import (
 var ErrHostsOwn = errors.New("is the host's own")
 
 // RefuseHostAddr is a [Config.Check] against a server that tells clients apart by hardware
-// address alone. It offers the host's lease, and XDP would then take the host's traffic.
+// address alone. Such a server offers the host's own lease, and XDP would then take the host's traffic.
 func RefuseHostAddr(offered netip.Addr) error {
-	addrs, _ := net.InterfaceAddrs() // with none to see there is none to guard
+	addrs, _ := net.InterfaceAddrs() // if they cannot be listed, no offer is refused
 	for _, addr := range addrs {
 		if own, ok := addr.(*net.IPNet); ok && own.IP.Equal(offered.AsSlice()) {
 			return fmt.Errorf("%s %w", offered, ErrHostsOwn)

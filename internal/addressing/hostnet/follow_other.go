@@ -28,3 +28,5 @@ func (*Follower) Hold(bool, netip.AddrPort) (io.Closer, error) { return nil, err
 
 // Solicit does nothing.
 func (*Follower) Solicit(netip.Addr) {}
+
+func bindToDevice(int, string) error { return errors.ErrUnsupported }

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Hold keeps a port of one of the interface's addresses from the kernel's other users, until
-// it is closed. Unlike [Ports], it leaves that port of the loopback address to other processes.
+// Hold reserves a port on one of the interface's addresses, until the result is closed. Its
+// socket is bound to the interface, so another process can still have that port on the loopback device.
 func (f *Follower) Hold(udp bool, local netip.AddrPort) (io.Closer, error) {
 	kind, family := unix.SOCK_STREAM, unix.AF_INET6
 	var addr unix.Sockaddr = &unix.SockaddrInet6{Addr: local.Addr().As16(), Port: int(local.Port())}
@@ -25,16 +25,17 @@ func (f *Follower) Hold(udp bool, local netip.AddrPort) (io.Closer, error) {
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0) // nobody reads it
 	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1)   // the address may just have gone
-	if family == unix.AF_INET6 && local.Addr().IsLinkLocalUnicast() {
-		err = unix.BindToDevice(fd, f.name)
-	}
-	if share(fd, !udp); err == nil {
+	setReuse(fd, !udp)
+	err = bindToDevice(fd, f.name)
+	if err == nil {
 		err = unix.Bind(fd, addr)
 	}
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, os.NewSyscallError("bind", err)
 	}
-	share(fd, false)
+	setReuse(fd, false)
 	return os.NewFile(uintptr(fd), local.String()), nil
 }
+
+func bindToDevice(fd int, name string) error { return unix.BindToDevice(fd, name) }

@@ -30,9 +30,13 @@ type port struct {
 	number uint16
 }
 
-// Ports holds ports on all of the host's addresses, each with a socket that is
-// bound and no more. The kernel frees them when the process ends. The zero value holds none.
+// Ports reserves ports on all of the host's addresses, each with a socket that is bound
+// but never used. The kernel frees them when the process ends. The zero value holds none.
 type Ports struct {
+	// device, unless empty, is the interface that the sockets are bound to. They then conflict with
+	// the kernel's ordinary sockets, but not with those that are bound to the loopback device.
+	device string
+
 	mu     sync.Mutex
 	held   map[port]int // descriptors
 	closed bool
@@ -117,7 +121,7 @@ func (p *Ports) reserve(ports []port, reuse bool) error {
 		if _, held := p.held[at]; held {
 			continue
 		}
-		fd, err := hold(at, reuse)
+		fd, err := p.hold(at, reuse)
 		if err != nil {
 			p.release(taken)
 			return err
@@ -136,7 +140,7 @@ func (p *Ports) release(ports []port) {
 	}
 }
 
-func hold(at port, reuse bool) (fd int, err error) {
+func (p *Ports) hold(at port, reuse bool) (fd int, err error) {
 	kind := unix.SOCK_STREAM
 	if at.udp {
 		kind = unix.SOCK_DGRAM
@@ -152,12 +156,18 @@ func hold(at port, reuse bool) (fd int, err error) {
 		return -1, err
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0) // nobody reads it
-	share(fd, reuse)
-	if err := unix.Bind(fd, addr); err != nil {
+	setReuse(fd, reuse)
+	if p.device != "" {
+		err = bindToDevice(fd, p.device)
+	}
+	if err == nil {
+		err = unix.Bind(fd, addr)
+	}
+	if err != nil {
 		_ = unix.Close(fd)
 		return -1, err
 	}
-	share(fd, false)
+	setReuse(fd, false)
 	return fd, nil
 }
 
@@ -171,8 +181,8 @@ func socket(family, kind int) (int, error) {
 	return fd, err
 }
 
-// share sets SO_REUSEADDR, which Linux wants on both sockets at the time that the second binds or listens.
-func share(fd int, on bool) {
+// setReuse sets SO_REUSEADDR, which Linux wants on both sockets at the time that the second binds or listens.
+func setReuse(fd int, on bool) {
 	value := 0
 	if on {
 		value = 1
@@ -182,7 +192,7 @@ func share(fd int, on bool) {
 
 // Listen opens a kernel listener on a port that is held, for clients that do not come through the interface.
 func (p *Ports) Listen(network string, local netip.AddrPort) (net.Listener, error) {
-	defer p.admit(port{false, local.Port()})()
+	defer p.allowReuse(port{false, local.Port()})()
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	return config.Listen(context.Background(), network, addressOf(local))
@@ -190,9 +200,9 @@ func (p *Ports) Listen(network string, local netip.AddrPort) (net.Listener, erro
 
 // ListenUDP is Listen for UDP. Of two sockets on a port, Linux delivers to the later.
 func (p *Ports) ListenUDP(network string, local netip.AddrPort) (*net.UDPConn, error) {
-	defer p.admit(port{true, local.Port()})()
+	defer p.allowReuse(port{true, local.Port()})()
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { share(int(fd), true) })
+		return raw.Control(func(fd uintptr) { setReuse(int(fd), true) })
 	}}
 	c, err := config.ListenPacket(context.Background(), network, addressOf(local))
 	if err != nil {
@@ -201,16 +211,16 @@ func (p *Ports) ListenUDP(network string, local netip.AddrPort) (*net.UDPConn, e
 	return c.(*net.UDPConn), nil
 }
 
-// admit lets another socket onto a held port, until done is called.
-func (p *Ports) admit(at port) (done func()) {
+// allowReuse lets another socket onto a held port, until done is called.
+func (p *Ports) allowReuse(at port) (done func()) {
 	p.mu.Lock()
 	fd, held := p.held[at]
 	if !held {
 		return p.mu.Unlock
 	}
-	share(fd, true)
+	setReuse(fd, true)
 	return func() {
-		share(fd, false)
+		setReuse(fd, false)
 		p.mu.Unlock()
 	}
 }

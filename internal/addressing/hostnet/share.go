@@ -20,8 +20,8 @@ import (
 type ShareConfig struct {
 	// Interface is the name of the kernel's interface.
 	Interface string
-	// LeaveLoopback reserves a single port only on the interface's addresses, so that another
-	// process can have it on the loopback address. Otherwise it is reserved on every address.
+	// LeaveLoopback lets other processes have the share's ports on the loopback device. It also reserves
+	// a single port only on the interface's addresses, where otherwise it is reserved on every address.
 	LeaveLoopback bool
 	// Logger is nil for slog.Default().
 	Logger *slog.Logger
@@ -48,7 +48,11 @@ type Share struct {
 
 // NewShare returns a share that has no ports.
 func NewShare(config ShareConfig) *Share {
-	return &Share{config: config, taken: map[driver.PortRange]map[netip.Addr]io.Closer{}}
+	s := &Share{config: config, taken: map[driver.PortRange]map[netip.Addr]io.Closer{}}
+	if config.LeaveLoopback {
+		s.Ports.device = config.Interface
+	}
+	return s
 }
 
 // Interface returns the name of the kernel's interface.

@@ -106,7 +106,7 @@ func spawn(path string, link links.Name) (*child, error) {
 	return c, nil
 }
 
-// duplicateOnTop lets the finisher hear of a death sooner. The kernel releases a dead process's files
+// duplicateOnTop lets the finisher notice sooner that the program has died. The kernel releases a dead process's files
 // from the highest descriptor down, and each packet socket of the link takes some 10 ms. It may return nil.
 func duplicateOnTop(fd int) *os.File {
 	top := 0
@@ -146,7 +146,7 @@ func startProcess(path string, link links.Name, socket *os.File) (process *os.Pr
 	attr := &os.ProcAttr{Files: files, Env: append(os.Environ(), markVariable+"=1"), Sys: &syscall.SysProcAttr{Setsid: true}}
 	onDisposableThread(func() {
 		if err = joinNamespace(namespace); err == nil {
-			err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // which the finisher insists on
+			err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // the finisher refuses to run without it
 		}
 		if err == nil {
 			process, err = os.StartProcess(path, []string{ProcessName, link.String()}, attr)
@@ -181,7 +181,7 @@ func joinNamespace(namespace *os.File) error {
 	return os.NewSyscallError("setns", unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET))
 }
 
-// stop returns once the process has let go of the link.
+// stop returns once the process has closed the link.
 func (c *child) stop() {
 	// A program that has changed its user may not send signals to its own child.
 	if c.process.Kill() != nil {

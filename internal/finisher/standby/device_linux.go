@@ -8,12 +8,12 @@ import (
 	"github.com/duet/duet/nic/links"
 )
 
-// A device is the finisher's hold on the program's link.
+// A device is the finisher's access to the program's link.
 type device struct {
 	name    links.Name
 	options driver.Options
-	claim   driver.Handover
-	share   driver.Handover // empty once it has been used, or if the driver has none
+	claim   driver.Handover // keeps the kernel from removing the TAP device or the XDP program
+	share   driver.Handover // the program's open link; empty once it has been used, or if the driver cannot share one
 	link    nic.Link        // nil while closed
 }
 
@@ -59,7 +59,7 @@ func (d *device) keepClaim(claim driver.Handover) error {
 	return nil
 }
 
-// close keeps the claim.
+// close closes the link, and keeps the claim so that the link can be opened again.
 func (d *device) close() {
 	if sharer, ok := d.link.(driver.Sharer); ok {
 		sharer.KeepClaimed()
@@ -71,7 +71,7 @@ func (d *device) close() {
 	d.dropShare()
 }
 
-// abandon leaves nothing behind.
+// abandon closes the link and gives up the claim, which leaves nothing in the kernel.
 func (d *device) abandon() {
 	d.close()
 	d.name.Abandon(d.claim)

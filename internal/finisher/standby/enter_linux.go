@@ -21,7 +21,7 @@ func init() {
 		fmt.Fprintln(os.Stderr, ProcessName+":", err)
 		status = 1
 	}
-	syscall.Exit(status) // os.Exit would run hooks that are the program's
+	syscall.Exit(status) // os.Exit would run the program's exit hooks
 }
 
 func enter() error {

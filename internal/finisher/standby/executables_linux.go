@@ -16,7 +16,7 @@ const ownExecutable = "/proc/self/exe"
 // executables lists what may serve as a finisher, best first. The duet command is
 // preferred, because the program's own executable runs other packages' initialisers again.
 func executables() (paths []string) {
-	// The environment of a program that gained privilege when it was started is its caller's to choose.
+	// A program that gained privilege when it was started must not trust PATH or its own path, which its caller chose.
 	if !gainedPrivilege() {
 		if own, err := os.Executable(); err == nil {
 			paths = append(paths, filepath.Join(filepath.Dir(own), "duet"))
@@ -52,7 +52,7 @@ func gainedPrivilege() bool {
 	return err != nil || slices.ContainsFunc(vector, func(entry [2]uintptr) bool { return entry[0] == atSecure && entry[1] != 0 })
 }
 
-// isGoExecutable is false in a library or a plugin, whose host would run its own main.
+// isGoExecutable is false in a library or a plugin, where the executable is someone else's and would run its own main.
 func isGoExecutable() bool {
 	info, known := debug.ReadBuildInfo()
 	return !known || !slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {

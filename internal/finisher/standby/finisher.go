@@ -20,7 +20,7 @@ const (
 	maxRestartDelay   = time.Minute
 )
 
-// A Finisher keeps a process standing by for as long as the program has its link open.
+// A Finisher keeps a finisher process waiting for as long as the program has its link open.
 type Finisher struct {
 	name    links.Name
 	options driver.Options
@@ -50,7 +50,7 @@ func (f *Finisher) SetPredecessor(socket []int) {
 	f.predecessor = socket
 }
 
-// SetLink returns once a process stands by the link. Given nil, it returns once there is none, and the link may then be closed.
+// SetLink returns once a finisher process is ready to take the link over. Given nil, it returns once there is none, and the link may then be closed.
 func (f *Finisher) SetLink(link nic.Link) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -65,7 +65,7 @@ func (f *Finisher) SetLink(link nic.Link) {
 }
 
 // Leave closes the link, and has the process finish the streams as if the program had ended.
-// It keeps the blobs that they use from the collector for as long as that takes.
+// It keeps the blobs that they use from the garbage collector for as long as that takes.
 func (f *Finisher) Leave(blobs []*connmem.Hold) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -93,7 +93,7 @@ func (f *Finisher) SetAddressing(n Addressing) {
 	}
 	f.addressing = n
 	if f.child != nil && f.child.conn.Send(order{Network: &n}) != nil {
-		f.child.stop() // the next one is told
+		f.child.stop() // its replacement is sent the new state
 	}
 }
 

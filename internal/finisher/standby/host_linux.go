@@ -13,7 +13,7 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// maxChanges bounds the kernel's news that waits for the stack. It asks again for a neighbour that it missed.
+// maxChanges bounds the kernel's changes that wait for the stack. The stack asks again for a neighbour that it missed.
 const maxChanges = 4096
 
 // A hostObserver passes the kernel's addresses, routes and neighbours to the finisher's stack.

@@ -31,10 +31,10 @@ type process struct {
 	device     device
 	addressing Addressing
 	streams    []int           // descriptors: at first the program's, and then those of memory
-	memory     *connmem.Memory // what the last run left
+	memory     *connmem.Memory // the streams that the last run left unfinished
 }
 
-// standBy is the life of the process.
+// standBy is the finisher process's main function.
 func standBy() error {
 	duplicate, err := handover.Duplicate(programSocketFD) // which stays open for program.Ending
 	if err != nil {
@@ -60,6 +60,7 @@ func standBy() error {
 	return p.finish()
 }
 
+// takeOrders reads the first three orders, which describe the link and the streams.
 func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 	first, claim, firstErr := conn.Receive()
 	second, share, secondErr := conn.Receive()
@@ -120,7 +121,7 @@ func (p *process) finish() error {
 		p.device.dropClaim()
 		return nil
 	}
-	if p.hasLease() { // no run has come to its last stream
+	if p.hasLease() { // there was no stream, or the link failed, so no run has given the lease back
 		if p.device.link != nil {
 			p.device.close()
 		}
@@ -130,10 +131,11 @@ func (p *process) finish() error {
 	}
 	p.program.awaitGone()
 	p.device.abandon()
-	runtime.KeepAlive(p.successor) // which takes the end of its connection to mean that the link is free
+	runtime.KeepAlive(p.successor) // the successor takes the end of its connection to mean that the link is free
 	return err
 }
 
+// finishStreams opens the link again whenever it fails, until the streams have ended or a successor has taken them.
 func (p *process) finishStreams() (handedOn bool, err error) {
 	for lastOpen := time.Now(); time.Since(lastOpen) < reopenLimit; {
 		flows := p.flows()
@@ -213,7 +215,7 @@ func (p *process) run() error {
 	return err
 }
 
-var errDisplaced = errors.New("the link or the address is another's now")
+var errDisplaced = errors.New("the link or the address now belongs to someone else")
 
 func (p *process) stackConfig() finisher.Config {
 	return finisher.Config{
@@ -246,6 +248,7 @@ func (p *process) runUntil(ctx context.Context) error {
 	return err
 }
 
+// offer passes the streams and the link to the successor, and reports whether it took them.
 func (p *process) offer() (taken bool) {
 	p.program.awaitGone()
 	streams := links.Streams{Descriptors: p.streams, Addrs: p.addressing.Addrs, Routes: p.addressing.Routes}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// closingTime stands in for the news that a process is gone, which needs Linux 5.3.
+// closingTime is how long a process is assumed to take to close its descriptors, on kernels without pidfd_open (before 5.3).
 const closingTime = 50 * time.Millisecond
 
 // A program is the finisher's view of its parent. It implements links.Program.
@@ -21,7 +21,7 @@ type program struct {
 	gone chan struct{}
 }
 
-// watchProgram does not rely on the end of the socket alone, which a child of the program may have been forked with.
+// watchProgram does not rely on the end of the socket alone, because a child that the program has forked may keep that open.
 func watchProgram() *program {
 	p := &program{ended: make(chan struct{}), gone: make(chan struct{})}
 	p.end = sync.OnceFunc(func() { close(p.ended) })

@@ -22,7 +22,7 @@ const (
 
 var warnOnce sync.Once
 
-// WarnOfSupervisor says, once in a process, if its finishers will be killed when it ends.
+// WarnOfSupervisor warns, once in a process, if its finishers will be killed when it ends. A nil logger is slog.Default().
 func WarnOfSupervisor(logger *slog.Logger) {
 	warnOnce.Do(func() {
 		if warning := supervisorWarning(os.Getpid(), os.Getenv, os.DirFS("/proc")); warning != "" {
@@ -58,7 +58,7 @@ func isService(getenv func(string) string, proc fs.FS) bool {
 // is no service manager. Such a wrapper ends with its child. A process that joined the container has parent 0.
 func endsItsContainer(proc fs.FS) bool {
 	const firstNamespace = "pid:[4026531836]" // PROC_PID_INIT_INO
-	const maxDepth = 4                        // a longer line of ancestors is a session of someone's
+	const maxDepth = 4                        // a process with more ancestors was probably started from an interactive session
 	if namespace, err := fs.ReadLink(proc, "self/ns/pid"); err != nil || namespace == firstNamespace {
 		return false
 	}
