@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -76,6 +77,13 @@ type Config struct {
 	// Device is a link that is already open, to be used in place of Link. The
 	// stack closes it, even if New fails, and cannot open it again if it breaks.
 	Device nic.Link
+
+	// Logger gets every message that Duet logs for this stack. If it is nil, each
+	// message goes to the logger that [slog.Default] returns at that moment.
+	Logger *slog.Logger
+
+	// fromEnv is what ConfigFromEnv returned, if this Config is a copy of that.
+	fromEnv *Config
 }
 
 // ConfigFromEnv returns the configuration of the default stack.
@@ -108,6 +116,7 @@ func ConfigFromEnv() (Config, error) {
 	if err != nil {
 		return c, fmt.Errorf("duet: %w", err)
 	}
+	c.fromEnv = new(c)
 	return c, nil
 }
 
@@ -129,10 +138,14 @@ type settings struct {
 	budget   int
 	polling  schedule.Mode
 	shared   vif.Config
+	logger   *slog.Logger // nil means slog.Default()
 }
+
+func (s *settings) log() *slog.Logger { return cmp.Or(s.logger, slog.Default()) }
 
 func (c Config) parse() (s settings, err error) {
 	s.device, s.name, s.patience = c.Device, cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])), joinPatience
+	s.logger = c.Logger
 	if c.Device != nil {
 		s.link = linkName{kind: "device"}
 	} else {

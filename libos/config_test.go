@@ -83,7 +83,7 @@ func TestBadConfigGivesCauseAndCure(t *testing.T) {
 }
 
 func TestFailedNewClosesTheDevice(t *testing.T) {
-	for cure, config := range map[string]Config{"DUET_ADDR=": {}, "DUET_VLAN": {Addr: "198.18.0.2/24", VLAN: 2}} {
+	for cure, config := range map[string]Config{"Config.Addr=": {}, "Config.VLAN": {Addr: "198.18.0.2/24", VLAN: 2}} {
 		config.Device, _ = ring.Pair(1500, 1)
 		_, err := New(config)
 		assert.ErrorContains(t, err, cure)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +33,7 @@ func (st *Stack) startControl(config Config, s *settings) {
 	var err error
 	c.server, err = inspect.Serve(config.Dir, c.name, c)
 	if err != nil {
-		slog.Warn("duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write", "error", err)
+		st.log().Warn(st.names.Replace("duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write"), "error", err)
 	}
 }
 

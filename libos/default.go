@@ -2,12 +2,16 @@ package libos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 )
 
 var standard = newLazyStack(ConfigFromEnv)
+
+var errDefaultClosed = fmt.Errorf("duet: the default stack was shut down: %w", net.ErrClosed)
 
 // A lazyStack opens on first use.
 type lazyStack struct {
@@ -15,8 +19,9 @@ type lazyStack struct {
 	closing context.Context
 	close   context.CancelFunc
 
-	mu    sync.Mutex // held while it opens
-	stack *Stack
+	warning sync.Once
+	opening sync.Mutex
+	stack   atomic.Pointer[Stack]
 }
 
 func newLazyStack(config func() (Config, error)) *lazyStack {
@@ -26,19 +31,56 @@ func newLazyStack(config func() (Config, error)) *lazyStack {
 }
 
 func (l *lazyStack) get() (*Stack, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.stack != nil {
-		return l.stack, nil
+	l.opening.Lock()
+	defer l.opening.Unlock()
+	if st := l.stack.Load(); st != nil {
+		return st, nil
 	}
 	if l.closing.Err() != nil {
-		return nil, fmt.Errorf("duet: the default stack was shut down: %w", net.ErrClosed)
+		return nil, errDefaultClosed
 	}
 	config, err := l.config()
-	if err == nil {
-		l.stack, err = newStack(l.closing, config)
+	if err != nil {
+		return nil, err
 	}
-	return l.stack, err
+	l.warning.Do(config.warnOfSlips)
+	st, err := newStack(l.closing, config)
+	if err != nil && l.closing.Err() != nil {
+		return nil, errDefaultClosed
+	}
+	l.stack.Store(st)
+	return st, err
+}
+
+// dial leaves the link closed if the destination is on loopback. A health check often runs with
+// the environment of the service that it checks, and could not open a link that the service has.
+func (l *lazyStack) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if l.stack.Load() == nil && l.closing.Err() == nil {
+		c, err := dialUntilClosed(ctx, l.closing, network, func(ctx context.Context) (net.Conn, error) {
+			return l.dialWithoutLink(ctx, network, address)
+		})
+		if !errors.Is(err, errNeedsLink) {
+			return c, err
+		}
+	}
+	st, err := l.get()
+	if err != nil {
+		return nil, err
+	}
+	return st.DialContext(ctx, network, address)
+}
+
+func (l *lazyStack) dialWithoutLink(ctx context.Context, network, address string) (net.Conn, error) {
+	config, err := l.config()
+	if err != nil {
+		return nil, err
+	}
+	// The links local and kernel claim no device, and get reports a bad setting.
+	s, err := config.parse()
+	if err != nil || s.link.usesHostAddrs() {
+		return nil, errNeedsLink
+	}
+	return dialLoopback(ctx, &s, network, address)
 }
 
 func (l *lazyStack) shutdown(ctx context.Context) error {
@@ -80,13 +122,10 @@ func ListenMulticastUDP(network string, ifi *net.Interface, group *net.UDPAddr) 
 	return st.ListenMulticastUDP(network, ifi, group)
 }
 
-// DialContext is [net.Dialer.DialContext] on the default stack.
+// DialContext is [net.Dialer.DialContext] on the default stack. A dial to a loopback
+// address or a Unix socket uses the kernel, and so does not open the stack's link.
 func DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	st, err := Default()
-	if err != nil {
-		return nil, err
-	}
-	return st.DialContext(ctx, network, address)
+	return standard.dial(ctx, network, address)
 }
 
 // Shutdown drains and closes the default stack, for good. See [Stack.Shutdown].

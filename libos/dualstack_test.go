@@ -20,7 +20,10 @@ import (
 	"github.com/duet/duet/nic/ring"
 )
 
-const serverHost6 = "[2001:2::2]"
+const (
+	serverAddr6 = "2001:2::2"
+	serverHost6 = "[" + serverAddr6 + "]"
+)
 
 // dualPair opens both stacks at once, since each takes a second to check its address.
 func dualPair(t *testing.T) tp.Pair {

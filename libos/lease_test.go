@@ -71,10 +71,10 @@ func TestTheLeasesMTUApplies(t *testing.T) {
 	l := startLeasing(t)
 	go l.serve(net.IP{198, 18, 0, 2})
 	require.NoError(t, <-l.opened)
-	c, err := l.stack.DialContext(t.Context(), "udp", "198.18.0.255:9")
+	c, err := l.stack.Load().DialContext(t.Context(), "udp", "198.18.0.255:9")
 	require.NoError(t, err)
-	before := l.stack.Stats().SentFrames
+	before := l.stack.Load().Stats().SentFrames
 	_, err = c.Write(make([]byte, 20_000))
 	require.NoError(t, err)
-	assert.Eventually(t, func() bool { return l.stack.Stats().SentFrames-before > 20_000/600 }, 30*time.Second, time.Millisecond)
+	assert.Eventually(t, func() bool { return l.stack.Load().Stats().SentFrames-before > 20_000/600 }, 30*time.Second, time.Millisecond)
 }

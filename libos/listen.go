@@ -2,15 +2,15 @@ package libos
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
+
+	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/loopback"
 )
 
 // Listen is [net.Listen].
@@ -20,7 +20,9 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 		return nil, err
 	}
 	if onStack {
-		ln, err := listenOnStack(st, network, local, st.engine.Listen)
+		ln, err := listenOnStack(st, network, local, st.engine.Listen, func(ln *engine.Listener) *loopback.Port {
+			return loopback.TCP(network, engine.EndpointOf(ln.Addr()).Port(), ln.Include)
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -28,6 +30,7 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 			// For clients on the host, and behind its other interfaces. Without it the stack still serves its own.
 			if kernel, err := st.host.ports.Listen(network, withPortOf(ln.Addr(), local)); err == nil {
 				ln.Include(kernel)
+				markAsDuets(ln, network, ln.Addr())
 			}
 		}
 		return ln, nil
@@ -37,7 +40,7 @@ func (st *Stack) Listen(network, address string) (net.Listener, error) {
 		return nil, err
 	}
 	if st.relay != nil && isTCP(network) {
-		sayLocalIsSlow()
+		st.sayLocalIsSlow()
 		ln, err = st.relay.Listen(ln.(*net.TCPListener), network)
 	} else {
 		err = st.kernel.add(ln.(kernelSocket))
@@ -55,13 +58,14 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 		return nil, err
 	}
 	if onStack {
-		c, err := listenOnStack(st, network, local, st.engine.ListenUDP)
+		c, err := listenOnStack(st, network, local, st.engine.ListenUDP, udpLoopback(network, isGroup(address)))
 		if err != nil {
 			return nil, err
 		}
 		if st.host != nil {
 			if kernel, err := st.host.ports.ListenUDP(network, withPortOf(c.LocalAddr(), local)); err == nil {
 				c.Include(kernel)
+				markAsDuets(c, network, c.LocalAddr())
 			}
 		}
 		return c, nil
@@ -74,6 +78,11 @@ func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
 		return nil, listenError(network, nil, err)
 	}
 	return c, nil
+}
+
+func isGroup(address string) bool {
+	group, _ := netip.ParseAddrPort(address)
+	return group.Addr().IsMulticast()
 }
 
 func withPortOf(bound net.Addr, local netip.AddrPort) netip.AddrPort {
@@ -100,7 +109,7 @@ func (st *Stack) placeListener(network, address string, spoken bool) (local neti
 	if !st.ownsLink() || !spoken {
 		return local, false, nil
 	}
-	found, err := st.resolve(context.Background(), network, address)
+	found, err := resolve(context.Background(), st.resolver, network, address)
 	if err != nil {
 		return local, false, listenError(network, nil, err)
 	}
@@ -124,56 +133,4 @@ func (st *Stack) placeListener(network, address string, spoken bool) (local neti
 
 func (st *Stack) hasAddr(addr netip.Addr) bool {
 	return slices.ContainsFunc(st.engine.Addrs(), func(p netip.Prefix) bool { return p.Addr() == addr.WithZone("") })
-}
-
-type stackSocket interface {
-	io.Closer
-	JoinKernel(loopback netip.Addr) error
-}
-
-// maxPortAttempts bounds the search for a port that is also free on the kernel's loopback.
-const maxPortAttempts = 8
-
-// listenOnStack binds a socket and, if it is a wildcard, joins the kernel's loopback to it where it can.
-func listenOnStack[S stackSocket](st *Stack, network string, local netip.AddrPort, bind func(string, netip.AddrPort) (S, error)) (S, error) {
-	wildcard := !local.Addr().IsValid() || local.Addr().IsUnspecified()
-	for attempt := 1; ; attempt++ {
-		socket, err := bind(network, local)
-		if errors.Is(err, syscall.EADDRNOTAVAIL) && !wildcard {
-			err = fmt.Errorf("%w; listen on DUET_ADDR, or leave the host out", err)
-		}
-		if err != nil {
-			return socket, listenError(network, netAddr(network, local), err)
-		}
-		if !wildcard || st.host != nil {
-			return socket, nil
-		}
-		err = joinLoopback(socket, network)
-		if errors.Is(err, syscall.EADDRINUSE) && local.Port() == 0 && attempt < maxPortAttempts {
-			_ = socket.Close()
-			continue
-		}
-		if errors.Is(err, syscall.EADDRINUSE) && st.takeover {
-			go inheritLoopback(socket, network)
-		}
-		return socket, nil
-	}
-}
-
-func joinLoopback(socket stackSocket, network string) error {
-	if strings.HasSuffix(network, "6") {
-		return socket.JoinKernel(netip.IPv6Loopback())
-	}
-	err := socket.JoinKernel(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
-	if err == nil && !strings.HasSuffix(network, "4") {
-		_ = socket.JoinKernel(netip.IPv6Loopback())
-	}
-	return err
-}
-
-// inheritLoopback waits for the process whose port was taken over to leave the kernel's loopback too.
-func inheritLoopback(socket stackSocket, network string) {
-	for errors.Is(joinLoopback(socket, network), syscall.EADDRINUSE) {
-		time.Sleep(100 * time.Millisecond)
-	}
 }

@@ -3,6 +3,7 @@ package libos_test
 import (
 	"net"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"testing"
@@ -89,6 +90,9 @@ func TestWildcardAlsoAcceptsOnLoopback(t *testing.T) {
 }
 
 func TestWildcardLeavesABusyLoopbackPortAlone(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("other kernels do not tell who holds a port")
+	}
 	tp.On(t, []tp.Kind{tp.Ring}, func(t *testing.T, p tp.Pair) {
 		port := tp.FreePort(t)
 		sidecar, err := p.Server.Listen("tcp", "127.0.0.1:"+port)

@@ -3,9 +3,7 @@ package libos
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"slices"
-	"sync"
 
 	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/libos/internal/engine"
@@ -15,16 +13,18 @@ import (
 	"github.com/duet/duet/nic/ring"
 )
 
-var sayLocalIsSlow = sync.OnceFunc(func() {
-	slog.Info("duet: the local link relays through kernel sockets and is for development; for speed set DUET_LINK to xdp:, tap: or dpdk:")
-})
+func (st *Stack) sayLocalIsSlow() {
+	st.saidLocalIsSlow.Do(func() {
+		st.log().Info(st.names.Replace("duet: the local link relays through kernel sockets and is for development; for speed set DUET_LINK to xdp:, tap: or dpdk:"))
+	})
+}
 
 // startLocal starts the relay, which carries the connections, and an engine
 // whose loops only run gnet handlers. That has no address, and its link leads nowhere.
 func (st *Stack) startLocal(s *settings) (err error) {
 	unplugged, _ := ring.Pair(nic.MaxMTU, 1)
 	st.relay = relay.New(s.budget)
-	st.engine, err = engine.Start(engine.Config{Name: localLink, Open: once(unplugged), Loops: s.queues, Polling: schedule.Sleepy})
+	st.engine, err = engine.Start(engine.Config{Name: localLink, Open: once(unplugged), Loops: s.queues, Polling: schedule.Sleepy, Logger: s.logger})
 	return err
 }
 

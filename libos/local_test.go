@@ -85,6 +85,31 @@ func TestAResetIsNeverAnEndOfFile(t *testing.T) {
 	})
 }
 
+// Linux gives the reset to the write, and its reads then end as if the upload were whole.
+func TestAResetOnLocalBesideLinux(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("other kernels report a reset in other ways")
+	}
+	t.Parallel()
+	data := tp.Noise(20 << 20)
+	interruptedUpload := func(kind tp.Kind) (writeErr, readErr error) {
+		client, server := tp.New(t, kind).Connect(t)
+		fill(t, client, data)
+		abort(t, client)
+		require.Eventually(t, func() bool {
+			_, writeErr = io.WriteString(server, "a line\n")
+			return writeErr != nil
+		}, tp.Patience, tp.Tick)
+		return writeErr, second(io.Copy(io.Discard, server))
+	}
+	writeErr, readErr := interruptedUpload(tp.Kernel)
+	assert.ErrorIs(t, writeErr, syscall.ECONNRESET)
+	assert.NoError(t, readErr)
+	writeErr, readErr = interruptedUpload(tp.Local)
+	assert.ErrorIs(t, writeErr, syscall.ECONNRESET)
+	assert.ErrorIs(t, readErr, syscall.ECONNRESET)
+}
+
 // The kernel tells only one of the two calls.
 func TestAResetReachesAReadThatRacesAWrite(t *testing.T) {
 	tp.On(t, []tp.Kind{tp.Local}, func(t *testing.T, p tp.Pair) {

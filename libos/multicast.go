@@ -35,6 +35,10 @@ func (st *Stack) ListenMulticastUDP(network string, ifi *net.Interface, group *n
 	c, err := st.engine.ListenUDP(network, netip.AddrPortFrom(unspecifiedLike(addr), uint16(group.Port)))
 	if errors.Is(err, syscall.EADDRINUSE) {
 		c, err = st.engine.ListenUDP(network, netip.AddrPortFrom(addr, uint16(group.Port)))
+	} else if err == nil {
+		if err = st.serveLoopback(c, udpLoopback(networkOf(network, addr), true)(c), c.LocalAddr()); err != nil {
+			_ = c.Close()
+		}
 	}
 	if err != nil {
 		return fail(err)

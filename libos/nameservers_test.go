@@ -23,7 +23,7 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// answer knows db.test, and big.test, which it gives only over TCP.
+// answer knows a few names under test. It gives big.test only over TCP.
 func answer(question []byte, code dnsmessage.RCode, stream bool) []byte {
 	var m dnsmessage.Message
 	if m.Unpack(question) != nil || len(m.Questions) != 1 {
@@ -32,11 +32,12 @@ func answer(question []byte, code dnsmessage.RCode, stream bool) []byte {
 	q := m.Questions[0]
 	m.Response, m.RecursionAvailable, m.RCode, m.Additionals = true, true, code, nil
 	add := func(host string) {
-		if q.Type == dnsmessage.TypeA {
-			m.Answers = append(m.Answers, dnsmessage.Resource{
-				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class},
-				Body:   &dnsmessage.AResource{A: netip.MustParseAddr(host).As4()},
-			})
+		header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
+		switch addr := netip.MustParseAddr(host); {
+		case q.Type == dnsmessage.TypeA && addr.Is4():
+			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AResource{A: addr.As4()}})
+		case q.Type == dnsmessage.TypeAAAA && addr.Is6():
+			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AAAAResource{AAAA: addr.As16()}})
 		}
 	}
 	switch name := q.Name.String(); {
@@ -45,6 +46,10 @@ func answer(question []byte, code dnsmessage.RCode, stream bool) []byte {
 		m.Truncated = true
 	case name == "db.test." || name == "big.test.":
 		add(tp.ServerHost)
+	case name == "db.a.test.":
+		add(tp.ServerHost)
+	case name == "db.b.test.":
+		add(serverAddr6)
 	case name == "sidecar.test.":
 		add("127.0.0.1")
 	default:
@@ -171,4 +176,13 @@ func TestNameServerFromAnAdvertisementAlone(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []string{tp.ServerHost}, addrs)
 	}
+}
+
+func TestALookupThatEveryServerFailsEndsWithTheirAnswer(t *testing.T) {
+	t.Parallel()
+	const closed, failing = "198.18.0.2:1", "198.18.0.2:2"
+	p := pairWithDNS(t, closed+","+failing)
+	serveDNS(t, p.Server, failing, dnsmessage.RCodeServerFailure)
+	_, err := p.Client.Resolver().LookupHost(tp.Context(t), "db.test.")
+	assert.ErrorContains(t, err, "server misbehaving")
 }

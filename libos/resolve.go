@@ -28,6 +28,14 @@ func fitsNetwork(addr netip.Addr, network string) bool {
 	return !strings.HasSuffix(network, "4") && addr.Is6() || !strings.HasSuffix(network, "6") && addr.Is4()
 }
 
+// networkOf narrows a network, such as "udp", to addr's family.
+func networkOf(network string, addr netip.Addr) string {
+	if addr.Is4() {
+		return network[:3] + "4"
+	}
+	return network[:3] + "6"
+}
+
 func unspecifiedLike(addr netip.Addr) netip.Addr {
 	if addr.Is4() {
 		return netip.IPv4Unspecified()
@@ -36,7 +44,7 @@ func unspecifiedLike(addr netip.Addr) netip.Addr {
 }
 
 // resolve returns what address stands for, IPv4 first. An empty host is the unspecified address.
-func (st *Stack) resolve(ctx context.Context, network, address string) ([]netip.AddrPort, error) {
+func resolve(ctx context.Context, resolver *net.Resolver, network, address string) ([]netip.AddrPort, error) {
 	if address == "" {
 		address = ":0"
 	}
@@ -44,14 +52,14 @@ func (st *Stack) resolve(ctx context.Context, network, address string) ([]netip.
 	if err != nil {
 		return nil, err
 	}
-	port, err := st.resolver.LookupPort(ctx, network, service)
+	port, err := resolver.LookupPort(ctx, network, service)
 	if err != nil {
 		return nil, err
 	}
 	family := "ip" + strings.TrimLeft(network, "tcpud")
 	addrs := []netip.Addr{netip.IPv4Unspecified()}
 	if host != "" {
-		if addrs, err = st.resolver.LookupNetIP(ctx, family, host); err != nil {
+		if addrs, err = resolver.LookupNetIP(ctx, family, host); err != nil {
 			return nil, err
 		}
 	} else if family == "ip6" {

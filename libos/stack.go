@@ -1,10 +1,13 @@
 package libos
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
+	"sync"
 
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/libos/internal/relay"
@@ -17,41 +20,59 @@ type handle = engine.Handle
 // A Stack is a TCP/IP stack on one link.
 type Stack struct {
 	handle
-	engine   *engine.Engine     // nil on the kernel link
-	relay    *relay.Link        // nil unless the link is local
-	switcher *switcher.Switcher // nil unless the address is dedicated
-	host     *host              // nil unless the addresses are the kernel's
-	servers  nameServers
-	resolver *net.Resolver
-	kernel   kernelSockets
-	control  control
-	takeover bool
-	closing  context.Context // ends when Shutdown begins
-	close    context.CancelFunc
+	engine          *engine.Engine     // nil on the kernel link
+	relay           *relay.Link        // nil unless the link is local
+	switcher        *switcher.Switcher // nil unless the address is dedicated
+	host            *host              // nil unless the addresses are the kernel's
+	servers         nameServers
+	resolver        *net.Resolver
+	kernel          kernelSockets
+	control         control
+	takeover        bool
+	logger          *slog.Logger
+	names           settingNames
+	saidLocalIsSlow sync.Once
+	closing         context.Context // ends when Shutdown begins
+	close           context.CancelFunc
 }
 
-// New opens a stack. A link that cannot be opened is an error, never a fallback to another.
-// It waits up to 30 s for addresses that must be leased, advertised or checked for duplicates.
-func New(config Config) (*Stack, error) { return newStack(context.Background(), config) }
+// New is [NewContext] with a context that never ends.
+func New(config Config) (*Stack, error) { return NewContext(context.Background(), config) }
 
-// newStack is New, with a wait that also ends with ctx.
+// NewContext opens a stack. A link that cannot be opened is an error; Duet never falls back to another.
+//
+// It waits up to 30 s for addresses that must be leased, advertised or checked for
+// duplicates. If ctx ends first, it closes the link and returns an error that matches
+// ctx's. The context has no effect on the stack once NewContext has returned.
+func NewContext(ctx context.Context, config Config) (*Stack, error) {
+	config.warnOfSlips()
+	return newStack(ctx, config)
+}
+
+// newStack is NewContext without the warning.
 func newStack(ctx context.Context, config Config) (*Stack, error) {
 	st, err := open(ctx, config)
-	if err != nil {
-		return nil, fmt.Errorf("duet: %w", err)
+	if err == nil {
+		return st, nil
 	}
-	return st, nil
+	if ctx.Err() != nil {
+		err = fmt.Errorf("stopped while opening the stack: %w", ctx.Err())
+	}
+	return nil, config.names().apply(fmt.Errorf("duet: %w", err))
 }
+
+// log returns the logger for the stack's messages.
+func (st *Stack) log() *slog.Logger { return cmp.Or(st.logger, slog.Default()) }
 
 func open(ctx context.Context, config Config) (*Stack, error) {
 	s, err := config.parse()
-	if err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		if config.Device != nil {
 			_ = config.Device.Close()
 		}
 		return nil, err
 	}
-	st := new(Stack)
+	st := &Stack{logger: config.Logger, names: config.names()}
 	switch s.link.kind {
 	case kernelLink:
 	case localLink:

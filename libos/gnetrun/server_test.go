@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/nettest"
 
 	"github.com/duet/duet/libos/gnetrun"
 	tp "github.com/duet/duet/libos/internal/testpair"
@@ -53,7 +55,14 @@ func TestLoopbackClientsReachAWildcard(t *testing.T) {
 	tp.On(t, []tp.Kind{tp.Ring, tp.Loops}, func(t *testing.T, p tp.Pair) {
 		h, port := new(handler), tp.FreePort(t)
 		serveAt(t, p, h, []string{"tcp://:" + port, "udp://:" + port})
-		for _, host := range []string{p.Host, "127.0.0.1"} {
+		hosts := []string{p.Host, "127.0.0.1"}
+		if runtime.GOOS == "linux" { // other systems have only that one address of 127.0.0.0/8
+			hosts = append(hosts, "127.0.1.1", "127.200.3.4")
+		}
+		if nettest.SupportsIPv6() {
+			hosts = append(hosts, "[::1]")
+		}
+		for _, host := range hosts {
 			expectEcho(t, p.Dial(t, "udp", host+":"+port), "a")
 			c := p.Dial(t, "tcp", host+":"+port)
 			expectEcho(t, c, string(tp.Noise(1<<20)))

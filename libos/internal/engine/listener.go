@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -32,6 +33,7 @@ type Listener struct {
 	arrivals        uint64
 	closed          bool
 	kernelListeners []net.Listener
+	alsoClose       []io.Closer
 }
 
 func (e *Engine) newListener(network string) *Listener {
@@ -75,18 +77,17 @@ func (ln *Listener) bind(local netip.AddrPort) error {
 	return nil
 }
 
-// JoinKernel makes the listener also accept on its port of a kernel address.
-func (ln *Listener) JoinKernel(addr netip.Addr) error {
-	select {
-	case <-ln.done:
-		return net.ErrClosed
-	default:
+// AlsoClose has Close close other, just before the kernel listeners. If the listener is closed already, it closes other now.
+func (ln *Listener) AlsoClose(other io.Closer) {
+	ln.mu.Lock()
+	closed := ln.closed
+	if !closed {
+		ln.alsoClose = append(ln.alsoClose, other)
 	}
-	kernel, err := net.ListenTCP("tcp", &net.TCPAddr{IP: addr.AsSlice(), Port: ln.addr.(*net.TCPAddr).Port})
-	if err == nil {
-		ln.Include(kernel)
+	ln.mu.Unlock()
+	if closed {
+		_ = other.Close()
 	}
-	return err
 }
 
 // Include makes the listener also accept from kernel, which it will close.
@@ -232,6 +233,9 @@ func (ln *Listener) Close() error {
 		return ln.fail("close", net.ErrClosed)
 	}
 	close(ln.done)
+	for _, other := range ln.alsoClose {
+		_ = other.Close()
+	}
 	for _, kernel := range ln.kernelListeners {
 		_ = kernel.Close()
 	}

@@ -18,7 +18,7 @@ type PacketConn struct {
 	claimed  bool // its port is held with the network server
 	received datagramQueue
 	refused  syscall.Errno
-	kernel   []*net.UDPConn
+	kernel   kernelUDPSockets
 }
 
 func newPacketConn(l *Loop, network string) *PacketConn {
@@ -93,44 +93,6 @@ func (e *Engine) FrontUDP(kernel *net.UDPConn) (*PacketConn, error) {
 	}
 	c.Include(kernel)
 	return c, e.track(c)
-}
-
-// JoinKernel makes the socket also receive on its port of a loopback address, and send from there to loopback.
-func (c *PacketConn) JoinKernel(loopback netip.Addr) error {
-	if err := c.set(func() {}); err != nil {
-		return err
-	}
-	kernel, err := net.ListenUDP("udp", &net.UDPAddr{IP: loopback.AsSlice(), Port: c.local.(*net.UDPAddr).Port})
-	if err == nil {
-		c.Include(kernel)
-	}
-	return err
-}
-
-// Include makes the socket also receive from kernel, which it will close, and send there what the stack cannot.
-func (c *PacketConn) Include(kernel *net.UDPConn) {
-	if c.set(func() { c.kernel = append(c.kernel, kernel) }) != nil {
-		_ = kernel.Close()
-		return
-	}
-	go func() {
-		for payload := make([]byte, 1<<16); ; {
-			n, from, err := kernel.ReadFromUDPAddrPort(payload)
-			if errors.Is(err, net.ErrClosed) {
-				return
-			}
-			_ = c.set(func() {
-				if errno, ok := errors.AsType[syscall.Errno](err); ok {
-					(*packetReceiver)(c).Refused(errno)
-				} else if err == nil {
-					if c.udp != nil { // as the stack reports it
-						from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
-					}
-					(*packetReceiver)(c).deliver(from, payload[:n])
-				}
-			})
-		}
-	}()
 }
 
 type packetReceiver PacketConn
@@ -256,6 +218,9 @@ func (c *PacketConn) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error
 func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
 	for attempt := 0; ; attempt++ {
 		kernel, err := c.trySend(p, to)
+		if errors.Is(err, errNoLoopbackSocket) {
+			kernel, err = c.openLoopbackClient(to.Addr())
+		}
 		switch {
 		case kernel != nil && c.peer.IsValid():
 			return kernel.Write(p)
@@ -278,7 +243,7 @@ func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
 const maxSendAttempts = 20
 
 // trySend stages the datagram, or returns the kernel socket that must carry it.
-func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) {
+func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (KernelUDP, error) {
 	l := c.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -289,17 +254,13 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (*net.UDPConn, error) 
 		return nil, c.takeRefusal()
 	}
 	if c.udp == nil {
-		return c.kernel[0], nil
+		return c.kernel.included[0], nil
 	}
-	if reaches := l.engine.config.Reaches; reaches != nil && len(c.kernel) > 0 && !reaches(to.Addr()) {
-		return c.kernel[0], nil
+	if reaches := l.engine.config.Reaches; reaches != nil && len(c.kernel.included) > 0 && !reaches(to.Addr()) {
+		return c.kernel.included[0], nil
 	}
-	if to.Addr().IsLoopback() {
-		for _, kernel := range c.kernel {
-			if kernel.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().Is4() == to.Addr().Is4() {
-				return kernel, nil
-			}
-		}
+	if to.Addr().IsLoopback() && c.hasFamilyOf(to.Addr()) {
+		return c.kernel.toLoopback(to.Addr())
 	}
 	now := clock()
 	l.stack.SetTime(now)
@@ -333,9 +294,7 @@ func (c *PacketConn) Close() error {
 	}) != nil {
 		return c.fail("close", net.ErrClosed)
 	}
-	for _, kernel := range c.kernel {
-		_ = kernel.Close()
-	}
+	c.kernel.close()
 	if c.claimed {
 		c.loop.engine.ports.closed("udp", c.udp.LocalAddr().Port())
 	}

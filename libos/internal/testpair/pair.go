@@ -198,10 +198,11 @@ func SocketPath(t testing.TB) string {
 	return filepath.Join(dir, "socket")
 }
 
-// ClearEnv removes the variables that configure the default stack.
+// ClearEnv removes the variables that configure the default stack. It keeps
+// DUET_TEST_*, by which a test's child process knows not to start another.
 func ClearEnv() {
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "DUET_") {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "DUET_") && !strings.HasPrefix(name, "DUET_TEST_") {
 			_ = os.Unsetenv(name)
 		}
 	}
