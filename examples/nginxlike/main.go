@@ -1,6 +1,6 @@
 // Nginxlike is a web server and reverse proxy on Duet.
 //
-//	nginxlike [--listen :8080] --root DIR [--disk URL] [--access-log FILE]
+//	nginxlike [--listen :8080] --root DIR [--disk URL] [--access-log FILE] [--dotfiles]
 //	nginxlike --config FILE [--check]
 //
 // Both forms take --metrics ADDRESS.

@@ -14,7 +14,7 @@ import (
 type options struct {
 	listen, root, disk, accessLog string
 	config, metrics               string
-	check                         bool
+	check, dotfiles               bool
 }
 
 func (o *options) declare(flags *flag.FlagSet) {
@@ -22,6 +22,7 @@ func (o *options) declare(flags *flag.FlagSet) {
 	flags.StringVar(&o.root, "root", "", "the `directory` to serve; with --disk it is on the volume, and / by default")
 	flags.StringVar(&o.disk, "disk", "", "serve from the ext4 volume at this `URL`, such as file:site.img or pci:0000:01:00.0")
 	flags.StringVar(&o.accessLog, "access-log", "", "log requests to this `file`, or - for standard output")
+	flags.BoolVar(&o.dotfiles, "dotfiles", false, "also serve names that start with a dot, such as .env")
 	flags.StringVar(&o.config, "config", "", "take everything from this TOML `file`, and again on SIGHUP")
 	daemon.MetricsFlag(flags, &o.metrics)
 	flags.BoolVar(&o.check, "check", false, "check the configuration and exit")
@@ -49,5 +50,6 @@ func (o *options) load() (*config.Config, error) {
 	c := config.Default()
 	c.AccessLog = o.accessLog
 	c.Hosts = []config.Host{{Listen: []string{o.listen}, Root: cmp.Or(o.root, "/"), Disk: o.disk, Files: config.DefaultFiles()}}
+	c.Hosts[0].Files.Dotfiles = o.dotfiles
 	return c, nil
 }

@@ -17,7 +17,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -30,7 +29,6 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
@@ -57,6 +55,7 @@ http {
 		ssl_certificate site.pem;
 		ssl_certificate_key site.key;
 		root www;
+		location ~ /\.(?!well-known(/|$)) { return 404; }
 	}
 }`
 
@@ -74,7 +73,7 @@ func oddSite(t *testing.T) string {
 	}
 	for _, name := range []string{
 		"index.html", "docs/index.html", "bare/file", "odd/index.html/file", "a dir/file", "../private",
-		".hidden", "a b", "a+b", "100%", "what?", "hash#", "café", "caf\xe9", "line\nbreak",
+		".hidden", ".git/config", ".well-known/token", "a b", "a+b", "100%", "what?", "hash#", "café", "caf\xe9", "line\nbreak",
 	} {
 		files[name] = "this is " + name
 	}
@@ -93,13 +92,10 @@ func oddSite(t *testing.T) string {
 }
 
 func TestNginxlikeAnswersAsNginxDoes(t *testing.T) {
-	testenv.NeedPrograms(t, "nginx")
 	ns, dir := webNamespace(t), oddSite(t)
-	putWebFile(t, filepath.Join(dir, "nginx.conf"), webNginxConfig)
-	spawn(t, ns, exec.Command("nginx", "-p", dir, "-c", filepath.Join(dir, "nginx.conf")))
+	startNginx(t, ns, dir, "")
 	// The file called large is streamed, and the others are cached.
 	startWeb(t, ns, "local", webConfig(t, dir, webHost+"[cache]\nfile_size = '64 KiB'"))
-	awaitPort(t, ns, "127.0.0.1:8443")
 
 	for name, pair := range map[string][2]webPeer{
 		"HTTP/1.1": {{ns, "127.0.0.1:8080", false}, {ns, "127.0.0.1:80", false}},

@@ -38,6 +38,7 @@ func webPathCases() (cases []webCase) {
 		/docs%2Findex.html /docs%2f /docs%2f..%2fdigits.txt /%2fdigits.txt /%252e%252e/digits.txt /..%5cdigits.txt /docs\index.html /%c0%ae%c0%ae/digits.txt
 		/%64igits.txt /digits%2Etxt /a%20b /a+b /100%25 /what%3F /what? /hash%23 /caf%C3%A9 /caf%c3%a9 /café /caf%E9 /line%0Abreak /%0d%0aSet-Cookie:a
 		/a%20dir /a%20dir?q=%20 /digits.txt? /digits.txt?%zz /digits.txt?a?b /digits.txt?/../x /digits.txt;a /digits.txt%00 /%00 /digits.txt%20
+		/.git /.git/ /.git/config /%2egit/config /docs/../.hidden /.well-known /.well-known/ /.well-known/token /.well-known/../.hidden
 		/link /dirlink /dirlink/ /dangling /loop /<script> /"quoted" /{a}|^ /~ *
 		`) {
 		cases = append(cases, webCase{method: "GET", target: target}, webCase{method: "HEAD", target: target})

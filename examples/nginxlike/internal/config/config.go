@@ -11,6 +11,7 @@ import (
 
 // A Config is everything that a reload can change.
 type Config struct {
+	File      string // where it was read from; empty for the command line
 	AccessLog string // empty for none
 	Limits    Limits
 	Cache     static.Limits

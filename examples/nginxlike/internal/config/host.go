@@ -46,7 +46,7 @@ func readHost(t *table, taken claims) Host {
 
 func readFiles(t *table, h *Host) {
 	h.Root, h.Disk, h.Files = t.text("root"), t.text("disk"), DefaultFiles()
-	if image, isFile := imageOf(h.Disk); isFile {
+	if image, isFile := ImageOf(h.Disk); isFile {
 		h.Disk = "file:" + t.doc.resolve(image)
 	}
 	if h.Disk == "" {
@@ -63,12 +63,14 @@ func readFiles(t *table, h *Host) {
 		}
 	}
 	t.flag("listings", &h.Files.Listings)
+	t.flag("dotfiles", &h.Files.Dotfiles)
 	t.flag("gzip", &h.Files.Gzip)
 	t.flag("precompressed", &h.Files.Precompressed)
 }
 
-// imageOf knows the ways in which package nvme takes a file: PATH, file:PATH and file://PATH.
-func imageOf(disk string) (image string, isFile bool) {
+// ImageOf returns the path, with any options, of a disk that is a file. Package
+// nvme accepts PATH, file:PATH and file://PATH.
+func ImageOf(disk string) (image string, isFile bool) {
 	scheme, rest, hasScheme := strings.Cut(disk, ":")
 	if !hasScheme || strings.Contains(scheme, "/") {
 		return disk, disk != ""

@@ -43,6 +43,7 @@ func parse(path string, text []byte) (*Config, error) {
 		return nil, err
 	}
 	c := Default()
+	c.File = path
 	c.AccessLog = top.text("access_log")
 	if c.AccessLog != accesslog.StandardOutput {
 		c.AccessLog = top.doc.resolve(c.AccessLog)

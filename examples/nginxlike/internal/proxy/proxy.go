@@ -24,11 +24,12 @@ const StatusClientGone = 499
 
 const copyBufferBytes = 32 << 10
 
-// Handler serves a route. It answers its own failures through refuse, and
-// panics with [http.ErrAbortHandler] if a response breaks off.
+// Handler serves a route. It passes the request's path and query on as it finds
+// them. It answers its own failures through refuse, and panics with
+// [http.ErrAbortHandler] if a response breaks off.
 func (p *Pool) Handler(route config.Proxy, refuse func(w http.ResponseWriter, status int)) http.Handler {
 	return &httputil.ReverseProxy{
-		Rewrite:    func(r *httputil.ProxyRequest) { rewrite(r, route) },
+		Rewrite:    rewrite,
 		Transport:  newBalancer(p, route.Upstreams),
 		BufferPool: &p.buffers,
 		ErrorLog:   log.New(io.Discard, "", 0), // the balancer says it better

@@ -2,14 +2,11 @@ package proxy
 
 import (
 	"net/http/httputil"
-	"net/url"
 	"strings"
-
-	"github.com/duet/duet/examples/nginxlike/internal/config"
 )
 
 // rewrite finishes a request that has lost its hop-by-hop fields already.
-func rewrite(r *httputil.ProxyRequest, route config.Proxy) {
+func rewrite(r *httputil.ProxyRequest) {
 	header := r.Out.Header
 	for name := range header {
 		if isForgeable(strings.ToLower(name)) {
@@ -29,9 +26,6 @@ func rewrite(r *httputil.ProxyRequest, route config.Proxy) {
 	}
 	r.Out.Trailer = nil
 	r.Out.URL.RawQuery = r.In.URL.RawQuery // even the parts that package url cannot parse
-	if route.StripPath {
-		stripPath(r.Out.URL, strings.TrimSuffix(route.Path, "/"))
-	}
 }
 
 // isForgeable reports whether an upstream might take a field for the proxy's word.
@@ -43,15 +37,4 @@ func isForgeable(name string) bool {
 		return true
 	}
 	return strings.HasPrefix(name, "x-forwarded") || strings.Contains(name, "_")
-}
-
-// stripPath leaves a RawPath that no longer fits to package url, which then ignores it.
-func stripPath(u *url.URL, prefix string) {
-	u.Path, u.RawPath = strings.TrimPrefix(u.Path, prefix), strings.TrimPrefix(u.RawPath, prefix)
-	if u.Path == "" {
-		u.Path = "/"
-	}
-	if !strings.HasPrefix(u.RawPath, "/") { // it was written %2F, with which no target may start
-		u.RawPath = ""
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/textproto"
+	"net/url"
 	"sync"
 )
 
@@ -14,10 +15,10 @@ import (
 var served = context.WithValue(context.Background(), http.ServerContextKey, new(http.Server))
 
 // forward gives an HTTP/1.x request to a proxy.
-func (s *session) forward(handler http.Handler, head []byte) {
+func (s *session) forward(handler http.Handler, upstream *url.URL, head []byte) {
 	ctx, hangUp := context.WithCancel(served)
 	defer hangUp()
-	request, err := s.newRequest(ctx, head)
+	request, err := s.newRequest(ctx, upstream, head)
 	if err != nil {
 		s.refuse(http.StatusBadRequest)
 		return
@@ -47,14 +48,14 @@ func completes(handler http.Handler, w http.ResponseWriter, r *http.Request) (wh
 }
 
 // newRequest reads the fields afresh, since fasthttp rewrites some, such as cookies.
-func (s *session) newRequest(ctx context.Context, head []byte) (*http.Request, error) {
+func (s *session) newRequest(ctx context.Context, upstream *url.URL, head []byte) (*http.Request, error) {
 	_, fields, _ := bytes.Cut(head, []byte{'\n'})
 	header, err := textproto.NewReader(bufio.NewReaderSize(bytes.NewReader(fields), len(fields))).ReadMIMEHeader()
 	if header.Del("Host"); s.legacy {
 		header.Del("Upgrade")
 	}
 	request := http.Request{
-		Method: string(s.request.Method), URL: s.target.upstreamURL(), Host: string(s.target.authority), Header: http.Header(header),
+		Method: string(s.request.Method), URL: upstream, Host: string(s.target.authority), Header: http.Header(header),
 		ProtoMajor: 1, ProtoMinor: 1, RemoteAddr: s.stream.RemoteAddr().String(), TLS: s.tls,
 	}
 	if s.hasBody() {

@@ -83,6 +83,29 @@ func TestRoutes(t *testing.T) {
 	}
 }
 
+func TestPathsPassUnchangedUnlessTheyCouldSlipPastARoute(t *testing.T) {
+	named := func(name string) []*url.URL {
+		return []*url.URL{upstreamOf(t, func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(w, name, " ", r.RequestURI) })}
+	}
+	h := hostOf(t, "site")
+	h.Proxies = []config.Proxy{{Path: "/", Upstreams: named("all")}, {Path: "/admin/", Upstreams: named("admin")}, {Path: "/cut/", Upstreams: named("cut"), StripPath: true}}
+	c := newRig(t, configOf(h)).wire(t, "plain")
+	for path, want := range map[string]string{
+		"/queues/%2F/jobs": "all /queues/%2F/jobs", "/bucket/a//b": "all /bucket/a//b", "/token/ab%2F%2Fcd%2B": "all /token/ab%2F%2Fcd%2B",
+		"//a%2fb": "all //a%2fb", "/a/./b/../c": "all /a/./b/../c", `/{a}|"é%2F`: `all /{a}|"é%2F`, "//{%2F": "all //%7B%2F", "/.env": "all /.env",
+		"/admin//a%2F": "admin /admin//a%2F", "/%61dmin/x": "admin /%61dmin/x",
+		"/cut/a//b%2F": "cut /a//b%2F", "/cut//a": "cut //a", "/%63ut/%2F": "cut /%2F", "/cut%2Fa%2Fb": "cut /a%2Fb",
+
+		// Only the part that decides the route is respelled.
+		"//admin/a%2Fb": "admin /admin/a%2Fb", "/admin%2Fa//b": "admin /admin/a//b", "/x/../admin/a//b": "admin /admin/a//b",
+		// Some server would take each of these to another route.
+		"/admin/../x": "all /x", "/admin/%2e%2e/x": "all /x", "/admin%2F..%2Fx": "all /x", "/a%2Fb/../admin/": "all /a/admin/",
+		"/admin/a%2Fb/../../x": "admin /admin/x", "/admin//../x": "all /x", "/cut/a%2Fb/../../x": "cut /x",
+	} {
+		assert.Equal(t, want, c.send(t, request("GET "+path)).receive(t).text, path)
+	}
+}
+
 func TestUpstreamsTakeTurnsAndKeepTheirConnections(t *testing.T) {
 	named := func(name string) *url.URL {
 		return upstreamOf(t, func(w http.ResponseWriter, r *http.Request) {

@@ -63,8 +63,10 @@ func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
 		return
 	}
 	host := port.hostNamed(t.host)
-	if handler := host.proxyFor(t.path); handler != nil {
-		w.forward(handler, r, &t)
+	if route := host.routeFor(t.path); route != nil {
+		out := *r
+		out.URL, out.Host = host.upstreamURL(route, &t), string(t.authority)
+		w.forward(route.handler, &out)
 		return
 	}
 	request := static.Request{Method: []byte(r.Method), Path: t.path, Query: t.query}
@@ -153,13 +155,12 @@ func (w *streamWriter) send(r *static.Response) {
 	}
 }
 
-func (w *streamWriter) forward(handler http.Handler, r *http.Request, t *target) {
+func (w *streamWriter) forward(handler http.Handler, r *http.Request) {
 	w.relaying = true
 	content := &streamBody{control: w.control, limit: w.limits.BodyTimeout, content: http.MaxBytesReader(nil, r.Body, w.limits.BodyBytes)}
 	defer content.Close()
-	out := *r
-	out.URL, out.Host, out.Body = t.upstreamURL(), string(t.authority), content
-	handler.ServeHTTP(w, &out)
+	r.Body = content
+	handler.ServeHTTP(w, r)
 }
 
 // A streamBody gives the client a time for each piece. A transport may read it

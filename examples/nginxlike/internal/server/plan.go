@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/duet/duet/examples/nginxlike/internal/accesslog"
 	"github.com/duet/duet/examples/nginxlike/internal/config"
 	"github.com/duet/duet/examples/nginxlike/internal/proxy"
 	"github.com/duet/duet/examples/nginxlike/internal/static"
@@ -44,19 +45,22 @@ type host struct {
 }
 
 type route struct {
-	path    string
-	handler http.Handler
+	path      string
+	stripPath bool
+	handler   http.Handler
 }
 
 func newPlan(c *config.Config, env Environment) (*plan, error) {
 	p := &plan{upstreams: proxy.NewPool(env.Dial, c.Limits), cache: static.NewCache(c.Cache), logPath: c.AccessLog}
+	private := privateFiles(c)
 	for _, wanted := range c.Hosts {
+		wanted.Files.Private = private
 		h := &host{place: wanted.Place}
 		if err := h.load(wanted, env, p.cache); err != nil {
 			return nil, h.locate(err)
 		}
 		for _, r := range wanted.Proxies {
-			h.routes = append(h.routes, route{r.Path, p.upstreams.Handler(r, sendStatus)})
+			h.routes = append(h.routes, route{r.Path, r.StripPath, p.upstreams.Handler(r, sendStatus)})
 		}
 		slices.SortFunc(h.routes, func(a, b route) int { return cmp.Compare(len(b.path), len(a.path)) })
 		for i, address := range slices.Concat(wanted.Listen, wanted.ListenTLS) {
@@ -71,6 +75,19 @@ func newPlan(c *config.Config, env Environment) (*plan, error) {
 		}
 	}
 	return p, nil
+}
+
+// privateFiles lists the server's own files, which no host may serve.
+func privateFiles(c *config.Config) *static.PrivateFiles {
+	private := new(static.PrivateFiles)
+	private.Add(c.File)
+	if c.AccessLog != accesslog.StandardOutput {
+		private.Add(c.AccessLog)
+	}
+	for _, h := range c.Hosts {
+		private.AddWithCopies(h.Key)
+	}
+	return private
 }
 
 // retire frees what it can, since a connection may hold on to an old plan for days.

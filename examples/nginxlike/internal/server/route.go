@@ -10,11 +10,12 @@ import (
 	"github.com/duet/duet/examples/nginxlike/internal/static"
 )
 
-// proxyFor returns the handler of the route that a path is at or below, or nil.
-func (h *host) proxyFor(path []byte) http.Handler {
-	for _, r := range h.routes {
+// routeFor returns the proxy route that a path is at or below, or nil.
+func (h *host) routeFor(path []byte) *route {
+	for i := range h.routes {
+		r := &h.routes[i]
 		if n := len(r.path); len(path) >= n && string(path[:n]) == r.path && (len(path) == n || r.path[n-1] == '/' || path[n] == '/') {
-			return r.handler
+			return r
 		}
 	}
 	return nil

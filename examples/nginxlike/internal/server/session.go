@@ -173,8 +173,8 @@ func (s *session) readRequest(head []byte) int {
 
 func (s *session) answer(head []byte) {
 	host := s.port.hostNamed(s.target.host)
-	if handler := host.proxyFor(s.target.path); handler != nil {
-		s.forward(handler, head)
+	if route := host.routeFor(s.target.path); route != nil {
+		s.forward(route.handler, host.upstreamURL(route, &s.target), head)
 		return
 	}
 	if s.hasBody() {

@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"encoding/hex"
-	"net/url"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -102,9 +101,4 @@ func (t *target) resolveDots() bool {
 		t.path = t.path[:bytes.LastIndexByte(t.path[:start-1], '/')+1]
 	}
 	return true
-}
-
-// upstreamURL has the path that was routed, in the client's own spelling where that means the same.
-func (t *target) upstreamURL() *url.URL {
-	return &url.URL{Path: string(t.path), RawPath: string(t.rawPath), RawQuery: string(t.query), ForceQuery: t.hasQuery && len(t.query) == 0}
 }

@@ -6,7 +6,7 @@
 // GET and HEAD are allowed. A path that ends in a slash names that directory's
 // index or listing, and a directory's path without the slash is redirected.
 // Anything that is not a regular file is 403. Names that start with a dot are
-// served like any other, but not listed.
+// never listed, and are 404 unless [Options] allows them.
 //
 // Sites share a [Cache], and answering from there takes no allocation and no
 // system call. Files that it does not keep are streamed.

@@ -28,8 +28,25 @@ type source struct {
 	form
 }
 
-// open finds the source for a request's path.
+// open finds the source for a request's path. The cache holds only what has passed through here.
 func (s *Site) open(urlPath string, gzip bool) (source, error) {
+	if !s.options.Dotfiles && isDotted(strings.TrimPrefix(urlPath, "/")) {
+		return source{}, fs.ErrNotExist
+	}
+	if root, ok := s.fsys.(*Root); ok {
+		if err := root.follow(); err != nil {
+			return source{}, err
+		}
+	}
+	src, err := s.find(urlPath, gzip)
+	if err == nil && s.options.Private.contain(src, src.info) {
+		_ = src.Close()
+		return source{}, fs.ErrNotExist
+	}
+	return src, err
+}
+
+func (s *Site) find(urlPath string, gzip bool) (source, error) {
 	name, err := s.locate(urlPath)
 	if err != nil {
 		return source{}, err

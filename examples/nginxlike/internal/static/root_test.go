@@ -1,12 +1,14 @@
 package static
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -87,4 +89,69 @@ func TestGrowingFileKeepsItsAnnouncedLength(t *testing.T) {
 	r := site.Respond(time.Now(), get("/log"))
 	write(t, "log", large+"more")
 	assert.Equal(t, large, r.text(t))
+}
+
+func TestDotfilesAreHiddenUnlessAllowed(t *testing.T) {
+	files := fstest.MapFS{}
+	public := map[string]bool{".env": false, ".git/config": false, "a/.b/c": false, ".well-known/.x": false, "a/.well-known/b": false, ".well-known/a/b": true, "a.b/c.": true}
+	for name := range public {
+		files[name] = file("x")
+	}
+	for _, allowed := range []bool{false, true} {
+		site := NewSite(files, Options{Dotfiles: allowed, Listings: true}, NewCache(testLimits))
+		for name, isPublic := range public {
+			assert.Equal(t, allowed || isPublic, site.Respond(time.Now(), get("/"+name)).Status != 404, name)
+		}
+		for _, directory := range []string{"/.git", "/.git/"} {
+			assert.Equal(t, allowed, site.Respond(time.Now(), get(directory)).Status != 404, directory)
+		}
+	}
+}
+
+func TestPrivateFilesAreHiddenUnderAnyName(t *testing.T) {
+	root, private := enterRoot(t), new(PrivateFiles)
+	for name, content := range map[string]string{"key": "secret", "copy": "secret", "config": "settings", "page": "public"} {
+		write(t, name, content)
+	}
+	require.NoError(t, errors.Join(os.Symlink("config", "index.html"), os.Link("config", "linked")))
+	private.AddWithCopies("key")
+	private.Add("config")
+	require.NoError(t, os.Rename("key", "key.old"))
+	write(t, "key", "a renewed secret")
+	site := NewSite(root, Options{Index: []string{"index.html"}, Dotfiles: true, Private: private}, NewCache(testLimits))
+	for _, path := range []string{"/key", "/key.old", "/copy", "/config", "/linked", "/"} {
+		assert.Equal(t, 404, site.Respond(time.Now(), get(path)).Status, path)
+	}
+	assert.Equal(t, "public", site.Respond(time.Now(), get("/page")).text(t))
+}
+
+func TestTheRootFollowsItsPath(t *testing.T) {
+	t.Chdir(t.TempDir())
+	release := func(dir, content string) {
+		require.NoError(t, os.Mkdir(dir, 0o755))
+		write(t, dir+"/page", content) // each has the same size and time
+	}
+	release("v1", "one")
+	require.NoError(t, os.Symlink("v1", "current"))
+	root, err := OpenRoot("current")
+	require.NoError(t, err)
+	site, now := newSite(root, testLimits), time.Now()
+	afterRecheck := func() Response {
+		now = now.Add(testLimits.Recheck)
+		return site.Respond(now, get("/page"))
+	}
+	assert.Equal(t, "one", afterRecheck().text(t))
+	release("v2", "two")
+	require.NoError(t, errors.Join(os.Symlink("v2", "next"), os.Rename("next", "current")))
+	assert.Equal(t, "two", afterRecheck().text(t))
+
+	time.Sleep(20 * time.Millisecond) // the kernel's clock for files is coarse
+	require.NoError(t, os.Remove("v2/page"))
+	write(t, "v2/page", "2nd")
+	assert.Equal(t, "2nd", afterRecheck().text(t), "a new file may get the old one's inode")
+
+	require.NoError(t, os.RemoveAll("v2"))
+	assert.Equal(t, 404, afterRecheck().Status)
+	release("v2", "new")
+	assert.Equal(t, "new", afterRecheck().text(t))
 }

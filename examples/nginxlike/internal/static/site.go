@@ -24,6 +24,10 @@ type Options struct {
 	Gzip bool
 	// Precompressed sends those clients NAME.gz for NAME, where it exists.
 	Precompressed bool
+	// Dotfiles serves names that start with a dot. Otherwise only /.well-known is served.
+	Dotfiles bool
+	// Private files are not found, whatever Dotfiles says.
+	Private *PrivateFiles
 }
 
 // A Site serves a tree of files.

@@ -28,10 +28,15 @@ type form struct {
 }
 
 func (f form) equals(g form) bool {
-	// SameFile knows only the host's files, and denies that any other is even itself.
-	replaced := os.SameFile(g.info, g.info) && !os.SameFile(f.info, g.info)
-	return !replaced && f.info.Size() == g.info.Size() && f.info.ModTime().Equal(g.info.ModTime()) &&
-		f.contentType == g.contentType && f.coding == g.coding && f.varies == g.varies
+	return IsUnchanged(f.info, g.info) && f.contentType == g.contentType && f.coding == g.coding && f.varies == g.varies
+}
+
+// IsUnchanged reports whether two descriptions show the same file, with no write between them.
+func IsUnchanged(before, now fs.FileInfo) bool {
+	// SameFile knows only the kernel's files, and denies that any other is even itself.
+	// A file that is deleted and made again can get the same inode, size and modification time.
+	replaced := os.SameFile(now, now) && (!os.SameFile(before, now) || changeTime(before) != changeTime(now))
+	return !replaced && before.Size() == now.Size() && before.ModTime().Equal(now.ModTime())
 }
 
 // A version is a form and the header that describes it.
