@@ -8,6 +8,8 @@ import (
 	"path"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/duet/duet/examples/kv/internal/store"
 	"github.com/duet/duet/examples/kv/internal/wal"
 	"github.com/duet/duet/ext4"
@@ -21,6 +23,8 @@ const (
 	cacheBytes = 16 << 20
 	logReserve = 4 << 20
 	logGarbage = 64 << 20
+	// commitOverdue is how late a commit may be before --sync second stops acknowledging. Redis waits as long.
+	commitOverdue = 2 * time.Second
 )
 
 // A disk is the log and all that lies under it.
@@ -31,8 +35,8 @@ type disk struct {
 }
 
 // openDisk loads data from the disk, and has it log its changes there.
-func openDisk(url string, always bool, data *store.Store) (d disk, err error) {
-	d.device, err = (nvme.Config{Dial: libos.DialContext}).Open(url)
+func openDisk(s settings, data *store.Store) (d disk, err error) {
+	d.device, err = (nvme.Config{Dial: libos.DialContext}).Open(s.disk)
 	if err != nil {
 		return d, err
 	}
@@ -40,17 +44,28 @@ func openDisk(url string, always bool, data *store.Store) (d disk, err error) {
 	if err != nil {
 		return d, errors.Join(err, d.device.Close())
 	}
-	config := wal.Config{Always: always, Reserve: logReserve, Garbage: logGarbage, Retry: time.Second}
-	d.log, err = openLog(d.volume, config, data)
+	d.log, err = openLog(d.volume, logConfig(s.sync == "always"), data, s.evictAtStart)
 	if err != nil {
 		return d, errors.Join(err, d.volume.Close(), d.device.Close())
 	}
 	return d, nil
 }
 
-func openLog(volume *ext4.FS, config wal.Config, data *store.Store) (*wal.Log, error) {
+func logConfig(always bool) wal.Config {
+	return wal.Config{Always: always, Reserve: logReserve, Garbage: logGarbage, Retry: time.Second, Overdue: commitOverdue}
+}
+
+// openLog replays the log into data. If the data exceeds a lowered limit, it fails unless evict is set.
+func openLog(volume *ext4.FS, config wal.Config, data *store.Store, evict bool) (*wal.Log, error) {
 	if err := volume.MkdirAll(folderName, 0o700); err != nil {
 		return nil, err
+	}
+	config.Approve = func(crashed bool) error {
+		if !evict && data.ExceedsLoweredLimit(crashed) {
+			return fmt.Errorf("the keys need %s, and --max-memory is %s; nothing was changed: raise --max-memory, or add --evict-at-start to delete keys for good until the rest fit",
+				humanize.IBytes(uint64(data.Used())), humanize.IBytes(uint64(data.Limit())))
+		}
+		return nil
 	}
 	log, err := config.Open(folder{volume}, data)
 	if errors.Is(err, wal.ErrDamaged) {
@@ -60,6 +75,10 @@ func openLog(volume *ext4.FS, config wal.Config, data *store.Store) (*wal.Log, e
 		return nil, fmt.Errorf("in /%s, %w", folderName, err)
 	}
 	data.Attach(log)
+	if evict {
+		data.Shrink()
+	}
+	data.LogLimit() // after the evictions, or a crash between the two would make the lower limit look accepted
 	return log, nil
 }
 

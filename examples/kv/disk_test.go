@@ -1,15 +1,19 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"flag"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -17,11 +21,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/examples/kv/internal/protocol"
+	"github.com/duet/duet/examples/kv/internal/resp"
+	"github.com/duet/duet/examples/kv/internal/server"
 	"github.com/duet/duet/examples/kv/internal/store"
 	"github.com/duet/duet/examples/kv/internal/wal"
 	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/internal/testkit/faultdisk"
 	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/libos"
+	"github.com/duet/duet/libos/gnetrun"
 )
 
 var cuts = flag.Uint64("cuts", 100, "how many times the power is cut")
@@ -52,7 +61,7 @@ func mount(t *testing.T, drive *faultdisk.Disk, config wal.Config) (m mounted) {
 	m.volume, err = ext4.Open(drive)
 	require.NoError(t, err)
 	m.data = store.New(0)
-	m.log, err = openLog(m.volume, config, m.data)
+	m.log, err = openLog(m.volume, config, m.data, false)
 	require.NoError(t, err)
 	m.tx = m.data.NewTx()
 	return m
@@ -138,7 +147,7 @@ func TestAVolumeWithNoFreeBlockIsRescuedByDeleting(t *testing.T) {
 
 func TestACommitIsOneWriteAndOneFlush(t *testing.T) {
 	drive := newDrive(t)
-	m := mount(t, drive, wal.Config{Always: true, Reserve: logReserve, Garbage: logGarbage, Retry: time.Second})
+	m := mount(t, drive, logConfig(true))
 	defer m.drop()
 	const commits = 100
 	before := drive.Counts()
@@ -149,4 +158,76 @@ func TestACommitIsOneWriteAndOneFlush(t *testing.T) {
 	// The volume commits its journal now and then by the clock.
 	assert.InDelta(t, commits, drive.Counts().Writes-before.Writes, commits/2)
 	assert.InDelta(t, commits, drive.Counts().Flushes-before.Flushes, commits/2)
+}
+
+var outage = flag.Duration("outage", 4*time.Second, "how long the drive is away; 35s outlasts a device's timeout")
+
+// TestTheServerOutlastsAnOutage runs the whole server on a drive that times out for a while.
+func TestTheServerOutlastsAnOutage(t *testing.T) {
+	drive := newDrive(t)
+	m := mount(t, drive, logConfig(false))
+	shared := &server.Server{Service: &protocol.Service{Store: m.data, Refusal: m.log.Refusal}, Log: m.log, Limits: server.DefaultLimits}
+	stack, err := libos.New(libos.Config{Link: "local"})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, stack.Shutdown(context.Background())) }()
+	socket, ready := filepath.Join(t.TempDir(), "kv"), make(chan struct{})
+	listener := &gnetrun.Server{Stack: stack, Handler: &server.Handler{Server: shared, NewSession: resp.NewSession, Ready: func() { close(ready) }}}
+	go func() { assert.NoError(t, listener.Run("unix://"+socket)) }()
+	<-ready
+	connect := func() (ask func(request string) string) {
+		c, err := net.Dial("unix", socket)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = c.Close() })
+		require.NoError(t, c.SetDeadline(time.Now().Add(*outage+2*time.Minute)))
+		replies := bufio.NewReader(c)
+		return func(request string) string {
+			_, _ = fmt.Fprintln(c, request)
+			reply, _ := replies.ReadString('\n')
+			return strings.TrimSpace(reply)
+		}
+	}
+	writer, reader := connect(), connect()
+
+	var away atomic.Bool
+	away.Store(true)
+	drive.SetHook(func(faultdisk.Op, int64, int) error {
+		if away.Load() {
+			time.Sleep(100 * time.Millisecond)
+			return syscall.ETIMEDOUT
+		}
+		return nil
+	})
+	began, acknowledged := time.Now(), 0
+	for ; !m.log.IsOverdue(); time.Sleep(100 * time.Millisecond) {
+		require.Less(t, time.Since(began), time.Minute)
+		reply := make(chan string, 1)
+		go func() { reply <- writer(fmt.Sprint("SET ", acknowledged, " x")) }()
+		select {
+		case text := <-reply:
+			require.Equal(t, "+OK", text)
+			acknowledged++
+		case <-time.After(time.Second): // it came just as the commit became overdue
+			writer = connect()
+		}
+	}
+	t.Logf("%d writes were acknowledged in the first %v", acknowledged, time.Since(began))
+	late := make(chan string, 1)
+	go func() { late <- writer("SET late x") }()
+	time.Sleep(max(*outage-time.Since(began), 500*time.Millisecond))
+	assert.Empty(t, late, "no write is acknowledged while a commit is overdue")
+	assert.Equal(t, ":1", reader("EXISTS 0"), "reads go on")
+
+	away.Store(false)
+	require.Equal(t, "+OK", <-late)
+	after := mount(t, drive.Crash(1), logConfig(false))
+	defer after.drop()
+	after.tx.LockAll()
+	assert.True(t, after.tx.Find([]byte("late")).Exists())
+	for i := range acknowledged {
+		assert.True(t, after.tx.Find(fmt.Append(nil, i)).Exists(), i)
+	}
+	after.tx.Done()
+	require.Eventually(t, func() bool { return !m.log.IsOverdue() }, time.Minute, time.Millisecond)
+	require.NoError(t, listener.Stop(context.Background()))
+	m.drop()
 }

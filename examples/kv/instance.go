@@ -58,7 +58,7 @@ func (kv *instance) serve(ready func(address string)) (err error) {
 	service := &protocol.Service{Store: store.New(kv.maxMemory), Password: kv.password, Sync: kv.sync, Started: time.Now()}
 	shared := &server.Server{Service: service, Limits: kv.limits}
 	if kv.disk != "" {
-		d, failure := openDisk(kv.disk, kv.sync == "always", service.Store)
+		d, failure := openDisk(kv.settings, service.Store)
 		if failure != nil {
 			return fmt.Errorf("--disk %s: %w", kv.disk, failure)
 		}
@@ -85,7 +85,7 @@ func (kv *instance) serve(ready func(address string)) (err error) {
 		addresses, listeners = append(addresses, p.address), append(listeners, listener)
 		group.Go(func() error {
 			defer kv.cancel()
-			return p.withCure(listener.Run("tcp://" + p.address))
+			return p.withCure(listener.Run(p.urls()...))
 		})
 		select {
 		case <-open:
@@ -93,7 +93,7 @@ func (kv *instance) serve(ready func(address string)) (err error) {
 		}
 	}
 	if ctx.Err() == nil {
-		kv.warnIfOpen()
+		kv.explainReach()
 		ready(strings.Join(addresses, ","))
 	}
 	<-ctx.Done()
@@ -104,13 +104,33 @@ func (kv *instance) serve(ready func(address string)) (err error) {
 	return group.Wait()
 }
 
-func (kv *instance) warnIfOpen() {
+// explainReach logs who can connect, where that may come as a surprise.
+func (kv *instance) explainReach() {
+	if kv.ports[0].isDefault {
+		slog.Info("serving only this machine; give --resp :6379 or --memcache :11211, and --password-file, to serve the network")
+	}
 	for _, p := range kv.ports {
 		host, _, _ := net.SplitHostPort(p.address)
 		if !kv.password.Required() && host != "localhost" && !net.ParseIP(host).IsLoopback() {
 			slog.Warn("anyone who reaches this port can read and change the data; give --password-file", p.flag, p.address)
 		}
 	}
+}
+
+// urls returns the port's addresses in gnet's form. A default port is also on ::1 if
+// the machine has that address, since many clients resolve localhost to it.
+func (p port) urls() []string {
+	urls := []string{"tcp://" + p.address}
+	if p.isDefault && hasIPv6Loopback() {
+		_, number, _ := net.SplitHostPort(p.address)
+		urls = append(urls, "tcp://[::1]:"+number)
+	}
+	return urls
+}
+
+func hasIPv6Loopback() bool {
+	probe, err := net.ListenPacket("udp6", "[::1]:0")
+	return err == nil && probe.Close() == nil
 }
 
 func (p port) withCure(err error) error {

@@ -19,11 +19,47 @@ import (
 	"github.com/duet/duet/internal/testkit/testnet"
 )
 
+var kvOnEveryAddress = []string{"--resp", ":6379", "--memcache", ":11211"}
+
+func TestKVServesOnlyLoopbackByDefault(t *testing.T) {
+	for _, name := range []string{"local", "kernel", "tap"} {
+		t.Run(name, func(t *testing.T) {
+			var server, client *testnet.Namespace
+			outside := duetIP
+			if name == "tap" {
+				r := newRig(t, tapLink, testnet.VethOptions{})
+				server, client = r.server.Namespace, r.client.Namespace
+				require.NoError(t, server.Device("lo").SetUp(true))
+				r.start(t, "kv")
+			} else {
+				r := newRig(t, xdpLink, testnet.VethOptions{})
+				server, client, outside = r.client.Namespace, r.client.Namespace, testnet.ClientAddr.Addr()
+				require.NoError(t, server.Device("lo").SetUp(true))
+				spawn(t, server, command([]string{"DUET_LINK=" + name, "DUET_DIR=" + t.TempDir()}, "kv")).awaitReady(t)
+			}
+			dial := func(ns *testnet.Namespace, ip netip.Addr, port uint16) error {
+				return ns.Do(func() error {
+					c, err := net.DialTimeout("tcp", netip.AddrPortFrom(ip, port).String(), patience)
+					if err == nil {
+						_ = c.Close()
+					}
+					return err
+				})
+			}
+			for _, port := range []uint16{6379, 11211} {
+				assert.NoError(t, dial(server, netip.MustParseAddr("127.0.0.1"), port))
+				assert.NoError(t, dial(server, netip.IPv6Loopback(), port))
+				assert.ErrorIs(t, dial(client, outside, port), syscall.ECONNREFUSED)
+			}
+		})
+	}
+}
+
 func TestKVServesBothProtocolsOnEveryLink(t *testing.T) {
 	testenv.NeedRoot(t)
 	direct := func(t *testing.T, l link, queues int) {
 		r := newRig(t, l, testnet.VethOptions{Queues: queues})
-		r.useKV(t, r.start(t, "kv"))
+		r.useKV(t, r.start(t, "kv", kvOnEveryAddress...))
 	}
 	onEachLink(t, func(t *testing.T, l link) { direct(t, l, 0) })
 	for _, l := range []link{tapLink, xdpLink} {
@@ -32,7 +68,7 @@ func TestKVServesBothProtocolsOnEveryLink(t *testing.T) {
 	for _, loops := range []string{"1", "2"} {
 		t.Run("shared with "+loops, func(t *testing.T) {
 			n := startXDPNetd(t)
-			n.useKV(t, n.launch(t, n.app([]string{"DUET_QUEUES=" + loops, "GOMAXPROCS=2"}, "kv")))
+			n.useKV(t, n.launch(t, n.app([]string{"DUET_QUEUES=" + loops, "GOMAXPROCS=2"}, "kv", kvOnEveryAddress...)))
 		})
 	}
 }

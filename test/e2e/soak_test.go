@@ -93,7 +93,7 @@ func startSoak(t *testing.T) *soak {
 	s.web = s.launchMover(t, s.app([]string{"DUET_LINK=shared:dedicated"}, "nginxlike", "--config", config, "--metrics", "127.0.0.1:9101"))
 	s.watch(t, "nginxlike", s.web.cmd.Process.Pid, s.server.Namespace, 9101)
 
-	kv := s.launch(t, s.app([]string{"DUET_QUEUES=2"}, "kv", "--metrics", "127.0.0.1:9102"))
+	kv := s.launch(t, s.app([]string{"DUET_QUEUES=2"}, "kv", "--resp", ":6379", "--memcache", ":11211", "--metrics", "127.0.0.1:9102"))
 	s.watch(t, "kv", kv.cmd.Process.Pid, s.server.Namespace, 9102)
 
 	s.tap = newRig(t, tapLink, testnet.VethOptions{Queues: 2, IPv6: true})

@@ -117,6 +117,36 @@ func TestAStopKeepsWhatSyncSecondAcknowledged(t *testing.T) {
 	assert.Equal(t, "VALUE a 7 1\r\nx\r\nEND\r\n", dial(t, kv.memcache()).text("get a"))
 }
 
+func TestALowerMaxMemoryDeletesNothingUnasked(t *testing.T) {
+	disk := "file:" + newVolume(t, "128M")
+	count := func(args ...string) int64 {
+		kv := startKV(t, "kernel", append(args, "--disk", disk)...)
+		defer func() { require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output) }()
+		c := dial(t, kv.resp())
+		c.do("SELECT", "5")
+		return integer(t, c.do("DBSIZE"))
+	}
+	kv := startKV(t, "kernel", "--disk", disk, "--max-memory", "12MB")
+	c := dial(t, kv.resp())
+	c.do("SELECT", "5")
+	fill(c, 100000, 128)
+	stored := integer(t, c.do("DBSIZE"))
+	require.Less(t, stored, int64(100000), "the store is full")
+	require.Zero(t, kv.signal(t, syscall.SIGTERM), "%s", &kv.output)
+
+	refused := command(t, "kernel", "--resp", host+":"+reservePort(t), "--disk", disk, "--max-memory", "4MB")
+	defer time.AfterFunc(patience, func() { _ = refused.Process.Kill() }).Stop()
+	output, _ := refused.CombinedOutput()
+	assert.Equal(t, 1, refused.ProcessState.ExitCode())
+	assert.Contains(t, string(output), "--evict-at-start")
+	for _, limit := range []string{"12MB", "12MB", "4GB", "0"} {
+		assert.Equal(t, stored, count("--max-memory", limit), limit)
+	}
+	left := count("--max-memory", "4MB", "--evict-at-start")
+	assert.InDelta(t, stored/3, left, float64(stored)/10)
+	assert.Equal(t, left, count("--max-memory", "4MB"))
+}
+
 func TestAFullVolumeRefusesWritersAndRecovers(t *testing.T) {
 	for _, sync := range []string{"always", "second"} {
 		t.Run(sync, func(t *testing.T) {

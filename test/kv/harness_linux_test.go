@@ -151,7 +151,7 @@ func listening(address string) func(*process) bool {
 func startRedis(t *testing.T, args ...string) server {
 	testenv.NeedPrograms(t, "redis-server")
 	s := server{respPort: reservePort(t)}
-	args = append([]string{"--bind", host, "--port", s.respPort, "--save", "", "--databases", "1", "--protected-mode", "no", "--dir", t.TempDir()}, args...)
+	args = append([]string{"--bind", host, "--port", s.respPort, "--save", "", "--protected-mode", "no", "--dir", t.TempDir()}, args...)
 	s.process = launch(t, exec.Command("redis-server", args...), listening(s.resp()))
 	return s
 }

@@ -89,6 +89,65 @@ func TestSlowAndSilentClientsHoldNobodyUp(t *testing.T) {
 	}
 }
 
+func TestUnreadRepliesAreBoundedAndShowTheValuesOfTheirTime(t *testing.T) {
+	const size, copies = 16 << 20, 15
+	old := strings.Repeat("o", size)
+	check := func(t *testing.T, s server, clients int, whileUnread func()) {
+		c := dial(t, s.resp())
+		c.do("SET", "k", old)
+		var readers []conn
+		for range clients {
+			reader := dial(t, s.resp())
+			reader.send("MGET" + strings.Repeat(" k", copies) + "\r\n")
+			require.Equal(t, "*15\r\n", reader.line())
+			readers = append(readers, reader)
+		}
+		require.Equal(t, ":16777216\r\n", c.do("SETRANGE", "k", "16000000", "new"))
+		whileUnread()
+		for range copies {
+			require.Equal(t, "$16777216\r\n", readers[0].line())
+			require.True(t, string(readers[0].bytes(size)) == old)
+			readers[0].line()
+		}
+		for _, reader := range readers {
+			require.NoError(t, reader.Close())
+		}
+	}
+	t.Run("Redis", func(t *testing.T) { check(t, startRedis(t), 1, func() {}) })
+	for _, link := range links {
+		t.Run(link, func(t *testing.T) {
+			kv := startKV(t, link, "--max-memory", "64MiB")
+			idle := kv.residentBytes(t)
+			check(t, kv, 3, func() {
+				t.Logf("%d MiB resident with 720 MiB unread", kv.residentBytes(t)>>20)
+				assert.Less(t, kv.residentBytes(t), 200<<20)
+			})
+			require.Eventually(t, func() bool { return kv.residentBytes(t) < idle+size+16<<20 }, patience, 50*time.Millisecond)
+		})
+	}
+}
+
+func TestUnreadRepliesOfSmallValuesAreBounded(t *testing.T) {
+	for _, link := range links {
+		kv := startKV(t, link, "--max-unread", "32MiB")
+		c, idle := dial(t, kv.resp()), kv.residentBytes(t)
+		c.do("SET", "k", strings.Repeat("x", 1000))
+		var readers []conn
+		for range 30 { // 20 MB each
+			reader := dial(t, kv.resp())
+			reader.send("MGET" + strings.Repeat(" k", 20000) + "\r\n")
+			require.Equal(t, "*20000\r\n", reader.line())
+			readers = append(readers, reader)
+		}
+		assert.Equal(t, "+PONG\r\n", c.do("PING"))
+		assert.Less(t, kv.residentBytes(t), 350<<20)
+		_, err := io.ReadAll(readers[0].r)
+		assert.ErrorIs(t, err, syscall.ECONNRESET)
+		readers[29].bytes(20000 * 1009)
+		require.Eventually(t, func() bool { return kv.residentBytes(t) < idle+24<<20 }, patience, 50*time.Millisecond)
+	}
+}
+
 func TestAClientMayWriteItsWholePipelineBeforeItReads(t *testing.T) {
 	for _, link := range links {
 		c, value := dial(t, startKV(t, link).resp()), strings.Repeat("x", 1000)
@@ -134,6 +193,9 @@ func TestMistakesGetOneLine(t *testing.T) {
 		"--memcache " + taken.Addr().String(): "give --memcache another",
 		"--max-memory lots":                   "such as 512MiB",
 		"--max-memory 512":                    "1MiB or more",
+		"--max-memory 1,5GB":                  "such as 512MiB",
+		"--max-unread 5":                      "1MiB or more",
+		"--evict-at-start":                    "add --disk",
 		"--sync always":                       "add --disk",
 		"--sync never":                        "use always or second",
 		"--password-file /dev/null":           "holds 0 bytes",

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -47,12 +48,14 @@ var (
 		"SET t v EX 9223372036854775807", "SET t v PX 9223372036854775807", "EXPIRE t 9223372036854775", "EXPIRE t -9223372036854775808",
 		"DEL <k> <k>", "UNLINK <k>", "EXISTS <k> <k> <k>", "TOUCH <k> <k>", "TYPE <k>", "RENAME <k> <k>", "RENAMENX <k> <k>", "COPY <k> <k> <copy>",
 		"KEYS <glob>", "SCAN 0 COUNT 9999 <scan>", "SCAN x", "DBSIZE", "<rare>", "<rare>",
+		"SELECT <db>", "MOVE <k> <db>", "SWAPDB <db> <db>",
 	}
 	redisChoices = map[string][]string{
 		"<rare>": {
 			"FLUSHALL", "FLUSHDB ASYNC ; RANDOMKEY ; SET a b ; RANDOMKEY", "FLUSHDB now", "PING", "PING <v>", "PING a b", "ECHO <v>", "SELECT <i>", "AUTH x", "AUTH default x", "AUTH a b", "AUTH a b c",
 			"NOSUCH <v> <v>", "GET", "SET <k>", "HELLO 4", "HELLO x", "HELLO 2 x", "CLIENT SETNAME <v>", "CLIENT GETNAME", "CLIENT NOSUCH", "CLIENT ID 1", "CONFIG GET databases", "RESET",
 			"EXEC", "DISCARD", "MULTI ; SET <k> <v> ; INCR <k> ; MGET <k> <k> ; EXEC", "MULTI ; MULTI ; DEL <k> ; DISCARD", "MULTI ; DEL <k> ; GET ; EXEC", "MULTI ; EXEC",
+			"MULTI ; SELECT <db> ; SET <k> <v> ; MOVE <k> <db> ; SWAPDB 0 1 ; DBSIZE ; EXEC", "MULTI ; SELECT 2 ; DISCARD",
 		},
 		"<k>":     {"a", "b", "c", "ab", "key:1", "k<crlf>", "[x]", "é"},
 		"<v>":     {"<empty>", "x", "hello", "ohmytext", "mynewtext", "a<crlf>b", "<n>", "<f>", strings.Repeat("long", 40), strings.Repeat("0123456789", 70)},
@@ -66,7 +69,8 @@ var (
 		"<set>":   {"", "NX", "xx", "GET", "KEEPTTL", "EXAT 4000000000", "PXAT 4100000000000", "EX <past>", "PERSIST", "other"},
 		"<getex>": {"", "", "PERSIST", "EXAT <at>", "PXAT <pat>", "PX <past>", "NX"},
 		"<lcs>":   {"", "LEN", "IDX", "IDX WITHMATCHLEN", "IDX MINMATCHLEN 3", "other"},
-		"<copy>":  {"", "REPLACE", "DB 0", "DB 1", "DB"},
+		"<copy>":  {"", "REPLACE", "DB <db>", "DB <db> REPLACE", "DB"},
+		"<db>":    {"0", "0", "0", "1", "1", "1", "15", "15", "16", "-1", "x", "01", "4294967296"},
 		"<glob>":  {"*", "a*", "?", "*b", "[ab]", "[^a]*", "[c-a]", "k*:?", `\[x\]`, "[", "[a", "**?", "??", "*a*b*"},
 		"<scan>":  {"", "MATCH <glob>", "TYPE string", "TYPE list", "COUNT 0", "MATCH"},
 	}
@@ -122,6 +126,19 @@ func TestAPipelineAgreesWithRedis(t *testing.T) {
 	pipeline.WriteString("QUIT\r\n")
 	want := transcript(t, startComparableRedis(t).resp(), pipeline.String())
 	assert.Equal(t, want, transcript(t, startKV(t, "local").resp(), pipeline.String()))
+}
+
+func TestDatabasesAreSeparateAsInRedis(t *testing.T) {
+	const script = "SET a 0\nSELECT 1\nSET a 1\nSET b 1 EXAT 4000000000\nSELECT 15\nSET c 15\nINFO keyspace\n" +
+		"SELECT 1\nFLUSHDB\nDBSIZE\nRESET\nGET a\nINFO keyspace\nFLUSHALL\nINFO keyspace\nQUIT\n"
+	kv, estimate := startKV(t, "local"), regexp.MustCompile(`avg_ttl=\d+|\$\d+\r\n#`) // Redis samples the keys for it
+	want, got := transcript(t, startComparableRedis(t).resp(), script), transcript(t, kv.resp(), script)
+	assert.Equal(t, estimate.ReplaceAllString(want, ""), estimate.ReplaceAllString(got, ""))
+
+	transcript(t, kv.resp(), "SET a 0\nSELECT 1\nSET a 1\nQUIT\n")
+	memcached := dial(t, kv.memcache())
+	assert.Equal(t, "VALUE a 0 1\r\n0\r\nEND\r\nOK\r\n", memcached.text("get a\r\nflush_all"))
+	assert.Equal(t, ":0\r\n+OK\r\n:1\r\n+OK\r\n", transcript(t, kv.resp(), "DBSIZE\nSELECT 1\nDBSIZE\nQUIT\n"), "memcached sees only database 0")
 }
 
 func sortLines(text string) string { return strings.Join(slices.Sorted(strings.Lines(text)), "") }

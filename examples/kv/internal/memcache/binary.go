@@ -203,7 +203,10 @@ func (s *session) binaryGet(r *binaryRequest) {
 			value = e.Value()
 		}
 		out := appendHeader(s.w.Out, s.request, statusOK, 4, len(key), len(value), e.Version())
-		s.w.Out = append(append(binary.BigEndian.AppendUint32(out, e.Attributes().Flags), key...), value...)
+		s.w.Out = append(binary.BigEndian.AppendUint32(out, e.Attributes().Flags), key...)
+		if len(value) > 0 {
+			s.w.AppendValue(e)
+		}
 	case r.quiet:
 	case r.withKey:
 		s.w.Out = append(appendHeader(s.w.Out, s.request, statusNotFound, 0, len(key), 0, 0), key...)

@@ -28,7 +28,7 @@ func (s *session) retrieve(keys []byte, touching, withCAS bool) {
 	}
 	for ; len(key) > 0; key, keys = cutWord(keys) {
 		if failure := s.retrieveOne(key, exptime, touching, withCAS); failure != "" {
-			s.w.Out = s.w.Out[:s.replyStart]
+			s.w.Truncate(s.replyStart)
 			s.line(failure)
 			return
 		}
@@ -52,7 +52,7 @@ func (s *session) retrieveOne(key []byte, exptime int64, touching, withCAS bool)
 		return ""
 	}
 	value := e.Value()
-	if len(s.w.Out)+len(value)-s.replyStart > protocol.MaxReply {
+	if s.w.Size()+len(value)-s.replyStart > protocol.MaxReply {
 		return "SERVER_ERROR out of memory writing get response"
 	}
 	out := append(append(s.w.Out, "VALUE "...), key...)
@@ -61,7 +61,9 @@ func (s *session) retrieveOne(key []byte, exptime int64, touching, withCAS bool)
 	if withCAS {
 		out = strconv.AppendUint(append(out, ' '), e.Version(), 10)
 	}
-	s.w.Out = append(append(append(out, '\r', '\n'), value...), '\r', '\n')
+	s.w.Out = append(out, '\r', '\n')
+	s.w.AppendValue(e)
+	s.raw("\r\n")
 	return ""
 }
 

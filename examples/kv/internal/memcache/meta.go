@@ -173,12 +173,6 @@ func (s *session) metaHead(m *meta, size int) {
 	}
 }
 
-func (s *session) metaTail(m *meta, value []byte) {
-	if s.line(""); m.has('v') {
-		s.w.Out = append(append(s.w.Out, value...), '\r', '\n')
-	}
-}
-
 // retime applies T and R, and returns what t shows. Each sees the effect of those before it.
 func (s *session) retime(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool, _ error) {
 	for _, flag := range m.flags {
@@ -248,7 +242,11 @@ func (s *session) metaHit(m *meta, e *store.Entry, created bool) {
 		s.raw(" W")
 		e.Claim()
 	}
-	if s.metaTail(m, e.Value()); !m.has('u') {
+	if s.line(""); m.has('v') {
+		s.w.AppendValue(e)
+		s.line("")
+	}
+	if !m.has('u') {
 		e.Use()
 	}
 }
@@ -334,7 +332,9 @@ func (s *session) metaArithmetic(args [][]byte) {
 		s.w.Scratch = strconv.AppendUint(s.w.Scratch[:0], result, 10)
 		s.metaHead(&m, len(s.w.Scratch))
 		s.appendFlags(&m, "Okct", facts{cas: e.Version(), ttl: ttl})
-		s.metaTail(&m, s.w.Scratch)
+		if s.line(""); m.has('v') {
+			s.w.Out = append(append(s.w.Out, s.w.Scratch...), '\r', '\n')
+		}
 	}
 }
 

@@ -72,7 +72,7 @@ func (s *session) generalStats() []stat {
 		number("limit_maxbytes", w.Store.Limit()),
 		number("threads", runtime.GOMAXPROCS(0)),
 		number("bytes", w.Store.Used()),
-		number("curr_items", total.Items),
+		number("curr_items", total.Databases[0].Items),
 		number("total_items", c[store.Stored]),
 		number("reclaimed", c[store.Expired]),
 		number("evictions", c[store.Evicted]),

@@ -58,6 +58,7 @@ type Service struct {
 	// Sync is "always", "second", or "" without a disk.
 	Sync    string
 	Started time.Time
+	Shared  SharedValues
 
 	Open, Accepted, Requests atomic.Int64
 	// Parallel is set once a port is served by more than one loop.
@@ -68,8 +69,10 @@ type Service struct {
 type Worker struct {
 	*Service
 	Tx *store.Tx
-	// Out gathers the replies of a batch.
-	Out []byte
+	// Out gathers the replies of a batch. Use AppendValue for an item's value, and Truncate to shorten it.
+	Out     []byte
+	splices []Splice // in order; a batch ends with the first reply that has any
+	spliced int      // the bytes of their values
 	// Hangup closes the connection once Out is sent.
 	Hangup bool
 	// Args and Scratch are for use within one batch.

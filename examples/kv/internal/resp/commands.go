@@ -73,6 +73,8 @@ func init() { // not an initializer, since some commands read the table
 		{"rename", 3, (*session).rename, two, stores, 0},
 		{"renamenx", 3, (*session).rename, two, stores, 0},
 		{"copy", -3, (*session).copy, two, stores, 0},
+		{"move", 3, (*session).move, one, stores, 0},
+		{"swapdb", 3, (*session).swapdb, none, stores, 0},
 		{"keys", 2, (*session).keys, none, 0, 0},
 		{"scan", -2, (*session).scan, none, 0, 0},
 		{"randomkey", 1, (*session).randomkey, none, 0, 0},

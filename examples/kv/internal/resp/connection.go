@@ -32,21 +32,6 @@ func (s *session) reset([][]byte) {
 	s.raw("+RESET\r\n")
 }
 
-// isOnlyDB answers with an error unless arg is 0.
-func (s *session) isOnlyDB(arg []byte) bool {
-	db, ok := s.number(arg)
-	if ok && db != 0 {
-		s.fail(noSuchDB)
-	}
-	return ok && db == 0
-}
-
-func (s *session) selectDB(args [][]byte) {
-	if s.isOnlyDB(args[1]) {
-		s.ok()
-	}
-}
-
 // login answers with an error if it fails.
 func (s *session) login(user string, password []byte) bool {
 	if user != "default" || s.w.Password.Required() && !s.w.Password.Matches(password) {

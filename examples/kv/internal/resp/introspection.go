@@ -99,7 +99,7 @@ func (s *session) configGet(patterns [][]byte) {
 	for _, setting := range [][2]string{
 		{"appendfsync", choose(s.w.Sync == "always", "always", "everysec")},
 		{"appendonly", choose(s.w.Sync != "", "yes", "no")},
-		{"databases", "1"},
+		{"databases", strconv.Itoa(store.Databases)},
 		{"maxmemory", strconv.FormatInt(s.w.Store.Limit(), 10)},
 		{"maxmemory-policy", s.evictionPolicy()},
 		{"proto-max-bulk-len", strconv.Itoa(store.MaxValue)},
@@ -117,8 +117,10 @@ func (s *session) configGet(patterns [][]byte) {
 func (s *session) info(args [][]byte) {
 	w, stats := s.w, s.w.Tx.Stats()
 	var keyspace string
-	if stats.Items > 0 {
-		keyspace = fmt.Sprintf("db0:keys=%d,expires=%d,avg_ttl=0\n", stats.Items, stats.Expiring)
+	for db, count := range stats.Databases {
+		if count.Items > 0 {
+			keyspace += fmt.Sprintf("db%d:keys=%d,expires=%d,avg_ttl=0\n", db, count.Items, count.Expiring)
+		}
 	}
 	var text []byte
 	for _, section := range [][2]string{

@@ -49,13 +49,16 @@ func (s *session) borrow(e *store.Entry) []byte {
 	return s.w.Scratch
 }
 
-// duplicate copies an item, if there is one and it may. The caller has locked both keys.
-func (s *session) duplicate(from, to []byte, replace bool) (copied bool, _ error) {
+// duplicate copies an item of the session's database to a key of db, unless the
+// item is missing, or that key exists and replace is false. The caller has locked both keys.
+func (s *session) duplicate(from, to []byte, db store.Database, replace bool) (copied bool, _ error) {
 	source := s.w.Tx.Find(from)
 	if !source.Exists() {
 		return false, nil
 	}
 	value, attributes := s.borrow(source), source.Attributes()
+	s.w.Tx.Select(db)
+	defer s.w.Tx.Select(s.db)
 	target := s.w.Tx.Find(to)
 	if target.Exists() && !replace {
 		return false, nil
@@ -69,7 +72,7 @@ func (s *session) rename(args [][]byte) {
 		s.fail("ERR no such key")
 		return
 	}
-	moved, err := s.duplicate(from, to, replace && !bytes.Equal(from, to))
+	moved, err := s.duplicate(from, to, s.db, replace && !bytes.Equal(from, to))
 	if !s.stored(err) {
 		return
 	}
@@ -84,26 +87,28 @@ func (s *session) rename(args [][]byte) {
 }
 
 func (s *session) copy(args [][]byte) {
-	replace := false
+	db, replace := s.db, false
 	for options := args[3:]; len(options) > 0; options = options[1:] {
 		switch {
 		case is(options[0], "replace"):
 			replace = true
 		case is(options[0], "db") && len(options) > 1:
-			if options = options[1:]; !s.isOnlyDB(options[0]) {
+			var ok bool
+			if db, ok = s.database(options[1]); !ok {
 				return
 			}
+			options = options[1:]
 		default:
 			s.fail(syntaxError)
 			return
 		}
 	}
-	if bytes.Equal(args[1], args[2]) {
+	if db == s.db && bytes.Equal(args[1], args[2]) {
 		s.fail(sameObject)
 		return
 	}
 	s.w.Tx.Lock(args[1:3], 1)
-	if copied, err := s.duplicate(args[1], args[2], replace); s.stored(err) {
+	if copied, err := s.duplicate(args[1], args[2], db, replace); s.stored(err) {
 		s.boolean(copied)
 	}
 }
@@ -170,15 +175,4 @@ func (s *session) randomkey([][]byte) {
 	} else {
 		s.null()
 	}
-}
-
-func (s *session) dbsize([][]byte) { s.integer(int64(s.w.Tx.Len())) }
-
-func (s *session) flush(args [][]byte) {
-	if len(args) > 2 || len(args) == 2 && !is(args[1], "sync") && !is(args[1], "async") {
-		s.fail(syntaxError)
-		return
-	}
-	s.w.Tx.Flush()
-	s.ok()
 }

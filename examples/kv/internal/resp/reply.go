@@ -56,11 +56,15 @@ func (s *session) null() {
 }
 
 func (s *session) bulk(b []byte) {
-	if len(s.w.Out)+len(b)-s.replyStart > protocol.MaxReply {
-		s.overflowed = true
-		return
+	if s.hasRoom(len(b)) {
+		s.w.Out = append(append(appendCount(s.w.Out, '$', int64(len(b))), b...), '\r', '\n')
 	}
-	s.w.Out = append(append(appendCount(s.w.Out, '$', int64(len(b))), b...), '\r', '\n')
+}
+
+// hasRoom reports whether the reply may grow by size bytes. If not, an error will replace it.
+func (s *session) hasRoom(size int) bool {
+	s.overflowed = s.overflowed || s.w.Size()+size-s.replyStart > protocol.MaxReply
+	return !s.overflowed
 }
 
 func (s *session) texts(texts ...string) {
@@ -79,10 +83,12 @@ func (s *session) prose(text []byte) {
 }
 
 func (s *session) value(e *store.Entry) {
-	if e.Exists() {
-		s.bulk(e.Value())
-	} else {
+	if !e.Exists() {
 		s.null()
+	} else if w, size := s.w, len(e.Value()); s.hasRoom(size) {
+		w.Out = appendCount(w.Out, '$', int64(size))
+		w.AppendValue(e)
+		w.Out = append(w.Out, '\r', '\n')
 	}
 }
 

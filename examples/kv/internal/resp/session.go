@@ -4,6 +4,7 @@ package resp
 
 import (
 	"github.com/duet/duet/examples/kv/internal/protocol"
+	"github.com/duet/duet/examples/kv/internal/store"
 )
 
 type session struct {
@@ -11,6 +12,7 @@ type session struct {
 	parser
 	id            int64
 	name          string
+	db            store.Database
 	resp3         bool
 	authenticated bool
 	transaction   *transaction // between MULTI and EXEC
@@ -29,6 +31,7 @@ func (s *session) trusted() bool { return s.authenticated || !s.w.Password.Requi
 
 func (s *session) Execute(w *protocol.Worker, in []byte) int {
 	s.w = w
+	w.Tx.Select(s.db)
 	args, used, err := s.nextRequest(in)
 	if err != nil {
 		s.fail("ERR Protocol error: " + err.Error())
@@ -42,7 +45,8 @@ func (s *session) Execute(w *protocol.Worker, in []byte) int {
 	s.dispatch(args, in[:used])
 	w.Tx.Done()
 	if s.overflowed {
-		w.Out, s.overflowed = appendError(w.Out[:s.replyStart], replyTooLarge), false
+		w.Truncate(s.replyStart)
+		w.Out, s.overflowed = appendError(w.Out, replyTooLarge), false
 	}
 	return used
 }

@@ -86,7 +86,7 @@ func (s *session) setWith(key, value []byte, o *setOptions) {
 		o.expires = e.Attributes().Expires
 	}
 	if err := e.Set(value, store.Attributes{Expires: o.expires}); err != nil {
-		s.w.Out = s.w.Out[:start]
+		s.w.Truncate(start)
 		s.stored(err)
 	}
 }
@@ -127,7 +127,7 @@ func (s *session) getex(args [][]byte) {
 		err = e.SetExpiry(0)
 	}
 	if err != nil {
-		s.w.Out = s.w.Out[:start]
+		s.w.Truncate(start)
 		s.stored(err)
 	}
 }

@@ -72,8 +72,8 @@ func (s *session) exec([][]byte) {
 		args, used, _ = s.parse(args[:0], requests, true) // it has passed once
 		s.command, requests = lookup(args[0]), requests[used:]
 		s.command.run(s, args)
-		if s.overflowed || len(s.w.Out)-s.replyStart > protocol.MaxReply { // bulk sees only its own kind
-			s.w.Out, s.overflowed = s.w.Out[:s.replyStart], true
+		if !s.hasRoom(0) { // short replies do not check for themselves
+			s.w.Truncate(s.replyStart)
 		}
 	}
 }

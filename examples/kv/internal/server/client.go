@@ -3,7 +3,6 @@ package server
 import (
 	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"github.com/panjf2000/gnet/v2"
 
@@ -16,11 +15,8 @@ const (
 	// batchWork does the same for short requests that cost much, such as COPY and KEYS.
 	batchWork = 4 << 20
 	// keptBuffer is the largest that a loop keeps for its next batch.
-	keptBuffer    = 4 << 20
+	keptBuffer    = protocol.MaxCopied
 	keptArguments = 64 << 10
-	// gnet does not say when a client has read its replies, so a timer looks, less and less often.
-	firstLook = 200 * time.Microsecond
-	lastLook  = time.Second
 )
 
 // A client is a connection. Only its loop touches it, except through its alarms.
@@ -31,12 +27,12 @@ type client struct {
 	session protocol.Session
 	input   input
 	held    heldReplies
+	charge  unreadCharge
+	output
 
-	durable, look alarm
+	durable, poll alarm
 	more          bool // requests wait for nothing but their turn
 	yielding      bool // and that turn has been asked for
-	nextLook      time.Duration
-	unread        int  // at the last look
 	finishing     bool // no more requests are taken
 	serving       bool
 	closed        bool
@@ -67,19 +63,32 @@ func (c *client) serve(fresh []byte) (open bool) {
 	if c.closed {
 		return false
 	}
+	if c.server.unread.victim.Load() == c {
+		slog.Warn("disconnected a client that left its replies unread; it should read them sooner, or --max-unread should be larger", "client", c.conn.RemoteAddr())
+		c.abort()
+		return false
+	}
 	c.serving, c.more = true, false
 	defer func() { c.serving = false }()
+	if c.queue != nil {
+		c.feed()
+	}
 	in, used := c.input.join(fresh, &c.loop.joined), 0
-	if c.release() && len(in) > 0 && !c.finishing && !c.server.leaving.Load() && c.isReading() {
+	if c.release() && len(in) > 0 && !c.finishing && !c.server.leaving.Load() && c.mayRunRequests() {
 		used, c.more = c.batch(in)
 		c.more = c.more && c.held.place == 0
 		if c.more {
 			c.yield()
 		}
 	}
-	if c.finishing || c.closed {
+	if c.closed || c.discarding {
 		c.input.drop(c.server)
-		return c.held.place != 0 && !c.closed
+		c.dropOutput()
+		return false
+	}
+	if unread := c.trackUnread(); c.finishing {
+		c.input.drop(c.server)
+		return c.held.place != 0 || unread
 	}
 	if c.input.keep(in, used); !c.input.withinLimits(c.session, c.server) {
 		c.input.drop(c.server)
@@ -105,26 +114,9 @@ func (c *client) yield() {
 	}
 }
 
-// isReading tells whether the client keeps up with its replies. If not, it arranges another look.
-func (c *client) isReading() bool {
-	unread := c.conn.OutboundBuffered()
-	if limits := &c.server.Limits; unread == 0 || unread <= min(limits.Unread, limits.AllUnread/int(c.server.Service.Open.Load())) {
-		c.nextLook = 0
-		return true
-	}
-	if ring := c.look.set(c.conn); ring != nil {
-		if unread >= c.unread {
-			c.nextLook *= 2
-		}
-		c.nextLook, c.unread = min(max(c.nextLook, firstLook), lastLook), unread
-		time.AfterFunc(c.nextLook, ring)
-	}
-	return false
-}
-
 // batch answers requests with one write. If there is more, it stopped before they ran out.
 func (c *client) batch(in []byte) (used int, more bool) {
-	w, log := c.loop.worker, c.server.Log
+	w, log, replyBytes := c.loop.worker, c.server.Log, c.server.batchReplyBytes()
 	w.Tx.StartBatch()
 	var requests int64
 	for used < len(in) && !w.Hangup && !more {
@@ -136,14 +128,14 @@ func (c *client) batch(in []byte) (used int, more bool) {
 		used += n
 		requests++
 		backlogged := log != nil && c.noteDependency(start)
-		more = used < len(in) && (used >= batchBytes || len(w.Out) >= batchBytes || w.Tx.Work() >= batchWork || backlogged)
+		more = used < len(in) && (used >= batchBytes || w.Size() >= replyBytes || w.Tx.Work() >= batchWork || backlogged)
 	}
 	w.Requests.Add(requests)
 	c.finishing, w.Hangup, w.Ahead = w.Hangup, false, nil
 	if c.held.place == 0 {
-		c.write(w.Out)
+		c.send(w.Out, w.TakeSplices())
 	} else {
-		c.held.replies = append(c.held.replies, w.Out...)
+		c.held.replies, c.held.splices = append(c.held.replies, w.Out...), w.TakeSplices()
 		c.release()
 	}
 	w.Out, w.Scratch = reuse(w.Out, keptBuffer), reuse(w.Scratch, keptBuffer)
@@ -162,34 +154,48 @@ func reuse[T any](buffer []T, limit int) []T {
 	return buffer[:0]
 }
 
-func (c *client) write(replies []byte) {
-	if len(replies) > 0 {
-		if _, err := c.conn.Write(replies); err != nil {
-			c.finishing = true
-		}
-	}
-}
-
-// close carries out the requests that were waiting when the client hung up or
-// half-closed, as they would have been had they not had to wait. Once a reply
-// is not durable, neither it nor a later one can be sent.
-func (c *client) close() {
-	c.closed = true
+// close carries out the requests that were still waiting when the client closed
+// or half-closed its connection. Once a reply is not durable, neither it nor a
+// later one can be sent. If the connection is broken, none can.
+func (c *client) close(broken bool) {
+	c.closed, c.discarding = true, c.discarding || broken
 	if c.serving { // gnet closes from within a write that fails
 		return
 	}
 	defer c.input.drop(c.server)
-	answering := c.release()
-	for in := c.input.join(nil, nil); len(in) > 0 && !c.finishing && !c.server.leaving.Load(); {
-		if c.conn.OutboundBuffered() > protocol.MaxReply {
-			return
-		}
+	defer c.dropOutput()
+	answering, counted, until := c.release(), 0, c.sent+protocol.MaxReply
+	c.sendRest(&counted)
+	for in := c.input.join(nil, nil); len(in) > 0 && !c.finishing && !c.server.leaving.Load() && c.sent <= until; {
 		if !answering {
-			c.held = heldReplies{place: never}
+			c.dropHeld()
+			c.held.place = never
 		}
 		used, more := c.batch(in)
+		c.sendRest(&counted)
 		if in, answering = in[used:], c.held.place == 0; !more || !answering && c.server.Log.End()-c.server.Log.Durable() > protocol.MaxRequest {
 			return
 		}
+	}
+}
+
+// sendRest hands the whole queue to a closing connection, or resets it if closed
+// connections hold too much. Of the connection's buffer, counted bytes are accounted for.
+func (c *client) sendRest(counted *int) {
+	for !c.discarding {
+		if buffered := c.conn.OutboundBuffered(); buffered > *counted+smallOutput {
+			if !c.server.lingerFor(int64(buffered - *counted)) {
+				c.discarding = true
+				_ = c.conn.SetLinger(0) // fails only if the connection is closed already
+			}
+			*counted = buffered
+		}
+		if c.queue == nil {
+			return
+		}
+		c.writePiece()
+	}
+	for c.queue != nil {
+		c.writePiece() // only counts them
 	}
 }

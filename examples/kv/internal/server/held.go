@@ -13,6 +13,7 @@ const never = math.MaxUint64
 type heldReplies struct {
 	place   uint64 // in the log; 0 if nothing is held
 	replies []byte
+	splices []protocol.Splice // all in the last reply
 	claims  []claim
 }
 
@@ -29,16 +30,18 @@ const keptHeld = 256
 // noteDependency holds the batch if the reply from start on may not leave yet.
 // It reports whether the log is so far behind that the batch should end.
 func (c *client) noteDependency(start int) (backlogged bool) {
-	log := c.server.Log
-	place, durable := c.loop.worker.Tx.TakeDependency(), log.Durable()
+	log, tx := c.server.Log, c.loop.worker.Tx
+	place, wrote, durable := tx.TakeDependency(), tx.TakeWrote(), log.Durable()
 	if place <= durable {
 		return false
 	}
-	if backlogged = place-durable > log.Backlog(); !log.Always {
-		if !backlogged {
-			return false
-		}
+	backlogged = place-durable > log.Backlog()
+	switch {
+	case log.Always || wrote && log.IsOverdue():
+	case backlogged:
 		place -= log.Backlog()
+	default:
+		return false
 	}
 	c.held.place = max(c.held.place, place)
 	c.held.claims = append(c.held.claims, claim{start, len(c.loop.worker.Out), place, c.session.Receipt()})
@@ -64,22 +67,35 @@ func (c *client) release() bool {
 			return false
 		}
 		if c.durable.pending.Store(false); err != nil {
-			h.replies = c.withFailures(err)
+			c.replaceWithFailures(err)
 		}
 	}
-	c.write(h.replies)
+	c.send(h.replies, h.splices)
 	*h = heldReplies{replies: reuse(h.replies, keptHeld), claims: reuse(h.claims, keptHeld/32)}
 	return true
 }
 
-// withFailures returns the held replies, with an error for each that is not durable.
-func (c *client) withFailures(cause error) (out []byte) {
-	copied, durable := 0, c.server.Log.Durable()
-	for _, claim := range c.held.claims {
+// replaceWithFailures puts an error in the place of each held reply that is not durable.
+func (c *client) replaceWithFailures(cause error) {
+	var out []byte
+	h, copied, durable := &c.held, 0, c.server.Log.Durable()
+	for _, claim := range h.claims {
 		if claim.place > durable {
-			out = c.session.AppendFailure(append(out, c.held.replies[copied:claim.start]...), claim.receipt, cause)
+			out = c.session.AppendFailure(append(out, h.replies[copied:claim.start]...), claim.receipt, cause)
 			copied = claim.end
 		}
 	}
-	return append(out, c.held.replies[copied:]...)
+	if len(h.splices) > 0 && h.splices[0].At <= copied {
+		c.server.Service.Shared.Release(h.splices)
+		h.splices = nil
+	}
+	for i := range h.splices {
+		h.splices[i].At += len(out) - copied
+	}
+	h.replies = append(out, h.replies[copied:]...)
+}
+
+func (c *client) dropHeld() {
+	c.server.Service.Shared.Release(c.held.splices)
+	c.held = heldReplies{}
 }

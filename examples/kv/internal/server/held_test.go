@@ -106,6 +106,20 @@ func TestSyncSecondHoldsOnlyAWriterThatOutrunsTheDisk(t *testing.T) {
 	c.expect(t, "+OK\r\n")
 }
 
+func TestASharedValueKeepsItsPlaceWhenAnEarlierReplyFails(t *testing.T) {
+	s, disk := newDurableServer(t, true)
+	connect(s, resp.NewSession).ask("SETRANGE k 2999999 x\n")
+	require.NoError(t, s.Log.Flush())
+	c, open := connect(s, memcache.NewSession), disk.shut()
+	c.receive([]byte("flush_all 1000\r\nget k k\r\n")) // no read depends on a flush that is yet to come
+	disk.failing.Store(true)
+	open()
+	item := "VALUE k 0 3000000\r\n" + string(make([]byte, 2999999)) + "x\r\n"
+	c.expect(t, "SERVER_ERROR input/output error\r\n"+item+item+"END\r\n")
+	assert.Zero(t, s.Service.Shared.Size())
+	disk.failing.Store(false)
+}
+
 // A fullFolder has no room but the log's reserve.
 type fullFolder struct{ waltest.Folder }
 

@@ -66,6 +66,9 @@ func (b *input) withinLimits(session protocol.Session, s *Server) bool {
 	}
 	grown := charge - b.charged
 	b.charged = charge
+	if grown < 0 {
+		s.garbage.add(-grown)
+	}
 	if grown != 0 && s.waiting.Add(grown) > s.Limits.AllWaiting && grown > 0 {
 		return false
 	}
@@ -75,6 +78,7 @@ func (b *input) withinLimits(session protocol.Session, s *Server) bool {
 func (b *input) drop(s *Server) {
 	if b.charged != 0 {
 		s.waiting.Add(-b.charged)
+		s.garbage.add(b.charged)
 	}
 	*b = input{}
 }

@@ -40,7 +40,7 @@ func TestAStrangerHasLittleWaitingAndNoneOfWhatIsShared(t *testing.T) {
 		s.Service.Password = protocol.NewPassword("secret")
 		c, requests := connect(s, newSession), strings.Repeat("get a\r\n", strangersInput/10)
 		c.unread = 2 * s.Limits.Unread
-		c.Context().(*client).look.pending.Store(true) // no timer
+		c.Context().(*client).poll.pending.Store(true) // no timer
 		c.ask(requests)
 		assert.False(t, c.closed)
 		assert.Zero(t, s.waiting.Load())

@@ -28,6 +28,8 @@ type fakeConn struct {
 	writes  int
 	unread  int
 	closed  bool
+	stalled bool // the client reads nothing
+	reset   bool
 	woken   chan gnet.AsyncCallback
 }
 
@@ -50,7 +52,15 @@ func (c *fakeConn) RemoteAddr() net.Addr      { return nil }
 func (c *fakeConn) OutboundBuffered() int     { return c.unread }
 func (c *fakeConn) Next(int) ([]byte, error)  { return c.in, nil }
 
+func (c *fakeConn) SetLinger(int) error {
+	c.reset = true
+	return nil
+}
+
 func (c *fakeConn) Write(p []byte) (int, error) {
+	if c.stalled {
+		c.unread += len(p)
+	}
 	c.out, c.writes = append(c.out, p...), c.writes+1
 	return len(p), nil
 }
@@ -199,7 +209,7 @@ func fuzzPieces(f *testing.F, newSession func(int64) protocol.Session, seeds ...
 
 func FuzzRESP(f *testing.F) {
 	fuzzPieces(f, resp.NewSession, respSet+respGet, "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$2\r\nbc\r\nMULTI\nAPPEND a b\r\nLCS a a IDX\nEXEC\n*1\r\n$-1\r\n",
-		"set a \"\\x31\" PX 5\nincrbyfloat a 1e3\nscan 0 match [a-c]* count 5\nsetrange a 9 x\ngetrange a -5 2\nhello 3\ncommand info get\nconfig get *\n")
+		"set a \"\\x31\" PX 5\nincrbyfloat a 1e3\nscan 0 match [a-c]* count 5\nsetrange a 9 x\ngetrange a -5 2\nhello 3\nselect 3\nmove a 2\nswapdb 2 3\ncommand info get\nconfig get *\n")
 }
 
 func FuzzMemcache(f *testing.F) {

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 
@@ -16,8 +18,8 @@ type Limits struct {
 	Clients int64
 	// Unread is how much of its replies a client may leave before its further requests wait.
 	Unread int
-	// AllUnread lowers Unread to each connection's share of it.
-	AllUnread int
+	// AllUnread bounds the unread replies of all clients together, apart from smallOutput each.
+	AllUnread int64
 	// Waiting bounds one client's requests that are incomplete, waiting or queued; beyond it, it is disconnected.
 	Waiting int
 	// AllWaiting bounds them for all clients together, apart from smallInput each.
@@ -35,6 +37,8 @@ type Server struct {
 
 	waiting atomic.Int64
 	leaving atomic.Bool
+	unread  unreadReplies
+	garbage garbageMeter
 }
 
 // Leave stops the server from taking requests, and lets the held replies go.
@@ -100,10 +104,10 @@ func (h *Handler) OnTraffic(c gnet.Conn) gnet.Action {
 }
 
 // OnClose finishes what the client had sent.
-func (h *Handler) OnClose(c gnet.Conn, _ error) gnet.Action {
+func (h *Handler) OnClose(c gnet.Conn, cause error) gnet.Action {
 	if client, ok := c.Context().(*client); ok {
 		h.Service.Open.Add(-1)
-		client.close()
+		client.close(cause != nil && !errors.Is(cause, io.EOF))
 	}
 	return gnet.None
 }

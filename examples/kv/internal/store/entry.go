@@ -3,17 +3,18 @@ package store
 // An Entry is a key that has been looked up, and its item if it has one. Only
 // Exists, Tally, Value, Attributes, Set and Patch may be called without an item.
 type Entry struct {
-	tx     *Tx
-	key    []byte
-	shard  *shard
-	number uint
-	hash   hash
-	table  *table
-	at     uint
-	item   item
+	tx        *Tx
+	key       []byte
+	shard     *shard
+	partition *partition
+	number    uint
+	hash      hash
+	table     *table
+	at        uint
+	item      item
 }
 
-func (e *Entry) cursor() Cursor { return makeCursor(e.number, e.hash) }
+func (e *Entry) location() location { return location{e.number, e.partition.keyspace, e.hash} }
 
 // Exists tells whether the key has a value.
 func (e *Entry) Exists() bool { return e.item != nil }
@@ -127,8 +128,8 @@ func (e *Entry) Delete() {
 }
 
 func (e *Entry) drop() {
-	e.tx.store.remove(e.shard, e.table, e.at)
-	e.tx.store.shrinkIndex(e.shard, e.hash)
+	e.tx.store.remove(e.partition, e.table, e.at)
+	e.tx.store.shrinkIndex(e.partition, e.hash)
 	e.item = nil
 }
 
@@ -142,11 +143,11 @@ func (e *Entry) expireAt(expires int64) {
 	s := &e.table.slots[e.at]
 	if *s&expiring != 0 {
 		*s &^= expiring
-		e.shard.expiring--
+		e.partition.expiring--
 	}
 	if expires != 0 {
 		*s |= expiring
-		e.shard.expiring++
+		e.partition.expiring++
 		e.table.soonest = min(e.table.soonest, expires)
 	}
 }
@@ -175,23 +176,23 @@ func (e *Entry) resize(valueLen int, keepValue bool) error {
 }
 
 func (e *Entry) allocate(class int) (ref, error) {
-	r, err := e.shard.arena.allocate(class)
+	r, err := e.partition.arena.allocate(class)
 	if err == nil {
-		e.item, e.tx.grew = e.shard.arena.item(r), true
+		e.item, e.tx.grew = e.partition.arena.item(r), true
 		e.tx.work += len(e.item)
-		e.tx.store.charge(e.shard, len(e.item))
+		e.tx.store.charge(e.partition, len(e.item))
 	}
 	return r, err
 }
 
 func (e *Entry) create(class int) error {
-	sh := e.shard
-	for e.table = sh.table(e.hash); e.table.count >= splitAt; e.table = sh.table(e.hash) {
+	p := e.partition
+	for e.table = p.table(e.hash); e.table.count >= splitAt; e.table = p.table(e.hash) {
 		if e.table.depth == maxDepth {
 			return ErrNoMemory
 		}
-		sh.split(e.hash)
-		e.tx.store.charge(sh, tableBytes)
+		p.split(e.hash)
+		e.tx.store.charge(p, tableBytes)
 	}
 	r, err := e.allocate(class)
 	if err != nil {
@@ -200,7 +201,7 @@ func (e *Entry) create(class int) error {
 	*e.item.header() = header{keyLen: uint16(len(e.key))}
 	copy(e.item[headerSize:], e.key)
 	e.at = e.table.insert(makeSlot(e.hash, r))
-	sh.items++
+	p.items++
 	return nil
 }
 
@@ -217,6 +218,6 @@ func (e *Entry) move(class int, keepValue bool) error {
 	s := &e.table.slots[e.at]
 	old := s.ref()
 	*s = *s&^refMask | slot(r)
-	e.tx.store.release(e.shard, old)
+	e.tx.store.release(e.partition, old)
 	return nil
 }

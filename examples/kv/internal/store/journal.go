@@ -30,7 +30,7 @@ type changes struct {
 func (c *changes) of(h hash) *Position { return &c.keys[int(h)%len(c.keys)] }
 
 // Attach starts logging to j, after any Replay and before any other use. It
-// then does what Replay put off.
+// then removes the keys that expired or were due to be flushed in the meantime.
 func (s *Store) Attach(j Journal) {
 	s.journal = j
 	for i := range s.shards {
@@ -38,14 +38,7 @@ func (s *Store) Attach(j Journal) {
 	}
 	tx := s.NewTx()
 	tx.keepTime()
-	for number := range uint(shardCount) {
-		for h := hash(0); h < hashSpace; {
-			h = tx.sweep(number, h)
-		}
-	}
-	if s.limit > 0 {
-		tx.evict(noCursor)
-	}
+	tx.sweepAll()
 	tx.ResetCounters()
 	tx.Done()
 }
@@ -56,6 +49,13 @@ func (tx *Tx) TakeDependency() Position {
 	p := tx.depends
 	tx.depends = 0
 	return p
+}
+
+// TakeWrote reports whether the Tx has logged a change since the last call.
+func (tx *Tx) TakeWrote() bool {
+	wrote := tx.wrote
+	tx.wrote = false
+	return wrote
 }
 
 // survey starts a command whose answer depends on every key.
@@ -78,14 +78,24 @@ func (tx *Tx) logChange(sh *shard, h hash, r record) {
 	}
 }
 
+// logForAllKeys logs a change that any later read may depend on.
+func (tx *Tx) logForAllKeys(r record) {
+	tx.log(r)
+	for i := range tx.store.shards {
+		if c := tx.store.shards[i].changes; c != nil {
+			tx.changed = append(tx.changed, &c.flush)
+		}
+	}
+}
+
 func (e *Entry) log(r record) {
-	r.key = e.key
+	r.key, r.keyspace = e.key, e.partition.keyspace
 	e.tx.logChange(e.shard, e.hash, r)
 }
 
 // publish hands over the command's records, while its locks still order them.
 func (tx *Tx) publish() {
-	tx.depends = tx.store.journal.Append(tx.records)
+	tx.depends, tx.wrote = tx.store.journal.Append(tx.records), true
 	for _, p := range tx.changed {
 		*p = tx.depends
 	}

@@ -48,12 +48,38 @@ func (s *Store) Maintain(ctx context.Context) {
 func (tx *Tx) maintain(ctx context.Context) {
 	var pace pacer
 	for number := uint(0); number < shardCount && ctx.Err() == nil; number++ {
-		for h := hash(0); h < hashSpace; pace.step() {
-			tx.keepTime()
-			h = tx.sweep(number, h)
+		tx.keepTime()
+		for _, k := range tx.keyspacesInUse(number) {
+			for h := hash(0); h < hashSpace; pace.step() {
+				tx.keepTime()
+				h = tx.sweep(location{number, k, h})
+			}
+			for class := 0; class < classCount; pace.step() {
+				class = tx.trim(number, k, class)
+			}
 		}
-		for class := 0; class < classCount; pace.step() {
-			class = tx.trim(number, class)
+	}
+}
+
+// keyspacesInUse returns those that have a partition in a shard.
+func (tx *Tx) keyspacesInUse(number uint) (used []keyspace) {
+	tx.lock(1 << number)
+	defer tx.unlock()
+	for _, p := range tx.store.shards[number].partitions {
+		if p != nil {
+			used = append(used, p.keyspace)
+		}
+	}
+	return used
+}
+
+// sweepAll removes every expired item, without a pause.
+func (tx *Tx) sweepAll() {
+	for number := range uint(shardCount) {
+		for _, k := range tx.keyspacesInUse(number) {
+			for h := hash(0); h < hashSpace; {
+				h = tx.sweep(location{number, k, h})
+			}
 		}
 	}
 }
@@ -71,28 +97,29 @@ func (tx *Tx) keepTime() {
 	}
 }
 
-// sweep clears the expired items from at most one table, from h on. It logs
-// nothing: the journal has their times.
-func (tx *Tx) sweep(number uint, h hash) (next hash) {
-	tx.lock(1 << number)
+// sweep clears the expired items from at most one table, from a location on.
+// It logs nothing, because the journal has their expiry times.
+func (tx *Tx) sweep(from location) (next hash) {
+	tx.lock(1 << from.shard)
 	defer tx.unlock()
-	sh := &tx.store.shards[number]
-	if sh.expiring == 0 {
+	sh, h := &tx.store.shards[from.shard], from.hash
+	p := sh.partitions[from.keyspace]
+	if p == nil || p.expiring == 0 {
 		return hashSpace
 	}
-	t := sh.table(h)
+	t := p.table(h)
 	for skipped := 0; t.soonest >= tx.Now(); skipped++ {
 		if h = t.end(h); h == hashSpace || skipped == tablesPerLock {
 			return h
 		}
-		t = sh.table(h)
+		t = p.table(h)
 	}
 	t.soonest = math.MaxInt64
 	for at := uint(0); at < tableSlots; {
 		if s := t.slots[at]; s&expiring != 0 {
-			it := sh.arena.item(s.ref())
+			it := p.arena.item(s.ref())
 			if tx.expired(it) {
-				tx.store.remove(sh, t, at)
+				tx.store.remove(p, t, at)
 				sh.counters[Expired]++
 				continue // another has moved into this slot
 			}
@@ -101,19 +128,20 @@ func (tx *Tx) sweep(number uint, h hash) (next hash) {
 		at++
 	}
 	next = t.end(h)
-	tx.store.shrinkIndex(sh, h)
+	tx.store.shrinkIndex(p, h)
 	return next
 }
 
-// trim trims at most one rack, from class on.
-func (tx *Tx) trim(number uint, class int) (next int) {
+// trim trims at most one size class, from class on.
+func (tx *Tx) trim(number uint, k keyspace, class int) (next int) {
 	tx.lock(1 << number)
 	defer tx.unlock()
-	for racks := &tx.store.shards[number].arena; class < classCount; class++ {
-		if racks[class].shrunk {
-			racks[class].trim()
-			break
+	p := tx.store.shards[number].partitions[k]
+	for ; p != nil && class < classCount; class++ {
+		if p.arena[class].shrunk {
+			p.arena[class].trim()
+			return class + 1
 		}
 	}
-	return class + 1
+	return classCount
 }

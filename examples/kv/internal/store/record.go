@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 )
 
 // Records are a stored format: see docs/kv.md. Each states a result and not a
@@ -15,22 +16,32 @@ const (
 	deleteRecord
 	touchRecord
 	patchRecord // Flags is the offset
-	flushRecord
+	flushAllRecord
 	flushAtRecord
+	flushRecord // this kind and those below are new in version 2
+	keyspacesRecord
+	limitRecord // Expires is the limit
+
+	lastRecordKind = limitRecord
 )
 
-const recordHeader = 20
+const (
+	recordHeader = 20
+	// keyspaceShift places the keyspace above the marks. Those bits are zero in version 1.
+	keyspaceShift = 4
+)
 
 var errBadRecord = errors.New("a record is malformed")
 
 type record struct {
-	kind recordKind
+	kind     recordKind
+	keyspace keyspace
 	Attributes
 	key, value []byte
 }
 
 func (r *record) appendTo(b []byte) []byte {
-	b = append(b, byte(r.kind), byte(r.Marks&Stale))
+	b = append(b, byte(r.kind), byte(r.keyspace)<<keyspaceShift|byte(r.Marks&Stale))
 	b = binary.LittleEndian.AppendUint16(b, uint16(len(r.key)))
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(r.value)))
 	b = binary.LittleEndian.AppendUint64(b, uint64(r.Expires))
@@ -42,10 +53,10 @@ func parseRecord(b []byte) (r record, rest []byte, _ error) {
 	if len(b) < recordHeader {
 		return r, nil, errBadRecord
 	}
-	r.kind, r.Marks = recordKind(b[0]), Marks(b[1])
+	r.kind, r.keyspace, r.Marks = recordKind(b[0]), keyspace(b[1]>>keyspaceShift), Marks(b[1]&(1<<keyspaceShift-1))
 	keyLen, valueLen := int(binary.LittleEndian.Uint16(b[2:])), int(binary.LittleEndian.Uint32(b[4:]))
 	r.Expires, r.Flags = int64(binary.LittleEndian.Uint64(b[8:])), binary.LittleEndian.Uint32(b[16:])
-	if b = b[recordHeader:]; len(b) < keyLen+valueLen || r.kind < setRecord || r.kind > flushAtRecord || r.Marks&^Stale != 0 {
+	if b = b[recordHeader:]; len(b) < keyLen+valueLen || r.kind < setRecord || r.kind > lastRecordKind || r.Marks&^Stale != 0 {
 		return r, nil, errBadRecord
 	}
 	r.key, r.value = b[:keyLen], b[keyLen:keyLen+valueLen]
@@ -73,11 +84,30 @@ func (s *Store) Replay(records []byte) error {
 }
 
 func (tx *Tx) apply(r record) error {
-	switch e := tx.Find(r.key); {
-	case r.kind == flushRecord:
-		tx.Flush()
-	case r.kind == flushAtRecord:
+	switch s := tx.store; r.kind {
+	case flushAllRecord:
+		tx.FlushAll()
+	case flushAtRecord:
 		tx.FlushAt(r.Expires)
+	case flushRecord:
+		tx.empty(r.keyspace)
+	case keyspacesRecord:
+		keyspaces, err := parseKeyspaces(r.value)
+		if err != nil {
+			return err
+		}
+		s.keyspaces = keyspaces
+	case limitRecord:
+		s.loggedLimit.Store(r.Expires)
+	default:
+		tx.Select(Database(slices.Index(s.keyspaces[:], r.keyspace)))
+		return tx.applyToKey(r)
+	}
+	return nil
+}
+
+func (tx *Tx) applyToKey(r record) error {
+	switch e := tx.Find(r.key); {
 	case r.kind == setRecord:
 		return e.Set(r.value, r.Attributes)
 	case !e.Exists(): // gone before the snapshot reached it
@@ -102,27 +132,37 @@ const (
 func (s *Store) Snapshot(write func(records []byte) error) error {
 	tx := s.NewTx()
 	tx.replaying = true // keeps expired items: a batch that began earlier may yet renew one
-	var piece []byte
-	if when := s.flushAt.Load(); when != 0 {
-		piece = (&record{kind: flushAtRecord, Attributes: Attributes{Expires: when}}).appendTo(piece)
-	}
+	piece := tx.appendSettings(nil)
 	var pace pacer
-	for c := Cursor(0); ; pace.step() {
-		enough := len(piece) + snapshotPerLock
-		tx.lock(1 << c.shard())
-		c = tx.walk(c, func(it item) bool {
-			piece = (&record{kind: setRecord, key: it.key(), value: it.value(), Attributes: it.attributes()}).appendTo(piece)
-			return len(piece) < enough
-		})
-		tx.unlock()
-		if len(piece) >= snapshotPiece || c == 0 && len(piece) > 0 {
-			if err := write(piece); err != nil {
-				return err
+	for k := range keyspace(Databases) {
+		for c, more := Cursor(0), true; more; pace.step() {
+			enough := len(piece) + snapshotPerLock
+			tx.lock(1 << c.shard())
+			c = tx.walk(k, c, func(it item) bool {
+				piece = (&record{kind: setRecord, keyspace: k, key: it.key(), value: it.value(), Attributes: it.attributes()}).appendTo(piece)
+				return len(piece) < enough
+			})
+			tx.unlock()
+			more = c != 0
+			if last := !more && k == Databases-1; len(piece) >= snapshotPiece || last && len(piece) > 0 {
+				if err := write(piece); err != nil {
+					return err
+				}
+				piece = piece[:0]
 			}
-			piece = piece[:0]
-		}
-		if c == 0 {
-			return nil
 		}
 	}
+	return nil
+}
+
+// appendSettings appends the records that concern no single key.
+func (tx *Tx) appendSettings(b []byte) []byte {
+	tx.LockAll()
+	defer tx.unlock()
+	s := tx.store
+	records := []record{s.keyspacesRecord(), {kind: flushAtRecord, Attributes: Attributes{Expires: s.flushAt.Load()}}, limitRecordOf(s.loggedLimit.Load())}
+	for _, r := range records {
+		b = r.appendTo(b)
+	}
+	return b
 }

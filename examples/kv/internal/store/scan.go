@@ -15,19 +15,19 @@ func makeCursor(shard uint, h hash) Cursor {
 func (c Cursor) shard() uint { return uint(c>>hashBits) % shardCount }
 func (c Cursor) hash() hash  { return hash(c % hashSpace) }
 
-// walk yields the live items of c's shard from c on. Once yield has returned
-// false it goes on only to the end of that home slot, and returns what follows.
-func (tx *Tx) walk(c Cursor, yield func(item) (more bool)) Cursor {
-	sh, h := &tx.store.shards[c.shard()], c.hash()
-	if sh.items == 0 {
+// walk yields a keyspace's live items in c's shard, from c on. Once yield has
+// returned false it goes on only to the end of that home slot, and returns what follows.
+func (tx *Tx) walk(k keyspace, c Cursor, yield func(item) (more bool)) Cursor {
+	p, h := tx.store.shards[c.shard()].partitions[k], c.hash()
+	if p.isEmpty() {
 		h = hashSpace
 	}
 	for more := true; more && h < hashSpace; {
-		t := sh.table(h)
+		t := p.table(h)
 		next := t.nextHome(h)
 		for at := t.home(h); t.slots[at] != 0; at = following(at) {
 			if s := t.slots[at]; h <= s.hash() && s.hash() < next {
-				if it := sh.arena.item(s.ref()); !tx.expired(it) {
+				if it := p.arena.item(s.ref()); !tx.expired(it) {
 					more = yield(it) && more
 				}
 			}
@@ -43,7 +43,7 @@ func (tx *Tx) walk(c Cursor, yield func(item) (more bool)) Cursor {
 func (tx *Tx) Scan(c Cursor, count int, yield func(key []byte)) Cursor {
 	tx.survey()
 	for {
-		c = tx.walk(c, func(it item) bool {
+		c = tx.walk(tx.keyspace(), c, func(it item) bool {
 			yield(it.key())
 			tx.work += cacheLine + len(it.key())
 			count--

@@ -36,30 +36,44 @@ func (e *Entry) Tally(hits Counter) {
 	e.Count(hits)
 }
 
-// Stats describe a store. Items includes expired ones that are yet to be swept.
+// Stats describe a store.
 type Stats struct {
-	Items, Expiring int
-	Counters        [counterCount]uint64
+	Databases [Databases]KeyCount
+	Counters  [counterCount]uint64
+}
+
+// A KeyCount describes a database. Items includes expired ones that are yet to be swept.
+type KeyCount struct{ Items, Expiring int }
+
+// count adds up a keyspace. The caller holds every lock.
+func (s *Store) count(k keyspace) (total KeyCount) {
+	for i := range s.shards {
+		if p := s.shards[i].partitions[k]; p != nil {
+			total.Items += p.items
+			total.Expiring += p.expiring
+		}
+	}
+	return total
 }
 
 // Stats locks the whole store. Its figures may include changes that are not durable yet.
 func (tx *Tx) Stats() (total Stats) {
 	tx.LockAll()
+	for db, k := range tx.store.keyspaces {
+		total.Databases[db] = tx.store.count(k)
+	}
 	for i := range tx.store.shards {
-		sh := &tx.store.shards[i]
-		total.Items += sh.items
-		total.Expiring += sh.expiring
-		for c, n := range &sh.counters {
+		for c, n := range &tx.store.shards[i].counters {
 			total.Counters[c] += n
 		}
 	}
 	return total
 }
 
-// Len is Stats().Items as an answer that depends on every change.
+// Len counts the items of the selected database. The answer depends on every change so far.
 func (tx *Tx) Len() int {
 	tx.survey()
-	return tx.Stats().Items
+	return tx.store.count(tx.keyspace()).Items
 }
 
 // ResetCounters locks the whole store, and zeroes its counters.

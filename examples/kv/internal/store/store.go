@@ -26,7 +26,7 @@ const (
 	shardCount = 1 << shardBits
 )
 
-// A Store maps keys to values.
+// A Store maps keys to values, in each of its databases.
 type Store struct {
 	seed    maphash.Seed
 	limit   int64
@@ -34,24 +34,45 @@ type Store struct {
 	clock   func() int64  // Unix milliseconds
 	seconds atomic.Uint32 // the clock at the last Maintain
 	flushAt atomic.Int64
-	shards  [shardCount]shard
+	// keyspaces says where each database's keys are. Reading it takes any shard's lock, and changing it takes all.
+	keyspaces [Databases]keyspace
+	shards    [shardCount]shard
+
+	// loggedLimit is the limit that the journal last recorded, or unknownLimit.
+	loggedLimit atomic.Int64
 
 	used   atomic.Int64
-	handMu sync.Mutex // before any shard's lock
-	hand   Cursor
+	handMu sync.Mutex // taken before any shard's lock
+	hand   location
 }
 
+// A shard is a lock and the keys that hash to it, in all keyspaces.
 type shard struct {
-	mu sync.Mutex
+	mu         sync.Mutex
+	version    uint64
+	changes    *changes              // nil without a journal
+	partitions [Databases]*partition // by keyspace; nil until it is used
+	counters   [counterCount]uint64
+}
+
+// A partition holds the items of one keyspace within one shard.
+type partition struct {
 	index
-	version  uint64
+	keyspace keyspace
 	bytes    int64
 	items    int
 	expiring int
-	changes  *changes // nil without a journal
-	counters [counterCount]uint64
 	arena    arena
 }
+
+func (sh *shard) partition(k keyspace) *partition {
+	if sh.partitions[k%Databases] == nil {
+		sh.partitions[k%Databases] = newPartition(k)
+	}
+	return sh.partitions[k%Databases]
+}
+
+func newPartition(k keyspace) *partition { return &partition{index: newIndex(), keyspace: k} }
 
 // New returns a store that evicts above limit bytes, or never if that is 0.
 func New(limit int64) *Store {
@@ -61,15 +82,18 @@ func New(limit int64) *Store {
 	for i := range s.shards {
 		// Versions start at the time and rise more slowly, so none from before a restart comes again.
 		s.shards[i].version = uint64(now.UnixNano())&^(shardCount-1) + uint64(i)
-		s.shards[i].index = newIndex()
 	}
+	for db := range s.keyspaces {
+		s.keyspaces[db] = keyspace(db)
+	}
+	s.loggedLimit.Store(unknownLimit)
 	return s
 }
 
 // Close frees the memory. No Tx may be in use.
 func (s *Store) Close() {
-	for i := range s.shards {
-		unmap(s.empty(&s.shards[i]))
+	for k := range keyspace(Databases) {
+		unmap(s.empty(k))
 	}
 }
 
@@ -84,39 +108,45 @@ func (s *Store) locate(key []byte) (shard uint, _ hash) {
 	return uint(sum % shardCount), hash(sum >> (64 - hashBits))
 }
 
-func (s *Store) charge(sh *shard, bytes int) {
-	sh.bytes += int64(bytes)
+func (s *Store) charge(p *partition, bytes int) {
+	p.bytes += int64(bytes)
 	s.used.Add(int64(bytes))
 }
 
-func (s *Store) empty(sh *shard) (segments [][]byte) {
-	s.charge(sh, -int(sh.bytes))
-	sh.index, sh.items, sh.expiring = newIndex(), 0, 0
-	return sh.arena.empty()
+// empty drops every item of a keyspace, and leaves it to the caller to unmap the segments.
+func (s *Store) empty(k keyspace) (segments [][]byte) {
+	for i := range s.shards {
+		if p := s.shards[i].partitions[k]; p != nil {
+			s.charge(p, -int(p.bytes))
+			segments = append(segments, p.arena.empty()...)
+			s.shards[i].partitions[k] = nil
+		}
+	}
+	return segments
 }
 
 // release frees a cell that no slot names any more.
-func (s *Store) release(sh *shard, r ref) {
-	s.charge(sh, -cellSize(r.class()))
-	if moved := sh.arena.free(r); moved != r {
-		_, h := s.locate(sh.arena.item(r).key())
-		sh.repoint(h, moved, r)
+func (s *Store) release(p *partition, r ref) {
+	s.charge(p, -cellSize(r.class()))
+	if moved := p.arena.free(r); moved != r {
+		_, h := s.locate(p.arena.item(r).key())
+		p.repoint(h, moved, r)
 	}
 }
 
 // remove drops an item. It leaves the tables as they are, for callers that walk them.
-func (s *Store) remove(sh *shard, t *table, at uint) {
+func (s *Store) remove(p *partition, t *table, at uint) {
 	gone := t.slots[at]
 	t.remove(at)
-	sh.items--
+	p.items--
 	if gone&expiring != 0 {
-		sh.expiring--
+		p.expiring--
 	}
-	s.release(sh, gone.ref())
+	s.release(p, gone.ref())
 }
 
-func (s *Store) shrinkIndex(sh *shard, h hash) {
-	for sh.merge(h) {
-		s.charge(sh, -tableBytes)
+func (s *Store) shrinkIndex(p *partition, h hash) {
+	for p.merge(h) {
+		s.charge(p, -tableBytes)
 	}
 }

@@ -146,6 +146,78 @@ func TestTheStoreAgreesWithAMapAndSoDoesItsJournal(t *testing.T) {
 	}
 }
 
+func allDatabases(s *Store) (all [Databases]map[string]string) {
+	tx := s.NewTx()
+	defer tx.Done()
+	for db := range all {
+		all[db] = map[string]string{}
+		tx.Select(Database(db))
+		tx.Scan(0, math.MaxInt, func(key []byte) { all[db][string(key)] = "" })
+		for key := range all[db] {
+			all[db][key] = string(tx.Find([]byte(key)).Value())
+		}
+	}
+	return all
+}
+
+func TestDatabasesSurviveSwapsFlushesAndEvictionsDuringASnapshot(t *testing.T) {
+	const limit = 6 << 20
+	s, tx, _ := newStore(t, limit)
+	journal, r := new(memoryJournal), rand.New(rand.NewPCG(3, 4))
+	s.Attach(journal)
+	churn := func(changes int) {
+		for i := range changes {
+			tx.Select(Database(r.IntN(Databases)))
+			switch {
+			case i%2000 == 999:
+				tx.Flush()
+			case i%100 == 0:
+				tx.Swap(Database(r.IntN(Databases)), Database(r.IntN(Databases)))
+			default:
+				require.NoError(t, tx.Find(key(r.IntN(1000))).Set(fmt.Appendf(nil, "%2000d", r.Int()), Attributes{}))
+			}
+			tx.Done()
+			require.LessOrEqual(t, s.Used(), int64(limit))
+		}
+	}
+	churn(8000)
+	var snapshot []byte
+	began := journal.End()
+	require.NoError(t, s.Snapshot(func(records []byte) error {
+		snapshot = append(snapshot, records...)
+		churn(1000)
+		return nil
+	}))
+	assert.NotZero(t, tx.Stats().Counters[Evicted])
+	tx.Done()
+	for _, records := range [][]byte{journal.records, slices.Concat(snapshot, journal.records[began:])} {
+		replayed, _, _ := newStore(t, 0)
+		require.NoError(t, replayed.Replay(records))
+		assert.True(t, assert.ObjectsAreEqual(allDatabases(s), allDatabases(replayed)))
+	}
+}
+
+func TestOnlyALoweredLimitIsAnObstacle(t *testing.T) {
+	const limit = 2 << 20
+	for _, logsLimit := range []bool{true, false} { // version 1 did not
+		s, tx, _ := newStore(t, limit)
+		journal := new(memoryJournal)
+		if s.Attach(journal); logsLimit {
+			s.LogLimit()
+		}
+		for i := range 30000 {
+			set(t, tx, key(i), make([]byte, 50), 0)
+		}
+		// The process dies between a write and the evictions that make up for it.
+		records := (&record{kind: setRecord, key: key(-1), value: make([]byte, limit/3)}).appendTo(journal.records)
+		for next, want := range map[int64]bool{limit / 2: true, limit: false, limit + 1: false, 0: false} {
+			restarted, _, _ := newStore(t, next)
+			require.NoError(t, restarted.Replay(records))
+			assert.Equal(t, want, restarted.ExceedsLoweredLimit(true), "%v %d", logsLimit, next)
+		}
+	}
+}
+
 func TestScanYieldsEachLastingKeyOnceWhileTablesSplitAndMerge(t *testing.T) {
 	_, tx, _ := newStore(t, 0)
 	const lasting, passing = 2000, 60000
@@ -182,9 +254,7 @@ func TestExpiredKeysGoUnaskedAndLeaveNoMemory(t *testing.T) {
 		tx.Done()
 	}
 	assert.Zero(t, s.Used())
-	for i := range s.shards {
-		assert.Empty(t, s.shards[i].arena.empty())
-	}
+	assert.Empty(t, s.empty(0))
 }
 
 func TestAKeyRenewedAsItExpiresSurvivesASnapshot(t *testing.T) {
@@ -270,7 +340,7 @@ func TestCommandsOnSeveralKeysAreAtomic(t *testing.T) {
 }
 
 func FuzzReplay(f *testing.F) {
-	for kind := setRecord; kind <= flushAtRecord; kind++ {
+	for kind := setRecord; kind <= lastRecordKind; kind++ {
 		f.Add((&record{kind: kind, key: key(1), value: key(2)}).appendTo((&record{kind: setRecord, key: key(1)}).appendTo(nil)))
 	}
 	f.Fuzz(func(t *testing.T, records []byte) {
@@ -278,7 +348,7 @@ func FuzzReplay(f *testing.F) {
 		_ = s.Replay(records)
 		again, _, _ := newStore(t, 0)
 		require.NoError(t, s.Snapshot(again.Replay))
-		require.Equal(t, contents(s), contents(again))
+		require.Equal(t, allDatabases(s), allDatabases(again))
 	})
 }
 

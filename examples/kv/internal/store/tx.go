@@ -11,6 +11,7 @@ import (
 type Tx struct {
 	store  *Store
 	held   uint32 // a bit per shard
+	db     Database
 	now    int64
 	entry  Entry
 	grew   bool
@@ -22,6 +23,7 @@ type Tx struct {
 	records   []byte
 	changed   []*Position
 	depends   Position
+	wrote     bool
 }
 
 // NewTx returns a Tx for one goroutine to keep.
@@ -79,7 +81,7 @@ func (tx *Tx) Done() {
 	if s := tx.store; tx.grew {
 		tx.grew = false
 		if s.limit > 0 && s.used.Load() > s.limit && !tx.replaying {
-			tx.evict(tx.entry.cursor())
+			tx.evict(tx.entry.location())
 		}
 	}
 }
@@ -112,13 +114,14 @@ func (tx *Tx) Find(key []byte) *Entry {
 	if sh.changes != nil {
 		tx.depends = max(tx.depends, sh.changes.flush, *sh.changes.of(h))
 	}
-	e, t := &tx.entry, sh.table(h)
-	e.key, e.number, e.hash, e.shard, e.item = key, number, h, sh, nil
+	p := sh.partition(tx.keyspace())
+	e, t := &tx.entry, p.table(h)
+	e.key, e.number, e.hash, e.shard, e.partition, e.item = key, number, h, sh, p, nil
 	for at := t.home(h); t.slots[at] != 0; at = following(at) {
 		if t.slots[at].hash() != h {
 			continue
 		}
-		if it := sh.arena.item(t.slots[at].ref()); bytes.Equal(it.key(), key) {
+		if it := p.arena.item(t.slots[at].ref()); bytes.Equal(it.key(), key) {
 			e.table, e.at, e.item = t, at, it
 			if tx.expired(it) {
 				e.drop()
@@ -188,30 +191,3 @@ func (tx *Tx) SetPairs(pairs [][]byte) error {
 }
 
 func (tx *Tx) endApproval() { tx.approved = false }
-
-// Flush removes every key, and cancels FlushAt.
-func (tx *Tx) Flush() {
-	tx.LockAll()
-	s := tx.store
-	s.flushAt.Store(0)
-	tx.work += shardCount * tableBytes
-	var segments [][]byte
-	for i := range s.shards {
-		sh := &s.shards[i]
-		segments = append(segments, s.empty(sh)...)
-		if sh.changes != nil {
-			tx.changed = append(tx.changed, &sh.changes.flush)
-		}
-	}
-	if len(segments) > 0 {
-		go unmap(segments) // gigabytes take the kernel a while
-	}
-	tx.log(record{kind: flushRecord})
-}
-
-// FlushAt has Maintain remove every key at a time, in Unix milliseconds.
-func (tx *Tx) FlushAt(when int64) {
-	tx.LockAll()
-	tx.store.flushAt.Store(when)
-	tx.log(record{kind: flushAtRecord, Attributes: Attributes{Expires: when}})
-}

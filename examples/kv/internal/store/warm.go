@@ -10,10 +10,11 @@ const cacheLine = 64
 // them overlap. It holds many locks at once, so it pays only with one loop.
 func (tx *Tx) Warm(keys [][]byte) {
 	var group [WarmGroup]struct {
-		shard *shard
-		table *table
-		item  item
-		hash  hash
+		shard     *shard
+		partition *partition
+		table     *table
+		item      item
+		hash      hash
 	}
 	var shards uint32
 	places := group[:min(len(keys), WarmGroup)]
@@ -24,16 +25,18 @@ func (tx *Tx) Warm(keys [][]byte) {
 	}
 	tx.lock(shards)
 	var sum uint64
+	k := tx.keyspace()
 	for i := range places {
 		p := &places[i]
-		p.table = p.shard.table(p.hash)
+		p.partition = p.shard.partition(k)
+		p.table = p.partition.table(p.hash)
 		sum += uint64(p.table.slots[p.table.home(p.hash)])
 	}
 	for i := range places {
 		p := &places[i]
 		for t, at := p.table, p.table.home(p.hash); t.slots[at] != 0 && p.item == nil; at = following(at) {
 			if t.slots[at].hash() == p.hash {
-				p.item = p.shard.arena.item(t.slots[at].ref())
+				p.item = p.partition.arena.item(t.slots[at].ref())
 			}
 		}
 	}

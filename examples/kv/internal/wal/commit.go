@@ -37,7 +37,7 @@ func (l *Log) run() {
 	defer close(l.stopped)
 	l.timer = time.NewTimer(0)
 	for l.waitForWork() {
-		l.assess(l.commit())
+		l.commitWatched()
 	}
 	err := l.commit()
 	l.report(&trouble{cause: fs.ErrClosed, stalled: true})
@@ -50,6 +50,29 @@ func (l *Log) run() {
 		l.closeErr = err
 	}
 	l.closeFiles()
+}
+
+// commitWatched is one round of the committer. A disk that has gone away fails
+// a call only after its timeout, so a timer marks the log as overdue meanwhile.
+func (l *Log) commitWatched() {
+	if l.Always || l.Overdue == 0 {
+		l.assess(l.commit())
+		return
+	}
+	marked := make(chan struct{})
+	watchdog := time.AfterFunc(l.Overdue, func() {
+		defer close(marked)
+		if !l.overdue.Swap(true) {
+			slog.Warn("a commit is overdue, so writes are acknowledged only once the disk has them", "after", l.Overdue)
+		}
+	})
+	err := l.commit()
+	l.assess(err)
+	if !watchdog.Stop() {
+		<-marked
+	} else if err == nil && l.overdue.Swap(false) {
+		slog.Info("commits are on time again")
+	}
 }
 
 func (l *Log) closeFiles() {
@@ -103,7 +126,7 @@ func (l *Log) patience() (_ time.Duration, ok bool) {
 	switch {
 	case t != nil && (t.stalled || pending == 0):
 		return l.Retry, true
-	case l.rotating || pending >= l.Backlog()/2 || len(l.waiters) >= max(1, l.quorum):
+	case l.rotating || l.IsOverdue() || pending >= l.Backlog()/2 || len(l.waiters) >= max(1, l.quorum):
 		return 0, true
 	case pending == 0:
 		return 0, false

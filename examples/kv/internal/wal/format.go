@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	formatVersion = 1
+	// formatVersion is what new files have. Version 2 adds kinds of record, and reads those of version 1 unchanged.
+	formatVersion = 2
 	// Frames start at multiples of blockSize, so that a torn write never reaches an earlier one.
 	blockSize       = 4096
 	fileMagic       = "DUET-KV\n"
@@ -76,16 +77,16 @@ func fileHeader(id fileID, s salt) []byte {
 	return le.AppendUint32(b, checksum(b))[:blockSize]
 }
 
-func parseFileHeader(b []byte, id fileID) (salt, error) {
-	switch version := le.Uint32(b[8:]); {
-	case string(b[:8]) != fileMagic || le.Uint32(b[32:]) != checksum(b[:32]):
-		return salt{}, fmt.Errorf("the header is %w", ErrDamaged)
-	case version != formatVersion:
-		return salt{}, fmt.Errorf("its format is version %d, and this kv reads version %d; use a newer kv", version, formatVersion)
+func parseFileHeader(b []byte, id fileID) (_ salt, version uint32, _ error) {
+	switch version = le.Uint32(b[8:]); {
+	case string(b[:8]) != fileMagic || le.Uint32(b[32:]) != checksum(b[:32]) || version == 0:
+		return salt{}, 0, fmt.Errorf("the header is %w", ErrDamaged)
+	case version > formatVersion:
+		return salt{}, 0, fmt.Errorf("its format is version %d, and this kv reads up to version %d; use a newer kv", version, formatVersion)
 	case id != fileID{kind(le.Uint32(b[12:])), le.Uint64(b[16:])}:
-		return salt{}, fmt.Errorf("%w: the header is another file's", ErrDamaged)
+		return salt{}, 0, fmt.Errorf("%w: the header is another file's", ErrDamaged)
 	}
-	return salt(b[24:]), nil
+	return salt(b[24:]), version, nil
 }
 
 // newFrame returns room for a header, to which records are appended.

@@ -30,6 +30,11 @@ type Config struct {
 	Garbage int64
 	// Retry is the pause after the disk has failed.
 	Retry time.Duration
+	// Overdue is how long a commit may take before [Log.IsOverdue] says so. It is unused with Always, or if it is 0.
+	Overdue time.Duration
+	// Approve, if set, is called when existing files have been replayed and nothing has
+	// been written yet. An error fails Open. If crashed, the last process did not close the log.
+	Approve func(crashed bool) error
 }
 
 // A Log makes records durable in the order in which they were appended. Places
@@ -42,6 +47,7 @@ type Log struct {
 	end, durable atomic.Uint64
 	free         atomic.Int64 // on the volume, when the log last grew
 	trouble      atomic.Pointer[trouble]
+	overdue      atomic.Bool
 
 	mu      sync.Mutex
 	pending []byte // a frame
@@ -114,6 +120,9 @@ func (l *Log) Durable() uint64 { return l.durable.Load() }
 // Writers may add as much again before they hear that the reserve could not be refilled.
 func (l *Log) Backlog() uint64 { return uint64(l.Reserve * 3 / 8) }
 
+// IsOverdue reports whether the disk is so late that no write may be acknowledged before it is durable.
+func (l *Log) IsOverdue() bool { return l.overdue.Load() }
+
 // Refusal says why no write should start now. Those that delete are taken for as long as they fit.
 func (l *Log) Refusal(deleting bool) error {
 	if t := l.trouble.Load(); t != nil && (!deleting || !t.roomToClean) {
@@ -122,10 +131,18 @@ func (l *Log) Refusal(deleting bool) error {
 	return nil
 }
 
+// maxPending bounds the records that wait in memory while the disk is away.
+const maxPending = 512 << 20
+
+var errFarBehind = errors.New("512 MiB of writes are waiting for the disk; try again when it has caught up")
+
 // Takes says why records of this size would not fit. Small ones always do, until they fill the reserve.
 func (l *Log) Takes(size int) error {
 	durable := l.Durable() // first, or it could have passed End
 	pending := l.End() - durable
+	if pending > maxPending {
+		return errFarBehind
+	}
 	if (int64(size) > l.Reserve/8 || pending > 2*l.Backlog()) && int64(size)+int64(pending) > l.free.Load() {
 		return errNoRoom
 	}

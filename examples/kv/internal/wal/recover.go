@@ -82,6 +82,13 @@ func (l *Log) recover() error {
 	if l.file == nil {
 		return l.startLog(1)
 	}
+	if l.Approve != nil {
+		if err := l.Approve(!l.file.sealed); err != nil {
+			return err
+		}
+	}
+	// An older kv must find a header that it refuses, and not records that it takes for damage.
+	l.rotating = l.file.version < formatVersion
 	// What was read may be only in a cache, if the last process was killed.
 	if err := errors.Join(l.file.Sync(), l.folder.Sync()); err != nil {
 		return err
@@ -116,7 +123,7 @@ func (w *writer) replay(state State, last bool) error {
 	if _, err := io.ReadFull(r, frame); err != nil {
 		return err
 	}
-	w.salt, err = parseFileHeader(frame, w.id)
+	w.salt, w.version, err = parseFileHeader(frame, w.id)
 	if err != nil {
 		return err
 	}

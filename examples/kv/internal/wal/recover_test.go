@@ -92,6 +92,41 @@ func TestVersion1Opens(t *testing.T) {
 	assert.Equal(t, map[string]item{"after": {value: "a"}}, flushed)
 }
 
+func TestVersion1IsContinuedInAFileOfVersion2(t *testing.T) {
+	before := readFiles(t, fixture)
+	dir := before.write(t)
+	items, err := load(t, dir, "new")
+	require.NoError(t, err)
+	after := readFiles(t, dir)
+	assert.EqualValues(t, 2, after["00000003.log"][8])
+	if old, kept := after[logName]; kept { // a snapshot may have replaced it already
+		assert.Equal(t, before[logName][:len(old)], old)
+	}
+	again, err := load(t, dir)
+	require.NoError(t, err)
+	items["new"] = item{}
+	assert.Equal(t, items, again)
+}
+
+// The fixture of version 2 is synthetic too, and must never be written again. Its
+// snapshot has a limit of 2 MiB and swapped databases. Its log has every new kind of record.
+func TestVersion2Opens(t *testing.T) {
+	data := store.New(1) // below the logged limit
+	defer data.Close()
+	log, err := wal.Config{Reserve: 16 * block, Garbage: 1 << 20, Retry: time.Second}.Open(waltest.Folder{Path: readFiles(t, "testdata/version2").write(t)}, data)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, log.Close()) }()
+	assert.True(t, data.ExceedsLoweredLimit(false))
+	tx, values := data.NewTx(), map[store.Database]string{}
+	defer tx.Done()
+	for db := range store.Database(store.Databases) {
+		if tx.Select(db); tx.Len() > 0 {
+			values[db] = string(tx.Find([]byte("k")).Value())
+		}
+	}
+	assert.Equal(t, map[store.Database]string{0: "set in 1", 1: "set in 0", 7: "set in 15", 9: "logged in 9"}, values)
+}
+
 func TestATornTailIsDroppedAndTheLogGoesOn(t *testing.T) {
 	for name, tear := range map[string]func([]byte) []byte{
 		"cut short": func(log []byte) []byte { return log[:lastFrame+40] },
@@ -137,10 +172,10 @@ func TestDamageIsReportedAndNothingIsWritten(t *testing.T) {
 func TestALaterVersionIsRefused(t *testing.T) {
 	all := readFiles(t, fixture)
 	header := all[logName]
-	header[8] = 2
+	header[8] = 3
 	binary.LittleEndian.PutUint32(header[32:], crc32.Checksum(header[:32], crc32.MakeTable(crc32.Castagnoli)))
 	_, err := load(t, all.write(t))
-	assert.ErrorContains(t, err, "version 2")
+	assert.ErrorContains(t, err, "version 3")
 }
 
 func FuzzOpen(f *testing.F) {

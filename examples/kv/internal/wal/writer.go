@@ -8,11 +8,12 @@ import (
 // A writer appends frames to a file.
 type writer struct {
 	File
-	id     fileID
-	salt   salt
-	end    int64 // of the frames
-	zeroed int64 // up to here the file has been written, so that frames need no new blocks
-	sealed bool  // the last frame is empty
+	id      fileID
+	salt    salt
+	version uint32
+	end     int64 // of the frames
+	zeroed  int64 // up to here the file has been written, so that frames need no new blocks
+	sealed  bool  // the last frame is empty
 }
 
 // create starts a file under a name that recovery ignores.
@@ -21,7 +22,7 @@ func create(folder Folder, id fileID) (*writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{File: file, id: id, salt: newSalt(), end: blockSize, zeroed: blockSize}
+	w := &writer{File: file, id: id, salt: newSalt(), version: formatVersion, end: blockSize, zeroed: blockSize}
 	if _, err = w.WriteAt(fileHeader(id, w.salt), 0); err == nil {
 		err = w.Sync()
 	}
