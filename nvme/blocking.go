@@ -39,11 +39,11 @@ func (d *Device) WriteAt(p []byte, off int64) (n int, err error) {
 	}
 	defer d.leave()
 	head, body := d.cutAtBlocks(off, int64(len(p)))
-	if err = c.patch(fetchcache.Wrap(p[:head]), off); err != nil {
+	if err = c.writePartial(fetchcache.Wrap(p[:head]), off); err != nil {
 		return 0, d.failed("write", err)
 	}
 	if n, err = c.transfer(Write, fetchcache.Wrap(p[head:head+body]), off+head); err == nil {
-		err = c.patch(fetchcache.Wrap(p[head+body:]), off+head+body)
+		err = c.writePartial(fetchcache.Wrap(p[head+body:]), off+head+body)
 	}
 	if err != nil {
 		return int(head) + n, d.failed("write", err)
@@ -59,12 +59,12 @@ func (d *Device) WriteZeroes(off, n int64) error {
 	}
 	defer d.leave()
 	head, body := d.cutAtBlocks(off, n)
-	err = c.patch(fetchcache.Wrap(d.zeroes[:head]), off)
+	err = c.writePartial(fetchcache.Wrap(d.zeroes[:head]), off)
 	if err == nil && body > 0 {
 		err = c.do(Command{Op: WriteZeroes, Offset: off + head, Length: body})
 	}
 	if err == nil {
-		err = c.patch(fetchcache.Wrap(d.zeroes[:n-head-body]), off+head+body)
+		err = c.writePartial(fetchcache.Wrap(d.zeroes[:n-head-body]), off+head+body)
 	}
 	return d.failed("write zeroes", err)
 }
@@ -84,8 +84,8 @@ func (d *Device) Discard(off, n int64) error {
 	return d.failed("discard", c.do(Command{Op: Discard, Offset: off + head, Length: body}))
 }
 
-// Sync makes durable every write that has returned or completed, in either form.
-// Once the device has failed to write its cache, every Sync fails until it is opened again.
+// Sync makes durable every write that has returned, or has completed on a Queue.
+// Once acknowledged writes may have been lost, every Sync fails with [ErrWritesLost].
 func (d *Device) Sync() error {
 	c, err := d.begin()
 	if err != nil {
@@ -100,7 +100,7 @@ func (d *Device) Sync() error {
 
 // begin starts a call, which leave ends.
 func (d *Device) begin() (call, error) {
-	return call{Device: d, stalls: d.lane.stalls.Load()}, d.enter()
+	return call{Device: d, stalls: d.shared.stalls.Load()}, d.enter()
 }
 
 // beginChange is begin for a call that changes n bytes at off.

@@ -27,7 +27,7 @@ func TestTransferCountsTheBytesBeforeAnError(t *testing.T) {
 	n, err = dev.WriteAt(p, 0)
 	assert.Equal(t, 2*chunkSize, n)
 	assert.ErrorIs(t, err, block.StatusWriteFault)
-	assert.Len(t, dev.lane.unused, len(dev.lane.steps))
+	assert.Len(t, dev.shared.unused, len(dev.shared.slots))
 }
 
 // Together they want more staging memory than there is.

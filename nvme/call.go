@@ -8,51 +8,51 @@ const (
 	window    = 6
 )
 
-// A call is one use of the easy form. The caller's buffer may change under it,
+// A call is one blocking call of a Device, such as ReadAt. The caller's buffer may change under it,
 // so each byte is fetched once, into staging memory, and digests and resends use that copy.
 type call struct {
 	*Device
-	stalls uint64 // the lane's count at the start
+	stalls uint64 // the shared queue's count at the start
 }
 
 // do runs a command that has no data.
 func (c call) do(command Command) error {
-	s, err := c.lane.acquire(0, c.stalls)
+	s, err := c.shared.acquire(0, c.stalls)
 	if err != nil {
 		return err
 	}
-	defer c.lane.release(s)
-	c.lane.start(s, command)
-	return c.lane.await(s)
+	defer c.shared.release(s)
+	c.shared.start(s, command)
+	return c.shared.await(s)
 }
 
-// patch writes p, which lies within one block.
-func (c call) patch(p fetchcache.Memory, off int64) error {
+// writePartial writes p, which lies within one block, by reading the block and writing it back.
+func (c call) writePartial(p fetchcache.Memory, off int64) error {
 	if p.Len() == 0 {
 		return nil
 	}
 	size := int64(c.info.BlockSize)
-	edge := &c.edges[off/size%int64(len(c.edges))]
-	edge.Lock()
-	defer edge.Unlock()
-	s, err := c.lane.acquire(int(size), c.stalls)
+	lock := &c.partialWrites[off/size%int64(len(c.partialWrites))]
+	lock.Lock()
+	defer lock.Unlock()
+	s, err := c.shared.acquire(int(size), c.stalls)
 	if err != nil {
 		return err
 	}
-	defer c.lane.release(s)
+	defer c.shared.release(s)
 	skip := off % size
-	c.lane.start(s, Command{Op: Read, Offset: off - skip})
-	if err := c.lane.await(s); err != nil {
+	c.shared.start(s, Command{Op: Read, Offset: off - skip})
+	if err := c.shared.await(s); err != nil {
 		return err
 	}
 	s.fetch(s.data[skip:][:p.Len()], p, 0)
-	c.lane.start(s, Command{Op: Write, Offset: off - skip})
-	return c.lane.await(s)
+	c.shared.start(s, Command{Op: Write, Offset: off - skip})
+	return c.shared.await(s)
 }
 
 // A chunk is an open command of a transfer. The n bytes after skip in its buffer are the caller's.
 type chunk struct {
-	*step
+	*slot
 	skip, n int
 }
 
@@ -70,19 +70,19 @@ func (c call) transfer(op Op, p fetchcache.Memory, off int64) (done int, err err
 			next := chunk{skip: int(at & int64(c.info.BlockSize-1))}
 			next.n = min(p.Len()-sent, chunkSize-next.skip)
 			size := roundUp(next.skip+next.n, c.info.BlockSize)
-			// To wait for room while holding some could deadlock with another call.
+			// Waiting for a slot while holding another could deadlock with another call.
 			if started == ended {
-				next.step, err = c.lane.acquire(size, c.stalls)
+				next.slot, err = c.shared.acquire(size, c.stalls)
 			} else {
-				next.step = c.lane.tryAcquire(size)
+				next.slot = c.shared.tryAcquire(size)
 			}
-			if next.step == nil {
+			if next.slot == nil {
 				break
 			}
 			if op == Write {
 				next.fetch(next.data, p, sent)
 			}
-			c.lane.start(next.step, Command{Op: op, Offset: at - int64(next.skip)})
+			c.shared.start(next.slot, Command{Op: op, Offset: at - int64(next.skip)})
 			ring[started%window] = next
 			started++
 			sent += next.n
@@ -92,7 +92,7 @@ func (c call) transfer(op Op, p fetchcache.Memory, off int64) (done int, err err
 		}
 		oldest := ring[ended%window]
 		ended++
-		if outcome := c.lane.await(oldest.step); err == nil {
+		if outcome := c.shared.await(oldest.slot); err == nil {
 			err = outcome
 		}
 		if err == nil {
@@ -101,18 +101,18 @@ func (c call) transfer(op Op, p fetchcache.Memory, off int64) (done int, err err
 			}
 			done += oldest.n
 		}
-		c.lane.release(oldest.step)
+		c.shared.release(oldest.slot)
 	}
 }
 
 // fetch fills dst from the caller's buffer. One range within bounds cannot fail.
-func (s *step) fetch(dst []byte, p fetchcache.Memory, off int) {
+func (s *slot) fetch(dst []byte, p fetchcache.Memory, off int) {
 	_ = s.cache.FetchZeroCopy(dst, p, off)
 	s.cache.End()
 }
 
-// deliver is the reverse of fetch.
-func (s *step) deliver(p fetchcache.Memory, off int, src []byte) {
+// deliver copies src to the caller's buffer.
+func (s *slot) deliver(p fetchcache.Memory, off int, src []byte) {
 	_ = s.cache.Write(p, off, src)
 	s.cache.End()
 }

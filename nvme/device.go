@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/nvme/internal/block"
 )
 
-// The DMA memory holds zeroes, then the easy form's staging, then what Alloc hands out.
+// The DMA memory holds zeroes, then the staging buffers of blocking calls, then what Alloc hands out.
 const (
 	zeroesMemory   = 256 << 10
 	stagingMemory  = 2 << 20
@@ -29,10 +29,10 @@ type Device struct {
 	driver  block.Driver
 	info    Info
 	zeroes  []byte
-	lane    *lane
+	shared  *sharedQueue
 	flushes flushHistory
-	// edges keep apart the writes to parts of one block. Blocks share them by number.
-	edges [64]sync.Mutex
+	// partialWrites serialise the writes that cover only part of a block. A block's number selects its lock.
+	partialWrites [64]sync.Mutex
 
 	// inUse is held shared by each call that needs the driver, so Close waits for them.
 	inUse  sync.RWMutex
@@ -59,7 +59,7 @@ func newDevice(url string, driver block.Driver, readOnly bool) (*Device, error) 
 	d.info.ReadOnly = d.info.ReadOnly || readOnly
 	err := checkGeometry(d.info)
 	if err == nil {
-		d.lane, err = newLane(d.info, memory[zeroesMemory:reservedMemory], d.newSplitter)
+		d.shared, err = newSharedQueue(d.info, memory[zeroesMemory:reservedMemory], d.newSplitter)
 	}
 	if err != nil {
 		_ = driver.Close()
@@ -148,9 +148,9 @@ func (d *Device) Free(b []byte) {
 	d.pool.give(b)
 }
 
-// NewQueue opens a queue of the fast form. The last of Info.Queues is taken
-// from the easy form, whose calls then fail until a queue is closed. When none
-// is left, the error matches syscall.EBUSY.
+// NewQueue opens a queue. The blocking calls, such as ReadAt, need one of
+// Info.Queues, so once the last is taken they fail until a queue is closed.
+// When none is left, the error matches syscall.EBUSY.
 func (d *Device) NewQueue() (*Queue, error) {
 	if err := d.enter(); err != nil {
 		return nil, err
@@ -165,7 +165,7 @@ func (d *Device) NewQueue() (*Queue, error) {
 	q := &Queue{device: d, memory: d.pool.memory}
 	var err error
 	if last {
-		q.splitter, err = d.lane.lend()
+		q.splitter, err = d.shared.handOver()
 	} else {
 		q.splitter, err = d.newSplitter()
 	}
@@ -189,12 +189,12 @@ func (d *Device) newSplitter() (*splitter, error) {
 	return newSplitter(transport, d.info, d.zeroes, &d.flushes), nil
 }
 
-// forget follows the closing of q.
+// forget is called when q has been closed.
 func (d *Device) forget(q *Queue) {
 	d.queuesMu.Lock()
 	defer d.queuesMu.Unlock()
 	delete(d.queues, q)
-	d.lane.restore()
+	d.shared.reclaim()
 }
 
 // Close waits for the calls and commands in progress, closes every queue and
@@ -213,12 +213,12 @@ func (d *Device) Close() error {
 	for _, q := range queues {
 		_ = q.Close() // its owner may have got there first
 	}
-	return errors.Join(d.lane.close(), d.driver.Close())
+	return errors.Join(d.shared.close(), d.driver.Close())
 }
 
 // enter keeps the device open until leave.
 func (d *Device) enter() error {
-	// Only Close takes the lock whole, so there is no need to wait for it.
+	// Only Close takes the lock exclusively, so there is no need to wait for it.
 	if !d.inUse.TryRLock() {
 		return os.ErrClosed
 	}

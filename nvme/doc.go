@@ -15,14 +15,20 @@
 // Options follow the last '?', joined by '&'. Every transport takes timeout=5s,
 // readonly, memory=64MiB, queues=N and depth=N, which override the [Config].
 //
-// # Two forms
+// # Blocking calls and queues
 //
-// The easy form is the methods of [Device]: any goroutine, any buffer, any
-// alignment. The fast form is a [Queue] for each loop: batches of whole blocks
-// in memory from [Device.Alloc], with no copy and no allocation.
+// The methods of [Device], such as ReadAt and WriteAt, block until the device
+// has answered. Any goroutine may call them, with any buffer at any alignment.
+// A [Queue] is for an event loop that wants the most speed. It takes batches of
+// whole blocks in memory from [Device.Alloc], and neither blocks nor allocates.
 //
 // # Errors
 //
-// A failed command's error wraps a [Status]. A device that is open elsewhere or
-// mounted gives syscall.EBUSY, and a closed one os.ErrClosed.
+// A failed command's error wraps a [Status]. If it also matches
+// syscall.ETIMEDOUT, the device is away: Duet keeps reconnecting, and the same
+// call can be repeated. Duet writes acknowledged but unflushed data again when
+// the device is back. If that fails, every Sync fails with [ErrWritesLost].
+//
+// A device that is open elsewhere or mounted gives syscall.EBUSY, and a closed
+// one os.ErrClosed.
 package nvme

@@ -15,7 +15,7 @@ var ErrWritesLost = block.ErrWritesLost
 
 // A flushHistory remembers a device's first failure to write its cache. A page
 // cache drops what it could not write and says so once, perhaps to another
-// caller. So a later Flush that succeeds vouches for nothing.
+// caller. So a later Flush that succeeds proves nothing.
 type flushHistory struct{ lost atomic.Pointer[error] }
 
 // result takes the device's answer to a Flush, and returns the caller's.

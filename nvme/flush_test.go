@@ -29,7 +29,7 @@ func TestNoSyncSucceedsAfterAFlushHasLostWrites(t *testing.T) {
 		"a discard that is not so": {Op: Discard, Length: 512},
 	} {
 		for _, status := range []Status{block.StatusWriteFault, block.StatusCapacityExceeded, block.StatusInternal} {
-			q, _ := fastForm(t, failingOnce(status))
+			q, _ := openQueue(t, failingOnce(status))
 			require.ErrorIs(t, runAll(t, q, flushing)[0], status, name)
 			for range 2 {
 				err := q.device.Sync()

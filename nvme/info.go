@@ -16,8 +16,8 @@ type Info struct {
 	// MaxErase the longest Discard or WriteZeroes. Longer ones are split.
 	MaxTransfer int
 	MaxErase    int64
-	// Queues is the most queues that can be open, of which the easy form needs
-	// one. Depth is the most commands that can be open in each.
+	// Queues is the most queues that can be open, of which the blocking calls
+	// need one. Depth is the most commands that can be open in each.
 	Queues, Depth int
 	ReadOnly      bool
 	// WriteCache says that a write is durable only after a Flush, or with FUA.

@@ -14,7 +14,7 @@ import (
 // Poll, and submit the rest.
 var ErrQueueFull = errors.New("the queue is full; poll for completions first")
 
-// A Queue is the fast form: it takes batches of commands and gives their
+// A Queue takes batches of commands and gives their
 // completions, without copying or allocating. It is meant for one loop, though
 // any goroutine may call it. Commands make progress only while it is polled.
 type Queue struct {
@@ -25,7 +25,7 @@ type Queue struct {
 	splitter *splitter
 	closed   bool
 
-	// waiting keeps to the transport's rule of one goroutine in Wait.
+	// waiting lets only one goroutine into the transport's Wait, as the transport requires.
 	waiting sync.Mutex
 }
 
@@ -123,7 +123,7 @@ func (q *Queue) Close() error {
 	return err
 }
 
-// drain naps between polls, since another goroutine may have the one place in Wait.
+// drain sleeps between polls instead of calling Wait, which another goroutine may be in.
 func (q *Queue) drain() {
 	var done [32]Completion
 	for !q.splitter.idle() {

@@ -12,42 +12,44 @@ import (
 )
 
 const (
-	maxSteps = 256
+	maxSlots = 256
 	// spinLimit is how long a lone caller polls before it sleeps, if the device
 	// has lately been that quick. It covers a read from flash.
 	spinLimit = 150 * time.Microsecond
 )
 
-// A lane is the one queue that all calls of the easy form share. It has no
-// goroutine: one of the waiting callers polls for all, and passes that job on
-// when its own command ends. So a lone caller is woken by the device itself.
-type lane struct {
+// A sharedQueue is the one queue that all of a device's blocking calls use. It
+// has no goroutine. One of the waiting callers polls for all of them, and passes
+// that job on when its own command ends, so a lone caller is woken by the device itself.
+//
+// The lock order is acquiring, then mu. The polling caller releases mu while it sleeps.
+type sharedQueue struct {
 	info        Info
 	newSplitter func() (*splitter, error)
 	// stalls counts the commands that ended because the device stopped answering.
 	stalls atomic.Uint64
 
-	// turn lines up the callers that want room, so that a release wakes only the first.
-	turn sync.Mutex
+	// acquiring queues the callers that wait for a slot, so that a release wakes only the first.
+	acquiring sync.Mutex
 
-	mu       sync.Mutex
-	splitter *splitter // nil from lend until it is needed after restore
-	lent     bool
-	staging  *pool
-	steps    []step // by tag
-	unused   []*step
-	room     sync.Cond
-	wanted   bool // the holder of turn waits for room
+	mu         sync.Mutex
+	splitter   *splitter // nil from handOver until it is needed after reclaim
+	handedOver bool      // a Queue has the device's last queue
+	staging    *pool
+	slots      []slot // by tag
+	unused     []*slot
+	room       sync.Cond
+	wanted     bool // the holder of acquiring waits for a slot or a buffer
 
 	polling  bool
-	sleepers []*step
+	sleepers []*slot
 	done     []Completion
 	maySpin  bool
 	quick    bool // the last wait was within spinLimit
 }
 
-// A step is the right to one open command, and a buffer for it.
-type step struct {
+// A slot holds one open command, and a staging buffer for it.
+type slot struct {
 	tag   uint64
 	data  []byte
 	cache *fetchcache.Cache
@@ -57,188 +59,189 @@ type step struct {
 	wake  sync.Cond
 }
 
-func newLane(info Info, staging []byte, newSplitter func() (*splitter, error)) (*lane, error) {
+func newSharedQueue(info Info, staging []byte, newSplitter func() (*splitter, error)) (*sharedQueue, error) {
 	s, err := newSplitter()
 	if err != nil {
 		return nil, err
 	}
-	steps := min(info.Depth, maxSteps)
-	l := &lane{
+	slots := min(info.Depth, maxSlots)
+	q := &sharedQueue{
 		info: info, newSplitter: newSplitter, splitter: s,
-		staging: newPool(staging), steps: make([]step, steps), done: make([]Completion, steps),
+		staging: newPool(staging), slots: make([]slot, slots), done: make([]Completion, slots),
 		// Spinning must not keep the CPU from the goroutines that carry the answer.
 		maySpin: runtime.GOMAXPROCS(0) > 1 && info.Transport != "tcp",
 	}
-	l.room.L = &l.mu
-	for i := range l.steps {
-		s := &l.steps[i]
-		s.tag, s.wake.L, s.cache = uint64(i), &l.mu, fetchcache.New(fetchcache.Options{})
-		l.unused = append(l.unused, s)
+	q.room.L = &q.mu
+	for i := range q.slots {
+		s := &q.slots[i]
+		s.tag, s.wake.L, s.cache = uint64(i), &q.mu, fetchcache.New(fetchcache.Options{})
+		q.unused = append(q.unused, s)
 	}
-	return l, nil
+	return q, nil
 }
 
-// acquire waits for a step with a buffer of size bytes. The caller must hold no
-// other. It fails if stalls has passed since, the count at the start of the
-// call: those queued behind a dead device must not each wait a timeout more.
-func (l *lane) acquire(size int, since uint64) (*step, error) {
-	l.turn.Lock()
-	defer l.turn.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// acquire waits for a slot with a buffer of size bytes. The caller must hold no
+// other slot. The argument since is the value of stalls when the call began. If
+// that has changed, acquire fails, so that the callers queued behind a dead
+// device do not each wait for a timeout of their own.
+func (q *sharedQueue) acquire(size int, since uint64) (*slot, error) {
+	q.acquiring.Lock()
+	defer q.acquiring.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for {
-		if l.stalls.Load() != since {
+		if q.stalls.Load() != since {
 			return nil, block.StatusTimeout
 		}
-		if err := l.ensureSplitter(); err != nil {
+		if err := q.ensureSplitter(); err != nil {
 			return nil, err
 		}
-		if s := l.take(size); s != nil {
+		if s := q.take(size); s != nil {
 			return s, nil
 		}
-		l.awaitRoom()
+		q.awaitRoom()
 	}
 }
 
-// tryAcquire is for a caller that holds a step already. It may return nil.
-func (l *lane) tryAcquire(size int) *step {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.wanted {
+// tryAcquire is for a caller that holds a slot already. It may return nil.
+func (q *sharedQueue) tryAcquire(size int) *slot {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.wanted {
 		return nil
 	}
-	return l.take(size)
+	return q.take(size)
 }
 
-func (l *lane) awaitRoom() {
-	l.wanted = true
-	l.room.Wait()
-	l.wanted = false
+func (q *sharedQueue) awaitRoom() {
+	q.wanted = true
+	q.room.Wait()
+	q.wanted = false
 }
 
-func (l *lane) take(size int) *step {
-	if len(l.unused) == 0 {
+func (q *sharedQueue) take(size int) *slot {
+	if len(q.unused) == 0 {
 		return nil
 	}
-	s := l.unused[len(l.unused)-1]
+	s := q.unused[len(q.unused)-1]
 	if size > 0 {
-		s.data = l.staging.take(size)
+		s.data = q.staging.take(size)
 		if s.data == nil {
 			return nil
 		}
 	}
-	l.unused = l.unused[:len(l.unused)-1]
+	q.unused = q.unused[:len(q.unused)-1]
 	return s
 }
 
-func (l *lane) release(s *step) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.staging.give(s.data)
+func (q *sharedQueue) release(s *slot) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.staging.give(s.data)
 	s.data = nil
-	l.unused = append(l.unused, s)
-	l.room.Signal()
+	q.unused = append(q.unused, s)
+	q.room.Signal()
 }
 
 // start submits c, with the buffer of s as its data.
-func (l *lane) start(s *step, c Command) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (q *sharedQueue) start(s *slot, c Command) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	c.Tag, c.Data = s.tag, s.data
 	s.ended = false
-	l.splitter.add(&c)
-	l.splitter.send()
+	q.splitter.add(&c)
+	q.splitter.send()
 }
 
 // await returns the outcome of the command of s.
-func (l *lane) await(s *step) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for !s.ended && l.polling {
-		l.sleepers = append(l.sleepers, s)
+func (q *sharedQueue) await(s *slot) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for !s.ended && q.polling {
+		q.sleepers = append(q.sleepers, s)
 		s.wake.Wait()
-		i := slices.Index(l.sleepers, s)
-		l.sleepers = slices.Delete(l.sleepers, i, i+1)
+		i := slices.Index(q.sleepers, s)
+		q.sleepers = slices.Delete(q.sleepers, i, i+1)
 	}
 	if !s.ended {
-		l.polling = true
-		l.pollUntil(s)
-		l.polling = false
+		q.polling = true
+		q.pollUntil(s)
+		q.polling = false
 	}
-	if !l.polling && len(l.sleepers) > 0 {
+	if !q.polling && len(q.sleepers) > 0 {
 		// The newest is likely to end last, so the job changes hands least often.
-		l.sleepers[len(l.sleepers)-1].wake.Signal()
+		q.sleepers[len(q.sleepers)-1].wake.Signal()
 	}
 	return s.err
 }
 
-func (l *lane) pollUntil(s *step) {
+func (q *sharedQueue) pollUntil(s *slot) {
 	began := time.Now()
-	for l.reap(); !s.ended; l.reap() {
-		alone := len(l.unused) == len(l.steps)-1
-		spin := l.maySpin && l.quick && alone && time.Since(began) < spinLimit
-		sleep := !spin && l.splitter.arm()
-		l.mu.Unlock()
+	for q.reap(); !s.ended; q.reap() {
+		alone := len(q.unused) == len(q.slots)-1
+		spin := q.maySpin && q.quick && alone && time.Since(began) < spinLimit
+		sleep := !spin && q.splitter.arm()
+		q.mu.Unlock()
 		if sleep {
-			_ = l.splitter.transport.Wait() // the queue is open while a step is held
+			_ = q.splitter.transport.Wait() // the queue is open while a slot is held
 		}
-		l.mu.Lock()
+		q.mu.Lock()
 	}
-	l.quick = time.Since(began) < spinLimit
+	q.quick = time.Since(began) < spinLimit
 }
 
-func (l *lane) reap() {
-	for _, c := range l.done[:l.splitter.poll(l.done)] {
-		s := &l.steps[c.Tag]
+func (q *sharedQueue) reap() {
+	for _, c := range q.done[:q.splitter.poll(q.done)] {
+		s := &q.slots[c.Tag]
 		s.ended, s.err = true, c.Err
 		s.wake.Signal()
 		if c.Err != nil && stalled(c.Err) {
-			l.stalls.Add(1)
+			q.stalls.Add(1)
 		}
 	}
 }
 
-func (l *lane) ensureSplitter() (err error) {
-	if l.lent {
-		return errNoQueue(l.info)
+func (q *sharedQueue) ensureSplitter() (err error) {
+	if q.handedOver {
+		return errNoQueue(q.info)
 	}
-	if l.splitter == nil {
-		l.splitter, err = l.newSplitter()
+	if q.splitter == nil {
+		q.splitter, err = q.newSplitter()
 		if err != nil {
-			l.stalls.Add(1)
+			q.stalls.Add(1)
 		}
 	}
 	return err
 }
 
-// lend gives the lane's queue away, once the commands in it have ended.
-func (l *lane) lend() (*splitter, error) {
-	l.turn.Lock()
-	defer l.turn.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(l.unused) < len(l.steps) {
-		l.awaitRoom()
+// handOver gives the transport's queue to NewQueue, once the commands in it have ended.
+func (q *sharedQueue) handOver() (*splitter, error) {
+	q.acquiring.Lock()
+	defer q.acquiring.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.unused) < len(q.slots) {
+		q.awaitRoom()
 	}
-	if err := l.ensureSplitter(); err != nil {
+	if err := q.ensureSplitter(); err != nil {
 		return nil, err
 	}
-	s := l.splitter
-	l.splitter, l.lent = nil, true
+	s := q.splitter
+	q.splitter, q.handedOver = nil, true
 	return s, nil
 }
 
-// restore says that the device has a queue to spare.
-func (l *lane) restore() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lent = false
+// reclaim lets the next call open a queue again, because a Queue has been closed.
+func (q *sharedQueue) reclaim() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.handedOver = false
 }
 
-// close follows the last call.
-func (l *lane) close() error {
-	if l.splitter == nil {
+// close must be called after the last blocking call has returned.
+func (q *sharedQueue) close() error {
+	if q.splitter == nil {
 		return nil
 	}
-	return l.splitter.transport.Close()
+	return q.splitter.transport.Close()
 }

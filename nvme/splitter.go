@@ -9,7 +9,7 @@ import (
 )
 
 // A splitter turns checked commands into pieces that a transport takes: it
-// splits the long ones, and stands in for what the device lacks. Its owner locks it.
+// splits the long ones, and emulates the commands that the device lacks. Its owner locks it.
 //
 // A command ends only in poll, so none ends unseen while its owner sleeps in Wait.
 type splitter struct {
@@ -20,7 +20,7 @@ type splitter struct {
 
 	requests []request
 	unused   []*request
-	// backlog holds the requests that wait for a tag. They take turns.
+	// backlog holds the requests that wait for a tag. They get tags in rotation.
 	backlog fifo.Queue[*request]
 	// abandoned holds those that a timeout took from the backlog with no piece open.
 	abandoned fifo.Queue[*request]
@@ -91,7 +91,7 @@ func (s *splitter) add(c *Command) {
 		r.fua = c.Op == Write && s.info.FUA
 		r.flushAfter = c.Op == WriteZeroes || c.Op == Write && !s.info.FUA
 	}
-	if s.backlog.Len() > 0 || len(s.tags) == 0 || s.cut(r) {
+	if s.backlog.Len() > 0 || len(s.tags) == 0 || s.nextPiece(r) {
 		s.enqueue(r)
 	}
 }
@@ -103,8 +103,8 @@ func (s *splitter) enqueue(r *request) {
 	}
 }
 
-// cut adds r's next piece to the batch, and reports whether r has more. A tag must be free.
-func (s *splitter) cut(r *request) (more bool) {
+// nextPiece adds r's next piece to the batch, and reports whether r has more. A tag must be free.
+func (s *splitter) nextPiece(r *request) (more bool) {
 	tag := s.tags[len(s.tags)-1]
 	s.tags = s.tags[:len(s.tags)-1]
 	s.batch = append(s.batch, block.Command{})
@@ -138,7 +138,7 @@ func (s *splitter) send() {
 	for s.backlog.Len() > 0 && len(s.tags) > 0 {
 		r := s.backlog.Pop()
 		r.queued = false
-		if s.cut(r) {
+		if s.nextPiece(r) {
 			s.enqueue(r)
 		}
 	}
@@ -195,8 +195,8 @@ func (s *splitter) finish(r *request) Completion {
 
 func (s *splitter) arm() bool { return s.abandoned.Len() == 0 && s.transport.Arm() }
 
-// fail handles the error of a piece. A file system, for one, tells only by
-// refusing that it cannot discard or zero.
+// fail handles the error of a piece. Some devices, such as files, show that they
+// cannot discard or zero only by refusing the command.
 func (s *splitter) fail(p piece, err error) {
 	r := p.of
 	lacking := errors.Is(err, block.StatusInvalidOpcode)

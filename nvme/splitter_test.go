@@ -13,7 +13,7 @@ import (
 	"github.com/duet/duet/nvme/internal/block"
 )
 
-func fastForm(t testing.TB, d *fakeDriver) (*Queue, []byte) {
+func openQueue(t testing.TB, d *fakeDriver) (*Queue, []byte) {
 	dev := d.device(t)
 	q, err := dev.NewQueue()
 	require.NoError(t, err)
@@ -75,7 +75,7 @@ func TestWhatReachesTheDevice(t *testing.T) {
 				}
 				return nil
 			}
-			q, b := fastForm(t, d)
+			q, b := openQueue(t, d)
 			test.command.Data, test.command.Length = b[:20480], 20480
 			require.NoError(t, runAll(t, q, test.command)[0])
 			assert.Equal(t, test.want, got)
@@ -95,7 +95,7 @@ func TestRefusedEraseIsStoodInFor(t *testing.T) {
 	}
 	const n = 1 << 17
 	copy(d.disk, bytes.Repeat([]byte{1}, n+1))
-	q, _ := fastForm(t, d)
+	q, _ := openQueue(t, d)
 	errs := runAll(t, q, Command{Op: WriteZeroes, Length: n}, Command{Op: Discard, Offset: 2 * n, Length: n})
 	require.NoError(t, errors.Join(errs...))
 	assert.Equal(t, n, bytes.IndexByte(d.disk, 1))
@@ -110,7 +110,7 @@ func TestFailedPieceEndsOnlyItsCommand(t *testing.T) {
 		}
 		return nil
 	}
-	q, b := fastForm(t, d)
+	q, b := openQueue(t, d)
 	errs := runAll(t, q, Command{Op: Write, Data: b, FUA: true}, Command{Op: Write, Data: b, Offset: 1 << 20})
 	assert.Equal(t, []error{block.StatusWriteFault, nil}, errs)
 }
@@ -119,7 +119,7 @@ func TestTimeoutEndsTheCommandsBehindIt(t *testing.T) {
 	d := newFake(plainInfo)
 	sent := 0
 	d.outcome = func(block.Command) error { sent++; return block.StatusTimeout }
-	q, b := fastForm(t, d)
+	q, b := openQueue(t, d)
 	c := Command{Op: Write, Data: b}
 	_, err := q.Submit([]Command{c}) // takes every tag
 	require.NoError(t, err)
@@ -143,12 +143,12 @@ func TestFailedFlushFailsAnEmulatedFUA(t *testing.T) {
 		}
 		return nil
 	}
-	q, b := fastForm(t, d)
+	q, b := openQueue(t, d)
 	assert.ErrorIs(t, runAll(t, q, Command{Op: Write, Data: b[:512], FUA: true})[0], syscall.ENOSPC)
 }
 
 func TestNeitherFormAllocates(t *testing.T) {
-	q, b := fastForm(t, newFake(plainInfo))
+	q, b := openQueue(t, newFake(plainInfo))
 	commands := []Command{{Op: Read, Data: b[:512]}, {Op: Write, Data: b[:65536], FUA: true}}
 	done, p := make([]Completion, 2), make([]byte, 20000)
 	var failed error
@@ -168,7 +168,7 @@ func TestNeitherFormAllocates(t *testing.T) {
 func BenchmarkQueue(b *testing.B) {
 	d := newFake(plainInfo)
 	d.info.Depth = 32
-	q, buffer := fastForm(b, d)
+	q, buffer := openQueue(b, d)
 	commands, done := make([]Command, 32), make([]Completion, 32)
 	for i := range commands {
 		commands[i] = Command{Op: Read, Data: buffer[:512]}

@@ -96,7 +96,7 @@ func (c *call) wcc(w wcc) {
 	c.postOp(w.after)
 }
 
-// since completes the wcc of a file that was so before. The caller has it locked.
+// since returns the wcc of a file whose earlier attributes were before. The caller has it locked.
 func (s *server) since(before *volume.Attr) wcc {
 	if before == nil {
 		return wcc{}

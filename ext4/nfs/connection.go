@@ -86,7 +86,7 @@ func (c *connection) serve(ctx context.Context) {
 	}
 }
 
-// allow sets the time for reading. It looks at ctx afterwards, so it never undoes the stop's deadline unseen.
+// allow sets the time for reading. It looks at ctx afterwards, so that it notices if it has overwritten the deadline of a shutdown.
 func (c *connection) allow(ctx context.Context, limit time.Duration) bool {
 	_ = c.conn.SetReadDeadline(time.Now().Add(limit))
 	return ctx.Err() == nil
@@ -115,7 +115,7 @@ func (c *connection) work(ctx context.Context) {
 	}
 }
 
-// alone tells a call that the client is waiting for no other.
+// alone reports whether the client is waiting for only one call.
 func (c *connection) alone() bool { return c.unanswered.Load() == 1 }
 
 // receive reads one record into the call.

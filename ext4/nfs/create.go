@@ -101,7 +101,7 @@ func (c *call) make(n creation) {
 	if err == nil && existed && n.settings.Size != nil { // as open does, leave all else alone
 		made, err = c.resize(file{node: made.Node}, n.settings.Size)
 	}
-	if c.status(s.settle(err, made.Node, n.dir.node)) {
+	if c.status(s.makeDurable(err, made.Node, n.dir.node)) {
 		c.reply.bool(true)
 		s.encodeHandle(&c.reply, made.Node)
 		c.postOp(&made)

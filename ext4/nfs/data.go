@@ -118,10 +118,10 @@ func (c *call) commit() {
 	}
 	s := c.server
 	attr, err := s.stat(f)
-	if err != nil || c.user.checkData(attr, mayWrite) == nil { // a mere reader must not take the news from a writer
+	if err != nil || c.user.checkData(attr, mayWrite) == nil { // a reader's COMMIT must not use up a failure that is meant for a writer
 		err = cmp.Or(err, s.backlog.takeFailure(f.node))
 	}
-	err = s.settle(err, f.node)
+	err = s.makeDurable(err, f.node)
 	after, _ := s.stat(f)
 	c.status(err)
 	if c.wcc(wcc{after: after}); err == nil {

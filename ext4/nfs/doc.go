@@ -19,6 +19,6 @@
 // The program may go on using the volume while it is served. It is sure to see
 // a client's unstable write only after the COMMIT.
 //
-// [Config] is the only type. Serve runs a goroutine for each connection and one
-// for each call in progress.
+// [Config] is the only type, and any goroutine may call it. Serve runs a
+// goroutine for each connection and one for each call in progress.
 package nfs

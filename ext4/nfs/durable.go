@@ -10,8 +10,8 @@ import (
 
 func (s *server) newVerifier() { s.verifier.Store(rand.Uint64()) }
 
-// settle finishes a change that ended with err, by making the nodes that it touched durable.
-func (s *server) settle(err error, nodes ...volume.Node) error {
+// makeDurable finishes a change that ended with err, by making the nodes that it touched durable.
+func (s *server) makeDurable(err error, nodes ...volume.Node) error {
 	for _, node := range nodes {
 		if err == nil {
 			err = s.flush(s.volume.SyncNode, node)

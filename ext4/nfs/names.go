@@ -20,19 +20,19 @@ func (c *call) unlink(do func(volume.Node, string) error) {
 	unlock := s.locks.lock(e.dir, e.dir)
 	dir, err := c.checkEntry(e, mayWrite|maySearch)
 	if err == nil {
-		_, err = c.checkTaking(dir, e)
+		_, err = c.checkRemoval(dir, e)
 	}
 	if err == nil {
 		err = do(dir.Node, e.name)
 	}
 	change := s.since(dir)
 	unlock()
-	c.status(s.settle(err, e.dir.node))
+	c.status(s.makeDurable(err, e.dir.node))
 	c.wcc(change)
 }
 
-// checkTaking returns what has a name, and whether the user may take the name from it.
-func (c *call) checkTaking(dir *volume.Attr, e entry) (volume.Attr, error) {
+// checkRemoval returns the file that has the name, and an error unless the user may remove that name.
+func (c *call) checkRemoval(dir *volume.Attr, e entry) (volume.Attr, error) {
 	if e.isDots() {
 		return volume.Attr{}, syscall.EINVAL
 	}
@@ -58,17 +58,17 @@ func (c *call) rename() {
 	}
 	fromChange, toChange := s.since(fromDir), s.since(toDir)
 	unlock()
-	c.status(s.settle(err, to.dir.node, from.dir.node))
+	c.status(s.makeDurable(err, to.dir.node, from.dir.node))
 	c.wcc(fromChange)
 	c.wcc(toChange)
 }
 
 func (c *call) move(fromDir *volume.Attr, from entry, toDir *volume.Attr, to entry) error {
-	moved, err := c.checkTaking(fromDir, from)
+	moved, err := c.checkRemoval(fromDir, from)
 	if err != nil {
 		return err
 	}
-	if _, err := c.checkTaking(toDir, to); err != nil && !errors.Is(err, syscall.ENOENT) {
+	if _, err := c.checkRemoval(toDir, to); err != nil && !errors.Is(err, syscall.ENOENT) {
 		return err
 	}
 	if moved.Mode.IsDir() && fromDir.Node != toDir.Node { // its ".." changes
@@ -95,7 +95,7 @@ func (c *call) link() {
 	change := s.since(dir)
 	after, _ := s.stat(f)
 	unlock()
-	c.status(s.settle(err, e.dir.node, f.node))
+	c.status(s.makeDurable(err, e.dir.node, f.node))
 	c.postOp(after)
 	c.wcc(change)
 }

@@ -78,7 +78,7 @@ func (c *call) setattr() {
 	}
 	change := s.since(before)
 	unlock()
-	c.status(s.settle(err, f.node))
+	c.status(s.makeDurable(err, f.node))
 	c.wcc(change)
 }
 

@@ -25,7 +25,7 @@ type backlog struct {
 	mu    sync.Mutex
 	bytes int64
 	last  map[volume.Node]chan struct{} // closed when the file's latest is done
-	// failed awaits each file's COMMIT. While it has entries no write joins the backlog, which bounds it.
+	// failed keeps each file's error until its COMMIT. While it has entries no write joins the backlog, which bounds it.
 	failed map[volume.Node]error
 }
 

@@ -1,4 +1,3 @@
-// Package testdisk gives tests ext4 images, and a synthetic tree of files to put on them and compare.
 package testdisk
 
 import (

@@ -61,7 +61,7 @@ type Driver interface {
 	Memory() []byte
 	// NewQueue opens one of Info.Queues queues. A closed one can be opened again.
 	NewQueue() (Queue, error)
-	// Close follows that of every queue.
+	// Close is called after every queue has been closed.
 	Close() error
 }
 

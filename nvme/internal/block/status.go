@@ -34,7 +34,7 @@ const (
 
 	// StatusHostPath is for a command lost with the way to its device.
 	StatusHostPath Status = 0x370
-	// StatusTimeout is for a command that the host gave up on at its timeout.
+	// StatusTimeout is for a command that Duet gave up on at its timeout.
 	StatusTimeout Status = 0x371
 )
 

@@ -28,25 +28,25 @@ func claim(path string, readOnly bool) (*os.File, error) {
 			return nil, err
 		}
 		// The lock of a process that was killed lasts until its last writes have ended.
-		return outwait(time.Second, func() (*os.File, error) { return claimImage(path, access) })
+		return retryWhileBusy(time.Second, func() (*os.File, error) { return claimImage(path, access) })
 	case fs.ModeDevice:
 		// Another reader holds a device for an instant, and udev locks it for a while after each close.
-		return outwait(5*time.Second, func() (*os.File, error) { return claimDevice(path, access) })
+		return retryWhileBusy(5*time.Second, func() (*os.File, error) { return claimDevice(path, access) })
 	}
 	return nil, errors.New("it is not a file or a block device; name a disk or its image")
 }
 
-// outwait tries again while a device is busy, for a second, or is locked, for lockPatience.
-// Only our own pauses count, so that a stall of the machine does not use up the patience.
-func outwait(lockPatience time.Duration, open func() (*os.File, error)) (*os.File, error) {
+// retryWhileBusy tries again while a device is busy, for a second, or is locked, for lockLimit.
+// Only our own pauses count, so that a stall of the machine does not use up the limit.
+func retryWhileBusy(lockLimit time.Duration, open func() (*os.File, error)) (*os.File, error) {
 	const pause = 25 * time.Millisecond
 	for waited := time.Duration(0); ; waited += pause {
 		f, err := open()
-		patience := time.Second
+		limit := time.Second
 		if errors.Is(err, errInUse) {
-			patience = lockPatience
+			limit = lockLimit
 		}
-		if !errors.Is(err, unix.EBUSY) || waited >= patience {
+		if !errors.Is(err, unix.EBUSY) || waited >= limit {
 			return f, err
 		}
 		time.Sleep(pause)
@@ -112,7 +112,7 @@ func explainOpen(err error) error {
 	case errors.Is(err, unix.EBUSY):
 		return fmt.Errorf("it is mounted or open elsewhere: %w; unmount it or close it there", err)
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS):
-		return fmt.Errorf("%w; grant access to it, or add ?readonly if reading is enough", err)
+		return fmt.Errorf("%w; grant access to it, or, if reading is enough, add the option readonly, as in PATH?readonly", err)
 	}
 	return err
 }

@@ -3,4 +3,7 @@
 //
 // The kernel may write to a command's buffer until the command ends, so none is
 // given up at Config.Timeout. The timeouts of the kernel's own driver apply.
+//
+// Any goroutine may call the driver that Open returns, and its queues follow the
+// rules of [block.Queue].
 package file

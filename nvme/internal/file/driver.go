@@ -47,7 +47,7 @@ func (d *driver) setUp(o options, config block.Config) error {
 	}
 	if !o.cached {
 		if err := bypassCache(d.fd); err != nil {
-			return fmt.Errorf("its file system has no direct I/O: %w; add ?direct=false to go through the page cache", err)
+			return fmt.Errorf("its file system has no direct I/O: %w; to go through the page cache, add the option direct=false, as in PATH?direct=false", err)
 		}
 	}
 	least := leastBlockSize(d.fd)

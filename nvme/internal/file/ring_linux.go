@@ -95,7 +95,7 @@ func newRing(depth int) (*ring, error) {
 }
 
 func noUring(cause error) error {
-	return fmt.Errorf("io_uring is forbidden or missing here: %w; add ?io=plain", cause)
+	return fmt.Errorf("io_uring is forbidden or missing here: %w; add the option io=plain, as in PATH?io=plain", cause)
 }
 
 func (r *ring) mapRings(p *ringParams) (err error) {
@@ -141,15 +141,15 @@ func (r *ring) next() *submission {
 func (r *ring) unsubmitted() uint32 { return r.tail - r.sqHead.Load() }
 func (r *ring) hasCompletion() bool { return r.cqHead.Load() != r.cqTail.Load() }
 
-// unplugged is the most entries that the kernel passes to the disk at once. It
+// maxPerSubmit is the most entries that the kernel passes to the disk at once. It
 // holds a longer batch back until all of it is prepared, and the disk idles meanwhile.
-const unplugged = 2
+const maxPerSubmit = 2
 
 // submit hands over the filled entries. After an error some are left.
 func (r *ring) submit() unix.Errno {
 	r.sqTail.Store(r.tail)
 	for n := r.unsubmitted(); n > 0; n = r.unsubmitted() {
-		taken, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(min(n, unplugged)), 0, 0, 0, 0)
+		taken, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(min(n, maxPerSubmit)), 0, 0, 0, 0)
 		if errno != 0 && errno != unix.EINTR {
 			return errno
 		}

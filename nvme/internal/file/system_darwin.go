@@ -27,5 +27,5 @@ func erase(int, *block.Command) error     { return unix.ENOTSUP }
 func flush(f *os.File) error { return f.Sync() }
 
 func newUringQueue(*driver) (block.Queue, error) {
-	return nil, errors.New("only Linux has io_uring; add ?io=plain")
+	return nil, errors.New("only Linux has io_uring; add the option io=plain, as in PATH?io=plain")
 }

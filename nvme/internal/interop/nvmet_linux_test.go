@@ -4,6 +4,8 @@ package interop
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -88,9 +90,44 @@ func loopDevice(t *testing.T, image string) string {
 	return path
 }
 
+// connectKernel has the guest's kernel connect to a subsystem, as nvme connect does.
+func connectKernel(nqn string) error {
+	return os.WriteFile("/dev/nvme-fabrics", []byte("transport=tcp,traddr=127.0.0.1,trsvcid=4420,nqn="+nqn), 0)
+}
+
+// checkInaccessiblePath has Duet and the kernel each write while the target gives a path status for 2 s.
+func (n *nvmet) checkInaccessiblePath(t *testing.T, config nvme.Config) {
+	require.NoError(t, connectKernel(nvmetNQN))
+	defer func() { require.NoError(t, os.WriteFile("/sys/class/nvme/nvme0/delete_controller", []byte("1"), 0)) }()
+	guest.AwaitFile(t, "/dev/nvme0n1")
+	kernel, err := os.OpenFile("/dev/nvme0n1", os.O_WRONLY|os.O_SYNC, 0)
+	require.NoError(t, err)
+	defer kernel.Close()
+	duet, err := config.Open(nvmetRoot + nvmetNQN + "?ns=2")
+	require.NoError(t, err)
+	defer duet.Close()
+	setState := func(state string) {
+		require.NoError(t, os.WriteFile(n.path("ports/1/ana_groups/1/ana_state"), []byte(state), 0))
+	}
+	for _, state := range []string{"inaccessible", "persistent-loss", "change"} {
+		setState(state)
+		results := make(chan error, 2)
+		for _, initiator := range []io.WriterAt{kernel, duet} {
+			go func() {
+				_, err := initiator.WriteAt(make([]byte, 4096), 0)
+				results <- err
+			}()
+		}
+		time.Sleep(2 * time.Second)
+		assert.Empty(t, results, "both wait while the path is %s", state)
+		setState("optimized")
+		assert.NoError(t, errors.Join(<-results, <-results), state)
+	}
+}
+
 func TestLinuxTarget(t *testing.T) {
 	if !guest.Inside() {
-		guest.Run(t, guest.Machine{Modules: []string{"nvmet-tcp", "loop", "crc32c_generic"}, Timeout: 20 * time.Minute})
+		guest.Run(t, guest.Machine{Modules: []string{"nvmet-tcp", "nvme-tcp", "loop", "crc32c_generic"}, Timeout: 20 * time.Minute})
 		return
 	}
 	lo, err := netlink.LinkByName("lo")
@@ -136,6 +173,21 @@ func TestLinuxTarget(t *testing.T) {
 	})
 	t.Run("replay", func(t *testing.T) { checkReplay(t, config, nvmetRoot+nvmetNQN+"?ns=2", large, target.restart) })
 	t.Run("discovery", func(t *testing.T) { checkDiscovery(t, config, nvmetRoot, nvmetNQN) })
+	t.Run("inaccessible-path", func(t *testing.T) { target.checkInaccessiblePath(t, config) })
+	t.Run("allowed-hosts", func(t *testing.T) {
+		const fenced = "nqn.2026-01.test:fenced"
+		host := nvme.DefaultHostNQN()
+		target.make(target.path("hosts", host))
+		target.make(target.path("subsystems", fenced))
+		require.NoError(t, os.Symlink(target.path("hosts", host), target.path("subsystems", fenced, "allowed_hosts", host)))
+		target.make(target.path("subsystems", fenced, "namespaces/1"), "device_path", nvmetest.NewImage(t, t.TempDir(), 1<<20), "buffered_io", "1", "enable", "1")
+		target.offer(fenced)
+		defer func() { require.NoError(t, os.Remove(target.path("ports/1/subsystems", fenced))) }()
+		dev, err := config.Open(nvmetRoot + fenced)
+		require.NoError(t, err)
+		assert.NoError(t, dev.Close())
+		assert.Error(t, connectKernel(fenced))
+	})
 	t.Run("another-namespace", func(t *testing.T) {
 		dev, err := config.Open(nvmetRoot + nvmetNQN)
 		require.NoError(t, err)

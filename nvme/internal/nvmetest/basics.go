@@ -29,7 +29,7 @@ func testInfo(t *testing.T, target Target) {
 func testBounds(t *testing.T, target Target) {
 	dev := target.open(t)
 	size := dev.Size()
-	last := newDice(1).bytes(100)
+	last := newRandomSource(1).bytes(100)
 	write(t, dev, last, size-100)
 
 	for _, off := range []int64{-1, size - 99, size, math.MaxInt64} {
@@ -116,7 +116,7 @@ func testEveryQueue(t *testing.T, target Target) {
 	size := dev.BlockSize()
 	b := alloc(t, dev, size)
 	for round := range 2 {
-		want := newDice(round).bytes(dev.Info().Queues * size)
+		want := newRandomSource(round).bytes(dev.Info().Queues * size)
 		var queues []*nvme.Queue
 		for range dev.Info().Queues {
 			queues = append(queues, newQueue(t, dev))
@@ -137,7 +137,7 @@ func testEveryQueue(t *testing.T, target Target) {
 
 func testReadOnly(t *testing.T, target Target) {
 	dev := target.open(t)
-	want := newDice(2).bytes(8192)
+	want := newRandomSource(2).bytes(8192)
 	write(t, dev, want, 0)
 	target.verify(t, dev, want)
 

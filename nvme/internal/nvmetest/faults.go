@@ -16,28 +16,28 @@ import (
 	"github.com/duet/duet/nvme"
 )
 
-// A ledger is one writer's pages. Each write fills a page with the next version.
-type ledger struct {
+// A pageWriter is one writer's pages. Each write fills a page with the next version.
+type pageWriter struct {
 	off     int64
 	flushed [16]uint64 // by page, the version that must not be lost
 	version uint64
 	syncs   atomic.Int64
 }
 
-const ledgerPage = 4096
+const pageSize = 4096
 
 func page(version uint64) []byte {
-	return bytes.Repeat(binary.LittleEndian.AppendUint64(nil, version), ledgerPage/8)
+	return bytes.Repeat(binary.LittleEndian.AppendUint64(nil, version), pageSize/8)
 }
 
 // keep writes and flushes until stop is set. A call may fail: it then promises nothing.
-func (l *ledger) keep(dev *nvme.Device, stop *atomic.Bool) {
+func (l *pageWriter) keep(dev *nvme.Device, stop *atomic.Bool) {
 	for !stop.Load() {
 		written := l.flushed
 		for range 4 {
 			l.version++
 			i := l.version % uint64(len(written))
-			if _, err := dev.WriteAt(page(l.version), l.off+int64(i)*ledgerPage); err == nil {
+			if _, err := dev.WriteAt(page(l.version), l.off+int64(i)*pageSize); err == nil {
 				written[i] = l.version
 			}
 		}
@@ -50,9 +50,9 @@ func (l *ledger) keep(dev *nvme.Device, stop *atomic.Bool) {
 
 func testRestart(t *testing.T, target Target) {
 	dev := target.open(t)
-	ledgers := make([]ledger, 4)
-	size := len(ledgers[0].flushed) * ledgerPage
-	write(t, dev, make([]byte, len(ledgers)*size), 0)
+	pageWriters := make([]pageWriter, 4)
+	size := len(pageWriters[0].flushed) * pageSize
+	write(t, dev, make([]byte, len(pageWriters)*size), 0)
 	require.NoError(t, dev.Sync())
 
 	var (
@@ -60,14 +60,14 @@ func testRestart(t *testing.T, target Target) {
 		writers sync.WaitGroup
 	)
 	defer stop.Store(true)
-	for i := range ledgers {
-		ledgers[i].off = int64(i * size)
-		writers.Go(func() { ledgers[i].keep(dev, &stop) })
+	for i := range pageWriters {
+		pageWriters[i].off = int64(i * size)
+		writers.Go(func() { pageWriters[i].keep(dev, &stop) })
 	}
 	progress := func() {
-		for i := range ledgers {
-			goal := ledgers[i].syncs.Load() + 2
-			require.Eventually(t, func() bool { return ledgers[i].syncs.Load() >= goal }, patience, time.Millisecond)
+		for i := range pageWriters {
+			goal := pageWriters[i].syncs.Load() + 2
+			require.Eventually(t, func() bool { return pageWriters[i].syncs.Load() >= goal }, patience, time.Millisecond)
 		}
 	}
 	for range *kills {
@@ -80,17 +80,17 @@ func testRestart(t *testing.T, target Target) {
 
 	// Once more while idle, so that what is read comes from a target that has only its disk.
 	target.Restart()
-	disk := make([]byte, len(ledgers)*size)
+	disk := make([]byte, len(pageWriters)*size)
 	eventuallyWorks(t, func() error { _, err := dev.ReadAt(disk, 0); return err })
-	for i := range ledgers {
-		l := &ledgers[i]
+	for i := range pageWriters {
+		l := &pageWriters[i]
 		for j, flushed := range l.flushed {
-			off := l.off + int64(j)*ledgerPage
+			off := l.off + int64(j)*pageSize
 			version := binary.LittleEndian.Uint64(disk[off:])
 			require.GreaterOrEqual(t, version, flushed, "a flushed write at %d was lost", off)
 			require.LessOrEqual(t, version, l.version)
 			if version == flushed {
-				sameBytes(t, page(version), disk[off:][:ledgerPage], off)
+				sameBytes(t, page(version), disk[off:][:pageSize], off)
 			}
 		}
 	}
@@ -110,7 +110,7 @@ func testSilence(t *testing.T, target Target) {
 	if target.Light {
 		target.Config.Timeout = 5 * time.Second
 	}
-	want := newDice(4).bytes(4096)
+	want := newRandomSource(4).bytes(4096)
 	// On a loaded machine anything may miss so short a timeout.
 	var dev *nvme.Device
 	eventuallyWorks(t, func() (err error) { dev, err = target.Config.Open(target.URL); return err })
@@ -159,7 +159,7 @@ func RunMediaError(t *testing.T, target Target, bad int64) {
 		assert.ErrorIs(t, err, syscall.EIO)
 	}
 	const before = 1 << 20
-	want := newDice(5).bytes(before + dev.BlockSize())
+	want := newRandomSource(5).bytes(before + dev.BlockSize())
 	n, err := dev.WriteAt(want, bad-before)
 	failed(err)
 	require.LessOrEqual(t, n, before)
@@ -176,7 +176,7 @@ func RunMediaError(t *testing.T, target Target, bad int64) {
 // error of the write that found none.
 func RunFullDisk(t *testing.T, target Target) error {
 	dev := target.open(t)
-	want := newDice(6).bytes(int(dev.Size()))
+	want := newRandomSource(6).bytes(int(dev.Size()))
 	write(t, dev, want[:4096], 0)
 	n, err := dev.WriteAt(want, 0)
 	_, named := errors.AsType[nvme.Status](err)

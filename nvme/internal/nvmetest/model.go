@@ -13,10 +13,10 @@ import (
 )
 
 // eachSeed runs a workload on a device whose first bytes equal model, and checks that they still do.
-func eachSeed(t *testing.T, target Target, workload func(t *testing.T, dev *nvme.Device, d dice, model []byte)) {
+func eachSeed(t *testing.T, target Target, workload func(t *testing.T, dev *nvme.Device, d randomSource, model []byte)) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			dev, d := target.open(t), newDice(seed)
+			dev, d := target.open(t), newRandomSource(seed)
 			model := d.bytes(target.span(dev))
 			write(t, dev, model, 0)
 			workload(t, dev, d, model)
@@ -25,8 +25,8 @@ func eachSeed(t *testing.T, target Target, workload func(t *testing.T, dev *nvme
 	}
 }
 
-func testEasyModel(t *testing.T, target Target) {
-	eachSeed(t, target, func(t *testing.T, dev *nvme.Device, d dice, model []byte) {
+func testBlockingModel(t *testing.T, target Target) {
+	eachSeed(t, target, func(t *testing.T, dev *nvme.Device, d randomSource, model []byte) {
 		size := dev.BlockSize()
 		for range target.scale(400) {
 			n := d.length(len(model) / 4)
@@ -57,11 +57,11 @@ func testEasyModel(t *testing.T, target Target) {
 	})
 }
 
-// testFastModel keeps up to 16 commands open on ranges that do not overlap.
-func testFastModel(t *testing.T, target Target) {
+// testQueueModel keeps up to 16 commands open on ranges that do not overlap.
+func testQueueModel(t *testing.T, target Target) {
 	target.Config.Memory = 4 << 20
-	eachSeed(t, target, func(t *testing.T, dev *nvme.Device, d dice, model []byte) {
-		w := fastWorkload{t: t, dev: dev, dice: d, model: model, queue: newQueue(t, dev), buffers: map[uint64][]byte{}}
+	eachSeed(t, target, func(t *testing.T, dev *nvme.Device, d randomSource, model []byte) {
+		w := fastWorkload{t: t, dev: dev, randomSource: d, model: model, queue: newQueue(t, dev), buffers: map[uint64][]byte{}}
 		depth := min(dev.Info().Depth, 16)
 		for left := target.scale(1200); left > 0 || len(w.open) > 0; {
 			var batch []nvme.Command
@@ -82,23 +82,23 @@ func testFastModel(t *testing.T, target Target) {
 }
 
 type fastWorkload struct {
-	t       *testing.T
-	dev     *nvme.Device
-	queue   *nvme.Queue
-	dice    dice
-	model   []byte
-	open    []nvme.Command    // each with its Length set, whatever its Op
-	buffers map[uint64][]byte // by tag
+	t            *testing.T
+	dev          *nvme.Device
+	queue        *nvme.Queue
+	randomSource randomSource
+	model        []byte
+	open         []nvme.Command    // each with its Length set, whatever its Op
+	buffers      map[uint64][]byte // by tag
 }
 
 // choose opens a random command, unless it meets an open one or finds no memory.
 func (w *fastWorkload) choose() (c nvme.Command, ok bool) {
 	size := w.dev.BlockSize()
 	blocks := len(w.model) / size
-	n := w.dice.length(blocks / 8)
+	n := w.randomSource.length(blocks / 8)
 	c = nvme.Command{
-		Offset: int64(w.dice.IntN(blocks-n+1) * size), Length: int64(n * size),
-		FUA: w.dice.IntN(30) == 0, Tag: w.dice.Uint64(),
+		Offset: int64(w.randomSource.IntN(blocks-n+1) * size), Length: int64(n * size),
+		FUA: w.randomSource.IntN(30) == 0, Tag: w.randomSource.Uint64(),
 	}
 	if slices.ContainsFunc(w.open, func(o nvme.Command) bool {
 		return o.Offset < c.Offset+c.Length && c.Offset < o.Offset+o.Length
@@ -106,10 +106,10 @@ func (w *fastWorkload) choose() (c nvme.Command, ok bool) {
 		return c, false
 	}
 	part := w.model[c.Offset:][:c.Length]
-	switch choice := w.dice.IntN(60); {
+	switch choice := w.randomSource.IntN(60); {
 	case choice < 53:
 		// Start on any block of a buffer, so that some transfers start inside a page.
-		skip := w.dice.IntN(8) * size
+		skip := w.randomSource.IntN(8) * size
 		b, err := w.dev.Alloc(skip + len(part))
 		if err != nil {
 			require.NotEmpty(w.t, w.open, err)
@@ -118,7 +118,7 @@ func (w *fastWorkload) choose() (c nvme.Command, ok bool) {
 		c.Op, c.Data = nvme.Read, b[skip:]
 		w.buffers[c.Tag] = b
 		if choice%2 == 0 {
-			copy(part, w.dice.bytes(len(part)))
+			copy(part, w.randomSource.bytes(len(part)))
 			copy(c.Data, part)
 			c.Op = nvme.Write
 		}
@@ -160,7 +160,7 @@ func testNeighbours(t *testing.T, target Target) {
 	target.Config.Depth = 4
 	dev := target.open(t)
 	rounds := target.scale(40)
-	want := newDice(3).bytes(rounds * writers * stripe)
+	want := newRandomSource(3).bytes(rounds * writers * stripe)
 	write(t, dev, make([]byte, len(want)), 0)
 	var group errgroup.Group
 	for writer := range writers {

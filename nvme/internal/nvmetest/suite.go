@@ -54,8 +54,8 @@ func Run(t *testing.T, target Target) {
 		{"FullQueue", testFullQueue, true},
 		{"EveryQueue", testEveryQueue, true},
 		{"Waiting", testWaiting, true},
-		{"EasyModel", testEasyModel, true},
-		{"FastModel", testFastModel, true},
+		{"BlockingModel", testBlockingModel, true},
+		{"QueueModel", testQueueModel, true},
 		{"Neighbours", testNeighbours, true},
 		{"ReadOnly", testReadOnly, true},
 		{"CloseRacesCalls", testCloseRacesCalls, true},
@@ -133,25 +133,25 @@ func sameBytes(t *testing.T, want, got []byte, off int64) {
 	}
 }
 
-// dice give a workload its choices and its data.
-type dice struct {
+// A randomSource gives a workload its choices and its data.
+type randomSource struct {
 	*rand.Rand
 	source *rand.ChaCha8
 }
 
-func newDice(seed int) dice {
+func newRandomSource(seed int) randomSource {
 	source := rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)})
-	return dice{rand.New(source), source}
+	return randomSource{rand.New(source), source}
 }
 
-func (d dice) bytes(n int) []byte {
+func (d randomSource) bytes(n int) []byte {
 	p := make([]byte, n)
 	_, _ = d.source.Read(p) // never fails
 	return p
 }
 
 // length is from 1 to most, and as often short as long.
-func (d dice) length(most int) int { return 1 + d.IntN(max(most>>d.IntN(12), 1)) }
+func (d randomSource) length(most int) int { return 1 + d.IntN(max(most>>d.IntN(12), 1)) }
 
 func newQueue(t *testing.T, dev *nvme.Device) *nvme.Queue {
 	t.Helper()

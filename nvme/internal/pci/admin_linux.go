@@ -31,7 +31,7 @@ func (c *controller) exchange(r *ring, what string, command spec.Command, limit 
 	c.lastID = (c.lastID + 1) % adminEntries
 	command.ID = c.lastID
 	r.push(&command)
-	r.announce()
+	r.ringDoorbell()
 	state, err := c.await(limit, what, func(s spec.State) bool {
 		_, _, ok := r.peek()
 		return ok || s.Fatal() || !s.Ready() || c.needsReset
@@ -97,7 +97,7 @@ func (c *controller) chooseNamespace(wanted uint32, limit time.Duration) (uint32
 	const fullList, shown = spec.IdentifySize / 4, 16
 	switch active := spec.ParseActiveNamespaces(data); {
 	case len(active) == 0:
-		return 0, errors.New("the controller has no active namespace; make one with nvme create-ns and attach-ns")
+		return 0, errors.New("the controller has no active namespace; give the drive back to the kernel, and make one with nvme create-ns and attach-ns")
 	case wanted == 0:
 		return active[0], nil
 	case slices.Contains(active, wanted) || len(active) == fullList:

@@ -33,8 +33,8 @@ type controller struct {
 	lastID uint16
 	// needsReset says that it is stopped, or cannot be trusted with a command.
 	needsReset bool
-	// meanwhile is called again and again during a wait, which its error ends.
-	meanwhile func() error
+	// whileWaiting is called again and again during a wait, which its error ends.
+	whileWaiting func() error
 }
 
 func (c *controller) read(r spec.Register) uint32 { return c.hw.Read32(uint32(r)) }
@@ -71,7 +71,7 @@ func (c *controller) await(limit time.Duration, what string, done func(spec.Stat
 	began := time.Now()
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		// Time is judged before the look, so that a pause of this process is not the controller's fault.
-		err := c.meanwhile()
+		err := c.whileWaiting()
 		if err == nil && time.Since(began) > limit {
 			err = os.ErrDeadlineExceeded
 		}
@@ -93,7 +93,7 @@ func readyOrFatal(s spec.State) bool { return s.Ready() || s.Fatal() }
 func (c *controller) disable() error {
 	c.needsReset = true
 	if cc := c.configuration(); cc&spec.Enable != 0 {
-		// To clear CC.EN while it is still starting is undefined. If it never does start, nothing is lost.
+		// To clear CC.EN while it is still starting is undefined. If it never does start, noStep is lost.
 		_, _ = c.await(c.caps.ReadyTimeout(), "finish starting", readyOrFatal)
 		c.configure(cc &^ (spec.Enable | spec.Shutdown))
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/duet/duet/nvme/internal/writelog"
 )
 
-// patience is the least that an admin command of a reset, or a shutdown, is
-// given. A short timeout should fail commands, not lose the controller.
-const patience = 10 * time.Second
+// minAdminLimit is the least that an admin command of a reset, or a shutdown, is
+// given. A short timeout is meant to fail commands, not to give the controller up.
+const minAdminLimit = 10 * time.Second
 
 // A driver is one namespace of an open controller.
 type driver struct {
@@ -22,7 +22,7 @@ type driver struct {
 	namespace    spec.Namespace
 	data         []byte
 	queues       []*queue
-	bells        []bell
+	eventfds     []eventfd
 	timeout      time.Duration
 	shutdownTime time.Duration
 	plan         schedule
@@ -38,7 +38,7 @@ type driver struct {
 	// deadline, unless zero, ends every wait for the controller. It is a value of now.
 	deadline atomic.Int64
 
-	// The rest is the supervisor's while it runs.
+	// Only the supervisor uses the rest while it runs.
 	controller
 	swept time.Duration
 	// failure says why the last reset failed, at failedAt. It is nil while the controller works.
@@ -53,7 +53,7 @@ func (d *driver) Info() block.Info { return d.info }
 
 func (d *driver) Memory() []byte { return d.data }
 
-func (d *driver) adminLimit() time.Duration { return max(d.timeout, patience) }
+func (d *driver) adminLimit() time.Duration { return max(d.timeout, minAdminLimit) }
 
 // Close shuts the controller down, so that its cache is written.
 func (d *driver) Close() error {
@@ -82,13 +82,13 @@ func (d *driver) stop() error {
 		_ = d.deleteQueue(&q.ring, d.timeout) // the shutdown matters more, and works without
 	}
 	d.deadline.Store(0)
-	return d.shutDown(max(d.shutdownTime, patience))
+	return d.shutDown(max(d.shutdownTime, minAdminLimit))
 }
 
 func (d *driver) release() error {
 	_ = d.hw.SetBusMaster(false) // as closing does, only sooner
 	err := d.hw.Close()
-	for _, b := range d.bells {
+	for _, b := range d.eventfds {
 		b.close()
 	}
 	return err

@@ -7,23 +7,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A bell is an eventfd, which an interrupt or the driver rings.
-type bell int
+// An eventfd wakes the goroutine that waits on a queue. An interrupt or the driver signals it.
+type eventfd int
 
-func newBell() (bell, error) {
+func newEventfd() (eventfd, error) {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	return bell(fd), os.NewSyscallError("eventfd", err)
+	return eventfd(fd), os.NewSyscallError("eventfd", err)
 }
 
-func (b bell) ring() {
+func (b eventfd) signal() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = unix.Write(int(b), one[:])
 }
 
-func (b bell) silence() {
+func (b eventfd) reset() {
 	var count [8]byte
 	_, _ = unix.Read(int(b), count[:])
 }
 
-func (b bell) close() { _ = unix.Close(int(b)) }
+func (b eventfd) close() { _ = unix.Close(int(b)) }

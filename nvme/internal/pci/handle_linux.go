@@ -32,7 +32,7 @@ func (q *queue) take() (block.Queue, error) {
 	if q.taken {
 		return nil, nil
 	}
-	waiter, err := fdwait.New(int(q.bell))
+	waiter, err := fdwait.New(int(q.wakeup))
 	if err != nil {
 		return nil, err
 	}
@@ -49,8 +49,8 @@ func (h *handle) Arm() bool {
 	if h.hasWork() {
 		return false
 	}
-	// What completes after the second look rings the bell anew.
-	h.bell.silence()
+	// What completes after the second look signals the eventfd again.
+	h.wakeup.reset()
 	h.armed = true
 	return h.waiter.Arm() && !h.hasWork()
 }

@@ -88,7 +88,7 @@ func (m *Model) complete(queue, id uint16, result uint32, status spec.StatusFiel
 	atomic.StoreUint32(q.lastWord(), uint32(id)|(uint32(status)|q.phase)<<16)
 	q.advance()
 	if q.vector >= 0 && !m.losesInterrupts {
-		bell(m.eventfds[q.vector]).ring()
+		eventfd(m.eventfds[q.vector]).signal()
 	}
 }
 

@@ -25,11 +25,11 @@ const (
 	waiting           // to be sent, by the supervisor
 )
 
-// A remedy is what has been tried for a slow command.
-type remedy uint8
+// A recoveryStep is the last thing that has been tried for a slow command.
+type recoveryStep uint8
 
 const (
-	nothing remedy = iota
+	noStep recoveryStep = iota
 	aborted
 	wasReset
 )
@@ -40,7 +40,7 @@ type slot struct {
 	// seen is when the supervisor first saw it, so that Submit needs no clock. Zero is not yet.
 	seen  time.Duration
 	state slotState
-	tried remedy
+	tried recoveryStep
 	// logged says that the command passes through the write log, and so is kept in command.
 	logged bool
 	// refusal is the last transient status. The supervisor turns the delay that came with it into retryAt.
@@ -57,8 +57,8 @@ type queue struct {
 	prps      prpTable
 	// ranges has room for the data of a Discard in each slot.
 	ranges region
-	bell   bell
-	// interrupts says that the controller rings the bell.
+	wakeup eventfd
+	// interrupts says that the controller signals wakeup.
 	interrupts  bool
 	retryDelays spec.RetryDelays
 	log         *writelog.Log // may be nil
@@ -76,7 +76,7 @@ type queue struct {
 	live bool
 	// watched says that the supervisor will look here again.
 	watched bool
-	// armed says that someone may be asleep on the bell.
+	// armed says that someone may be asleep on wakeup.
 	armed bool
 	// taken says that a handle is open.
 	taken bool
@@ -97,7 +97,7 @@ func (q *queue) Submit(batch []block.Command) {
 	}
 	q.open += len(batch)
 	if q.live {
-		q.ring.announce()
+		q.ring.ringDoorbell()
 	} else if q.failure != nil {
 		q.failAll()
 	}
@@ -116,7 +116,7 @@ func (q *queue) Submit(batch []block.Command) {
 
 func (q *queue) fill(c *block.Command) *slot {
 	s := &q.slots[c.Tag]
-	s.seen, s.state, s.tried, s.refusal = 0, waiting, nothing, 0
+	s.seen, s.state, s.tried, s.refusal = 0, waiting, noStep, 0
 	s.retryDelay, s.retryAt = 0, 0
 	s.logged = c.Op != block.Read && q.log != nil
 	if s.logged {
@@ -209,7 +209,7 @@ func (q *queue) reap(done []block.Completion) (n int) {
 		q.ring.release()
 	}
 	if resent {
-		q.ring.announce()
+		q.ring.ringDoorbell()
 	}
 	return n
 }
@@ -226,7 +226,7 @@ func (q *queue) sentAs(id uint16) *slot {
 
 // shouldRetry is true of a transient status, and of the answer to our own abort.
 func (s *slot) shouldRetry(status spec.StatusField) bool {
-	return status.Transient() || status.Code() == block.StatusAbortRequested && s.tried != nothing
+	return status.Transient() || status.Code() == block.StatusAbortRequested && s.tried != noStep
 }
 
 // end completes a command that the controller does not have.
@@ -249,6 +249,6 @@ func (q *queue) failAll() {
 func (q *queue) wake() {
 	if q.armed {
 		q.armed = false
-		q.bell.ring()
+		q.wakeup.signal()
 	}
 }

@@ -19,7 +19,7 @@ func (d *driver) recover() {
 	err := d.restart(d.restoreQueues)
 	if err == nil {
 		err = d.replay()
-		if err != nil && d.keepTime() == nil {
+		if err != nil && d.checkDeadlines() == nil {
 			d.needsReset = true // the commands go on waiting, and the next inspection resets again
 			return
 		}
@@ -31,7 +31,7 @@ func (d *driver) recover() {
 		}
 		return
 	}
-	d.cutOff()
+	d.disableDMA()
 	d.failure, d.failedAt = block.Unavailable(err), d.now()
 	for _, q := range d.queues {
 		q.fail(d.failure)
@@ -66,8 +66,8 @@ func (d *driver) restart(setUp func() error) error {
 	if err == nil || !d.needsReset || errors.Is(err, errGone) {
 		return err
 	}
-	d.cutOff()
-	if d.keepTime() != nil {
+	d.disableDMA()
+	if d.checkDeadlines() != nil {
 		return fmt.Errorf("%w; raise the timeout, or cycle the drive's power", err)
 	}
 	if d.resetFunction() == nil {
@@ -79,7 +79,7 @@ func (d *driver) restart(setUp func() error) error {
 	return err
 }
 
-// resetFunction keeps time meanwhile, since the kernel may wait a minute for the device.
+// resetFunction resets the PCI function. It expires commands meanwhile, since the kernel may wait a minute for the device.
 func (d *driver) resetFunction() error {
 	done := make(chan error)
 	go func() { done <- d.hw.Reset() }()
@@ -113,8 +113,8 @@ func (d *driver) restoreQueues() error {
 	return d.createQueues()
 }
 
-// cutOff takes the open commands back at once, by barring the controller from memory.
-func (d *driver) cutOff() {
+// disableDMA takes the open commands back at once, by barring the controller from memory.
+func (d *driver) disableDMA() {
 	for _, q := range d.queues {
 		q.suspend()
 	}
@@ -160,7 +160,7 @@ func (q *queue) resume() {
 			q.send(s)
 		}
 	}
-	q.ring.announce()
+	q.ring.ringDoorbell()
 	if !q.interrupts {
 		q.wake()
 	}

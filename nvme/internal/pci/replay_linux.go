@@ -60,7 +60,7 @@ func (d *driver) replayCommand(c *block.Command) (refusal, err error) {
 		}
 		for until := time.Now().Add(q.retryDelays.For(status)); ; {
 			time.Sleep(d.plan.tick)
-			if err := d.keepTime(); err != nil {
+			if err := d.checkDeadlines(); err != nil {
 				return nil, err
 			}
 			if time.Now().After(until) {

@@ -20,14 +20,14 @@ const phaseTag = 1 << 16
 // A ring is a submission queue and its completion queue. Its user keeps fewer
 // commands open than it has entries, so neither can overflow.
 type ring struct {
-	hw                 hardware
-	id                 uint16
-	commands           []spec.Command
-	completions        []completion
-	commandAddress     uint64
-	completionAddress  uint64
-	tailBell, headBell uint32
-	tail, head         int
+	hw                         hardware
+	id                         uint16
+	commands                   []spec.Command
+	completions                []completion
+	commandAddress             uint64
+	completionAddress          uint64
+	tailDoorbell, headDoorbell uint32
+	tail, head                 int
 	// phase is the tag of a new completion. It flips at each lap.
 	phase uint32
 }
@@ -39,9 +39,9 @@ func ringSize(entries int) int {
 func newRing(hw hardware, caps spec.Capabilities, id uint16, entries int, memory *region) ring {
 	commands, completions := memory.cut(entries*spec.CommandSize), memory.cut(entries*spec.CompletionSize)
 	stride := uint32(caps.DoorbellStride())
-	tailBell := uint32(spec.RegDoorbells) + 2*uint32(id)*stride
+	tailDoorbell := uint32(spec.RegDoorbells) + 2*uint32(id)*stride
 	return ring{
-		hw: hw, id: id, tailBell: tailBell, headBell: tailBell + stride,
+		hw: hw, id: id, tailDoorbell: tailDoorbell, headDoorbell: tailDoorbell + stride,
 		commands: view[spec.Command](commands), commandAddress: commands.address,
 		completions: view[completion](completions), completionAddress: completions.address,
 	}
@@ -53,7 +53,7 @@ func (r *ring) rewind() {
 	r.tail, r.head, r.phase = 0, 0, phaseTag
 }
 
-// push adds a command, which the controller learns of at announce.
+// push adds a command, which the controller learns of at ringDoorbell.
 func (r *ring) push(c *spec.Command) {
 	r.commands[r.tail] = *c
 	r.tail++
@@ -62,7 +62,7 @@ func (r *ring) push(c *spec.Command) {
 	}
 }
 
-func (r *ring) announce() { r.hw.Write32(r.tailBell, uint32(r.tail)) }
+func (r *ring) ringDoorbell() { r.hw.Write32(r.tailDoorbell, uint32(r.tail)) }
 
 // peek returns the oldest completion, if there is one. Its result and its command's data may then be read.
 func (r *ring) peek() (id uint16, status spec.StatusField, ok bool) {
@@ -82,4 +82,4 @@ func (r *ring) pop() {
 	}
 }
 
-func (r *ring) release() { r.hw.Write32(r.headBell, uint32(r.head)) }
+func (r *ring) release() { r.hw.Write32(r.headDoorbell, uint32(r.head)) }

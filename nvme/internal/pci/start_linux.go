@@ -25,7 +25,7 @@ func start(hw hardware, o options, config block.Config, plan schedule) (*driver,
 		busy: make(chan struct{}, 1), healthRequests: make(chan chan<- healthReply),
 		closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	d.controller = controller{hw: hw, needsReset: true, meanwhile: d.keepTime}
+	d.controller = controller{hw: hw, needsReset: true, whileWaiting: d.checkDeadlines}
 	d.deadline.Store(int64(d.now() + config.Timeout))
 	if err := d.bringUp(o, config); err != nil {
 		if !d.needsReset {
@@ -50,7 +50,7 @@ func (d *driver) bringUp(o options, config block.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := d.connectBells(&l, !o.noInterrupts); err != nil {
+	if err := d.connectInterrupts(&l, !o.noInterrupts); err != nil {
 		return err
 	}
 	// One allocation, so that an error about the locked-memory limit states the whole need.
@@ -98,15 +98,15 @@ func (d *driver) planQueues(config block.Config) (layout, error) {
 	}, nil
 }
 
-// connectBells makes a bell for each queue, and keeps to as many queues as there are interrupts.
-func (d *driver) connectBells(l *layout, interrupts bool) error {
+// connectInterrupts makes an eventfd for each queue, and limits the queues to the number of interrupt vectors.
+func (d *driver) connectInterrupts(l *layout, interrupts bool) error {
 	eventfds := make([]int, l.queues)
 	for i := range eventfds {
-		b, err := newBell()
+		b, err := newEventfd()
 		if err != nil {
 			return err
 		}
-		d.bells, eventfds[i] = append(d.bells, b), int(b)
+		d.eventfds, eventfds[i] = append(d.eventfds, b), int(b)
 	}
 	if !interrupts {
 		return nil
@@ -140,7 +140,7 @@ func (d *driver) makeQueues(count int, l layout, prps prpTable, memory region) {
 	d.queues = make([]*queue, count)
 	for i := range d.queues {
 		q := &queue{
-			namespace: d.namespace, prps: prps, bell: d.bells[i], interrupts: l.interrupts, busy: d.busy, retryDelays: d.retryDelays,
+			namespace: d.namespace, prps: prps, wakeup: d.eventfds[i], interrupts: l.interrupts, busy: d.busy, retryDelays: d.retryDelays,
 			ring: newRing(d.hw, d.caps, uint16(i+1), l.entries, &memory), ranges: memory.cut(l.depth * spec.RangeSize),
 			slots: make([]slot, l.depth), ended: make([]block.Completion, 0, l.depth),
 		}

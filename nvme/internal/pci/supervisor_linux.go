@@ -75,7 +75,7 @@ func (d *driver) sweep() findings {
 		q.survey(d.swept, d.plan, &f)
 	}
 	if f.overdue {
-		d.cutOff()
+		d.disableDMA()
 		return d.sweep()
 	}
 	return f
@@ -84,9 +84,9 @@ func (d *driver) sweep() findings {
 // now is never zero.
 func (d *driver) now() time.Duration { return time.Since(d.began) + 1 }
 
-// keepTime runs during every wait for the controller, so that commands expire
+// checkDeadlines runs during every wait for the controller, so that commands expire
 // on time however long that takes.
-func (d *driver) keepTime() error {
+func (d *driver) checkDeadlines() error {
 	if d.now()-d.swept >= d.plan.tick {
 		d.sweep()
 	}

@@ -75,13 +75,13 @@ func (q *queue) survey(now time.Duration, plan schedule, f *findings) {
 			f.overdue = true
 		case age >= plan.reset && s.tried == aborted:
 			f.reset = true
-		case age >= plan.abort && s.tried == nothing && aborts < maxAborts:
+		case age >= plan.abort && s.tried == noStep && aborts < maxAborts:
 			f.aborts = append(f.aborts, slowCommand{q, s.entry.ID})
 			aborts++
 		}
 	}
 	if resent {
-		q.ring.announce()
+		q.ring.ringDoorbell()
 	}
 	q.watched = q.open > 0
 	f.open = f.open || q.watched

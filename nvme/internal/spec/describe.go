@@ -11,7 +11,7 @@ func Describe(c Controller, n Namespace) block.Info {
 	}
 	erase := int64(maxBlocks) << n.Shift
 	if c.WriteZeroes {
-		// MDTS is not meant to bind Write Zeroes, but some drives think so, and Linux humours them.
+		// MDTS is not meant to bind Write Zeroes, but some drives think so, and Linux also keeps to it.
 		erase = int64(transfer)
 	}
 	return block.Info{

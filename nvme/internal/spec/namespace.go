@@ -36,7 +36,7 @@ func ParseNamespace(id uint32, b []byte) (Namespace, error) {
 	if format >= formats {
 		return Namespace{}, fmt.Errorf("namespace %d uses format %d but has only %d; format it again", id, format, formats)
 	}
-	const cure = "use nvme format, which erases it, to choose blocks of 512 or 4096 bytes with no metadata"
+	const cure = "under the kernel's driver, use nvme format, which erases it, to choose blocks of 512 or 4096 bytes with no metadata"
 	metadata, shift := le.Uint16(b[128+4*format:]), b[130+4*format]
 	switch protection := b[29] & 7; {
 	case protection != 0:

@@ -20,10 +20,10 @@ const (
 type endpoint struct {
 	dialer             func(ctx context.Context, network, address string) (net.Conn, error)
 	address, subsystem string
-	host               host
+	host               hostIdentity
 	digests            uint8
-	// patience is how long the target may be silent while it owes an answer.
-	patience time.Duration
+	// silenceLimit is how long the target may be silent while it owes an answer.
+	silenceLimit time.Duration
 	// keepAlive is KATO: how long the target keeps a controller that hears nothing.
 	keepAlive time.Duration
 }
@@ -82,13 +82,13 @@ func (a *association) enable() (err error) {
 		return fmt.Errorf("enable the controller: %w", err)
 	}
 	if a.keepAlive > 0 {
-		a.workers.Go(func() { _ = a.fail(a.stayAlive()) })
+		a.workers.Go(func() { _ = a.fail(a.sendKeepAlives()) })
 	}
 	return nil
 }
 
-// stayAlive sends Keep Alive, which also finds a silent target while no command is open.
-func (a *association) stayAlive() error {
+// sendKeepAlives sends Keep Alive, which also finds a silent target while no command is open.
+func (a *association) sendKeepAlives() error {
 	for {
 		if err := sleep(a.life, a.keepAlive/3); err != nil {
 			return err

@@ -15,8 +15,8 @@ import (
 
 const (
 	readSize = 128 << 10
-	// lastWords is how long a termination request, ours or the target's, may take on a broken connection.
-	lastWords = 250 * time.Millisecond
+	// terminationLimit is how long a termination request, ours or the target's, may take on a broken connection.
+	terminationLimit = 250 * time.Millisecond
 )
 
 // A connection runs a stream on a net.Conn. Its goroutines block on buffers of
@@ -39,7 +39,7 @@ type connection struct {
 
 // dial opens a connection that lasts as long as the association.
 func (a *association) dial(mu *sync.Mutex, slots, inCapsule int) (*connection, error) {
-	watchdog := time.AfterFunc(a.patience, a.failSilent)
+	watchdog := time.AfterFunc(a.silenceLimit, a.failSilent)
 	defer watchdog.Stop()
 	conn, err := a.dialer(a.life, "tcp", a.address)
 	if err != nil {
@@ -85,21 +85,21 @@ func initialize(conn io.ReadWriter, digests uint8) (format, error) {
 	return f, err
 }
 
-// start needs mu, and a call of flush after the batch.
+// start queues r. The caller holds mu, and calls flush after the batch.
 func (c *connection) start(r *request) {
 	if c.stream != nil {
 		c.stream.start(r)
 	}
 }
 
-// flush needs mu.
+// flush wakes the writer if there is output. The caller holds mu.
 func (c *connection) flush() {
 	if c.stream != nil && c.stream.hasOutput() {
 		signal(c.wake)
 	}
 }
 
-// signal fills a channel of one place.
+// signal sends on a channel with a buffer of one, unless that is full.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -119,7 +119,7 @@ func (c *connection) write() {
 		c.mu.Unlock()
 		if len(out) > 0 && c.send(out) != nil {
 			// The reader ends the association: the target may have said why it hung up.
-			_ = c.conn.SetReadDeadline(time.Now().Add(lastWords))
+			_ = c.conn.SetReadDeadline(time.Now().Add(terminationLimit))
 			return
 		}
 		select {
@@ -141,10 +141,10 @@ func (c *connection) read() error {
 	in := make([]byte, readSize)
 	for {
 		n, err := c.conn.Read(in)
-		if farewell, err := c.input(in[:n]); err != nil {
-			if farewell != nil {
-				_ = c.conn.SetWriteDeadline(time.Now().Add(lastWords))
-				_ = c.send(farewell)
+		if termination, err := c.input(in[:n]); err != nil {
+			if termination != nil {
+				_ = c.conn.SetWriteDeadline(time.Now().Add(terminationLimit))
+				_ = c.send(termination)
 			}
 			return err
 		}
@@ -156,7 +156,7 @@ func (c *connection) read() error {
 }
 
 // input feeds the stream. With an error it may return a termination request to send.
-func (c *connection) input(b []byte) (farewell []byte, err error) {
+func (c *connection) input(b []byte) (termination []byte, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.stream
@@ -170,9 +170,9 @@ func (c *connection) input(b []byte) (farewell []byte, err error) {
 	}
 	c.stream = nil
 	if v, ok := errors.AsType[*violation](err); ok {
-		farewell = v.termination(s.quote())
+		termination = v.termination(s.quote())
 	}
-	return farewell, err
+	return termination, err
 }
 
 // run sends requests and waits for all their answers. If they take longer than
@@ -209,7 +209,7 @@ func (c *connection) run(limit time.Duration, requests ...*request) error {
 // call runs one command that sends no data. A failure's status is a [block.Status].
 func (c *connection) call(entry spec.Command, receive []byte) (result uint64, err error) {
 	r := &request{entry: entry, receive: receive}
-	if err := c.run(c.association.patience, r); err != nil {
+	if err := c.run(c.association.silenceLimit, r); err != nil {
 		return 0, err
 	}
 	return r.answer.Result, r.answer.Status.Err()

@@ -25,7 +25,7 @@ const (
 )
 
 // An offer is a subsystem in the discovery log. Its address is left out: a
-// target must not be able to send us to another host.
+// target must not be able to send us to another machine.
 type offer struct{ subsystem, port string }
 
 // discover reads the discovery log at e's address.
@@ -103,7 +103,7 @@ func (e endpoint) choose(ctx context.Context) (string, error) {
 }
 
 // redirect follows a refusal of e's subsystem. It returns the address at which
-// the discovery log has it, on the same host, or an error that lists the others.
+// the discovery log has it, on the same machine, or an error that lists the others.
 func (e endpoint) redirect(ctx context.Context) (string, error) {
 	offers, err := e.discover(ctx)
 	if err != nil {

@@ -22,12 +22,12 @@ type driver struct {
 	endpoint endpoint
 	config   block.Config
 	// first is what the first association found. Later ones must find the same.
-	first   *description
-	memory  []byte
-	journal *writelog.Log
-	queues  []*queue
-	spare   chan *queue
-	unclaim func()
+	first        *description
+	memory       []byte
+	log          *writelog.Log
+	queues       []*queue
+	spare        chan *queue
+	releaseClaim func()
 
 	// life ends at Close, and takes the association with it.
 	life       context.Context
@@ -75,7 +75,7 @@ func (d *driver) open(namespace uint32) error {
 	}
 	d.first = first
 	first.info.ReadOnly = first.info.ReadOnly || d.config.ReadOnly
-	d.unclaim, err = claim(d.endpoint.subsystem + " " + first.identity)
+	d.releaseClaim, err = claim(d.endpoint.subsystem + " " + first.identity)
 	if err != nil {
 		return err
 	}
@@ -83,10 +83,10 @@ func (d *driver) open(namespace uint32) error {
 	if err != nil {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", d.config.Memory, err)
 	}
-	d.journal = writelog.For(first.info)
+	d.log = writelog.For(first.info)
 	d.spare = make(chan *queue, first.info.Queues)
 	for range first.info.Queues {
-		q := newQueue(first, d.journal, first.info.Depth, d.config.Timeout)
+		q := newQueue(first, d.log, first.info.Depth, d.config.Timeout)
 		d.queues = append(d.queues, q)
 		d.spare <- q
 	}
@@ -141,7 +141,7 @@ func (d *driver) Health() (block.Health, error) {
 		a, replaced := d.association()
 		limit, _ := ctx.Deadline()
 		r := &request{entry: spec.GetHealthLog(), receive: make([]byte, spec.HealthLogSize)}
-		if a.admin.run(min(time.Until(limit), a.patience), r) == nil {
+		if a.admin.run(min(time.Until(limit), a.silenceLimit), r) == nil {
 			if err := r.answer.Status.Err(); err != nil {
 				return block.Health{}, err
 			}
@@ -155,13 +155,13 @@ func (d *driver) Health() (block.Health, error) {
 	}
 }
 
-// Close flushes, since nobody will keep the journal, and shuts the controller down.
+// Close flushes, since nobody will keep the log, and shuts the controller down.
 func (d *driver) Close() error {
 	if d.life.Err() != nil {
 		return os.ErrClosed
 	}
 	var err error
-	if !d.journal.Empty() {
+	if !d.log.Empty() {
 		err = block.FlushAtClose(d)
 	}
 	d.leaving.Store(true)
@@ -180,8 +180,8 @@ func (d *driver) release() error {
 	for _, q := range d.queues {
 		q.watchdog.Stop()
 	}
-	if d.unclaim != nil {
-		d.unclaim()
+	if d.releaseClaim != nil {
+		d.releaseClaim()
 	}
 	if d.memory == nil {
 		return nil

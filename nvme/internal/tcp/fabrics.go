@@ -56,7 +56,7 @@ func (c *connection) connect(controller, queue uint16, slots int, keepAlive time
 		Opcode: spec.OpFabrics, Namespace: fabricsConnect,
 		Dword10: uint32(queue) << 16, Dword11: noFlowControl<<16 | uint32(slots), Dword12: uint32(keepAlive.Milliseconds()),
 	}}
-	if err := c.run(e.patience, r); err != nil {
+	if err := c.run(e.silenceLimit, r); err != nil {
 		return 0, err
 	}
 	if r.answer.Status.Code() != 0 {
@@ -100,7 +100,7 @@ func (c *connection) property(r spec.Register) (uint64, error) {
 // configure sets CC, and waits until CSTS satisfies reached.
 func (c *connection) configure(value spec.Configuration, reached func(spec.State) bool) error {
 	a := c.association
-	watchdog := time.AfterFunc(a.patience, a.failSilent)
+	watchdog := time.AfterFunc(a.silenceLimit, a.failSilent)
 	defer watchdog.Stop()
 	_, err := c.call(spec.Command{
 		Opcode: spec.OpFabrics, Namespace: fabricsSetProperty, Dword11: uint32(spec.RegCC), Dword12: uint32(value),

@@ -21,7 +21,8 @@ var errFenced = errors.New("the target's old controller may still be writing")
 // timer only if the target will not tell, or has given the ID to another host.
 type fence struct {
 	controller uint16
-	// since is when the target, up to now reachable, first did not deny the controller.
+	// since is when the target first answered without saying that the controller is gone.
+	// It starts again whenever the target cannot be reached.
 	since time.Time
 }
 

@@ -28,11 +28,11 @@ func (d *driver) NewQueue() (block.Queue, error) {
 func (h *handle) Wait() error {
 	select {
 	case <-h.closed:
-	case <-h.bell:
+	case <-h.wakeup:
 	}
 	select {
 	case <-h.closed:
-		signal(h.bell) // in case we took the ring that was for the next handle
+		signal(h.wakeup) // in case we took the wake-up that was meant for the next handle
 		return os.ErrClosed
 	default:
 		return nil

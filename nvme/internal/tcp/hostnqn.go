@@ -14,19 +14,19 @@ const (
 	uuidNQNPrefix = "nqn.2014-08.org.nvmexpress:uuid:"
 )
 
-// A host is our identity as an NVMe host.
-type host struct {
+// A hostIdentity is how a target knows us, as what NVMe calls a host.
+type hostIdentity struct {
 	nqn string
 	id  [16]byte
 }
 
-// hostNamed takes the ID from the NQN, because a target may insist that the two always go together.
-func hostNamed(nqn string) host {
+// identityOf takes the ID from the NQN, because a target may insist that the two always go together.
+func identityOf(nqn string) hostIdentity {
 	digits := strings.ReplaceAll(strings.TrimPrefix(nqn, uuidNQNPrefix), "-", "")
 	if id, err := hex.DecodeString(digits); err == nil && len(id) == 16 {
-		return host{nqn, [16]byte(id)}
+		return hostIdentity{nqn, [16]byte(id)}
 	}
-	return host{nqn, uuidOf([]byte(nqn))}
+	return hostIdentity{nqn, uuidOf([]byte(nqn))}
 }
 
 // DefaultHostNQN is a stable name for Duet on this machine. It is not the

@@ -93,7 +93,7 @@ func (a *association) identity(c spec.Controller, n spec.Namespace) (string, err
 		entry:   spec.Command{Opcode: spec.OpIdentify, Namespace: n.ID, Dword10: cnsDescriptors},
 		receive: make([]byte, spec.IdentifySize),
 	}
-	if err := a.admin.run(a.patience, r); err != nil {
+	if err := a.admin.run(a.silenceLimit, r); err != nil {
 		return "", err
 	}
 	var uuid [16]byte

@@ -27,8 +27,8 @@ var digestChoices = map[string]uint8{
 
 // parse reads "HOST[:PORT][/NQN]" and the options. The namespace is zero if none is named.
 func parse(target string, options url.Values, config block.Config) (e endpoint, namespace uint32, err error) {
-	// A command's time must hold the finding of a silent target, the end of its controller, and a new one.
-	e = endpoint{dialer: config.Dial, patience: config.Timeout / 2, keepAlive: min(max(config.Timeout/3, minKeepAlive), maxKeepAlive)}
+	// Within one timeout, we must notice a silent target, wait for its old controller to end, and connect again.
+	e = endpoint{dialer: config.Dial, silenceLimit: config.Timeout / 2, keepAlive: min(max(config.Timeout/3, minKeepAlive), maxKeepAlive)}
 	address, subsystem, _ := strings.Cut(target, "/")
 	e.address, err = withPort(address)
 	if err != nil {
@@ -62,7 +62,7 @@ func parse(target string, options url.Values, config block.Config) (e endpoint, 
 			return e, 0, fmt.Errorf("the option %q is unknown; those of tcp: are ns, digests and hostnqn", name)
 		}
 	}
-	e.host = hostNamed(cmp.Or(options.Get("hostnqn"), DefaultHostNQN()))
+	e.host = identityOf(cmp.Or(options.Get("hostnqn"), DefaultHostNQN()))
 	return e, namespace, nil
 }
 

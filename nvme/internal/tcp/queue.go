@@ -13,45 +13,45 @@ import (
 	"github.com/duet/duet/nvme/internal/writelog"
 )
 
-// maxStrikes is how many connections a command may break before it fails.
-const maxStrikes = 3
+// maxBreaks is how many connections a command may break before it fails.
+const maxBreaks = 3
 
 // A queue keeps commands until they end, whatever becomes of its connections.
 type queue struct {
 	device *description
-	// journal is nil if every write is durable.
-	journal *writelog.Log
+	// log is nil if every write is durable.
+	log     *writelog.Log
 	timeout time.Duration
 
 	mu sync.Mutex
-	// tasks has a place for each tag, and then trim: the Flush that makes room in the journal.
+	// tasks has a place for each tag, and then roomFlush: the Flush that makes room in the log.
 	tasks     []task
-	trim      *task
+	roomFlush *task
 	open      int
 	submitted uint64
 	// Each task is in at most one of these.
 	waiting []*task
 	ended   fifo.Queue[block.Completion]
 
-	// connection is nil between associations, and trouble says why.
-	connection *connection
-	trouble    error
-	// unsettled says that a connection was left with a change unanswered.
-	unsettled bool
+	// connection is nil between associations, and disconnectCause then says why.
+	connection      *connection
+	disconnectCause error
+	// unanswered says that a connection was left with a change unanswered.
+	unanswered bool
 
 	// watchdog runs only while commands are open. busySince is when the target last came to owe an answer.
 	watchdog  *time.Timer
 	watching  bool
 	busySince time.Time
 
-	armed bool
-	bell  chan struct{}
+	armed  bool
+	wakeup chan struct{}
 }
 
 func newQueue(device *description, j *writelog.Log, depth int, timeout time.Duration) *queue {
-	q := &queue{device: device, journal: j, timeout: timeout, bell: make(chan struct{}, 1)}
+	q := &queue{device: device, log: j, timeout: timeout, wakeup: make(chan struct{}, 1)}
 	q.tasks, q.waiting = make([]task, depth+1), make([]*task, 0, depth)
-	q.trim = &q.tasks[depth]
+	q.roomFlush = &q.tasks[depth]
 	for i := range q.tasks {
 		t := &q.tasks[i]
 		t.done = func() { q.answered(t) }
@@ -92,7 +92,7 @@ func (q *queue) Arm() bool {
 
 func (q *queue) begin(t *task, c *block.Command, now time.Time) {
 	t.Command, t.open, t.number, t.deadline = *c, true, q.submitted, now.Add(q.timeout)
-	t.sent, t.strikes, t.refusal, t.backoff = false, 0, 0, 0
+	t.sent, t.breaks, t.refusal, t.backoff = false, 0, 0, 0
 	q.submitted++
 	q.open++
 	if q.open == 1 {
@@ -104,7 +104,7 @@ func (q *queue) begin(t *task, c *block.Command, now time.Time) {
 	}
 }
 
-// dispatch hands waiting tasks to the connection, in order, as far as the journal has room.
+// dispatch hands waiting tasks to the connection, in order, as far as the log has room.
 func (q *queue) dispatch() {
 	if q.connection == nil {
 		return
@@ -118,22 +118,22 @@ func (q *queue) dispatch() {
 }
 
 func (q *queue) admit(t *task) bool {
-	if q.journal == nil || !t.changes() {
+	if q.log == nil || !t.changes() {
 		return true
 	}
 	var crowded bool
-	t.reserved, crowded = q.journal.Reserve(&t.Command)
-	if crowded && !q.trim.open {
-		// Its answer is also what makes a queue that found no room look again.
-		q.begin(q.trim, &block.Command{Op: block.Flush}, time.Now())
-		q.start(q.trim)
+	t.reserved, crowded = q.log.Reserve(&t.Command)
+	if crowded && !q.roomFlush.open {
+		// When the answer comes, dispatch runs again for the commands that found no room.
+		q.begin(q.roomFlush, &block.Command{Op: block.Flush}, time.Now())
+		q.start(q.roomFlush)
 	}
 	return t.reserved
 }
 
 func (q *queue) start(t *task) {
-	if t.Op == block.Flush && q.journal != nil {
-		t.mark = q.journal.Mark()
+	if t.Op == block.Flush && q.log != nil {
+		t.mark = q.log.Mark()
 	}
 	t.build(q.device)
 	q.connection.start(&t.request)
@@ -153,10 +153,10 @@ func (q *queue) answered(t *task) {
 	switch {
 	case t.reserved:
 		q.settle(t, err == nil)
-	case t == q.trim:
-		q.journal.FlushedForRoom(t.mark, err)
-	case t.Op == block.Flush && q.journal != nil && err == nil:
-		err = q.journal.Flushed(t.mark)
+	case t == q.roomFlush:
+		q.log.FlushedForRoom(t.mark, err)
+	case t.Op == block.Flush && q.log != nil && err == nil:
+		err = q.log.Flushed(t.mark)
 	}
 	q.end(t, err)
 	if len(q.waiting) > 0 {
@@ -195,20 +195,20 @@ func (q *queue) retry(now time.Time) {
 func (q *queue) settle(t *task, acknowledged bool) {
 	if t.reserved {
 		t.reserved = false
-		q.journal.Settle(&t.Command, acknowledged)
+		q.log.Settle(&t.Command, acknowledged)
 	}
 }
 
 func (q *queue) end(t *task, err error) {
 	t.open = false
 	q.open--
-	if t == q.trim {
+	if t == q.roomFlush {
 		return
 	}
 	q.ended.Push(block.Completion{Tag: t.Tag, Err: err})
 	if q.armed {
 		q.armed = false
-		signal(q.bell)
+		signal(q.wakeup)
 	}
 }
 
@@ -216,12 +216,12 @@ func (q *queue) end(t *task, err error) {
 func (q *queue) attach(c *connection) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.connection, q.trouble, q.busySince = c, nil, time.Now()
+	q.connection, q.disconnectCause, q.busySince = c, nil, time.Now()
 	q.dispatch()
 }
 
 // detach takes the commands back from a failed association, and reports whether it may still change blocks.
-func (q *queue) detach(cause error) (unsettled bool) {
+func (q *queue) detach(cause error) (unanswered bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.disconnect(cause)
@@ -229,36 +229,36 @@ func (q *queue) detach(cause error) (unsettled bool) {
 		switch {
 		case errors.Is(cause, errChanged):
 			return block.Unavailable(cause)
-		case t.strikes >= maxStrikes:
+		case t.breaks >= maxBreaks:
 			return failure(block.StatusHostPath, t.fault)
 		}
 		return nil
 	})
-	unsettled, q.unsettled = q.unsettled, false
-	return unsettled
+	unanswered, q.unanswered = q.unanswered, false
+	return unanswered
 }
 
-// disconnect must be followed by requeue.
+// disconnect gives up the connection. The caller must then call requeue.
 func (q *queue) disconnect(cause error) {
-	q.trouble = cause
+	q.disconnectCause = cause
 	if c := q.connection; c != nil {
 		c.stream, q.connection = nil, nil
 		_ = c.association.fail(cause)
 	}
 }
 
-// requeue ends the tasks for which verdict gives an error, and has the others wait in their first order.
-func (q *queue) requeue(verdict func(*task) error) {
+// requeue ends the tasks for which errorOf gives an error, and has the others wait in their first order.
+func (q *queue) requeue(errorOf func(*task) error) {
 	q.waiting = q.waiting[:0]
 	for i := range q.tasks {
 		t := &q.tasks[i]
 		if !t.open {
 			continue
 		}
-		q.unsettled = q.unsettled || t.sent && t.changes()
+		q.unanswered = q.unanswered || t.sent && t.changes()
 		t.sent, t.retryAt = false, time.Time{}
 		q.settle(t, false)
-		if err := verdict(t); err != nil || t == q.trim {
+		if err := errorOf(t); err != nil || t == q.roomFlush {
 			q.end(t, err)
 		} else {
 			q.waiting = append(q.waiting, t)
@@ -277,7 +277,7 @@ func (q *queue) watch() {
 		if q.connection != nil {
 			q.disconnect(errSilent)
 		}
-		overdue := failure(block.StatusTimeout, q.trouble)
+		overdue := failure(block.StatusTimeout, q.disconnectCause)
 		q.requeue(func(t *task) error {
 			if t.deadline.After(now) {
 				return nil
@@ -323,7 +323,7 @@ func (q *queue) due(now time.Time) time.Time {
 	return due
 }
 
-// failure is the error of a command that the host ends. It matches only status.
+// failure is the error of a command that we end without an answer. It matches only status.
 func failure(status block.Status, cause error) error {
 	if cause == errSilent { //nolint:errorlint // a wrapped one has more to say
 		return fmt.Errorf("%w: the target did not answer", status)

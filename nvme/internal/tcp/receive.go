@@ -7,7 +7,7 @@ import (
 	"github.com/duet/duet/nvme/internal/spec"
 )
 
-// A part is a stretch of a PDU.
+// A part is one of the consecutive sections of a PDU.
 type part uint8
 
 const (
@@ -20,7 +20,7 @@ const (
 
 var errDataDigest = errors.New("data from the target did not match its digest; check the network")
 
-// A receiver is the place in the PDU that is arriving.
+// A receiver records how much of the arriving PDU has been read.
 type receiver struct {
 	part part
 	// left is how many bytes the part lacks.
@@ -64,7 +64,7 @@ func (s *stream) input(in []byte) error {
 func (s *stream) blame(err error) {
 	for _, slot := range s.slots {
 		if r := slot.request; r != nil && (s.subject == nil || s.subject == r) {
-			r.strikes++
+			r.breaks++
 			r.fault = err
 		}
 	}

@@ -12,13 +12,13 @@ const firstPause, lastPause = 5 * time.Millisecond, time.Second
 // when every command has timed out, as the target may come back at any time.
 func (d *driver) supervise() {
 	a, _ := d.association()
-	var barrier *fence
+	var pending *fence
 	for pause := firstPause; ; pause = min(2*pause, lastPause, d.config.Timeout/8) {
 		if a != nil {
 			began := time.Now()
 			<-a.life.Done()
 			if d.detach(context.Cause(a.life)) {
-				barrier = &fence{controller: a.controller}
+				pending = &fence{controller: a.controller}
 			}
 			a.end()
 			if time.Since(began) > lastPause { // or a target that fails at once would have us spin
@@ -29,7 +29,7 @@ func (d *driver) supervise() {
 			return
 		}
 		var err error
-		if a, barrier, err = d.reconnect(barrier); err != nil {
+		if a, pending, err = d.reconnect(pending); err != nil {
 			d.detach(err)
 			continue
 		}
@@ -38,10 +38,10 @@ func (d *driver) supervise() {
 }
 
 // reconnect makes an association that is ready for the queues. If it fails, it returns the fence of the next attempt.
-func (d *driver) reconnect(barrier *fence) (*association, *fence, error) {
-	if barrier != nil {
-		if err := barrier.check(d.life, d.endpoint); err != nil {
-			return nil, barrier, err
+func (d *driver) reconnect(pending *fence) (*association, *fence, error) {
+	if pending != nil {
+		if err := pending.check(d.life, d.endpoint); err != nil {
+			return nil, pending, err
 		}
 	}
 	a := d.endpoint.begin(d.life)
@@ -49,7 +49,7 @@ func (d *driver) reconnect(barrier *fence) (*association, *fence, error) {
 		a.end()
 		return nil, nil, err
 	}
-	if err := a.io[0].replay(d.journal, d.first, d.config.Timeout); err != nil {
+	if err := a.io[0].replay(d.log, d.first, d.config.Timeout); err != nil {
 		a.end()
 		return nil, &fence{controller: a.controller}, err
 	}
@@ -81,9 +81,9 @@ func (d *driver) attach(a *association) {
 }
 
 // detach reports whether any queue left a change unanswered.
-func (d *driver) detach(cause error) (unsettled bool) {
+func (d *driver) detach(cause error) (unanswered bool) {
 	for _, q := range d.queues {
-		unsettled = q.detach(cause) || unsettled
+		unanswered = q.detach(cause) || unanswered
 	}
-	return unsettled
+	return unanswered
 }

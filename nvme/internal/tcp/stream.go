@@ -42,9 +42,9 @@ type request struct {
 	granted int
 	tag     uint16
 
-	// strikes counts the connections that the request may have broken, and fault is the last such break.
-	strikes int
-	fault   error
+	// breaks counts the connections that the request may have broken, and fault is the last such break.
+	breaks int
+	fault  error
 }
 
 type slot struct {

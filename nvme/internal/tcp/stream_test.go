@@ -157,8 +157,8 @@ func (r *rig) pdu(kind int) (b []byte) {
 func (r *rig) deliver(b []byte) {
 	for piece := range slices.Chunk(b, 1+r.next()*8) {
 		r.delivered += len(piece)
-		farewell, err := r.connection.input(piece)
-		require.LessOrEqual(r, len(farewell), maxTermLen)
+		termination, err := r.connection.input(piece)
+		require.LessOrEqual(r, len(termination), maxTermLen)
 		r.collect()
 		if err != nil {
 			r.reconnect(err)
@@ -218,7 +218,7 @@ func FuzzQueue(f *testing.F) {
 		r.collect()
 		require.Empty(t, r.pending, "every command completes")
 		require.Zero(t, r.open)
-		require.False(t, r.journal.Reserving())
+		require.False(t, r.log.Reserving())
 	})
 }
 

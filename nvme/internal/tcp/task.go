@@ -30,9 +30,9 @@ type task struct {
 	open     bool
 	number   uint64 // the order of submission
 	deadline time.Time
-	// reserved says that the journal has promised it room.
+	// reserved says that the log has reserved room for it.
 	reserved bool
-	// mark is what a Flush covers in the journal.
+	// mark is what a Flush covers in the log.
 	mark uint64
 
 	// refusal is the last transient status that the target gave, and backoff the delay that followed.

@@ -34,10 +34,10 @@ func Open(address sysfs.PCIAddress) (*Device, error) {
 	if !supported {
 		return nil, fmt.Errorf("PCI devices are driven on amd64 and arm64, not %s; use a file: URL", runtime.GOARCH)
 	}
-	return host{sysfs.Host}.open(address)
+	return sysTree{sysfs.Host}.open(address)
 }
 
-func (h host) open(address sysfs.PCIAddress) (_ *Device, err error) {
+func (h sysTree) open(address sysfs.PCIAddress) (_ *Device, err error) {
 	number, err := h.groupOf(address)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (d *Device) openFile(path string) (int, error) {
 	return 0, fmt.Errorf("open %s: %w; run modprobe vfio-pci, and pass /dev/vfio into a container", path, err)
 }
 
-func (d *Device) openGroup(h host, number string) (int, error) {
+func (d *Device) openGroup(h sysTree, number string) (int, error) {
 	group, err := d.openFile(h.Path("/dev/vfio", number))
 	if err != nil {
 		return 0, err
@@ -94,7 +94,7 @@ func (d *Device) openGroup(h host, number string) (int, error) {
 	return group, nil
 }
 
-func (d *Device) openContainer(h host, group int) (err error) {
+func (d *Device) openContainer(h sysTree, group int) (err error) {
 	d.container, err = d.openFile(h.Path(containerPath))
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ var pathToDisk = regexp.MustCompile(`c\d+(n\d+)$`)
 
 // checkUnused refuses a controller on which the kernel has mounted or built
 // something, so that nobody is told how to pull it from under the kernel.
-func (h host) checkUnused(dir string) error {
+func (h sysTree) checkUnused(dir string) error {
 	for _, name := range h.Names(dir, "nvme/nvme*/nvme*n*") {
 		disk := pathToDisk.ReplaceAllString(name, "$1")
 		for _, part := range append([]string{disk}, h.Names("/sys/class/block", disk+"p*")...) {
@@ -24,7 +24,7 @@ func (h host) checkUnused(dir string) error {
 	return nil
 }
 
-func (h host) useOf(name string) (use, cure string) {
+func (h sysTree) useOf(name string) (use, cure string) {
 	number := h.Read("/sys/class/block", name, "dev")
 	for line := range strings.Lines(h.Read("/proc/self/mountinfo")) {
 		// The root may go by another name, and btrfs by another number.

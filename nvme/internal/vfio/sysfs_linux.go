@@ -9,11 +9,11 @@ import (
 	"github.com/duet/duet/internal/system/sysfs"
 )
 
-// A host is the file tree in which the kernel describes its devices.
-type host struct{ sysfs.Root }
+// A sysTree is the file tree in which the kernel describes its devices.
+type sysTree struct{ sysfs.Root }
 
 // groupOf returns the IOMMU group of an NVMe controller that is ready to be taken.
-func (h host) groupOf(address sysfs.PCIAddress) (string, error) {
+func (h sysTree) groupOf(address sysfs.PCIAddress) (string, error) {
 	name := string(address)
 	dir := filepath.Join(sysfs.PCIDevices, name)
 	switch class := h.Read(dir, "class"); class {
@@ -41,7 +41,7 @@ func (h host) groupOf(address sysfs.PCIAddress) (string, error) {
 }
 
 // notViable names the members of a group that the kernel still drives.
-func (h host) notViable(group string) error {
+func (h sysTree) notViable(group string) error {
 	var others []string
 	for _, member := range h.KernelDriven(group) {
 		others = append(others, member+" ("+h.Driver(member)+")")

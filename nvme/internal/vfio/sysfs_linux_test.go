@@ -17,9 +17,9 @@ const (
 type tree = sysfstest.Tree
 
 // syntheticHost has a controller that is bound to vfio-pci, but no /dev/vfio.
-func syntheticHost(t *testing.T, changes ...tree) host {
+func syntheticHost(t *testing.T, changes ...tree) sysTree {
 	files := tree{testDevice + "/class": "0x010802\n", testDevice + "/iommu_group": "->../7", testDevice + "/driver": "->../vfio-pci"}
-	return host{sysfstest.New(t, append([]tree{files}, changes...)...)}
+	return sysTree{sysfstest.New(t, append([]tree{files}, changes...)...)}
 }
 
 func TestRefusalsNameCauseAndCure(t *testing.T) {

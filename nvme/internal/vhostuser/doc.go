@@ -8,5 +8,9 @@
 // goes through fetchcache. A back end that wakes after a command has timed out
 // can then neither scribble on a reused buffer nor store one.
 //
+// The driver's supervisor goroutine replaces a session that ends, and replays
+// the unflushed writes through the new one before any other command. Any
+// goroutine may call the driver, and its queues follow the rules of [block.Queue].
+//
 // The rings are little-endian, as are all machines that Duet runs on.
 package vhostuser

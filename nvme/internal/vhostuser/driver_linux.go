@@ -164,9 +164,9 @@ func (d *driver) reconnect(ctx context.Context) *session {
 	}
 }
 
-func (d *driver) detach(trouble error) {
+func (d *driver) detach(disconnectCause error) {
 	for _, v := range d.virtqueues {
-		v.detach(trouble)
+		v.detach(disconnectCause)
 	}
 }
 

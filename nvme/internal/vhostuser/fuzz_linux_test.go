@@ -33,7 +33,7 @@ func soundAnswers() []byte {
 }
 
 func negotiateWith(answers []byte) (disk, error) {
-	d := dialogue{peer: struct {
+	d := requester{peer: struct {
 		io.Reader
 		io.Writer
 	}{bytes.NewReader(answers), io.Discard}}

@@ -58,20 +58,20 @@ type disk struct {
 
 func (d disk) has(feature uint64) bool { return d.features&feature != 0 }
 
-// A dialogue keeps its first error, and from then on does nothing and answers zeroes.
-type dialogue struct {
+// A requester sends requests to the back end. It keeps its first error, and from then on sends nothing and returns zeroes.
+type requester struct {
 	peer io.ReadWriter
 	err  error
 }
 
-func (d *dialogue) tell(r request, payload []byte) {
+func (d *requester) send(r request, payload []byte) {
 	if d.err == nil {
 		_, d.err = d.peer.Write(encode(r, payload))
 	}
 }
 
-func (d *dialogue) ask(r request, payload []byte, size int) (reply []byte) {
-	if d.tell(r, payload); d.err == nil {
+func (d *requester) query(r request, payload []byte, size int) (reply []byte) {
+	if d.send(r, payload); d.err == nil {
 		reply, d.err = readReply(d.peer, r, size)
 	}
 	if d.err != nil {
@@ -80,29 +80,29 @@ func (d *dialogue) ask(r request, payload []byte, size int) (reply []byte) {
 	return reply
 }
 
-func (d *dialogue) askWord(r request) uint64 { return le.Uint64(d.ask(r, nil, 8)) }
+func (d *requester) queryWord(r request) uint64 { return le.Uint64(d.query(r, nil, 8)) }
 
 var errTooOld = errors.New("the back end lacks virtio 1.0 or GET_CONFIG; name the socket of a current vhost-user-blk target")
 
 // negotiate is the first half of the handshake, which passes no descriptor.
-func (d *dialogue) negotiate() (disk, error) {
-	features := d.askWord(getFeatures) & usedFeatures
+func (d *requester) negotiate() (disk, error) {
+	features := d.queryWord(getFeatures) & usedFeatures
 	if d.err == nil && features&neededFeatures != neededFeatures {
 		return disk{}, errTooOld
 	}
-	protocol := d.askWord(getProtocolFeatures) & (protocolMultiQueue | protocolConfig)
+	protocol := d.queryWord(getProtocolFeatures) & (protocolMultiQueue | protocolConfig)
 	if d.err == nil && protocol&protocolConfig == 0 {
 		return disk{}, errTooOld
 	}
-	d.tell(setProtocolFeatures, words(protocol))
+	d.send(setProtocolFeatures, words(protocol))
 	virtqueues := uint64(1)
 	if protocol&protocolMultiQueue != 0 {
-		virtqueues = d.askWord(getQueueNum)
+		virtqueues = d.queryWord(getQueueNum)
 	}
-	d.tell(setOwner, nil)
-	query := make([]byte, configHeaderLen+configLen)
-	le.PutUint32(query[4:], configLen)
-	config := d.ask(getConfig, query, len(query))[configHeaderLen:]
+	d.send(setOwner, nil)
+	asked := make([]byte, configHeaderLen+configLen)
+	le.PutUint32(asked[4:], configLen)
+	config := d.query(getConfig, asked, len(asked))[configHeaderLen:]
 	if d.err != nil {
 		return disk{}, d.err
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/duet/duet/nvme/internal/block"
 )
 
-// A queue is one share of a virtqueue, whose lock guards it.
+// A queue has one share of a virtqueue's slots. The virtqueue's lock guards it.
 type queue struct {
 	driver    *driver
 	virtqueue *virtqueue

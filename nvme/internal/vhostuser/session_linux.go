@@ -18,7 +18,7 @@ const (
 	// SPDK registers memory in whole pieces of 2 MiB.
 	regionUnit = 2 << 20
 	// regionAddress stands for both the guest's and the front end's address of
-	// the memory. Any will do, and the true one is none of the back end's business.
+	// the memory. Any value works, so the true address is not revealed.
 	regionAddress = 1 << 30
 )
 
@@ -27,7 +27,7 @@ var errHungUp = errors.New("the back end hung up")
 // A session is one connection to the back end, and all that is shared over it.
 type session struct {
 	conn *net.UnixConn
-	dialogue
+	requester
 	disk disk
 
 	memory    []byte
@@ -55,7 +55,7 @@ func connect(ctx context.Context, path string, timeout time.Duration) (*session,
 	if err != nil {
 		return nil, fmt.Errorf("%w; start the target, and check the path of its socket", errors.Unwrap(err))
 	}
-	s := &session{conn: conn.(*net.UnixConn), dialogue: dialogue{peer: conn}}
+	s := &session{conn: conn.(*net.UnixConn), requester: requester{peer: conn}}
 	s.stopWatch = context.AfterFunc(ctx, func() { s.end(os.ErrClosed) })
 	_ = conn.SetDeadline(time.Now().Add(timeout))
 	s.disk, err = s.negotiate()
@@ -81,15 +81,15 @@ func (s *session) start(virtqueues, slots int, hugePages bool) error {
 		return err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	s.tell(setFeatures, words(s.disk.features))
-	s.pass(setMemTable, words(1, regionAddress, uint64(size), regionAddress, 0), fd)
+	s.send(setFeatures, words(s.disk.features))
+	s.sendWithFD(setMemTable, words(1, regionAddress, uint64(size), regionAddress, 0), fd)
 	for i := range virtqueues {
 		if err := s.startVirtqueue(i, slots); err != nil {
 			return err
 		}
 	}
 	// None of that is answered. A back end that refuses a request hangs up.
-	if s.askWord(getFeatures); s.err != nil {
+	if s.queryWord(getFeatures); s.err != nil {
 		return explainHandshake(s.err)
 	}
 	return s.conn.SetDeadline(time.Time{})
@@ -132,18 +132,18 @@ func (s *session) startVirtqueue(i, slots int) error {
 	ring := newVring(fetchcache.Wrap(s.memory[at:][:vringLen(slots)]), address, slots)
 	s.channels = append(s.channels, &channel{vring: ring, session: s, kick: kick, call: os.NewFile(uintptr(call), "eventfd")})
 
-	s.tell(setVringNum, words(pair(i, ringSize)))
-	s.tell(setVringBase, words(pair(i, 0)))
-	s.tell(setVringAddr, words(pair(i, 0), address+descriptorsAt, address+usedAt, address+availableAt, 0))
+	s.send(setVringNum, words(pair(i, ringSize)))
+	s.send(setVringBase, words(pair(i, 0)))
+	s.send(setVringAddr, words(pair(i, 0), address+descriptorsAt, address+usedAt, address+availableAt, 0))
 	// SPDK starts the ring at the kick, and must have all else by then.
-	s.pass(setVringCall, words(uint64(i)), call)
-	s.pass(setVringKick, words(uint64(i)), kick)
-	s.tell(setVringEnable, words(pair(i, 1)))
+	s.sendWithFD(setVringCall, words(uint64(i)), call)
+	s.sendWithFD(setVringKick, words(uint64(i)), kick)
+	s.send(setVringEnable, words(pair(i, 1)))
 	return nil
 }
 
-// pass is tell with a descriptor.
-func (s *session) pass(r request, payload []byte, fd int) {
+// sendWithFD sends a request that carries a descriptor.
+func (s *session) sendWithFD(r request, payload []byte, fd int) {
 	if s.err == nil {
 		_, _, s.err = s.conn.WriteMsgUnix(encode(r, payload), unix.UnixRights(fd), nil)
 	}
@@ -153,7 +153,7 @@ func (s *session) pass(r request, payload []byte, fd int) {
 func (s *session) watch() error {
 	// No request is open, so even a byte is a fault.
 	if n, _ := s.conn.Read(make([]byte, 1)); n > 0 {
-		s.end(fmt.Errorf("%w: it spoke unasked", errProtocol))
+		s.end(fmt.Errorf("%w: it sent a message that nothing had asked for", errProtocol))
 	}
 	s.end(errHungUp)
 	return s.cause
@@ -165,7 +165,7 @@ func (s *session) end(cause error) {
 	_ = s.conn.Close()
 }
 
-// close follows the last use of the channels.
+// close frees the session. Nothing may use its channels any more.
 func (s *session) close() {
 	s.stopWatch()
 	_ = s.conn.Close()

@@ -19,11 +19,11 @@ type virtqueue struct {
 	timeout time.Duration
 	log     *writelog.Log // may be nil
 
-	mu      sync.Mutex
-	channel *channel // nil between sessions
-	trouble error    // why it is
-	slots   []slot
-	queues  []*queue // nil where closed
+	mu              sync.Mutex
+	channel         *channel // nil between sessions
+	disconnectCause error    // why channel is nil
+	slots           []slot
+	queues          []*queue // nil where closed
 	// watchdog is pending whenever a command is open, and is left to run out when none is.
 	watchdog *time.Timer
 	watching bool
@@ -47,7 +47,7 @@ func newVirtqueue(queues, depth int, timeout time.Duration, log *writelog.Log) *
 func (v *virtqueue) attach(c *channel) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.channel, v.trouble = c, nil
+	v.channel, v.disconnectCause = c, nil
 	for i := range v.slots {
 		if v.slots[i].open {
 			v.send(i)
@@ -67,17 +67,17 @@ func (v *virtqueue) send(i int) {
 }
 
 // detach ends the use of the session's memory.
-func (v *virtqueue) detach(trouble error) {
+func (v *virtqueue) detach(disconnectCause error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.reap()
-	v.channel, v.trouble = nil, trouble
+	v.channel, v.disconnectCause = nil, disconnectCause
 }
 
 func (v *virtqueue) hangUp(cause error) {
 	if v.channel != nil {
 		v.channel.session.end(cause)
-		v.channel, v.trouble = nil, cause
+		v.channel, v.disconnectCause = nil, cause
 	}
 }
 
@@ -126,7 +126,7 @@ func (v *virtqueue) complete(i int, err error) {
 }
 
 // expire fails the commands that are past their deadline. Their slots cannot be
-// taken back from the back end, so that costs the session.
+// taken back from the back end, so the session is ended too.
 func (v *virtqueue) expire() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -142,7 +142,7 @@ func (v *virtqueue) expire() {
 			v.hangUp(errSilent)
 			v.log.Cancel(&s.ticket, &s.Command)
 			// The cause is not wrapped, because its errno is not the command's.
-			v.complete(i, fmt.Errorf("%w: %s", block.StatusTimeout, v.trouble.Error()))
+			v.complete(i, fmt.Errorf("%w: %s", block.StatusTimeout, v.disconnectCause.Error()))
 		}
 	}
 	if v.watching {

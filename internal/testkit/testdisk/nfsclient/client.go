@@ -1,4 +1,3 @@
-// Package nfsclient makes single NFSv3 calls for tests. It shares no code with the server.
 package nfsclient
 
 import (
