@@ -185,6 +185,21 @@ func TestSilentTarget(t *testing.T) {
 	g.await("the device recovers", func() bool { return dev.Sync() == nil })
 }
 
+func TestTargetThatOutlastsTheTimeoutLosesNothing(t *testing.T) {
+	t.Parallel()
+	g := newTarget(t, profile{})
+	dev := impatient(t, g)
+	g.await("a write", func() bool { _, err := dev.WriteAt(filled(1, 512), 0); return err == nil })
+	g.silent.Store(true)
+	g.restart()
+	for range 2 {
+		require.ErrorIs(t, dev.Sync(), syscall.ETIMEDOUT)
+	}
+	g.silent.Store(false)
+	g.await("the device recovers", func() bool { return dev.Sync() == nil })
+	assert.Equal(t, filled(1, 512), g.durable(0, 512))
+}
+
 func TestTimedOutReadLeavesItsBufferAlone(t *testing.T) {
 	t.Parallel()
 	g := newTarget(t, profile{})

@@ -169,6 +169,12 @@ func newQcow2Daemon(t *testing.T) *daemon {
 	return d.start()
 }
 
+func TestConformsOnQcow2(t *testing.T) {
+	target := newQcow2Daemon(t).target()
+	target.Light, target.ReadBack = true, nil
+	nvmetest.Run(t, target)
+}
+
 func TestUnflushedWritesToQcow2SurviveAKill(t *testing.T) {
 	for name, c := range map[string]struct {
 		size    int
