@@ -265,7 +265,10 @@ func newTable(index int, addrs []netlink.Addr, routes []netlink.Route, rules []n
 			r.LinkIndex, r.Gw, r.Via, r.Encap = index, hop.Gw, hop.Via, hop.Encap
 		}
 		tables[r.Table] = append(tables[r.Table], route{
-			Route:  netconf.Route{To: prefixOf(r.Dst), Via: addrOf(r.Gw), Source: addrOf(r.Src), MTU: r.MTU},
+			Route: netconf.Route{
+				To: prefixOf(r.Dst), Via: addrOf(r.Gw), Source: addrOf(r.Src), MTU: r.MTU,
+				Unreachable: r.Type == unix.RTN_BLACKHOLE || r.Type == unix.RTN_UNREACHABLE || r.Type == unix.RTN_PROHIBIT,
+			},
 			metric: r.Priority,
 			ours:   t.canFollow(r),
 		})

@@ -101,7 +101,7 @@ type routeAsker struct {
 func (a *routeAsker) agrees(t *table, addr netip.Addr) bool {
 	own, found := t.ownRouteTo(addr)
 	// A rule that looks at ports may treat each connection differently.
-	if !found || slices.ContainsFunc(t.byPort, func(to netip.Prefix) bool { return to.Contains(addr) }) {
+	if !found || own.Unreachable || slices.ContainsFunc(t.byPort, func(to netip.Prefix) bool { return to.Contains(addr) }) {
 		return false
 	}
 	if addr.Is6() && addr.IsLinkLocalUnicast() {

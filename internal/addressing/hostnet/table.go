@@ -65,9 +65,10 @@ func bestRoutes(routes []route) []route {
 	return slices.Clone(kept[max(len(kept)-MaxRoutes, 0):])
 }
 
+// ownRoutes returns the routes for the stack: those by the interface, and those that forbid a destination.
 func ownRoutes(routes []route) (own []netconf.Route) {
 	for _, r := range routes {
-		if r.ours {
+		if r.ours || r.Unreachable {
 			own = append(own, r.Route)
 		}
 	}
