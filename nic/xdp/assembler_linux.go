@@ -10,7 +10,7 @@ import (
 
 // The registers that outlast a call.
 const (
-	context = asm.R6 // struct xdp_md
+	context = asm.R6 // the program's argument, such as struct xdp_md
 	cursor  = asm.R7 // the header being read
 	end     = asm.R8 // of the frame's first buffer
 	kept    = asm.R9 // whatever the step at hand must keep
@@ -18,6 +18,17 @@ const (
 
 // Offsets in struct xdp_md.
 const dataField, endField, queueField = 0, 4, 16
+
+// Places on a program's stack.
+const (
+	addrAt     = -16
+	indexAt    = -24 // of an array
+	flowKeyAt  = indexAt - flowKeyLen
+	sightingAt = flowKeyAt - sightingLen
+)
+
+// mappedPrefix makes an IPv4 address 16 bytes long (RFC 4291 section 2.5.5.2).
+var mappedPrefix = []byte{10: 0xff, 11: 0xff}
 
 // A label names a place in the program.
 type label = string
@@ -81,8 +92,40 @@ func (a *assembler) mapAndKey(m *ebpf.Map, key int16) {
 	a.emit(asm.LoadMapPtr(asm.R1, m.FD()), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(key)))
 }
 
+// find leaves in R0 a pointer to the value of the key on the stack, or jumps.
+func (a *assembler) find(m *ebpf.Map, key int16, missing label) {
+	a.mapAndKey(m, key)
+	a.emit(asm.FnMapLookupElem.Call(), asm.JEq.Imm(asm.R0, 0, missing))
+}
+
 // lookUp leaves in R0 the 64-bit value of the key on the stack, or jumps.
 func (a *assembler) lookUp(m *ebpf.Map, key int16, missing label) {
-	a.mapAndKey(m, key)
-	a.emit(asm.FnMapLookupElem.Call(), asm.JEq.Imm(asm.R0, 0, missing), asm.LoadMem(asm.R0, asm.R0, 0, asm.DWord))
+	a.find(m, key, missing)
+	a.emit(asm.LoadMem(asm.R0, asm.R0, 0, asm.DWord))
+}
+
+// keyAddrs4 starts a flow's key with two IPv4 addresses, at these offsets from the cursor.
+func (a *assembler) keyAddrs4(remote, local int16) {
+	a.fill(flowKeyAt+keyRemote, mappedPrefix)
+	a.stash(flowKeyAt+keyRemote+12, remote, 4)
+	a.fill(flowKeyAt+keyLocal, mappedPrefix)
+	a.stash(flowKeyAt+keyLocal+12, local, 4)
+}
+
+// ifPortIn jumps if the port that is kept is in a set of the table of ports.
+func (a *assembler) ifPortIn(ports *ebpf.Map, set portSet, then label) {
+	otherwise := a.newLabel()
+	a.emit(
+		asm.Mov.Reg(asm.R1, kept), asm.RSh.Imm(asm.R1, 6), asm.Add.Imm(asm.R1, int32(set)*wordsPerSet),
+		asm.StoreMem(asm.RFP, indexAt, asm.R1, asm.Word),
+	)
+	a.lookUp(ports, indexAt, otherwise)
+	a.emit(asm.Mov.Reg(asm.R1, kept), asm.And.Imm(asm.R1, 63), asm.RSh.Reg(asm.R0, asm.R1), asm.JSet.Imm(asm.R0, 1, then))
+	a.mark(otherwise)
+}
+
+// countLoss adds one to a counter of a [lostCopies], and jumps.
+func (a *assembler) countLoss(lost *ebpf.Map, counter int, then label) {
+	a.emit(asm.LoadMapValue(asm.R1, lost.FD(), uint32(8*counter)), asm.Mov.Imm(asm.R2, 1), asm.StoreXAdd(asm.R1, asm.R2, asm.DWord))
+	a.jump(then)
 }

@@ -1,7 +1,6 @@
 package xdp
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/cilium/ebpf"
@@ -10,15 +9,11 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/wire"
 )
 
-// flowKeyLen covers the addresses and then the ports of an arriving segment, each source first.
-const flowKeyLen = 16 + 16 + portsLen
-
-func keyOf(f driver.Flow) (key [flowKeyLen]byte) {
-	*(*[16]byte)(key[0:]), *(*[16]byte)(key[16:]) = f.Remote.Addr().As16(), f.Local.Addr().As16()
-	binary.BigEndian.PutUint16(key[32:], f.Remote.Port())
-	binary.BigEndian.PutUint16(key[34:], f.Local.Port())
+func keyOf(f driver.Flow) (key flowKey) {
+	key.set(wire.ProtoTCP, f.Local.Addr(), f.Remote.Addr(), f.Local.Port(), f.Remote.Port())
 	return key
 }
 
@@ -26,7 +21,6 @@ func keyOf(f driver.Flow) (key [flowKeyLen]byte) {
 // of a dead process stay diverted one by one, so that its ports can be the host's again.
 func (c *classifier) byFlow() {
 	const hosts = "noFlow"
-	mapped := []byte{10: 0xff, 11: 0xff}
 	c.rewind()
 	c.need(nic.HeaderLen+ipv4Len, hosts)
 	c.load(asm.R2, etherType, asm.Half)
@@ -35,10 +29,7 @@ func (c *classifier) byFlow() {
 	c.load(asm.R2, ipv4Protocol, asm.Byte)
 	c.load(asm.R3, ipv4Fragment, asm.Half)
 	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_TCP, hosts), asm.JSet.Imm(asm.R3, ipv4MoreFragments|ipv4OffsetMask, hosts))
-	c.fill(flowKey, mapped)
-	c.stash(flowKey+12, ipv4Source, 4)
-	c.fill(flowKey+16, mapped)
-	c.stash(flowKey+28, ipv4Destination, 4)
+	c.keyAddrs4(ipv4Source, ipv4Destination)
 	c.skipIPv4Header()
 	c.jump("flowPorts")
 
@@ -46,13 +37,14 @@ func (c *classifier) byFlow() {
 	c.need(ipv6Len, hosts)
 	c.load(asm.R2, ipv6Next, asm.Byte)
 	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_TCP, hosts))
-	c.stash(flowKey, ipv6Source, 32)
+	c.stash(flowKeyAt, ipv6Source, 32)
 	c.advance(ipv6Len)
 
 	c.mark("flowPorts")
 	c.need(portsLen, hosts)
-	c.stash(flowKey+32, sourcePort, portsLen)
-	c.lookUp(c.flows, flowKey, hosts)
+	c.stash(flowKeyAt+keyRemotePort, sourcePort, portsLen)
+	c.emit(asm.StoreImm(asm.RFP, flowKeyAt+keyProtocol, unix.IPPROTO_TCP, asm.Word))
+	c.lookUp(c.flows, flowKeyAt, hosts)
 	c.toSocket()
 	c.mark(hosts)
 }
@@ -69,7 +61,7 @@ func KeepOnly(h driver.Handover, flows []driver.Flow) error {
 	if c.flows == nil {
 		return nil
 	}
-	wanted := make(map[[flowKeyLen]byte]bool, len(flows))
+	wanted := make(map[flowKey]bool, len(flows))
 	for _, f := range flows {
 		wanted[keyOf(f)] = true
 	}
@@ -100,7 +92,7 @@ func replacePorts(table *ebpf.Map, sets *[portSets]portBitmap) error {
 
 // ReturnFlow gives a flow that [KeepOnly] has kept back to the host.
 func ReturnFlow(h driver.Handover, f driver.Flow) {
-	if len(h.Descriptors) != claimLen {
+	if len(h.Descriptors) < claimedAnchorsAt {
 		return
 	}
 	if flows, err := openTable(h.Descriptors[claimedFlowsAt]); err == nil {
@@ -118,9 +110,9 @@ func (f *filter) ReturnAllFlows() {
 }
 
 // deleteFlowsBut lists the keys first, because a deletion would start the iteration again.
-func deleteFlowsBut(table *ebpf.Map, wanted map[[flowKeyLen]byte]bool) {
-	var stale [][flowKeyLen]byte
-	var key [flowKeyLen]byte
+func deleteFlowsBut(table *ebpf.Map, wanted map[flowKey]bool) {
+	var stale []flowKey
+	var key flowKey
 	for entries := table.Iterate(); entries.Next(&key, new(uint64)); {
 		if !wanted[key] {
 			stale = append(stale, key)

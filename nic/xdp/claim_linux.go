@@ -16,7 +16,8 @@ const (
 	claimedMembershipAt // keeps the device's multicast list
 	claimedPortsAt
 	claimedFlowsAt
-	claimLen
+	claimedVerdictsAt
+	claimedAnchorsAt // those of a [capture]
 )
 
 type claimState struct {
@@ -27,14 +28,15 @@ type claimState struct {
 // A claim keeps the program of a closed link on its interface. A nil claim has nothing.
 type claim struct {
 	claimState
-	attachment   int
-	ports, flows *ebpf.Map
+	attachment             int
+	ports, flows, verdicts *ebpf.Map
 }
 
 func (l *link) Claim() (driver.Handover, error) {
 	descriptors := []int{claimedAttachmentAt: l.program.attachment.FD(), claimedMembershipAt: l.members.fd}
 	if l.portsOnly {
-		descriptors = append(descriptors, l.program.ports.FD(), l.program.flows.FD())
+		descriptors = append(descriptors, l.program.ports.FD(), l.program.flows.FD(), l.program.verdicts.FD())
+		descriptors = append(descriptors, l.capture.anchors()...)
 	}
 	return handover.Pack(claimFormat, claimState{Index: int32(l.device.index), Generic: l.generic}, descriptors)
 }
@@ -51,10 +53,13 @@ func openClaim(h driver.Handover) (*claim, error) {
 		return nil, err
 	}
 	c := &claim{claimState: state, attachment: h.Descriptors[claimedAttachmentAt]}
-	if len(h.Descriptors) == claimLen {
+	if len(h.Descriptors) >= claimedAnchorsAt {
 		c.ports, err = openTable(h.Descriptors[claimedPortsAt])
 		if err == nil {
 			c.flows, err = openTable(h.Descriptors[claimedFlowsAt])
+		}
+		if err == nil {
+			c.verdicts, err = openTable(h.Descriptors[claimedVerdictsAt])
 		}
 	}
 	if err != nil {
@@ -76,15 +81,8 @@ func (c *claim) close() {
 	if c != nil {
 		_ = c.ports.Close() // which allows nil
 		_ = c.flows.Close()
+		_ = c.verdicts.Close()
 	}
-}
-
-func (c *claim) cloneFlows() *ebpf.Map {
-	if c == nil {
-		return nil
-	}
-	flows, _ := c.flows.Clone() // nil on failure, and the caller makes a new table
-	return flows
 }
 
 func (c *claim) openAttachment() attachment {

@@ -8,20 +8,11 @@ import (
 	"github.com/duet/duet/nic/driver/vlan"
 )
 
-// The three fates of a frame.
+// Where a frame can go.
 const (
 	toHost  label = "host"
 	toStack label = "stack"
 	toBoth  label = "both"
-)
-
-// Places on the program's stack.
-const (
-	addrKey       = -16
-	portKey       = -24
-	fragmentKey   = portKey - fragmentKeyLen
-	fragmentValue = fragmentKey - 8
-	flowKey       = fragmentKey // which has done its work by then
 )
 
 // Offsets in headers, and their lengths (RFC 791 section 3.1, RFC 8200 section 3).
@@ -61,6 +52,7 @@ func (c classifier) assemble() asm.Instructions {
 	c.mark(toHost)
 	if c.portsOnly {
 		c.byFlow()
+		c.mark(toKernel)
 	}
 	c.emit(asm.Mov.Imm(asm.R0, pass), asm.Return())
 	return c.code
@@ -86,37 +78,27 @@ func (c *classifier) ethernet() {
 
 // roleOf4 leaves in R0 the role of the IPv4 address at offset, or jumps if it has none.
 func (c *classifier) roleOf4(offset int16, none label) {
-	c.fill(addrKey, []byte{10: 0xff, 11: 0xff})
-	c.stash(addrKey+12, offset, 4)
-	c.lookUp(c.addrs, addrKey, none)
+	c.fill(addrAt, mappedPrefix)
+	c.stash(addrAt+12, offset, 4)
+	c.lookUp(c.addrs, addrAt, none)
 }
 
 func (c *classifier) roleOf6(offset int16, none label) {
-	c.stash(addrKey, offset, 16)
-	c.lookUp(c.addrs, addrKey, none)
-}
-
-// group decides on a packet to a group that the stack has joined.
-func (c *classifier) group(protocolField int16) {
-	if c.portsOnly { // the host does ND, MLD and IGMP
-		c.load(asm.R2, protocolField, asm.Byte)
-		c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_UDP, toHost))
-	}
-	c.jump(toBoth)
-}
-
-func (c *classifier) ifOwn(byPort label) {
-	if !c.portsOnly {
-		byPort = toStack
-	}
-	c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), byPort))
+	c.stash(addrAt, offset, 16)
+	c.lookUp(c.addrs, addrAt, none)
 }
 
 func (c *classifier) ipv4() {
 	c.need(ipv4Len, toHost)
+	if c.portsOnly { // broadcast and multicast stay the host's
+		c.roleOf4(ipv4Destination, toHost)
+		c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), "ports4"))
+		c.jump(toHost)
+		return
+	}
 	c.roleOf4(ipv4Destination, "foreign4")
-	c.ifOwn("ports4")
-	c.group(ipv4Protocol)
+	c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), toStack))
+	c.jump(toBoth)
 
 	c.mark("foreign4")
 	c.load(asm.R2, ipv4Protocol, asm.Byte)
@@ -126,7 +108,7 @@ func (c *classifier) ipv4() {
 	c.skipIPv4Header()
 	c.need(portsLen, toHost)
 	c.load(kept, destinationPort, asm.Half)
-	c.ifPortIn(overheardPorts, toBoth)
+	c.ifPortIn(c.ports, overheardPorts, toBoth)
 
 	c.mark("broadcast")
 	c.rewind()
@@ -135,7 +117,7 @@ func (c *classifier) ipv4() {
 		c.load(asm.R2, offset, asm.Half)
 		c.emit(asm.JNE.Imm(asm.R2, 0xffff, toHost))
 	}
-	c.ifPortIn(broadcastPorts, toBoth)
+	c.ifPortIn(c.ports, broadcastPorts, toBoth)
 	c.jump(toHost)
 }
 
@@ -153,40 +135,24 @@ func (c *classifier) skipIPv4Header() {
 	c.mark(done)
 }
 
-// ifPortIn jumps if the port that is kept is in the set.
-func (c *classifier) ifPortIn(set portSet, then label) {
-	otherwise := c.newLabel()
-	c.emit(
-		asm.Mov.Reg(asm.R1, kept), asm.RSh.Imm(asm.R1, 6), asm.Add.Imm(asm.R1, int32(set)*wordsPerSet),
-		asm.StoreMem(asm.RFP, portKey, asm.R1, asm.Word),
-	)
-	c.lookUp(c.ports, portKey, otherwise)
-	c.emit(asm.Mov.Reg(asm.R1, kept), asm.And.Imm(asm.R1, 63), asm.RSh.Reg(asm.R0, asm.R1), asm.JSet.Imm(asm.R0, 1, then))
-	c.mark(otherwise)
-}
-
 func (c *classifier) ipv6() {
 	const solicitation, target = 135, ipv6Len + 8 // RFC 4861 section 4.3
 	c.mark("ipv6")
 	c.need(ipv6Len, toHost)
 	c.roleOf6(ipv6Destination, toHost)
-	c.ifOwn("ports6")
-	if !c.portsOnly {
-		// A solicited-node group may be the host's too, so the target decides.
-		c.need(target+16, toBoth)
-		c.load(asm.R2, ipv6Next, asm.Byte)
-		c.load(asm.R3, ipv6Len, asm.Byte)
-		c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_ICMPV6, toBoth), asm.JNE.Imm(asm.R3, solicitation, toBoth))
-		c.roleOf6(target, toHost)
-		c.jump(toStack)
+	if c.portsOnly {
+		c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), "ports6"))
+		c.jump(toHost)
 		return
 	}
+	c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), toStack))
+	// A solicited-node group may be the host's too, so the target decides.
+	c.need(target+16, toBoth)
 	c.load(asm.R2, ipv6Next, asm.Byte)
-	c.emit(asm.JEq.Imm(asm.R2, unix.IPPROTO_FRAGMENT, "groupFragment"))
-	c.group(ipv6Next)
-	c.mark("groupFragment")
-	c.need(ipv6Len+fragmentLen, toHost)
-	c.group(ipv6Len + fragmentNext)
+	c.load(asm.R3, ipv6Len, asm.Byte)
+	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_ICMPV6, toBoth), asm.JNE.Imm(asm.R3, solicitation, toBoth))
+	c.roleOf6(target, toHost)
+	c.jump(toStack)
 }
 
 // arp takes what is aimed at the stack (RFC 826), and shares announcements and
@@ -272,7 +238,6 @@ func (c *classifier) copyFrame() {
 	c.jump(toHost)
 	for counter, reason := range []label{lostToFullRing: "full", lostToSize: "oversize"} {
 		c.mark(reason)
-		c.emit(asm.LoadMapValue(asm.R1, c.lost.FD(), uint32(8*counter)), asm.Mov.Imm(asm.R2, 1), asm.StoreXAdd(asm.R1, asm.R2, asm.DWord))
-		c.jump(toHost)
+		c.countLoss(c.lost, counter, toHost)
 	}
 }

@@ -74,7 +74,7 @@ func TestCopiesWaitForTheNextRunner(t *testing.T) {
 		})
 		require.True(t, bytes.Equal(numberedCopy(i), batch[0].Data))
 		if copies := l.queues[0].copies; i == 1 {
-			copies.consumer.Store(3) // as a runner gone wrong might
+			copies.ring.consumer.Store(3) // as a runner gone wrong might
 			assert.Zero(t, copies.receive(batch[:], 0))
 		}
 		require.NoError(t, l.Close())

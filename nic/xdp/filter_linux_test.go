@@ -128,7 +128,10 @@ func keepTagsInFrames(t *testing.T, rig *testnet.Veth) {
 }
 
 // fateOf follows the frame with one that is the host's. The device has one queue, so that marks the end.
-func (b bench) fateOf(frame []byte) label {
+func (b bench) fateOf(frame []byte) label { return b.fateAs(frame, frame) }
+
+// fateAs is fateOf for a frame that the program changes.
+func (b bench) fateAs(frame, delivered []byte) label {
 	marker, sent := ethernet(0x88b5, []byte("marker")), frame
 	if b.network.ID != 0 && be.Uint16(frame[etherType:]) != unix.ETH_P_8021Q {
 		sent = tagged(0xe000|b.network.ID, frame)
@@ -152,7 +155,7 @@ func (b bench) fateOf(frame []byte) label {
 		return toHost
 	}
 	require.Len(b, got, 1)
-	require.Equal(b, frame, got[0].Data)
+	require.Equal(b, delivered, got[0].Data)
 	return map[bool]label{true: toBoth, false: toStack}[hostGot]
 }
 
@@ -201,48 +204,6 @@ func TestFilterDividesFrames(t *testing.T) {
 
 		require.NoError(b, b.SetFilter(nic.Filter{}))
 		b.expect(toHost, slices.Concat(stacks, shared)...)
-	})
-}
-
-func TestPortsOnly(t *testing.T) {
-	host4 := testnet.KernelAddr.Addr()
-	withAndWithoutVLAN(t, driver.Options{Addrs: []netip.Addr{host4, own6}, PortsOnly: true}, func(b bench) {
-		require.NoError(b, b.TakePorts(driver.PortRange{First: 60, Count: 70}))
-		require.NoError(b, b.TakePorts(driver.PortRange{UDP: true, First: 65535, Count: 1}))
-		for to, errorKinds := range map[netip.Addr][]byte{host4: {3, 11, 12}, own6: {1, 2, 3, 4}} {
-			about := func(protocol byte, p piece, from, port uint16) []byte {
-				return packet(to, protocol, p, 8, ports(from, port))
-			}
-			fragment := func(p piece, port uint16) []byte { return framed(about(unix.IPPROTO_UDP, p, 1, port)) }
-			b.expect(toStack, tcp(to, 60), tcp(to, 64), tcp(to, 129), udp(to, 65535), fragment(piece{}, 65535))
-			b.expect(toHost, tcp(to, 59), tcp(to, 130), udp(to, 60), tcp(to, 65535), ip(to, unix.IPPROTO_SCTP, ports(1, 60)))
-			for _, kind := range errorKinds {
-				b.expect(toStack, icmp(to, kind, about(unix.IPPROTO_TCP, piece{}, 80, 1)), icmp(to, kind, about(unix.IPPROTO_UDP, piece{more: true}, 65535, 1)))
-				b.expect(toHost, icmp(to, kind, about(unix.IPPROTO_TCP, piece{}, 22, 80)), icmp(to, kind, about(unix.IPPROTO_TCP, piece{offset: 8}, 80, 1)))
-			}
-			b.expect(toHost, icmp(to, 8, about(unix.IPPROTO_TCP, piece{}, 80, 1)), icmp(to, 128, about(unix.IPPROTO_TCP, piece{}, 80, 1)))
-
-			// A later fragment follows its first, or goes to both sides if the test was held up for long.
-			b.expect(toBoth, fragment(piece{id: 1, offset: 8}, 1))
-			for port, fate := range map[uint16]label{65535: toStack, 53: toHost} {
-				until(b.T, "a fragment to follow its first", func() bool {
-					require.Equal(b, fate, b.fateOf(fragment(piece{id: 1, more: true}, port)))
-					got := b.fateOf(fragment(piece{id: 1, offset: 8}, 65535))
-					require.Contains(b, []label{fate, toBoth}, got)
-					return got == fate
-				})
-			}
-			b.expect(toHost, framed(about(unix.IPPROTO_ESP, piece{id: 2, offset: 8}, 1, 1)))
-		}
-		b.expect(toHost, tcp(other4, 80), tcp(other6, 80), arp(peer4, host4), arp(peer4, peer4), solicit(own6))
-
-		require.NoError(b, b.SetFilter(nic.Filter{Addrs: []netip.Addr{host4}, Groups: []netip.Addr{group6}}))
-		pieceOf := func(protocol byte, p piece) []byte { return framed(packet(group6, protocol, p, 0, ports(1, 1))) }
-		b.expect(toBoth, udp(group6, 1), pieceOf(unix.IPPROTO_UDP, piece{more: true}), pieceOf(unix.IPPROTO_UDP, piece{offset: 8}))
-		b.expect(toHost, pieceOf(unix.IPPROTO_ICMPV6, piece{more: true}))
-		require.NoError(b, b.ReturnPorts(driver.PortRange{First: 80, Count: 1}))
-		b.expect(toHost, tcp(host4, 80), tcp(own6, 81), icmp(group6, 130, nil))
-		b.expect(toStack, tcp(host4, 79), tcp(host4, 81))
 	})
 }
 

@@ -12,7 +12,8 @@ import (
 	"github.com/duet/duet/nic/driver/handover"
 )
 
-const format handover.Format = "xdp2"
+// A link that takes only ports has a format of its own, which a runner that would bypass the firewall refuses.
+const format, portsFormat handover.Format = "xdp2", "xdpports1"
 
 // The order of a handover's descriptors.
 const (
@@ -20,10 +21,10 @@ const (
 	attachmentAt // keeps the program attached if the holder dies
 	copiesAt
 	lostAt
-	queuesAt // each queue's socket, then its memfd
+	queuesAt // each queue's socket, then its memfd; after the last come any [firewallDescriptors]
 )
 
-const maxHeldQueues = (driver.MaxDescriptors - queuesAt) / 2
+const maxHeldQueues = (driver.MaxDescriptors - queuesAt - firewallFixed - 1 - maxAnchors) / 2
 
 var errTooManyQueues = fmt.Errorf("%w: a link of more than %d queues cannot be handed over; lower their number with `ethtool -L`", errors.ErrUnsupported, maxHeldQueues)
 
@@ -38,9 +39,15 @@ type state struct {
 	MultiBuffer bool
 }
 
+// portsState is the state of a link that takes only ports.
+type portsState struct {
+	State         state
+	Queues, Rings uint8
+}
+
 // Hold opens the link as [Open] does, for runners to [Resume]. The handover has
-// four descriptors, and two more for each queue. The error matches
-// [errors.ErrUnsupported] above 123 queues, and before Linux 6.4.
+// four descriptors and two more for each queue, or with PortsOnly twelve and three. The error matches
+// [errors.ErrUnsupported] above 118 queues, and before Linux 6.4.
 //
 // The holder is the [nic.Filterer]; a runner has no say in what it receives.
 //
@@ -52,6 +59,7 @@ func Hold(iface string, o driver.Options) (driver.Holder, error) {
 		return nil, explainOpen(iface, err)
 	}
 	h := &holder{link: l}
+	l.capture.soleListener = true
 	if err = l.open(iface, o, maxHeldQueues); err == nil {
 		h.handover, err = l.Share()
 	}
@@ -84,10 +92,14 @@ func (l *link) Share() (driver.Handover, error) {
 	for _, q := range l.queues {
 		descriptors = append(descriptors, q.socket.fd, q.socket.memory)
 	}
-	return handover.Pack(format, state{
+	s := state{
 		Index: int32(l.device.index), MTU: uint16(l.info.MTU), VLAN: l.network.ID, MAC: l.info.MAC,
 		Checksum: first.checksum, Generic: l.generic, MultiBuffer: first.socket.layout.multiBuffer,
-	}, descriptors)
+	}
+	if d := l.firewallDescriptors(); d != nil {
+		return handover.Pack(portsFormat, portsState{s, uint8(len(l.queues)), uint8(len(d.rings))}, append(descriptors, d.list()...))
+	}
+	return handover.Pack(format, s, descriptors)
 }
 
 // checkMappable tries what a runner will do, as vendors' kernels differ from their numbers.

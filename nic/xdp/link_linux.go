@@ -24,6 +24,7 @@ type running struct {
 	offered   []nic.Queue // queues, as the user sees them
 	probe     *netdev.Probe
 	steering  rss.Table
+	firewall  *firewall // nil unless ports alone are taken
 	closeOnce sync.Once
 
 	counting sync.Mutex
@@ -37,6 +38,7 @@ type link struct {
 	filter
 	device  device
 	program *program
+	capture capture // unused unless ports alone are taken
 	watcher *watcher
 	tether  handover.Tether
 }
@@ -57,13 +59,19 @@ func (l *running) Queues() []nic.Queue {
 // longestFrame is that on the wire.
 func (l *running) longestFrame() int { return nic.HeaderLen + l.network.Overhead() + l.info.MTU }
 
-// start readies mapped queues for their user. The descriptors are those of [mapCopies].
-func (l *running) start(index, copies, lost int) error {
+// start readies mapped queues for their user. The descriptors are those of [mapCopies], and
+// those of the firewall if ports alone are taken.
+func (l *running) start(index, copies, lost int, firewall *firewallDescriptors) error {
 	reader, err := mapCopies(copies, lost, l.info.MTU, l.network.ID != 0)
 	if err != nil {
 		return err
 	}
 	l.queues[0].copies = reader
+	if firewall != nil {
+		if err := l.startFirewall(firewall, index); err != nil {
+			return err
+		}
+	}
 	l.network.Stripped = true
 	for _, q := range l.queues {
 		if err := q.watch(); err != nil {
@@ -79,6 +87,18 @@ func (l *running) start(index, copies, lost int) error {
 		l.counters = netdev.CountersOf(index)
 	}
 	return nil
+}
+
+// firewallDescriptors returns nil if the link takes whole addresses.
+func (l *link) firewallDescriptors() *firewallDescriptors {
+	if !l.portsOnly {
+		return nil
+	}
+	d := &firewallDescriptors{flows: l.program.verdicts.FD(), senders: l.capture.senders, anchors: l.capture.anchors()}
+	for _, ring := range l.capture.rings {
+		d.rings = append(d.rings, ring.FD())
+	}
+	return d
 }
 
 // String names the modes that the kernel granted, which decide the speed.
@@ -117,10 +137,12 @@ func (l *link) Close() (err error) {
 		}
 		if l.program != nil {
 			err = l.program.close()
+			l.capture.close(l.program.borrowed)
 		}
 		for _, q := range l.queues {
 			q.close()
 		}
+		l.firewall.close()
 	})
 	return err
 }

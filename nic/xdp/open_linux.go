@@ -28,7 +28,7 @@ func Open(iface string, o driver.Options) (nic.Link, error) {
 		err = l.open(iface, o, math.MaxInt)
 	}
 	if err == nil {
-		err = l.start(l.device.index, l.program.copies.FD(), l.program.lost.FD())
+		err = l.start(l.device.index, l.program.copies.FD(), l.program.lost.FD(), l.firewallDescriptors())
 	}
 	if err != nil {
 		_ = l.Close()
@@ -107,6 +107,13 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 		}
 		if err := l.program.steer(id, s); err != nil {
 			return err
+		}
+	}
+	if o.PortsOnly {
+		// A queue has a ring of its own as far as a handover has room for the descriptors.
+		rings := min(len(l.queues), max(2*(maxHeldQueues-len(l.queues))+1, 1))
+		if err := l.capture.open(tables, rings); err != nil {
+			return fmt.Errorf("prepare to pass new flows through the host's firewall: %w; that needs Linux 5.9 with CONFIG_BPF_STREAM_PARSER", err)
 		}
 	}
 	l.program.borrowed = false

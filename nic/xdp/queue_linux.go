@@ -18,7 +18,7 @@ type queue struct {
 	socket   socket
 	frames   []byte // the chunks, then the ledger
 	zeroCopy bool
-	readable int              // the socket, or an epoll set of it and the copies
+	readable int              // the socket, or an epoll set of it and the ring buffers
 	sleeper  *sleeper.Sleeper // nil in a holder
 	receiver
 	transmitter
@@ -71,13 +71,20 @@ func (q *queue) bytes(offset uint64, size int) []byte {
 
 // watch prepares Arm, Wait and Descriptor.
 func (q *queue) watch() (err error) {
+	watched := []int{q.socket.fd}
 	if q.copies != nil {
+		watched = append(watched, q.copies.ring.fd)
+	}
+	if q.captured != nil {
+		watched = append(watched, q.captured.ring.fd)
+	}
+	if len(watched) > 1 {
 		set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 		if err != nil {
 			return os.NewSyscallError("epoll_create1", err)
 		}
 		q.readable = set
-		for _, fd := range []int{q.socket.fd, q.copies.fd} {
+		for _, fd := range watched {
 			if err := unix.EpollCtl(set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
 				return os.NewSyscallError("epoll_ctl", err)
 			}
@@ -89,7 +96,7 @@ func (q *queue) watch() (err error) {
 
 func (q *queue) Arm() bool {
 	// The socket does not report its frames while the interface is down.
-	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && q.sleeper.Arm()
+	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && !q.captured.waiting() && q.sleeper.Arm()
 }
 
 func (q *queue) Wait() error { return q.sleeper.Wait() }
@@ -105,6 +112,9 @@ func (q *queue) close() {
 	}
 	if q.copies != nil {
 		q.copies.close()
+	}
+	if q.captured != nil {
+		q.captured.ring.close()
 	}
 	q.unmapMemory()
 	q.socket.close()

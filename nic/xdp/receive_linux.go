@@ -22,8 +22,9 @@ type receiver struct {
 	fill     ring[uint64]
 	rx       ring[unix.XDPDesc]
 	checksum nic.ChecksumState
-	joined   []byte      // the batch's frames that came in several chunks
-	copies   *copyReader // on the first queue only
+	joined   []byte          // the batch's frames that came in several chunks
+	copies   *copyReader     // on the first queue only
+	captured *capturedReader // nil unless ports alone are taken
 	oversize atomic.Uint64
 }
 
@@ -48,6 +49,9 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	if q.copies.waiting() {
 		n = q.copies.receive(batch, q.checksum)
 	}
+	if q.captured.waiting() {
+		return n + q.receiveInOrder(batch[n:]), nil
+	}
 	end := q.rx.producer.Load()
 	if end == q.rx.next {
 		if n > 0 {
@@ -61,6 +65,11 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 		}
 		return 0, nil
 	}
+	return n + q.receiveUpTo(end, batch[n:]), nil
+}
+
+// receiveUpTo takes frames from the rx ring, as far as that counter.
+func (q *queue) receiveUpTo(end uint32, batch []nic.Frame) (n int) {
 	q.joined = q.joined[:0]
 	for n < len(batch) && q.rx.next != end {
 		var data []byte
@@ -75,7 +84,7 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 		n++
 	}
 	q.rx.consumer.Store(q.rx.next)
-	return n, nil
+	return n
 }
 
 // takeChunk consumes one descriptor. The chunk's bytes last until the next

@@ -1,6 +1,7 @@
 package xdp
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -42,8 +43,27 @@ type resumed struct {
 	watching   sync.WaitGroup
 }
 
+// unpack takes the firewall's descriptors, if there are any, off the end of the handover.
+func unpack(h *driver.Handover) (state, *firewallDescriptors, error) {
+	if !bytes.HasPrefix(h.State, []byte(portsFormat)) {
+		s, err := handover.Unpack[state](format, *h)
+		return s, nil, err
+	}
+	s, err := handover.Unpack[portsState](portsFormat, *h)
+	if err != nil {
+		return state{}, nil, err
+	}
+	end := queuesAt + 2*int(s.Queues)
+	if s.Rings == 0 || len(h.Descriptors) < end+firewallFixed+int(s.Rings) {
+		return state{}, nil, handover.ErrState
+	}
+	firewall := firewallDescriptorsIn(h.Descriptors[end:], int(s.Rings))
+	h.Descriptors = h.Descriptors[:end]
+	return s.State, firewall, nil
+}
+
 func (l *resumed) resume(h driver.Handover) error {
-	s, err := handover.Unpack[state](format, h)
+	s, firewall, err := unpack(&h)
 	if err != nil {
 		return err
 	}
@@ -68,7 +88,7 @@ func (l *resumed) resume(h driver.Handover) error {
 			return err
 		}
 	}
-	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt]); err != nil {
+	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt], firewall); err != nil {
 		return err
 	}
 	l.listener, err = handover.Listen(tether, func() { l.fail(handover.ErrEnded) })
@@ -161,5 +181,6 @@ func (l *resumed) release() {
 	for _, q := range l.queues {
 		q.close()
 	}
+	l.firewall.close()
 	_ = unix.Close(l.attachment)
 }

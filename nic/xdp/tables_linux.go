@@ -10,9 +10,6 @@ import (
 // Bounds on a filter.
 const maxAddrs, maxGroups = 4096, 1024
 
-// maxDatagrams bounds the fragmented datagrams whose owner is remembered. The oldest go first.
-const maxDatagrams = 4096
-
 // A role is what an address is to the stack.
 type role uint64
 
@@ -38,17 +35,21 @@ const (
 
 // tables are the maps that the program uses.
 type tables struct {
-	sockets   *ebpf.Map // by receive queue
-	addrs     *ebpf.Map // roles, by the address in 16 bytes
-	ports     *ebpf.Map // the words of the port sets
-	datagrams *ebpf.Map // see [classifier.fragments]; nil unless ports alone are taken
-	flows     *ebpf.Map // see [classifier.byFlow]; nil unless ports alone are taken
-	copies    *ebpf.Map // see [copyReader]
-	lost      *ebpf.Map // a [lostCopies]
-	copyRoom  int
+	sockets  *ebpf.Map // by receive queue
+	addrs    *ebpf.Map // roles, by the address in 16 bytes
+	ports    *ebpf.Map // the words of the port sets
+	copies   *ebpf.Map // see [copyReader]
+	lost     *ebpf.Map // a [lostCopies]
+	copyRoom int
+
+	// The rest are there only if ports alone are taken.
+	flows       *ebpf.Map   // see [classifier.byFlow]
+	sightings   *ebpf.Map   // see [classifier.sight]
+	verdicts    *ebpf.Map   // a [flowMemory]
+	multipliers multipliers // those in verdicts
 }
 
-// newTables shares the table of flows with the claim, if there is one.
+// newTables shares the tables of flows with the claim, if there is one.
 func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
 	t := &tables{copyRoom: copyRoom(dev.mtu)}
 	specs := map[**ebpf.Map]ebpf.MapSpec{
@@ -60,8 +61,11 @@ func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
 		&t.lost:   {Name: "duet_lost", Type: ebpf.Array, KeySize: 4, ValueSize: 8 * lossCounters, MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE},
 	}
 	if portsOnly {
-		specs[&t.datagrams] = ebpf.MapSpec{Name: "duet_datagrams", Type: ebpf.LRUHash, KeySize: fragmentKeyLen, ValueSize: 8, MaxEntries: maxDatagrams}
-		t.flows = last.cloneFlows()
+		specs[&t.sightings] = ebpf.MapSpec{Name: "duet_sightings", Type: ebpf.LRUHash, KeySize: flowKeyLen, ValueSize: sightingLen, MaxEntries: maxSightings}
+		if err := t.inherit(last); err != nil {
+			t.close()
+			return nil, explainLoad("create the table of flows", err)
+		}
 		if t.flows == nil {
 			specs[&t.flows] = ebpf.MapSpec{Name: "duet_flows", Type: ebpf.Hash, KeySize: flowKeyLen, ValueSize: 8, MaxEntries: driver.MaxFlows, Flags: unix.BPF_F_NO_PREALLOC}
 		}
@@ -77,8 +81,30 @@ func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
 	return t, nil
 }
 
+// inherit takes the claim's tables of flows. If there are none, it makes the table of verdicts.
+func (t *tables) inherit(last *claim) (err error) {
+	if last == nil || last.flows == nil {
+		t.verdicts, err = newFlowMemory()
+	} else {
+		t.flows, err = last.flows.Clone()
+		if err == nil {
+			t.verdicts, err = last.verdicts.Clone()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	memory, err := mapFlowMemory(t.verdicts.FD())
+	if err != nil {
+		return err
+	}
+	defer memory.unmap()
+	t.multipliers = memory.multipliers
+	return nil
+}
+
 func (t *tables) close() {
-	for _, table := range []*ebpf.Map{t.sockets, t.addrs, t.ports, t.datagrams, t.flows, t.copies, t.lost} {
+	for _, table := range []*ebpf.Map{t.sockets, t.addrs, t.ports, t.sightings, t.verdicts, t.flows, t.copies, t.lost} {
 		_ = table.Close() // which allows nil
 	}
 }

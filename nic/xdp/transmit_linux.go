@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver/virtio"
 	"github.com/duet/duet/nic/wire"
 )
 
@@ -17,11 +18,12 @@ type transmitter struct {
 	tx         ring[unix.XDPDesc]
 	completion ring[uint64]
 	ledger     ledger
-	free       []uint64    // a stack, so that the chunks still in the cache go first
-	scratch    []byte      // as long as the longest frame
-	unsplit    int         // the length of a staged frame that is still in scratch
-	bulk       *bulkSender // nil if the link has no offloads
-	unsummed   []byte      // the staged frame's transport packet, if its checksum is yet to be finished
+	free       []uint64        // a stack, so that the chunks still in the cache go first
+	scratch    []byte          // as long as the longest frame
+	unsplit    int             // the length of a staged frame that is still in scratch
+	bulk       *bulkSender     // nil if the link has no offloads
+	outbound   *outboundFilter // nil unless ports alone are taken
+	unsummed   []byte          // the staged frame's transport packet, if its checksum is yet to be finished
 	sumAt      int
 	down       bool // as of the last kick
 	unsent     atomic.Uint64
@@ -54,24 +56,52 @@ func (q *queue) Stage(size int, offload nic.Offload) []byte {
 		if offload.SegmentSize == 0 && size > len(q.scratch) {
 			return nil
 		}
-		return q.bulk.stage(size, nil, offload)
+		return q.toFilter(q.bulk.stage(size, nil, offload), nil, offload)
 	}
 	frame := q.stageOnRing(size)
 	if frame != nil && offload.ChecksumStart != 0 {
 		q.unsummed, q.sumAt = frame[offload.ChecksumStart:], int(offload.ChecksumOffset)
 	}
-	return frame
+	return q.toFilter(frame, nil, offload)
 }
 
 func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
 	if q.finishStaged(); q.bulk == nil {
 		return nil
 	}
-	return q.bulk.stage(size, tail, offload)
+	return q.toFilter(q.bulk.stage(size, tail, offload), tail, offload)
+}
+
+// toFilter returns the head of a frame just staged, and notes it for the outbound filter, if there is one.
+func (q *queue) toFilter(head, tail []byte, offload nic.Offload) []byte {
+	if o := q.outbound; o != nil {
+		o.head, o.tail, o.offload = head, tail, offload
+	}
+	return head
+}
+
+// unstage takes back the last frame staged. Its memory stays as it is until the next Stage.
+func (q *queue) unstage(head []byte) {
+	q.unsummed = nil
+	switch {
+	case q.bulk != nil && q.bulk.waiting():
+		q.bulk.staged--
+		q.bulk.records[q.bulk.staged] = virtio.Record{}
+	case &head[0] == &q.scratch[0]:
+		q.unsplit = 0
+	default:
+		q.tx.next--
+		chunk := q.tx.at(q.tx.next).Addr
+		q.ledger.release(chunk)
+		q.free = append(q.free, chunk)
+	}
 }
 
 // finishStaged does what had to wait until the user had filled the last frame.
 func (q *queue) finishStaged() {
+	if q.outbound != nil && q.outbound.head != nil {
+		q.filterStaged()
+	}
 	if q.unsummed != nil {
 		wire.Finish(q.unsummed, q.sumAt)
 		q.unsummed = nil

@@ -1,0 +1,173 @@
+package xdp
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
+)
+
+// An outboundFilter sends through the kernel those of a queue's frames that the firewall must see.
+type outboundFilter struct {
+	*firewall
+	sender kernelSender
+	// The last frame staged, which can be read only once the user has filled it.
+	head, tail []byte
+	offload    nic.Offload
+}
+
+// A path is the way that an outgoing frame takes.
+type path uint8
+
+const (
+	direct          path = iota // straight to the device
+	throughKernel               // through the kernel's rules, routes and translation
+	watchedInKernel             // the same, to see whether it comes out unchanged
+	directOnce                  // as direct, and the flow's next datagram is watched
+	nowhere
+)
+
+// filterStaged takes the last frame staged back, unless it may go straight to the device.
+func (q *queue) filterStaged() {
+	o := q.outbound
+	head, tail := o.head, o.tail
+	o.head, o.tail = nil, nil
+	if len(head) < o.ipAt {
+		return
+	}
+	packet := head[o.ipAt:]
+	var key flowKey
+	protocol, transport := flowOfOutgoing(&key, wire.EtherType(binary.BigEndian.Uint16(head[o.ipAt-2:])), packet)
+	var way path
+	switch protocol {
+	case wire.ProtoTCP:
+		way = o.segmentPath(&key, wire.TCP(transport).Flags())
+	case wire.ProtoUDP:
+		way = o.datagramPath(&key)
+	case unix.IPPROTO_FRAGMENT:
+		way = throughKernel // which joins the fragments for its rules
+	}
+	if way == direct {
+		return
+	}
+	q.unstage(head)
+	if way == nowhere {
+		return
+	}
+	if protocol != wire.ProtoTCP {
+		_, _ = q.Flush() // so that this datagram overtakes none; the user's Flush meets any error again
+	}
+	o.sender.address(o.firewall, key.local(), key.remote(), way == watchedInKernel)
+	var errno unix.Errno
+	if o.offload.SegmentSize != 0 {
+		errno = o.sender.sendInSegments(packet, tail, len(packet)-len(transport), int(o.offload.SegmentSize))
+	} else {
+		if o.offload.ChecksumStart != 0 {
+			wire.Finish(head[o.offload.ChecksumStart:], int(o.offload.ChecksumOffset))
+		}
+		errno = o.sender.send(packet)
+	}
+	if errno != 0 {
+		q.unsent.Add(1)
+	}
+	// A dropped packet may have left a report too, which must not wait for the next.
+	if way == watchedInKernel && o.sender.leftUnchanged(o.firewall, &key) && errno == 0 {
+		o.setDatagramState(o.flows.secret.hash(&key), o.period(), direct)
+	}
+}
+
+// flowOfOutgoing fills in the key of a TCP or UDP packet. For a fragment it returns
+// IPPROTO_FRAGMENT and fills in only the addresses, and for anything else it returns zero.
+func flowOfOutgoing(key *flowKey, kind wire.EtherType, packet []byte) (protocol wire.Protocol, transport []byte) {
+	var src, dst netip.Addr
+	switch {
+	case kind == wire.TypeIPv4 && len(packet) >= ipv4Len:
+		ip := wire.IPv4(packet)
+		src, dst, protocol, transport = ip.Src(), ip.Dst(), ip.Protocol(), packet[min(ip.HeaderLen(), len(packet)):]
+		if ip.IsFragment() {
+			protocol = unix.IPPROTO_FRAGMENT
+		}
+	case kind == wire.TypeIPv6 && len(packet) >= ipv6Len:
+		ip := wire.IPv6(packet)
+		src, dst, protocol, transport = ip.Src(), ip.Dst(), ip.NextHeader(), packet[ipv6Len:]
+	}
+	switch {
+	case protocol == wire.ProtoTCP && len(transport) >= wire.TCPLen, protocol == wire.ProtoUDP && len(transport) >= wire.UDPLen:
+		key.set(protocol, src, dst, wire.UDP(transport).SrcPort(), wire.UDP(transport).DstPort())
+	case protocol == unix.IPPROTO_FRAGMENT:
+		key.set(protocol, src, dst, 0, 0)
+	default:
+		return 0, nil
+	}
+	return protocol, transport
+}
+
+func (f *firewall) segmentPath(key *flowKey, flags wire.Flags) path {
+	h, port := f.flows.secret.hash(key), key.localPort()
+	switch {
+	case flags&(wire.SYN|wire.ACK) == wire.SYN:
+		if !f.flows.route(h, port, f.period()) {
+			return nowhere // the stack sends it again
+		}
+		f.flows.put(h, kernels)
+		return throughKernel
+	case f.flows.isRouted(h, port):
+		f.flows.track(h, flags, sentFIN, f.period())
+		return throughKernel
+	case flags&(wire.RST|wire.ACK) == wire.RST && !f.flows.has(h, admitted):
+		// The stack has no such connection (RFC 9293 section 3.10.7.1), but the kernel may have,
+		// or its rules may want silence. The peer's next segment goes there.
+		f.flows.put(h, kernels)
+		return nowhere
+	case f.flows.has(h, kernels) && !flags.Has(wire.RST):
+		// A forged SYN has taken an open connection from the stack.
+		f.flows.put(h, admitted)
+	}
+	return direct
+}
+
+// datagramBits sizes the cache of the paths that UDP flows take. A flow that loses its slot goes through the kernel again.
+const datagramBits = 14
+
+// A slot of that cache holds the top of the flow's hash, the low bits of a period, and the path for that period.
+const datagramStateBits, pathBits = 24, 3
+
+func (f *firewall) datagramSlot(h flowHash) int { return int(h >> (64 - datagramBits)) }
+
+func packDatagramState(h flowHash, period uint64, way path) uint64 {
+	const mask = 1<<datagramStateBits - 1
+	return uint64(h)&^mask | (period<<pathBits|uint64(way))&mask
+}
+
+// datagramState returns the path of a flow's next datagram in this period, or nowhere
+// if there is none yet. It also reports whether the flow has had one in any period.
+func (f *firewall) datagramState(h flowHash, period uint64) (way path, known bool) {
+	difference := f.datagrams[f.datagramSlot(h)].Load() ^ packDatagramState(h, period, 0)
+	return path(min(difference, uint64(nowhere))), difference>>datagramStateBits == 0
+}
+
+func (f *firewall) setDatagramState(h flowHash, period uint64, way path) {
+	f.datagrams[f.datagramSlot(h)].Store(packDatagramState(h, period, way))
+}
+
+// datagramPath sends a flow's first datagram of each period through the kernel. It watches the
+// second, a cost that a lone query is spared. If that one leaves unchanged, the rest go direct.
+func (f *firewall) datagramPath(key *flowKey) path {
+	h, period := f.flows.secret.hash(key), f.period()
+	way, _ := f.datagramState(h, period)
+	switch way {
+	case nowhere:
+		f.setDatagramState(h, period, watchedInKernel)
+		return throughKernel
+	case directOnce:
+		f.setDatagramState(h, period, watchedInKernel)
+		return direct
+	case watchedInKernel:
+		f.setDatagramState(h, period, throughKernel)
+	default:
+	}
+	return way
+}
