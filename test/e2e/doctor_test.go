@@ -95,6 +95,14 @@ func TestDoctorNamesTheCause(t *testing.T) {
 	}
 }
 
+func TestDoctorSaysWhatTheFirewallDoesNotCover(t *testing.T) {
+	t.Parallel()
+	report := brokenSetUp{link: "kernel"}.examine(t, testrig.Namespace(t), t.TempDir())
+	i := slices.IndexFunc(report.Checks, func(c doctor.Check) bool { return c.Subject == "firewall" })
+	require.GreaterOrEqual(t, i, 0, "%+v", report)
+	require.Contains(t, report.Checks[i].Fact, "do not cover an address of Duet's own")
+}
+
 func (s brokenSetUp) command(dir, program string, args ...string) *exec.Cmd {
 	plain := command([]string{"DUET_DIR=" + dir, "DUET_LINK=" + s.link, "DUET_ADDR=" + testnet.DuetAddr.String()}, program, args...)
 	words := slices.Concat(s.wrapper, []string{filepath.Join(binDir, program)}, args)

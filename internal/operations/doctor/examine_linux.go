@@ -29,6 +29,7 @@ func Examine(ctx context.Context, o Options) Report {
 	e.judge("shared", e.note(checkNetd(ctx, o.Dir)))
 	e.tun, e.dpdk = e.note(checkTun()), e.note(checkBuild())
 	e.xdp = e.note(checkKernel(), e.self.checkCapabilities())
+	e.note(checkFirewall())
 
 	if address, err := sysfs.ParsePCIAddress(o.Device); err == nil {
 		e.examinePCI([]string{string(address)})

@@ -43,6 +43,12 @@ func checkKernel() Check {
 	return ok(subject, "Linux %s has it", kernelRelease())
 }
 
+// checkFirewall is the same on every machine. Rules can be added later, and reading them needs privilege.
+func checkFirewall() Check {
+	return advice("firewall", "the host's nftables and iptables rules do not cover an address of Duet's own on xdp: or dpdk:, "+
+		"which is a separate machine on the network; filter it upstream, or use DUET_ADDR=host or netd --addr host")
+}
+
 // tryBPF makes a table of sockets and drops it again. Capabilities alone do not tell: a user namespace's do not count.
 func tryBPF() error {
 	table, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: 1})
