@@ -23,6 +23,7 @@ func Cases(w *Workspace) []Case {
 		group("stack", w.stackCases()),
 		group("ring", w.ringCases()),
 		group("netd", w.sharedCases()),
+		group("firewall", w.firewallCases()),
 		group("contention", w.contentionCases()),
 		group("servers", w.webCases(), w.keyValueCases(), w.mixedCases(), w.pingPongCases()),
 		group("storage", w.diskCases(), w.durableCases(), w.nfsCases()),

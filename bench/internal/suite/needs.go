@@ -20,6 +20,7 @@ var debianPackages = map[string]string{
 	"taskset": "util-linux", "unshare": "util-linux", "nginx": "nginx-light", "redis-benchmark": "redis-tools",
 	"memcaslap": "libmemcached-tools", "mke2fs": "e2fsprogs", "qemu-storage-daemon": "qemu-system-common",
 	"nfs-cp": "libnfs-utils", "nfs-cat": "libnfs-utils", "ganesha.nfsd": "nfs-ganesha-vfs", "rpcinfo": "rpcbind",
+	"nft": "nftables",
 }
 
 // CheckMachine returns the first thing that the cases lack, with its cure.

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/duet/duet/bench/internal/process"
-	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/vif/netd/operator"
 )
 
@@ -31,7 +30,7 @@ type network struct {
 
 // start returns once netd answers and all bystanders listen.
 func (n *network) start(ctx context.Context, s *stage, wrapper []string) (err error) {
-	args := []string{n.program, "netd", "--link", s.rig.link, "--addr", testnet.DuetAddr.String()}
+	args := []string{n.program, "netd", "--link", s.rig.link, "--addr", s.rig.duetAddr()}
 	if n.lends {
 		args = append(args, "--vf", vfLink, "--pool", fmt.Sprintf("%s-%[1]s", dedicatedAddr.Addr()))
 	}

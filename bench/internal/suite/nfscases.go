@@ -44,5 +44,5 @@ func (w *Workspace) nfsCases() (cases []Case) {
 }
 
 func (w *Workspace) export(url string) process.Command {
-	return w.program("duet", "disk", "export", url, "--allow", testnet.ClientAddr.Addr().String())
+	return w.program("duet", "disk", "export", url, "--insecure", "--allow", testnet.ClientAddr.Addr().String())
 }

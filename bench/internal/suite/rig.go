@@ -52,11 +52,20 @@ func (r *rig) close() {
 }
 
 func (r *rig) env() []string {
-	return []string{"DUET_LINK=" + r.link, "DUET_ADDR=" + testnet.DuetAddr.String(), "DUET_GATEWAY="}
+	return []string{"DUET_LINK=" + r.link, "DUET_ADDR=" + r.duetAddr(), "DUET_GATEWAY="}
+}
+
+// duetAddr is the setting that gives a Duet program or netd its address.
+func (r *rig) duetAddr() string {
+	if r.addr == testnet.KernelAddr.Addr() && r.link != "kernel" {
+		return "host"
+	}
+	return testnet.DuetAddr.String()
 }
 
 func kernelRig() (*rig, error) { return vethRig("kernel", testnet.KernelAddr) }
 func xdpRig() (*rig, error)    { return vethRig("xdp:"+testnet.ServerDevice, testnet.DuetAddr) }
+func hostRig() (*rig, error)   { return vethRig("xdp:"+testnet.ServerDevice, testnet.KernelAddr) }
 func dpdkRig() (*rig, error) {
 	return vethRig("dpdk:net_af_packet0,iface="+testnet.ServerDevice, testnet.DuetAddr)
 }
