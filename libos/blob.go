@@ -6,8 +6,9 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// A Blob is bytes that never change, for what is sent again and again. The
-// zero Blob is empty, and any number of goroutines may use one.
+// A Blob holds bytes that never change, so that a connection can send them
+// again and again without copying them each time. The zero Blob is empty.
+// Any number of goroutines may use one.
 type Blob struct{ bytes tcpip.Blob }
 
 // NewBlob returns a copy of p. From 2 KiB up the copy is outside the Go heap, in memory
@@ -26,8 +27,8 @@ func (b Blob) ReadAt(p []byte, offset int64) (int, error) { return b.bytes.ReadA
 // WriteTo hands the bytes to a Duet connection without the copy that Write
 // makes, and to any other writer by its Write, which must not change or keep them.
 //
-// A wrapper around a connection spares the copy too if it has the method
-// WriteBlob(Blob) (int, error), and there calls WriteTo with that connection.
+// A wrapper around a connection can avoid the copy too. It needs a method
+// WriteBlob(Blob) (int, error), which calls WriteTo with the wrapped connection.
 func (b Blob) WriteTo(w io.Writer) (int64, error) {
 	if wrapper, ok := w.(interface{ WriteBlob(Blob) (int, error) }); ok {
 		n, err := wrapper.WriteBlob(b)

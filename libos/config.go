@@ -12,63 +12,70 @@ import (
 	"strings"
 	"time"
 
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/vif"
 )
 
-// Config describes a stack. The zero value is the local link. Each field names
-// the variable that sets it for the default stack.
+// Config describes a stack. The zero value opens the local link.
+//
+// Each field's comment names the environment variable from which [ConfigFromEnv]
+// sets it. An error names that variable if the value came from there, and the field otherwise.
 type Config struct {
-	// Link (DUET_LINK) is what carries the stack's frames:
+	// Link (DUET_LINK) chooses what carries the stack's frames:
 	//
-	//	local             a relay to kernel sockets; needs no privilege, and is not fast
+	//	local             kernel sockets, relayed through Duet's TCP; needs no privilege, and is not fast
 	//	tap:NAME          a TAP device
 	//	xdp:IFACE         AF_XDP sockets on an interface, which the host goes on using
 	//	dpdk:DEVICE       a PCI address or a virtual device, in a build with -tags dpdk
-	//	shared            ports of the network server's address
-	//	shared:dedicated  an address from the network server, which [Stack.Switch] can move
+	//	shared            ports on the address of the network server, `duet netd`
+	//	shared:dedicated  an address of its own from the network server, which [Stack.Switch] can move
 	//	kernel            no stack at all: plain package net
+	//
+	// On shared:dedicated, a switch briefly raises a GOMAXPROCS of 1 to 2.
 	Link string
 	// Addr (DUET_ADDR) lists the stack's addresses, with commas between:
 	//
-	//	198.18.0.2/24  an IPv4 or IPv6 address, with the length of its subnet
+	//	198.18.0.2/24  an IPv4 or IPv6 address, with the length of its subnet's prefix
 	//	dhcp           an IPv4 lease, and whatever slaac finds
 	//	slaac          IPv6 addresses and routes from router advertisements
-	//	host           alone, on xdp: the kernel's addresses, of which Duet takes only its own ports
+	//	host           the kernel's addresses, on which Duet takes only its own ports; give it alone, on xdp:
 	//
 	// The links local, kernel and shared ignore it. On shared:dedicated it
-	// asks for one address of the pool.
+	// asks for a particular address from the network server's pool.
 	Addr string
-	// Gateway (DUET_GATEWAY) is the router to other subnets, or one for each
-	// family. The network server has its own, and its own routes and VLAN.
+	// Gateway (DUET_GATEWAY) is the router to other subnets, or one router for each family.
+	// On the shared links, the network server's gateway, routes and VLAN apply instead.
 	Gateway string
 	// Routes (DUET_ROUTES) lists static routes, as PREFIX=ROUTER or PREFIX=link.
 	Routes string
 	// VLAN (DUET_VLAN), from 1 to 4094, is the 802.1Q network to join.
 	VLAN int
-	// DNS (DUET_DNS) lists name servers, with or without ports, in place of
+	// DNS (DUET_DNS) lists name servers, with or without ports. They replace
 	// those that the network offers or /etc/resolv.conf names.
 	DNS string
-	// Queues (DUET_QUEUES) is the number of loops. Zero means one for each of
-	// the device's receive queues, up to GOMAXPROCS; on tap:, shared and local it means one.
+	// Queues (DUET_QUEUES) is the number of loops, which are the goroutines that run
+	// the stack. Zero means one for each of the device's receive queues, up to
+	// GOMAXPROCS. On tap:, shared and local, zero means one.
 	Queues int
-	// Poll (DUET_POLL) is "adaptive", the default, or "busy", which never sleeps.
+	// Poll (DUET_POLL) says what a loop without work does. With "adaptive", the default,
+	// it polls while traffic is dense and otherwise sleeps. With "busy" it never sleeps.
 	Poll string
 
-	// Memory (DUET_MEMORY, such as 512MiB) is the most bytes for the send and receive
+	// Memory (DUET_MEMORY, such as 512MiB) bounds the bytes in the send and receive
 	// queues of all TCP connections. Zero means an eighth of the memory that the process
-	// may use: the least of the machine's, its cgroup's limit and GOMEMLIMIT.
+	// may use, which is the least of the machine's, its cgroup's limit and GOMEMLIMIT.
 	Memory int
 
-	// Name (DUET_NAME) is what duet commands call the stack; if empty, the program's name.
+	// Name (DUET_NAME) is what duet commands call the stack. If it is empty, they use the program's name.
 	Name string
-	// Dir (DUET_DIR) is the folder of the network server's socket and of the stack's
-	// own control socket. If empty, $XDG_RUNTIME_DIR/duet and /run/duet are tried.
+	// Dir (DUET_DIR) is the folder of the network server's socket and of the stack's own
+	// control socket. If it is empty, Duet uses DUET_DIR, or else tries $XDG_RUNTIME_DIR/duet and /run/duet.
 	Dir string
-	// NetdUser (DUET_NETD_USER) is trusted to run the network server, as root
-	// and the program's own user always are.
+	// NetdUser (DUET_NETD_USER) is a user who is trusted to run the network server.
+	// Root and the program's own user are always trusted.
 	NetdUser string
 	// Takeover (DUET_TAKEOVER) lets a listener on the shared link take its port
 	// from another process of the same user, which keeps its open connections.
@@ -86,7 +93,8 @@ type Config struct {
 	fromEnv *Config
 }
 
-// ConfigFromEnv returns the configuration of the default stack.
+// ConfigFromEnv returns the configuration of the default stack. A caller may change it, for example to set
+// a Logger, and pass it to [New]. That logs one warning if a variable is misspelt, or has no effect without DUET_LINK.
 func ConfigFromEnv() (Config, error) {
 	c := Config{
 		Link: os.Getenv("DUET_LINK"), Addr: os.Getenv("DUET_ADDR"), Gateway: os.Getenv("DUET_GATEWAY"),
@@ -127,25 +135,26 @@ const (
 
 // settings is a Config that has been checked.
 type settings struct {
-	link     linkName
-	device   nic.Link
-	name     string
-	network  netconf.Config
-	vlan     uint16
-	patience time.Duration // for the network to give addresses
-	dns      []netip.AddrPort
-	queues   int
-	budget   int
-	polling  schedule.Mode
-	shared   vif.Config
-	logger   *slog.Logger // nil means slog.Default()
+	link        linkName
+	device      nic.Link
+	name        string
+	dir         string
+	network     netconf.Config
+	vlan        uint16
+	addrTimeout time.Duration // how long the network may take to supply addresses
+	dns         []netip.AddrPort
+	queues      int
+	budget      int
+	polling     schedule.Mode
+	shared      vif.Config
+	logger      *slog.Logger // nil means slog.Default()
 }
 
 func (s *settings) log() *slog.Logger { return cmp.Or(s.logger, slog.Default()) }
 
 func (c Config) parse() (s settings, err error) {
-	s.device, s.name, s.patience = c.Device, cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])), joinPatience
-	s.logger = c.Logger
+	s = settings{device: c.Device, dir: c.Dir, logger: c.Logger, addrTimeout: addressing.JoinTimeout}
+	s.name = cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0]))
 	if c.Device != nil {
 		s.link = linkName{kind: "device"}
 	} else {
@@ -170,11 +179,11 @@ func (c Config) parse() (s settings, err error) {
 		return s, fmt.Errorf("DUET_POLL=%q is unknown; use adaptive or busy", c.Poll)
 	}
 	s.dns, err = netconf.Servers("DUET_DNS", c.DNS)
-	if err != nil || s.link.usesHostAddrs() {
+	if err != nil || s.link.usesKernelSockets() {
 		return s, err
 	}
 	if s.link.kind == sharedLink {
-		s.shared, err = c.parseShared(s.link)
+		s.shared, err = c.parseShared(s.link, s.name)
 		return s, err
 	}
 	err = s.parseNetwork(c)

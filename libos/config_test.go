@@ -107,6 +107,6 @@ func FuzzConfig(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, s.link, again)
 		n := s.network
-		require.Equal(t, s.link.usesHostAddrs() || s.link.kind == sharedLink, len(n.Addrs) == 0 && !n.SLAAC && !n.Host)
+		require.Equal(t, s.link.usesKernelSockets() || s.link.kind == sharedLink, len(n.Addrs) == 0 && !n.SLAAC && !n.Host)
 	})
 }

@@ -17,22 +17,22 @@ var otherVariables = []string{"DUET_DPDK_ARGS", "DUET_OUTLIVE"}
 // tests, and those that Kubernetes and Docker define for a service named duet.
 var notASetting = regexp.MustCompile(`^DUET_(IS_FINISHER|GUEST|FINISHER_.*|TEST_.*|(.*_)?(SERVICE_.*|PORT|PORT_\d.*))$`)
 
-// warnOfSlips logs one warning if some settings have no effect, and were probably meant to have one.
-func (c Config) warnOfSlips() {
-	var slips []string
+// warnOfMistakes logs one warning if some settings have no effect, and were probably meant to have one.
+func (c Config) warnOfMistakes() {
+	var mistakes []string
 	if c.fromEnv != nil {
-		slips = misspeltVariables(os.Environ())
+		mistakes = misspeltVariables(os.Environ())
 	}
 	if ignored := c.ignoredWithoutLink(); ignored != "" {
-		slips = append(slips, c.names().Replace(ignored+" no effect, because DUET_LINK is not set and the link is local; set it to a link such as xdp:IFACE"))
+		mistakes = append(mistakes, c.names().Replace(ignored+" no effect, because DUET_LINK is not set and the link is local; set it to a link such as xdp:IFACE"))
 	}
-	if len(slips) > 0 {
-		cmp.Or(c.Logger, slog.Default()).Warn("duet: " + strings.Join(slips, " | "))
+	if len(mistakes) > 0 {
+		cmp.Or(c.Logger, slog.Default()).Warn("duet: " + strings.Join(mistakes, " | "))
 	}
 }
 
 // ignoredWithoutLink returns a subject and its verb, such as "DUET_ADDR has". A link that
-// is explicitly local or kernel is no slip: that is how a deployment is switched back.
+// is explicitly local or kernel is no mistake: that is how a deployment is switched back.
 func (c Config) ignoredWithoutLink() string {
 	var names []string
 	for _, v := range variables {
@@ -50,7 +50,7 @@ func (c Config) ignoredWithoutLink() string {
 }
 
 // misspeltVariables describes the entries of environ that look like Duet's settings, but are not. It quotes no value, since one may be a secret.
-func misspeltVariables(environ []string) (slips []string) {
+func misspeltVariables(environ []string) (mistakes []string) {
 	known := slices.Clone(otherVariables)
 	for _, v := range variables {
 		known = append(known, v.name)
@@ -61,13 +61,13 @@ func misspeltVariables(environ []string) (slips []string) {
 			continue
 		}
 		if meant := likelyMeant(strings.ToUpper(name), value, known); meant != "" {
-			slips = append(slips, fmt.Sprintf("%q is not a setting, and is ignored; did you mean %s?", name, meant))
+			mistakes = append(mistakes, fmt.Sprintf("%q is not a setting, and is ignored; did you mean %s?", name, meant))
 		} else if strings.HasPrefix(name, "DUET_") {
-			slips = append(slips, fmt.Sprintf("%q is not a setting, and is ignored; docs/adopting.md lists the settings", name))
+			mistakes = append(mistakes, fmt.Sprintf("%q is not a setting, and is ignored; docs/adopting.md lists the settings", name))
 		}
 	}
-	slices.Sort(slips)
-	return slips
+	slices.Sort(mistakes)
+	return mistakes
 }
 
 // likelyMeant returns the known variable that name was probably meant to be, or nothing.

@@ -29,7 +29,7 @@ func configFrom(t *testing.T, environment string) (libos.Config, *tp.Log) {
 	return config, log
 }
 
-func TestASlipInTheEnvironmentGetsOneWarning(t *testing.T) {
+func TestAMistakeInTheEnvironmentGetsOneWarning(t *testing.T) {
 	for environment, want := range map[string]string{
 		"DUET_LNK=xdp:eth0":                         `DUET_LNK.*did you mean DUET_LINK\?`,
 		"duet_link=xdp:eth0":                        `duet_link.*did you mean DUET_LINK\?`,
@@ -57,7 +57,7 @@ func TestASlipInTheEnvironmentGetsOneWarning(t *testing.T) {
 	}
 }
 
-func TestAConfigInCodeIsWarnedOfItsOwnSlipsOnly(t *testing.T) {
+func TestAConfigInCodeIsWarnedOfItsOwnMistakesOnly(t *testing.T) {
 	t.Setenv("DUET_LNK", "xdp:eth0")
 	log := new(tp.Log)
 	tp.Open(t, libos.Config{Addr: "198.18.0.2/24", Logger: log.Logger()})
@@ -66,7 +66,7 @@ func TestAConfigInCodeIsWarnedOfItsOwnSlipsOnly(t *testing.T) {
 	assert.Empty(t, log.With("DUET_"))
 }
 
-func TestNoVariableThatDuetReadsIsTakenForASlip(t *testing.T) {
+func TestNoVariableThatDuetReadsIsTakenForAMistake(t *testing.T) {
 	read := regexp.MustCompile(`(?:Getenv\(|LookupEnv\(|Variable\s+= )"(DUET_[A-Z_]+)"`)
 	var names []string
 	require.NoError(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {

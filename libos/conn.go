@@ -10,7 +10,7 @@ import (
 )
 
 // TCPConn is what every TCP connection of a stack implements, on any link.
-// Assert to it where code would assert to *net.TCPConn, which implements it too.
+// Use it in a type assertion where code would use *net.TCPConn, which implements it too.
 type TCPConn interface {
 	net.Conn
 	CloseRead() error

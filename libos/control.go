@@ -1,39 +1,31 @@
 package libos
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"iter"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/internal/operations/inspect"
 )
 
-var errKernelSockets = errors.New("it runs with DUET_LINK=kernel; use the system's ss and tcpdump")
-
-// A control answers `duet status`, `duet ss` and `duet capture` for a stack.
+// A control answers `duet status`, `duet ss` and `duet capture` on a stack's control socket.
 type control struct {
 	stack  *Stack
 	name   string
 	link   linkName
 	opened time.Time
-	server *inspect.Server // nil if no folder would do
+	server *inspect.Server // nil if no folder could take the socket
 }
 
-func (st *Stack) startControl(config Config, s *settings) {
-	c := &st.control
-	c.stack, c.link, c.opened = st, s.link, time.Now()
-	c.name = inspect.Printable(cmp.Or(strings.TrimSpace(config.Name), filepath.Base(os.Args[0])))
+func (c *control) start(st *Stack, s *settings) {
+	c.stack, c.name, c.link, c.opened = st, inspect.Printable(s.name), s.link, time.Now()
 	var err error
-	c.server, err = inspect.Serve(config.Dir, c.name, c)
+	c.server, err = inspect.Serve(s.dir, c.name, c)
 	if err != nil {
-		st.log().Warn(st.names.Replace("duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write"), "error", err)
+		const warning = "duet: no control socket, so duet commands cannot see this program; set DUET_DIR to a folder that it can write"
+		st.services.log().Warn(st.services.names.Replace(warning), "error", err)
 	}
 }
 
@@ -43,35 +35,38 @@ func (c *control) close() {
 	}
 }
 
+// Report implements [inspect.Subject].
 func (c *control) Report() inspect.Report {
-	e := c.stack.engine
-	r := inspect.Report{Name: c.name, Link: c.link.String(), Mode: c.link.kind, Addrs: c.stack.Addrs(), Stats: inspect.Stats(c.stack.Stats())}
+	st := c.stack
+	r := inspect.Report{Name: c.name, Link: c.link.String(), Mode: st.Mode().String(), Addrs: st.Addrs(), Stats: inspect.Stats(st.Stats())}
 	r.Uptime = time.Since(c.opened)
-	if e == nil {
+	inspector, err := st.backend.inspector()
+	if err != nil {
 		return r
 	}
-	if c.link.kind != localLink && (c.link.kind != sharedLink || e.Detoured()) {
-		r.Mode = "direct"
-	}
-	for _, s := range c.stack.inspector().Bound() {
+	for _, s := range inspector.Bound() {
 		if port := fmt.Sprint(s.Proto, "/", s.Local.Port()); len(r.Ports) < inspect.MaxPorts && !s.Remote.IsValid() && !slices.Contains(r.Ports, port) {
 			r.Ports = append(r.Ports, port)
 		}
 	}
-	r.Loops = len(e.Loops())
+	r.Loops = len(st.backend.loops().Loops())
 	return r
 }
 
+// Sockets implements [inspect.Subject].
 func (c *control) Sockets() (iter.Seq[[]inspect.Socket], error) {
-	if c.stack.engine == nil {
-		return nil, errKernelSockets
+	inspector, err := c.stack.backend.inspector()
+	if err != nil {
+		return nil, err
 	}
-	return c.stack.inspector().Sockets, nil
+	return inspector.Sockets, nil
 }
 
+// Tap implements [inspect.Subject].
 func (c *control) Tap(r *capture.Recorder) (stop func(), err error) {
-	if c.stack.engine == nil {
-		return nil, errKernelSockets
+	inspector, err := c.stack.backend.inspector()
+	if err != nil {
+		return nil, err
 	}
-	return c.stack.inspector().Tap(r), nil
+	return inspector.Tap(r), nil
 }

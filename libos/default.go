@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 )
 
-var standard = newLazyStack(ConfigFromEnv)
+var defaultStack = newLazyStack(ConfigFromEnv)
 
 var errDefaultClosed = fmt.Errorf("duet: the default stack was shut down: %w", net.ErrClosed)
 
-// A lazyStack opens on first use.
+// A lazyStack opens its Stack on first use, and tries again on the next use if that fails.
 type lazyStack struct {
 	config  func() (Config, error)
 	closing context.Context
@@ -43,7 +43,7 @@ func (l *lazyStack) get() (*Stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.warning.Do(config.warnOfSlips)
+	l.warning.Do(config.warnOfMistakes)
 	st, err := newStack(l.closing, config)
 	if err != nil && l.closing.Err() != nil {
 		return nil, errDefaultClosed
@@ -77,7 +77,7 @@ func (l *lazyStack) dialWithoutLink(ctx context.Context, network, address string
 	}
 	// The links local and kernel claim no device, and get reports a bad setting.
 	s, err := config.parse()
-	if err != nil || s.link.usesHostAddrs() {
+	if err != nil || s.link.usesKernelSockets() {
 		return nil, errNeedsLink
 	}
 	return dialLoopback(ctx, &s, network, address)
@@ -85,7 +85,7 @@ func (l *lazyStack) dialWithoutLink(ctx context.Context, network, address string
 
 func (l *lazyStack) shutdown(ctx context.Context) error {
 	l.close()
-	if st, _ := l.get(); st != nil { // it opens none now
+	if st, _ := l.get(); st != nil { // get opens no stack once closing has ended
 		return st.Shutdown(ctx)
 	}
 	return nil
@@ -93,7 +93,7 @@ func (l *lazyStack) shutdown(ctx context.Context) error {
 
 // Default returns the process's default stack, which it opens from the
 // environment if it is not yet open.
-func Default() (*Stack, error) { return standard.get() }
+func Default() (*Stack, error) { return defaultStack.get() }
 
 // Listen is [net.Listen] on the default stack.
 func Listen(network, address string) (net.Listener, error) {
@@ -125,9 +125,9 @@ func ListenMulticastUDP(network string, ifi *net.Interface, group *net.UDPAddr) 
 // DialContext is [net.Dialer.DialContext] on the default stack. A dial to a loopback
 // address or a Unix socket uses the kernel, and so does not open the stack's link.
 func DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return standard.dial(ctx, network, address)
+	return defaultStack.dial(ctx, network, address)
 }
 
-// Shutdown drains and closes the default stack, for good. See [Stack.Shutdown].
+// Shutdown waits for delivery and closes the default stack, which cannot be opened again. See [Stack.Shutdown].
 // Calls that are waiting for the stack to get an address fail with [net.ErrClosed].
-func Shutdown(ctx context.Context) error { return standard.shutdown(ctx) }
+func Shutdown(ctx context.Context) error { return defaultStack.shutdown(ctx) }

@@ -18,11 +18,10 @@ func TestSilentNetworkGivesCauseAndCure(t *testing.T) {
 		link, _ := ring.Pair(1500, 1)
 		s, err := Config{Device: link, Addr: addr}.parse()
 		require.NoError(t, err)
-		s.patience = time.Nanosecond
-		st := new(Stack)
-		if err = st.startDirect(t.Context(), &s); want == "" {
+		s.addrTimeout = time.Nanosecond
+		if b, err := openBackend(t.Context(), &s, new(services)); want == "" {
 			require.NoError(t, err, addr)
-			require.NoError(t, st.engine.Shutdown(t.Context()))
+			require.NoError(t, b.shutdown(t.Context()))
 		} else {
 			assert.ErrorContains(t, err, want)
 		}

@@ -5,30 +5,44 @@
 //	...
 //	http.Serve(ln, handler)
 //
-// and a client one:
+// A client changes one too:
 //
 //	client := &http.Client{Transport: &http.Transport{DialContext: libos.DialContext}}
 //
-// These functions use the default stack, which opens on first use as the
-// environment says (see [Config]). [New] opens a stack of the caller's own.
+// These functions use the default stack, which opens on first use with the
+// settings in the environment. The most important is DUET_LINK, which chooses the
+// link: the device or server that carries the stack's Ethernet frames. [Config]
+// lists the settings, and [NewContext] opens a [Stack] of the caller's own.
+//
+// Networks and addresses mean what they do in package net. A wildcard listener
+// on "tcp" takes both families, and a dial to a name races its IPv6 and IPv4
+// addresses (RFC 8305). Networks other than TCP and UDP are passed to package net.
+//
+// Any goroutine may call any function or method.
+//
+// # Loopback
+//
+// Loopback belongs to the kernel, so a dial to a loopback address and a listener
+// on one use kernel sockets. A wildcard listener or UDP socket also serves
+// 127.0.0.0/8 and ::1, through kernel sockets on the same port. If another user
+// has that port on loopback, listening fails with EADDRINUSE. If the program's
+// own user, root or another Duet stack has it, Duet listens on the link and logs a warning.
+//
+// # When the program ends
 //
 // What Write has accepted still arrives when the program exits, panics or is
 // killed, and peers then get an end of file, as they would from the kernel. On
-// the links tap:, xdp: and dpdk: a second process, duet-finisher, sees to that.
-// It is the duet command if that is installed. Otherwise it is the program's own
-// executable, in which main never runs but the initialisers of packages that do
-// not import this one may. A container or a systemd service must be set up to
-// let it outlive the program; docs/exiting.md says how. Nothing finishes the
-// streams of a [Config.Device]. Call [Shutdown] to wait for delivery.
+// the links tap:, xdp: and dpdk: a second process, duet-finisher, sends it.
+// That process runs the duet command if it is installed. Otherwise it runs the
+// program's own executable, in which main never starts, although the initialisers
+// of packages that do not import this one may. A container or a systemd service
+// must be set up to let it outlive the program; docs/exiting.md says how.
 //
-// Loopback belongs to the kernel. A dial to a loopback address and a listener
-// on one use kernel sockets, and a wildcard listener also accepts on the
-// kernel's loopback if the port is free there. Networks other than TCP and UDP
-// are passed to package net.
+// No process finishes the connections of a [Config.Device]. Call [Shutdown] or
+// [Stack.Shutdown] to wait until everything has been delivered.
 //
-// Networks and addresses mean what they do in package net: a wildcard listener
-// on "tcp" takes both families, and a dial to a name races its IPv6 and IPv4
-// addresses (RFC 8305).
+// # GOMAXPROCS
 //
-// Any goroutine may call any function or method.
+// Duet changes GOMAXPROCS in one case. On the link shared:dedicated it raises
+// a value of 1 to 2 while the stack changes links; see [Stack.Switch].
 package libos

@@ -2,9 +2,11 @@ package libos_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -92,6 +94,45 @@ func ExampleNew() {
 	check(client.Shutdown(ctx))
 	check(server.Shutdown(ctx))
 	// Output: 198.18.0.2:80
+}
+
+// A context bounds the wait for an address. Here no DHCP server answers.
+func ExampleNewContext() {
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	defer cancel()
+	link, _ := ring.Pair(1500, 1)
+	_, err := libos.NewContext(ctx, libos.Config{Device: link, Addr: "dhcp"})
+	fmt.Println(errors.Is(err, context.DeadlineExceeded))
+	// Output: true
+}
+
+// A stack's messages go to the logger in its Config. This one has an address but no link.
+func ExampleConfig_logger() {
+	withoutTime := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return a
+	}
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
+	st, err := libos.New(libos.Config{Addr: "198.18.0.2/24", Logger: logger})
+	check(err)
+	check(st.Shutdown(context.Background()))
+	// Output: level=WARN msg="duet: Config.Addr has no effect, because Config.Link is not set and the link is local; set it to a link such as xdp:IFACE"
+}
+
+func ExampleStack_Mode() {
+	link, _ := ring.Pair(1500, 1)
+	for _, config := range []libos.Config{{}, {Link: "kernel"}, {Device: link, Addr: "198.18.0.2/24"}} {
+		st, err := libos.New(config)
+		check(err)
+		fmt.Println(st.Mode())
+		check(st.Shutdown(context.Background()))
+	}
+	// Output:
+	// local
+	// kernel
+	// direct
 }
 
 func ExampleShutdown() {

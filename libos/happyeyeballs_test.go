@@ -70,7 +70,7 @@ func TestRace(t *testing.T) {
 					events = append(events, fmt.Sprint(when, " ", at.Addr()))
 				}
 				began := time.Now()
-				_, err := race{
+				_, err := dialRace{
 					rank:        func(addr netip.Addr) int { return -addr.BitLen() },
 					lookupError: func(err error) error { return fmt.Errorf("lookup: %w", err) },
 					attempt: func(_ context.Context, to netip.AddrPort) (net.Conn, error) {

@@ -1,12 +1,74 @@
 package libos
 
 import (
+	"context"
+	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
+
+	"github.com/duet/duet/libos/internal/engine"
 )
+
+// A kernelBackend passes every call to package net. The other back ends use one for the sockets that they leave to the kernel.
+type kernelBackend struct {
+	*services
+	sockets kernelSockets
+}
+
+func (b *kernelBackend) listen(network, address string) (net.Listener, error) {
+	ln, err := net.Listen(network, address)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.sockets.add(ln.(kernelSocket)); err != nil {
+		return nil, listenError(network, nil, err)
+	}
+	return ln, nil
+}
+
+func (b *kernelBackend) listenPacket(network, address string) (net.PacketConn, error) {
+	c, err := net.ListenPacket(network, address)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.sockets.add(c.(kernelSocket)); err != nil {
+		return nil, listenError(network, nil, err)
+	}
+	return c, nil
+}
+
+func (b *kernelBackend) listenMulticast(network string, ifi *net.Interface, group *net.UDPAddr) (UDPConn, error) {
+	c, err := net.ListenMulticastUDP(network, ifi, group)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.sockets.add(c); err != nil {
+		return nil, listenError(network, group, err)
+	}
+	return c, nil
+}
+
+func (b *kernelBackend) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return (&net.Dialer{Resolver: b.resolver}).DialContext(ctx, network, address)
+}
+
+var errKernelSockets = errors.New("it runs with DUET_LINK=kernel; use the system's ss and tcpdump")
+
+func (b *kernelBackend) addrs() []netip.Prefix                { return nil }
+func (b *kernelBackend) nameServers() []netip.AddrPort        { return nil }
+func (b *kernelBackend) mode() Mode                           { return Kernel }
+func (b *kernelBackend) switchTo(context.Context, Mode) error { return errCannotSwitch }
+func (b *kernelBackend) loops() *engine.Engine                { return nil }
+func (b *kernelBackend) inspector() (inspector, error)        { return nil, errKernelSockets }
+
+func (b *kernelBackend) shutdown(context.Context) error {
+	b.sockets.closeAll()
+	return nil
+}
 
 // A kernelSocket is a listener or packet socket of package net.
 type kernelSocket interface {
@@ -14,7 +76,7 @@ type kernelSocket interface {
 	syscall.Conn
 }
 
-// kernelSockets are those that a stack has handed out unwrapped, for Shutdown to close.
+// kernelSockets remembers the sockets that a stack has returned unwrapped, so that Shutdown can close them.
 type kernelSockets struct {
 	mu     sync.Mutex
 	open   []kernelSocket
@@ -28,7 +90,7 @@ func (k *kernelSockets) add(socket kernelSocket) error {
 		_ = socket.Close()
 		return net.ErrClosed
 	}
-	if len(k.open) == cap(k.open) {
+	if len(k.open) == cap(k.open) { // the list is about to grow, so first drop the sockets that the program has closed
 		k.open = slices.DeleteFunc(k.open, isClosed)
 	}
 	k.open = append(k.open, socket)

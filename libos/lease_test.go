@@ -31,7 +31,7 @@ func startLeasing(t *testing.T) leasing {
 		return Config{Device: near, Addr: "dhcp", Queues: 3}, nil
 	})}
 	t.Cleanup(func() { _, _ = l.shutdown(t.Context()), st.Shutdown(t.Context()) })
-	l.server, err = st.engine.ListenUDP("udp4", netip.MustParseAddrPort("0.0.0.0:67")) // without the kernel's loopback
+	l.server, err = st.backend.loops().ListenUDP("udp4", netip.MustParseAddrPort("0.0.0.0:67")) // without the kernel's loopback
 	require.NoError(t, err)
 	require.NoError(t, l.server.SetDeadline(time.Now().Add(time.Minute)))
 	go func() {

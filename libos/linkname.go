@@ -33,13 +33,13 @@ func parseLink(text string) (linkName, error) {
 	case strings.ContainsFunc(name.device, unicode.IsControl):
 	case name.kind == sharedLink && (name.device == "" || strings.EqualFold(name.device, dedicated)):
 		return linkName{sharedLink, strings.ToLower(name.device)}, nil
-	case noDriver == nil, name.usesHostAddrs() && name.device == "":
+	case noDriver == nil, name.usesKernelSockets() && name.device == "":
 		return name, nil
 	}
 	return name, fmt.Errorf("DUET_LINK=%q is not a link; use local, kernel, shared, shared:dedicated, tap:NAME, xdp:IFACE or dpdk:DEVICE", text)
 }
 
-func (n linkName) usesHostAddrs() bool { return n.kind == localLink || n.kind == kernelLink }
+func (n linkName) usesKernelSockets() bool { return n.kind == localLink || n.kind == kernelLink }
 
 func (n linkName) String() string {
 	if n.device == "" {
@@ -48,7 +48,7 @@ func (n linkName) String() string {
 	return n.kind + ":" + n.device
 }
 
-// zone is what link-local addresses call the link: its interface, if it has one.
+// zone returns the zone of the link's link-local addresses, which is its interface if it has one.
 func (n linkName) zone() string {
 	if n.kind == tapLink || n.kind == xdpLink {
 		return n.device
@@ -64,11 +64,12 @@ func (s *settings) directLink() (links.Name, driver.Options) {
 	return links.Name{Kind: s.link.kind, Device: s.link.device}, options
 }
 
-// once is the opener of a link that is open already.
-func once(link nic.Link) func() (nic.Link, error) {
+// openOnce returns an engine.Config.Open for a link that is open already, and so cannot be opened again.
+func openOnce(link nic.Link) func() (nic.Link, error) {
 	return func() (nic.Link, error) {
 		given := link
-		if link = nil; given == nil {
+		link = nil
+		if given == nil {
 			return nil, errors.New("it was given to the stack open, so only a new stack can use it again")
 		}
 		return given, nil

@@ -2,135 +2,133 @@ package libos
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/duet/duet/libos/internal/engine"
-	"github.com/duet/duet/libos/internal/loopback"
 )
 
-// Listen is [net.Listen].
-func (st *Stack) Listen(network, address string) (net.Listener, error) {
-	local, onStack, err := st.placeListener(network, address, isTCP(network))
+// A binding is what a program has asked to listen on.
+type binding struct {
+	network string
+	// local has no valid address for the wildcard of both families.
+	local netip.AddrPort
+	// shareable lets other programs bind the same kernel port, as package net does for multicast.
+	shareable bool
+	// mayChangePort is true while another port can be tried in place of one that the kernel has given out.
+	mayChangePort bool
+}
+
+func (at binding) isWildcard() bool {
+	return !at.local.Addr().IsValid() || at.local.Addr().IsUnspecified()
+}
+
+func (at binding) addr() net.Addr { return netAddr(at.network, at.local) }
+
+func (b *linkBackend) listen(network, address string) (net.Listener, error) {
+	if !isTCP(network) {
+		return b.kernel.listen(network, address)
+	}
+	at, onKernel, err := b.resolveBinding(network, address)
 	if err != nil {
 		return nil, err
 	}
-	if onStack {
-		ln, err := listenOnStack(st, network, local, st.engine.Listen, func(ln *engine.Listener) *loopback.Port {
-			return loopback.TCP(network, engine.EndpointOf(ln.Addr()).Port(), ln.Include)
-		})
-		if err != nil {
-			return nil, err
-		}
-		if st.host != nil {
-			// For clients on the host, and behind its other interfaces. Without it the stack still serves its own.
-			if kernel, err := st.host.ports.Listen(network, withPortOf(ln.Addr(), local)); err == nil {
-				ln.Include(kernel)
-				markAsDuets(ln, network, ln.Addr())
-			}
-		}
-		return ln, nil
+	if onKernel {
+		return b.kernel.listen(network, at.local.String())
 	}
-	ln, err := net.Listen(network, kernelAddress(local, address))
+	ln, err := bind(at, b.engine.Listen, b.split.extendListener)
 	if err != nil {
-		return nil, err
-	}
-	if st.relay != nil && isTCP(network) {
-		st.sayLocalIsSlow()
-		ln, err = st.relay.Listen(ln.(*net.TCPListener), network)
-	} else {
-		err = st.kernel.add(ln.(kernelSocket))
-	}
-	if err != nil {
-		return nil, listenError(network, nil, err)
+		return nil, listenError(network, at.addr(), b.names.apply(err))
 	}
 	return ln, nil
 }
 
-// ListenPacket is [net.ListenPacket]. On the local link, UDP sockets are the kernel's.
-func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
-	local, onStack, err := st.placeListener(network, address, isUDP(network))
+func (b *linkBackend) listenPacket(network, address string) (net.PacketConn, error) {
+	if !isUDP(network) {
+		return b.kernel.listenPacket(network, address)
+	}
+	at, onKernel, err := b.resolveBinding(network, address)
 	if err != nil {
 		return nil, err
 	}
-	if onStack {
-		c, err := listenOnStack(st, network, local, st.engine.ListenUDP, udpLoopback(network, isGroup(address)))
-		if err != nil {
-			return nil, err
-		}
-		if st.host != nil {
-			if kernel, err := st.host.ports.ListenUDP(network, withPortOf(c.LocalAddr(), local)); err == nil {
-				c.Include(kernel)
-				markAsDuets(c, network, c.LocalAddr())
-			}
-		}
-		return c, nil
+	if onKernel {
+		return b.kernel.listenPacket(network, at.local.String())
 	}
-	c, err := net.ListenPacket(network, kernelAddress(local, address))
+	c, err := bind(at, b.engine.ListenUDP, b.split.extendUDP)
 	if err != nil {
-		return nil, err
-	}
-	if err := st.kernel.add(c.(kernelSocket)); err != nil {
-		return nil, listenError(network, nil, err)
+		return nil, listenError(network, at.addr(), b.names.apply(err))
 	}
 	return c, nil
 }
 
-func isGroup(address string) bool {
-	group, _ := netip.ParseAddrPort(address)
-	return group.Addr().IsMulticast()
-}
-
-func withPortOf(bound net.Addr, local netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(local.Addr(), bound.(interface{ AddrPort() netip.AddrPort }).AddrPort().Port())
-}
-
-// kernelAddress keeps package net from looking up a name that the stack has resolved.
-func kernelAddress(resolved netip.AddrPort, asked string) string {
-	if resolved.IsValid() {
-		return resolved.String()
+// resolveBinding looks address up, and decides whether the kernel or the engine binds it.
+func (b *linkBackend) resolveBinding(network, address string) (at binding, onKernel bool, err error) {
+	found, err := resolve(context.Background(), b.resolver, network, address)
+	if err != nil {
+		return at, false, listenError(network, nil, err)
 	}
-	return asked
+	addr, port := found[0].Addr(), found[0].Port()
+	at = binding{network: network, shareable: isUDP(network) && addr.IsMulticast()}
+	if at.shareable { // package net binds the wildcard for a multicast address
+		addr = unspecifiedLike(addr)
+	}
+	at.local = netip.AddrPortFrom(addr, port)
+	switch {
+	case b.split.kernelBinds(addr):
+		return at, true, nil
+	case strings.HasSuffix(network, "6") && !b.engine.SpeaksIPv6():
+		err := fmt.Errorf("%w; give the stack an IPv6 address, or use %q", syscall.EAFNOSUPPORT, network[:3])
+		return at, false, listenError(network, at.addr(), err)
+	case addr.IsUnspecified() && (network == "tcp" || network == "udp"): // both families, as in package net
+		at.local = netip.AddrPortFrom(netip.Addr{}, port)
+	}
+	return at, false, nil
+}
+
+// An engineSocket is an [engine.Listener] or an [engine.PacketConn].
+type engineSocket interface {
+	io.Closer
+	AlsoClose(io.Closer)
+}
+
+var (
+	_ engineSocket = (*engine.Listener)(nil)
+	_ engineSocket = (*engine.PacketConn)(nil)
+)
+
+// maxPortAttempts bounds the search for a port that is also free in the kernel.
+const maxPortAttempts = 8
+
+// errChangePort is the answer of a kernelSplit to a binding that may change its port, and should.
+var errChangePort = errors.New("the kernel has given the port out")
+
+// bind opens an engine's socket, and then lets extend add its kernel sockets.
+func bind[S engineSocket](at binding, open func(string, netip.AddrPort) (S, error), extend func(S, binding) error) (none S, _ error) {
+	for attempt := 1; ; attempt++ {
+		socket, err := open(at.network, at.local)
+		if errors.Is(err, syscall.EADDRNOTAVAIL) && !at.isWildcard() {
+			err = fmt.Errorf("%w; listen on DUET_ADDR, or leave the host out", err)
+		}
+		if err != nil {
+			return none, err
+		}
+		at.mayChangePort = at.local.Port() == 0 && attempt < maxPortAttempts
+		err = extend(socket, at)
+		if err == nil {
+			return socket, nil
+		}
+		defer socket.Close() // not sooner, or the next attempt could get the same port
+		if !errors.Is(err, errChangePort) {
+			return none, err
+		}
+	}
 }
 
 func listenError(network string, addr net.Addr, err error) error {
 	return &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
-}
-
-// placeListener decides whether an address is the stack's to bind, or the kernel's.
-func (st *Stack) placeListener(network, address string, spoken bool) (local netip.AddrPort, onStack bool, err error) {
-	if st.closing.Err() != nil {
-		return local, false, listenError(network, nil, net.ErrClosed)
-	}
-	if !st.ownsLink() || !spoken {
-		return local, false, nil
-	}
-	found, err := resolve(context.Background(), st.resolver, network, address)
-	if err != nil {
-		return local, false, listenError(network, nil, err)
-	}
-	local = found[0]
-	addr := local.Addr()
-	if isUDP(network) && addr.IsMulticast() { // which package net takes for a wildcard
-		addr = unspecifiedLike(addr)
-		local = netip.AddrPortFrom(addr, local.Port())
-	}
-	switch {
-	case addr.IsLoopback(), st.host != nil && !addr.IsUnspecified() && !st.hasAddr(addr):
-		return local, false, nil
-	case strings.HasSuffix(network, "6") && !st.engine.SpeaksIPv6():
-		err := fmt.Errorf("%w; give the stack an IPv6 address, or use %q", syscall.EAFNOSUPPORT, network[:3])
-		return local, false, listenError(network, netAddr(network, local), err)
-	case addr.IsUnspecified() && (network == "tcp" || network == "udp"): // both families, as in package net
-		local = netip.AddrPortFrom(netip.Addr{}, local.Port())
-	}
-	return local, true, nil
-}
-
-func (st *Stack) hasAddr(addr netip.Addr) bool {
-	return slices.ContainsFunc(st.engine.Addrs(), func(p netip.Prefix) bool { return p.Addr() == addr.WithZone("") })
 }

@@ -15,7 +15,7 @@ import (
 // list, starting at the server that last answered.
 type nameServers struct {
 	given     []netip.AddrPort
-	learnt    func() []netip.Addr // may be nil
+	learnt    func() []netip.AddrPort // may be nil
 	dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	preferred atomic.Int32 // the index of the server that last answered
 }
@@ -25,12 +25,11 @@ func (s *nameServers) current() []netip.AddrPort {
 	if len(s.given) > 0 || s.learnt == nil {
 		return s.given
 	}
-	var servers []netip.AddrPort
-	for _, addr := range s.learnt() {
-		servers = append(servers, netip.AddrPortFrom(addr, 53))
-	}
-	return servers
+	return s.learnt()
 }
+
+// resolver returns Go's own resolver, which reads /etc/hosts and /etc/resolv.conf, with its queries sent to these servers.
+func (s *nameServers) resolver() *net.Resolver { return &net.Resolver{PreferGo: true, Dial: s.connect} }
 
 // connect is the Dial of a net.Resolver, which passes a server of /etc/resolv.conf as fallback.
 func (s *nameServers) connect(ctx context.Context, network, fallback string) (net.Conn, error) {
@@ -47,7 +46,7 @@ func (s *nameServers) connect(ctx context.Context, network, fallback string) (ne
 	}
 	// Over TCP too, a slow server keeps its chance while the next one is tried.
 	ordered := slices.Concat(addrs[first:], addrs[:first])
-	return race{
+	return dialRace{
 		rank: func(netip.Addr) int { return 0 },
 		attempt: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 			return s.dial(ctx, network, to.String())
@@ -61,8 +60,11 @@ func (s *nameServers) correctError(err error) {
 	if !ok {
 		return
 	}
-	addrs := s.current()
-	if lookup, ok := errors.AsType[*net.DNSError](failure.Err); ok && lookup.Server != "" && len(addrs) > 0 {
+	lookup, ok := errors.AsType[*net.DNSError](failure.Err)
+	if !ok || lookup.Server == "" {
+		return
+	}
+	if addrs := s.current(); len(addrs) > 0 {
 		corrected := *lookup // concurrent lookups share the original
 		corrected.Server = addrs[int(s.preferred.Load())%len(addrs)].String()
 		failure.Err = &corrected

@@ -8,18 +8,6 @@ import (
 	"strings"
 )
 
-// newResolver returns Go's own resolver, which reads /etc/hosts and
-// /etc/resolv.conf, with its queries sent through the stack.
-func (st *Stack) newResolver() *net.Resolver {
-	if len(st.servers.given) > 0 || st.ownsLink() {
-		return &net.Resolver{PreferGo: true, Dial: st.servers.connect}
-	}
-	return net.DefaultResolver
-}
-
-// Resolver returns the resolver that the stack's dials use.
-func (st *Stack) Resolver() *net.Resolver { return st.resolver }
-
 func isTCP(network string) bool { return network == "tcp" || network == "tcp4" || network == "tcp6" }
 func isUDP(network string) bool { return network == "udp" || network == "udp4" || network == "udp6" }
 
@@ -43,7 +31,7 @@ func unspecifiedLike(addr netip.Addr) netip.Addr {
 	return netip.IPv6Unspecified()
 }
 
-// resolve returns what address stands for, IPv4 first. An empty host is the unspecified address.
+// resolve returns the IP addresses and the port that address stands for, IPv4 first. An empty host is the unspecified address.
 func resolve(ctx context.Context, resolver *net.Resolver, network, address string) ([]netip.AddrPort, error) {
 	if address == "" {
 		address = ":0"
@@ -65,7 +53,7 @@ func resolve(ctx context.Context, resolver *net.Resolver, network, address strin
 	} else if family == "ip6" {
 		addrs[0] = netip.IPv6Unspecified()
 	}
-	_, zone, _ := strings.Cut(host, "%") // which the lookup drops
+	_, zone, _ := strings.Cut(host, "%") // the lookup drops the zone
 	found := make([]netip.AddrPort, len(addrs))
 	for i, addr := range addrs {
 		found[i] = netip.AddrPortFrom(addr.Unmap().WithZone(zone), uint16(port))

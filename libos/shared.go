@@ -1,14 +1,9 @@
 package libos
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 
@@ -23,9 +18,9 @@ import (
 	"github.com/duet/duet/vif"
 )
 
-func (c Config) parseShared(link linkName) (vif.Config, error) {
+func (c Config) parseShared(link linkName, name string) (vif.Config, error) {
 	shared := vif.Config{
-		Dir: c.Dir, NetdUser: c.NetdUser, Name: cmp.Or(strings.TrimSpace(c.Name), filepath.Base(os.Args[0])),
+		Dir: c.Dir, NetdUser: c.NetdUser, Name: name, Logger: c.Logger,
 		Queues: c.Queues, Takeover: c.Takeover, Dedicated: link.device == dedicated, Inherits: true,
 	}
 	if !shared.Dedicated {
@@ -42,16 +37,16 @@ func (c Config) parseShared(link linkName) (vif.Config, error) {
 	return shared, nil
 }
 
-// startShared attaches to the network server, which supplies the addresses.
-func (st *Stack) startShared(s *settings) error {
+// openShared attaches to the network server, which supplies the addresses.
+func openShared(s *settings, kernel *kernelBackend) (backend, error) {
 	client := vif.NewClient(s.shared)
 	first, err := client.Open()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	network := client.Network()
 	config := engine.Config{
-		Name: s.link.String(), Zone: "shared", Role: tcpip.RoleDedicated,
+		Name: s.link.String(), Zone: "shared", Logger: s.logger, Role: tcpip.RoleDedicated,
 		Addressing: addressing.Config{Asked: netconf.Config{Addrs: network.Addrs, Routes: network.Routes}},
 		Loops:      max(s.shared.Queues, 1), Budget: s.budget, Polling: s.polling,
 		Open: func() (nic.Link, error) {
@@ -65,27 +60,28 @@ func (st *Stack) startShared(s *settings) error {
 		PeerSharesCore: runtime.NumCPU() == 1,
 	}
 	if !s.shared.Dedicated {
-		config.Role, config.Ports, st.takeover = tcpip.RoleClient, client, s.shared.Takeover
+		config.Role, config.Ports = tcpip.RoleClient, client
 	}
-	if len(s.dns) == 0 {
-		s.dns = client.DNS()
-	}
-	st.engine, err = startEntrusted(config, client)
+	e, err := s.startOnNetd(config, client)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	client.Follow(st.engine.SetNetwork)
-	if s.shared.Dedicated {
-		st.switcher = switcher.Start(switcher.Config{Stack: st.engine, Server: switcher.Netd{Client: client}, Logger: config.Logger})
-		// Leaving netd frees the direct link, so that must be closed first.
-		st.engine.BeforeDetach = st.switcher.Close
+	client.Follow(e.SetNetwork)
+	b := newLinkBackend(e, kernel)
+	b.fixedMode, b.learntDNS = Shared, client.DNS
+	if !s.shared.Dedicated {
+		b.split = loopbackSplit{services: kernel.services, takeover: s.shared.Takeover}
+		return b, nil
 	}
-	return nil
+	mover := switcher.Start(switcher.Config{Stack: e, Server: switcher.Netd{Client: client}, Logger: s.logger})
+	// Leaving netd frees the direct link, so that must be closed first.
+	e.BeforeDetach = mover.Close
+	return dedicatedBackend{b, mover}, nil
 }
 
-// startEntrusted starts an engine whose streams netd will finish if the program dies,
-// and which itself finishes those that a dead predecessor left on its dedicated addresses.
-func startEntrusted(config engine.Config, client *vif.Client) (*engine.Engine, error) {
+// startOnNetd starts an engine whose connections netd will finish if the program dies.
+// The engine itself finishes those that the last program on its dedicated addresses left.
+func (s *settings) startOnNetd(config engine.Config, client *vif.Client) (*engine.Engine, error) {
 	inherited := client.Inherited()
 	defer unixmsg.CloseAll(inherited)
 	if len(inherited) > 0 {
@@ -93,7 +89,7 @@ func startEntrusted(config engine.Config, client *vif.Client) (*engine.Engine, e
 	}
 	memory, err := connmem.New()
 	if err != nil {
-		cmp.Or(config.Logger, slog.Default()).Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
+		s.log().Warn("duet: netd will not finish this program's streams if it ends without libos.Shutdown", "cause", err)
 		return engine.Start(config)
 	}
 	memory.SetLogger(config.Logger)
@@ -107,44 +103,27 @@ func startEntrusted(config engine.Config, client *vif.Client) (*engine.Engine, e
 	return e, nil
 }
 
-// A Mode is where a stack on the link shared:dedicated sends its frames.
-type Mode uint8
-
-const (
-	// Shared is through the network server. Every stack starts there.
-	Shared Mode = iota
-	// Direct is on a link of its own, leased from the network server.
-	Direct
-	// Auto lets the network server give its direct links to the busiest programs.
-	Auto
-)
-
-var errCannotSwitch = errors.New("only a dedicated address can move; set DUET_LINK=shared:dedicated")
-
-// Switch moves the stack with its connections open, and returns when that is
-// done. After an error the stack is where it was. If a direct link fails later,
-// the stack returns to the network server by itself.
-func (st *Stack) Switch(ctx context.Context, mode Mode) (err error) {
-	switch {
-	case st.switcher == nil:
-		err = errCannotSwitch
-	case mode > Auto:
-		err = fmt.Errorf("%d is not a mode; use Shared, Direct or Auto", mode)
-	case mode == Auto:
-		err = st.switcher.Auto()
-	default:
-		_, err = st.switcher.Switch(ctx, mode == Direct)
-	}
-	if err != nil {
-		return fmt.Errorf("duet: switch: %w", err)
-	}
-	return nil
+// A dedicatedBackend is a stack on an address of its own from netd, which can move to a direct link and back.
+type dedicatedBackend struct {
+	*linkBackend
+	switcher *switcher.Switcher
 }
 
-// Addrs returns the stack's own addresses, which the links local and kernel do not have.
-func (st *Stack) Addrs() []netip.Prefix {
-	if !st.ownsLink() {
-		return nil
+func (b dedicatedBackend) mode() Mode {
+	if b.engine.OnSecondaryLink() {
+		return Direct
 	}
-	return st.engine.Addrs()
+	return Shared
+}
+
+func (b dedicatedBackend) switchTo(ctx context.Context, mode Mode) error {
+	switch mode {
+	case Auto:
+		return b.switcher.Auto()
+	case Shared, Direct:
+		_, err := b.switcher.Switch(ctx, mode == Direct)
+		return err
+	default:
+		return fmt.Errorf("%v is not a mode to switch to; use Shared, Direct or Auto", mode)
+	}
 }

@@ -81,7 +81,7 @@ func (m *mirror) reflect(q nic.Queue) {
 
 func (m *mirror) answer(frame wire.Ethernet) {
 	queue := 0
-	if arp, ok := wire.ParseARP(frame.Payload()); ok && frame.Type() == wire.TypeARP && arp.Target != arp.Sender {
+	if arp, ok := wire.ParseARP(frame.Payload()); ok && frame.Type() == wire.TypeARP && arp.Target != arp.Sender && !arp.Sender.IsUnspecified() {
 		reply := wire.ARP{Reply: true, Sender: arp.Target, SenderMAC: mirrorMAC, Target: arp.Sender, TargetMAC: arp.SenderMAC}
 		reply.Put(frame.Payload())
 	} else if ip, ok := wire.ViewIPv4(frame.Payload()); ok && ip.Protocol() == wire.ProtoTCP {
@@ -133,6 +133,7 @@ func runNetdOnMirror(t *testing.T, device string) (dir string, status func() ope
 // handoffCounter returns a function that makes two dials for each loop, and counts the frames that the loops then pass on.
 func handoffCounter(t *testing.T, dir string, queues int) func() uint64 {
 	st := tp.Open(t, libos.Config{Link: "shared", Dir: dir, Queues: queues})
+	assert.Equal(t, libos.Shared, st.Mode())
 	e, _ := engine.Of(st)
 	p := tp.Pair{Server: st, Client: st, Host: "198.18.0.2"}
 	port := 1000 * (1 + queues)

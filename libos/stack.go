@@ -4,36 +4,24 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
-	"sync"
 
 	"github.com/duet/duet/libos/internal/engine"
-	"github.com/duet/duet/libos/internal/relay"
-	"github.com/duet/duet/switcher"
 )
 
 // handle is embedded under an unexported name, so that only gnetrun can reach the engine.
 type handle = engine.Handle
 
-// A Stack is a TCP/IP stack on one link.
+// A Stack is a TCP/IP stack on one link. Any goroutine may call its methods.
 type Stack struct {
 	handle
-	engine          *engine.Engine     // nil on the kernel link
-	relay           *relay.Link        // nil unless the link is local
-	switcher        *switcher.Switcher // nil unless the address is dedicated
-	host            *host              // nil unless the addresses are the kernel's
-	servers         nameServers
-	resolver        *net.Resolver
-	kernel          kernelSockets
-	control         control
-	takeover        bool
-	logger          *slog.Logger
-	names           settingNames
-	saidLocalIsSlow sync.Once
-	closing         context.Context // ends when Shutdown begins
-	close           context.CancelFunc
+	backend  backend
+	services services
+	servers  nameServers
+	control  control
+	closing  context.Context // ends when Shutdown begins
+	close    context.CancelFunc
 }
 
 // New is [NewContext] with a context that never ends.
@@ -45,68 +33,82 @@ func New(config Config) (*Stack, error) { return NewContext(context.Background()
 // duplicates. If ctx ends first, it closes the link and returns an error that matches
 // ctx's. The context has no effect on the stack once NewContext has returned.
 func NewContext(ctx context.Context, config Config) (*Stack, error) {
-	config.warnOfSlips()
+	config.warnOfMistakes()
 	return newStack(ctx, config)
 }
 
 // newStack is NewContext without the warning.
 func newStack(ctx context.Context, config Config) (*Stack, error) {
-	st, err := open(ctx, config)
+	st := &Stack{services: services{logger: config.Logger, names: config.names(), resolver: net.DefaultResolver}}
+	err := st.open(ctx, config)
 	if err == nil {
 		return st, nil
 	}
 	if ctx.Err() != nil {
 		err = fmt.Errorf("stopped while opening the stack: %w", ctx.Err())
 	}
-	return nil, config.names().apply(fmt.Errorf("duet: %w", err))
+	return nil, st.services.names.apply(fmt.Errorf("duet: %w", err))
 }
 
-// log returns the logger for the stack's messages.
-func (st *Stack) log() *slog.Logger { return cmp.Or(st.logger, slog.Default()) }
-
-func open(ctx context.Context, config Config) (*Stack, error) {
+func (st *Stack) open(ctx context.Context, config Config) error {
 	s, err := config.parse()
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		if config.Device != nil {
 			_ = config.Device.Close()
 		}
-		return nil, err
+		return err
 	}
-	st := &Stack{logger: config.Logger, names: config.names()}
-	switch s.link.kind {
-	case kernelLink:
-	case localLink:
-		err = st.startLocal(&s)
-	case sharedLink:
-		err = st.startShared(&s)
-	default:
-		if s.network.Host {
-			err = st.startHost(&s)
-		} else {
-			err = st.startDirect(ctx, &s)
-		}
-	}
+	st.backend, err = openBackend(ctx, &s, &st.services)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	st.closing, st.close = context.WithCancel(context.Background())
-	st.servers.given, st.servers.dial = s.dns, st.DialContext
-	if s.network.SLAAC {
-		st.servers.learnt = func() []netip.Addr { return st.engine.Network().DNS }
+	st.handle = engine.NewHandle(st.backend.loops(), st.closing)
+	if len(s.dns) > 0 || !s.link.usesKernelSockets() {
+		st.servers.given, st.servers.learnt, st.servers.dial = s.dns, st.backend.nameServers, st.DialContext
+		st.services.resolver = st.servers.resolver()
 	}
-	st.handle, st.resolver = engine.NewHandle(st.engine, st.closing), st.newResolver()
-	st.startControl(config, &s)
-	return st, nil
+	st.control.start(st, &s)
+	return nil
 }
 
-// ownsLink reports whether the stack has addresses of its own on a network.
-func (st *Stack) ownsLink() bool { return st.engine != nil && st.relay == nil }
+// Listen is [net.Listen]. The package's documentation says how a wildcard listener serves loopback.
+func (st *Stack) Listen(network, address string) (net.Listener, error) {
+	if st.closing.Err() != nil {
+		return nil, listenError(network, nil, net.ErrClosed)
+	}
+	return st.backend.listen(network, address)
+}
 
-// Shutdown is the way to wait for delivery. It closes the stack's listeners and
-// connections, waits until peers have acknowledged all that was written, and
-// closes the link. If ctx ends first, it resets the connections that remain
-// and returns ctx's error, so give it a context of its own. A program that
-// exits without it loses nothing, except on a [Config.Device].
+// ListenPacket is [net.ListenPacket]. On the local link, UDP sockets are the kernel's.
+func (st *Stack) ListenPacket(network, address string) (net.PacketConn, error) {
+	if st.closing.Err() != nil {
+		return nil, listenError(network, nil, net.ErrClosed)
+	}
+	return st.backend.listenPacket(network, address)
+}
+
+// DialContext is [net.Dialer.DialContext]. It looks names up with [Stack.Resolver].
+func (st *Stack) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	c, err := dialUntilClosed(ctx, st.closing, network, func(ctx context.Context) (net.Conn, error) {
+		return st.backend.dial(ctx, network, address)
+	})
+	st.servers.correctError(err)
+	return c, err
+}
+
+// Resolver returns the resolver that the stack's dials use. It reads /etc/hosts and /etc/resolv.conf, and sends
+// its queries through the stack. On the links local and kernel it is [net.DefaultResolver], unless [Config.DNS] is set.
+func (st *Stack) Resolver() *net.Resolver { return st.services.resolver }
+
+// Addrs returns the stack's addresses. On the links local and kernel it returns nil, since they use the kernel's.
+func (st *Stack) Addrs() []netip.Prefix { return st.backend.addrs() }
+
+// Shutdown closes the stack's listeners and connections, waits until peers have
+// acknowledged all that was written, and closes the link. If ctx ends first, it
+// resets the connections that remain and returns ctx's error, so give it a
+// context of its own. A program that exits without calling it loses nothing,
+// except on a [Config.Device].
 //
 // On the local link the kernel delivers what was written in any case, so
 // Shutdown does not wait for connections that were closed before it.
@@ -117,16 +119,5 @@ func (st *Stack) ownsLink() bool { return st.engine != nil && st.relay == nil }
 func (st *Stack) Shutdown(ctx context.Context) error {
 	st.close()
 	defer st.control.close()
-	st.kernel.closeAll()
-	if st.engine == nil {
-		return nil
-	}
-	if st.relay != nil {
-		return st.shutDownLocal(ctx)
-	}
-	err := st.engine.Shutdown(ctx)
-	if st.host != nil {
-		st.host.close()
-	}
-	return err
+	return st.backend.shutdown(ctx)
 }

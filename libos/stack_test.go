@@ -19,7 +19,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/libos"
 	tp "github.com/duet/duet/libos/internal/testpair"
+	"github.com/duet/duet/nic/ring"
 )
 
 // slowReader reads a little at a time, with pauses.
@@ -179,4 +181,22 @@ func TestLibosLinksNoOptionalLibrary(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(out), "duet/tcpip")
 	assert.NotRegexp(t, "gnet|fasthttp|cobra|testify|duet/ext4|duet/nvme", string(out))
+}
+
+func TestTheContextOfNewContextOnlyBoundsTheStart(t *testing.T) {
+	t.Parallel()
+	link, _ := ring.Pair(tp.MTU, 1)
+	_, err := libos.NewContext(tp.Expired(), libos.Config{Device: link, Addr: tp.ServerHost + "/24"})
+	assert.ErrorIs(t, err, context.Canceled)
+	assert.ErrorIs(t, link.Close(), net.ErrClosed)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	link, _ = ring.Pair(tp.MTU, 1)
+	st, err := libos.NewContext(ctx, libos.Config{Device: link, Addr: tp.ServerHost + "/24"})
+	cancel()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = st.Shutdown(tp.Expired()) })
+	client, server := tp.Pair{Server: st, Client: st, Host: tp.ServerHost}.Connect(t)
+	tp.Send(t, client, "a")
+	tp.Expect(t, server, "a")
 }

@@ -32,7 +32,7 @@ func (s *service) listen(protoAddr string) (io.Closer, error) {
 	case "udp", "udp4", "udp6":
 		c, err := s.listenPacket(network, address)
 		if kernel, ok := c.(*net.UDPConn); ok {
-			return s.engine.FrontUDP(kernel)
+			return s.engine.AdoptUDP(kernel)
 		}
 		return c, err
 	}

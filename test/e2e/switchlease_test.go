@@ -114,7 +114,7 @@ func TestSwitchRefusalsAreClearAndDisturbNothing(t *testing.T) {
 	}
 	require.Contains(t, r.ask(t, waiting, "/switch?to=direct"), "no direct link is free")
 	require.Contains(t, r.ask(t, waiting, "/switch?to=unknown"), "not a mode")
-	require.Contains(t, r.ask(t, tenant, "/switch?to=direct"), "DUET_LINK=shared:dedicated")
+	require.Contains(t, r.ask(t, tenant, "/switch?to=direct"), "Config.Link=shared:dedicated")
 	require.Equal(t, "holder is direct already\n", r.runDuet(t, "switch", "holder", "direct"))
 
 	// The drain makes a switch last long enough for a second to meet it.

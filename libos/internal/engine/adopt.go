@@ -24,14 +24,14 @@ type Adopted struct {
 	events                      subscription
 	awaitingRead, awaitingWrite bool
 	hasUnsent                   bool // the task holds data that there was no room for
-	inTryWrite                  bool // the task is in TryWrite, and so may be about to
+	inTryWrite                  bool // the task is in TryWrite, which may leave it with such data
 	closeRequested, closed      bool
 	linger                      int
 }
 
 // Adopt takes c over for one of the loops. On failure it closes it.
 func (e *Engine) Adopt(c net.Conn) (*Adopted, error) {
-	_ = c.SetDeadline(time.Time{}) // tasks have none
+	_ = c.SetDeadline(time.Time{}) // a task has no deadlines
 	a := &Adopted{loop: e.pickLoop(), conn: c, stream: nonblock.Of(c), done: make(chan struct{}), linger: -1}
 	e.backgroundWriters.Add(1)
 	if err := e.track((*shutdownCloser)(a)); err != nil {
@@ -127,7 +127,7 @@ func (a *Adopted) TryWrite(p []byte) (int, error) {
 	return n, nil
 }
 
-// setHasUnsent sees to it that a stream with bytes missing is reset, even if the process is killed.
+// setHasUnsent sets a linger time of zero while bytes are unsent, so that the peer gets a reset and no end of file even if the process is killed.
 func (a *Adopted) setHasUnsent(hasUnsent bool) {
 	if a.hasUnsent != hasUnsent {
 		a.hasUnsent = hasUnsent
@@ -195,7 +195,7 @@ type shutdownCloser Adopted
 
 func (e *shutdownCloser) Close() error {
 	a := (*Adopted)(e)
-	// It is a task, to follow the writes already posted.
+	// This runs as a task, so that it comes after the writes that are already posted.
 	requestClose := TaskFunc(func() { a.update(func() { a.closeRequested = true }) })
 	if a.loop.Post(requestClose) != nil {
 		requestClose()

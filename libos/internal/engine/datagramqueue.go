@@ -12,11 +12,11 @@ const (
 	maxDatagramBytes     = 64 << 20
 	// datagramOverhead is charged for each datagram, so that empty ones are bounded too.
 	datagramOverhead = 64
-	// keptDatagramBytes is the most memory that an empty inbox holds on to.
+	// keptDatagramBytes is the most memory that an empty queue keeps.
 	keptDatagramBytes = 128 << 10
 )
 
-// An inbox queues datagrams up to a limit in bytes, and drops the rest.
+// A datagramQueue holds received datagrams up to a limit in bytes, and drops the rest.
 type datagramQueue struct {
 	limit    int
 	payloads bytes.Buffer

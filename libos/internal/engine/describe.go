@@ -11,13 +11,13 @@ import (
 	"github.com/duet/duet/tcpip"
 )
 
-// CensusStep is the most connections that are described under one hold of a loop's lock.
-const CensusStep = 256
+// DescribeBatch is the most connections that are described under one hold of a loop's lock.
+const DescribeBatch = 256
 
 // Sockets yields the listeners and UDP sockets, and then the connections. Each
 // list is valid until the next, and no lock is held while it is yielded.
 func (e *Engine) Sockets(yield func([]inspect.Socket) bool) {
-	for list := range slices.Chunk(e.Bound(), CensusStep) {
+	for list := range slices.Chunk(e.Bound(), DescribeBatch) {
 		if !yield(list) {
 			return
 		}
@@ -30,11 +30,12 @@ func (e *Engine) Sockets(yield func([]inspect.Socket) bool) {
 }
 
 func (l *Loop) describeConns(yield func([]inspect.Socket) bool) bool {
-	list, infos := make([]inspect.Socket, 0, CensusStep), make([]inspect.TCPInfo, CensusStep)
+	list, infos := make([]inspect.Socket, 0, DescribeBatch), make([]inspect.TCPInfo, DescribeBatch)
 	l.mu.Lock()
 	for c := range l.stack.Conns() {
-		if list = append(list, DescribeConn(c, &infos[len(list)])); len(list) == CensusStep {
-			if l.mu.Unlock(); !yield(list) {
+		if list = append(list, DescribeConn(c, &infos[len(list)])); len(list) == DescribeBatch {
+			l.mu.Unlock()
+			if !yield(list) {
 				return false
 			}
 			list = list[:0]
@@ -45,7 +46,7 @@ func (l *Loop) describeConns(yield func([]inspect.Socket) bool) bool {
 	return len(list) == 0 || yield(list)
 }
 
-// DescribeConn describes c, and keeps its figures in space.
+// DescribeConn describes c. The result points to space, where it stores the figures of TCP.
 func DescribeConn(c *tcpip.Conn, space *inspect.TCPInfo) inspect.Socket {
 	info := c.Info()
 	*space = inspect.TCPInfo{

@@ -16,7 +16,7 @@ import (
 // acceptRetry is the pause after a kernel listener has run out of descriptors or memory.
 const acceptRetry = 50 * time.Millisecond
 
-// A Listener accepts from every loop, and from the kernel listeners that feed it.
+// A Listener accepts connections from every loop, and from the kernel listeners that it includes.
 type Listener struct {
 	engine     *Engine
 	network    string
@@ -42,7 +42,7 @@ func (e *Engine) newListener(network string) *Listener {
 	return ln
 }
 
-// Listen binds local on every loop. Its error is bare, for the caller to wrap.
+// Listen binds local on every loop. The caller wraps its error in a net.OpError.
 func (e *Engine) Listen(network string, local netip.AddrPort) (*Listener, error) {
 	ln := e.newListener(network)
 	err := e.ports.take(e.closing, local.Port(), func() error { return ln.bind(unzoned(local)) })
@@ -58,7 +58,7 @@ func (e *Engine) Listen(network string, local netip.AddrPort) (*Listener, error)
 }
 
 func (ln *Listener) bind(local netip.AddrPort) error {
-	// One at a time, or two listeners could each get the port on some of the loops.
+	// Listeners bind one at a time, or two listeners could each get the port on some of the loops.
 	ln.engine.mu.Lock()
 	defer ln.engine.mu.Unlock()
 	for _, l := range ln.engine.loops {

@@ -13,7 +13,7 @@ import (
 // A PacketConn is a UDP socket that behaves as *net.UDPConn does.
 type PacketConn struct {
 	socket
-	udp      *tcpip.UDPSocket // nil if it only fronts kernel sockets
+	udp      *tcpip.UDPSocket // nil if all its datagrams pass through a kernel socket
 	peer     netip.AddrPort
 	claimed  bool // its port is held with the network server
 	received datagramQueue
@@ -27,8 +27,8 @@ func newPacketConn(l *Loop, network string) *PacketConn {
 	return c
 }
 
-// BindUDP binds local and, if peer is valid, connects to it. Its error is
-// bare, for the caller to wrap.
+// BindUDP binds local and, if peer is valid, connects to it. The caller
+// wraps its error in a net.OpError.
 func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketConn, error) {
 	l, call := e.pickLoop(), "bind"
 	if local.Port() != 0 {
@@ -61,14 +61,14 @@ func (e *Engine) BindUDP(network string, local, peer netip.AddrPort) (*PacketCon
 // ListenUDP is BindUDP without a peer.
 func (e *Engine) ListenUDP(network string, local netip.AddrPort) (*PacketConn, error) {
 	c, err := e.BindUDP(network, local, netip.AddrPort{})
-	_ = e.syncNetwork() // so that the very next broadcast is heard; it warns if not
+	_ = e.syncNetwork() // the link must pass the very next broadcast; a failure is logged
 	return c, err
 }
 
 // loopOfUDP returns the loop whose stack owns a port.
 func (e *Engine) loopOfUDP(port uint16) *Loop { return e.loops[int(port)%len(e.loops)] }
 
-// Join makes the socket hear a group. Its error is bare, for the caller to wrap.
+// Join makes the socket a member of a multicast group. The caller wraps its error in a net.OpError.
 func (c *PacketConn) Join(group netip.Addr) (err error) {
 	if closed := c.set(func() {
 		now := clock()
@@ -84,8 +84,8 @@ func (c *PacketConn) Join(group netip.Addr) (err error) {
 	return c.loop.engine.syncNetwork()
 }
 
-// FrontUDP returns a socket of e whose datagrams all pass through kernel.
-func (e *Engine) FrontUDP(kernel *net.UDPConn) (*PacketConn, error) {
+// AdoptUDP returns a socket of e whose datagrams all pass through kernel.
+func (e *Engine) AdoptUDP(kernel *net.UDPConn) (*PacketConn, error) {
 	c := newPacketConn(e.pickLoop(), "udp")
 	c.local, c.remote = kernel.LocalAddr(), kernel.RemoteAddr()
 	if peer, ok := c.remote.(*net.UDPAddr); ok {
@@ -239,7 +239,7 @@ func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
 	}
 }
 
-// maxSendAttempts bounds the wait for a full link, which the caller may be the loop of.
+// maxSendAttempts bounds the wait for a full link. The caller may be a task, which holds up the loop meanwhile.
 const maxSendAttempts = 20
 
 // trySend stages the datagram, or returns the kernel socket that must carry it.
@@ -289,7 +289,7 @@ func (c *PacketConn) Close() error {
 		if c.udp != nil {
 			c.loop.stack.SetTime(clock())
 			c.udp.Close()
-			c.loop.push() // leaving a group
+			c.loop.push() // sends the report that it has left its groups
 		}
 	}) != nil {
 		return c.fail("close", net.ErrClosed)

@@ -14,9 +14,9 @@ import (
 type dropReason uint8
 
 const (
-	dropHandoffFull dropReason = iota // another loop's mailbox
-	dropSocketFull                    // a UDP socket's inbox
-	dropLinkFull                      // a datagram that was waited with for too long
+	dropHandoffFull dropReason = iota // another loop's mailbox was full
+	dropSocketFull                    // a UDP socket's receive queue was full
+	dropLinkFull                      // the link had no room for a datagram, even after a wait
 	dropReasons
 )
 
@@ -52,15 +52,15 @@ func (e *Engine) Stats() inspect.Stats {
 	return total
 }
 
-// Detoured reports whether the stack sends on another link than its home link.
-func (e *Engine) Detoured() bool {
+// OnSecondaryLink reports whether the stack sends on a link other than its primary one.
+func (e *Engine) OnSecondaryLink() bool {
 	l := e.loops[0]
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.sending != nil && l.sending != l.primary
 }
 
-// outlet returns what the loop sends on from now on, given its queue of the new link.
+// txQueue returns what the loop sends on from now on, given its queue of the new link.
 func (l *Loop) txQueue(queue nic.Queue) nic.Queue {
 	if l == l.engine.loops[0] {
 		go l.engine.readDevices(nil) // the new link's first reading, and the old one's last

@@ -16,11 +16,11 @@ type chunkBudget struct {
 	used  atomic.Int64
 }
 
-// A chunk is written bytes that have crossed the hop, and that the kernel has yet to take.
+// A chunk holds written bytes that have crossed the hop, and that the kernel has yet to take.
 type chunk struct {
 	memory  *[chunkBytes]byte // nil between writes
 	unsent  []byte
-	charged bool // to the chunkBudget
+	charged bool // it counts against the chunkBudget
 }
 
 // fill returns the room for the next size bytes.
@@ -32,8 +32,8 @@ func (c *chunk) fill(size int) []byte {
 	return c.unsent
 }
 
-// keepIfAllowed is called before a writer waits. One that cannot keep its chunk takes those
-// bytes across the hop again later. So stalled peers cost bounded memory, and slow no one else.
+// keepIfAllowed is called before a writer waits. If the budget is used up, the writer frees its
+// chunk and sends those bytes across the hop again later. Stalled peers thus cost bounded memory.
 func (c *chunk) keepIfAllowed(a *chunkBudget) {
 	if c.charged {
 		return

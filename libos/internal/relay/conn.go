@@ -90,7 +90,8 @@ func (c *Conn) tryWrite(src source) (written int, err error) {
 	}
 }
 
-// writeError explains why the hop took no bytes. It closes after the kernel's socket, which so has net's error.
+// writeError explains why the hop took no bytes. The kernel's socket is closed before the hop is, so
+// after Close or CloseWrite it can supply the error that package net would give.
 func (c *Conn) writeError(hopErr error) error {
 	if _, err := c.socket.TryWrite(nil); err != nil {
 		return err

@@ -23,7 +23,7 @@ type endpoint struct {
 }
 
 func (e *endpoint) init(addr netip.Addr) {
-	number := addr.As4()[3] // which is seed enough, since nobody else can send to these stacks
+	number := addr.As4()[3] // a predictable seed is safe, since nobody else can send to these stacks
 	e.stack = tcpip.New(tcpip.Config{Addrs: []netip.Prefix{netip.PrefixFrom(addr, 24)}, Role: tcpip.RoleDedicated, Seed: [32]byte{number}})
 	e.addr, e.memory = addr, make([]byte, 0, maxStaged)
 	e.stack.Attach(e, nic.Info{MAC: nic.MAC{0x02, 5: number}, MTU: nic.MaxMTU, Checksum: true, Segmentation: true})

@@ -43,7 +43,7 @@ type stackPair struct {
 // A hop is the two ends of a connection across a stack pair, by side.
 type hop [2]*tcpip.Conn
 
-// start gives each stack pair's relay an address of its own, so that a capture tells
+// start gives the kernel's side of each pair a different address, so that a capture tells
 // their connections apart. The addresses (RFC 5737) never leave the process.
 func (pair *stackPair) start() {
 	pair.endpoints, pair.conns = new([2]endpoint), map[*Conn]struct{}{}
@@ -176,7 +176,7 @@ func (pair *stackPair) turn(from side) (sent bool) {
 	return sent
 }
 
-// settle runs both stacks until neither has anything to say.
+// settle runs both stacks until neither has a frame to send.
 func (pair *stackPair) settle() {
 	for busy := true; busy; {
 		busy = pair.turn(programSide)
