@@ -1,6 +1,7 @@
 package libos_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -17,6 +18,9 @@ import (
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/internal/engine"
 	tp "github.com/duet/duet/libos/internal/testpair"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/nic/ring"
 )
 
@@ -250,4 +254,28 @@ func TestAWildcardAndTheHolderOfItsLoopbackPort(t *testing.T) {
 		asUser(t, ownUser, func() { require.NoError(t, second(st.Listen("tcp", ":80"))) })
 		assert.Len(t, log.With("CAP_NET_BIND_SERVICE"), 1)
 	})
+}
+
+func TestAHealthCheckDialsLocalhostWhileItsServiceHasTheLink(t *testing.T) {
+	if !testrig.IsChild(t) {
+		ns := testrig.Veth(t, testnet.VethOptions{}).Server.Namespace
+		link := testrig.In(t, ns, func() (nic.Link, error) {
+			return links.Name{Kind: "xdp", Device: testnet.ServerDevice}.Open(driver.Options{Addrs: []netip.Addr{testnet.DuetAddr.Addr()}})
+		})
+		defer link.Close()
+		defer testrig.In(t, ns, func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:8080") }).Close()
+		output, err := ns.Run(testrig.Child(t))
+		require.NoError(t, err, output)
+		require.Contains(t, output, "--- PASS: "+t.Name())
+		return
+	}
+	t.Setenv("DUET_LINK", "xdp:"+testnet.ServerDevice)
+	t.Setenv("DUET_ADDR", testnet.DuetAddr.String())
+	for _, dial := range []func(context.Context, string, string) (net.Conn, error){new(net.Dialer).DialContext, libos.DialContext} {
+		c, err := dial(tp.Context(t), "tcp", "localhost:8080")
+		require.NoError(t, err)
+		assert.Equal(t, "127.0.0.1:8080", c.RemoteAddr().String())
+		require.NoError(t, c.Close())
+	}
+	assert.ErrorIs(t, second(libos.Default()), syscall.EBUSY, "the link is in use")
 }
