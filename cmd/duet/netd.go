@@ -18,7 +18,6 @@ import (
 	"github.com/duet/duet/vif/netd"
 	"github.com/duet/duet/vif/netd/finisher"
 	"github.com/duet/duet/vif/netd/forwarder"
-	"github.com/duet/duet/vif/netd/placement"
 )
 
 // forwarderCommand is how a keeper starts forwarders, those of later releases too.
@@ -45,7 +44,7 @@ type netdFlags struct {
 }
 
 func newNetd(dir *string) *cobra.Command {
-	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, FinisherArgs: []string{finisherCommand}, Policy: placement.NewPolicy()}}
+	f := netdFlags{Config: netd.Config{ForwarderArgs: []string{forwarderCommand}, FinisherArgs: []string{finisherCommand}}}
 	cmd := &cobra.Command{
 		Use: "netd --link LINK --addr PREFIX", Short: "Share a link and an address among programs", Args: takes(0),
 		Example: "  duet netd --link xdp:eth1 --addr 198.18.0.2/24 --gateway 198.18.0.1",

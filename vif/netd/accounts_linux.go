@@ -48,17 +48,6 @@ func (a *accounts) close(uid int) {
 	}
 }
 
-// lockFor takes the keeper's lock for a request that may save the state. Only
-// one of a user's waits for it, so a fail-over never queues behind hundreds.
-func (k *keeper) lockFor(c caller) (unlock func()) {
-	c.account.turn.Lock()
-	k.mu.Lock()
-	return func() {
-		k.mu.Unlock()
-		c.account.turn.Unlock()
-	}
-}
-
 // beginWelcome gives up while the application is still listening for a refusal.
 func (a *account) beginWelcome() bool {
 	select {

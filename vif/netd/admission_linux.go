@@ -2,6 +2,8 @@ package netd
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -9,51 +11,68 @@ import (
 
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/folder"
+	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
 // checkPatience ends the checks of one lease while the application is still listening for a refusal.
 const checkPatience = control.Timeout * 4 / 5
 
-// reserve finds a new program addresses of the pool that no other machine has (RFC 5227; RFC 4862
+// admission makes a tenant of a program that attaches, and gives up on tenants that do not attach again.
+type admission struct {
+	*common
+	registry   *registry.Registry
+	folder     *folder.Folder
+	state      *stateFile
+	network    *network
+	forwarders *forwarders
+	direct     *directLinks
+	tenants    *tenants
+	finishers  *finishers
+
+	duplicates map[netip.Addr]struct{} // The addresses of the pool that another machine had at the last check.
+}
+
+// reserveAddrs finds a new program addresses of the pool that no other machine has (RFC 5227; RFC 4862
 // section 5.4). It leaves them with an absent tenant, whose token it puts in attach.
-func (k *keeper) reserve(ctx context.Context, c caller, attach *control.Attach) *control.Error {
-	if !attach.Dedicated || len(k.config.Pool) == 0 {
+func (ad *admission) reserveAddrs(ctx context.Context, c caller, attach *control.Attach) *control.Error {
+	if !attach.Dedicated || len(ad.config.Pool) == 0 {
 		return nil
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.expireAbsent(ctx)
+	ad.mu.Lock()
+	defer ad.mu.Unlock()
+	ad.expireAbsent(ctx)
 	ctx, cancel := context.WithTimeout(ctx, checkPatience)
 	defer cancel()
 	// One that is on a direct link would itself answer for its address.
-	if k.returning(c.Peer, attach) != nil || attach.VF != "" && (c.UID == 0 || slices.Contains(k.vfUsers, c.UID)) {
+	if ad.tenants.returning(c.Peer, attach) != nil || attach.VF != "" && (c.UID == 0 || slices.Contains(ad.direct.users, c.UID)) {
 		return nil
 	}
 	for tried := map[netip.Addr]bool{}; ; {
-		t, refusal := k.newTenant(c.Peer, attach)
+		t, refusal := ad.tenants.newTenant(c.Peer, attach)
 		if refusal != nil {
 			return refusal
 		}
 		t.Name, t.PID = printableText(attach.Name, control.MaxNameLen), c.PID
-		addr, known := k.agent.firstDuplicate(ctx, t.Addrs(), tried)
+		addr, known := ad.network.agent.firstDuplicate(ctx, t.Addrs(), tried)
 		if !addr.IsValid() {
 			for _, free := range t.Addrs() {
-				delete(k.duplicates, free)
+				delete(ad.duplicates, free)
 			}
-			k.absent[t], attach.Token = time.Now().Add(control.Timeout), t.Token
+			ad.tenants.absent[t], attach.Token = time.Now().Add(control.Timeout), t.Token
 			return nil
 		}
-		k.registry.Evict(t)
-		switch _, reported := k.duplicates[addr]; {
+		ad.registry.Evict(t)
+		switch _, reported := ad.duplicates[addr]; {
 		case !known:
 			return control.Refuse(syscall.ETIMEDOUT, "netd could not check %s for duplicates; see its log, and try again", addr)
 		case tried[addr]:
 			return control.Refuse(syscall.EADDRINUSE, "another host on netd's link has %s; ask for another address, or change --pool or that host", addr)
 		case !reported:
-			k.log.Error("another host on the link has an address of the pool; change --pool, or that host", "addr", addr)
+			ad.log.Error("another host on the link has an address of the pool; change --pool, or that host", "addr", addr)
 		}
-		tried[addr], k.duplicates[addr] = true, struct{}{}
-		k.registry.OfferLast(addr)
+		tried[addr], ad.duplicates[addr] = true, struct{}{}
+		ad.registry.OfferLast(addr)
 	}
 }
 
@@ -70,9 +89,9 @@ func (a *agent) firstDuplicate(ctx context.Context, addrs []netip.Addr, taken ma
 		a.machine.BeginCheck(addr)
 		defer a.machine.EndCheck(addr)
 	}
-	a.keeper.mu.Unlock()
+	a.network.mu.Unlock()
 	state := a.machine.Await(ctx, func(s *addressing.State) bool { return firstAmong(s.Duplicates) >= 0 || firstAmong(s.Tentative) < 0 })
-	a.keeper.mu.Lock()
+	a.network.mu.Lock()
 	if i := firstAmong(state.Duplicates); i >= 0 {
 		return addrs[i], true
 	}
@@ -80,4 +99,78 @@ func (a *agent) firstDuplicate(ctx context.Context, addrs []netip.Addr, taken ma
 		return addrs[i], false
 	}
 	return netip.Addr{}, false
+}
+
+func (ad *admission) admit(ctx context.Context, s *session, attach *control.Attach, privileged bool, inherited *inheritance) (control.Reply, *control.Error) {
+	defer ad.lockFor(s.caller)()
+	if s.loops != ad.network.loops {
+		return control.Reply{}, control.Refuse(syscall.EAGAIN, "the link has just changed; try again")
+	}
+	ad.expireAbsent(ctx)
+	t, err := ad.tenants.tenantFor(s.Peer, attach)
+	if err != nil {
+		return control.Reply{}, err
+	}
+	t.Name, t.PID, t.Privileged, t.Takeover = printableText(attach.Name, control.MaxNameLen), s.PID, privileged, attach.Takeover
+	reply := ad.tenants.welcome(s, t)
+	welcome := reply.Welcome
+	if len(inherited.memory) > 0 && slices.Equal(inherited.addrs, t.Addrs()) {
+		// Until the application has adopted the streams and entrusted its own memory, they are in this.
+		ad.tenants.setMemory(t, inherited.memory)
+		welcome.Inherited, inherited.taken = len(inherited.memory), true
+	}
+	ad.direct.reconcile(t, attach.VF)
+	welcome.LostPorts, welcome.LostBlocks = ad.registry.Reconcile(t, attach.Claims, attach.Blocks)
+	ad.state.save()
+	ad.forwarders.updateAll()
+	ad.log.Info("attached", "name", t.Name, "pid", t.PID, "uid", t.UID, "addr", reply.Network.First().Addr())
+	return reply, nil
+}
+
+// restore is not fatal: applications claim their ports again in any case.
+func (ad *admission) restore(ctx context.Context) {
+	state, err := ad.state.load()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		ad.log.Error("cannot read the saved leases; starting without them", "cause", err)
+	}
+	if err != nil || state.Addr != ad.network.identifyingAddr() {
+		state.Tenants = nil
+	}
+	unclaimed := ad.folder.Finishers()
+	for i, t := range state.Tenants {
+		state.Tenants[i].Finisher = unclaimed[t.Token]
+	}
+	for _, t := range ad.registry.Restore(state.Tenants) {
+		delete(unclaimed, t.Token)
+		if t.Finisher {
+			ad.finishers.byTenant[t] = newFinisherProcess(t)
+			ad.finishers.restored = append(ad.finishers.restored, ad.finishers.byTenant[t])
+		} else {
+			ad.tenants.absent[t] = time.Now().Add(joinPatience + control.HoldTime)
+		}
+	}
+	for token := range unclaimed {
+		ad.folder.RemoveFinisher(token)
+	}
+	ad.expireAbsent(ctx)
+}
+
+// expireAbsent gives up on tenants that are overdue or dead. One in another pid namespace has pid zero.
+func (ad *admission) expireAbsent(ctx context.Context) {
+	before := len(ad.tenants.absent)
+	for t, until := range ad.tenants.absent {
+		// A direct link stays with its holder for as long as that lives, since it may have it open.
+		overdue := time.Now().After(until) && (t.VF == "" || t.PID == 0)
+		dead := t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH)
+		if overdue || dead {
+			ad.log.Info("a program did not return", "name", t.Name, "pid", t.PID)
+			delete(ad.tenants.absent, t)
+			if !dead || !ad.finishers.takeOver(ctx, t) {
+				ad.tenants.evict(t)
+			}
+		}
+	}
+	if len(ad.tenants.absent) != before {
+		ad.state.save()
+	}
 }

@@ -25,7 +25,7 @@ const (
 // the programs' multicast groups. It is in the keeper so that it outlasts forwarders, which
 // relay its few frames. It implements addressing.Driver, and the keeper's lock guards it.
 type agent struct {
-	keeper  *keeper
+	network *network
 	machine *addressing.Machine
 	stack   *tcpip.Stack
 	began   time.Time
@@ -37,11 +37,11 @@ type agent struct {
 }
 
 // start publishes the first network.
-func (a *agent) start(k *keeper) error {
-	a.keeper, a.began = k, time.Now()
+func (a *agent) start(nw *network) error {
+	a.network, a.began = nw, time.Now()
 	a.machine = addressing.New(addressing.Config{
-		Asked: k.config.Network, Identity: identity, ProbeIPv4: true,
-		Link: k.setup.Link.String(), AddrSetting: "--addr", VLANSetting: "--vlan", Logger: k.log,
+		Asked: nw.config.Network, Identity: identity, ProbeIPv4: true,
+		Link: nw.setup.Link.String(), AddrSetting: "--addr", VLANSetting: "--vlan", Logger: nw.log,
 	})
 	a.stack = tcpip.New(a.machine.StackConfig())
 	a.groups = addressing.NewGroups(a.stack, maxGroups)
@@ -63,7 +63,7 @@ func (a *agent) Publish(state *addressing.State) {
 	a.refilter()
 	n := state.Network
 	n.Addrs, n.Routes = a.sharedAddrs(n), n.Routes[:min(len(n.Routes), netconf.MaxRoutes)] // they must fit a message
-	a.keeper.setNetwork(n)
+	a.network.set(n)
 }
 
 // sharedAddrs returns the addresses for programs. A link-local address comes last, since the first stands for all.
@@ -71,7 +71,7 @@ func (a *agent) sharedAddrs(n netconf.Network) []netip.Prefix {
 	var addrs, linkLocal []netip.Prefix
 	for _, prefix := range n.Addrs {
 		switch addr := prefix.Addr(); {
-		case addr.Is4() || slices.Contains(a.keeper.config.Network.Addrs, prefix):
+		case addr.Is4() || slices.Contains(a.network.config.Network.Addrs, prefix):
 			addrs = append(addrs, prefix)
 		case addr.IsLinkLocalUnicast():
 			linkLocal = append(linkLocal, prefix)
@@ -92,7 +92,7 @@ func (a *agent) attach(link nic.Info) {
 
 // Stage implements tcpip.Sink. Without a forwarder the link is full, so no address passes its check unasked.
 func (a *agent) Stage(size int, _ nic.Offload) []byte {
-	if len(a.outbox) == orders.MaxRelayed || a.keeper.forwarderPID == 0 {
+	if len(a.outbox) == orders.MaxRelayed || !a.network.forwarders.isRunning() {
 		return nil
 	}
 	a.outbox = append(a.outbox, make([]byte, size))
@@ -103,8 +103,8 @@ func (a *agent) Stage(size int, _ nic.Offload) []byte {
 func (a *agent) NetworkChanged() { a.machine.NetworkChanged() }
 
 func (a *agent) input(frame nic.Frame) {
-	a.keeper.mu.Lock()
-	defer a.keeper.mu.Unlock()
+	a.network.mu.Lock()
+	defer a.network.mu.Unlock()
 	a.ChangeStacks(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })
 }
 
@@ -113,13 +113,13 @@ func (a *agent) run(ctx context.Context) { a.machine.Run(ctx, a.step) }
 
 // step returns the time until the next is due.
 func (a *agent) step() time.Duration {
-	k := a.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	nw := a.network
+	nw.mu.Lock()
+	defer nw.mu.Unlock()
 	a.stack.Advance(tcpip.Instant(a.now()))
 	next := a.machine.Step(a.now())
 	a.stack.Output()
-	k.briefAll()
+	nw.forwarders.updateAll()
 	return max(min(next, time.Duration(a.stack.NextTimer()))-a.now(), time.Millisecond)
 }
 

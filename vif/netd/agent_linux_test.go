@@ -19,10 +19,10 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-func loneAgent(network netconf.Config) *agent {
-	k := &keeper{config: Config{Network: network}, log: slog.New(slog.DiscardHandler), forwarderPID: 1, setup: new(orders.Setup)}
-	_ = k.configureNetwork() // a new stack has every port free
-	return k.agent
+func loneAgent(config netconf.Config) *agent {
+	nw := &network{common: &common{config: Config{Network: config}, log: slog.New(slog.DiscardHandler)}, setup: new(orders.Setup), forwarders: &forwarders{activePID: 1}}
+	_ = nw.start() // a new stack has every port free
+	return nw.agent
 }
 
 func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
@@ -47,13 +47,13 @@ func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
 
 func TestNobodyCrowdsOutAnothersBroadcastPort(t *testing.T) {
 	a := loneAgent(netconf.Config{})
-	a.keeper.sessions = map[portmap.Slot]*session{9: {interest: &control.Interest{BroadcastPorts: []uint16{60000}}}}
+	a.network.sessions = map[portmap.Slot]*session{9: {interest: &control.Interest{BroadcastPorts: []uint16{60000}}}}
 	for slot := range portmap.Slot(3) {
 		greedy := new(control.Interest)
 		for i := range uint16(control.MaxPorts) {
 			greedy.BroadcastPorts = append(greedy.BroadcastPorts, 1+uint16(slot)*control.MaxPorts+i)
 		}
-		a.keeper.sessions[slot+1] = &session{interest: greedy}
+		a.network.sessions[slot+1] = &session{interest: greedy}
 	}
 	a.refilter()
 	assert.Len(t, a.filter.BroadcastPorts, maxBroadcastPorts)

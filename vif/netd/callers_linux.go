@@ -6,8 +6,12 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
@@ -51,13 +55,13 @@ func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
 	switch {
 	case err != nil:
 	case request.Op == control.OpAttach && request.Attach != nil:
-		k.serveApp(ctx, c, request.Attach)
+		k.programs.serve(ctx, c, request.Attach)
 	case request.Op == control.OpStatus:
 		k.sendStatus(c)
 	case request.Op == control.OpUpgrade:
 		k.upgradeFor(ctx, c)
 	case request.Op == control.OpSwitch:
-		_ = c.Send(k.switchFor(ctx, c, request.Name, request.Mode))
+		_ = c.Send(k.switches.switchByName(ctx, c, request.Name, request.Mode))
 	default:
 		c.refuse(unknownOp(request.Op))
 	}
@@ -109,7 +113,7 @@ func (k *keeper) upgradeFor(ctx context.Context, c caller) {
 	}
 	done := make(chan error, 1)
 	select {
-	case k.upgrades <- done:
+	case k.supervisor.upgrades <- done:
 	case <-time.After(control.Timeout):
 		c.refuse(control.Refuse(syscall.EBUSY, "netd is busy starting a forwarder; see its log, and try again"))
 		return
@@ -121,4 +125,18 @@ func (k *keeper) upgradeFor(ctx context.Context, c caller) {
 		return
 	}
 	k.sendStatus(c)
+}
+
+func areSealedMemory(descriptors []int) bool {
+	return !slices.ContainsFunc(descriptors, func(fd int) bool { return connmem.Check(fd) != nil })
+}
+
+// closeForeign closes descriptors of any kind. Closing a lingering socket or a file of FUSE can block, and
+// a process started meanwhile must not inherit the others, so it closes all at once. It holds up only its caller.
+func closeForeign(descriptors []int) {
+	var closing sync.WaitGroup
+	for _, fd := range descriptors {
+		closing.Go(func() { _ = unix.Close(fd) })
+	}
+	closing.Wait()
 }

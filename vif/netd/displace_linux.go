@@ -13,32 +13,32 @@ import (
 // vacatePatience is how long a finisher has to give way before it is ended. A sound one takes milliseconds.
 const vacatePatience = 2 * time.Second
 
-// await lets a finisher carry out an order, and releases the keeper's lock meanwhile. It returns the memory that came of it.
-func (k *keeper) await(f *finisherProcess, order control.FinishOrder) (memory []int) {
+// orderAndWait lets a finisher carry out an order, and releases the keeper's lock meanwhile. It returns the memory that came of it.
+func (fs *finishers) orderAndWait(f *finisherProcess, order control.FinishOrder) (memory []int) {
 	if f.ended {
 		return nil
 	}
 	t := f.assign(order, nil)
-	k.mu.Unlock()
+	fs.mu.Unlock()
 	select {
 	case <-t.done:
 	case <-time.After(vacatePatience):
 	}
-	k.mu.Lock()
+	fs.mu.Lock()
 	if slices.Contains(f.tasks, t) {
-		k.log.Warn("a finisher does not give way, so its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID)
-		k.endFinisher(f)
+		fs.log.Warn("a finisher does not give way, so its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID)
+		fs.end(f)
 	}
 	return t.memory
 }
 
-// vacatePort has a finisher reset the streams that would lose their port to an
+// freePort has a finisher reset the streams that would lose their port to an
 // application's bind. The resets must leave while the port is still the finisher's.
-func (k *keeper) vacatePort(s *session, port control.Port) {
-	k.lockAfterDeaths(s.caller, func(dead *registry.Tenant) bool { return dead.Holds(port) })
-	defer k.mu.Unlock()
-	if t, lost := k.registry.Displaces(s.tenant, port); t != nil {
-		k.await(k.finishers[t], control.FinishOrder{Reset: lost})
+func (fs *finishers) freePort(s *session, port control.Port) {
+	fs.tenants.lockAfterDraining(s.caller, func(dead *registry.Tenant) bool { return dead.Holds(port) })
+	defer fs.mu.Unlock()
+	if t, lost := fs.registry.Displaces(s.tenant, port); t != nil {
+		fs.orderAndWait(fs.byTenant[t], control.FinishOrder{Reset: lost})
 	}
 }
 
@@ -55,35 +55,35 @@ func (i *inheritance) close() {
 	}
 }
 
-// vacateAddrs ends the finishers whose dedicated addresses an application is about to get. Frames for
+// freeAddrs ends the finishers whose dedicated addresses an application is about to get. Frames for
 // such an address may later bypass netd, so the streams must move into the application's stack, or be reset.
-func (k *keeper) vacateAddrs(c caller, attach *control.Attach) *inheritance {
+func (fs *finishers) freeAddrs(c caller, attach *control.Attach) *inheritance {
 	inherited := new(inheritance)
 	if !attach.Dedicated {
 		return inherited
 	}
-	k.lockAfterDeaths(c, func(dead *registry.Tenant) bool {
+	fs.tenants.lockAfterDraining(c, func(dead *registry.Tenant) bool {
 		if len(attach.Addrs) == 0 {
 			return dead.Addr.IsValid()
 		}
 		return slices.ContainsFunc(dead.Addrs(), func(addr netip.Addr) bool { return slices.Contains(attach.Addrs, addr) })
 	})
-	defer k.mu.Unlock()
-	if k.returning(c.Peer, attach) != nil {
+	defer fs.mu.Unlock()
+	if fs.tenants.returning(c.Peer, attach) != nil {
 		return inherited
 	}
-	chosen, tenants := k.registry.Foresee(c.UID, attach.Addrs...)
+	chosen, tenants := fs.registry.Foresee(c.UID, attach.Addrs...)
 	for _, t := range tenants {
-		f := k.finishers[t]
+		f := fs.byTenant[t]
 		switch {
 		case f == nil: // it ended while the other was awaited
 			continue
 		case attach.Inherits && t.UID == c.UID && slices.Equal(t.Addrs(), chosen):
-			inherited.addrs, inherited.memory = chosen, k.await(f, control.FinishOrder{HandOver: true})
+			inherited.addrs, inherited.memory = chosen, fs.orderAndWait(f, control.FinishOrder{HandOver: true})
 		default:
-			k.await(f, control.FinishOrder{Reset: control.AllPorts()})
+			fs.orderAndWait(f, control.FinishOrder{Reset: control.AllPorts()})
 		}
-		k.endFinisher(f)
+		fs.end(f)
 	}
 	if len(inherited.memory) > 0 {
 		attach.Addrs = chosen

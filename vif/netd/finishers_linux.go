@@ -5,14 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic/driver/handover"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/finisher"
+	"github.com/duet/duet/vif/netd/internal/folder"
+	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
@@ -24,6 +28,26 @@ const (
 )
 
 var errRecalled = errors.New("it needs new rings")
+
+// finishers starts a finisher process for a dead program's streams, gives it its orders, and frees its ports as the streams end.
+type finishers struct {
+	*common
+	registry    *registry.Registry
+	portmap     *portmap.Map
+	sessions    sessionTable
+	folder      *folder.Folder
+	state       *stateFile
+	network     *network
+	forwarders  *forwarders
+	direct      *directLinks
+	tenants     *tenants
+	programPath string
+
+	byTenant  map[*registry.Tenant]*finisherProcess
+	running   sync.WaitGroup     // There is a goroutine for each finisher.
+	restored  []*finisherProcess // The last keeper's finishers, until resume serves them.
+	inherited []*finisherProcess // Those for the streams of the link's last user, until startInherited starts them.
+}
 
 // A finisherProcess is the keeper's view of a process that finishes dead applications' streams.
 // It is a tenant like them, and trusted no more. The keeper's lock guards it.
@@ -65,104 +89,104 @@ func (f *finisherProcess) announce(t *task) {
 	}
 }
 
-// finish passes a dead tenant's streams and ports to a finisher. If it reports false, the tenant has yet to be evicted.
-func (k *keeper) finish(ctx context.Context, dead *registry.Tenant) bool {
-	if len(k.memories[dead]) == 0 || len(k.config.FinisherArgs) == 0 || ctx.Err() != nil {
+// takeOver passes a dead tenant's streams and ports to a finisher. If it reports false, the tenant has yet to be evicted.
+func (fs *finishers) takeOver(ctx context.Context, dead *registry.Tenant) bool {
+	if len(fs.tenants.memories[dead]) == 0 || len(fs.config.FinisherArgs) == 0 || ctx.Err() != nil {
 		return false
 	}
 	order := control.FinishOrder{Adopt: dead.TCPPorts()}
 	if order.Adopt == nil {
 		return false
 	}
-	k.dropVF(dead)
-	switch f := k.finishers[k.registry.FinisherFor(dead)]; {
+	fs.direct.endLease(dead)
+	switch f := fs.byTenant[fs.registry.FinisherFor(dead)]; {
 	case f != nil && len(f.tasks) < maxTasks:
-		f.assign(order, k.takeMemory(dead)) // before the first of its frames can reach the finisher
-		k.registry.Merge(dead, f.tenant)
-	case f == nil && k.registry.MakeFinisher(dead):
+		f.assign(order, fs.tenants.takeMemory(dead)) // before the first of its frames can reach the finisher
+		fs.registry.Merge(dead, f.tenant)
+	case f == nil && fs.registry.MakeFinisher(dead):
 		f = newFinisherProcess(dead)
-		f.assign(order, k.takeMemory(dead))
-		k.finishers[dead] = f
-		k.finishing.Go(func() { k.runFinisher(ctx, f) })
+		f.assign(order, fs.tenants.takeMemory(dead))
+		fs.byTenant[dead] = f
+		fs.running.Go(func() { fs.run(ctx, f) })
 	default:
-		k.log.Warn("too many dead programs have streams to finish, so this one's are lost", "name", dead.Name, "uid", dead.UID)
+		fs.log.Warn("too many dead programs have streams to finish, so this one's are lost", "name", dead.Name, "uid", dead.UID)
 		return false
 	}
 	return true
 }
 
-// resumeFinishers takes charge of those that the last keeper left.
-func (k *keeper) resumeFinishers(ctx context.Context) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, f := range k.restored {
-		k.finishing.Go(func() { k.superviseFinisher(ctx, f, nil) })
+// resume takes charge of those that the last keeper left.
+func (fs *finishers) resume(ctx context.Context) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	for _, f := range fs.restored {
+		fs.running.Go(func() { fs.supervise(ctx, f, nil) })
 	}
-	k.restored = nil
+	fs.restored = nil
 }
 
-func (k *keeper) runFinisher(ctx context.Context, f *finisherProcess) {
-	files, err := k.folder.ListenForFinisher(f.tenant.Token)
+func (fs *finishers) run(ctx context.Context, f *finisherProcess) {
+	files, err := fs.folder.ListenForFinisher(f.tenant.Token)
 	if err != nil {
-		k.dismissFinisher(ctx, f, err)
+		fs.stopSupervising(ctx, f, err)
 		return
 	}
 	defer files.Close()
-	k.superviseFinisher(ctx, f, func() error {
+	fs.supervise(ctx, f, func() error {
 		defer files.Close() // or the keeper would not hear of the process's death
-		args := append([]string{k.programPath}, k.config.FinisherArgs...)
+		args := append([]string{fs.programPath}, fs.config.FinisherArgs...)
 		process, err := finisher.Command{Args: args, UID: f.tenant.UID, Socket: files.Socket, SocketName: files.Name}.Start()
 		if err != nil {
 			return fmt.Errorf("start it: %w", err)
 		}
-		k.mu.Lock()
-		defer k.mu.Unlock()
+		fs.mu.Lock()
+		defer fs.mu.Unlock()
 		f.process, f.tenant.PID = process, process.Pid
 		if !f.ended {
-			k.save()
+			fs.state.save()
 		}
 		return nil
 	})
 }
 
-// superviseFinisher calls start, if that is set, once frames wait for the finisher in its rings.
-func (k *keeper) superviseFinisher(ctx context.Context, f *finisherProcess, start func() error) {
-	err := k.serveFinisher(ctx, f, start)
+// supervise calls start, if that is set, once frames wait for the finisher in its rings.
+func (fs *finishers) supervise(ctx context.Context, f *finisherProcess, start func() error) {
+	err := fs.serve(ctx, f, start)
 	for errors.Is(err, errRecalled) {
-		err = k.serveFinisher(ctx, f, nil)
+		err = fs.serve(ctx, f, nil)
 	}
-	k.dismissFinisher(ctx, f, err)
+	fs.stopSupervising(ctx, f, err)
 }
 
-// dismissFinisher leaves the finisher to the next keeper if this one is stopping.
-func (k *keeper) dismissFinisher(ctx context.Context, f *finisherProcess, cause error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+// stopSupervising leaves the finisher to the next keeper if this one is stopping.
+func (fs *finishers) stopSupervising(ctx context.Context, f *finisherProcess, cause error) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
 	if ctx.Err() != nil && !f.ended {
 		f.dropTasks()
 		return
 	}
 	if cause != nil && !f.ended {
-		k.log.Error("a finisher has failed, and its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID, "cause", cause)
+		fs.log.Error("a finisher has failed, and its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID, "cause", cause)
 	}
-	k.endFinisher(f)
-	k.folder.RemoveFinisher(f.tenant.Token)
+	fs.end(f)
+	fs.folder.RemoveFinisher(f.tenant.Token)
 	if f.process != nil {
 		_ = f.process.Kill()
 	}
 }
 
-// endFinisher frees all that a finisher holds. Its goroutine then ends the process.
-func (k *keeper) endFinisher(f *finisherProcess) {
+// end frees all that a finisher holds. Its goroutine then ends the process.
+func (fs *finishers) end(f *finisherProcess) {
 	if f.ended {
 		return
 	}
 	f.ended = true
 	f.dropTasks()
-	k.detachFinisher(f)
-	delete(k.finishers, f.tenant)
-	k.evict(f.tenant)
-	k.save()
+	fs.detach(f)
+	delete(fs.byTenant, f.tenant)
+	fs.tenants.evict(f.tenant)
+	fs.state.save()
 	post(f.wake)
 }
 
@@ -175,29 +199,29 @@ func (f *finisherProcess) dropTasks() {
 	f.tasks = nil
 }
 
-func (k *keeper) detachFinisher(f *finisherProcess) {
+func (fs *finishers) detach(f *finisherProcess) {
 	if s := f.session; s != nil {
 		f.session, f.assigned = nil, nil
 		s.recall()
 		close(s.ended)
-		delete(k.sessions, f.tenant.Slot)
-		k.portmap.Retire(f.tenant.Slot)
-		k.briefAll()
+		delete(fs.sessions, f.tenant.Slot)
+		fs.portmap.Retire(f.tenant.Slot)
+		fs.forwarders.updateAll()
 	}
 }
 
-// serveFinisher is one session, in which the keeper answers each report with an order.
-func (k *keeper) serveFinisher(ctx context.Context, f *finisherProcess, start func() error) (err error) {
-	conn, err := k.folder.DialFinisher(f.tenant.Token)
+// serve is one session, in which the keeper answers each report with an order.
+func (fs *finishers) serve(ctx context.Context, f *finisherProcess, start func() error) (err error) {
+	conn, err := fs.folder.DialFinisher(f.tenant.Token)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	// A keeper that is stopping passes on the memory that it has, if the finisher is prompt.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(vacatePatience, func() { _ = conn.Close() }) })()
-	k.mu.Lock()
-	loops := k.loops
-	k.mu.Unlock()
+	fs.mu.Lock()
+	loops := fs.network.loops
+	fs.mu.Unlock()
 	rings, err := newRings(loops)
 	if err != nil {
 		return err
@@ -210,7 +234,7 @@ func (k *keeper) serveFinisher(ctx context.Context, f *finisherProcess, start fu
 	}
 	defer func() { _, _ = unix.Munmap(counter), unix.Close(counterFd) }()
 	s := newSession(caller{Conn: callerConn(conn), Peer: control.Peer{UID: f.tenant.UID}}, rings, loops)
-	welcome, attached := k.attachFinisher(f, s, control.CounterIn(counter))
+	welcome, attached := fs.attach(f, s, control.CounterIn(counter))
 	if attached {
 		err = s.Send(welcome, append([]int{counterFd}, rings.app...)...)
 	}
@@ -222,44 +246,44 @@ func (k *keeper) serveFinisher(ctx context.Context, f *finisherProcess, start fu
 		err = start()
 	}
 	if err == nil {
-		go k.spreadNews(s)
-		err = k.directFinisher(ctx, f, s)
+		go fs.network.sendUpdates(s)
+		err = fs.converse(ctx, f, s)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
 	if s.recalled && !f.ended && ctx.Err() == nil && errors.Is(err, os.ErrDeadlineExceeded) {
 		err = errRecalled
 	}
-	k.detachFinisher(f)
+	fs.detach(f)
 	return err
 }
 
-func (k *keeper) attachFinisher(f *finisherProcess, s *session, assigned *atomic.Uint32) (welcome control.Reply, attached bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (fs *finishers) attach(f *finisherProcess, s *session, assigned *atomic.Uint32) (welcome control.Reply, attached bool) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
 	if f.ended {
 		return welcome, false
 	}
-	f.session, f.assigned, welcome = s, assigned, k.welcome(s, f.tenant)
+	f.session, f.assigned, welcome = s, assigned, fs.tenants.welcome(s, f.tenant)
 	for _, t := range f.tasks {
 		f.announce(t)
 	}
-	if s.loops != k.loops {
+	if s.loops != fs.network.loops {
 		s.recall()
 	}
-	k.briefAll()
+	fs.forwarders.updateAll()
 	return welcome, true
 }
 
-// directFinisher returns nil once the finisher has ended, or the keeper has nothing more to tell it.
-func (k *keeper) directFinisher(ctx context.Context, f *finisherProcess, s *session) error {
+// converse returns nil once the finisher has ended, or the keeper has nothing more to tell it.
+func (fs *finishers) converse(ctx context.Context, f *finisherProcess, s *session) error {
 	var current *task
 	for {
-		k.mu.Lock()
+		fs.mu.Lock()
 		if !s.recalled {
 			_ = s.SetReadDeadline(time.Now().Add(reportPatience))
 		}
-		k.mu.Unlock()
+		fs.mu.Unlock()
 		request, memory, err := s.next()
 		if err == nil && (request.Op != control.OpReport || request.Report == nil) {
 			unixmsg.CloseAll(memory)
@@ -268,7 +292,7 @@ func (k *keeper) directFinisher(ctx context.Context, f *finisherProcess, s *sess
 		if err != nil {
 			return err
 		}
-		if k.takeReport(f, current, request.Report, memory) {
+		if fs.handleReport(f, current, request.Report, memory) {
 			select {
 			case <-f.wake:
 			case <-time.After(heartbeat):
@@ -276,16 +300,16 @@ func (k *keeper) directFinisher(ctx context.Context, f *finisherProcess, s *sess
 			}
 		}
 		var over bool
-		if current, over, err = k.giveOrder(ctx, f, s); over || err != nil {
+		if current, over, err = fs.sendOrder(ctx, f, s); over || err != nil {
 			return err
 		}
 	}
 }
 
-// takeReport follows the task done, if there was one. It reports whether the finisher has no other.
-func (k *keeper) takeReport(f *finisherProcess, done *task, report *control.FinishReport, memory []int) (idle bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+// handleReport follows the task done, if there was one. It reports whether the finisher has no other.
+func (fs *finishers) handleReport(f *finisherProcess, done *task, report *control.FinishReport, memory []int) (idle bool) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
 	handedOver := done != nil && done.order.HandOver && !f.ended
 	if !handedOver {
 		unixmsg.CloseAll(memory)
@@ -296,7 +320,7 @@ func (k *keeper) takeReport(f *finisherProcess, done *task, report *control.Fini
 	}
 	t := f.tenant
 	if report.Failure != "" {
-		k.log.Warn("cannot finish a dead program's streams", "name", t.Name, "uid", t.UID, "cause", printableText(report.Failure, 512))
+		fs.log.Warn("cannot finish a dead program's streams", "name", t.Name, "uid", t.UID, "cause", printableText(report.Failure, 512))
 	}
 	if done != nil {
 		unixmsg.CloseAll(done.memory)
@@ -307,26 +331,26 @@ func (k *keeper) takeReport(f *finisherProcess, done *task, report *control.Fini
 	if len(f.tasks) > 0 && !handedOver { // the report does not cover the ports of streams that it has yet to adopt
 		return false
 	}
-	changed := k.registry.Trim(t, report.Ports.Has)
+	changed := fs.registry.Trim(t, report.Ports.Has)
 	if handedOver || report.Streams <= 0 || !t.Addr.IsValid() && len(t.Ports)+len(t.Blocks) == 0 {
-		k.endFinisher(f)
+		fs.end(f)
 	} else if changed {
-		k.save()
+		fs.state.save()
 	}
 	return !f.ended
 }
 
-// giveOrder sends the next task, or else asks for a report. The descriptors are
+// sendOrder sends the next task, or else asks for a report. The descriptors are
 // copied, since the finisher may be ended and its tasks dropped at any moment.
-func (k *keeper) giveOrder(ctx context.Context, f *finisherProcess, s *session) (next *task, over bool, err error) {
+func (fs *finishers) sendOrder(ctx context.Context, f *finisherProcess, s *session) (next *task, over bool, err error) {
 	var order control.FinishOrder
 	var memory []int
-	k.mu.Lock()
+	fs.mu.Lock()
 	if len(f.tasks) > 0 {
 		next, order = f.tasks[0], f.tasks[0].order
 		memory, err = duplicate(next.memory)
 	}
-	k.mu.Unlock()
+	fs.mu.Unlock()
 	defer unixmsg.CloseAll(memory)
 	select {
 	case <-s.ended:
@@ -336,13 +360,21 @@ func (k *keeper) giveOrder(ctx context.Context, f *finisherProcess, s *session) 
 	if next == nil && ctx.Err() != nil || err != nil {
 		return nil, true, err
 	}
-	if token := f.tenant.Token; next == nil && k.folder.HasLostFinisher(token) {
+	if token := f.tenant.Token; next == nil && fs.folder.HasLostFinisher(token) {
 		// If this fails, it is tried again after the next report.
-		if files, err := k.folder.ListenForFinisher(token); err == nil {
+		if files, err := fs.folder.ListenForFinisher(token); err == nil {
 			defer files.Close()
 			order.Listen = true
 			return nil, false, s.Send(control.Reply{Finish: &order}, int(files.Socket.Fd()), int(files.Name.Fd()))
 		}
 	}
 	return next, false, s.Send(control.Reply{Finish: &order}, memory...)
+}
+
+func duplicate(descriptors []int) ([]int, error) {
+	copies, err := handover.DuplicateAll(descriptors)
+	if err != nil {
+		return nil, fmt.Errorf("%w; raise netd's limit on open files", err)
+	}
+	return copies, nil
 }

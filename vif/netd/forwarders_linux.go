@@ -17,6 +17,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -31,6 +32,23 @@ const (
 	// maxUnanswered keeps the orders in flight within the socket's buffer, so that sending never blocks.
 	maxUnanswered = 16
 )
+
+// forwarders starts forwarder processes, and keeps each of them up to date with the network and the
+// programs' rings, so that a spare can take over at once. The [supervisor] decides which of them runs.
+type forwarders struct {
+	*common
+	sessions    sessionTable
+	network     *network
+	portmap     *portmap.Map
+	portmapFd   int
+	setup       *orders.Setup
+	programPath string
+
+	processes map[*child]struct{}
+	activePID int           // It is zero while no forwarder runs the link.
+	holder    driver.Holder // The link, if the keeper holds it. Only the supervisor changes it.
+	counters  map[string]uint64
+}
 
 // A child is the keeper's view of a forwarder process. The keeper's lock guards it.
 type child struct {
@@ -56,7 +74,7 @@ type child struct {
 }
 
 // spawn starts a forwarder from an open program file, which may no longer be on disk.
-func (k *keeper) spawn(program *os.File) (*child, error) {
+func (fw *forwarders) spawn(program *os.File) (*child, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
@@ -70,7 +88,7 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 	}
 	c := &child{
 		cmd: &exec.Cmd{
-			Path: fmt.Sprintf("/proc/self/fd/%d", orders.ProgramFd), Args: append([]string{k.programPath}, k.config.ForwarderArgs...),
+			Path: fmt.Sprintf("/proc/self/fd/%d", orders.ProgramFd), Args: append([]string{fw.programPath}, fw.config.ForwarderArgs...),
 			ExtraFiles: []*os.File{theirs, program}, Stderr: os.Stderr,
 			// So that not even a stopped one keeps the link from the next keeper.
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
@@ -81,13 +99,13 @@ func (k *keeper) spawn(program *os.File) (*child, error) {
 	}
 	if err := c.cmd.Start(); err != nil {
 		_ = conn.Close()
-		return nil, fmt.Errorf("start %s: %w", k.programPath, errors.Unwrap(err))
+		return nil, fmt.Errorf("start %s: %w", fw.programPath, errors.Unwrap(err))
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.children[c] = struct{}{}
-	c.send(orders.Order{Setup: k.setup}, k.portmapFd)
-	go k.listenTo(c)
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	fw.processes[c] = struct{}{}
+	c.send(orders.Order{Setup: fw.setup}, fw.portmapFd)
+	go fw.readReports(c)
 	return c, nil
 }
 
@@ -100,27 +118,27 @@ func (c *child) send(o orders.Order, descriptors ...int) {
 
 func (c *child) kill() { _ = c.cmd.Process.Kill() }
 
-// brief tells a child what has changed, as far as it has room for orders. Its answers draw the rest.
-func (k *keeper) brief(c *child) {
-	if (c.network == nil || !c.network.Equal(k.network)) && c.unanswered < maxUnanswered {
-		c.network = new(k.network)
+// update tells a child what has changed, as far as it has room for orders. Its answers draw the rest.
+func (fw *forwarders) update(c *child) {
+	if (c.network == nil || !c.network.Equal(fw.network.current)) && c.unanswered < maxUnanswered {
+		c.network = new(fw.network.current)
 		c.send(orders.Order{Network: c.network})
 	}
 	for slot, s := range c.told {
-		if k.sessions[slot] != s && c.unanswered < maxUnanswered {
+		if fw.sessions[slot] != s && c.unanswered < maxUnanswered {
 			delete(c.told, slot)
 			delete(c.interests, slot)
 			c.send(orders.Order{Detach: slot})
 		}
 	}
-	for slot, s := range k.sessions {
+	for slot, s := range fw.sessions {
 		if c.told[slot] == nil && c.unanswered < maxUnanswered {
 			c.told[slot] = s
-			c.send(orders.Order{Attach: &orders.Attach{Slot: slot, Generation: k.portmap.Generation(slot), Addrs: s.tenant.Addrs()}}, s.rings.netd...)
+			c.send(orders.Order{Attach: &orders.Attach{Slot: slot, Generation: fw.portmap.Generation(slot), Addrs: s.tenant.Addrs()}}, s.rings.netd...)
 		}
 	}
-	if k.agent != nil {
-		k.briefForAgent(c)
+	if fw.network.agent != nil {
+		fw.updateForAgent(c)
 	}
 	if len(c.neighbours) > 0 && c.unanswered == 0 {
 		c.send(orders.Order{Neighbours: c.neighbours})
@@ -130,22 +148,22 @@ func (k *keeper) brief(c *child) {
 		return
 	}
 	var descriptors []int
-	if c.next.Run != nil && k.holder != nil {
-		handover := k.holder.Handover()
+	if c.next.Run != nil && fw.holder != nil {
+		handover := fw.holder.Handover()
 		c.next.Run.Held, descriptors = handover.State, handover.Descriptors
 	}
 	c.send(*c.next, descriptors...)
 	c.next = nil
 }
 
-// briefForAgent sends orders that may be long, so each waits until the socket is empty.
-func (k *keeper) briefForAgent(c *child) {
-	a := k.agent
+// updateForAgent sends orders that may be long, so each waits until the socket is empty.
+func (fw *forwarders) updateForAgent(c *child) {
+	a := fw.network.agent
 	if c.filter != a.filter && c.unanswered == 0 {
 		c.filter = a.filter
 		c.send(orders.Order{Filter: c.filter})
 	}
-	if count := min(len(a.outbox), orders.MaxFrames); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == k.forwarderPID {
+	if count := min(len(a.outbox), orders.MaxFrames); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == fw.activePID {
 		c.send(orders.Order{Frames: a.outbox[:count]})
 		a.outbox = a.outbox[count:]
 	}
@@ -157,41 +175,41 @@ func (k *keeper) briefForAgent(c *child) {
 	}
 }
 
-func (k *keeper) briefAll() {
-	for c := range k.children {
-		k.brief(c)
+func (fw *forwarders) updateAll() {
+	for c := range fw.processes {
+		fw.update(c)
 	}
 }
 
-func (k *keeper) order(c *child, o orders.Order) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	c.next, c.slow = &o, o.Run != nil && k.holder == nil || c.slow
-	k.brief(c)
+func (fw *forwarders) enqueue(c *child, o orders.Order) {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	c.next, c.slow = &o, o.Run != nil && fw.holder == nil || c.slow
+	fw.update(c)
 }
 
-// listenTo takes a child's reports until it is dead, all its threads included.
-func (k *keeper) listenTo(c *child) {
+// readReports takes a child's reports until it is dead, all its threads included.
+func (fw *forwarders) readReports(c *child) {
 	var err error
 	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
 		var r orders.Report
 		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
-			k.host.Solicit(r.Solicit)
+			fw.network.host.Solicit(r.Solicit)
 		} else if err == nil && r.Frame != nil {
-			k.agent.input(*r.Frame)
+			fw.network.agent.input(*r.Frame)
 		} else if err == nil {
-			k.take(c, r)
+			fw.handleReport(c, r)
 		}
 	}
 	letGo := sync.OnceFunc(func() { close(c.letGo) })
 	defer letGo()
-	k.mu.Lock()
-	delete(k.children, c)
+	fw.mu.Lock()
+	delete(fw.processes, c)
 	// Its socket closes after its last thread has stopped. A held link need not wait for its other files.
-	if errors.Is(err, io.EOF) && k.holder != nil {
+	if errors.Is(err, io.EOF) && fw.holder != nil {
 		letGo()
 	}
-	k.mu.Unlock()
+	fw.mu.Unlock()
 	_ = c.conn.Close()
 	c.kill()
 	err = c.cmd.Wait()
@@ -199,15 +217,15 @@ func (k *keeper) listenTo(c *child) {
 	close(c.exited)
 }
 
-func (k *keeper) take(c *child, r orders.Report) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (fw *forwarders) handleReport(c *child, r orders.Report) {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
 	c.unanswered, c.silence = max(c.unanswered-1, 0), 0
 	for name, count := range r.Counters {
-		k.counters[name] += count
+		fw.counters[name] += count
 	}
 	for _, drops := range r.Drops {
-		if s := k.sessions[drops.Slot]; s != nil && k.portmap.Generation(drops.Slot) == drops.Generation {
+		if s := fw.sessions[drops.Slot]; s != nil && fw.portmap.Generation(drops.Slot) == drops.Generation {
 			for name, count := range drops.Counts {
 				s.drops[name] += count
 			}
@@ -218,12 +236,12 @@ func (k *keeper) take(c *child, r orders.Report) {
 		return
 	}
 	if r.Unfit != nil {
-		k.renewRings(r.Unfit)
+		fw.renewRings(r.Unfit)
 	}
 	if r.Running != nil && len(c.running) == 0 {
 		c.running <- *r.Running
 	}
-	if k.brief(c); c.unanswered > 0 {
+	if fw.update(c); c.unanswered > 0 {
 		return
 	}
 	c.slow = false
@@ -235,16 +253,16 @@ func (k *keeper) take(c *child, r orders.Report) {
 }
 
 // renewRings recalls an application, which then attaches with new descriptors.
-func (k *keeper) renewRings(unfit *orders.Unusable) {
-	if s := k.sessions[unfit.Slot]; s != nil && !s.recalled && k.portmap.Generation(unfit.Slot) == unfit.Generation {
-		k.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unfit.Cause)
+func (fw *forwarders) renewRings(unfit *orders.Unusable) {
+	if s := fw.sessions[unfit.Slot]; s != nil && !s.recalled && fw.portmap.Generation(unfit.Slot) == unfit.Generation {
+		fw.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unfit.Cause)
 		s.recall()
 	}
 }
 
-// beat counts ticks and not time, so that a keeper that was itself held up blames nobody.
-func (k *keeper) beat() {
-	for c := range k.children {
+// checkHeartbeats counts ticks and not time, so that a keeper that was itself held up blames nobody.
+func (fw *forwarders) checkHeartbeats() {
+	for c := range fw.processes {
 		limit := maxSilence
 		if c.slow {
 			limit = startSilence
@@ -258,5 +276,38 @@ func (k *keeper) beat() {
 			c.failure = cmp.Or(c.failure, errors.New("it stopped answering"))
 			c.kill()
 		}
+	}
+}
+
+// wakeFor tells the forwarder to look at an application's rings, if it has room for an order.
+func (fw *forwarders) wakeFor(s *session) (told bool) {
+	for c := range fw.processes {
+		if c.cmd.Process.Pid == fw.activePID && c.unanswered < maxUnanswered {
+			c.send(orders.Order{Wake: s.tenant.Slot})
+			return true
+		}
+	}
+	return false
+}
+
+func (fw *forwarders) setActive(c *child, info orders.Running) {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	fw.activePID = c.cmd.Process.Pid
+	fw.network.setLink(info)
+}
+
+func (fw *forwarders) isRunning() bool { return fw.activePID != 0 }
+
+// addNeighbour passes on a hardware address that the host's kernel has resolved.
+func (fw *forwarders) addNeighbour(addr netip.Addr, mac nic.MAC) {
+	for c := range fw.processes {
+		if c.neighbours == nil {
+			c.neighbours = map[netip.Addr]nic.MAC{}
+		}
+		if len(c.neighbours) < orders.MaxNeighbours { // A stack that gets no answer asks again.
+			c.neighbours[addr] = mac
+		}
+		fw.update(c)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
 	"github.com/duet/duet/vif/internal/control"
 )
@@ -17,18 +16,18 @@ const (
 	maxBroadcastPorts = 2048
 )
 
-// hear takes an application's word on what it wants, within the bounds.
-func (k *keeper) hear(s *session, wanted *control.Interest) {
-	if wanted == nil || k.agent == nil {
+// subscribe takes an application's word on what it wants, within the bounds.
+func (nw *network) subscribe(s *session, wanted *control.Interest) {
+	if wanted == nil || nw.agent == nil {
 		return
 	}
 	groups := slices.DeleteFunc(wanted.Groups, func(addr netip.Addr) bool { return !control.IsJoinable(addr) })
-	defer k.lockFor(s.caller)()
+	defer nw.lockFor(s.caller)()
 	s.interest = &control.Interest{
 		Groups:         slices.Clone(groups[:min(len(groups), control.MaxGroups)]),
 		BroadcastPorts: slices.Clone(wanted.BroadcastPorts[:min(len(wanted.BroadcastPorts), control.MaxPorts)]),
 	}
-	k.agent.NetworkChanged()
+	nw.agent.NetworkChanged()
 }
 
 // ownInterest is what a forwarder must know: a port of the shared addresses has
@@ -42,11 +41,11 @@ func (s *session) ownInterest() *control.Interest {
 
 // refilter joins the applications' groups, and has the link take in all that netd now needs.
 func (a *agent) refilter() {
-	k := a.keeper
+	nw := a.network
 	var groups []netip.Addr
 	var ports [][]uint16
-	for _, slot := range slices.Sorted(maps.Keys(k.sessions)) {
-		s := k.sessions[slot]
+	for _, slot := range slices.Sorted(maps.Keys(nw.sessions)) {
+		s := nw.sessions[slot]
 		if s.interest == nil {
 			continue
 		}
@@ -55,11 +54,11 @@ func (a *agent) refilter() {
 	}
 	a.joinOnly(groups)
 	filter := a.stack.Filter()
-	filter.Addrs = slices.DeleteFunc(filter.Addrs, func(addr netip.Addr) bool { return slices.Contains(k.config.Pool, addr) })
+	filter.Addrs = slices.DeleteFunc(filter.Addrs, func(addr netip.Addr) bool { return slices.Contains(nw.config.Pool, addr) })
 	filter.BroadcastPorts = append(filter.BroadcastPorts, takeInTurn(ports, maxBroadcastPorts)...)
 	if !reflect.DeepEqual(&filter, a.filter) {
 		a.filter = &filter
-		a.filterHeldLink()
+		nw.filterHeldLink()
 	}
 }
 
@@ -83,14 +82,6 @@ func (a *agent) joinOnly(wanted []netip.Addr) {
 	wasFull := a.groupsFull
 	a.groupsFull = !a.groups.Set(wanted)
 	if a.groupsFull && !wasFull {
-		a.keeper.log.Warn("programs have joined too many multicast groups; the latest get no datagrams until others leave", "limit", maxGroups)
-	}
-}
-
-func (a *agent) filterHeldLink() {
-	if link, ok := a.keeper.holder.(nic.Filterer); ok && a.filter != nil {
-		if err := link.SetFilter(a.keeper.setup.WithPool(*a.filter)); err != nil {
-			a.keeper.log.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
-		}
+		a.network.log.Warn("programs have joined too many multicast groups; the latest get no datagrams until others leave", "limit", maxGroups)
 	}
 }

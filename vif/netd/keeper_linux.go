@@ -12,118 +12,150 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/system/rundir"
-	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/driver"
-	"github.com/duet/duet/nic/driver/rss"
 	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/vif/netd/internal/folder"
 	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
+	"github.com/duet/duet/vif/netd/placement"
 )
 
-type keeper struct {
-	config      Config
-	log         *slog.Logger
-	setup       *orders.Setup
-	folder      *folder.Folder
-	programPath string
-	socketGroup int
-	portmap     *portmap.Map
-	portmapFd   int
-	upgrades    chan chan<- error
-	accounts    accounts
-	host        *host  // nil unless the addresses are the kernel's
-	agent       *agent // nil if they are
-
-	mu       sync.Mutex
-	registry *registry.Registry
-	sessions map[portmap.Slot]*session
-	absent   map[*registry.Tenant]time.Time // until when each is waited for
-	unsaved  bool                           // the last save failed
-
-	memories  map[*registry.Tenant][]int // the descriptors of each one's connection memory
-	finishers map[*registry.Tenant]*finisherProcess
-	finishing sync.WaitGroup     // their goroutines
-	restored  []*finisherProcess // those of the last keeper, until they can be served
-	inherited []*finisherProcess // those for the streams of the link's last user, until they can be started
-
-	network    netconf.Network
-	welcomed   welcomeSettings
-	duplicates map[netip.Addr]struct{}
-
-	vfs     []*vf
-	vfUsers []int
-
-	children           map[*child]struct{}
-	holder             driver.Holder // changed only by the supervisor
-	info               nic.Info
-	loops              int
-	hash               *rss.Table // over the loops, or nil; replaced, never changed
-	forwarderPID       int
-	restarts, upgraded uint64
-	counters           map[string]uint64
+// common is what every part of the keeper has. Unless a comment says otherwise, mu guards the fields of all parts.
+type common struct {
+	config Config
+	log    *slog.Logger
+	mu     sync.Mutex
 }
 
-// Run is the keeper. It serves until ctx ends, and leaves the leases in its
-// folder, so that applications carry on with the next keeper.
+// lockFor takes the keeper's lock for a request that may save the state. Only one of a user's
+// requests waits for the lock at a time, so replacing a dead forwarder never queues behind hundreds.
+func (c *common) lockFor(from caller) (unlock func()) {
+	from.account.turn.Lock()
+	c.mu.Lock()
+	return func() {
+		c.mu.Unlock()
+		from.account.turn.Unlock()
+	}
+}
+
+// A keeper joins the parts together, starts them in order, and passes each caller to the right one.
+// Each part uses only those that are listed before it.
+type keeper struct {
+	*common
+	folder   *folder.Folder
+	registry *registry.Registry
+	sessions sessionTable
+	accounts accounts
+
+	network    *network
+	forwarders *forwarders
+	state      *stateFile
+	direct     *directLinks
+	tenants    *tenants
+	finishers  *finishers
+	supervisor *supervisor
+	admission  *admission
+	switches   *switches
+	programs   *programs
+}
+
+// Run is the keeper. It serves until ctx ends. It leaves the leases in its
+// folder, so that programs carry on with the next keeper.
 func Run(ctx context.Context, config Config) error {
 	link, err := links.Parse(config.Link)
 	if err != nil {
 		return err
 	}
-	config.Dir = rundir.Own(config.Dir)
-	k := &keeper{
-		config: config, log: cmp.Or(config.Log, slog.Default()), upgrades: make(chan chan<- error),
-		setup:    &orders.Setup{Version: orders.Version, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP, Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll},
-		sessions: map[portmap.Slot]*session{}, absent: map[*registry.Tenant]time.Time{},
-		memories: map[*registry.Tenant][]int{}, finishers: map[*registry.Tenant]*finisherProcess{},
-		children: map[*child]struct{}{}, counters: map[string]uint64{}, duplicates: map[netip.Addr]struct{}{},
-	}
-	if err := k.configureNetwork(); err != nil {
-		return err
-	}
-	policy := registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}
-	if k.host != nil {
-		defer k.host.Close()
-		policy.Host = k.host
-	}
-	if err := k.configureVFs(); err != nil {
-		return err
-	}
-	k.socketGroup, err = folder.LookupGroup(config.SocketGroup)
+	socketGroup, err := folder.LookupGroup(config.SocketGroup)
 	if err != nil {
 		return err
 	}
-	k.programPath, err = programPath()
+	program, err := programPath()
 	if err != nil {
 		return err
 	}
-	k.folder, err = folder.Open(config.Dir, k.log)
-	if err != nil {
-		return err
-	}
-	defer k.folder.Close()
-	defer k.closeMemories()
 	memory, fd, err := newPublished("duet-portmap", portmap.Size)
 	if err != nil {
 		return err
 	}
 	defer func() { _, _ = unix.Munmap(memory), unix.Close(fd) }()
-	k.portmap, k.portmapFd = portmap.In(memory), fd
-	k.registry = registry.New(policy, k.portmap)
-	// Before the first frame, or connections that are waiting for us would be reset.
+	config.Dir = rundir.Own(config.Dir)
+	if config.Policy == nil {
+		config.Policy = placement.NewPolicy()
+	}
+
+	k := &keeper{common: &common{config: config, log: cmp.Or(config.Log, slog.Default())}, sessions: sessionTable{}}
+	setup := &orders.Setup{
+		Version: orders.Version, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP,
+		Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll,
+	}
+	k.network = &network{common: k.common, sessions: k.sessions, setup: setup}
+	k.forwarders = &forwarders{
+		common: k.common, sessions: k.sessions, network: k.network, portmap: portmap.In(memory), portmapFd: fd, setup: setup, programPath: program,
+		processes: map[*child]struct{}{}, counters: map[string]uint64{},
+	}
+	k.network.forwarders = k.forwarders
+	if err := k.network.start(); err != nil {
+		return err
+	}
+	policy := registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}
+	if host := k.network.host; host != nil {
+		defer host.Close()
+		policy.Host = host
+	}
+	k.registry = registry.New(policy, k.forwarders.portmap)
+	k.folder, err = folder.Open(config.Dir, k.log)
+	if err != nil {
+		return err
+	}
+	defer k.folder.Close()
+	k.assemble()
+	defer k.tenants.closeMemories()
+	if err := k.direct.configure(); err != nil {
+		return err
+	}
+
+	// The leases are restored before the first frame arrives, or connections that have waited for this keeper would be reset.
 	k.mu.Lock()
-	k.restore(ctx)
+	k.admission.restore(ctx)
 	k.mu.Unlock()
-	return k.serve(ctx)
+	return k.serve(ctx, socketGroup)
 }
 
-func (k *keeper) serve(ctx context.Context) error {
+// assemble makes the parts that need the registry or the folder.
+func (k *keeper) assemble() {
+	fw := k.forwarders
+	k.state = &stateFile{common: k.common, folder: k.folder, registry: k.registry, network: k.network}
+	k.direct = &directLinks{common: k.common, registry: k.registry, state: k.state, network: k.network, forwarders: fw}
+	k.tenants = &tenants{
+		common: k.common, registry: k.registry, sessions: k.sessions, network: k.network, direct: k.direct,
+		absent: map[*registry.Tenant]time.Time{}, memories: map[*registry.Tenant][]int{},
+	}
+	k.finishers = &finishers{
+		common: k.common, registry: k.registry, portmap: fw.portmap, sessions: k.sessions, folder: k.folder, state: k.state,
+		network: k.network, forwarders: fw, direct: k.direct, tenants: k.tenants, programPath: fw.programPath,
+		byTenant: map[*registry.Tenant]*finisherProcess{},
+	}
+	k.supervisor = &supervisor{
+		common: k.common, forwarders: fw, network: k.network, finishers: k.finishers,
+		setup: fw.setup, programPath: fw.programPath, upgrades: make(chan chan<- error),
+	}
+	k.admission = &admission{
+		common: k.common, registry: k.registry, folder: k.folder, state: k.state, network: k.network, forwarders: fw,
+		direct: k.direct, tenants: k.tenants, finishers: k.finishers, duplicates: map[netip.Addr]struct{}{},
+	}
+	k.switches = &switches{common: k.common, registry: k.registry, sessions: k.sessions, state: k.state, direct: k.direct}
+	k.programs = &programs{
+		common: k.common, registry: k.registry, portmap: fw.portmap, sessions: k.sessions, state: k.state, network: k.network,
+		forwarders: fw, direct: k.direct, tenants: k.tenants, finishers: k.finishers, admission: k.admission, switches: k.switches,
+	}
+}
+
+// serve starts a forwarder, waits for netd's addresses, and then admits programs until ctx ends.
+func (k *keeper) serve(ctx context.Context, socketGroup int) error {
 	var workers sync.WaitGroup
-	defer k.finishing.Wait()
+	defer k.finishers.running.Wait()
 	defer workers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -131,39 +163,40 @@ func (k *keeper) serve(ctx context.Context) error {
 	workers.Go(func() { k.tick(ctx, supervised) })
 	workers.Go(func() {
 		defer close(supervised)
-		k.supervise(ctx, started)
+		k.supervisor.run(ctx, started)
 	})
 	if err := <-started; err != nil {
 		return err
 	}
-	if k.agent != nil {
-		workers.Go(func() { k.agent.run(ctx) })
-		if err := k.agent.join(ctx); err != nil || ctx.Err() != nil {
+	if k.network.agent != nil {
+		workers.Go(func() { k.network.agent.run(ctx) })
+		if err := k.network.agent.join(ctx); err != nil || ctx.Err() != nil {
 			return err
 		}
 	}
-	k.startHolding()
-	k.resumeFinishers(ctx)
-	k.startInherited(ctx)
-	socket, err := k.folder.Listen(k.config.SocketMode, k.socketGroup)
+	k.tenants.startHolding()
+	k.finishers.resume(ctx)
+	k.finishers.startInherited(ctx)
+	socket, err := k.folder.Listen(k.config.SocketMode, socketGroup)
 	if err != nil {
 		return err
 	}
-	if len(k.vfs) > 0 && k.config.Policy != nil {
-		workers.Go(func() { k.balance(ctx) })
+	if len(k.direct.links) > 0 {
+		workers.Go(func() { k.switches.balance(ctx) })
 	}
 	if k.config.Ready != nil {
 		k.config.Ready(k.status)
 	}
-	k.log.Info("netd is ready", "link", k.setup.Link.String(), "addr", k.status().Netd.Addr, "dir", k.config.Dir, "pid", os.Getpid())
+	k.log.Info("netd is ready", "link", k.network.setup.Link.String(), "addr", k.status().Netd.Addr, "dir", k.config.Dir, "pid", os.Getpid())
 	socket.Serve(ctx, func(conn *net.UnixConn) { k.answer(ctx, conn) }, func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.save()
+		k.state.save()
 	})
 	return nil
 }
 
+// tick sends the heartbeats and expires absent programs, until the supervisor has stopped.
 func (k *keeper) tick(ctx context.Context, done <-chan struct{}) {
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
@@ -174,8 +207,8 @@ func (k *keeper) tick(ctx context.Context, done <-chan struct{}) {
 		case <-ticker.C:
 		}
 		k.mu.Lock()
-		k.beat()
-		k.expireAbsent(ctx)
+		k.forwarders.checkHeartbeats()
+		k.admission.expireAbsent(ctx)
 		k.mu.Unlock()
 	}
 }

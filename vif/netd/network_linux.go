@@ -2,13 +2,44 @@ package netd
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/rss"
 	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
+
+// network has netd's addresses and routes and the properties of its link, and passes changes on to
+// the programs and the forwarders. The addresses come either from the agent or from the host.
+type network struct {
+	*common
+	sessions   sessionTable
+	setup      *orders.Setup
+	forwarders forwarderNotifier
+	agent      *agent // It is nil with --addr host.
+	host       *host  // It is nil without --addr host.
+
+	current  netconf.Network
+	welcomed welcomeSettings
+	heldLink nic.Filterer // It is nil unless the keeper holds a link that has a filter.
+
+	// The running forwarder has reported these.
+	info  nic.Info
+	loops int
+	hash  *rss.Table // It picks a flow's loop, and may be nil. It is replaced, never changed.
+}
+
+// A forwarderNotifier is what the network needs of [forwarders], which otherwise depend on it.
+type forwarderNotifier interface {
+	updateAll()
+	addNeighbour(netip.Addr, nic.MAC)
+	isRunning() bool
+}
 
 // welcomeSettings is the part of the network that a program learns only when it attaches.
 type welcomeSettings struct {
@@ -16,97 +47,132 @@ type welcomeSettings struct {
 	dns []netip.AddrPort
 }
 
-func (k *keeper) configureNetwork() error {
-	if k.config.Network.Host {
-		return k.followHost()
+func (nw *network) start() error {
+	if nw.config.Network.Host {
+		return nw.followHost()
 	}
-	k.agent = new(agent)
-	return k.agent.start(k)
+	nw.agent = new(agent)
+	return nw.agent.start(nw)
 }
 
-// setNetwork tells the forwarders and the programs of a change.
-func (k *keeper) setNetwork(n netconf.Network) {
-	k.setWelcomeSettings(n)
+// set tells the forwarders and the programs of a change.
+func (nw *network) set(n netconf.Network) {
+	nw.setWelcomeSettings(n)
 	// The messages of the control protocol have no more than this.
 	n = netconf.Network{Addrs: n.Addrs, Routes: slices.Clone(n.Routes)}
 	for i := range n.Routes {
 		n.Routes[i].MTU = 0
 	}
-	if n.Equal(k.network) {
+	if n.Equal(nw.current) {
 		return
 	}
-	k.network = n
-	k.briefAll()
-	k.postNews()
+	nw.current = n
+	nw.forwarders.updateAll()
+	nw.sessions.notifyAll()
 }
 
 // setWelcomeSettings has the programs attach again if what they were told no longer holds. Their connections survive that.
-func (k *keeper) setWelcomeSettings(n netconf.Network) {
-	oldMTU, oldDNS := k.mtu(), k.welcomed.dns
-	k.welcomed.mtu = n.SingleMTU(nic.MaxMTU)
-	if len(k.config.DNS) > 0 {
-		k.welcomed.dns = k.config.DNS
+func (nw *network) setWelcomeSettings(n netconf.Network) {
+	oldMTU, oldDNS := nw.mtu(), nw.welcomed.dns
+	nw.welcomed.mtu = n.SingleMTU(nic.MaxMTU)
+	if len(nw.config.DNS) > 0 {
+		nw.welcomed.dns = nw.config.DNS
 	} else if len(n.DNS) > 0 { // while a lease has lapsed, its servers remain the best guess
-		k.welcomed.dns = n.NameServers()
+		nw.welcomed.dns = n.NameServers()
 	}
-	dns := k.welcomed.dns
+	dns := nw.welcomed.dns
 	staleDNS := len(oldDNS) == 0 && len(dns) > 0 || slices.ContainsFunc(oldDNS, func(s netip.AddrPort) bool { return !slices.Contains(dns, s) })
-	if k.mtu() != oldMTU || staleDNS {
-		for _, s := range k.sessions {
-			s.recall()
-		}
+	if nw.mtu() != oldMTU || staleDNS {
+		nw.sessions.recallAll()
 	}
 }
 
 // mtu is the link's, or the lower one that a lease, a router or a route of the kernel's has set.
-func (k *keeper) mtu() int { return min(k.info.MTU, k.welcomed.mtu) }
+func (nw *network) mtu() int { return min(nw.info.MTU, nw.welcomed.mtu) }
 
-func (k *keeper) postNews() {
-	for _, s := range k.sessions {
-		post(s.news)
+// identifyingAddr is the address by which a keeper knows saved leases for its own. One that is learnt is not known in time.
+func (nw *network) identifyingAddr() netip.Addr {
+	if nw.agent != nil {
+		return nw.config.Network.Given().First().Addr()
 	}
+	return nw.current.First().Addr()
 }
 
-// anchor is the address by which a keeper knows saved leases for its own. One that is learnt is not known in time.
-func (k *keeper) anchor() netip.Addr {
-	if k.agent != nil {
-		return k.config.Network.Given().First().Addr()
-	}
-	return k.network.First().Addr()
-}
-
-// networkOf returns the network as a tenant sees it.
-func (k *keeper) networkOf(t *registry.Tenant) netconf.Network {
+// forTenant returns the network as a tenant sees it.
+func (nw *network) forTenant(t *registry.Tenant) netconf.Network {
 	if t.Addr.IsValid() {
-		return k.network.For(t.Addrs())
+		return nw.current.For(t.Addrs())
 	}
-	return k.network
+	return nw.current
 }
 
-// newsFor returns what an application is told when it attaches, and again after each change.
-func (k *keeper) newsFor(t *registry.Tenant) control.Reply {
-	news := control.Reply{Network: new(k.networkOf(t))}
-	if k.hash != nil {
-		news.Steering = &control.Steering{Hash: *k.hash, FirstLoop: int(t.Slot) % k.loops} // as the forwarder deals
+// updateFor returns what an application is told when it attaches, and again after each change.
+func (nw *network) updateFor(t *registry.Tenant) control.Reply {
+	news := control.Reply{Network: new(nw.forTenant(t))}
+	if nw.hash != nil {
+		news.Steering = &control.Steering{Hash: *nw.hash, FirstLoop: int(t.Slot) % nw.loops} // as the forwarder deals
 	}
 	return news
 }
 
-// spreadNews tells an application of each change. One that does not listen holds up nobody else.
-func (k *keeper) spreadNews(s *session) {
+// sendUpdates tells an application of each change. One that does not listen holds up nobody else.
+func (nw *network) sendUpdates(s *session) {
 	for {
 		select {
 		case <-s.ended:
 			return
 		case <-s.news:
 		}
-		k.mu.Lock()
-		news := k.newsFor(s.tenant)
-		k.mu.Unlock()
+		nw.mu.Lock()
+		news := nw.updateFor(s.tenant)
+		nw.mu.Unlock()
 		if err := s.Send(news); err != nil && !isHangUp(err) {
-			k.mu.Lock()
+			nw.mu.Lock()
 			s.recall()
-			k.mu.Unlock()
+			nw.mu.Unlock()
 		}
+	}
+}
+
+// setLink takes what a new forwarder has found out about the link.
+func (nw *network) setLink(link orders.Running) {
+	if link.MAC != nw.info.MAC || link.MTU != nw.info.MTU || link.Loops != nw.loops {
+		nw.sessions.recallAll()
+	}
+	nw.info, nw.loops = link.Info, link.Loops
+	if !reflect.DeepEqual(nw.hash, link.Hash) { // A device may choose a new key when it is opened.
+		nw.hash = link.Hash
+		nw.sessions.notifyAll()
+	}
+	if nw.agent != nil {
+		nw.agent.attach(link.Info)
+	}
+}
+
+// useLink sets the filters of a link that the keeper has just opened.
+func (nw *network) useLink(holder driver.Holder) error {
+	nw.heldLink, _ = holder.(nic.Filterer)
+	if nw.host != nil {
+		return nw.host.divertPorts(holder)
+	}
+	nw.filterHeldLink()
+	return nil
+}
+
+// dropLink is called before the keeper closes its link.
+func (nw *network) dropLink() {
+	nw.heldLink = nil
+	if nw.host != nil {
+		_ = nw.host.SetLink(nil) // That cannot fail.
+	}
+}
+
+// filterHeldLink has the link take in what the agent needs. A forwarder does that for a link that it has opened itself.
+func (nw *network) filterHeldLink() {
+	if nw.heldLink == nil || nw.agent.filter == nil {
+		return
+	}
+	if err := nw.heldLink.SetFilter(nw.setup.WithPool(*nw.agent.filter)); err != nil {
+		nw.log.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
 	}
 }

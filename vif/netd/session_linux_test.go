@@ -16,10 +16,10 @@ func TestWhoMayReturnAsATenant(t *testing.T) {
 		was, is int
 		returns bool
 	}{{1000, 1000, true}, {0, 1000, true}, {1000, 1001, false}} {
-		k := &keeper{registry: registry.New(registry.Config{}, new(portmap.Map)), absent: map[*registry.Tenant]time.Time{}}
-		old := k.registry.Restore([]registry.Tenant{{Token: "secret", UID: c.was}})[0]
-		k.absent[old] = time.Now().Add(control.HoldTime)
-		got, err := k.tenantFor(control.Peer{UID: c.is}, &control.Attach{Token: "secret"})
+		ts := &tenants{registry: registry.New(registry.Config{}, new(portmap.Map)), absent: map[*registry.Tenant]time.Time{}}
+		old := ts.registry.Restore([]registry.Tenant{{Token: "secret", UID: c.was}})[0]
+		ts.absent[old] = time.Now().Add(control.HoldTime)
+		got, err := ts.tenantFor(control.Peer{UID: c.is}, &control.Attach{Token: "secret"})
 		require.Nil(t, err)
 		require.Equal(t, c.returns, got == old, "user %d as user %d", c.is, c.was)
 	}

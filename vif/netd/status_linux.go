@@ -14,19 +14,19 @@ func (k *keeper) status() operator.Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	status := operator.Status{Netd: operator.ServerStatus{
-		Link: k.setup.Link.String(), Addr: k.network.First(), Addrs: k.network.Addrs, MAC: k.info.MAC.String(), MTU: k.mtu(),
-		KeeperPID: os.Getpid(), ForwarderPID: k.forwarderPID, Restarts: k.restarts, Upgrades: k.upgraded, Loops: k.loops,
-		Counters: maps.Clone(k.counters), VFs: []operator.VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.duplicates), netip.Addr.Compare),
+		Link: k.network.setup.Link.String(), Addr: k.network.current.First(), Addrs: k.network.current.Addrs, MAC: k.network.info.MAC.String(), MTU: k.network.mtu(),
+		KeeperPID: os.Getpid(), ForwarderPID: k.forwarders.activePID, Restarts: k.supervisor.restarts, Upgrades: k.supervisor.upgraded, Loops: k.network.loops,
+		Counters: maps.Clone(k.forwarders.counters), VFs: []operator.VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.admission.duplicates), netip.Addr.Compare),
 	}}
-	for _, v := range k.vfs {
+	for _, v := range k.direct.links {
 		entry := operator.VFStatus{Link: v.name.String()}
-		if t := k.lessee(v); t != nil {
+		if t := k.direct.holderOf(v); t != nil {
 			entry.Holder, entry.HolderPID = t.Name, t.PID
 		}
 		status.Netd.VFs = append(status.Netd.VFs, entry)
 	}
 	for t := range k.registry.Tenants() {
-		network := k.networkOf(t)
+		network := k.network.forTenant(t)
 		app := operator.AppStatus{
 			Name: t.Name, Addr: network.First().Addr(), Addrs: network.IPs(), Mode: "shared", PID: t.PID, UID: t.UID,
 			Dedicated: t.Addr.IsValid(), Ports: []string{}, Ephemeral: t.Ephemeral(), Drops: map[string]uint64{},
@@ -35,7 +35,7 @@ func (k *keeper) status() operator.Status {
 			maps.Copy(app.Drops, s.drops)
 		}
 		app.Auto = t.Auto
-		if f := k.finishers[t]; f != nil {
+		if f := k.finishers.byTenant[t]; f != nil {
 			app.Mode, app.Streams = "finishing", f.streams
 		} else if t.VF != "" {
 			app.Mode = string(control.Direct)

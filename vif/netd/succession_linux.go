@@ -16,9 +16,9 @@ import (
 )
 
 // holdAsSuccessor holds the link, and takes on the streams that a dead program left there on netd's addresses.
-func (k *keeper) holdAsSuccessor(options driver.Options) (driver.Holder, error) {
-	link := k.setup.Link
-	if len(k.config.FinisherArgs) == 0 {
+func (fs *finishers) holdAsSuccessor(options driver.Options) (driver.Holder, error) {
+	link := fs.network.setup.Link
+	if len(fs.config.FinisherArgs) == 0 {
 		return link.Hold(options)
 	}
 	left := link.Inherit(options)
@@ -32,31 +32,31 @@ func (k *keeper) holdAsSuccessor(options driver.Options) (driver.Holder, error) 
 	}
 	holder, err := link.Hold(left.Apply(options))
 	if len(left.Descriptors) > 0 && (err == nil || errors.Is(err, errors.ErrUnsupported)) {
-		k.inherit(left, served)
+		fs.inherit(left, served)
 		left.Commit()
 	}
 	return holder, err
 }
 
 // inherit prepares a finisher for the streams on the shared addresses, and one for those on addresses of the pool.
-func (k *keeper) inherit(left *links.Inheritance, served []netip.Addr) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	pooled := slices.DeleteFunc(slices.Clone(served), func(addr netip.Addr) bool { return !slices.Contains(k.config.Pool, addr) })
+func (fs *finishers) inherit(left *links.Inheritance, served []netip.Addr) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	pooled := slices.DeleteFunc(slices.Clone(served), func(addr netip.Addr) bool { return !slices.Contains(fs.config.Pool, addr) })
 	if len(pooled) > 0 {
-		k.prepareFinisher(left, func(t *registry.Tenant) *control.Error { return k.registry.Dedicate(t, pooled...) })
+		fs.prepare(left, func(t *registry.Tenant) *control.Error { return fs.registry.Dedicate(t, pooled...) })
 	}
 	if len(pooled) < len(served) {
-		k.prepareFinisher(left, func(t *registry.Tenant) *control.Error {
-			k.registry.HoldFreePorts(t)
+		fs.prepare(left, func(t *registry.Tenant) *control.Error {
+			fs.registry.HoldFreePorts(t)
 			return nil
 		})
 	}
 }
 
-func (k *keeper) prepareFinisher(left *links.Inheritance, furnish func(*registry.Tenant) *control.Error) {
-	t := &registry.Tenant{Token: rand.Text(), Name: k.setup.Link.String(), UID: left.UID, Privileged: true, Finisher: true}
-	refusal := k.registry.Admit(t)
+func (fs *finishers) prepare(left *links.Inheritance, furnish func(*registry.Tenant) *control.Error) {
+	t := &registry.Tenant{Token: rand.Text(), Name: fs.network.setup.Link.String(), UID: left.UID, Privileged: true, Finisher: true}
+	refusal := fs.registry.Admit(t)
 	if refusal == nil {
 		refusal = furnish(t)
 	}
@@ -66,26 +66,26 @@ func (k *keeper) prepareFinisher(left *links.Inheritance, furnish func(*registry
 	}
 	if err != nil {
 		unixmsg.CloseAll(memory)
-		k.registry.Evict(t)
-		k.log.Warn("cannot finish the streams that a dead program left on the link", "cause", err)
+		fs.registry.Evict(t)
+		fs.log.Warn("cannot finish the streams that a dead program left on the link", "cause", err)
 		return
 	}
 	f := newFinisherProcess(t)
 	f.assign(control.FinishOrder{Adopt: control.AllPorts()}, memory)
-	k.finishers[t], k.inherited = f, append(k.inherited, f)
+	fs.byTenant[t], fs.inherited = f, append(fs.inherited, f)
 }
 
 // startInherited returns once the finishers of the link's last user have said which ports they need.
-func (k *keeper) startInherited(ctx context.Context) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, f := range k.inherited {
-		k.finishing.Go(func() { k.runFinisher(ctx, f) })
-		k.await(f, control.FinishOrder{})
+func (fs *finishers) startInherited(ctx context.Context) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	for _, f := range fs.inherited {
+		fs.running.Go(func() { fs.run(ctx, f) })
+		fs.orderAndWait(f, control.FinishOrder{})
 	}
-	k.inherited = nil
+	fs.inherited = nil
 	// The kernel was kept from those streams flow by flow, and is now by port.
-	if link, ok := k.holder.(driver.FlowFilterer); ok {
+	if link, ok := fs.forwarders.holder.(driver.FlowFilterer); ok {
 		link.ReturnAllFlows()
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"runtime"
 	"time"
 
@@ -24,18 +23,26 @@ const (
 
 // A supervisor keeps one forwarder running and a spare ready. It is one goroutine.
 type supervisor struct {
-	*keeper
+	*common
+	forwarders  *forwarders
+	network     *network
+	finishers   *finishers
+	setup       *orders.Setup
+	programPath string
+	upgrades    chan chan<- error // It brings requests from `duet upgrade`.
+
+	restarts, upgraded uint64 // The keeper's lock guards these. Only run's goroutine uses the fields below.
+
 	program       *os.File // the last that is known to work
 	active, spare *child
 	cannotHold    bool
 	hasHeld       bool
 }
 
-// supervise reports on started whether the first forwarder runs, and goes on until ctx ends.
-func (k *keeper) supervise(ctx context.Context, started chan<- error) {
+// run reports on started whether the first forwarder runs, and goes on until ctx ends.
+func (s *supervisor) run(ctx context.Context, started chan<- error) {
 	// A child's Pdeathsig follows the thread that started it.
 	runtime.LockOSThread()
-	s := &supervisor{keeper: k}
 	defer s.close()
 	var err error
 	s.program, err = os.Open("/proc/self/exe")
@@ -58,7 +65,7 @@ func (k *keeper) supervise(ctx context.Context, started chan<- error) {
 		case <-ctx.Done():
 		case <-spareTimer.C:
 			if s.spare == nil {
-				s.spare, err = k.spawn(s.program)
+				s.spare, err = s.forwarders.spawn(s.program)
 				if err != nil {
 					spareTimer.Reset(maxSpareDelay)
 				}
@@ -70,7 +77,7 @@ func (k *keeper) supervise(ctx context.Context, started chan<- error) {
 			continue
 		case <-s.active.letGo:
 			s.recover(ctx)
-		case done := <-k.upgrades:
+		case done := <-s.upgrades:
 			done <- s.upgrade(ctx)
 		}
 		delay = spareDelay
@@ -110,7 +117,7 @@ func (s *supervisor) persist(ctx context.Context, err error) {
 // retire forgets the active forwarder, which has exited, and the link too if that was the cause.
 func (s *supervisor) retire() {
 	s.mu.Lock()
-	s.forwarderPID = 0
+	s.forwarders.activePID = 0
 	s.mu.Unlock()
 	if s.active.linkFailed {
 		s.releaseLink()
@@ -126,22 +133,22 @@ func (s *supervisor) restart(ctx context.Context) (err error) {
 	next := s.spare
 	s.spare = nil
 	if next == nil {
-		if next, err = s.spawn(s.program); err != nil {
+		if next, err = s.forwarders.spawn(s.program); err != nil {
 			return err
 		}
 	} else if s.cannotHold {
 		// Opening the link is mostly waiting, and so is warming up for it. The timer tries again if this fails.
-		s.spare, _ = s.spawn(s.program)
+		s.spare, _ = s.forwarders.spawn(s.program)
 	}
 	return s.promote(ctx, next)
 }
 
 func (s *supervisor) promote(ctx context.Context, c *child) error {
 	s.active = c
-	s.order(c, orders.Order{Run: &orders.Run{}})
+	s.forwarders.enqueue(c, orders.Order{Run: &orders.Run{}})
 	select {
 	case info := <-c.running:
-		s.nowRunning(c, info)
+		s.forwarders.setActive(c, info)
 		return nil
 	case <-c.exited:
 		s.retire()
@@ -151,27 +158,9 @@ func (s *supervisor) promote(ctx context.Context, c *child) error {
 	}
 }
 
-func (k *keeper) nowRunning(c *child, info orders.Running) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if info.MAC != k.info.MAC || info.MTU != k.info.MTU || info.Loops != k.loops {
-		for _, s := range k.sessions {
-			s.recall()
-		}
-	}
-	k.info, k.loops, k.forwarderPID = info.Info, info.Loops, c.cmd.Process.Pid
-	if !reflect.DeepEqual(k.hash, info.Hash) { // a device may draw a new key when it is opened
-		k.hash = info.Hash
-		k.postNews()
-	}
-	if k.agent != nil {
-		k.agent.attach(info.Info)
-	}
-}
-
 // stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.
 func (s *supervisor) stop() {
-	s.order(s.active, orders.Order{Stop: true})
+	s.forwarders.enqueue(s.active, orders.Order{Stop: true})
 	<-s.active.letGo
 	s.retire()
 }
@@ -201,7 +190,7 @@ func (s *supervisor) upgrade(ctx context.Context) error {
 }
 
 func (s *supervisor) changeTo(ctx context.Context, program *os.File) error {
-	candidate, err := s.spawn(program)
+	candidate, err := s.forwarders.spawn(program)
 	if err != nil {
 		return err
 	}
@@ -232,18 +221,18 @@ func (s *supervisor) changeTo(ctx context.Context, program *os.File) error {
 
 // holdLink opens the link in the keeper, where its kind allows that.
 func (s *supervisor) holdLink() error {
-	if s.holder != nil || s.cannotHold {
+	if s.forwarders.holder != nil || s.cannotHold {
 		return nil
 	}
 	s.mu.Lock()
-	options := s.setup.LinkOptions(s.network)
+	options := s.setup.LinkOptions(s.network.current)
 	s.mu.Unlock()
 	hold := s.setup.Link.Hold
 	if !s.hasHeld { // later, programs have the ports that a predecessor's streams might need
-		hold, s.hasHeld = s.holdAsSuccessor, true
+		hold, s.hasHeld = s.finishers.holdAsSuccessor, true
 	}
 	holder, err := hold(options)
-	if errors.Is(err, errors.ErrUnsupported) && s.host != nil {
+	if errors.Is(err, errors.ErrUnsupported) && s.network.host != nil {
 		return fmt.Errorf("--addr host needs a link that the keeper can hold (%w); use Linux 6.4 or later, or give fixed addresses", err)
 	}
 	s.cannotHold = errors.Is(err, errors.ErrUnsupported)
@@ -254,12 +243,8 @@ func (s *supervisor) holdLink() error {
 		return err
 	}
 	s.mu.Lock()
-	s.holder = holder
-	if s.host != nil {
-		err = s.host.use(holder)
-	} else {
-		s.agent.filterHeldLink()
-	}
+	s.forwarders.holder = holder
+	err = s.network.useLink(holder)
 	s.mu.Unlock()
 	if err != nil {
 		s.releaseLink()
@@ -269,11 +254,9 @@ func (s *supervisor) holdLink() error {
 
 func (s *supervisor) releaseLink() {
 	s.mu.Lock()
-	holder := s.holder
-	s.holder = nil
-	if s.host != nil {
-		s.host.dropLink()
-	}
+	holder := s.forwarders.holder
+	s.forwarders.holder = nil
+	s.network.dropLink()
 	s.mu.Unlock()
 	if holder != nil {
 		_ = holder.Close()
@@ -287,7 +270,7 @@ func (s *supervisor) close() {
 	}
 	s.mu.Lock()
 	var others []*child
-	for c := range s.children {
+	for c := range s.forwarders.processes {
 		others = append(others, c)
 	}
 	s.mu.Unlock()

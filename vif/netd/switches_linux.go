@@ -16,24 +16,33 @@ import (
 // switchPatience is how long an application has to switch, besides the drain.
 const switchPatience = 15 * time.Second
 
-func (k *keeper) switchFor(ctx context.Context, c caller, name string, mode control.Mode) control.Reply {
-	s, err := k.prepareSwitch(c, name, mode)
+// switches orders programs to switch, for `duet switch` and for the placement policy.
+type switches struct {
+	*common
+	registry *registry.Registry
+	sessions sessionTable
+	state    *stateFile
+	direct   *directLinks
+}
+
+func (sw *switches) switchByName(ctx context.Context, c caller, name string, mode control.Mode) control.Reply {
+	s, err := sw.prepare(c, name, mode)
 	if err != nil || mode == control.Auto {
 		return control.Reply{Error: err}
 	}
-	pause, err := k.move(ctx, s, mode, "asked by user "+strconv.Itoa(c.UID))
+	pause, err := sw.move(ctx, s, mode, "asked by user "+strconv.Itoa(c.UID))
 	if err == nil {
-		k.mu.Lock()
-		_ = k.setAuto(s.tenant, false)
-		k.save()
-		k.mu.Unlock()
+		sw.mu.Lock()
+		_ = sw.direct.setAuto(s.tenant, false)
+		sw.state.save()
+		sw.mu.Unlock()
 	}
 	return control.Reply{Error: err, Outcome: &control.Outcome{Pause: pause}}
 }
 
-func (k *keeper) prepareSwitch(c caller, name string, mode control.Mode) (*session, *control.Error) {
-	defer k.lockFor(c)()
-	found := k.sessionsCalled(name)
+func (sw *switches) prepare(c caller, name string, mode control.Mode) (*session, *control.Error) {
+	defer sw.lockFor(c)()
+	found := sw.sessionsNamed(name)
 	switch {
 	case mode != control.Direct && mode != control.Shared && mode != control.Auto:
 		return nil, control.Refuse(syscall.EINVAL, "%.32q is not a mode; use direct, shared or auto", mode)
@@ -46,20 +55,20 @@ func (k *keeper) prepareSwitch(c caller, name string, mode control.Mode) (*sessi
 	}
 	s := found[0]
 	if mode == control.Auto {
-		defer k.save()
-		return s, k.setAuto(s.tenant, true)
+		defer sw.state.save()
+		return s, sw.direct.setAuto(s.tenant, true)
 	}
 	if mode == control.Direct || !s.tenant.Addr.IsValid() {
-		return s, k.mayHaveVF(s.tenant)
+		return s, sw.direct.mayLease(s.tenant)
 	}
 	return s, nil
 }
 
-// sessionsCalled matches a name, a pid or a dedicated address. It leaves out
+// sessionsNamed matches a name, a pid or a dedicated address. It leaves out
 // those on the shared address if there are others, since only those can be meant.
-func (k *keeper) sessionsCalled(name string) []*session {
+func (sw *switches) sessionsNamed(name string) []*session {
 	var dedicated, sharing []*session
-	for _, s := range k.sessions {
+	for _, s := range sw.sessions {
 		if s.tenant.Finisher {
 			continue
 		}
@@ -76,25 +85,15 @@ func (k *keeper) sessionsCalled(name string) []*session {
 	return sharing
 }
 
-func (k *keeper) setAuto(t *registry.Tenant, on bool) (err *control.Error) {
-	if on {
-		err = k.mayHaveVF(t)
-	}
-	if err == nil {
-		t.Auto = on
-	}
-	return err
-}
-
 // move orders a switch and waits for its outcome.
-func (k *keeper) move(ctx context.Context, s *session, mode control.Mode, reason string) (time.Duration, *control.Error) {
+func (sw *switches) move(ctx context.Context, s *session, mode control.Mode, reason string) (time.Duration, *control.Error) {
 	outcome := make(chan control.Outcome, 1)
-	k.mu.Lock()
+	sw.mu.Lock()
 	name, busy := s.tenant.Name, s.outcome != nil
 	if !busy {
 		s.outcome = outcome
 	}
-	k.mu.Unlock()
+	sw.mu.Unlock()
 	if busy {
 		return 0, control.Refuse(syscall.EBUSY, "%q is switching already; try again when that is done", name)
 	}
@@ -104,25 +103,25 @@ func (k *keeper) move(ctx context.Context, s *session, mode control.Mode, reason
 	case o := <-outcome:
 		if failure = printableText(o.Error, 512); failure == "" {
 			if o.Pause > 0 {
-				k.log.Info("switched", "name", name, "pid", s.PID, "mode", mode, "pause", o.Pause, "reason", reason)
+				sw.log.Info("switched", "name", name, "pid", s.PID, "mode", mode, "pause", o.Pause, "reason", reason)
 			}
 			return o.Pause, nil
 		}
 	case <-s.ended:
 		failure = "it has left netd; see whether it is still running"
-	case <-time.After(switchPatience + k.config.Drain):
+	case <-time.After(switchPatience + sw.config.Drain):
 		failure = "it does not answer, and may yet obey; see whether it is stopped"
 	case <-ctx.Done():
 		failure = "netd is stopping"
 	}
-	k.log.Warn("a switch failed", "name", name, "pid", s.PID, "mode", mode, "cause", failure, "reason", reason)
+	sw.log.Warn("a switch failed", "name", name, "pid", s.PID, "mode", mode, "cause", failure, "reason", reason)
 	return 0, control.Refuse(syscall.EIO, "%q did not switch: %s", name, failure)
 }
 
-// note takes the messages that get no reply.
-func (k *keeper) note(s *session, request control.Request) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+// handleReport takes the messages that get no reply.
+func (sw *switches) handleReport(s *session, request control.Request) {
+	sw.mu.Lock()
+	defer sw.mu.Unlock()
 	if request.Op == control.OpLoad {
 		s.load, s.loadAt = request.Load, time.Now()
 	} else if s.outcome != nil && request.Outcome != nil {
@@ -132,7 +131,7 @@ func (k *keeper) note(s *session, request control.Request) {
 }
 
 // balance asks the policy, and makes its moves.
-func (k *keeper) balance(ctx context.Context) {
+func (sw *switches) balance(ctx context.Context) {
 	ticker, began := time.NewTicker(placement.Interval), time.Now()
 	defer ticker.Stop()
 	for {
@@ -141,36 +140,36 @@ func (k *keeper) balance(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		apps, sessions, free := k.candidates()
-		for _, m := range k.config.Policy(time.Since(began), apps, free) {
+		apps, sessions, free := sw.candidates()
+		for _, m := range sw.config.Policy(time.Since(began), apps, free) {
 			mode := control.Shared
 			if m.Direct {
 				mode = control.Direct
 			}
 			// An earlier move takes a while, in which this program may have been pinned.
 			s := sessions[m.ID]
-			if s == nil || !k.isAuto(s) {
+			if s == nil || !sw.isAuto(s) {
 				break
 			}
-			if _, err := k.move(ctx, s, mode, m.Reason); err != nil {
+			if _, err := sw.move(ctx, s, mode, m.Reason); err != nil {
 				break
 			}
 		}
 	}
 }
 
-func (k *keeper) isAuto(s *session) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (sw *switches) isAuto(s *session) bool {
+	sw.mu.Lock()
+	defer sw.mu.Unlock()
 	return s.tenant.Auto
 }
 
-func (k *keeper) candidates() (apps []placement.Candidate, sessions map[string]*session, free int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (sw *switches) candidates() (apps []placement.Candidate, sessions map[string]*session, free int) {
+	sw.mu.Lock()
+	defer sw.mu.Unlock()
 	sessions = map[string]*session{}
-	for t := range k.registry.Tenants() {
-		s := k.sessions[t.Slot]
+	for t := range sw.registry.Tenants() {
+		s := sw.sessions[t.Slot]
 		if s == nil || !t.Auto || s.outcome != nil {
 			continue
 		}
@@ -180,7 +179,7 @@ func (k *keeper) candidates() (apps []placement.Candidate, sessions map[string]*
 		}
 		apps, sessions[app.ID] = append(apps, app), s
 	}
-	for _, v := range k.freeVFs() {
+	for _, v := range sw.direct.free() {
 		if time.Since(v.failedAt) > restFor {
 			free++
 		}

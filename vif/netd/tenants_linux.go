@@ -1,69 +1,136 @@
 package netd
 
 import (
-	"fmt"
-	"slices"
-	"sync"
+	"crypto/rand"
 	"syscall"
+	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
-	"github.com/duet/duet/nic/driver/handover"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// entrust keeps a program's connection memory, unread, in case the program dies.
-func (k *keeper) entrust(s *session, memory []int) (reply control.Reply) {
+// tenants adds to the registry what the keeper knows of each tenant only while it runs:
+// its session, how long it is awaited if it has none, and its connection memory.
+type tenants struct {
+	*common
+	registry *registry.Registry
+	sessions sessionTable
+	network  *network
+	direct   *directLinks
+
+	absent   map[*registry.Tenant]time.Time // Until when each program without a session is awaited.
+	memories map[*registry.Tenant][]int     // The descriptors of each program's connection memory.
+}
+
+// registerMemory keeps a program's connection memory, unread, in case the program dies.
+func (ts *tenants) registerMemory(s *session, memory []int) (reply control.Reply) {
 	if len(memory) == 0 {
 		return control.Reply{Error: control.Refuse(syscall.EINVAL, "the request has no descriptors; use package libos")}
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.setMemory(s.tenant, memory)
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.setMemory(s.tenant, memory)
 	return reply
 }
 
 // setMemory takes the descriptors over, and closes the tenant's last.
-func (k *keeper) setMemory(t *registry.Tenant, memory []int) {
-	unixmsg.CloseAll(k.takeMemory(t))
+func (ts *tenants) setMemory(t *registry.Tenant, memory []int) {
+	unixmsg.CloseAll(ts.takeMemory(t))
 	if len(memory) > 0 {
-		k.memories[t] = memory
+		ts.memories[t] = memory
 	}
 }
 
-func (k *keeper) takeMemory(t *registry.Tenant) []int {
-	memory := k.memories[t]
-	delete(k.memories, t)
+func (ts *tenants) takeMemory(t *registry.Tenant) []int {
+	memory := ts.memories[t]
+	delete(ts.memories, t)
 	return memory
 }
 
-func (k *keeper) closeMemories() {
-	for _, memory := range k.memories {
+func (ts *tenants) closeMemories() {
+	for _, memory := range ts.memories {
 		unixmsg.CloseAll(memory)
 	}
 }
 
-func areSealedMemory(descriptors []int) bool {
-	return !slices.ContainsFunc(descriptors, func(fd int) bool { return connmem.Check(fd) != nil })
+// tenantFor finds the absent tenant that an application was, or else makes one.
+func (ts *tenants) tenantFor(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
+	t := ts.returning(peer, attach)
+	if t == nil {
+		return ts.newTenant(peer, attach)
+	}
+	if _, absent := ts.absent[t]; !absent {
+		return nil, control.Refuse(syscall.EBUSY, "this program is still attached; try again")
+	}
+	delete(ts.absent, t)
+	return t, nil
 }
 
-// closeForeign closes descriptors of any kind. Closing a lingering socket or a file of FUSE can block, and
-// a process started meanwhile must not inherit the others, so it closes all at once. It holds up only its caller.
-func closeForeign(descriptors []int) {
-	var closing sync.WaitGroup
-	for _, fd := range descriptors {
-		closing.Go(func() { _ = unix.Close(fd) })
+func (ts *tenants) returning(peer control.Peer, attach *control.Attach) *registry.Tenant {
+	for t := range ts.registry.Tenants() {
+		// One that began as root may have given that up since.
+		if t.Token == attach.Token && !t.Finisher && (t.UID == peer.UID || t.UID == 0) {
+			return t
+		}
 	}
-	closing.Wait()
+	return nil
 }
 
-func duplicate(descriptors []int) ([]int, error) {
-	copies, err := handover.DuplicateAll(descriptors)
-	if err != nil {
-		return nil, fmt.Errorf("%w; raise netd's limit on open files", err)
+func (ts *tenants) newTenant(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
+	t := &registry.Tenant{Token: rand.Text(), UID: peer.UID}
+	err := ts.registry.Admit(t)
+	if err == nil && attach.Dedicated {
+		if err = ts.registry.Dedicate(t, attach.Addrs...); err != nil {
+			ts.registry.Evict(t)
+		}
 	}
-	return copies, nil
+	return t, err
+}
+
+// welcome makes s the tenant's session, and returns the first message for it.
+func (ts *tenants) welcome(s *session, t *registry.Tenant) control.Reply {
+	s.tenant, ts.sessions[t.Slot] = t, s
+	reply := ts.network.updateFor(t)
+	reply.Welcome = &control.Welcome{
+		Token: t.Token, Loops: s.loops, MAC: ts.network.info.MAC, MTU: ts.network.mtu(), DNS: ts.network.welcomed.dns,
+		Hears: ts.network.agent != nil, Finishes: len(ts.config.FinisherArgs) > 0, Dedicated: t.Addr.IsValid(),
+	}
+	if t.Addr.IsValid() {
+		reply.Welcome.MTU = ts.direct.smallestMTU()
+	}
+	return reply
+}
+
+func (ts *tenants) evict(t *registry.Tenant) {
+	ts.direct.endLease(t)
+	ts.setMemory(t, nil)
+	ts.registry.Evict(t)
+}
+
+// startHolding counts the time for absent tenants from when they can return.
+func (ts *tenants) startHolding() {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	for t := range ts.absent {
+		ts.absent[t] = time.Now().Add(control.HoldTime)
+	}
+}
+
+// lockAfterDraining takes the keeper's lock once the dead applications that are in the way have been drained.
+func (ts *tenants) lockAfterDraining(c caller, inTheWay func(*registry.Tenant) bool) {
+	var dead []*session
+	unlock := ts.lockFor(c)
+	for _, s := range ts.sessions {
+		if s.draining && inTheWay(s.tenant) {
+			dead = append(dead, s)
+		}
+	}
+	unlock()
+	for _, s := range dead {
+		<-s.ended
+	}
+	c.account.turn.Lock()
+	defer c.account.turn.Unlock()
+	ts.mu.Lock()
 }
