@@ -37,7 +37,7 @@ func (n Netd) Acquire() (*DirectLink, error) {
 		direct.Link, err = name.Open(grant.Options)
 	}
 	if err != nil {
-		n.Yield(true)
+		n.ReleaseDirect(true)
 		return nil, fmt.Errorf("open the direct link: %w", err)
 	}
 	return direct, nil

@@ -42,12 +42,12 @@ type SecondaryLink interface {
 type Server interface {
 	// Acquire leases and opens a direct link.
 	Acquire() (*DirectLink, error)
-	// Yield ends the lease, after the link has been closed.
-	Yield(broken bool)
+	// ReleaseDirect ends the lease, after the link has been closed.
+	ReleaseDirect(broken bool)
 	SetAuto(on bool) error
 	ReportLoad(framesPerSecond float64)
-	// Obey calls move for each order to switch, until ctx ends.
-	Obey(ctx context.Context, move func(direct bool) (time.Duration, error))
+	// ServeOrders calls move for each order to switch, until ctx ends.
+	ServeOrders(ctx context.Context, move func(direct bool) (time.Duration, error))
 }
 
 // ErrBusy is returned for a switch that is asked for while another is under way.
@@ -100,7 +100,7 @@ func Start(config Config) *Switcher {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.workers.Go(s.reportLoad)
 	s.workers.Go(func() {
-		s.server.Obey(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct, func() {}) })
+		s.server.ServeOrders(s.ctx, func(direct bool) (time.Duration, error) { return s.move(s.ctx, direct, func() {}) })
 	})
 	return s
 }
@@ -224,7 +224,7 @@ func (s *Switcher) end(l *lease, broken bool) {
 	restore := raiseGOMAXPROCS()
 	_ = l.Close()
 	restore()
-	s.server.Yield(broken)
+	s.server.ReleaseDirect(broken)
 	s.direct = nil
 }
 

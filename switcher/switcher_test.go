@@ -54,13 +54,13 @@ func (w *fakes) expect(t *testing.T, events ...string) {
 	w.events = nil
 }
 
-func (w *fakes) Announce()               { w.announcements.Add(1) }
-func (w *fakes) Frames() uint64          { return w.frames.Load() }
-func (w *fakes) Failed() <-chan error    { return w.failed }
-func (w *fakes) Leave()                  { w.note("leave") }
-func (w *fakes) Yield(broken bool)       { w.note("yield broken=", broken) }
-func (w *fakes) SetAuto(on bool) error   { w.note("auto=", on); return nil }
-func (w *fakes) ReportLoad(load float64) { w.note("load=", load) }
+func (w *fakes) Announce()                 { w.announcements.Add(1) }
+func (w *fakes) Frames() uint64            { return w.frames.Load() }
+func (w *fakes) Failed() <-chan error      { return w.failed }
+func (w *fakes) Leave()                    { w.note("leave") }
+func (w *fakes) ReleaseDirect(broken bool) { w.note("yield broken=", broken) }
+func (w *fakes) SetAuto(on bool) error     { w.note("auto=", on); return nil }
+func (w *fakes) ReportLoad(load float64)   { w.note("load=", load) }
 
 func (w *fakes) Join(nic.Link) (SecondaryLink, error) {
 	if w.note("join"); w.joinErr != nil {
@@ -90,7 +90,7 @@ func (w *fakes) Acquire() (*DirectLink, error) {
 	return &DirectLink{Link: fakeLink{fakes: w}, Name: "fake:0", Drain: fakeDrain}, nil
 }
 
-func (w *fakes) Obey(ctx context.Context, move func(bool) (time.Duration, error)) {
+func (w *fakes) ServeOrders(ctx context.Context, move func(bool) (time.Duration, error)) {
 	for {
 		select {
 		case direct := <-w.orders:

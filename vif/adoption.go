@@ -6,46 +6,47 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// A backlog tells whether a finisher has been given ports whose streams it has yet to adopt.
-// It would refuse their frames, and so have their peers reset. A message could come later than
-// those frames, so the keeper counts in shared memory, before it passes the ports on.
-type backlog struct {
+// adoptions tells whether the keeper has given a finisher ports whose streams it has yet to adopt. The finisher's
+// stack would refuse frames for those, and their peers would be reset. A message could arrive later than such a frame,
+// so the keeper counts its orders in shared memory before it passes the ports on.
+type adoptions struct {
 	assigned *atomic.Uint32
 	adopted  atomic.Uint32
 }
 
-func (b *backlog) exists() bool { return b.assigned.Load() != b.adopted.Load() }
+func (b *adoptions) pending() bool { return b.assigned.Load() != b.adopted.Load() }
 
-// A gatedLink receives nothing while there is a backlog.
-type gatedLink struct {
+// A pausableLink receives nothing while an adoption is pending.
+type pausableLink struct {
 	nic.Link
-	backlog *backlog
+	adoptions *adoptions
 }
 
-func (l gatedLink) Queues() []nic.Queue {
+func (l pausableLink) Queues() []nic.Queue {
 	queues := l.Link.Queues()
 	for i, q := range queues {
-		queues[i] = &gatedQueue{Queue: q, backlog: l.backlog}
+		queues[i] = &pausableQueue{Queue: q, adoptions: l.adoptions}
 	}
 	return queues
 }
 
-type gatedQueue struct {
+type pausableQueue struct {
 	nic.Queue
-	backlog *backlog
-	held    []nic.Frame // valid until the ring is next read
+	adoptions *adoptions
+	held      []nic.Frame // These frames are valid until the ring is next read.
 }
 
-// Receive looks at the backlog after it has read the ring, since a frame may follow the count closely.
-func (q *gatedQueue) Receive(batch []nic.Frame) (int, error) {
+// Receive checks for a pending adoption after it has read the ring, because the keeper may have counted one just
+// before a frame arrived.
+func (q *pausableQueue) Receive(batch []nic.Frame) (int, error) {
 	if len(q.held) == 0 {
 		n, err := q.Queue.Receive(batch)
-		if err != nil || !q.backlog.exists() {
+		if err != nil || !q.adoptions.pending() {
 			return n, err
 		}
 		q.held = append(q.held, batch[:n]...)
 	}
-	if q.backlog.exists() {
+	if q.adoptions.pending() {
 		return 0, nil
 	}
 	n := copy(batch, q.held)
@@ -53,10 +54,10 @@ func (q *gatedQueue) Receive(batch []nic.Frame) (int, error) {
 	return n, nil
 }
 
-// Arm lets the caller sleep through a backlog, since the adoption that ends one wakes it.
-func (q *gatedQueue) Arm() bool {
+// Arm lets the caller sleep while an adoption is pending, because that adoption wakes it.
+func (q *pausableQueue) Arm() bool {
 	if len(q.held) > 0 {
-		return q.backlog.exists()
+		return q.adoptions.pending()
 	}
 	return q.Queue.Arm()
 }

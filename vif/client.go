@@ -16,19 +16,20 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// Config describes an application to netd.
+// Config describes a program to netd.
 type Config struct {
 	// Dir is netd's folder; if empty, the usual ones are tried.
 	Dir string
 	// NetdUser may run netd, besides root and this process's user.
 	NetdUser string
-	// Name is what `duet status` calls the application.
+	// Name is what `duet status` calls the program.
 	Name string
 	// Queues is the least number of ring pairs, up to 16; zero means one. There is also one for each of netd's loops.
 	Queues int
 	// Takeover lets Bind take a port from another process of the same user.
 	Takeover bool
-	// Dedicated asks for addresses that are not shared: for each family of the pool, the one in Addrs or else any.
+	// Dedicated asks for addresses that are not shared. For each family in netd's pool, the program gets the address in
+	// Addrs, or else any free one.
 	Dedicated bool
 	Addrs     []netip.Addr
 	// Inherits asks for the streams that a dead program of the same user left on those addresses; see [Client.Inherited].
@@ -37,21 +38,22 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// A Client is an application's standing with netd, which outlasts any one keeper.
+// A Client is a program's attachment to netd. It remembers the program's ports and addresses, so that it can claim
+// them again from the next keeper.
 type Client struct {
-	config   Config
-	orders   chan order
-	follower follower
-	current  atomic.Pointer[session] // for messages that need no answer
+	config       Config
+	orders       chan order
+	networkState networkState
+	current      atomic.Pointer[session] // Messages that need no answer use it without mu.
 
-	mu     sync.Mutex // held for the whole of a call
+	mu     sync.Mutex // It is held for the whole of a call to the keeper.
 	token  string
-	ports  map[control.Port]bool // whether listening
+	ports  map[control.Port]bool // The value says whether the program listens on the port.
 	blocks map[uint16]struct{}
 	vf     string
 
-	memory, inherited []int // descriptors of connection memory
-	warned            bool  // that nothing will finish the streams
+	memory, inherited []int // These are descriptors of connection memory.
+	warned            bool  // The warning that nothing will finish the streams has been logged.
 }
 
 // NewClient returns a client that has yet to attach.
@@ -61,8 +63,8 @@ func NewClient(config Config) *Client {
 
 func (c *Client) log() *slog.Logger { return cmp.Or(c.config.Logger, slog.Default()) }
 
-// Open attaches. Closing the link detaches, and a keeper that sees that frees
-// the ports. Open may be called again once the link is closed.
+// Open attaches to netd, and returns the rings as a link. Closing the link detaches, and the keeper then frees the
+// ports. Open may be called again once the link is closed.
 func (c *Client) Open() (nic.Link, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -70,7 +72,7 @@ func (c *Client) Open() (nic.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newSession(conn, c.orders, &c.follower)
+	s := newSession(conn, c.orders, &c.networkState)
 	link, err := c.attach(s)
 	if err != nil {
 		s.close()
@@ -97,19 +99,19 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 		unixmsg.CloseAll(descriptors)
 		return nil, err
 	}
-	link, inherited, err := welcomedLink(s, reply, descriptors, attach.Queues)
+	link, inherited, err := linkFromWelcome(s, reply, descriptors, attach.Queues)
 	if err != nil {
 		return nil, err
 	}
 	welcome := reply.Welcome
 	s.finishes, c.inherited = welcome.Finishes, append(c.inherited, inherited...)
-	c.follower.learnDNS(welcome.DNS)
+	c.networkState.setDNS(welcome.DNS)
 	c.token = welcome.Token
 	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {
 		c.log().Error("duet: other programs took ports while this one was away from netd; restart it",
 			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
 	}
-	c.entrust(s)
+	c.registerMemory(s)
 	return link, nil
 }
 
@@ -126,7 +128,7 @@ func (c *Client) call(op control.Op, port control.Port) (control.Reply, error) {
 	return reply, err
 }
 
-// Bind claims a "tcp" or "udp" port. A taken one is [syscall.EADDRINUSE].
+// Bind claims a "tcp" or "udp" port. If another program has it, the error matches [syscall.EADDRINUSE].
 func (c *Client) Bind(network string, number uint16) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -138,7 +140,8 @@ func (c *Client) Bind(network string, number uint16) error {
 	return err
 }
 
-// The calls that give something up cannot fail: a keeper that misses one learns of it at the next Open.
+// Unlisten, Release and Return cannot fail. If no keeper gets the message, the next one learns of the change from
+// Open.
 
 // Unlisten keeps a TCP port for its connections, and lets the same user's other processes bind it.
 func (c *Client) Unlisten(number uint16) {

@@ -11,7 +11,7 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// A Grant is netd's lease of a direct link to an application with a dedicated address.
+// A Grant is netd's lease of a direct link to a program with a dedicated address.
 type Grant struct {
 	// Kind and Device name the link, such as "xdp" and "eth2".
 	Kind, Device string
@@ -23,7 +23,7 @@ type Grant struct {
 	Drain time.Duration
 }
 
-// RequestDirect leases a direct link. The lease lasts until [Client.Yield].
+// RequestDirect leases a direct link. The lease lasts until [Client.ReleaseDirect].
 func (c *Client) RequestDirect() (Grant, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -41,12 +41,13 @@ func (c *Client) RequestDirect() (Grant, error) {
 	}, nil
 }
 
-// Yield ends the lease of a direct link that has been closed. netd offers a broken one last.
-func (c *Client) Yield(broken bool) {
+// ReleaseDirect ends the lease of a direct link, which the program must have closed. If the link is broken, netd
+// offers it last from then on.
+func (c *Client) ReleaseDirect(broken bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.vf = ""
-	_, _, _ = c.current.Load().call(control.Request{Op: control.OpYield, On: broken})
+	_, _, _ = c.current.Load().call(control.Request{Op: control.OpReleaseDirect, On: broken})
 }
 
 // SetAuto says whether netd should order switches as the load changes.
@@ -60,13 +61,13 @@ func (c *Client) SetAuto(on bool) error {
 // LoadInterval is how often [Client.ReportLoad] should be called.
 const LoadInterval = control.LoadInterval
 
-// ReportLoad tells netd how many frames a second the application receives.
+// ReportLoad tells netd how many frames a second the program receives.
 func (c *Client) ReportLoad(load float64) {
-	c.current.Load().tell(control.Request{Op: control.OpLoad, Load: load})
+	c.current.Load().send(control.Request{Op: control.OpLoad, Load: load})
 }
 
-// Obey calls move for each of netd's orders to switch, until ctx ends.
-func (c *Client) Obey(ctx context.Context, move func(direct bool) (pause time.Duration, err error)) {
+// ServeOrders calls move for each of netd's orders to switch, until ctx ends.
+func (c *Client) ServeOrders(ctx context.Context, move func(direct bool) (pause time.Duration, err error)) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -77,12 +78,12 @@ func (c *Client) Obey(ctx context.Context, move func(direct bool) (pause time.Du
 			if err != nil {
 				outcome.Error = err.Error()
 			}
-			o.from.tell(control.Request{Op: control.OpDone, Outcome: outcome})
+			o.from.send(control.Request{Op: control.OpDone, Outcome: outcome})
 		}
 	}
 }
 
-func (s *session) tell(request control.Request) (sent bool) {
+func (s *session) send(request control.Request) (sent bool) {
 	request.Version = control.Version
 	return s.conn.Send(request) == nil
 }

@@ -13,19 +13,19 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// A Keeper is a finisher's session with one keeper. It serves one goroutine at a time.
-type Keeper struct {
-	link      *link
-	follower  follower
-	backlog   backlog
-	counter   []byte // the mapping of the keeper's count
-	dedicated bool
+// A FinisherSession is a finisher's connection to one keeper. Only one goroutine at a time may call it.
+type FinisherSession struct {
+	link         *link
+	networkState networkState
+	adoptions    adoptions
+	counter      []byte // This is the mapping in which the keeper counts its orders to adopt.
+	dedicated    bool
 }
 
-// AcceptKeeper takes over a connection that a keeper has made, and reads the welcome that comes unasked.
-func AcceptKeeper(conn *net.UnixConn) (*Keeper, error) {
-	k := new(Keeper)
-	s := newSession(unixmsg.Trusting[control.Request, control.Reply](conn), nil, &k.follower)
+// AcceptFinisherSession takes over a connection that a keeper has made, and reads the keeper's first message.
+func AcceptFinisherSession(conn *net.UnixConn) (*FinisherSession, error) {
+	k := new(FinisherSession)
+	s := newSession(unixmsg.Trusting[control.Request, control.Reply](conn), nil, &k.networkState)
 	reply, descriptors, err := s.await(nil)
 	if err == nil {
 		err = k.open(s, reply, descriptors)
@@ -37,12 +37,12 @@ func AcceptKeeper(conn *net.UnixConn) (*Keeper, error) {
 	return k, nil
 }
 
-func (k *Keeper) open(s *session, reply control.Reply, descriptors []int) (err error) {
+func (k *FinisherSession) open(s *session, reply control.Reply, descriptors []int) (err error) {
 	if len(descriptors) == 0 {
 		return errors.New("the keeper's welcome has no descriptors")
 	}
 	defer unixmsg.CloseAll(descriptors[:1])
-	k.link, _, err = welcomedLink(s, reply, descriptors[1:], 1)
+	k.link, _, err = linkFromWelcome(s, reply, descriptors[1:], 1)
 	if err != nil {
 		return err
 	}
@@ -51,32 +51,33 @@ func (k *Keeper) open(s *session, reply control.Reply, descriptors []int) (err e
 		k.link.release()
 		return os.NewSyscallError("mmap", err)
 	}
-	k.backlog.assigned, k.dedicated = control.CounterIn(k.counter), reply.Welcome.Dedicated
+	k.adoptions.assigned, k.dedicated = control.CounterIn(k.counter), reply.Welcome.Dedicated
 	return nil
 }
 
 // Close ends the session. Nothing may be receiving on the link.
-func (k *Keeper) Close() {
+func (k *FinisherSession) Close() {
 	_, _ = k.link.Close(), unix.Munmap(k.counter)
 }
 
-// Link returns the rings. They give no frame while an order to adopt is on its way.
-func (k *Keeper) Link() nic.Link { return gatedLink{k.link, &k.backlog} }
+// Link returns the finisher's rings. They deliver no frame while an order to adopt is pending.
+func (k *FinisherSession) Link() nic.Link { return pausableLink{k.link, &k.adoptions} }
 
-// Adopted must follow each order to adopt, even one that has failed, and the receiver must then take a turn.
-func (k *Keeper) Adopted() { k.backlog.adopted.Add(1) }
+// Adopted must be called after each order to adopt, even one that has failed. The link's reader must then read it
+// again.
+func (k *FinisherSession) Adopted() { k.adoptions.adopted.Add(1) }
 
 // Dedicated reports whether the addresses are the finisher's own.
-func (k *Keeper) Dedicated() bool { return k.dedicated }
+func (k *FinisherSession) Dedicated() bool { return k.dedicated }
 
-// Network returns what the keeper last said.
-func (k *Keeper) Network() netconf.Network { return k.follower.current() }
+// Network returns the addresses and routes that the keeper last sent.
+func (k *FinisherSession) Network() netconf.Network { return k.networkState.current() }
 
-// Settle waits until netd has taken every frame that was flushed. Nothing else may be using the link.
-func (k *Keeper) Settle() { k.link.settle() }
+// Drain waits until netd has taken every frame that was flushed. Nothing else may be using the link.
+func (k *FinisherSession) Drain() { k.link.drain() }
 
 // Report sends a report, and waits for the next order and its descriptors, which the caller must close.
-func (k *Keeper) Report(report control.FinishReport, memory ...int) (control.FinishOrder, []int, error) {
+func (k *FinisherSession) Report(report control.FinishReport, memory ...int) (control.FinishOrder, []int, error) {
 	reply, descriptors, err := k.link.session.call(control.Request{Op: control.OpReport, Report: &report}, memory...)
 	if err == nil && reply.Finish == nil {
 		err = errors.New("the keeper's answer is no order")

@@ -24,17 +24,17 @@ type link struct {
 	info    nic.Info
 	session *session
 	queues  []*queue
-	loops   int // the forwarder's
+	loops   int // It is the number of the forwarder's loops.
 	closing sync.Once
 
-	hears   bool // netd passes broadcast and multicast in
-	telling sync.Mutex
-	told    control.Interest
+	canSubscribe bool // netd can deliver broadcast and multicast.
+	subscribing  sync.Mutex
+	subscribed   control.Subscription
 }
 
-// welcomedLink makes a link of at least some queues from a keeper's first message.
-// It closes the descriptors, but for those of a predecessor's connection memory.
-func welcomedLink(s *session, reply control.Reply, descriptors []int, queues int) (l *link, inherited []int, err error) {
+// linkFromWelcome makes a link from a keeper's first message, with at least the given number of queues. It closes the
+// descriptors, except for those of a dead program's connection memory, which it returns.
+func linkFromWelcome(s *session, reply control.Reply, descriptors []int, queues int) (l *link, inherited []int, err error) {
 	welcome := reply.Welcome
 	if welcome == nil || reply.Network == nil || welcome.Inherited < 0 ||
 		len(descriptors) != max(queues, welcome.Loops)*control.DescriptorsPerQueue+welcome.Inherited {
@@ -50,12 +50,12 @@ func welcomedLink(s *session, reply control.Reply, descriptors []int, queues int
 	return l, descriptors[rings:], nil
 }
 
-// newLink takes no descriptor over.
+// newLink leaves it to the caller to close the descriptors.
 func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, error) {
 	info := nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}
-	l := &link{info: info, session: s, loops: welcome.Loops, hears: welcome.Hears}
+	l := &link{info: info, session: s, loops: welcome.Loops, canSubscribe: welcome.Subscribes}
 	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
-		q := &queue{session: s, bell: bell{kick: -1}}
+		q := &queue{session: s, doorbell: doorbell{kick: -1}}
 		l.queues = append(l.queues, q)
 		if err := q.open(descriptors[0], descriptors[1], descriptors[2]); err != nil {
 			l.release()
@@ -65,7 +65,7 @@ func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, er
 	go func() {
 		<-s.done
 		for _, q := range l.queues {
-			_ = q.bell.socket.SetReadDeadline(time.Unix(1, 0))
+			_ = q.doorbell.socket.SetReadDeadline(time.Unix(1, 0))
 		}
 	}()
 	return l, nil
@@ -88,14 +88,14 @@ func (l *link) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 
 func (l *link) Close() error {
 	l.closing.Do(func() {
-		l.settle()
+		l.drain()
 		l.session.close()
 		l.release()
 	})
 	return nil
 }
 
-func (l *link) settle() {
+func (l *link) drain() {
 	for _, q := range l.queues {
 		q.Drain(drainTimeout / time.Duration(len(l.queues)))
 	}
@@ -103,19 +103,19 @@ func (l *link) settle() {
 
 func (l *link) release() {
 	for _, q := range l.queues {
-		_ = q.bell.Close()
+		_ = q.doorbell.Close()
 		if q.memory != nil {
 			_ = unix.Munmap(q.memory)
 		}
 	}
 }
 
-// A queue is a ring pair that fails when the keeper goes.
+// A queue is a pair of rings. It reports an error once the keeper has gone.
 type queue struct {
 	*ringlink.Queue
-	session *session
-	memory  []byte
-	bell    bell
+	session  *session
+	memory   []byte
+	doorbell doorbell
 }
 
 func (q *queue) open(memory, kick, socket int) (err error) {
@@ -127,15 +127,15 @@ func (q *queue) open(memory, kick, socket int) (err error) {
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
 	}
-	q.bell.kick, err = unix.FcntlInt(uintptr(kick), unix.F_DUPFD_CLOEXEC, 0)
+	q.doorbell.kick, err = unix.FcntlInt(uintptr(kick), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("dup", err)
 	}
 	if socket, err = unix.FcntlInt(uintptr(socket), unix.F_DUPFD_CLOEXEC, 0); err != nil {
 		return os.NewSyscallError("dup", err)
 	}
-	q.bell.socket = os.NewFile(uintptr(socket), "netd")
-	q.Queue, err = ringlink.NewQueue(q.memory, ringlink.Left, &q.bell)
+	q.doorbell.socket = os.NewFile(uintptr(socket), "netd")
+	q.Queue, err = ringlink.NewQueue(q.memory, ringlink.Left, &q.doorbell)
 	return err
 }
 
@@ -149,7 +149,7 @@ func (q *queue) Receive(batch []nic.Frame) (int, error) {
 
 // Drain waits until netd has taken a turn, and with it every frame that was flushed.
 func (q *queue) Drain(limit time.Duration) {
-	q.Stage(0, nic.Offload{}) // netd skips an empty frame
+	q.Stage(0, nic.Offload{}) // netd skips an empty frame, but must take a turn to do so.
 	_, _ = q.Flush()
 	// Go's timers would round this up to a millisecond.
 	nap := unix.NsecToTimeval(int64(20 * time.Microsecond))
@@ -160,26 +160,26 @@ func (q *queue) Drain(limit time.Duration) {
 
 func (q *queue) Arm() bool { return !q.session.ended.Load() && q.Queue.Arm() }
 
-// A bell is the application's two descriptors. netd never reads the one, and
-// the application cannot write to the other, so neither can be made to block netd.
-type bell struct {
+// A doorbell has the two descriptors with which the program and netd wake each other. netd never reads the eventfd
+// kick, and the program cannot write to the socket, so a program can use neither to block netd.
+type doorbell struct {
 	kick   int
 	socket *os.File
-	rung   [64]byte
+	buffer [64]byte
 }
 
 var one = [8]byte{1}
 
-func (b *bell) Ring() { _, _ = syscall.Write(b.kick, one[:]) }
+func (b *doorbell) Ring() { _, _ = syscall.Write(b.kick, one[:]) }
 
-func (b *bell) Wait() error {
-	if _, err := b.socket.Read(b.rung[:]); err != nil && b.socket.SetWriteDeadline(time.Time{}) != nil {
+func (b *doorbell) Wait() error {
+	if _, err := b.socket.Read(b.buffer[:]); err != nil && b.socket.SetWriteDeadline(time.Time{}) != nil {
 		return net.ErrClosed
 	}
 	return nil
 }
 
-func (b *bell) Close() error {
+func (b *doorbell) Close() error {
 	if b.kick >= 0 {
 		_ = unix.Close(b.kick)
 	}

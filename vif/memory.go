@@ -6,22 +6,22 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// Entrust gives netd the descriptors of the application's connection memory, now and at each later
-// Open, so that it can finish the streams if the application dies. They must stay open as long.
-func (c *Client) Entrust(memory []int) {
+// RegisterMemory gives netd the descriptors of the program's connection memory, so that netd can finish the streams if
+// the program dies. The client sends them again at each later Open, so they must stay open for as long as it is used.
+func (c *Client) RegisterMemory(memory []int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.memory = memory
-	c.entrust(c.current.Load())
+	c.registerMemory(c.current.Load())
 }
 
-func (c *Client) entrust(s *session) {
+func (c *Client) registerMemory(s *session) {
 	if len(c.memory) == 0 {
 		return
 	}
 	err := errors.New("its keeper is of an earlier release; restart netd, which keeps connections")
 	if s.finishes {
-		_, _, err = s.call(control.Request{Op: control.OpEntrust}, c.memory...)
+		_, _, err = s.call(control.Request{Op: control.OpRegisterMemory}, c.memory...)
 	}
 	if err != nil && !errors.Is(err, errKeeperGone) && !c.warned {
 		c.warned = true
@@ -29,8 +29,9 @@ func (c *Client) entrust(s *session) {
 	}
 }
 
-// Inherited returns, once, the descriptors of the connection memory that a dead program left on the
-// application's dedicated addresses. Adopt its streams before reading a frame and before Entrust, and close them.
+// Inherited returns the descriptors of the connection memory that a dead program left on this program's dedicated
+// addresses. Later calls return nothing. The caller must adopt those streams before it reads a frame or calls
+// RegisterMemory, and must close the descriptors.
 func (c *Client) Inherited() []int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -38,3 +39,6 @@ func (c *Client) Inherited() []int {
 	c.inherited = nil
 	return inherited
 }
+
+// Entrust is the former name of RegisterMemory.
+func (c *Client) Entrust(memory []int) { c.RegisterMemory(memory) }

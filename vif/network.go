@@ -7,16 +7,16 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 )
 
-// A follower keeps what netd last said of the network. It has a lock of its
-// own, because news may arrive ahead of the answer that a call is waiting for.
-type follower struct {
+// A networkState has the addresses, routes and name servers that netd last sent. It has a lock of its own, because an
+// update may arrive while a call holds the client's lock and waits for its answer.
+type networkState struct {
 	mu      sync.Mutex
 	network netconf.Network
 	dns     []netip.AddrPort
 	changed func(netconf.Network)
 }
 
-func (f *follower) learn(n netconf.Network) {
+func (f *networkState) set(n netconf.Network) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if n.Equal(f.network) {
@@ -28,8 +28,8 @@ func (f *follower) learn(n netconf.Network) {
 	}
 }
 
-// learnDNS keeps the old servers if netd names none, as one does that has just been restarted.
-func (f *follower) learnDNS(servers []netip.AddrPort) {
+// setDNS keeps the old servers if netd names none, as one does that has just been restarted.
+func (f *networkState) setDNS(servers []netip.AddrPort) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(servers) > 0 {
@@ -37,26 +37,26 @@ func (f *follower) learnDNS(servers []netip.AddrPort) {
 	}
 }
 
-func (f *follower) current() netconf.Network {
+func (f *networkState) current() netconf.Network {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.network
 }
 
-// Network returns what netd last said, once the client has attached.
-func (c *Client) Network() netconf.Network { return c.follower.current() }
+// Network returns the addresses and routes that netd last sent. It is empty until the client has attached.
+func (c *Client) Network() netconf.Network { return c.networkState.current() }
 
 // Follow calls changed with the network, now and after each change. changed must not call the client.
 func (c *Client) Follow(changed func(netconf.Network)) {
-	c.follower.mu.Lock()
-	defer c.follower.mu.Unlock()
-	c.follower.changed = changed
-	changed(c.follower.network)
+	c.networkState.mu.Lock()
+	defer c.networkState.mu.Unlock()
+	c.networkState.changed = changed
+	changed(c.networkState.network)
 }
 
 // DNS returns the name servers that netd last named. It does not wait for a call to netd that is under way.
 func (c *Client) DNS() []netip.AddrPort {
-	c.follower.mu.Lock()
-	defer c.follower.mu.Unlock()
-	return c.follower.dns
+	c.networkState.mu.Lock()
+	defer c.networkState.mu.Unlock()
+	return c.networkState.dns
 }

@@ -14,17 +14,18 @@ var errKeeperGone = fmt.Errorf("netd has stopped (%w); start `duet netd` again",
 
 // A session is one connection to one keeper.
 type session struct {
-	conn     *control.Client
-	answers  chan answer // closed when the connection ends
-	orders   chan<- order
-	follower *follower
-	steering atomic.Pointer[control.Steering]
-	ended    atomic.Bool
-	done     chan struct{}
-	finishes bool // the keeper finishes the streams of an application that dies
+	conn         *control.Client
+	answers      chan answer // It is closed when the connection ends.
+	orders       chan<- order
+	networkState *networkState
+	steering     atomic.Pointer[control.Steering]
+	ended        atomic.Bool
+	done         chan struct{}
+	finishes     bool // The keeper finishes the streams of a program that dies.
 }
 
-// An order is answered to the keeper that gave it: a later one would take the outcome for that of its own.
+// An order tells the program to switch. Its outcome must go to the keeper that sent it, because a later keeper would
+// mistake it for the outcome of an order of its own.
 type order struct {
 	mode control.Mode
 	from *session
@@ -35,13 +36,13 @@ type answer struct {
 	descriptors []int
 }
 
-func newSession(conn *control.Client, orders chan<- order, f *follower) *session {
-	s := &session{conn: conn, orders: orders, follower: f, answers: make(chan answer, 1), done: make(chan struct{})}
+func newSession(conn *control.Client, orders chan<- order, f *networkState) *session {
+	s := &session{conn: conn, orders: orders, networkState: f, answers: make(chan answer, 1), done: make(chan struct{})}
 	go s.read()
 	return s
 }
 
-// read is always waiting, so that the keeper's death is seen at once.
+// read receives every message from the keeper. Because it is always waiting, it sees the keeper's death at once.
 func (s *session) read() {
 	defer close(s.done)
 	defer close(s.answers)
@@ -53,42 +54,42 @@ func (s *session) read() {
 		}
 		if reply.Network != nil {
 			s.steering.Store(reply.Steering)
-			if s.follower.learn(*reply.Network); reply.Welcome == nil {
+			if s.networkState.set(*reply.Network); reply.Welcome == nil {
 				continue
 			}
 		}
 		if reply.Order != "" {
 			select {
 			case s.orders <- order{reply.Order, s}:
-			default: // netd gives one at a time
+			default: // netd sends only one order at a time.
 			}
 			continue
 		}
 		select {
 		case s.answers <- answer{reply, descriptors}:
-		default: // to a question that nobody asked
+		default: // Nothing asked for this answer, so the keeper has broken the protocol.
 			unixmsg.CloseAll(descriptors)
 			return
 		}
 	}
 }
 
-// call serves one goroutine at a time. It waits for as long as the keeper
-// lives: to hang up on one that is only slow would free the application's ports.
+// call sends a request and returns the answer. Only one goroutine at a time may call it. Except for OpAttach it waits
+// for as long as the keeper lives, because hanging up on a keeper that is only slow would free the program's ports.
 func (s *session) call(request control.Request, descriptors ...int) (control.Reply, []int, error) {
 	if s == nil {
 		return control.Reply{}, nil, errKeeperGone
 	}
 	request.Version = control.Version
-	_ = s.conn.Send(request, descriptors...) // a keeper that has hung up may have said why
-	var patience <-chan time.Time
+	_ = s.conn.Send(request, descriptors...) // If the keeper has hung up, its reason can still be read.
+	var timeout <-chan time.Time
 	if request.Op == control.OpAttach {
-		patience = time.After(control.Timeout)
+		timeout = time.After(control.Timeout)
 	}
-	return s.await(patience)
+	return s.await(timeout)
 }
 
-func (s *session) await(patience <-chan time.Time) (control.Reply, []int, error) {
+func (s *session) await(timeout <-chan time.Time) (control.Reply, []int, error) {
 	select {
 	case a, ok := <-s.answers:
 		if !ok {
@@ -98,15 +99,16 @@ func (s *session) await(patience <-chan time.Time) (control.Reply, []int, error)
 			return a.Reply, a.descriptors, a.Error
 		}
 		return a.Reply, a.descriptors, nil
-	case <-patience:
+	case <-timeout:
 		return control.Reply{}, nil, fmt.Errorf("it does not answer (%w); see whether it is stopped or still starting", syscall.ETIMEDOUT)
 	}
 }
 
-// close tells the keeper that the application lives on, or it would finish the streams.
+// close first tells the keeper that the program is still alive. The keeper would otherwise start a finisher for its
+// streams.
 func (s *session) close() {
 	if s.finishes {
-		s.tell(control.Request{Op: control.OpLeave})
+		s.send(control.Request{Op: control.OpLeave})
 	}
 	_ = s.conn.Close()
 }

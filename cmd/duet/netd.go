@@ -20,7 +20,8 @@ import (
 	"github.com/duet/duet/vif/netd/forwarder"
 )
 
-// forwarderCommand is how a keeper starts forwarders, those of later releases too.
+// forwarderCommand is the hidden subcommand with which a keeper starts forwarders. It must not change, because after
+// an upgrade an old keeper starts a new program with it.
 const forwarderCommand = "forwarder"
 
 // finisherCommand is how a keeper starts finishers.

@@ -57,7 +57,7 @@ func newStatus(dir *string) *cobra.Command {
 	return cmd
 }
 
-// isAbsence tells a netd that is not running from one that is in trouble.
+// isAbsence reports whether err only means that netd is not running, which is normal for programs on other links.
 func isAbsence(err error) bool {
 	return runtime.GOOS != "linux" || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)
 }
@@ -83,7 +83,7 @@ func printNetd(w io.Writer, server operator.ServerStatus) {
 	fmt.Fprintf(w, "link\t%s, %s, MTU %d\n", server.Link, server.MAC, server.MTU)
 	fmt.Fprintf(w, "address\t%s\n", commaList(server.Addrs))
 	if len(server.Duplicates) > 0 {
-		fmt.Fprintf(w, "duplicate\t%s: in use by another host, so choose another\n", commaList(server.Duplicates))
+		fmt.Fprintf(w, "duplicate\t%s: in use by another machine, so choose another\n", commaList(server.Duplicates))
 	}
 	fmt.Fprintf(w, "keeper\tpid %d\n", server.KeeperPID)
 	forwarder := "not running"

@@ -85,7 +85,7 @@ func TestLinkIsNotLeasedWhileItsLastHolderKeepsItOpen(t *testing.T) {
 	defer direct.Close()
 	require.Contains(t, r.refusedSwitch(t, "next", "direct"), "no direct link is free")
 
-	client.Yield(false) // too early
+	client.ReleaseDirect(false) // too early
 	require.Contains(t, r.refusedSwitch(t, "next", "direct"), "busy")
 	require.Equal(t, "hello", r.ask(t, next, "/"))
 	require.NoError(t, direct.Close())

@@ -9,14 +9,14 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-// maxUnreadWelcomes bounds one user's descriptors in flight. The kernel
-// charges them to netd's user, and past a limit lets it pass no more.
+// maxUnreadWelcomes bounds the descriptors that are on their way to one user's programs. The kernel charges those to
+// netd's user, and past a limit it would let netd send no more to anyone.
 const maxUnreadWelcomes = 8
 
-// An account is what keeps one user from crowding out the others at the keeper.
+// An account has the limits that keep one user from monopolising the keeper.
 type account struct {
 	callers  int
-	turn     sync.Mutex // taken before the keeper's lock
+	queue    sync.Mutex // It is taken before the keeper's lock. See lockFor.
 	welcomes chan struct{}
 }
 
@@ -48,7 +48,8 @@ func (a *accounts) close(uid int) {
 	}
 }
 
-// beginWelcome gives up while the application is still listening for a refusal.
+// beginWelcome waits for the user to have room for another Welcome. It gives up early enough for the program to get a
+// refusal before its own timeout.
 func (a *account) beginWelcome() bool {
 	select {
 	case a.welcomes <- struct{}{}:

@@ -1,11 +1,15 @@
 package netd
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -15,8 +19,9 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// checkPatience ends the checks of one lease while the application is still listening for a refusal.
-const checkPatience = control.Timeout * 4 / 5
+// checkTimeout ends the duplicate checks for one lease early enough for the program to get a refusal before its own
+// timeout.
+const checkTimeout = control.Timeout * 4 / 5
 
 // admission makes a tenant of a program that attaches, and gives up on tenants that do not attach again.
 type admission struct {
@@ -42,9 +47,9 @@ func (ad *admission) reserveAddrs(ctx context.Context, c caller, attach *control
 	ad.mu.Lock()
 	defer ad.mu.Unlock()
 	ad.expireAbsent(ctx)
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	// One that is on a direct link would itself answer for its address.
+	// A program that is on a direct link would answer the probes for its own address.
 	if ad.tenants.returning(c.Peer, attach) != nil || attach.VF != "" && (c.UID == 0 || slices.Contains(ad.direct.users, c.UID)) {
 		return nil
 	}
@@ -54,7 +59,7 @@ func (ad *admission) reserveAddrs(ctx context.Context, c caller, attach *control
 			return refusal
 		}
 		t.Name, t.PID = printableText(attach.Name, control.MaxNameLen), c.PID
-		addr, known := ad.network.agent.firstDuplicate(ctx, t.Addrs(), tried)
+		addr, known := ad.network.addressStack.firstDuplicate(ctx, t.Addrs(), tried)
 		if !addr.IsValid() {
 			for _, free := range t.Addrs() {
 				delete(ad.duplicates, free)
@@ -67,9 +72,9 @@ func (ad *admission) reserveAddrs(ctx context.Context, c caller, attach *control
 		case !known:
 			return control.Refuse(syscall.ETIMEDOUT, "netd could not check %s for duplicates; see its log, and try again", addr)
 		case tried[addr]:
-			return control.Refuse(syscall.EADDRINUSE, "another host on netd's link has %s; ask for another address, or change --pool or that host", addr)
+			return control.Refuse(syscall.EADDRINUSE, "another machine on netd's link has %s; ask for another address, or change --pool or that machine", addr)
 		case !reported:
-			ad.log.Error("another host on the link has an address of the pool; change --pool, or that host", "addr", addr)
+			ad.log.Error("another machine on the link has an address of the pool; change --pool, or that machine", "addr", addr)
 		}
 		tried[addr], ad.duplicates[addr] = true, struct{}{}
 		ad.registry.OfferLast(addr)
@@ -78,7 +83,7 @@ func (ad *admission) reserveAddrs(ctx context.Context, c caller, attach *control
 
 // firstDuplicate returns the first of addrs that is not free, if there is one, and whether its holder has answered.
 // Those in taken are not asked for again. It releases the keeper's lock while it waits for answers.
-func (a *agent) firstDuplicate(ctx context.Context, addrs []netip.Addr, taken map[netip.Addr]bool) (first netip.Addr, answered bool) {
+func (a *addressStack) firstDuplicate(ctx context.Context, addrs []netip.Addr, taken map[netip.Addr]bool) (first netip.Addr, answered bool) {
 	if i := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return taken[addr] }); i >= 0 {
 		return addrs[i], true
 	}
@@ -115,7 +120,7 @@ func (ad *admission) admit(ctx context.Context, s *session, attach *control.Atta
 	reply := ad.tenants.welcome(s, t)
 	welcome := reply.Welcome
 	if len(inherited.memory) > 0 && slices.Equal(inherited.addrs, t.Addrs()) {
-		// Until the application has adopted the streams and entrusted its own memory, they are in this.
+		// Until the program has adopted the streams and entrusted its own memory, they are in this.
 		ad.tenants.setMemory(t, inherited.memory)
 		welcome.Inherited, inherited.taken = len(inherited.memory), true
 	}
@@ -127,7 +132,8 @@ func (ad *admission) admit(ctx context.Context, s *session, attach *control.Atta
 	return reply, nil
 }
 
-// restore is not fatal: applications claim their ports again in any case.
+// restore loads the last keeper's tenants. A failure is not fatal, because programs claim their ports again when they
+// attach.
 func (ad *admission) restore(ctx context.Context) {
 	state, err := ad.state.load()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -146,7 +152,7 @@ func (ad *admission) restore(ctx context.Context) {
 			ad.finishers.byTenant[t] = newFinisherProcess(t)
 			ad.finishers.restored = append(ad.finishers.restored, ad.finishers.byTenant[t])
 		} else {
-			ad.tenants.absent[t] = time.Now().Add(joinPatience + control.HoldTime)
+			ad.tenants.absent[t] = time.Now().Add(addressing.JoinTimeout + control.HoldTime)
 		}
 	}
 	for token := range unclaimed {
@@ -155,14 +161,17 @@ func (ad *admission) restore(ctx context.Context) {
 	ad.expireAbsent(ctx)
 }
 
-// expireAbsent gives up on tenants that are overdue or dead. One in another pid namespace has pid zero.
+// expireAbsent gives up on programs that have died, or have not attached again in time. It cannot tell whether a
+// program in another pid namespace has died, since that has pid zero here.
 func (ad *admission) expireAbsent(ctx context.Context) {
 	before := len(ad.tenants.absent)
 	for t, until := range ad.tenants.absent {
 		// A direct link stays with its holder for as long as that lives, since it may have it open.
 		overdue := time.Now().After(until) && (t.VF == "" || t.PID == 0)
 		dead := t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH)
-		if overdue || dead {
+		if overdue && isStopped(t.PID) { // It cannot attach yet, and on the kernel it would keep its ports too.
+			ad.tenants.absent[t] = time.Now().Add(control.HoldTime)
+		} else if overdue || dead {
 			ad.log.Info("a program did not return", "name", t.Name, "pid", t.PID)
 			delete(ad.tenants.absent, t)
 			if !dead || !ad.finishers.takeOver(ctx, t) {
@@ -173,4 +182,12 @@ func (ad *admission) expireAbsent(ctx context.Context) {
 	if len(ad.tenants.absent) != before {
 		ad.state.save()
 	}
+}
+
+// isStopped reports whether a signal or a debugger has stopped a process.
+func isStopped(pid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The state follows the command's name, which is in parentheses and may hold any character (proc_pid_stat(5)).
+	rest := string(stat[bytes.LastIndexByte(stat, ')')+1:])
+	return strings.HasPrefix(rest, " T") || strings.HasPrefix(rest, " t")
 }

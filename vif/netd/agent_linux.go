@@ -16,28 +16,26 @@ import (
 const (
 	// identity seeds the DHCP client identifier and IPv6 addresses, so that every keeper on a link gets the same.
 	identity = "duet netd"
-	// joinPatience bounds the wait for addresses at the start.
-	joinPatience = addressing.JoinTimeout
 )
 
-// An agent drives the addressing machine for netd's own addresses, on a stack that carries
-// nothing else. That stack checks addresses, follows routers, keeps the DHCP lease and reports
-// the programs' multicast groups. It is in the keeper so that it outlasts forwarders, which
-// relay its few frames. It implements addressing.Driver, and the keeper's lock guards it.
-type agent struct {
+// An addressStack runs the addressing state machine for netd's own addresses, on a TCP/IP stack that carries nothing
+// else. That stack checks for duplicates, listens to routers, keeps the DHCP lease and reports the programs' multicast
+// groups. It is in the keeper so that it outlives forwarders, which relay its few frames. It implements
+// addressing.Driver, and the keeper's lock guards it.
+type addressStack struct {
 	network *network
 	machine *addressing.Machine
 	stack   *tcpip.Stack
 	began   time.Time
 	outbox  [][]byte
-	filter  *nic.Filter // without the pool
+	filter  *nic.Filter // It leaves out the addresses of the pool.
 
 	groups     *addressing.Groups
-	groupsFull bool // some groups are left out
+	groupsFull bool // Some groups have not been joined.
 }
 
 // start publishes the first network.
-func (a *agent) start(nw *network) error {
+func (a *addressStack) start(nw *network) error {
 	a.network, a.began = nw, time.Now()
 	a.machine = addressing.New(addressing.Config{
 		Asked: nw.config.Network, Identity: identity, ProbeIPv4: true,
@@ -48,26 +46,27 @@ func (a *agent) start(nw *network) error {
 	return a.machine.Start(a, a.stack)
 }
 
-func (a *agent) now() time.Duration { return time.Since(a.began) }
+func (a *addressStack) now() time.Duration { return time.Since(a.began) }
 
-func (a *agent) ReadStacks(read func(*tcpip.Stack)) { read(a.stack) }
+func (a *addressStack) ReadStacks(read func(*tcpip.Stack)) { read(a.stack) }
 
 // ChangeStacks leaves it to step to pass the frames on.
-func (a *agent) ChangeStacks(change func(*tcpip.Stack)) {
+func (a *addressStack) ChangeStacks(change func(*tcpip.Stack)) {
 	a.stack.Advance(tcpip.Instant(a.now()))
 	change(a.stack)
 	a.machine.Wake()
 }
 
-func (a *agent) Publish(state *addressing.State) {
+func (a *addressStack) Publish(state *addressing.State) {
 	a.refilter()
 	n := state.Network
-	n.Addrs, n.Routes = a.sharedAddrs(n), n.Routes[:min(len(n.Routes), netconf.MaxRoutes)] // they must fit a message
+	n.Addrs, n.Routes = a.sharedAddrs(n), n.Routes[:min(len(n.Routes), netconf.MaxRoutes)] // They must fit a message.
 	a.network.set(n)
 }
 
-// sharedAddrs returns the addresses for programs. A link-local address comes last, since the first stands for all.
-func (a *agent) sharedAddrs(n netconf.Network) []netip.Prefix {
+// sharedAddrs returns the addresses for programs. A link-local address comes last, because listings show only the
+// first address.
+func (a *addressStack) sharedAddrs(n netconf.Network) []netip.Prefix {
 	var addrs, linkLocal []netip.Prefix
 	for _, prefix := range n.Addrs {
 		switch addr := prefix.Addr(); {
@@ -84,14 +83,15 @@ func (a *agent) sharedAddrs(n netconf.Network) []netip.Prefix {
 	return append(addrs, linkLocal...)
 }
 
-// attach follows the start of each forwarder.
-func (a *agent) attach(link nic.Info) {
+// attach is called each time that a forwarder has started.
+func (a *addressStack) attach(link nic.Info) {
 	a.ChangeStacks(func(s *tcpip.Stack) { s.Attach(a, nic.Info{MAC: link.MAC, MTU: link.MTU}) })
 	a.machine.SetMAC(link.MAC)
 }
 
-// Stage implements tcpip.Sink. Without a forwarder the link is full, so no address passes its check unasked.
-func (a *agent) Stage(size int, _ nic.Offload) []byte {
+// Stage implements tcpip.Sink. While no forwarder runs it reports a full link, so that no address passes its duplicate
+// check without a probe having been sent.
+func (a *addressStack) Stage(size int, _ nic.Offload) []byte {
 	if len(a.outbox) == orders.MaxRelayed || !a.network.forwarders.isRunning() {
 		return nil
 	}
@@ -100,19 +100,20 @@ func (a *agent) Stage(size int, _ nic.Offload) []byte {
 }
 
 // NetworkChanged has the filter and the groups worked out again.
-func (a *agent) NetworkChanged() { a.machine.NetworkChanged() }
+func (a *addressStack) NetworkChanged() { a.machine.NetworkChanged() }
 
-func (a *agent) input(frame nic.Frame) {
+func (a *addressStack) input(frame nic.Frame) {
 	a.network.mu.Lock()
 	defer a.network.mu.Unlock()
 	a.ChangeStacks(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })
 }
 
-// run never releases the lease, since connections wait for the next keeper.
-func (a *agent) run(ctx context.Context) { a.machine.Run(ctx, a.step) }
+// run keeps the addresses until ctx ends. It never releases the DHCP lease, because connections wait for the next
+// keeper.
+func (a *addressStack) run(ctx context.Context) { a.machine.Run(ctx, a.step) }
 
-// step returns the time until the next is due.
-func (a *agent) step() time.Duration {
+// step runs the state machine and the stack once, and returns the time until they are next due.
+func (a *addressStack) step() time.Duration {
 	nw := a.network
 	nw.mu.Lock()
 	defer nw.mu.Unlock()
@@ -124,8 +125,8 @@ func (a *agent) step() time.Duration {
 }
 
 // join waits until netd has the addresses that it was asked to have. Being stopped meanwhile is no error.
-func (a *agent) join(ctx context.Context) error {
-	if err := a.machine.Join(ctx, joinPatience); ctx.Err() == nil {
+func (a *addressStack) join(ctx context.Context) error {
+	if err := a.machine.Join(ctx, addressing.JoinTimeout); ctx.Err() == nil {
 		return err
 	}
 	return nil

@@ -19,14 +19,14 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-func loneAgent(config netconf.Config) *agent {
+func loneAddressStack(config netconf.Config) *addressStack {
 	nw := &network{common: &common{config: Config{Network: config}, log: slog.New(slog.DiscardHandler)}, setup: new(orders.Setup), forwarders: &forwarders{activePID: 1}}
 	_ = nw.start() // a new stack has every port free
-	return nw.agent
+	return nw.addressStack
 }
 
 func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
-	a := loneAgent(netconf.Config{DHCP: true})
+	a := loneAddressStack(netconf.Config{DHCP: true})
 	nextAsker := func() net.HardwareAddr {
 		for range 100 {
 			a.outbox, a.began = nil, a.began.Add(-time.Second)
@@ -46,14 +46,14 @@ func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
 }
 
 func TestNobodyCrowdsOutAnothersBroadcastPort(t *testing.T) {
-	a := loneAgent(netconf.Config{})
-	a.network.sessions = map[portmap.Slot]*session{9: {interest: &control.Interest{BroadcastPorts: []uint16{60000}}}}
+	a := loneAddressStack(netconf.Config{})
+	a.network.sessions = map[portmap.Slot]*session{9: {subscription: &control.Subscription{BroadcastPorts: []uint16{60000}}}}
 	for slot := range portmap.Slot(3) {
-		greedy := new(control.Interest)
+		greedy := new(control.Subscription)
 		for i := range uint16(control.MaxPorts) {
 			greedy.BroadcastPorts = append(greedy.BroadcastPorts, 1+uint16(slot)*control.MaxPorts+i)
 		}
-		a.network.sessions[slot+1] = &session{interest: greedy}
+		a.network.sessions[slot+1] = &session{subscription: greedy}
 	}
 	a.refilter()
 	assert.Len(t, a.filter.BroadcastPorts, maxBroadcastPorts)

@@ -19,7 +19,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// maxCallers bounds one user's open connections: one for each application, and some for commands.
+// maxCallers bounds one user's open connections. It allows two for each program, and some for commands.
 const maxCallers = 2*registry.MaxAppsPerUser + 16
 
 // A caller is a connection to the keeper's socket. Each has a goroutine, and
@@ -34,6 +34,7 @@ func callerConn(conn *net.UnixConn) *unixmsg.Conn[control.Reply, control.Request
 	return unixmsg.Limited[control.Reply, control.Request](conn, connmem.MaxDescriptors, closeForeign)
 }
 
+// answer reads the first request on a new connection, which says what the caller is.
 func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -73,11 +74,11 @@ func unknownOp(op control.Op) *control.Error {
 
 func (c caller) refuse(err *control.Error) { _ = c.Send(control.Reply{Error: err}) }
 
-// next reads a request, and any connection memory that comes with it. After an error the
-// conversation is over. The error is io.EOF if the caller has hung up and all that it said has been read.
+// next reads a request, and any connection memory that comes with it. After an error the connection is of no more use.
+// The error is io.EOF if the caller has hung up and all of its requests have been read.
 func (c caller) next() (request control.Request, memory []int, err error) {
 	request, memory, err = c.Receive()
-	if errors.Is(err, syscall.ECONNRESET) { // it left answers unread, and its last words may follow
+	if errors.Is(err, syscall.ECONNRESET) { // It hung up with answers unread, and its last requests may still follow.
 		request, memory, err = c.Receive()
 	}
 	var refusal *control.Error
@@ -88,7 +89,7 @@ func (c caller) next() (request control.Request, memory []int, err error) {
 		refusal = control.Refuse(syscall.EINVAL, "the request is malformed (%.100v); use package libos", err)
 	case request.Version != control.Version:
 		refusal = control.Refuse(syscall.EPROTONOSUPPORT, "netd speaks version %d and this program %d; build both from one release", control.Version, request.Version)
-	case len(memory) > 0 && (request.Op != control.OpEntrust && request.Op != control.OpReport || !areSealedMemory(memory)):
+	case len(memory) > 0 && (request.Op != control.OpRegisterMemory && request.Op != control.OpReport || !areSealedMemory(memory)):
 		refusal = control.Refuse(syscall.EINVAL, "netd takes no descriptors but those of sealed connection memory; use package libos")
 	default:
 		return request, memory, nil
@@ -131,8 +132,9 @@ func areSealedMemory(descriptors []int) bool {
 	return !slices.ContainsFunc(descriptors, func(fd int) bool { return connmem.Check(fd) != nil })
 }
 
-// closeForeign closes descriptors of any kind. Closing a lingering socket or a file of FUSE can block, and
-// a process started meanwhile must not inherit the others, so it closes all at once. It holds up only its caller.
+// closeForeign closes descriptors that a caller has sent, which may be of any kind. Closing a lingering socket or a
+// FUSE file can block, and a process that is started meanwhile must not inherit the other descriptors. So it closes
+// them all concurrently, and holds up only its own goroutine.
 func closeForeign(descriptors []int) {
 	var closing sync.WaitGroup
 	for _, fd := range descriptors {

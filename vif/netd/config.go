@@ -15,7 +15,8 @@ import (
 // DefaultPortQuota is a little under a third of the ephemeral range.
 const DefaultPortQuota = 8192
 
-// MaxQueues bounds [Config.Queues].
+// Queues bounds the forwarder's loops, and is the number of queues to open if the link has a choice. With zero there
+// is a loop for each queue that the link has, up to the number of processors.
 const MaxQueues = control.MaxQueues
 
 // Config describes a server.
@@ -24,17 +25,19 @@ type Config struct {
 	Link string
 	// VLAN, if not zero, is the 802.1Q network of Link and the VFs.
 	VLAN uint16
-	// Network has the shared addresses. Applications are also told its routes, and DNS.
+	// Network says how netd gets the shared addresses and its routes. Programs are told those, and the name servers in
+	// DNS.
 	Network netconf.Config
 	DNS     []netip.AddrPort
-	// Pool is the addresses that applications may have to themselves.
+	// Pool is the addresses that programs may have to themselves.
 	Pool []netip.Addr
-	// VFs are the direct links that root and VFUsers may switch such addresses to.
+	// VFs are the direct links to which programs with such addresses may switch, if they are run by root or by one of
+	// VFUsers.
 	VFs     []string
 	VFUsers []string
 	// Drain is the longest that a direct link is served after a switch away from it.
 	Drain time.Duration
-	// Policy moves the applications that have asked for that.
+	// Policy moves the programs that are in mode auto. Nil means [placement.NewPolicy].
 	Policy placement.Policy
 
 	// Dir holds the socket and the saved leases; if empty, it is DUET_DIR or the user's folder.
@@ -53,12 +56,12 @@ type Config struct {
 	// BusyPoll keeps the forwarder from ever sleeping.
 	BusyPoll bool
 
-	// ForwarderArgs make this program call [Forward].
+	// ForwarderArgs are the arguments with which this program, when it is started again, calls forwarder.Run.
 	ForwarderArgs []string
-	// FinisherArgs make it call [Finish]. Without them, nothing finishes a dead application's streams.
+	// FinisherArgs are those with which it calls finisher.Run. Without them, nothing finishes a dead program's streams.
 	FinisherArgs []string
 	// Ready, if set, is called once the keeper serves. Any goroutine may call status from then on.
 	Ready func(status func() operator.Status)
-	// Log is nil for the default logger.
+	// Log takes the keeper's messages. Nil means [slog.Default].
 	Log *slog.Logger
 }

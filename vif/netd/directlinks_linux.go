@@ -14,8 +14,8 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// restFor is how long a direct link that has failed is left out of automatic moves.
-const restFor = 5 * time.Second
+// failedLinkDelay is how long a direct link that has failed is left out of automatic moves.
+const failedLinkDelay = 5 * time.Second
 
 // directLinks leases the links of --vf to programs that have a dedicated address.
 type directLinks struct {
@@ -25,15 +25,15 @@ type directLinks struct {
 	network    *network
 	forwarders *forwarders
 
-	links []*vf
+	links []*directLink
 	users []int // The users who may have a direct link.
 }
 
-// A vf is a direct link. Its lease is the VF field of a tenant. A keeper that
-// stops leaves leased links open, so that they go on working without it.
-type vf struct {
+// A directLink is one of the links of --vf. Its lease is recorded in the VF field of a tenant. A keeper that stops
+// leaves leased links open, so that they go on working without it.
+type directLink struct {
 	name     links.Name
-	failedAt time.Time // under the keeper's lock
+	failedAt time.Time // The keeper's lock guards it.
 
 	// Opening and closing take a while, so they have a lock of their own, taken before the keeper's.
 	mu     sync.Mutex
@@ -47,12 +47,12 @@ func (dl *directLinks) configure() error {
 		switch {
 		case err != nil:
 			return fmt.Errorf("--vf: %w", err)
-		case name == dl.network.setup.Link || slices.ContainsFunc(dl.links, func(v *vf) bool { return v.name == name }):
+		case name == dl.network.setup.Link || slices.ContainsFunc(dl.links, func(v *directLink) bool { return v.name == name }):
 			return fmt.Errorf("--vf: %q is given twice; name each link once", name)
 		case len(dl.config.Pool) == 0:
 			return errors.New("--vf is of no use without addresses that can move; add --pool FIRST-LAST")
 		}
-		dl.links = append(dl.links, &vf{name: name})
+		dl.links = append(dl.links, &directLink{name: name})
 	}
 	dl.users = []int{0}
 	for _, name := range dl.config.VFUsers {
@@ -65,7 +65,7 @@ func (dl *directLinks) configure() error {
 	return nil
 }
 
-func (dl *directLinks) holderOf(v *vf) *registry.Tenant {
+func (dl *directLinks) holderOf(v *directLink) *registry.Tenant {
 	for t := range dl.registry.Tenants() {
 		if t.VF != "" && t.VF == v.name.String() {
 			return t
@@ -74,21 +74,21 @@ func (dl *directLinks) holderOf(v *vf) *registry.Tenant {
 	return nil
 }
 
-func (dl *directLinks) named(name string) *vf {
-	if i := slices.IndexFunc(dl.links, func(v *vf) bool { return v.name.String() == name }); i >= 0 {
+func (dl *directLinks) named(name string) *directLink {
+	if i := slices.IndexFunc(dl.links, func(v *directLink) bool { return v.name.String() == name }); i >= 0 {
 		return dl.links[i]
 	}
 	return nil
 }
 
-// free lists first those that have gone longest without failing.
-func (dl *directLinks) free() []*vf {
-	free := slices.DeleteFunc(slices.Clone(dl.links), func(v *vf) bool { return dl.holderOf(v) != nil })
-	slices.SortStableFunc(free, func(a, b *vf) int { return a.failedAt.Compare(b.failedAt) })
+// free returns the links that are not leased. Those that have gone longest without failing come first.
+func (dl *directLinks) free() []*directLink {
+	free := slices.DeleteFunc(slices.Clone(dl.links), func(v *directLink) bool { return dl.holderOf(v) != nil })
+	slices.SortStableFunc(free, func(a, b *directLink) int { return a.failedAt.Compare(b.failedAt) })
 	return free
 }
 
-// smallestMTU is what an address that can move may promise its peers.
+// smallestMTU is the MTU for a dedicated address. It must suit every link to which the address may move.
 func (dl *directLinks) smallestMTU() int {
 	mtu := dl.network.mtu()
 	for _, v := range dl.links {
@@ -97,7 +97,8 @@ func (dl *directLinks) smallestMTU() int {
 	return mtu
 }
 
-// mayLease holds because a direct link bypasses all of netd's checks.
+// mayLease checks that a tenant may have a direct link. Few users may, because such a link bypasses all of netd's
+// checks.
 func (dl *directLinks) mayLease(t *registry.Tenant) *control.Error {
 	switch {
 	case !t.Addr.IsValid():
@@ -110,7 +111,7 @@ func (dl *directLinks) mayLease(t *registry.Tenant) *control.Error {
 	return nil
 }
 
-func (dl *directLinks) reserve(t *registry.Tenant) (*vf, *control.Error) {
+func (dl *directLinks) reserve(t *registry.Tenant) (*directLink, *control.Error) {
 	dl.mu.Lock()
 	defer dl.mu.Unlock()
 	if err := dl.mayLease(t); err != nil {
@@ -128,7 +129,8 @@ func (dl *directLinks) reserve(t *registry.Tenant) (*vf, *control.Error) {
 	return free[0], nil
 }
 
-// acquire opens the link afresh for each lease, so that no holder shares sockets or memory with the last.
+// acquire leases a direct link. It opens the link afresh for each lease, so that no holder shares sockets or memory
+// with the last.
 func (dl *directLinks) acquire(t *registry.Tenant) (control.Reply, []int) {
 	v, refusal := dl.reserve(t)
 	if refusal != nil {
@@ -142,7 +144,7 @@ func (dl *directLinks) acquire(t *registry.Tenant) (control.Reply, []int) {
 	return control.Reply{Grant: &control.Grant{Link: control.LinkName(v.name), Held: handover.State, Drain: dl.config.Drain, VLAN: dl.config.VLAN}}, handover.Descriptors
 }
 
-func (v *vf) hold(t *registry.Tenant, vlan uint16) (driver.Handover, error) {
+func (v *directLink) hold(t *registry.Tenant, vlan uint16) (driver.Handover, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.closeHolder()
@@ -157,8 +159,9 @@ func (v *vf) hold(t *registry.Tenant, vlan uint16) (driver.Handover, error) {
 	return holder.Handover(), nil
 }
 
-// closeIfUnleased closes a link whose lease has ended. It may run late, when the link has been leased again.
-func (dl *directLinks) closeIfUnleased(v *vf) {
+// closeIfUnleased closes a link whose lease has ended. It may run so late that the link has been leased again, and
+// then does nothing.
+func (dl *directLinks) closeIfUnleased(v *directLink) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	dl.mu.Lock()
@@ -169,7 +172,7 @@ func (dl *directLinks) closeIfUnleased(v *vf) {
 	}
 }
 
-func (v *vf) closeHolder() {
+func (v *directLink) closeHolder() {
 	if v.holder != nil {
 		_ = v.holder.Close()
 	}
@@ -185,7 +188,7 @@ func (dl *directLinks) release(t *registry.Tenant, broken bool) {
 		dl.log.Warn("a direct link has failed", "link", v.name.String(), "name", t.Name, "pid", t.PID)
 	}
 	dl.state.save()
-	dl.forwarders.updateAll() // it hears groups through netd again
+	dl.forwarders.updateAll() // The program gets multicast through netd again.
 	dl.mu.Unlock()
 	if v != nil {
 		dl.closeIfUnleased(v)
@@ -200,7 +203,7 @@ func (dl *directLinks) endLease(t *registry.Tenant) {
 	t.VF = ""
 }
 
-// reconcile makes the lease of a returning tenant what it says it is.
+// reconcile gives a program that attaches again the direct link that it says it has, if it may have that.
 func (dl *directLinks) reconcile(t *registry.Tenant, has string) {
 	if t.VF == has {
 		return

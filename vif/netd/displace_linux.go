@@ -10,10 +10,11 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// vacatePatience is how long a finisher has to give way before it is ended. A sound one takes milliseconds.
-const vacatePatience = 2 * time.Second
+// orderTimeout is how long a finisher has to carry out an order before it is killed. A healthy one takes milliseconds.
+const orderTimeout = 2 * time.Second
 
-// orderAndWait lets a finisher carry out an order, and releases the keeper's lock meanwhile. It returns the memory that came of it.
+// orderAndWait gives a finisher an order, and releases the keeper's lock until it has been carried out. For an order
+// to hand over, it returns the finisher's connection memory.
 func (fs *finishers) orderAndWait(f *finisherProcess, order control.FinishOrder) (memory []int) {
 	if f.ended {
 		return nil
@@ -22,18 +23,18 @@ func (fs *finishers) orderAndWait(f *finisherProcess, order control.FinishOrder)
 	fs.mu.Unlock()
 	select {
 	case <-t.done:
-	case <-time.After(vacatePatience):
+	case <-time.After(orderTimeout):
 	}
 	fs.mu.Lock()
 	if slices.Contains(f.tasks, t) {
-		fs.log.Warn("a finisher does not give way, so its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID)
+		fs.log.Warn("a finisher does not answer, so it is ended and its streams are lost", "name", f.tenant.Name, "pid", f.tenant.PID)
 		fs.end(f)
 	}
 	return t.memory
 }
 
-// freePort has a finisher reset the streams that would lose their port to an
-// application's bind. The resets must leave while the port is still the finisher's.
+// freePort has a finisher reset the streams whose port a program is about to bind, if the two cannot share it. The
+// resets must be sent while the finisher still holds the port.
 func (fs *finishers) freePort(s *session, port control.Port) {
 	fs.tenants.lockAfterDraining(s.caller, func(dead *registry.Tenant) bool { return dead.Holds(port) })
 	defer fs.mu.Unlock()
@@ -46,7 +47,7 @@ func (fs *finishers) freePort(s *session, port control.Port) {
 type inheritance struct {
 	addrs  []netip.Addr
 	memory []int
-	taken  bool // by a tenant, whose memory it now is
+	taken  bool // A tenant has taken the memory, and will close it.
 }
 
 func (i *inheritance) close() {
@@ -55,8 +56,8 @@ func (i *inheritance) close() {
 	}
 }
 
-// freeAddrs ends the finishers whose dedicated addresses an application is about to get. Frames for
-// such an address may later bypass netd, so the streams must move into the application's stack, or be reset.
+// freeAddrs ends the finishers whose dedicated addresses a program is about to get. Frames for
+// such an address may later bypass netd, so the streams must move into the program's stack, or be reset.
 func (fs *finishers) freeAddrs(c caller, attach *control.Attach) *inheritance {
 	inherited := new(inheritance)
 	if !attach.Dedicated {
@@ -72,11 +73,11 @@ func (fs *finishers) freeAddrs(c caller, attach *control.Attach) *inheritance {
 	if fs.tenants.returning(c.Peer, attach) != nil {
 		return inherited
 	}
-	chosen, tenants := fs.registry.Foresee(c.UID, attach.Addrs...)
+	chosen, tenants := fs.registry.PreviewAddrs(c.UID, attach.Addrs...)
 	for _, t := range tenants {
 		f := fs.byTenant[t]
 		switch {
-		case f == nil: // it ended while the other was awaited
+		case f == nil: // It ended while the keeper waited for the other finisher.
 			continue
 		case attach.Inherits && t.UID == c.UID && slices.Equal(t.Addrs(), chosen):
 			inherited.addrs, inherited.memory = chosen, fs.orderAndWait(f, control.FinishOrder{HandOver: true})

@@ -3,22 +3,23 @@ package netd
 import "time"
 
 const (
-	// drainPatience is how long a dead application's rings are kept for the forwarder. That is
-	// mostly done with them at once, but it may be short of a processor, or hang and be replaced.
-	drainPatience  = 2 * maxSilence * heartbeat
+	// drainTimeout is how long a dead program's rings are kept for the forwarder. That usually empties them at once,
+	// but it may be waiting for a processor, or may have hung and be in the course of being replaced.
+	drainTimeout   = 2 * maxMissedBeats * heartbeat
 	firstDrainPoll = 100 * time.Microsecond
 	lastDrainPoll  = 2 * time.Millisecond
 )
 
-// drain lets a dead application's last frames leave while it still has its ports. No record is kept of a reset that is among them.
+// drain waits until the forwarder has sent a dead program's last frames, while the program still has its ports. This
+// matters for a reset among them, of which the finisher would find no record.
 func (ps *programs) drain(s *session) {
 	ps.mu.Lock()
 	s.draining = true
 	ps.mu.Unlock()
-	deadline, woken := time.Now().Add(drainPatience), false
+	deadline, woken := time.Now().Add(drainTimeout), false
 	for delay := firstDrainPoll; !s.rings.drained() && time.Now().Before(deadline); delay = min(2*delay, lastDrainPoll) {
 		ps.mu.Lock()
-		woken = woken || ps.forwarders.wakeFor(s) // it may have died between a frame and its bell
+		woken = woken || ps.forwarders.wakeFor(s) // The program may have died after writing a frame and before ringing the doorbell.
 		ps.mu.Unlock()
 		time.Sleep(delay)
 	}

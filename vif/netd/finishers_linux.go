@@ -21,13 +21,13 @@ import (
 )
 
 const (
-	// maxTasks bounds the dead applications whose memory waits for one finisher.
+	// maxTasks bounds the dead programs whose memory waits for one finisher.
 	maxTasks = registry.MaxAppsPerUser
-	// reportPatience is how long a finisher may be silent before it is given up.
-	reportPatience = 30 * time.Second
+	// reportTimeout is how long a finisher may be silent before it is given up.
+	reportTimeout = 30 * time.Second
 )
 
-var errRecalled = errors.New("it needs new rings")
+var errMustReattach = errors.New("it needs new rings")
 
 // finishers starts a finisher process for a dead program's streams, gives it its orders, and frees its ports as the streams end.
 type finishers struct {
@@ -49,16 +49,16 @@ type finishers struct {
 	inherited []*finisherProcess // Those for the streams of the link's last user, until startInherited starts them.
 }
 
-// A finisherProcess is the keeper's view of a process that finishes dead applications' streams.
-// It is a tenant like them, and trusted no more. The keeper's lock guards it.
+// A finisherProcess is the keeper's record of one finisher. A finisher is a tenant, and is trusted no more than a
+// program is. The keeper's lock guards it.
 type finisherProcess struct {
 	tenant  *registry.Tenant
-	process *os.Process // nil unless this keeper started it
+	process *os.Process // It is nil unless this keeper started the process.
 	session *session
 	// assigned counts the session's orders to adopt, where the finisher can see it. It is nil without a session.
 	assigned *atomic.Uint32
 	streams  int
-	tasks    []*task // the first may be under way
+	tasks    []*task // The first may have been sent already.
 	wake     chan struct{}
 	ended    bool
 }
@@ -66,7 +66,7 @@ type finisherProcess struct {
 // A task is an order that a finisher has yet to carry out.
 type task struct {
 	order control.FinishOrder
-	// memory goes with an order to adopt, and comes of one to hand over.
+	// memory is sent with an order to adopt, and received for an order to hand over.
 	memory []int
 	done   chan struct{}
 }
@@ -78,18 +78,19 @@ func newFinisherProcess(t *registry.Tenant) *finisherProcess {
 func (f *finisherProcess) assign(order control.FinishOrder, memory []int) *task {
 	t := &task{order: order, memory: memory, done: make(chan struct{})}
 	f.tasks = append(f.tasks, t)
-	f.announce(t)
+	f.countAdoption(t)
 	post(f.wake)
 	return t
 }
 
-func (f *finisherProcess) announce(t *task) {
+func (f *finisherProcess) countAdoption(t *task) {
 	if t.order.Adopt != nil && f.assigned != nil {
 		f.assigned.Add(1)
 	}
 }
 
-// takeOver passes a dead tenant's streams and ports to a finisher. If it reports false, the tenant has yet to be evicted.
+// takeOver passes a dead tenant's streams and ports to a finisher. If it reports false, the caller must evict the
+// tenant.
 func (fs *finishers) takeOver(ctx context.Context, dead *registry.Tenant) bool {
 	if len(fs.tenants.memories[dead]) == 0 || len(fs.config.FinisherArgs) == 0 || ctx.Err() != nil {
 		return false
@@ -101,7 +102,7 @@ func (fs *finishers) takeOver(ctx context.Context, dead *registry.Tenant) bool {
 	fs.direct.endLease(dead)
 	switch f := fs.byTenant[fs.registry.FinisherFor(dead)]; {
 	case f != nil && len(f.tasks) < maxTasks:
-		f.assign(order, fs.tenants.takeMemory(dead)) // before the first of its frames can reach the finisher
+		f.assign(order, fs.tenants.takeMemory(dead)) // This must come before the first of the dead program's frames can reach the finisher.
 		fs.registry.Merge(dead, f.tenant)
 	case f == nil && fs.registry.MakeFinisher(dead):
 		f = newFinisherProcess(dead)
@@ -115,7 +116,7 @@ func (fs *finishers) takeOver(ctx context.Context, dead *registry.Tenant) bool {
 	return true
 }
 
-// resume takes charge of those that the last keeper left.
+// resume connects to the finishers that the last keeper left.
 func (fs *finishers) resume(ctx context.Context) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -133,7 +134,7 @@ func (fs *finishers) run(ctx context.Context, f *finisherProcess) {
 	}
 	defer files.Close()
 	fs.supervise(ctx, f, func() error {
-		defer files.Close() // or the keeper would not hear of the process's death
+		defer files.Close() // With the socket still open here, the keeper would not notice the process's death.
 		args := append([]string{fs.programPath}, fs.config.FinisherArgs...)
 		process, err := finisher.Command{Args: args, UID: f.tenant.UID, Socket: files.Socket, SocketName: files.Name}.Start()
 		if err != nil {
@@ -149,16 +150,17 @@ func (fs *finishers) run(ctx context.Context, f *finisherProcess) {
 	})
 }
 
-// supervise calls start, if that is set, once frames wait for the finisher in its rings.
+// supervise serves a finisher until it has ended. If start is set, it is called once the rings are in place, so that
+// frames wait there while the process starts.
 func (fs *finishers) supervise(ctx context.Context, f *finisherProcess, start func() error) {
 	err := fs.serve(ctx, f, start)
-	for errors.Is(err, errRecalled) {
+	for errors.Is(err, errMustReattach) {
 		err = fs.serve(ctx, f, nil)
 	}
 	fs.stopSupervising(ctx, f, err)
 }
 
-// stopSupervising leaves the finisher to the next keeper if this one is stopping.
+// stopSupervising ends a finisher and its process. If this keeper is stopping, it leaves the finisher for the next.
 func (fs *finishers) stopSupervising(ctx context.Context, f *finisherProcess, cause error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -176,7 +178,7 @@ func (fs *finishers) stopSupervising(ctx context.Context, f *finisherProcess, ca
 	}
 }
 
-// end frees all that a finisher holds. Its goroutine then ends the process.
+// end frees all that a finisher holds. The finisher's goroutine then kills the process.
 func (fs *finishers) end(f *finisherProcess) {
 	if f.ended {
 		return
@@ -202,7 +204,7 @@ func (f *finisherProcess) dropTasks() {
 func (fs *finishers) detach(f *finisherProcess) {
 	if s := f.session; s != nil {
 		f.session, f.assigned = nil, nil
-		s.recall()
+		s.forceReattach()
 		close(s.ended)
 		delete(fs.sessions, f.tenant.Slot)
 		fs.portmap.Retire(f.tenant.Slot)
@@ -210,15 +212,15 @@ func (fs *finishers) detach(f *finisherProcess) {
 	}
 }
 
-// serve is one session, in which the keeper answers each report with an order.
+// serve is one session with a finisher, in which the keeper answers each report with an order.
 func (fs *finishers) serve(ctx context.Context, f *finisherProcess, start func() error) (err error) {
 	conn, err := fs.folder.DialFinisher(f.tenant.Token)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	// A keeper that is stopping passes on the memory that it has, if the finisher is prompt.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(vacatePatience, func() { _ = conn.Close() }) })()
+	// A keeper that is stopping still has a short while to pass on the dead programs' memory that it holds.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(orderTimeout, func() { _ = conn.Close() }) })()
 	fs.mu.Lock()
 	loops := fs.network.loops
 	fs.mu.Unlock()
@@ -227,7 +229,7 @@ func (fs *finishers) serve(ctx context.Context, f *finisherProcess, start func()
 		return err
 	}
 	defer unixmsg.CloseAll(rings.netd)
-	counter, counterFd, err := newPublished("duet-assigned", control.CounterSize)
+	counter, counterFd, err := newSharedReadOnly("duet-assigned", control.CounterSize)
 	if err != nil {
 		unixmsg.CloseAll(rings.theirs)
 		return err
@@ -251,8 +253,8 @@ func (fs *finishers) serve(ctx context.Context, f *finisherProcess, start func()
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if s.recalled && !f.ended && ctx.Err() == nil && errors.Is(err, os.ErrDeadlineExceeded) {
-		err = errRecalled
+	if s.mustReattach && !f.ended && ctx.Err() == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		err = errMustReattach
 	}
 	fs.detach(f)
 	return err
@@ -266,22 +268,23 @@ func (fs *finishers) attach(f *finisherProcess, s *session, assigned *atomic.Uin
 	}
 	f.session, f.assigned, welcome = s, assigned, fs.tenants.welcome(s, f.tenant)
 	for _, t := range f.tasks {
-		f.announce(t)
+		f.countAdoption(t)
 	}
 	if s.loops != fs.network.loops {
-		s.recall()
+		s.forceReattach()
 	}
 	fs.forwarders.updateAll()
 	return welcome, true
 }
 
-// converse returns nil once the finisher has ended, or the keeper has nothing more to tell it.
+// converse reads reports and sends orders. It returns nil once the finisher has ended, or a stopping keeper has
+// nothing more to tell it.
 func (fs *finishers) converse(ctx context.Context, f *finisherProcess, s *session) error {
 	var current *task
 	for {
 		fs.mu.Lock()
-		if !s.recalled {
-			_ = s.SetReadDeadline(time.Now().Add(reportPatience))
+		if !s.mustReattach {
+			_ = s.SetReadDeadline(time.Now().Add(reportTimeout))
 		}
 		fs.mu.Unlock()
 		request, memory, err := s.next()
@@ -306,7 +309,8 @@ func (fs *finishers) converse(ctx context.Context, f *finisherProcess, s *sessio
 	}
 }
 
-// handleReport follows the task done, if there was one. It reports whether the finisher has no other.
+// handleReport takes a report, which completes the task done if that is set. It reports whether the finisher is still
+// at work and has no further task.
 func (fs *finishers) handleReport(f *finisherProcess, done *task, report *control.FinishReport, memory []int) (idle bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -328,7 +332,7 @@ func (fs *finishers) handleReport(f *finisherProcess, done *task, report *contro
 		close(done.done)
 	}
 	f.streams = report.Streams
-	if len(f.tasks) > 0 && !handedOver { // the report does not cover the ports of streams that it has yet to adopt
+	if len(f.tasks) > 0 && !handedOver { // The report leaves out the ports of streams that have yet to be adopted.
 		return false
 	}
 	changed := fs.registry.Trim(t, report.Ports.Has)
@@ -340,8 +344,8 @@ func (fs *finishers) handleReport(f *finisherProcess, done *task, report *contro
 	return !f.ended
 }
 
-// sendOrder sends the next task, or else asks for a report. The descriptors are
-// copied, since the finisher may be ended and its tasks dropped at any moment.
+// sendOrder sends the next task, or else just asks for a report. It copies the descriptors, because the finisher may
+// be ended and its tasks dropped at any moment.
 func (fs *finishers) sendOrder(ctx context.Context, f *finisherProcess, s *session) (next *task, over bool, err error) {
 	var order control.FinishOrder
 	var memory []int

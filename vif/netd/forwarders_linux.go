@@ -24,11 +24,11 @@ import (
 )
 
 const (
-	// A running forwarder that is silent for maxSilence heartbeats is killed.
-	heartbeat  = 125 * time.Millisecond
-	maxSilence = 4
-	// startSilence allows for loading a program, and for opening a slow device.
-	startSilence = int(15 * time.Second / heartbeat)
+	// A running forwarder that misses maxMissedBeats heartbeats in a row is killed.
+	heartbeat      = 125 * time.Millisecond
+	maxMissedBeats = 4
+	// maxMissedBeatsAtStart allows for loading a program, and for opening a slow device.
+	maxMissedBeatsAtStart = int(15 * time.Second / heartbeat)
 	// maxUnanswered keeps the orders in flight within the socket's buffer, so that sending never blocks.
 	maxUnanswered = 16
 )
@@ -44,37 +44,38 @@ type forwarders struct {
 	setup       *orders.Setup
 	programPath string
 
-	processes map[*child]struct{}
+	processes map[*forwarderProcess]struct{}
 	activePID int           // It is zero while no forwarder runs the link.
 	holder    driver.Holder // The link, if the keeper holds it. Only the supervisor changes it.
 	counters  map[string]uint64
 }
 
-// A child is the keeper's view of a forwarder process. The keeper's lock guards it.
-type child struct {
+// A forwarderProcess is the keeper's record of one forwarder, and of what that has been told. The keeper's lock guards
+// it.
+type forwarderProcess struct {
 	cmd  *exec.Cmd
 	conn *unixmsg.Conn[orders.Order, orders.Report]
 
-	told       map[portmap.Slot]*session // the applications that it knows of
-	interests  map[portmap.Slot]*control.Interest
-	filter     *nic.Filter
-	network    *netconf.Network
-	neighbours map[netip.Addr]nic.MAC // that it has yet to be told
-	next       *orders.Order          // to send once it knows them all
-	unanswered int
-	silence    int
-	slow       bool // it is starting up, or opening the link
+	attached      map[portmap.Slot]*session // These are the programs whose rings it has been sent.
+	subscriptions map[portmap.Slot]*control.Subscription
+	filter        *nic.Filter
+	network       *netconf.Network
+	neighbours    map[netip.Addr]nic.MAC // These have yet to be sent.
+	next          *orders.Order          // It is sent once the forwarder has all the programs' rings.
+	unanswered    int
+	missedBeats   int
+	slow          bool // It is starting up or opening the link, and so has longer to answer.
 
-	ready      chan struct{} // closed once it has answered every order, for the first time
+	ready      chan struct{} // It is closed when the forwarder has first answered every order.
 	running    chan orders.Running
-	letGo      chan struct{} // closed once another may run the link
+	released   chan struct{} // It is closed once another forwarder may run the link.
 	exited     chan struct{}
-	failure    error // after exited
+	failure    error // It and linkFailed may be read once exited is closed.
 	linkFailed bool
 }
 
 // spawn starts a forwarder from an open program file, which may no longer be on disk.
-func (fw *forwarders) spawn(program *os.File) (*child, error) {
+func (fw *forwarders) spawn(program *os.File) (*forwarderProcess, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
@@ -86,16 +87,16 @@ func (fw *forwarders) spawn(program *os.File) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &child{
+	c := &forwarderProcess{
 		cmd: &exec.Cmd{
 			Path: fmt.Sprintf("/proc/self/fd/%d", orders.ProgramFd), Args: append([]string{fw.programPath}, fw.config.ForwarderArgs...),
 			ExtraFiles: []*os.File{theirs, program}, Stderr: os.Stderr,
-			// So that not even a stopped one keeps the link from the next keeper.
+			// Otherwise a stopped forwarder could outlive the keeper, and keep the link from the next.
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
-		conn: unixmsg.Wary[orders.Order, orders.Report](conn.(*net.UnixConn)), told: map[portmap.Slot]*session{}, slow: true,
-		interests: map[portmap.Slot]*control.Interest{},
-		ready:     make(chan struct{}), running: make(chan orders.Running, 1), letGo: make(chan struct{}), exited: make(chan struct{}),
+		conn: unixmsg.Wary[orders.Order, orders.Report](conn.(*net.UnixConn)), attached: map[portmap.Slot]*session{}, slow: true,
+		subscriptions: map[portmap.Slot]*control.Subscription{},
+		ready:         make(chan struct{}), running: make(chan orders.Running, 1), released: make(chan struct{}), exited: make(chan struct{}),
 	}
 	if err := c.cmd.Start(); err != nil {
 		_ = conn.Close()
@@ -109,36 +110,37 @@ func (fw *forwarders) spawn(program *os.File) (*child, error) {
 	return c, nil
 }
 
-func (c *child) send(o orders.Order, descriptors ...int) {
+func (c *forwarderProcess) send(o orders.Order, descriptors ...int) {
 	c.unanswered++
 	if c.conn.Send(o, descriptors...) != nil {
 		c.kill()
 	}
 }
 
-func (c *child) kill() { _ = c.cmd.Process.Kill() }
+func (c *forwarderProcess) kill() { _ = c.cmd.Process.Kill() }
 
-// update tells a child what has changed, as far as it has room for orders. Its answers draw the rest.
-func (fw *forwarders) update(c *child) {
+// update tells a forwarder what has changed, as far as its socket has room for orders. It is called again for each
+// answer, which sends the rest.
+func (fw *forwarders) update(c *forwarderProcess) {
 	if (c.network == nil || !c.network.Equal(fw.network.current)) && c.unanswered < maxUnanswered {
 		c.network = new(fw.network.current)
 		c.send(orders.Order{Network: c.network})
 	}
-	for slot, s := range c.told {
+	for slot, s := range c.attached {
 		if fw.sessions[slot] != s && c.unanswered < maxUnanswered {
-			delete(c.told, slot)
-			delete(c.interests, slot)
+			delete(c.attached, slot)
+			delete(c.subscriptions, slot)
 			c.send(orders.Order{Detach: slot})
 		}
 	}
 	for slot, s := range fw.sessions {
-		if c.told[slot] == nil && c.unanswered < maxUnanswered {
-			c.told[slot] = s
+		if c.attached[slot] == nil && c.unanswered < maxUnanswered {
+			c.attached[slot] = s
 			c.send(orders.Order{Attach: &orders.Attach{Slot: slot, Generation: fw.portmap.Generation(slot), Addrs: s.tenant.Addrs()}}, s.rings.netd...)
 		}
 	}
-	if fw.network.agent != nil {
-		fw.updateForAgent(c)
+	if fw.network.addressStack != nil {
+		fw.updateAddressing(c)
 	}
 	if len(c.neighbours) > 0 && c.unanswered == 0 {
 		c.send(orders.Order{Neighbours: c.neighbours})
@@ -156,9 +158,10 @@ func (fw *forwarders) update(c *child) {
 	c.next = nil
 }
 
-// updateForAgent sends orders that may be long, so each waits until the socket is empty.
-func (fw *forwarders) updateForAgent(c *child) {
-	a := fw.network.agent
+// updateAddressing sends the filter, the keeper's own frames and the subscriptions. These orders may be long, so each
+// waits until all earlier ones have been answered.
+func (fw *forwarders) updateAddressing(c *forwarderProcess) {
+	a := fw.network.addressStack
 	if c.filter != a.filter && c.unanswered == 0 {
 		c.filter = a.filter
 		c.send(orders.Order{Filter: c.filter})
@@ -167,10 +170,10 @@ func (fw *forwarders) updateForAgent(c *child) {
 		c.send(orders.Order{Frames: a.outbox[:count]})
 		a.outbox = a.outbox[count:]
 	}
-	for slot, s := range c.told {
-		if interest := s.ownInterest(); interest != c.interests[slot] && c.unanswered == 0 {
-			c.interests[slot] = interest
-			c.send(orders.Order{Hear: &orders.Subscribe{Slot: slot, Interest: *cmp.Or(interest, &control.Interest{})}})
+	for slot, s := range c.attached {
+		if subscription := s.dedicatedSubscription(); subscription != c.subscriptions[slot] && c.unanswered == 0 {
+			c.subscriptions[slot] = subscription
+			c.send(orders.Order{Subscribe: &orders.Subscribe{Slot: slot, Subscription: *cmp.Or(subscription, &control.Subscription{})}})
 		}
 	}
 }
@@ -181,33 +184,34 @@ func (fw *forwarders) updateAll() {
 	}
 }
 
-func (fw *forwarders) enqueue(c *child, o orders.Order) {
+func (fw *forwarders) enqueue(c *forwarderProcess, o orders.Order) {
 	fw.mu.Lock()
 	defer fw.mu.Unlock()
 	c.next, c.slow = &o, o.Run != nil && fw.holder == nil || c.slow
 	fw.update(c)
 }
 
-// readReports takes a child's reports until it is dead, all its threads included.
-func (fw *forwarders) readReports(c *child) {
+// readReports handles a forwarder's reports until the process has exited.
+func (fw *forwarders) readReports(c *forwarderProcess) {
 	var err error
-	for err == nil || errors.Is(err, unix.ECONNRESET) { // it left orders unread; its last words may follow
+	for err == nil || errors.Is(err, unix.ECONNRESET) { // ECONNRESET means that it left orders unread, and its last report may still follow.
 		var r orders.Report
 		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
-			fw.network.host.Solicit(r.Solicit)
+			fw.network.hostShare.Solicit(r.Solicit)
 		} else if err == nil && r.Frame != nil {
-			fw.network.agent.input(*r.Frame)
+			fw.network.addressStack.input(*r.Frame)
 		} else if err == nil {
 			fw.handleReport(c, r)
 		}
 	}
-	letGo := sync.OnceFunc(func() { close(c.letGo) })
-	defer letGo()
+	released := sync.OnceFunc(func() { close(c.released) })
+	defer released()
 	fw.mu.Lock()
 	delete(fw.processes, c)
-	// Its socket closes after its last thread has stopped. A held link need not wait for its other files.
+	// The socket closes only after the process's last thread has stopped. So if the keeper holds the link, the spare
+	// need not wait for the process's other files to be closed.
 	if errors.Is(err, io.EOF) && fw.holder != nil {
-		letGo()
+		released()
 	}
 	fw.mu.Unlock()
 	_ = c.conn.Close()
@@ -217,10 +221,10 @@ func (fw *forwarders) readReports(c *child) {
 	close(c.exited)
 }
 
-func (fw *forwarders) handleReport(c *child, r orders.Report) {
+func (fw *forwarders) handleReport(c *forwarderProcess, r orders.Report) {
 	fw.mu.Lock()
 	defer fw.mu.Unlock()
-	c.unanswered, c.silence = max(c.unanswered-1, 0), 0
+	c.unanswered, c.missedBeats = max(c.unanswered-1, 0), 0
 	for name, count := range r.Counters {
 		fw.counters[name] += count
 	}
@@ -235,8 +239,8 @@ func (fw *forwarders) handleReport(c *child, r orders.Report) {
 		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed
 		return
 	}
-	if r.Unfit != nil {
-		fw.renewRings(r.Unfit)
+	if r.Unusable != nil {
+		fw.renewRings(r.Unusable)
 	}
 	if r.Running != nil && len(c.running) == 0 {
 		c.running <- *r.Running
@@ -252,35 +256,36 @@ func (fw *forwarders) handleReport(c *child, r orders.Report) {
 	}
 }
 
-// renewRings recalls an application, which then attaches with new descriptors.
-func (fw *forwarders) renewRings(unfit *orders.Unusable) {
-	if s := fw.sessions[unfit.Slot]; s != nil && !s.recalled && fw.portmap.Generation(unfit.Slot) == unfit.Generation {
-		fw.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unfit.Cause)
-		s.recall()
+// renewRings makes a program attach again, so that it gets new descriptors.
+func (fw *forwarders) renewRings(unusable *orders.Unusable) {
+	if s := fw.sessions[unusable.Slot]; s != nil && !s.mustReattach && fw.portmap.Generation(unusable.Slot) == unusable.Generation {
+		fw.log.Warn("a forwarder cannot use a program's rings; it must attach again", "name", s.tenant.Name, "pid", s.PID, "cause", unusable.Cause)
+		s.forceReattach()
 	}
 }
 
-// checkHeartbeats counts ticks and not time, so that a keeper that was itself held up blames nobody.
+// checkHeartbeats sends each forwarder a heartbeat, and kills one that has missed too many. It counts ticks and not
+// time, so that a keeper that was itself held up kills none.
 func (fw *forwarders) checkHeartbeats() {
 	for c := range fw.processes {
-		limit := maxSilence
+		limit := maxMissedBeats
 		if c.slow {
-			limit = startSilence
+			limit = maxMissedBeatsAtStart
 		}
 		if c.unanswered == 0 {
 			c.send(orders.Order{})
 			continue
 		}
-		c.silence++
-		if c.silence >= limit {
+		c.missedBeats++
+		if c.missedBeats >= limit {
 			c.failure = cmp.Or(c.failure, errors.New("it stopped answering"))
 			c.kill()
 		}
 	}
 }
 
-// wakeFor tells the forwarder to look at an application's rings, if it has room for an order.
-func (fw *forwarders) wakeFor(s *session) (told bool) {
+// wakeFor tells the forwarder to look at a program's rings, if it has room for an order.
+func (fw *forwarders) wakeFor(s *session) (attached bool) {
 	for c := range fw.processes {
 		if c.cmd.Process.Pid == fw.activePID && c.unanswered < maxUnanswered {
 			c.send(orders.Order{Wake: s.tenant.Slot})
@@ -290,7 +295,7 @@ func (fw *forwarders) wakeFor(s *session) (told bool) {
 	return false
 }
 
-func (fw *forwarders) setActive(c *child, info orders.Running) {
+func (fw *forwarders) setActive(c *forwarderProcess, info orders.Running) {
 	fw.mu.Lock()
 	defer fw.mu.Unlock()
 	fw.activePID = c.cmd.Process.Pid

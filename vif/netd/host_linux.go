@@ -12,8 +12,8 @@ import (
 	"github.com/duet/duet/nic/driver"
 )
 
-// A host is netd's share of the kernel's addresses, with --addr host. It implements hostnet.Observer.
-type host struct {
+// A hostShare is netd's share of the kernel's addresses, with --addr host. It implements hostnet.Observer.
+type hostShare struct {
 	*hostnet.Share
 	network *network
 }
@@ -24,12 +24,12 @@ func (nw *network) followHost() error {
 		return fmt.Errorf("--addr host shares the kernel's interface, which %s cannot; use --link xdp:IFACE", nw.setup.Link)
 	}
 	// Each program has its own listener on the loopback address.
-	nw.host = &host{network: nw, Share: hostnet.NewShare(hostnet.ShareConfig{Interface: iface, LeaveLoopback: true, Logger: nw.log})}
-	return nw.host.Follow(nw.host)
+	nw.hostShare = &hostShare{network: nw, Share: hostnet.NewShare(hostnet.ShareConfig{Interface: iface, LeaveLoopback: true, Logger: nw.log})}
+	return nw.hostShare.Follow(nw.hostShare)
 }
 
 // divertPorts has a link that has just been opened take the programs' ports from the kernel.
-func (h *host) divertPorts(holder driver.Holder) error {
+func (h *hostShare) divertPorts(holder driver.Holder) error {
 	link, ok := holder.(interface {
 		nic.Filterer
 		driver.PortFilterer
@@ -43,7 +43,7 @@ func (h *host) divertPorts(holder driver.Holder) error {
 	return link.SetFilter(nic.Filter{Addrs: h.network.current.IPs()})
 }
 
-func (h *host) SetNetwork(n netconf.Network) {
+func (h *hostShare) SetNetwork(n netconf.Network) {
 	nw := h.network
 	nw.mu.Lock()
 	defer nw.mu.Unlock()
@@ -57,8 +57,8 @@ func (h *host) SetNetwork(n netconf.Network) {
 	nw.set(n)
 }
 
-func (h *host) SetNeighbour(addr netip.Addr, mac nic.MAC) {
-	if mac == (nic.MAC{}) { // the kernel has forgotten it, which is no answer
+func (h *hostShare) SetNeighbour(addr netip.Addr, mac nic.MAC) {
+	if mac == (nic.MAC{}) { // The kernel has forgotten the neighbour, so there is nothing to pass on.
 		return
 	}
 	nw := h.network

@@ -31,11 +31,11 @@ type common struct {
 // lockFor takes the keeper's lock for a request that may save the state. Only one of a user's
 // requests waits for the lock at a time, so replacing a dead forwarder never queues behind hundreds.
 func (c *common) lockFor(from caller) (unlock func()) {
-	from.account.turn.Lock()
+	from.account.queue.Lock()
 	c.mu.Lock()
 	return func() {
 		c.mu.Unlock()
-		from.account.turn.Unlock()
+		from.account.queue.Unlock()
 	}
 }
 
@@ -75,7 +75,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	memory, fd, err := newPublished("duet-portmap", portmap.Size)
+	memory, fd, err := newSharedReadOnly("duet-portmap", portmap.Size)
 	if err != nil {
 		return err
 	}
@@ -88,21 +88,21 @@ func Run(ctx context.Context, config Config) error {
 	k := &keeper{common: &common{config: config, log: cmp.Or(config.Log, slog.Default())}, sessions: sessionTable{}}
 	setup := &orders.Setup{
 		Version: orders.Version, Link: link, VLAN: config.VLAN, Addrs: config.Network.Given().IPs(), DHCP: config.Network.DHCP,
-		Pool: config.Pool, Borrowed: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll,
+		Pool: config.Pool, HostAddrs: config.Network.Host, Queues: config.Queues, BusyPoll: config.BusyPoll,
 	}
 	k.network = &network{common: k.common, sessions: k.sessions, setup: setup}
 	k.forwarders = &forwarders{
 		common: k.common, sessions: k.sessions, network: k.network, portmap: portmap.In(memory), portmapFd: fd, setup: setup, programPath: program,
-		processes: map[*child]struct{}{}, counters: map[string]uint64{},
+		processes: map[*forwarderProcess]struct{}{}, counters: map[string]uint64{},
 	}
 	k.network.forwarders = k.forwarders
 	if err := k.network.start(); err != nil {
 		return err
 	}
 	policy := registry.Config{Pool: config.Pool, Quota: config.PortQuota, FirstUnprivileged: config.FirstUnprivilegedPort}
-	if host := k.network.host; host != nil {
-		defer host.Close()
-		policy.Host = host
+	if hostShare := k.network.hostShare; hostShare != nil {
+		defer hostShare.Close()
+		policy.Host = hostShare
 	}
 	k.registry = registry.New(policy, k.forwarders.portmap)
 	k.folder, err = folder.Open(config.Dir, k.log)
@@ -168,9 +168,9 @@ func (k *keeper) serve(ctx context.Context, socketGroup int) error {
 	if err := <-started; err != nil {
 		return err
 	}
-	if k.network.agent != nil {
-		workers.Go(func() { k.network.agent.run(ctx) })
-		if err := k.network.agent.join(ctx); err != nil || ctx.Err() != nil {
+	if k.network.addressStack != nil {
+		workers.Go(func() { k.network.addressStack.run(ctx) })
+		if err := k.network.addressStack.join(ctx); err != nil || ctx.Err() != nil {
 			return err
 		}
 	}

@@ -14,15 +14,15 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// network has netd's addresses and routes and the properties of its link, and passes changes on to
-// the programs and the forwarders. The addresses come either from the agent or from the host.
+// network has netd's addresses and routes and the properties of its link, and passes changes on to the programs and
+// the forwarders. The addresses come either from netd's own addressStack or from the host.
 type network struct {
 	*common
-	sessions   sessionTable
-	setup      *orders.Setup
-	forwarders forwarderNotifier
-	agent      *agent // It is nil with --addr host.
-	host       *host  // It is nil without --addr host.
+	sessions     sessionTable
+	setup        *orders.Setup
+	forwarders   forwarderNotifier
+	addressStack *addressStack // It is nil with --addr host.
+	hostShare    *hostShare    // It is nil without --addr host.
 
 	current  netconf.Network
 	welcomed welcomeSettings
@@ -43,7 +43,7 @@ type forwarderNotifier interface {
 
 // welcomeSettings is the part of the network that a program learns only when it attaches.
 type welcomeSettings struct {
-	mtu int // a bound on the link's
+	mtu int // The link's own MTU applies if it is lower.
 	dns []netip.AddrPort
 }
 
@@ -51,8 +51,8 @@ func (nw *network) start() error {
 	if nw.config.Network.Host {
 		return nw.followHost()
 	}
-	nw.agent = new(agent)
-	return nw.agent.start(nw)
+	nw.addressStack = new(addressStack)
+	return nw.addressStack.start(nw)
 }
 
 // set tells the forwarders and the programs of a change.
@@ -83,16 +83,17 @@ func (nw *network) setWelcomeSettings(n netconf.Network) {
 	dns := nw.welcomed.dns
 	staleDNS := len(oldDNS) == 0 && len(dns) > 0 || slices.ContainsFunc(oldDNS, func(s netip.AddrPort) bool { return !slices.Contains(dns, s) })
 	if nw.mtu() != oldMTU || staleDNS {
-		nw.sessions.recallAll()
+		nw.sessions.forceReattachAll()
 	}
 }
 
 // mtu is the link's, or the lower one that a lease, a router or a route of the kernel's has set.
 func (nw *network) mtu() int { return min(nw.info.MTU, nw.welcomed.mtu) }
 
-// identifyingAddr is the address by which a keeper knows saved leases for its own. One that is learnt is not known in time.
+// identifyingAddr is the address that is saved with the leases, by which the next keeper tells whether they are for
+// its network. It is never one from DHCP or a router, which the next keeper would learn too late.
 func (nw *network) identifyingAddr() netip.Addr {
-	if nw.agent != nil {
+	if nw.addressStack != nil {
 		return nw.config.Network.Given().First().Addr()
 	}
 	return nw.current.First().Addr()
@@ -106,29 +107,30 @@ func (nw *network) forTenant(t *registry.Tenant) netconf.Network {
 	return nw.current
 }
 
-// updateFor returns what an application is told when it attaches, and again after each change.
+// updateFor returns what a program is told when it attaches, and again after each change.
 func (nw *network) updateFor(t *registry.Tenant) control.Reply {
-	news := control.Reply{Network: new(nw.forTenant(t))}
+	update := control.Reply{Network: new(nw.forTenant(t))}
 	if nw.hash != nil {
-		news.Steering = &control.Steering{Hash: *nw.hash, FirstLoop: int(t.Slot) % nw.loops} // as the forwarder deals
+		update.Steering = &control.Steering{Hash: *nw.hash, FirstLoop: int(t.Slot) % nw.loops} // The forwarder distributes queues in the same way.
 	}
-	return news
+	return update
 }
 
-// sendUpdates tells an application of each change. One that does not listen holds up nobody else.
+// sendUpdates tells a program of each change. It has a goroutine for each program, so that one that does not read
+// holds up no other.
 func (nw *network) sendUpdates(s *session) {
 	for {
 		select {
 		case <-s.ended:
 			return
-		case <-s.news:
+		case <-s.changed:
 		}
 		nw.mu.Lock()
-		news := nw.updateFor(s.tenant)
+		update := nw.updateFor(s.tenant)
 		nw.mu.Unlock()
-		if err := s.Send(news); err != nil && !isHangUp(err) {
+		if err := s.Send(update); err != nil && !isHangUp(err) {
 			nw.mu.Lock()
-			s.recall()
+			s.forceReattach()
 			nw.mu.Unlock()
 		}
 	}
@@ -137,23 +139,23 @@ func (nw *network) sendUpdates(s *session) {
 // setLink takes what a new forwarder has found out about the link.
 func (nw *network) setLink(link orders.Running) {
 	if link.MAC != nw.info.MAC || link.MTU != nw.info.MTU || link.Loops != nw.loops {
-		nw.sessions.recallAll()
+		nw.sessions.forceReattachAll()
 	}
 	nw.info, nw.loops = link.Info, link.Loops
 	if !reflect.DeepEqual(nw.hash, link.Hash) { // A device may choose a new key when it is opened.
 		nw.hash = link.Hash
 		nw.sessions.notifyAll()
 	}
-	if nw.agent != nil {
-		nw.agent.attach(link.Info)
+	if nw.addressStack != nil {
+		nw.addressStack.attach(link.Info)
 	}
 }
 
 // useLink sets the filters of a link that the keeper has just opened.
 func (nw *network) useLink(holder driver.Holder) error {
 	nw.heldLink, _ = holder.(nic.Filterer)
-	if nw.host != nil {
-		return nw.host.divertPorts(holder)
+	if nw.hostShare != nil {
+		return nw.hostShare.divertPorts(holder)
 	}
 	nw.filterHeldLink()
 	return nil
@@ -162,17 +164,18 @@ func (nw *network) useLink(holder driver.Holder) error {
 // dropLink is called before the keeper closes its link.
 func (nw *network) dropLink() {
 	nw.heldLink = nil
-	if nw.host != nil {
-		_ = nw.host.SetLink(nil) // That cannot fail.
+	if nw.hostShare != nil {
+		_ = nw.hostShare.SetLink(nil) // That cannot fail.
 	}
 }
 
-// filterHeldLink has the link take in what the agent needs. A forwarder does that for a link that it has opened itself.
+// filterHeldLink has the link take in the frames that netd needs. A forwarder does that for a link that it has opened
+// itself.
 func (nw *network) filterHeldLink() {
-	if nw.heldLink == nil || nw.agent.filter == nil {
+	if nw.heldLink == nil || nw.addressStack.filter == nil {
 		return
 	}
-	if err := nw.heldLink.SetFilter(nw.setup.WithPool(*nw.agent.filter)); err != nil {
+	if err := nw.heldLink.SetFilter(nw.setup.WithPool(*nw.addressStack.filter)); err != nil {
 		nw.log.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
 	}
 }

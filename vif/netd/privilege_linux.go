@@ -20,9 +20,9 @@ func mayBindLowPorts(peer control.Peer) bool {
 	if unix.Capget(&header, &sets[0]) != nil || sets[0].Effective&(1<<unix.CAP_NET_BIND_SERVICE) == 0 {
 		return false
 	}
-	// Anyone has every capability in a user namespace of their own making, and the
-	// pid may by now be another user's. A process cannot leave a namespace for its
-	// parent, so these checks hold for the moment of the one above.
+	// Any user has every capability in a user namespace that it has made, and the pid may by now belong to another
+	// user's process. A process cannot move to a parent namespace, so if these checks pass now, they also held when the
+	// capability was read.
 	folder := fmt.Sprintf("/proc/%d", peer.PID)
 	process, err := os.Stat(folder)
 	if err != nil || int(process.Sys().(*syscall.Stat_t).Uid) != peer.UID {

@@ -38,7 +38,7 @@ func (ps *programs) serve(ctx context.Context, c caller, attach *control.Attach)
 	}
 	inherited := ps.finishers.freeAddrs(c, attach)
 	defer inherited.close()
-	if len(inherited.memory) == 0 { // or else its addresses have been in use here until now
+	if len(inherited.memory) == 0 { // Inherited addresses have been in use here until now, and need no check.
 		if refusal := ps.admission.reserveAddrs(ctx, c, attach); refusal != nil {
 			c.refuse(refusal)
 			return
@@ -81,7 +81,7 @@ func (ps *programs) serve(ctx context.Context, c caller, attach *control.Attach)
 	ps.detach(ctx, s, died)
 }
 
-// serveRequests returns io.EOF only if the application has hung up unannounced, which means that it has died.
+// serveRequests returns io.EOF only if the program has hung up without OpLeave, which means that it has died.
 func (ps *programs) serveRequests(s *session) error {
 	for {
 		request, memory, err := s.next()
@@ -91,19 +91,19 @@ func (ps *programs) serveRequests(s *session) error {
 		switch request.Op {
 		case control.OpLeave:
 			return nil
-		case control.OpEntrust:
+		case control.OpRegisterMemory:
 			err = s.Send(ps.tenants.registerMemory(s, memory))
 		case control.OpLoad, control.OpDone:
 			ps.switches.handleReport(s, request)
-		case control.OpHear:
-			ps.network.subscribe(s, request.Interest)
+		case control.OpSubscribe:
+			ps.network.subscribe(s, request.Subscription)
 		case control.OpAcquire:
 			reply, descriptors := ps.direct.acquire(s.tenant)
 			err = s.Send(reply, descriptors...)
-		case control.OpYield:
-			s.account.turn.Lock()
+		case control.OpReleaseDirect:
+			s.account.queue.Lock()
 			ps.direct.release(s.tenant, request.On)
-			s.account.turn.Unlock()
+			s.account.queue.Unlock()
 			err = s.Send(control.Reply{})
 		case control.OpBind:
 			ps.finishers.freePort(s, request.Port)
@@ -112,7 +112,7 @@ func (ps *programs) serveRequests(s *session) error {
 			unixmsg.CloseAll(memory)
 			err = s.Send(ps.perform(s, request))
 		}
-		if err != nil && !isHangUp(err) { // or else it may have taken its leave first
+		if err != nil && !isHangUp(err) { // After a hang-up, an OpLeave may still be waiting to be read.
 			return err
 		}
 	}
@@ -122,10 +122,10 @@ func (ps *programs) detach(ctx context.Context, s *session, died bool) {
 	defer ps.lockFor(s.caller)()
 	t := s.tenant
 	delete(ps.sessions, t.Slot)
-	if close(s.ended); s.interest != nil {
-		ps.network.agent.NetworkChanged()
+	if close(s.ended); s.subscription != nil {
+		ps.network.addressStack.NetworkChanged()
 	}
-	if s.recalled && !died || ctx.Err() != nil {
+	if s.mustReattach && !died || ctx.Err() != nil {
 		ps.tenants.absent[t] = time.Now().Add(control.HoldTime)
 		ps.portmap.Retire(t.Slot)
 	} else {

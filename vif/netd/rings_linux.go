@@ -13,7 +13,8 @@ import (
 	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
-// fixedSize keeps a holder from shrinking memory under another's mapping, which would be a SIGBUS.
+// fixedSize has the seals that keep one process from shrinking memory that another has mapped, which would kill the
+// other with SIGBUS.
 const fixedSize = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
 func newMemory(name string, size int) (int, error) {
@@ -33,8 +34,9 @@ func seal(fd, seals int) error {
 	return os.NewSyscallError("seal memory", err)
 }
 
-// newPublished returns the one writable mapping that there will be, and a descriptor for readers.
-func newPublished(name string, size int) (memory []byte, fd int, err error) {
+// newSharedReadOnly makes shared memory that only the keeper can write. It returns the keeper's mapping, and a
+// descriptor for readers.
+func newSharedReadOnly(name string, size int) (memory []byte, fd int, err error) {
 	if fd, err = newMemory(name, size); err != nil {
 		return nil, -1, err
 	}
@@ -48,11 +50,11 @@ func newPublished(name string, size int) (memory []byte, fd int, err error) {
 	return memory, fd, err
 }
 
-// rings are the descriptors of an application's queues, control.DescriptorsPerQueue for each.
+// rings are the descriptors of a program's queues, control.DescriptorsPerQueue for each.
 type rings struct {
-	netd []int // kept open, for one forwarder after another
+	netd []int // These stay open, for one forwarder after another.
 	app  []int
-	// theirs are in app and not in netd, and are closed once they are sent.
+	// theirs are the descriptors that only the program needs. They are closed once they have been sent.
 	theirs []int
 }
 
@@ -66,8 +68,8 @@ func newRings(queues int) (r rings, err error) {
 	return r, nil
 }
 
-// drained reports whether the forwarder has sent all that the application had flushed. The indices
-// are only compared, so an application that forges them gains no more than a bounded wait.
+// drained reports whether the forwarder has sent all that the program had flushed. The indices
+// are only compared, so a program that forges them gains no more than a bounded wait.
 func (r *rings) drained() bool {
 	for queue := range slices.Chunk(r.netd, control.DescriptorsPerQueue) {
 		var head, tail [4]byte
@@ -80,9 +82,9 @@ func (r *rings) drained() bool {
 	return true
 }
 
-// addQueue makes bells that the application cannot turn against netd. It can
-// change the flags of an eventfd that both hold, so netd only ever polls that
-// one. netd writes to a socket of its own, into which nothing can be sent.
+// addQueue makes a pair of rings, with doorbells that the program cannot use to block netd. The program can change the
+// flags of an eventfd that both hold, so netd only ever polls that. To wake the program, netd writes to a socket of
+// its own, which can receive nothing.
 func (r *rings) addQueue() error {
 	memory, err := newMemory("duet-rings", ringmem.Size(orders.RingBytes))
 	if err != nil {
@@ -97,10 +99,10 @@ func (r *rings) addQueue() error {
 		return os.NewSyscallError("eventfd", err)
 	}
 	r.netd = append(r.netd, kick)
-	bell, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	doorbell, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)
 	}
-	r.netd, r.theirs, r.app = append(r.netd, bell[0]), append(r.theirs, bell[1]), append(r.app, memory, kick, bell[1])
-	return os.NewSyscallError("shutdown", unix.Shutdown(bell[0], unix.SHUT_RD))
+	r.netd, r.theirs, r.app = append(r.netd, doorbell[0]), append(r.theirs, doorbell[1]), append(r.app, memory, kick, doorbell[1])
+	return os.NewSyscallError("shutdown", unix.Shutdown(doorbell[0], unix.SHUT_RD))
 }

@@ -10,51 +10,52 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// A session is an attached application.
+// A session is the connection of an attached program or finisher.
 type session struct {
 	caller
-	tenant   *registry.Tenant
-	rings    rings
-	loops    int // that the rings were made for
-	drops    map[string]uint64
-	interest *control.Interest // replaced, never changed
-	recalled bool
-	draining bool // the application has died, and its last frames have yet to leave
-	ended    chan struct{}
-	news     chan struct{} // the network or the steering has changed
+	tenant       *registry.Tenant
+	rings        rings
+	loops        int // It is the number of the forwarder's loops when the rings were made.
+	drops        map[string]uint64
+	subscription *control.Subscription // It is replaced, never changed.
+	mustReattach bool
+	draining     bool // The program has died, and its last frames have yet to be sent.
+	ended        chan struct{}
+	changed      chan struct{} // It signals that the network or the steering has changed.
 
-	outcome chan control.Outcome // not nil while an order to switch is out
+	outcome chan control.Outcome // It is not nil while the keeper waits for the outcome of an order to switch.
 	load    float64
 	loadAt  time.Time
 }
 
 func newSession(c caller, r rings, loops int) *session {
-	return &session{caller: c, rings: r, loops: loops, drops: map[string]uint64{}, ended: make(chan struct{}), news: make(chan struct{}, 1)}
+	return &session{caller: c, rings: r, loops: loops, drops: map[string]uint64{}, ended: make(chan struct{}), changed: make(chan struct{}, 1)}
 }
 
-// recall makes the application attach again, and holds its ports until it has.
-func (s *session) recall() {
-	s.recalled = true
+// forceReattach ends the session, so that the program attaches again. The keeper holds its ports until it has.
+func (s *session) forceReattach() {
+	s.mustReattach = true
 	_ = s.SetReadDeadline(time.Unix(1, 0))
 }
 
 // A sessionTable has the sessions of all attached programs and finishers.
 type sessionTable map[portmap.Slot]*session
 
-func (t sessionTable) recallAll() {
+func (t sessionTable) forceReattachAll() {
 	for _, s := range t {
-		s.recall()
+		s.forceReattach()
 	}
 }
 
 // notifyAll has each session send the network and the steering again.
 func (t sessionTable) notifyAll() {
 	for _, s := range t {
-		post(s.news)
+		post(s.changed)
 	}
 }
 
-// printableText keeps what an application says from being anything but text in logs and terminals.
+// printableText shortens text from a program, and replaces the characters that could break a log line or control a
+// terminal.
 func printableText(name string, limit int) string {
 	name = strings.ToValidUTF8(name[:min(len(name), limit)], "")
 	return strings.Map(func(r rune) rune {
@@ -65,6 +66,7 @@ func printableText(name string, limit int) string {
 	}, name)
 }
 
+// post signals on a channel that has room for one signal, and never blocks.
 func post(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:

@@ -11,8 +11,7 @@ import (
 
 const stateVersion = 1
 
-// savedState is what a keeper leaves for the next. It need not outlast the
-// machine, since the applications do not, so it is not synced.
+// savedState is the content of netd.state, which a keeper leaves for the next.
 type savedState struct {
 	Version int               `json:"version"`
 	Addr    netip.Addr        `json:"addr"`
@@ -28,7 +27,7 @@ type stateFile struct {
 	failed   bool // The last save failed, and that has been logged.
 }
 
-// save is called with the lock, before an application is told of a change.
+// save is called under the keeper's lock, before a program is told of a change.
 func (sf *stateFile) save() {
 	state := savedState{Version: stateVersion, Addr: sf.network.identifyingAddr()}
 	for t := range sf.registry.Tenants() {

@@ -15,7 +15,8 @@ import (
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-// holdAsSuccessor holds the link, and takes on the streams that a dead program left there on netd's addresses.
+// holdAsSuccessor opens the link for the keeper to hold. If a dead program left streams there on netd's addresses, it
+// takes them over from that program's own finisher.
 func (fs *finishers) holdAsSuccessor(options driver.Options) (driver.Holder, error) {
 	link := fs.network.setup.Link
 	if len(fs.config.FinisherArgs) == 0 {
@@ -24,11 +25,11 @@ func (fs *finishers) holdAsSuccessor(options driver.Options) (driver.Holder, err
 	left := link.Inherit(options)
 	defer left.Close()
 	served := slices.DeleteFunc(netconf.Network{Addrs: left.Addrs}.IPs(), func(addr netip.Addr) bool { return !slices.Contains(options.Addrs, addr) })
-	if options.PortsOnly { // both follow the host
+	if options.PortsOnly { // Both the dead program and netd use the host's addresses.
 		served = options.Addrs
 	}
 	if len(left.Descriptors) > 0 && len(served) == 0 {
-		left.Close() // opening the link then has the old finisher reset them
+		left.Close() // Opening the link then makes the old finisher reset the streams.
 	}
 	holder, err := link.Hold(left.Apply(options))
 	if len(left.Descriptors) > 0 && (err == nil || errors.Is(err, errors.ErrUnsupported)) {
@@ -54,11 +55,11 @@ func (fs *finishers) inherit(left *links.Inheritance, served []netip.Addr) {
 	}
 }
 
-func (fs *finishers) prepare(left *links.Inheritance, furnish func(*registry.Tenant) *control.Error) {
+func (fs *finishers) prepare(left *links.Inheritance, assignAddrsOrPorts func(*registry.Tenant) *control.Error) {
 	t := &registry.Tenant{Token: rand.Text(), Name: fs.network.setup.Link.String(), UID: left.UID, Privileged: true, Finisher: true}
 	refusal := fs.registry.Admit(t)
 	if refusal == nil {
-		refusal = furnish(t)
+		refusal = assignAddrsOrPorts(t)
 	}
 	memory, err := duplicate(left.Descriptors)
 	if refusal != nil {
@@ -75,7 +76,8 @@ func (fs *finishers) prepare(left *links.Inheritance, furnish func(*registry.Ten
 	fs.byTenant[t], fs.inherited = f, append(fs.inherited, f)
 }
 
-// startInherited returns once the finishers of the link's last user have said which ports they need.
+// startInherited starts the finishers for the streams of the link's last user, and returns once they have said which
+// ports they need.
 func (fs *finishers) startInherited(ctx context.Context) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -84,7 +86,7 @@ func (fs *finishers) startInherited(ctx context.Context) {
 		fs.orderAndWait(f, control.FinishOrder{})
 	}
 	fs.inherited = nil
-	// The kernel was kept from those streams flow by flow, and is now by port.
+	// Until now the link diverted those streams from the kernel flow by flow. From now on it diverts their ports.
 	if link, ok := fs.forwarders.holder.(driver.FlowFilterer); ok {
 		link.ReturnAllFlows()
 	}

@@ -21,7 +21,7 @@ const (
 	maxSpareDelay = 5 * time.Second
 )
 
-// A supervisor keeps one forwarder running and a spare ready. It is one goroutine.
+// A supervisor keeps one forwarder running and a spare ready, and opens the link for them.
 type supervisor struct {
 	*common
 	forwarders  *forwarders
@@ -33,15 +33,15 @@ type supervisor struct {
 
 	restarts, upgraded uint64 // The keeper's lock guards these. Only run's goroutine uses the fields below.
 
-	program       *os.File // the last that is known to work
-	active, spare *child
+	program       *os.File // It is the latest program file that is known to work.
+	active, spare *forwarderProcess
 	cannotHold    bool
 	hasHeld       bool
 }
 
-// run reports on started whether the first forwarder runs, and goes on until ctx ends.
+// run starts the first forwarder, and sends the outcome on started. It then replaces forwarders until ctx ends.
 func (s *supervisor) run(ctx context.Context, started chan<- error) {
-	// A child's Pdeathsig follows the thread that started it.
+	// The kernel sends Pdeathsig when the thread that started a process ends, so this goroutine keeps its thread.
 	runtime.LockOSThread()
 	defer s.close()
 	var err error
@@ -75,7 +75,7 @@ func (s *supervisor) run(ctx context.Context, started chan<- error) {
 			s.spare, delay = nil, min(2*delay, maxSpareDelay)
 			spareTimer.Reset(delay)
 			continue
-		case <-s.active.letGo:
+		case <-s.active.released:
 			s.recover(ctx)
 		case done := <-s.upgrades:
 			done <- s.upgrade(ctx)
@@ -92,14 +92,14 @@ func (s *supervisor) recover(ctx context.Context) {
 	err := s.restart(ctx)
 	<-dead.exited
 	s.log.Warn("the forwarder has gone", "pid", dead.cmd.Process.Pid, "cause", dead.failure)
-	s.persist(ctx, err)
+	s.retry(ctx, err)
 	s.mu.Lock()
 	s.restarts++
 	s.mu.Unlock()
 }
 
-// persist repeats a restart that has failed with err.
-func (s *supervisor) persist(ctx context.Context, err error) {
+// retry repeats a restart that has failed with err.
+func (s *supervisor) retry(ctx context.Context, err error) {
 	var reported string
 	for delay := firstRetry; err != nil && ctx.Err() == nil; delay = min(2*delay, longestRetry) {
 		if err.Error() != reported {
@@ -114,7 +114,7 @@ func (s *supervisor) persist(ctx context.Context, err error) {
 	}
 }
 
-// retire forgets the active forwarder, which has exited, and the link too if that was the cause.
+// retire forgets the active forwarder, which has exited. If the link was the cause, it closes the link too.
 func (s *supervisor) retire() {
 	s.mu.Lock()
 	s.forwarders.activePID = 0
@@ -137,13 +137,14 @@ func (s *supervisor) restart(ctx context.Context) (err error) {
 			return err
 		}
 	} else if s.cannotHold {
-		// Opening the link is mostly waiting, and so is warming up for it. The timer tries again if this fails.
+		// The next spare is started now, because both it and the new forwarder will mostly be waiting. If this fails,
+		// run tries again.
 		s.spare, _ = s.forwarders.spawn(s.program)
 	}
 	return s.promote(ctx, next)
 }
 
-func (s *supervisor) promote(ctx context.Context, c *child) error {
+func (s *supervisor) promote(ctx context.Context, c *forwarderProcess) error {
 	s.active = c
 	s.forwarders.enqueue(c, orders.Order{Run: &orders.Run{}})
 	select {
@@ -161,7 +162,7 @@ func (s *supervisor) promote(ctx context.Context, c *child) error {
 // stop ends the active forwarder between two turns. One that does not answer is killed by the heartbeat.
 func (s *supervisor) stop() {
 	s.forwarders.enqueue(s.active, orders.Order{Stop: true})
-	<-s.active.letGo
+	<-s.active.released
 	s.retire()
 }
 
@@ -214,7 +215,7 @@ func (s *supervisor) changeTo(ctx context.Context, program *os.File) error {
 	}
 	if err != nil && ctx.Err() == nil {
 		candidate.kill()
-		s.persist(ctx, s.restart(ctx))
+		s.retry(ctx, s.restart(ctx))
 	}
 	return err
 }
@@ -228,11 +229,11 @@ func (s *supervisor) holdLink() error {
 	options := s.setup.LinkOptions(s.network.current)
 	s.mu.Unlock()
 	hold := s.setup.Link.Hold
-	if !s.hasHeld { // later, programs have the ports that a predecessor's streams might need
+	if !s.hasHeld { // This is done only once, because later on programs have the ports that a dead program's streams might need.
 		hold, s.hasHeld = s.finishers.holdAsSuccessor, true
 	}
 	holder, err := hold(options)
-	if errors.Is(err, errors.ErrUnsupported) && s.network.host != nil {
+	if errors.Is(err, errors.ErrUnsupported) && s.network.hostShare != nil {
 		return fmt.Errorf("--addr host needs a link that the keeper can hold (%w); use Linux 6.4 or later, or give fixed addresses", err)
 	}
 	s.cannotHold = errors.Is(err, errors.ErrUnsupported)
@@ -269,7 +270,7 @@ func (s *supervisor) close() {
 		<-last.exited
 	}
 	s.mu.Lock()
-	var others []*child
+	var others []*forwarderProcess
 	for c := range s.forwarders.processes {
 		others = append(others, c)
 	}
@@ -282,8 +283,8 @@ func (s *supervisor) close() {
 	_ = s.program.Close()
 }
 
-// programPath returns where an upgrade looks. It is the path that netd was
-// started by, so a symbolic link that has been pointed elsewhere counts.
+// programPath returns where an upgrade looks for the new program. That is the path by which netd was started, so an
+// upgrade may consist of changing a symbolic link.
 func programPath() (string, error) {
 	if path, err := exec.LookPath(os.Args[0]); err == nil {
 		found, _ := os.Stat(path)

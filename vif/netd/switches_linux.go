@@ -13,8 +13,8 @@ import (
 	"github.com/duet/duet/vif/netd/placement"
 )
 
-// switchPatience is how long an application has to switch, besides the drain.
-const switchPatience = 15 * time.Second
+// switchTimeout is how long a program has to switch, besides the drain.
+const switchTimeout = 15 * time.Second
 
 // switches orders programs to switch, for `duet switch` and for the placement policy.
 type switches struct {
@@ -64,8 +64,8 @@ func (sw *switches) prepare(c caller, name string, mode control.Mode) (*session,
 	return s, nil
 }
 
-// sessionsNamed matches a name, a pid or a dedicated address. It leaves out
-// those on the shared address if there are others, since only those can be meant.
+// sessionsNamed returns the sessions that have a name, a pid or a dedicated address. It leaves out those on the shared
+// address if any other matches, because only the others can switch.
 func (sw *switches) sessionsNamed(name string) []*session {
 	var dedicated, sharing []*session
 	for _, s := range sw.sessions {
@@ -97,7 +97,7 @@ func (sw *switches) move(ctx context.Context, s *session, mode control.Mode, rea
 	if busy {
 		return 0, control.Refuse(syscall.EBUSY, "%q is switching already; try again when that is done", name)
 	}
-	_ = s.Send(control.Reply{Order: mode}) // if that fails the session ends
+	_ = s.Send(control.Reply{Order: mode}) // If this fails, the session ends.
 	var failure string
 	select {
 	case o := <-outcome:
@@ -109,7 +109,7 @@ func (sw *switches) move(ctx context.Context, s *session, mode control.Mode, rea
 		}
 	case <-s.ended:
 		failure = "it has left netd; see whether it is still running"
-	case <-time.After(switchPatience + sw.config.Drain):
+	case <-time.After(switchTimeout + sw.config.Drain):
 		failure = "it does not answer, and may yet obey; see whether it is stopped"
 	case <-ctx.Done():
 		failure = "netd is stopping"
@@ -118,7 +118,7 @@ func (sw *switches) move(ctx context.Context, s *session, mode control.Mode, rea
 	return 0, control.Refuse(syscall.EIO, "%q did not switch: %s", name, failure)
 }
 
-// handleReport takes the messages that get no reply.
+// handleReport takes a program's report of its load, or of the outcome of a switch.
 func (sw *switches) handleReport(s *session, request control.Request) {
 	sw.mu.Lock()
 	defer sw.mu.Unlock()
@@ -146,7 +146,7 @@ func (sw *switches) balance(ctx context.Context) {
 			if m.Direct {
 				mode = control.Direct
 			}
-			// An earlier move takes a while, in which this program may have been pinned.
+			// An earlier move takes a while, during which this program may have left mode auto.
 			s := sessions[m.ID]
 			if s == nil || !sw.isAuto(s) {
 				break
@@ -174,13 +174,13 @@ func (sw *switches) candidates() (apps []placement.Candidate, sessions map[strin
 			continue
 		}
 		app := placement.Candidate{ID: t.Name + "/" + t.Addr.String(), Direct: t.VF != ""}
-		if time.Since(s.loadAt) < 3*placement.Interval { // an idle application says nothing
+		if time.Since(s.loadAt) < 3*placement.Interval { // An idle program sends no reports.
 			app.Load = s.load
 		}
 		apps, sessions[app.ID] = append(apps, app), s
 	}
 	for _, v := range sw.direct.free() {
-		if time.Since(v.failedAt) > restFor {
+		if time.Since(v.failedAt) > failedLinkDelay {
 			free++
 		}
 	}

@@ -34,7 +34,7 @@ func (ts *tenants) registerMemory(s *session, memory []int) (reply control.Reply
 	return reply
 }
 
-// setMemory takes the descriptors over, and closes the tenant's last.
+// setMemory takes ownership of the descriptors, and closes those that the tenant had before.
 func (ts *tenants) setMemory(t *registry.Tenant, memory []int) {
 	unixmsg.CloseAll(ts.takeMemory(t))
 	if len(memory) > 0 {
@@ -54,7 +54,7 @@ func (ts *tenants) closeMemories() {
 	}
 }
 
-// tenantFor finds the absent tenant that an application was, or else makes one.
+// tenantFor finds the absent tenant that a program was, or else makes one.
 func (ts *tenants) tenantFor(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
 	t := ts.returning(peer, attach)
 	if t == nil {
@@ -69,7 +69,7 @@ func (ts *tenants) tenantFor(peer control.Peer, attach *control.Attach) (*regist
 
 func (ts *tenants) returning(peer control.Peer, attach *control.Attach) *registry.Tenant {
 	for t := range ts.registry.Tenants() {
-		// One that began as root may have given that up since.
+		// A program that began as root may have changed its user since.
 		if t.Token == attach.Token && !t.Finisher && (t.UID == peer.UID || t.UID == 0) {
 			return t
 		}
@@ -94,7 +94,7 @@ func (ts *tenants) welcome(s *session, t *registry.Tenant) control.Reply {
 	reply := ts.network.updateFor(t)
 	reply.Welcome = &control.Welcome{
 		Token: t.Token, Loops: s.loops, MAC: ts.network.info.MAC, MTU: ts.network.mtu(), DNS: ts.network.welcomed.dns,
-		Hears: ts.network.agent != nil, Finishes: len(ts.config.FinisherArgs) > 0, Dedicated: t.Addr.IsValid(),
+		Subscribes: ts.network.addressStack != nil, Finishes: len(ts.config.FinisherArgs) > 0, Dedicated: t.Addr.IsValid(),
 	}
 	if t.Addr.IsValid() {
 		reply.Welcome.MTU = ts.direct.smallestMTU()
@@ -108,7 +108,8 @@ func (ts *tenants) evict(t *registry.Tenant) {
 	ts.registry.Evict(t)
 }
 
-// startHolding counts the time for absent tenants from when they can return.
+// startHolding restarts the wait for absent tenants. It is called when the keeper begins to admit programs, since none
+// can attach before.
 func (ts *tenants) startHolding() {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -117,12 +118,13 @@ func (ts *tenants) startHolding() {
 	}
 }
 
-// lockAfterDraining takes the keeper's lock once the dead applications that are in the way have been drained.
-func (ts *tenants) lockAfterDraining(c caller, inTheWay func(*registry.Tenant) bool) {
+// lockAfterDraining takes the keeper's lock, and the caller must unlock it. It first waits until the last frames have
+// been sent of each dead program for which conflicts is true.
+func (ts *tenants) lockAfterDraining(c caller, conflicts func(*registry.Tenant) bool) {
 	var dead []*session
 	unlock := ts.lockFor(c)
 	for _, s := range ts.sessions {
-		if s.draining && inTheWay(s.tenant) {
+		if s.draining && conflicts(s.tenant) {
 			dead = append(dead, s)
 		}
 	}
@@ -130,7 +132,7 @@ func (ts *tenants) lockAfterDraining(c caller, inTheWay func(*registry.Tenant) b
 	for _, s := range dead {
 		<-s.ended
 	}
-	c.account.turn.Lock()
-	defer c.account.turn.Unlock()
+	c.account.queue.Lock()
+	defer c.account.queue.Unlock()
 	ts.mu.Lock()
 }

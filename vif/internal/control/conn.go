@@ -1,4 +1,3 @@
-// Package control is the protocol of netd's Unix socket, whose messages travel as package unixmsg sends them.
 package control
 
 import (

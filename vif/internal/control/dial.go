@@ -22,8 +22,8 @@ type Client = unixmsg.Conn[Request, Reply]
 // A Peer is the process at the other end of a socket, as the kernel saw it when it connected.
 type Peer struct{ PID, UID int }
 
-// Dial connects to the netd in dir, or in the usual folders if dir is empty.
-// It must be run by root, by this process's user, or by the user trusted.
+// Dial connects to the netd in dir, or in the usual folders if dir is empty. It refuses a netd that is not run by
+// root, by this process's user, or by the user that trusted names.
 func Dial(dir, trusted string) (*Client, error) {
 	var first error
 	for _, dir := range rundir.Search(dir) {
@@ -71,7 +71,7 @@ func (peer Peer) mayServe(trusted string) error {
 	return fmt.Errorf("%w: it is run by user %d, who would see all traffic; if that is right, set DUET_NETD_USER=%d", syscall.EPERM, peer.UID, peer.UID)
 }
 
-// LookupUser takes a name or a number.
+// LookupUser returns the id of a user who is given by name or by number.
 func LookupUser(name string) (int, error) {
 	if uid, err := strconv.Atoi(name); err == nil {
 		return uid, nil

@@ -5,8 +5,8 @@ import (
 	"unsafe"
 )
 
-// CounterSize is that of the memory whose descriptor comes first with a finisher's Welcome.
-// There the keeper counts the orders to adopt that it has for the finisher in this session.
+// CounterSize is the size of the shared memory whose descriptor comes first with a finisher's Welcome. In it the
+// keeper counts the orders to adopt that it has issued in this session.
 const CounterSize = 4
 
 // CounterIn returns the counter in a mapping of CounterSize bytes.
@@ -26,7 +26,8 @@ type FinishOrder struct {
 	Listen bool `json:"listen,omitzero"`
 }
 
-// A FinishReport says what a finisher has left to do. The forwarder has taken all that it sent before.
+// A FinishReport says what a finisher has left to do. A finisher sends it only after the forwarder has taken all of
+// its earlier frames.
 type FinishReport struct {
 	Streams int     `json:"streams"`
 	Ports   PortSet `json:"ports,omitzero"`

@@ -17,10 +17,10 @@ const Version = 2
 // SocketName is the socket's name in its folder.
 const SocketName = "netd.sock"
 
-// Bounds on what one application may ask for.
+// Bounds on what one program may ask for.
 const (
 	MaxQueues  = 16
-	MaxPorts   = 1024 // bound ones; ephemeral ports come in blocks
+	MaxPorts   = 1024 // This counts bound ports. Ephemeral ports come in blocks.
 	MaxNameLen = 64
 )
 
@@ -38,23 +38,23 @@ const (
 	OpSwitch  Op = "switch"
 
 	OpBind     Op = "bind"
-	OpUnlisten Op = "unlisten" // the port takes no new connections, and stays held for the old
+	OpUnlisten Op = "unlisten" // The port takes no new connections, but stays held for the existing ones.
 	OpRelease  Op = "release"
 	OpLease    Op = "lease"
 	OpReturn   Op = "return"
 
-	OpAcquire Op = "acquire" // a direct link
-	OpYield   Op = "yield"   // the application has closed it
-	OpAuto    Op = "auto"    // whether netd may order switches unasked
+	OpAcquire       Op = "acquire" // It asks for a direct link.
+	OpReleaseDirect Op = "yield"   // The program has closed its direct link.
+	OpAuto          Op = "auto"    // It says whether netd may order switches as the load changes.
 
-	OpEntrust Op = "entrust" // with the descriptors of the application's connection memory, which replace the last
-	OpReport  Op = "report"  // from a finisher, and answered with its next order
+	OpRegisterMemory Op = "entrust" // It has the descriptors of the program's connection memory, which replace any earlier ones.
+	OpReport         Op = "report"  // It comes from a finisher, and the answer is its next order.
 
 	// These get no reply.
-	OpLeave Op = "leave" // the application is about to hang up, and has not died
-	OpHear  Op = "hear"  // with an Interest, which replaces the last
-	OpLoad  Op = "load"
-	OpDone  Op = "done" // with an Order
+	OpLeave     Op = "leave" // The program is about to hang up, and has not died.
+	OpSubscribe Op = "hear"  // It has a Subscription, which replaces any earlier one.
+	OpLoad      Op = "load"
+	OpDone      Op = "done" // It has the Outcome of an order to switch.
 )
 
 // A Port is a TCP or UDP port.
@@ -70,7 +70,7 @@ func (p Port) String() string {
 	return fmt.Sprintf("tcp/%d", p.Number)
 }
 
-// A Claim is a port that an application holds.
+// A Claim is a port that a program holds.
 type Claim struct {
 	Port
 	Listening bool `json:"listening,omitzero"`
@@ -84,20 +84,20 @@ type Request struct {
 	// Port is the subject of the port operations. For OpReturn its number is a block's first.
 	Port Port `json:"port,omitzero"`
 
-	Interest *Interest     `json:"interest,omitzero"`
-	Report   *FinishReport `json:"report,omitzero"`
+	Subscription *Subscription `json:"interest,omitzero"`
+	Report       *FinishReport `json:"report,omitzero"`
 
 	// Name and Mode are for OpSwitch.
 	Name string `json:"name,omitzero"`
 	Mode Mode   `json:"mode,omitzero"`
-	// On is for OpAuto. With OpYield it says that the link is broken.
+	// On is for OpAuto. With OpReleaseDirect it says that the link is broken.
 	On bool `json:"on,omitzero"`
 	// Load is frames received a second.
 	Load    float64  `json:"load,omitzero"`
 	Outcome *Outcome `json:"outcome,omitzero"`
 }
 
-// A Mode is where an application's frames go, or who decides that.
+// A Mode is where a program's frames go, or who decides that.
 type Mode string
 
 // The modes.
@@ -109,7 +109,7 @@ const (
 
 // An Outcome is what came of an order to switch.
 type Outcome struct {
-	// Pause is zero if the application was there already.
+	// Pause is zero if the program was there already.
 	Pause time.Duration `json:"pause"`
 	Error string        `json:"error,omitzero"`
 }
@@ -120,24 +120,24 @@ type LinkName struct{ Kind, Device string }
 // A Grant answers OpAcquire, with the link's descriptors if it is held.
 type Grant struct {
 	Link LinkName `json:"link"`
-	// Held is the state of a handover, or empty if the application must open the link itself.
+	// Held is the state of a handover, or empty if the program must open the link itself.
 	Held  []byte        `json:"held"`
 	Drain time.Duration `json:"drain"`
 	VLAN  uint16        `json:"vlan,omitzero"`
 }
 
-// Attach describes an application.
+// Attach describes a program.
 type Attach struct {
 	Name     string `json:"name"`
 	Queues   int    `json:"queues"`
 	Takeover bool   `json:"takeover,omitzero"`
-	// Dedicated asks for an address of the application's own in each family: those in Addrs, or else any.
+	// Dedicated asks for an address of the program's own in each family: those in Addrs, or else any.
 	Dedicated bool         `json:"dedicated,omitzero"`
 	Addrs     []netip.Addr `json:"addrs,omitzero"`
 	// Inherits offers to finish the streams that a dead program of the same user left on those addresses.
 	Inherits bool `json:"inherits,omitzero"`
 
-	// What an application had from an earlier keeper.
+	// These say what the program had from an earlier keeper.
 	Token  string   `json:"token,omitzero"`
 	Claims []Claim  `json:"claims,omitzero"`
 	Blocks []uint16 `json:"blocks,omitzero"`
@@ -154,20 +154,21 @@ type Reply struct {
 	Finish *FinishOrder `json:"finish,omitzero"`
 	// Outcome answers OpSwitch.
 	Outcome *Outcome `json:"outcome,omitzero"`
-	// Order answers nothing: it tells an application to switch.
+	// Order comes unasked, and tells a program to switch.
 	Order Mode `json:"order,omitzero"`
 	// Network comes with a Welcome, and unasked whenever it or the Steering changes.
 	Network *netconf.Network `json:"network,omitzero"`
-	// Steering comes with each Network, if there is any. Alone, earlier releases would take it for an answer.
+	// Steering, if there is any, comes with each Network. It is never sent alone, because a program of an earlier
+	// release would mistake that message for an answer.
 	Steering *Steering `json:"steering,omitzero"`
 
-	// OpStatus is answered with an App for each application, and then Netd.
+	// OpStatus is answered with an App for each program, and then Netd.
 	App  *AppStatus  `json:"app,omitzero"`
 	Netd *NetdStatus `json:"netd,omitzero"`
 }
 
-// DescriptorsPerQueue come with a Welcome: the rings' memory, an eventfd that
-// wakes netd, and a socket on which netd wakes the application.
+// DescriptorsPerQueue is how many descriptors come with a Welcome for each queue. They are the rings' memory, an
+// eventfd that wakes netd, and a socket on which netd wakes the program.
 const DescriptorsPerQueue = 3
 
 // A Welcome answers OpAttach.
@@ -176,17 +177,17 @@ type Welcome struct {
 	MAC   nic.MAC          `json:"mac"`
 	MTU   int              `json:"mtu"`
 	DNS   []netip.AddrPort `json:"dns,omitzero"`
-	// Loops is how many the forwarder runs. The application gets a queue for each, if it asked for fewer.
+	// Loops is how many the forwarder runs. The program gets a queue for each, if it asked for fewer.
 	Loops int `json:"loops"`
-	// Hears says that netd takes OpHear.
-	Hears bool `json:"hears,omitzero"`
-	// Finishes says that netd takes OpEntrust and OpLeave.
+	// Subscribes says that netd takes OpSubscribe.
+	Subscribes bool `json:"hears,omitzero"`
+	// Finishes says that netd takes OpRegisterMemory and OpLeave.
 	Finishes bool `json:"finishes,omitzero"`
 	// Inherited is how many descriptors of a predecessor's connection memory follow those of the queues.
 	Inherited int `json:"inherited,omitzero"`
 	// Dedicated tells a finisher that the addresses are its own.
 	Dedicated bool `json:"dedicated,omitzero"`
-	// Claims and blocks that could not be granted again.
+	// These are the ports and blocks that the program had, but could not get again.
 	LostPorts  []Port   `json:"lost_ports,omitzero"`
 	LostBlocks []uint16 `json:"lost_blocks,omitzero"`
 }
@@ -197,7 +198,7 @@ type Error struct {
 	Text  string        `json:"text"`
 }
 
-// Refuse returns an error that matches errno on the other side too.
+// Refuse returns an error that still matches errno after it has been sent to the other side.
 func Refuse(errno syscall.Errno, format string, args ...any) *Error {
 	return &Error{errno, fmt.Sprintf(format, args...)}
 }

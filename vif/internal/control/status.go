@@ -8,7 +8,7 @@ type NetdStatus struct {
 	// Addr is the first of Addrs, which are shared.
 	Addr  netip.Prefix   `json:"addr"`
 	Addrs []netip.Prefix `json:"addrs"`
-	// Duplicates are the IPv6 addresses of the pool that another host had when they were last checked.
+	// Duplicates are the addresses of the pool that another machine had when they were last checked.
 	Duplicates []netip.Addr `json:"duplicates,omitzero"`
 	MAC        string       `json:"mac"`
 	MTU        int          `json:"mtu"`
@@ -32,14 +32,14 @@ type VFStatus struct {
 	HolderPID int    `json:"holder_pid,omitzero"`
 }
 
-// AppStatus describes an application.
+// AppStatus describes a program.
 type AppStatus struct {
 	Name string `json:"name"`
 	// Addr is the first of Addrs.
 	Addr  netip.Addr   `json:"addr"`
 	Addrs []netip.Addr `json:"addrs"`
-	// Mode is "shared", "direct", "absent" for one that has yet to return to a new keeper,
-	// or "finishing" for the process that finishes the streams of dead ones.
+	// Mode is "shared", "direct", "absent" for a program that has yet to attach to a restarted keeper, or "finishing"
+	// for a finisher.
 	Mode      string   `json:"mode"`
 	PID       int      `json:"pid"`
 	UID       int      `json:"uid"`
@@ -50,6 +50,6 @@ type AppStatus struct {
 	Ephemeral int `json:"ephemeral"`
 	// Streams is how many a finisher has yet to finish.
 	Streams int `json:"streams,omitzero"`
-	// Drops is its share of the server's: frames that it sent, and frames that were meant for it.
+	// Drops counts, by reason, the dropped frames that it sent or that were meant for it.
 	Drops map[string]uint64 `json:"drops"`
 }

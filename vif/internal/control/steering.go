@@ -10,12 +10,13 @@ import (
 // maxIndirection keeps a Steering within a message, beside a Welcome and a Network.
 const maxIndirection = 2048
 
-// Steering lets an application foresee the queue on which a flow arrives. It is only
-// a hint: netd delivers in the same way whatever the application makes of it.
+// Steering lets a program predict on which of its queues a flow will arrive. It is only a hint, and netd delivers in
+// the same way whether or not the program uses it.
 type Steering struct {
-	// Hash is the device's, with the forwarder's loops in place of its queues.
+	// Hash is the device's receive hash, with the forwarder's loops in place of the device's queues.
 	Hash rss.Table `json:"hash"`
-	// FirstLoop serves the application's first queue, the next loop its second, and so on round.
+	// FirstLoop is the loop that serves the program's first queue. The next loop serves its second queue, and so on in
+	// a circle.
 	FirstLoop int `json:"first_loop"`
 }
 
@@ -28,14 +29,14 @@ func HashOverLoops(device rss.Table, loops int) *rss.Table {
 	folded.Queues, folded.Indirection = loops, make([]uint32, len(device.Indirection))
 	for i, queue := range device.Indirection {
 		folded.Indirection[i] = queue
-		if queue < uint32(device.Queues) { // or else it stays unknown
+		if queue < uint32(device.Queues) { // Any other entry stays unknown.
 			folded.Indirection[i] %= uint32(loops)
 		}
 	}
 	return &folded
 }
 
-// QueueOf returns the one of an application's queues on which segments from remote to local arrive. s may be nil.
+// QueueOf returns the one of a program's queues on which segments from remote to local arrive. s may be nil.
 func (s *Steering) QueueOf(local, remote netip.AddrPort, loops, queues int) (queue int, known bool) {
 	if loops == 1 {
 		return QueueOf(local.Port(), remote, queues), true
@@ -50,7 +51,7 @@ func (s *Steering) QueueOf(local, remote netip.AddrPort, loops, queues int) (que
 }
 
 // QueueOf picks one of a number of queues for a flow. A forwarder's loop
-// applies it to those of an application's queues that it serves.
+// applies it to those of a program's queues that it serves.
 func QueueOf(localPort uint16, remote netip.AddrPort, queues int) int {
 	const golden = 0x9e3779b97f4a7c15
 	addr := remote.Addr().As16()

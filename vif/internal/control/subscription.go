@@ -6,17 +6,17 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// MaxGroups bounds the multicast groups of one application.
+// MaxGroups bounds the multicast groups of one program.
 const MaxGroups = 64
 
-// An Interest is what an application wants to hear besides unicast.
-type Interest struct {
+// A Subscription says which broadcast and multicast datagrams a program wants.
+type Subscription struct {
 	Groups []netip.Addr `json:"groups,omitzero"`
 	// BroadcastPorts are UDP ports, up to MaxPorts.
 	BroadcastPorts []uint16 `json:"broadcast_ports,omitzero"`
 }
 
-// IsJoinable reports whether addr is a group, other than those that a host is in unasked.
+// IsJoinable reports whether addr is a multicast group, other than those to which every node belongs without joining.
 func IsJoinable(addr netip.Addr) bool {
 	return addr.IsMulticast() && !addr.Is4In6() && addr.Zone() == "" && addr != wire.AllHosts && addr != wire.AllNodes && !wire.IsSolicitedNode(addr)
 }

@@ -49,14 +49,14 @@ func (c Command) Start() (*os.Process, error) {
 func (c Command) startWith(capabilities uint32) (*os.Process, error) {
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: c.Args, Dir: "/",
-		Env:        []string{"GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}, // a build with DPDK may need that to load
+		Env:        []string{"GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}, // A build with DPDK may need that to load.
 		ExtraFiles: []*os.File{c.Socket, c.SocketName}, SysProcAttr: &unix.SysProcAttr{Setsid: true},
 	}
 	started := make(chan error)
 	go func() {
 		// Capabilities belong to a thread, and this one ends with the goroutine.
 		runtime.LockOSThread()
-		changesUser, err := shedCapabilities(capabilities, c.UID != 0)
+		changesUser, err := dropCapabilities(capabilities, c.UID != 0)
 		if changesUser {
 			cmd.Env = append(cmd.Env, userVariable+"="+strconv.Itoa(c.UID))
 		}
@@ -72,9 +72,9 @@ func (c Command) startWith(capabilities uint32) (*os.Process, error) {
 	return cmd.Process, nil
 }
 
-// shedCapabilities leaves the calling thread, and any program that it starts, with at most those to keep.
-// If a change of user is wanted, and the thread is root's and can make one, it also keeps the two for that.
-func shedCapabilities(keep uint32, wantsChange bool) (changesUser bool, err error) {
+// dropCapabilities leaves the calling thread, and any program that it starts, with at most the capabilities in keep.
+// If a change of user is wanted and the thread is root's, it also keeps CAP_SETUID and CAP_SETGID if it has them.
+func dropCapabilities(keep uint32, wantsChange bool) (changesUser bool, err error) {
 	const forChange = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
 	var had, kept [2]unix.CapUserData
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
@@ -91,8 +91,8 @@ func shedCapabilities(keep uint32, wantsChange bool) (changesUser bool, err erro
 		os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
 }
 
-// confine is a finisher's first act. It makes the process the dead program's user's, the first that
-// the kernel kills for memory, and unable to reach anything but the descriptors that it is sent.
+// confine is the first thing that a finisher does. It changes to the dead program's user, makes the process the first
+// that the kernel kills when memory runs out, and keeps it from using anything but the descriptors that it is sent.
 func confine() error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-finisher"), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)

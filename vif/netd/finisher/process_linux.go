@@ -22,12 +22,12 @@ const (
 	maxHeldBytes = min(4<<30, math.MaxInt/2)
 	// streamBytes is about what a stream takes beside its data.
 	streamBytes = 1 << 10
-	// resetPatience is how long peers that do not answer can hold up a port's next holder.
-	resetPatience = 100 * time.Millisecond
+	// resetTimeout is how long peers that do not answer can hold up a port's next holder.
+	resetTimeout = 100 * time.Millisecond
 )
 
-// Run is the body of a finisher process, which only [Run] starts. It returns
-// when a keeper has no more use for it, or none has called for as long as ports are held.
+// Run is the main function of a finisher process, which only netd's keeper starts. It returns when a keeper has no
+// more use for it, or when no keeper has connected for [control.HoldTime].
 func Run() error {
 	socket := new(keeperSocket)
 	if socket.replace(socketFd, socketNameFd) != nil {
@@ -42,11 +42,11 @@ func Run() error {
 		if conn == nil {
 			return nil
 		}
-		keeper, err := vif.AcceptKeeper(conn)
+		keeper, err := vif.AcceptFinisherSession(conn)
 		if err != nil {
 			continue
 		}
-		unfinished, err = finishFor(keeper, socket, unfinished)
+		unfinished, err = serveKeeper(keeper, socket, unfinished)
 		keeper.Close()
 		if err != nil || unfinished == nil {
 			return err
@@ -56,15 +56,15 @@ func Run() error {
 
 // A finisherStack is a finisher's TCP stack for as long as one keeper's rings last.
 type finisherStack struct {
-	keeper  *vif.Keeper
+	keeper  *vif.FinisherSession
 	network netconf.Network
 	changes chan func(*tcpip.Stack)
 	stopped chan struct{}
 }
 
-// finishFor obeys a keeper until that has gone. It takes over the streams that the last
-// one left, and returns those for the next, or nil if they have been handed over.
-func finishFor(keeper *vif.Keeper, socket *keeperSocket, left *connmem.Memory) (*connmem.Memory, error) {
+// serveKeeper carries out a keeper's orders until that keeper has gone. It takes over the streams that were left from
+// the last keeper's session. It returns the streams for the next, or nil if it has handed them over.
+func serveKeeper(keeper *vif.FinisherSession, socket *keeperSocket, left *connmem.Memory) (*connmem.Memory, error) {
 	memory, err := connmem.New()
 	if err != nil {
 		return nil, err
@@ -82,21 +82,21 @@ func finishFor(keeper *vif.Keeper, socket *keeperSocket, left *connmem.Memory) (
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
 		defer close(s.stopped)
-		_ = streams.Run(ctx, keeper.Link(), config, sets...) // the link fails only with the session
+		_ = streams.Run(ctx, keeper.Link(), config, sets...) // The link fails only when the session ends.
 	}()
-	handOver := s.obey(socket)
+	handOver := s.serveOrders(socket)
 	cancel(streams.ErrHandOn)
 	<-s.stopped
 	if handOver {
-		keeper.Settle()
-		_, _, _ = keeper.Report(control.FinishReport{}, memory.Descriptors()...) // the keeper answers by hanging up
+		keeper.Drain()
+		_, _, _ = keeper.Report(control.FinishReport{}, memory.Descriptors()...) // The keeper answers by hanging up.
 		return nil, nil                                                          //nolint:nilnil // nothing is left
 	}
 	return memory, nil
 }
 
-// obey returns when the session has ended, or with true when the keeper wants the streams.
-func (s *finisherStack) obey(socket *keeperSocket) (handOver bool) {
+// serveOrders returns false when the session has ended, and true when the keeper wants the streams handed over.
+func (s *finisherStack) serveOrders(socket *keeperSocket) (handOver bool) {
 	var failure error
 	for {
 		report, ok := s.report()
@@ -135,7 +135,8 @@ func (s *finisherStack) do(change func(*tcpip.Stack)) bool {
 	}
 }
 
-// report waits for netd to take the last frames of the streams that have ended, since their ports may now be freed.
+// report says which ports are still in use. It first waits for netd to take the last frames of the streams that have
+// ended, because the keeper will free their ports.
 func (s *finisherStack) report() (report control.FinishReport, ok bool) {
 	s.do(func(stack *tcpip.Stack) {
 		report.Streams = stack.Stats().Adopted
@@ -143,13 +144,14 @@ func (s *finisherStack) report() (report control.FinishReport, ok bool) {
 			report.Ports.Add(port, 1)
 		}
 	})
-	return report, s.do(func(*tcpip.Stack) { s.keeper.Settle() })
+	return report, s.do(func(*tcpip.Stack) { s.keeper.Drain() })
 }
 
-// reset waits a while for the peers to confirm, since what they send later goes to the ports' next holder.
+// reset resets the streams on some ports. It waits a short while for the peers to confirm, because what they send
+// later would go to the ports' next holder.
 func (s *finisherStack) reset(ports control.PortSet) {
 	left := s.do(func(stack *tcpip.Stack) { stack.AbortOn(ports.Has) })
-	for deadline := time.Now().Add(resetPatience); left && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(resetTimeout); left && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		s.do(func(stack *tcpip.Stack) { left = slices.ContainsFunc(stack.AdoptedPorts(), ports.Has) })
 	}
 }
@@ -161,7 +163,8 @@ func (s *finisherStack) followNetwork() {
 	}
 }
 
-// adopt takes only the streams that the dead program could have had, so that it cannot spoil those of the user's others.
+// adopt takes over a dead program's streams. It takes only those on ports that the program held, so that forged
+// records cannot spoil the streams of the user's other programs.
 func (s *finisherStack) adopt(memory []int, ports control.PortSet) error {
 	defer s.do(func(*tcpip.Stack) { s.keeper.Adopted() })
 	var held int
@@ -170,14 +173,14 @@ func (s *finisherStack) adopt(memory []int, ports control.PortSet) error {
 		return errors.New("its user's finisher has too much left to send")
 	}
 	recorded, err := connmem.Read(memory, maxHeldBytes-held)
-	hosts := s.network.IPs()
+	addrs := s.network.IPs()
 	isOwn := func(local netip.AddrPort) bool {
-		return ports.Has(local.Port()) && slices.Contains(hosts, local.Addr().WithZone(""))
+		return ports.Has(local.Port()) && slices.Contains(addrs, local.Addr().WithZone(""))
 	}
 	s.do(func(stack *tcpip.Stack) {
 		for _, stream := range recorded {
 			if isOwn(stream.Local) {
-				stack.Forget(stream.Local, stream.Remote) // a later program has had the flow, so the peer has left the earlier
+				stack.Forget(stream.Local, stream.Remote) // If the finisher has an older stream of this flow, the peer has abandoned that.
 				stack.Adopt(stream)
 			} else {
 				stream.Discard()

@@ -14,13 +14,13 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// An attachment is an application's rings, in a forwarder process.
+// An attachment is a program's rings, in a forwarder process.
 type attachment struct {
 	*orders.Attach
-	descriptors []int
-	mappings    [][]byte
-	queues      []appQueue
-	interest    control.Interest
+	descriptors  []int
+	mappings     [][]byte
+	queues       []appQueue
+	subscription control.Subscription
 }
 
 type appQueue struct {
@@ -28,34 +28,34 @@ type appQueue struct {
 	kick int
 }
 
-// attach takes the descriptors over. A failure is not fatal: an application can
-// make its own descriptors unfit, as by nesting them in too many epoll sets.
-func (p *forwarderProcess) attach(o *orders.Attach, descriptors []int) {
+// attach serves a program's rings, and takes ownership of the descriptors. A failure is not fatal, because a program
+// can make its own descriptors unusable, for example by nesting them in too many epoll sets.
+func (p *process) attach(o *orders.Attach, descriptors []int) {
 	a := &attachment{Attach: o, descriptors: descriptors}
 	p.attached[o.Slot] = a
 	for rest := descriptors; len(rest) >= control.DescriptorsPerQueue; rest = rest[control.DescriptorsPerQueue:] {
-		if err := a.addQueue(rest[0], rest[1], &bell{fd: rest[2], onCostly: func() { p.blame(o, "waking it takes too long") }}); err != nil {
+		if err := a.addQueue(rest[0], rest[1], &doorbell{fd: rest[2], onCostly: func() { p.reportUnusable(o, "waking it takes too long") }}); err != nil {
 			p.reject(a, err)
 			return
 		}
 	}
-	p.deal(a)
+	p.distribute(a)
 }
 
-func (a *attachment) addQueue(memory, kick int, bell *bell) error {
+func (a *attachment) addQueue(memory, kick int, doorbell *doorbell) error {
 	mapping, err := mapMemory(memory, ringmem.Size(orders.RingBytes), unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
 		return err
 	}
 	a.mappings = append(a.mappings, mapping)
-	q, err := forward.NewQueue(fetchcache.Wrap(mapping), bell.ring)
+	q, err := forward.NewQueue(fetchcache.Wrap(mapping), doorbell.ring)
 	a.queues = append(a.queues, appQueue{q, kick})
 	return err
 }
 
-// deal gives each loop its share of the queues. The slot decides who gets the
-// first, since that is the only one on which most applications send.
-func (p *forwarderProcess) deal(a *attachment) {
+// distribute gives each loop its share of a program's queues. The program's slot decides which loop gets the first
+// queue, because most programs send on that one only.
+func (p *process) distribute(a *attachment) {
 	for index, l := range p.loops {
 		app := &forward.App{Slot: a.Slot, Generation: a.Generation, Addrs: a.Addrs}
 		for i, q := range share(a.queues, index, len(p.loops), int(a.Slot)) {
@@ -65,31 +65,31 @@ func (p *forwarderProcess) deal(a *attachment) {
 			}
 			app.Queues = append(app.Queues, q.Queue)
 		}
-		if len(app.Queues) > 0 { // or else the keeper is about to give it more
-			l.between(func() {
+		if len(app.Queues) > 0 { // A program with too few queues is about to be made to attach again.
+			l.betweenTurns(func() {
 				l.apps[a.Slot] = app
 				l.forwarder.Add(app)
-				l.forwarder.SetInterest(a.Slot, a.interest)
+				l.forwarder.SetSubscription(a.Slot, a.subscription)
 			})
 			l.wake()
 		}
 	}
 }
 
-func (p *forwarderProcess) hear(o *orders.Subscribe) {
+func (p *process) subscribe(o *orders.Subscribe) {
 	a := p.attached[o.Slot]
-	if a == nil { // it was unfit
+	if a == nil { // Its rings were unusable.
 		return
 	}
-	a.interest = o.Interest
+	a.subscription = o.Subscription
 	for _, l := range p.loops {
-		l.between(func() { l.forwarder.SetInterest(a.Slot, a.interest) })
+		l.betweenTurns(func() { l.forwarder.SetSubscription(a.Slot, a.subscription) })
 	}
 }
 
-func (p *forwarderProcess) wake(slot portmap.Slot) {
+func (p *process) wake(slot portmap.Slot) {
 	for _, l := range p.loops {
-		l.between(func() {
+		l.betweenTurns(func() {
 			if app := l.apps[slot]; app != nil {
 				for _, q := range app.Queues {
 					l.forwarder.Wake(q)
@@ -101,9 +101,9 @@ func (p *forwarderProcess) wake(slot portmap.Slot) {
 }
 
 // withdraw takes the queues back from the loops.
-func (p *forwarderProcess) withdraw(a *attachment) {
+func (p *process) withdraw(a *attachment) {
 	for index, l := range p.loops {
-		l.between(func() {
+		l.betweenTurns(func() {
 			l.apps[a.Slot] = nil
 			l.forwarder.Remove(a.Slot)
 		})
@@ -113,9 +113,9 @@ func (p *forwarderProcess) withdraw(a *attachment) {
 	}
 }
 
-func (p *forwarderProcess) detach(slot portmap.Slot) {
+func (p *process) detach(slot portmap.Slot) {
 	a := p.attached[slot]
-	if a == nil { // it was unfit
+	if a == nil { // Its rings were unusable.
 		return
 	}
 	delete(p.attached, slot)
@@ -126,23 +126,23 @@ func (p *forwarderProcess) detach(slot portmap.Slot) {
 	unixmsg.CloseAll(a.descriptors)
 }
 
-func (p *forwarderProcess) reject(a *attachment, cause error) {
+func (p *process) reject(a *attachment, cause error) {
 	p.detach(a.Slot)
-	p.blame(a.Attach, cause.Error())
+	p.reportUnusable(a.Attach, cause.Error())
 }
 
-// blame may be called by any loop.
-func (p *forwarderProcess) blame(o *orders.Attach, cause string) {
+// reportUnusable queues a report that a program's rings cannot be used. Any loop may call it.
+func (p *process) reportUnusable(o *orders.Attach, cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unfit = append(p.unfit, &orders.Unusable{Slot: o.Slot, Generation: o.Generation, Cause: cause})
+	p.unusable = append(p.unusable, &orders.Unusable{Slot: o.Slot, Generation: o.Generation, Cause: cause})
 }
 
-func (p *forwarderProcess) nextUnfit() (next *orders.Unusable) {
+func (p *process) nextUnusable() (next *orders.Unusable) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.unfit) > 0 {
-		next, p.unfit = p.unfit[0], p.unfit[1:]
+	if len(p.unusable) > 0 {
+		next, p.unusable = p.unusable[0], p.unusable[1:]
 	}
 	return next
 }

@@ -7,14 +7,15 @@ import (
 	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
-// linkDropsInterval spares an idle forwarder the system calls behind a link's counters.
+// linkDropsInterval is how often the link's counters are read, which takes system calls that an idle forwarder should
+// seldom make.
 const linkDropsInterval = time.Second
 
 // takeCounters waits for each loop's turn to end, so one that hangs leaves the heartbeat unanswered.
-func (p *forwarderProcess) takeCounters() orders.Report {
+func (p *process) takeCounters() orders.Report {
 	r, drops := orders.Report{Counters: map[string]uint64{}}, map[*attachment]map[string]uint64{}
 	for _, l := range p.loops {
-		l.between(func() {
+		l.betweenTurns(func() {
 			for name, count := range l.forwarder.TakeCounters() {
 				r.Counters[name] += count
 			}
@@ -30,7 +31,7 @@ func (p *forwarderProcess) takeCounters() orders.Report {
 	return r
 }
 
-func (l *loop) takeDrops(p *forwarderProcess, drops map[*attachment]map[string]uint64) {
+func (l *loop) takeDrops(p *process, drops map[*attachment]map[string]uint64) {
 	for slot, a := range p.attached {
 		if app := l.apps[slot]; app != nil && app.HasDrops() && len(drops) < orders.MaxDrops {
 			if drops[a] == nil {
@@ -43,7 +44,7 @@ func (l *loop) takeDrops(p *forwarderProcess, drops map[*attachment]map[string]u
 
 // takeLinkDrops adds what the device has lost since the last call. The first
 // adds nothing, since a held link may have been counting for an earlier forwarder.
-func (p *forwarderProcess) takeLinkDrops(totals map[string]uint64) {
+func (p *process) takeLinkDrops(totals map[string]uint64) {
 	counter, ok := p.link.(driver.DropCounter)
 	if !ok {
 		return

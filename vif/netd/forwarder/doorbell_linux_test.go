@@ -26,7 +26,7 @@ func ringOften(t *testing.T, sets, copies int) (givenUp int) {
 			require.NoError(t, unix.EpollCtl(set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}))
 		}
 	}
-	b := &bell{fd: near, onCostly: func() { givenUp++ }}
+	b := &doorbell{fd: near, onCostly: func() { givenUp++ }}
 	for range 1000 { // many chances, since one ring that seems fair starts the count again
 		b.ring()
 		_, _ = unix.Read(far, make([]byte, 1))

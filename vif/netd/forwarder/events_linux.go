@@ -13,7 +13,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// An event names an application's queue, or in slot zero one of these.
+// An event names a program's slot and queue. With slot zero, it names one of these sources instead.
 const (
 	keeperSource = iota
 	linkSource
@@ -31,14 +31,14 @@ const (
 	longWait
 )
 
-// An eventSet is all that can wake one loop of a forwarder. Idle applications cost nothing here.
+// An eventSet has everything that can wake one loop. An idle program adds no work to a poll.
 type eventSet struct {
 	epoll  int
 	events [64]event
 	// sleepers are the set itself and the link's queues, each with a goroutine that waits on it.
 	sleepers []sleeper
 	woken    chan struct{}
-	pollable bool // the link's queues are in the set too
+	pollable bool // The link's queues are in the epoll set too.
 }
 
 type waiter interface {
@@ -70,7 +70,8 @@ func (s *eventSet) add(fd int, events uint32, slot portmap.Slot, queue int) erro
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &e))
 }
 
-// addKick is edge-triggered: each write is an event, and the counter need never be read.
+// addKick watches the eventfd that a program writes to wake the loop. It is edge-triggered, so each write is an event,
+// and the eventfd need never be read.
 func (s *eventSet) addKick(fd int, slot portmap.Slot, queue int) error {
 	return s.add(fd, unix.EPOLLIN|unix.EPOLLET, slot, queue)
 }
@@ -116,8 +117,8 @@ func post(c chan<- struct{}) {
 // linkRetry is how soon a full link is tried again.
 const linkRetry = 100 * time.Microsecond
 
-// poll returns what has happened. Under load the gaps are short, and one system
-// call waits them out at a fraction of the cost of going through the scheduler.
+// poll waits as w says, and returns the events. Under load the gaps between frames are short, and waiting them out in
+// one system call costs far less than going through Go's scheduler.
 func (s *eventSet) poll(w wait) []event {
 	switch {
 	case w == briefWait:

@@ -8,7 +8,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// A loop moves frames between its share of the link's queues and its share of each application's.
+// A loop moves frames between its share of the link's queues and its share of each program's.
 type loop struct {
 	events   *eventSet
 	busyPoll bool
@@ -18,7 +18,7 @@ type loop struct {
 	mu        sync.Mutex
 	forwarder *forward.Forwarder
 	apps      [portmap.MaxSlot + 1]*forward.App
-	happened  []event
+	pending   []event
 }
 
 // step takes a turn and waits for what comes next. It reports whether the keeper has sent an order.
@@ -27,8 +27,8 @@ func (l *loop) step() (ordered bool, err error) {
 	if err != nil {
 		return false, linkError{err}
 	}
-	l.happened = l.events.poll(wait)
-	for _, event := range l.happened {
+	l.pending = l.events.poll(wait)
+	for _, event := range l.pending {
 		if slot, source := event.source(); slot == 0 && source == keeperSource {
 			ordered = true
 		}
@@ -39,8 +39,8 @@ func (l *loop) step() (ordered bool, err error) {
 func (l *loop) turn() (wait, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, event := range l.happened {
-		// The application may have left since it rang.
+	for _, event := range l.pending {
+		// The program may have left since it rang its doorbell.
 		if slot, queue := event.source(); l.apps[slot] != nil && queue < len(l.apps[slot].Queues) {
 			l.forwarder.Wake(l.apps[slot].Queues[queue])
 		}
@@ -56,8 +56,8 @@ func (l *loop) turn() (wait, error) {
 	return noWait, nil
 }
 
-// between calls do between two turns.
-func (l *loop) between(do func()) {
+// betweenTurns calls do between two turns.
+func (l *loop) betweenTurns(do func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	do()
@@ -66,7 +66,7 @@ func (l *loop) between(do func()) {
 // wake makes the loop take another turn soon.
 func (l *loop) wake() { post(l.events.woken) }
 
-// share returns every count-th item, so that item i goes to the loop i + offset.
+// share returns one loop's part of items. Item i belongs to loop i + offset, modulo count.
 func share[T any](items []T, loop, count, offset int) (some []T) {
 	for i, item := range items {
 		if (i+offset)%count == loop {

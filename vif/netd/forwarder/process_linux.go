@@ -34,31 +34,32 @@ var errStopped = errors.New("stopped")
 // A linkError is a failure that another forwarder on the same link would meet too.
 type linkError struct{ error }
 
-// A forwarderProcess obeys the keeper between the turns of its first loop. So
-// an answered heartbeat shows that frames are moving too.
-type forwarderProcess struct {
+// A process is the state of a forwarder. It handles the keeper's orders between the turns of its first loop, so an
+// answer to a heartbeat also shows that frames are moving.
+type process struct {
 	keeper   *unixmsg.Conn[orders.Report, orders.Order]
 	open     func(links.Name, driver.Options) (nic.Link, error)
 	setup    *orders.Setup
 	network  netconf.Network
 	filter   *nic.Filter
 	link     nic.Link
-	held     bool // by the keeper
+	held     bool // The keeper holds the link, and has passed on its descriptors.
 	attached map[portmap.Slot]*attachment
 
 	linkDrops   map[driver.DropReason]uint64
 	linkDropsAt time.Time
 
 	loops   []*loop
-	others  sync.WaitGroup        // the loops but for the first
-	outcome atomic.Pointer[error] // set to end them all
+	others  sync.WaitGroup        // It has every loop except the first.
+	outcome atomic.Pointer[error] // Setting it ends all the loops.
 
-	mu    sync.Mutex
-	unfit []*orders.Unusable // for the next reports; at most one for each queue
+	mu       sync.Mutex
+	unusable []*orders.Unusable // These wait for the next reports. There is at most one for each queue.
 }
 
-// Run is the body of a forwarder process, which only [Run] starts. It
-// returns when the keeper says so, or dies. Failures go to the keeper's log.
+// Run is the main function of a forwarder process, which only netd's keeper starts. It returns when the keeper tells
+// it to stop, or dies. It reports a failure to the keeper, which logs it. Run may raise GOMAXPROCS; see the package
+// comment.
 func Run() error { return RunOn(links.Name.Open) }
 
 // RunOn is [Run] with another way to open a link that the keeper cannot hold.
@@ -70,11 +71,11 @@ func RunOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 		return errors.New("a forwarder is started by netd; run `duet netd`")
 	}
 	defer file.Close()
-	// Started from a descriptor, it would go by that number in ps and top.
+	// The process was started from a descriptor, so ps and top would show that number as its name.
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
-	// A terminal or a service manager signals the whole group. The keeper decides.
+	// A terminal or a service manager signals the whole process group, but it is for the keeper to stop a forwarder.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &forwarderProcess{open: open, keeper: unixmsg.Trusting[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p := &process{open: open, keeper: unixmsg.Trusting[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
 	p.end(p.run())
 	p.others.Wait()
 	var last orders.Report
@@ -92,9 +93,9 @@ func RunOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	return p.keeper.Send(orders.Report{Failure: err.Error(), LinkFailed: ofLink})
 }
 
-// leaveLink does not close a held link, which can take 10 ms that its successor
-// would have to wait. It only gives back the last batch, or that would come again.
-func (p *forwarderProcess) leaveLink() {
+// leaveLink gives up the link. It does not close a held link, because the next forwarder would have to wait for that,
+// up to 10 ms. It only releases the last batch of frames, which would otherwise be received again.
+func (p *process) leaveLink() {
 	switch {
 	case p.held:
 		for _, q := range p.link.Queues() {
@@ -105,21 +106,21 @@ func (p *forwarderProcess) leaveLink() {
 	}
 }
 
-func (p *forwarderProcess) run() error {
+func (p *process) run() error {
 	for p.link == nil {
-		if err := p.obey(); err != nil {
+		if err := p.handleOrder(); err != nil {
 			return err
 		}
 	}
 	return p.drive(p.loops[0])
 }
 
-// drive runs a loop until any has ended. Only the first hears the keeper.
-func (p *forwarderProcess) drive(l *loop) error {
+// drive runs a loop until any of the loops has ended. Only the first loop gets the keeper's orders.
+func (p *process) drive(l *loop) error {
 	for p.outcome.Load() == nil {
 		ordered, err := l.step()
 		if ordered {
-			err = p.obey()
+			err = p.handleOrder()
 		}
 		if err != nil {
 			return err
@@ -128,15 +129,15 @@ func (p *forwarderProcess) drive(l *loop) error {
 	return nil
 }
 
-// end stops every loop after its turn. The first cause counts.
-func (p *forwarderProcess) end(cause error) {
+// end stops every loop after its turn. Only the first cause is kept.
+func (p *process) end(cause error) {
 	p.outcome.CompareAndSwap(nil, &cause)
 	for _, l := range p.loops {
 		l.wake()
 	}
 }
 
-func (p *forwarderProcess) obey() error {
+func (p *process) handleOrder() error {
 	o, descriptors, err := p.keeper.Receive()
 	if err != nil {
 		return err
@@ -150,10 +151,10 @@ func (p *forwarderProcess) obey() error {
 	case o.Network != nil:
 		p.network = *o.Network
 		for _, l := range p.loops {
-			l.between(func() { l.forwarder.SetNetwork(p.network) })
+			l.betweenTurns(func() { l.forwarder.SetNetwork(p.network) })
 		}
 	case o.Neighbours != nil:
-		p.loops[0].between(func() {
+		p.loops[0].betweenTurns(func() {
 			for addr, mac := range o.Neighbours {
 				p.loops[0].forwarder.SetNeighbour(addr, mac)
 			}
@@ -162,13 +163,13 @@ func (p *forwarderProcess) obey() error {
 		p.filter = o.Filter
 		p.filterOwnLink()
 	case o.Frames != nil:
-		p.loops[0].between(func() {
+		p.loops[0].betweenTurns(func() {
 			for _, frame := range o.Frames {
 				p.loops[0].forwarder.Send(frame)
 			}
 		})
-	case o.Hear != nil:
-		p.hear(o.Hear)
+	case o.Subscribe != nil:
+		p.subscribe(o.Subscribe)
 	case o.Attach != nil:
 		p.attach(o.Attach, descriptors)
 		descriptors = nil
@@ -186,11 +187,11 @@ func (p *forwarderProcess) obey() error {
 	if unixmsg.CloseAll(descriptors); err != nil {
 		return err
 	}
-	answer.Unfit = p.nextUnfit()
+	answer.Unusable = p.nextUnusable()
 	return p.keeper.Send(answer)
 }
 
-func (p *forwarderProcess) configure(s *orders.Setup, descriptors []int) error {
+func (p *process) configure(s *orders.Setup, descriptors []int) error {
 	if s.Version != orders.Version || len(descriptors) != 1 {
 		return fmt.Errorf("the keeper speaks version %d and this program %d; restart netd to upgrade, which keeps connections too", s.Version, orders.Version)
 	}
@@ -199,7 +200,7 @@ func (p *forwarderProcess) configure(s *orders.Setup, descriptors []int) error {
 		return err
 	}
 	p.setup = s
-	s.Link.Warm() // while this is the spare, or an upgrade's candidate
+	s.Link.Warm() // This is done while the process is still a spare, so that it costs no time at a handover.
 	if err := p.addLoop(forward.New(p.forwardConfig(), portmap.In(memory)), time.Now()); err != nil {
 		return err
 	}
@@ -207,8 +208,8 @@ func (p *forwarderProcess) configure(s *orders.Setup, descriptors []int) error {
 }
 
 // forwardConfig passes requests for neighbours on from a goroutine, so that a keeper that hangs holds up no loop.
-func (p *forwarderProcess) forwardConfig() forward.Config {
-	if !p.setup.Borrowed {
+func (p *process) forwardConfig() forward.Config {
+	if !p.setup.HostAddrs {
 		return forward.Config{DHCP: p.setup.DHCP, Relay: p.startRelay()}
 	}
 	wanted := make(chan netip.Addr, orders.MaxNeighbours)
@@ -220,15 +221,15 @@ func (p *forwarderProcess) forwardConfig() forward.Config {
 	return forward.Config{Solicit: func(addr netip.Addr) {
 		select {
 		case wanted <- addr:
-		default: // the stack asks again
+		default: // A stack that gets no answer asks again.
 		}
 	}}
 }
 
-// relayPause keeps a flood of frames for the agent from taking up the keeper.
+// relayPause limits the rate of frames for the keeper, so that a flood of them cannot keep it busy.
 const relayPause = time.Millisecond
 
-func (p *forwarderProcess) startRelay() func(nic.Frame) bool {
+func (p *process) startRelay() func(nic.Frame) bool {
 	frames := make(chan nic.Frame, orders.MaxRelayed)
 	go func() {
 		for frame := range frames {
@@ -246,8 +247,8 @@ func (p *forwarderProcess) startRelay() func(nic.Frame) bool {
 	}
 }
 
-// filterOwnLink is for a link that the keeper does not hold.
-func (p *forwarderProcess) filterOwnLink() {
+// filterOwnLink sets the filter of a link that this process has opened. The keeper does that for a link that it holds.
+func (p *process) filterOwnLink() {
 	if link, ok := p.link.(nic.Filterer); ok && !p.held && p.filter != nil {
 		if err := link.SetFilter(p.setup.WithPool(*p.filter)); err != nil {
 			slog.Error("the link refused a filter, so some traffic will not arrive", "cause", err)
@@ -255,7 +256,7 @@ func (p *forwarderProcess) filterOwnLink() {
 	}
 }
 
-func (p *forwarderProcess) addLoop(f *forward.Forwarder, began time.Time) error {
+func (p *process) addLoop(f *forward.Forwarder, began time.Time) error {
 	events, err := newEventSet()
 	if err == nil {
 		p.loops = append(p.loops, &loop{events: events, forwarder: f, busyPoll: p.setup.BusyPoll, began: began})
@@ -263,12 +264,12 @@ func (p *forwarderProcess) addLoop(f *forward.Forwarder, began time.Time) error 
 	return err
 }
 
-// spread goes from the one loop that a spare has ready to as many as the link is good for.
-func (p *forwarderProcess) spread(count int) error {
+// addLoops adds loops to the one that a spare has ready, until there are count of them.
+func (p *process) addLoops(count int) error {
 	if count == 1 {
 		return nil
 	}
-	// A loop keeps its processor while it naps, and the goroutines that wake it need one too.
+	// A loop keeps its processor during short sleeps, and the goroutines that wake it need one too.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), count+1))
 	for _, a := range p.attached {
 		p.withdraw(a)
@@ -279,12 +280,12 @@ func (p *forwarderProcess) spread(count int) error {
 		}
 	}
 	for _, a := range p.attached {
-		p.deal(a)
+		p.distribute(a)
 	}
 	return nil
 }
 
-func (p *forwarderProcess) start(o *orders.Run, descriptors []int) (_ *orders.Running, err error) {
+func (p *process) start(o *orders.Run, descriptors []int) (_ *orders.Running, err error) {
 	var link nic.Link
 	if len(o.Held) > 0 {
 		link, err = p.setup.Link.Resume(driver.Handover{Descriptors: descriptors, State: o.Held})
@@ -297,7 +298,7 @@ func (p *forwarderProcess) start(o *orders.Run, descriptors []int) (_ *orders.Ru
 	p.link, p.held = link, len(o.Held) > 0
 	p.filterOwnLink()
 	count := min(len(link.Queues()), cmp.Or(p.setup.Queues, runtime.GOMAXPROCS(0)), control.MaxQueues)
-	if err := p.spread(count); err != nil {
+	if err := p.addLoops(count); err != nil {
 		return nil, err
 	}
 	for index, l := range p.loops {
@@ -307,8 +308,8 @@ func (p *forwarderProcess) start(o *orders.Run, descriptors []int) (_ *orders.Ru
 			return nil, err
 		}
 	}
-	// A dead process's files are released from the highest descriptor down, and
-	// a packet socket takes some 10 ms. This lets the keeper hear of it first.
+	// The kernel closes a dead process's files from the highest descriptor down, and closing a packet socket takes
+	// about 10 ms. With this copy at a high number, the keeper learns of the death before that.
 	_, _ = unix.FcntlInt(orders.SocketFd, unix.F_DUPFD_CLOEXEC, 0)
 	for _, l := range p.loops[1:] {
 		p.others.Go(func() { p.end(p.drive(l)) })

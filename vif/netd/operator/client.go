@@ -20,7 +20,7 @@ type Status struct {
 type (
 	// ServerStatus describes the server.
 	ServerStatus = control.NetdStatus
-	// AppStatus describes an application.
+	// AppStatus describes a program.
 	AppStatus = control.AppStatus
 	// VFStatus describes a direct link.
 	VFStatus = control.VFStatus
@@ -37,7 +37,7 @@ func Upgrade(ctx context.Context, dir string) (Status, error) {
 	return askStatus(ctx, dir, control.Request{Op: control.OpUpgrade})
 }
 
-// Switch moves the application with a name or pid to "direct" or "shared", or
+// Switch moves the program with a name or pid to "direct" or "shared", or
 // leaves that to netd with "auto". The pause is zero if nothing had to move.
 func Switch(ctx context.Context, dir, name, mode string) (pause time.Duration, err error) {
 	err = ask(ctx, dir, control.Request{Op: control.OpSwitch, Name: name, Mode: control.Mode(mode)}, func(reply control.Reply) bool {
@@ -62,7 +62,7 @@ func askStatus(ctx context.Context, dir string, request control.Request) (Status
 	return status, err
 }
 
-// ask sends a request, and gives take the replies until it has had the last.
+// ask sends a request, and passes each reply to take until take reports that it was the last.
 func ask(ctx context.Context, dir string, request control.Request, take func(control.Reply) (last bool)) error {
 	conn, err := control.Dial(dir, os.Getenv("DUET_NETD_USER"))
 	if err != nil {
@@ -71,7 +71,7 @@ func ask(ctx context.Context, dir string, request control.Request, take func(con
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	request.Version = control.Version
-	_ = conn.Send(request) // a keeper that has hung up may have said why
+	_ = conn.Send(request) // If the keeper has hung up, its reason can still be read.
 	for {
 		reply, descriptors, err := conn.Receive()
 		unixmsg.CloseAll(descriptors)

@@ -12,17 +12,17 @@ import (
 const (
 	// A program is worth a direct link from busyLoad up.
 	busyLoad = 1000
-	// It takes one from a holder only with advantage times the holder's load.
+	// It takes a link from another program only if it has advantage times that program's load.
 	advantage = 2
-	// Either must have been so for patience, which is three reports running.
-	patience = 450 * time.Millisecond
-	// A holder gives its link back after idlePatience below idleLoad.
-	idleLoad     = 100
-	idlePatience = 5 * time.Second
+	// Either condition must have held for busyTime, which is three consecutive reports.
+	busyTime = 450 * time.Millisecond
+	// A holder gives its link back after idleTime below idleLoad.
+	idleLoad = 100
+	idleTime = 5 * time.Second
 )
 
-// Memory is what the policy carries from one decision to the next: since when
-// each program has deserved to move. The zero value knows nothing.
+// Memory is what the policy carries from one decision to the next. For each program that qualifies for a move, it has
+// the time since which it has. The zero value is ready to use.
 type Memory map[string]time.Duration
 
 // Decide gives direct links to the busiest programs. It changes none of its arguments.
@@ -46,9 +46,10 @@ func Decide(before Memory, now time.Duration, apps []Candidate, free int) (moves
 			waiting = append(waiting, app)
 		}
 	}
-	// Each is timed, not only the first in line, or two that take turns at being the busiest would both wait for ever.
+	// Every waiting program is timed, and not only the busiest. Otherwise two that take turns at being the busiest
+	// would both wait for ever.
 	outdoes := func(app Candidate) bool { return len(holders) > 0 && app.Load >= advantage*holders[0].Load }
-	waiting = slices.DeleteFunc(waiting, func(app Candidate) bool { return free <= 0 && !outdoes(app) || !due(app, patience) })
+	waiting = slices.DeleteFunc(waiting, func(app Candidate) bool { return free <= 0 && !outdoes(app) || !due(app, busyTime) })
 	for _, app := range slices.Backward(waiting) {
 		switch {
 		case free > 0:
@@ -62,8 +63,8 @@ func Decide(before Memory, now time.Duration, apps []Candidate, free int) (moves
 		}
 	}
 	for _, app := range holders {
-		if app.Load < idleLoad && due(app, idlePatience) {
-			moves = append(moves, Move{ID: app.ID, Reason: fmt.Sprintf("under %d frames/s for %v", idleLoad, idlePatience)})
+		if app.Load < idleLoad && due(app, idleTime) {
+			moves = append(moves, Move{ID: app.ID, Reason: fmt.Sprintf("under %d frames/s for %v", idleLoad, idleTime)})
 		}
 	}
 	return moves, after

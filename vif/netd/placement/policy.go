@@ -9,10 +9,10 @@ import (
 // Interval is how often a [Policy] is asked. Programs report their load equally often.
 const Interval = control.LoadInterval
 
-// A Policy is shown the applications that leave switching to netd, and how many direct links are free.
+// A Policy is shown the programs that leave switching to netd, and how many direct links are free.
 type Policy func(now time.Duration, apps []Candidate, free int) []Move
 
-// A Candidate is an application as a policy sees it.
+// A Candidate is a program as a policy sees it.
 type Candidate struct {
 	// ID is the same from one call to the next.
 	ID string

@@ -16,14 +16,14 @@ func (f *Forwarder) inboundARP(frame wire.Ethernet) {
 		f.tellAskers(m.Sender, m.SenderMAC, false)
 	}
 	// Only the keeper probes, and the answer to a probe has no target (RFC 5227 section 2.1.1).
-	if asked := f.commons.keeperAsked.Load(); m.Reply && (m.Target.IsUnspecified() || asked != nil && *asked == m.Sender && f.isShared(m.Target)) {
+	if asked := f.state.keeperAsked.Load(); m.Reply && (m.Target.IsUnspecified() || asked != nil && *asked == m.Sender && f.isShared(m.Target)) {
 		f.relay(in.Data, in.Checksum)
 	}
-	// An application answers for an address of its own, because it may be sending on another link.
+	// A program answers for an address of its own, because it may be sending on another link.
 	if app := f.dedicated[m.Target]; f.current(app) {
 		f.put(app.Queues[0], in)
 	} else {
-		f.host.input(in)
+		f.responder.input(in)
 	}
 }
 
@@ -35,8 +35,8 @@ func (f *Forwarder) outboundARP(app *App, frame wire.Ethernet) counter {
 	case m.SenderMAC != f.info.MAC || !f.mayUse(app, m.Sender) || !f.current(app):
 		return dropSpoofed
 	case !app.isDedicated() && (m.Reply || m.Target == m.Sender):
-		return dropForbidden // the shared address is netd's to claim
-	case !m.Reply && m.Target != m.Sender && f.isOurs(m.Target): // the wire would not bring it back
+		return dropForbidden // Only netd may claim the shared address.
+	case !m.Reply && m.Target != m.Sender && f.isOurs(m.Target): // The target is one of netd's addresses, and a request on the wire would not come back.
 		f.put(app.Queues[0], f.answer(m.Sender, m.Target, f.info.MAC, false))
 		return forward
 	case to == wire.HandBack || to != wire.Broadcast && wire.IsGroup(to):

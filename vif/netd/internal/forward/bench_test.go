@@ -27,7 +27,7 @@ func workloads() []workload {
 	}
 }
 
-// turner returns a function that forwards a batch in one turn, the application's side of the ring included.
+// turner returns a function that forwards a batch in one turn, the program's side of the ring included.
 func (w workload) turner(t testing.TB, batch int) (*rig, func()) {
 	r := newRig(t, w.offloads)
 	e := r.attach(1, shared, suspectPort)

@@ -8,32 +8,32 @@ import (
 )
 
 const (
-	// maxHeaders is the longest run of headers that passes.
+	// maxHeaders is the greatest length of the headers of a frame that a program may send.
 	maxHeaders = nic.HeaderLen + wire.IPv6Len + 60
 
 	// firstUserPort keeps a dedicated address, which has every port, from posing as a DHCP server or a router.
 	firstUserPort = 1024
 )
 
-// checked is an application's IP frame and what its headers were found to
+// checked is a program's IP frame and what its headers were found to
 // say. Nothing here comes from the offsets in its descriptor.
 type checked struct {
 	frame  fetchcache.Memory
-	header wire.Ethernet // a private copy, cut short after the headers
-	packet               // read from that
+	header wire.Ethernet // This is a private copy, which ends after the headers.
+	packet               // It is decoded from header.
 
 	payloadStart   int
-	checksumOffset int // zero for ICMP and fragments, which the application sums itself
+	checksumOffset int // It is zero for ICMP and fragments, whose checksums the program computes.
 	segmentSize    int
 
 	handedBack  bool
 	nextHolders portmap.Holders
-	secondRound bool // of the holders, from the first
+	secondRound bool // The frame goes round the port's holders again, from the first.
 }
 
-// check admits only what an honest stack sends. So it needs no rule against VLAN
-// tags, source routes, or router messages behind extension headers: other frame
-// types, options and extension headers are refused altogether, and only UDP may be cut up.
+// check admits only the kinds of frame that Duet's stack sends. It refuses all other frame types, IP options and
+// extension headers, and all fragments but UDP's. So it needs no separate rule against VLAN tags, source routes, or
+// router messages behind extension headers.
 func (f *Forwarder) check(app *App, p *checked) counter {
 	if p.extended {
 		return dropForbidden
@@ -92,13 +92,13 @@ func checkTransport(app *App, p *checked) counter {
 		}
 		p.payloadStart, p.checksumOffset = start+wire.UDPLen, wire.UDPChecksumOffset
 	case !app.isDedicated() || !p.isOwnICMP():
-		return dropForbidden // ICMP speaks for a whole address
+		return dropForbidden // ICMP concerns a whole address, so only its sole owner may send any.
 	}
 	return forward
 }
 
-// isOwnICMP reports whether p answers a ping, or says that a packet to its source
-// found nobody there. Redirects and router advertisements speak for a network.
+// isOwnICMP reports whether p is an echo reply, or says that a port or protocol of its own source address is
+// unreachable. Other messages, such as redirects and router advertisements, could affect other machines.
 func (p *packet) isOwnICMP() bool {
 	m, ok := p.icmp()
 	switch {
@@ -116,9 +116,9 @@ func (p *packet) isOwnICMP() bool {
 			len(quoted) >= wire.IPv6Len && quoted.Dst() == p.src
 }
 
-// checkHandBack admits a frame for one of the application's ports that it has
-// no socket for. It goes to the port's earlier holder, a process of the same
-// user, or else draws a refusal from that port.
+// checkHandBack admits a frame that a program returns because it holds the port but has no socket for it. The frame
+// goes to the port's next holder, which is a process of the same user. If there is none, netd answers that the port is
+// closed.
 func (f *Forwarder) checkHandBack(app *App, p *checked) counter {
 	if app.isDedicated() || !f.isShared(p.dst) {
 		return dropSpoofed
@@ -128,8 +128,8 @@ func (f *Forwarder) checkHandBack(app *App, p *checked) counter {
 	if holders == 0 || !f.current(app) {
 		return dropSpoofed
 	}
-	// A SYN may have waited in a ring while the port was taken over and the old
-	// listener closed. It gets one more round, marked by a TTL of zero.
+	// A SYN may have waited in a ring while the port was taken over and the old listener was closed. It is offered to
+	// all the holders once more, and a TTL of zero marks that second round.
 	p.nextHolders = holders.Rest()
 	if p.nextHolders == 0 && holders != all && p.hopsLeft() != 0 &&
 		p.proto == wire.ProtoTCP && wire.TCP(p.transport).Flags()&(wire.SYN|wire.ACK|wire.RST) == wire.SYN {

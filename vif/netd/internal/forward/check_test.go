@@ -208,7 +208,7 @@ func FuzzRingRecords(f *testing.F) {
 		offset, room := h.app.Queues[0].place(tail &^ (ringmem.Align - 1))
 		copy(h.memory[offset:][:room], records)
 		r.start(r.ports)
-		r.host.answers = nil // its announcements
+		r.responder.answers = nil // its announcements
 		r.settle()
 		j := judge{addr: addr, link: r.link.info}
 		for _, frame := range r.wire {

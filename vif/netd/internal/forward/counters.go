@@ -58,11 +58,11 @@ func (f *Forwarder) drop(app *App, reason counter) {
 func (f *Forwarder) TakeCounters() map[string]uint64 {
 	taken := map[string]uint64{}
 	f.counts.take(taken)
-	f.commons.takeDrops(taken)
+	f.state.takeDrops(taken)
 	return taken
 }
 
-// TakeDrops adds to totals the application's share of the drops since the last call.
+// TakeDrops adds to totals the program's share of the drops since the last call.
 func (a *App) TakeDrops(totals map[string]uint64) { a.drops.take(totals) }
 
 // HasDrops reports whether TakeDrops would add anything.

@@ -1,11 +1,15 @@
-// Package forward moves frames between a link and applications' rings. It
-// keeps nothing that matters between turns: ring positions are in the rings
-// and ports in the portmap, so a new [Forwarder] carries on where a dead one stopped.
+// Package forward is netd's data path. It checks frames, and copies them between a link and programs' rings.
 //
-// It trusts no application. Their memory is only ever a fetchcache.Memory, and
-// a frame is checked and copied in one call of the cache, so what was checked
-// is what is sent.
+// [Forwarder.Turn] moves one batch in each direction. inbound.go finds the owner of a frame from the link,
+// and outbound.go reads a program's ring, with the rules in check.go. A responder answers for
+// the shared addresses themselves, such as to ARP and ping.
 //
-// A Forwarder serves one goroutine at a time. For more cores each gets a
-// [Forwarder.Sibling], with queues of the link and of every application to itself.
+// A Forwarder keeps nothing that matters between turns. Ring positions are in the rings and ports are
+// in the port map, so a new Forwarder carries on where a dead one stopped.
+//
+// The package trusts no program. It sees a program's memory only as a fetchcache.Memory, and it checks and
+// copies a frame within one call of the cache, so the bytes that were checked are the bytes that are sent.
+//
+// Only one goroutine at a time may call a Forwarder. To use more cores, give each a
+// [Forwarder.Sibling], with its own queues of the link and of every program.
 package forward

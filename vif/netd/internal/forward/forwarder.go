@@ -15,7 +15,7 @@ import (
 
 const (
 	batchSize = 64
-	// idleTurns is for how many turns a busy forwarder polls a silent ring before it leaves it to its bell.
+	// idleTurns is for how many turns a busy forwarder polls an empty ring before it relies on the ring's doorbell.
 	idleTurns = 32
 )
 
@@ -31,9 +31,9 @@ type Config struct {
 	DHCP bool
 }
 
-func (f *Forwarder) isBorrowed() bool { return f.config.Solicit != nil }
+func (f *Forwarder) usesHostAddrs() bool { return f.config.Solicit != nil }
 
-// A Forwarder serves some of a link's queues, and some of each application's.
+// A Forwarder serves some of a link's queues, and some of each program's.
 type Forwarder struct {
 	config Config
 	ports  *portmap.Map
@@ -45,52 +45,52 @@ type Forwarder struct {
 	shared  []netip.Addr
 
 	info       nic.Info
-	nics       []nic.Queue // all are read, and the first is written
+	nics       []nic.Queue // The forwarder receives on all of them, and sends on the first.
 	batch      [batchSize]nic.Frame
 	descriptor [ringmem.DescriptorLen]byte
-	header     [maxHeaders]byte // serves as the cache, so it is never edited
-	whole      []byte           // a frame on its way from one application to another
+	header     [maxHeaders]byte // The fetch cache replays the headers from here, so it is never edited.
+	whole      []byte           // It holds a frame on its way from one program to another.
 
-	apps      [portmap.MaxSlot + 1]*App
-	dedicated map[netip.Addr]*App
-	interests map[portmap.Slot]control.Interest
-	active    []*Queue // those that are polled
-	first     int      // which of them goes first
-	spent     int      // of its quantum, by the queue that is being served
-	filled    []*Queue // those with frames that their application has yet to be shown
+	apps          [portmap.MaxSlot + 1]*App
+	dedicated     map[netip.Addr]*App
+	subscriptions map[portmap.Slot]control.Subscription
+	active        []*Queue // These queues are polled in each turn.
+	first         int      // It is the index of the active queue that is served first.
+	spent         int      // It is how much of its quantum the queue being served has used.
+	filled        []*Queue // These queues have frames that are not yet published to their program.
 
-	host      host
-	commons   *commons
-	keepsTime bool // for the commons
+	responder responder
+	state     *sharedState
+	runsStack bool // This sibling runs the timers of the shared stack.
 }
 
 // New returns a forwarder that touches no ring until Start.
 func New(config Config, ports *portmap.Map) *Forwarder {
-	return newForwarder(config, ports, new(commons))
+	return newForwarder(config, ports, new(sharedState))
 }
 
 // Sibling returns a forwarder for other queues of the same link. It must be started after f.
 func (f *Forwarder) Sibling() *Forwarder {
-	sibling := newForwarder(f.config, f.ports, f.commons)
+	sibling := newForwarder(f.config, f.ports, f.state)
 	sibling.SetNetwork(f.network)
 	return sibling
 }
 
-func newForwarder(config Config, ports *portmap.Map, c *commons) *Forwarder {
+func newForwarder(config Config, ports *portmap.Map, c *sharedState) *Forwarder {
 	f := &Forwarder{
-		config: config, ports: ports, commons: c, cache: fetchcache.New(fetchcache.Options{}),
-		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{}, interests: map[portmap.Slot]control.Interest{},
+		config: config, ports: ports, state: c, cache: fetchcache.New(fetchcache.Options{}),
+		whole: make([]byte, nic.MaxSuperFrame), dedicated: map[netip.Addr]*App{}, subscriptions: map[portmap.Slot]control.Subscription{},
 	}
-	f.host = host{forwarder: f, space: make([]byte, 0, maxAnswerBytes)}
+	f.responder = responder{forwarder: f, space: make([]byte, 0, maxAnswerBytes)}
 	return f
 }
 
 // Start takes over the queues and the rings. No other forwarder may be using them.
 func (f *Forwarder) Start(info nic.Info, queues []nic.Queue, now time.Duration) {
 	f.info, f.nics, f.now = info, queues, now
-	f.keepsTime = f.commons.stack == nil
-	if f.keepsTime {
-		f.host.start()
+	f.runsStack = f.state.stack == nil
+	if f.runsStack {
+		f.responder.start()
 	}
 	f.joinSolicitedNodes()
 	for _, app := range f.apps {
@@ -100,7 +100,7 @@ func (f *Forwarder) Start(info nic.Info, queues []nic.Queue, now time.Duration) 
 	}
 }
 
-// Add serves an application, whose slot must be free.
+// Add serves a program, whose slot must be free.
 func (f *Forwarder) Add(app *App) {
 	f.apps[app.Slot] = app
 	for _, addr := range app.Addrs {
@@ -123,7 +123,7 @@ func (f *Forwarder) resume(app *App) {
 // Remove stops serving a slot, between turns, and returns who had it.
 func (f *Forwarder) Remove(slot portmap.Slot) *App {
 	app := f.apps[slot]
-	if delete(f.interests, slot); app != nil {
+	if delete(f.subscriptions, slot); app != nil {
 		f.apps[slot] = nil
 		for _, addr := range app.Addrs {
 			if f.dedicated[addr] == app {
@@ -141,7 +141,7 @@ func (f *Forwarder) current(app *App) bool {
 	return app != nil && app.Generation == f.ports.Generation(app.Slot)
 }
 
-// Wake polls a queue whose application has rung.
+// Wake starts polling a queue whose program has rung its doorbell.
 func (f *Forwarder) Wake(q *Queue) {
 	q.idle = 0
 	if !q.active && f.nics != nil {
@@ -154,20 +154,20 @@ func (f *Forwarder) Wake(q *Queue) {
 type Work uint8
 
 const (
-	// Idle may sleep, if Arm agrees.
+	// Idle means that nothing was moved. The caller may sleep, if Arm agrees.
 	Idle Work = iota
-	// Blocked has frames that the link has no room for yet.
+	// Blocked means that frames are waiting for room on the link.
 	Blocked
-	// Busy moved frames.
+	// Busy means that frames were moved.
 	Busy
 )
 
 // Turn moves a batch from each of the link's queues, and a fair share from
-// each application. An error is the link's.
+// each program. An error is the link's.
 func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 	f.now = now
-	if f.keepsTime {
-		f.host.advance()
+	if f.runsStack {
+		f.responder.advance()
 	}
 	for _, queue := range f.nics {
 		n, err := queue.Receive(f.batch[:])
@@ -175,24 +175,24 @@ func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 			f.inbound(frame)
 			work = Busy
 		}
-		// Before the next Receive lets go of the frames, so that a crash loses none.
+		// The frames are published before the next Receive releases them, so that a crash loses none.
 		if f.publish(); err != nil {
 			return work, err
 		}
 	}
-	if f.host.owed {
-		f.host.send()
+	if f.responder.sendsFirst {
+		f.responder.send()
 	}
 	before := f.counts[sent]
 	work = max(work, f.serveActive())
-	f.host.owed = f.host.owed || f.counts[sent] != before
-	f.host.send()
+	f.responder.sendsFirst = f.responder.sendsFirst || f.counts[sent] != before
+	f.responder.send()
 	f.publish()
 	pending, err := f.nics[0].Flush()
-	if pending || len(f.host.outgoing) > 0 {
+	if pending || len(f.responder.outgoing) > 0 {
 		work = max(work, Blocked)
 	}
-	// After the flush, for the same reason. A crash may send some frames twice.
+	// The rings are released only after the flush, for the same reason. After a crash some frames may be sent twice.
 	f.active = slices.DeleteFunc(f.active, func(q *Queue) bool {
 		q.release(f.cache)
 		return q.idle >= idleTurns && q.arm(f.cache)
@@ -208,7 +208,7 @@ func (f *Forwarder) serveActive() (work Work) {
 			work = Busy
 		}
 		if full {
-			// The one that was cut short has had its turn, unless it got nothing.
+			// The next turn starts after the queue that was cut short, or with it if it sent nothing.
 			f.first = index
 			if moved {
 				f.first++
@@ -219,7 +219,7 @@ func (f *Forwarder) serveActive() (work Work) {
 	return work
 }
 
-// Arm asks every application to ring when it next sends, and reports false if one has sent already.
+// Arm asks every program to ring its doorbell when it next sends. It reports false if one has sent already.
 func (f *Forwarder) Arm() bool {
 	f.active = slices.DeleteFunc(f.active, func(q *Queue) bool { return q.arm(f.cache) })
 	return len(f.active) == 0

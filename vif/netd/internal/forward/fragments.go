@@ -10,20 +10,21 @@ import (
 	"github.com/duet/duet/tcpip/defrag"
 )
 
-// A train is the datagram whose fragments a queue is sending. They must come in
+// A fragmentRun is the datagram whose fragments a queue is sending. They must come in
 // order and without gaps, so that none can overlap the header that was checked.
-type train struct {
+type fragmentRun struct {
 	src, dst     netip.Addr
 	theirID      uint32
 	next, length int
-	// id is netd's choice, so that no application can aim at a datagram of another's.
+	// netd chooses the id, so that a program cannot deliberately spoil another's datagram by using the same one.
 	id uint32
 }
 
-// after returns the train as it is once the fragment p has gone.
-func (t train) after(p *checked) (_ train, ok bool) {
+// after returns the run as it will be once the fragment p has been sent, and whether p is the fragment that must come
+// next.
+func (t fragmentRun) after(p *checked) (_ fragmentRun, ok bool) {
 	if p.fragment.Offset == 0 {
-		t = train{src: p.src, dst: p.dst, theirID: p.fragment.ID, length: wire.UDP(p.transport).Length(), id: rand.Uint32()}
+		t = fragmentRun{src: p.src, dst: p.dst, theirID: p.fragment.ID, length: wire.UDP(p.transport).Length(), id: rand.Uint32()}
 	}
 	size := p.frame.Len() - p.transportStart()
 	ok = t.src == p.src && t.dst == p.dst && t.theirID == p.fragment.ID && t.next == p.fragment.Offset && size > 0 &&
@@ -36,14 +37,14 @@ func (t train) after(p *checked) (_ train, ok bool) {
 }
 
 func (f *Forwarder) sendFragment(q *Queue, p *checked) counter {
-	next, ok := q.train.after(p)
+	next, ok := q.fragments.after(p)
 	if !ok {
 		return dropFragment
 	}
 	p.fragment.ID = next.id
 	verdict := f.send(q, p, 0)
 	if verdict == forward {
-		q.train = next
+		q.fragments = next
 	}
 	return verdict
 }
@@ -57,25 +58,26 @@ func (p *checked) renumber(out wire.Ethernet) {
 	}
 }
 
-// routeJoined routes the packet that a fragment has completed, if it has.
-func (f *Forwarder) routeJoined(whole wire.Ethernet, sender *App) {
+// routeReassembled routes the packet that a fragment has completed, if it has.
+func (f *Forwarder) routeReassembled(whole wire.Ethernet, sender *App) {
 	var p packet
 	switch {
 	case whole == nil:
-	case len(whole) > nic.MaxSuperFrame: // its owner would take the ring for corrupt
+	case len(whole) > nic.MaxSuperFrame: // The program would treat so long a frame as a corrupt ring.
 		f.counts[dropSegmentation]++
 	case !p.readFrame(whole):
 		f.counts[dropMalformed]++
 	case !f.isGroup(p.dst):
 		f.route(nic.Frame{Data: whole}, &p)
 	case p.proto == wire.ProtoUDP:
-		f.spread(nic.Frame{Data: whole}, &p, sender)
+		f.fanOut(nic.Frame{Data: whole}, &p, sender)
 	default:
 		f.counts[dropNotForUs]++
 	}
 }
 
-// join is for the queue's own train, so that no application's fragments meet another's.
+// join reassembles the datagram that this queue is sending to another program. Each queue has its own table, so that
+// no program's fragments are mixed with another's.
 func (q *Queue) join(frame wire.Ethernet, p *packet, now time.Duration) wire.Ethernet {
 	if p.fragment.Offset == 0 {
 		q.unfinished = defrag.Table{}

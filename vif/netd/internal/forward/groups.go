@@ -9,16 +9,18 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// SetInterest says what the application in a slot hears on its dedicated addresses, until it is removed.
-func (f *Forwarder) SetInterest(slot portmap.Slot, interest control.Interest) {
-	if delete(f.interests, slot); len(interest.Groups)+len(interest.BroadcastPorts) > 0 {
-		f.interests[slot] = interest
+// SetSubscription sets which broadcast and multicast datagrams the program in a slot gets on its dedicated addresses,
+// until the program is removed.
+func (f *Forwarder) SetSubscription(slot portmap.Slot, subscription control.Subscription) {
+	if delete(f.subscriptions, slot); len(subscription.Groups)+len(subscription.BroadcastPorts) > 0 {
+		f.subscriptions[slot] = subscription
 	}
 }
 
-// spread gives a broadcast or multicast datagram to its port's owner, whose stack knows whether it has joined,
-// and to the dedicated applications that asked. A sender has heard itself already; it is nil for the wire.
-func (f *Forwarder) spread(frame nic.Frame, p *packet, sender *App) {
+// fanOut delivers a broadcast or multicast datagram to the owner of its port, whose stack knows whether it has joined
+// the group, and to each program with a dedicated address that has subscribed. It skips the sender, whose own stack
+// has delivered the datagram already. The sender is nil for a frame from the link.
+func (f *Forwarder) fanOut(frame nic.Frame, p *packet, sender *App) {
 	ports, ok := p.ports()
 	if !ok {
 		f.counts[dropMalformed]++
@@ -28,15 +30,15 @@ func (f *Forwarder) spread(frame nic.Frame, p *packet, sender *App) {
 	tell := func(app *App) {
 		if app == nil || app != sender {
 			f.deliver(app, frame, p)
-			f.spend(len(frame.Data)) // or a sender with many listeners would have many shares
+			f.spend(len(frame.Data)) // Each copy counts against the sender's share of the turn.
 			heard = true
 		}
 	}
 	if holders := f.ports.Holders(wire.ProtoUDP, ports.DstPort()); holders != 0 {
 		tell(f.apps[holders.First()])
 	}
-	for slot, interest := range f.interests {
-		if slices.Contains(interest.Groups, p.dst) || !control.IsJoinable(p.dst) && slices.Contains(interest.BroadcastPorts, ports.DstPort()) {
+	for slot, subscription := range f.subscriptions {
+		if slices.Contains(subscription.Groups, p.dst) || !control.IsJoinable(p.dst) && slices.Contains(subscription.BroadcastPorts, ports.DstPort()) {
 			tell(f.apps[slot])
 		}
 	}
@@ -45,14 +47,15 @@ func (f *Forwarder) spread(frame nic.Frame, p *packet, sender *App) {
 	}
 }
 
-// spreadSent lets the other applications hear a frame that has been staged, and so is out of its sender's reach.
-func (f *Forwarder) spreadSent(q *Queue, frame wire.Ethernet) {
+// fanOutSent delivers to the other programs a datagram that has been staged on the link, where its sender can no
+// longer change it.
+func (f *Forwarder) fanOutSent(q *Queue, frame wire.Ethernet) {
 	var p packet
 	switch {
 	case !p.readFrame(frame):
 	case p.isFragment():
-		f.routeJoined(q.join(frame, &p, f.now), q.app)
+		f.routeReassembled(q.join(frame, &p, f.now), q.app)
 	default:
-		f.spread(nic.Frame{Data: frame, Checksum: nic.ChecksumGood}, &p, q.app)
+		f.fanOut(nic.Frame{Data: frame, Checksum: nic.ChecksumGood}, &p, q.app)
 	}
 }

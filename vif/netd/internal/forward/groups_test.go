@@ -28,9 +28,9 @@ func TestGroupsReachThePortsOwnerAndDedicatedMembers(t *testing.T) {
 		r.arrive(from(peerMAC, peer, 9))
 		assert.Equal(t, []int{1, 0, 0}, heard(), text)
 
-		r.SetInterest(3, control.Interest{Groups: []netip.Addr{group}})
+		r.SetSubscription(3, control.Subscription{Groups: []netip.Addr{group}})
 		if !group.IsMulticast() {
-			r.SetInterest(3, control.Interest{BroadcastPorts: []uint16{5000}})
+			r.SetSubscription(3, control.Subscription{BroadcastPorts: []uint16{5000}})
 		}
 		r.arrive(from(peerMAC, peer, 9))
 		assert.Equal(t, []int{1, 0, 1}, heard(), text)
@@ -61,7 +61,7 @@ func TestCopiesCountAgainstTheSendersShare(t *testing.T) {
 	r, group := newRig(t, true), netip.MustParseAddr("239.255.0.1")
 	for slot := range portmap.Slot(members) {
 		r.attach(2+slot, private)
-		r.SetInterest(2+slot, control.Interest{Groups: []netip.Addr{group}})
+		r.SetSubscription(2+slot, control.Subscription{Groups: []netip.Addr{group}})
 	}
 	r.attach(1, shared, 5000).flood(groupFrame(ourMAC, group, udp(at(shared, 5000), at(group, 5000), nil)), 0)
 	r.turn()

@@ -93,7 +93,7 @@ func record(frame []byte, segmentSize uint16) []byte {
 	return slices.Concat(descriptor[:], frame)
 }
 
-// A hostile application fills its ring on the test's goroutine and rewrites it on another thread.
+// A hostile program fills its ring on the test's goroutine and rewrites it on another thread.
 type hostile struct {
 	*end
 	small, large [][]byte
@@ -211,7 +211,7 @@ func TestHostileApplication(t *testing.T) {
 	t.Run("dedicated IPv6", func(t *testing.T) { withstand(t, private6, true, 1_000_000/scale) })
 }
 
-// withstand runs until the forwarder has dealt with so many of the hostile application's frames.
+// withstand runs until the forwarder has dealt with so many of the hostile program's frames.
 func withstand(t *testing.T, addr netip.Addr, offloads bool, frames int) {
 	r := newRig(t, offloads)
 	h, honest := newHostile(r.attach(1, addr, suspectPort)), r.attach(2, shared, honestPort)

@@ -42,16 +42,16 @@ func (f *Forwarder) inboundIP(frame wire.Ethernet, checksum nic.ChecksumState) c
 		return dropSpoofed
 	case f.isForKeeper(&p):
 		return f.relay(frame, checksum)
-	case p.proto == wire.ProtoUDP && f.isGroup(p.dst) && !f.isBorrowed():
+	case p.proto == wire.ProtoUDP && f.isGroup(p.dst) && !f.usesHostAddrs():
 		if p.isFragment() {
-			f.routeJoined(f.commons.reassemble(frame, f.now), nil)
+			f.routeReassembled(f.state.reassemble(frame, f.now), nil)
 		} else {
-			f.spread(nic.Frame{Data: frame, Checksum: checksum}, &p, nil)
+			f.fanOut(nic.Frame{Data: frame, Checksum: checksum}, &p, nil)
 		}
 	case !f.isOurs(p.dst) || wire.IsGroup(frame.Dst()):
 		return dropNotForUs
 	case p.isFragment():
-		f.routeJoined(f.commons.reassemble(frame, f.now), nil)
+		f.routeReassembled(f.state.reassemble(frame, f.now), nil)
 	default:
 		f.route(nic.Frame{Data: frame, Checksum: checksum}, &p)
 	}
@@ -68,7 +68,7 @@ func (f *Forwarder) route(frame nic.Frame, p *packet) {
 		f.deliverToFirst(f.ports.Holders(p.proto, ports.DstPort()), frame, p)
 		return
 	}
-	holders := f.troubled(p)
+	holders := f.quotedSenders(p)
 	if holders == 0 {
 		f.refuse(frame)
 	}
@@ -77,8 +77,8 @@ func (f *Forwarder) route(frame nic.Frame, p *packet) {
 	}
 }
 
-// troubled returns who sent the packet that an ICMP error quotes.
-func (f *Forwarder) troubled(p *packet) portmap.Holders {
+// quotedSenders returns the holders of the source port of the packet that an ICMP error quotes.
+func (f *Forwarder) quotedSenders(p *packet) portmap.Holders {
 	m, ok := p.icmp()
 	if !ok || p.src.Is4() && !m.IsError() || p.src.Is6() && !m.IsError6() {
 		return 0
@@ -101,17 +101,17 @@ func (f *Forwarder) deliverToFirst(holders portmap.Holders, frame nic.Frame, p *
 	}
 }
 
-// refuse leaves what no application holds to netd's own stack. On a borrowed
-// address a frame from the wire may be the kernel's, such as a copied fragment.
+// refuse passes a frame for a port that no program holds to netd's own stack, which answers it. On the host's
+// addresses it drops a frame from the link instead, because that may be meant for the kernel, as a copied fragment is.
 func (f *Forwarder) refuse(frame nic.Frame) {
-	if f.isBorrowed() && wire.Ethernet(frame.Data).Src() != f.info.MAC {
+	if f.usesHostAddrs() && wire.Ethernet(frame.Data).Src() != f.info.MAC {
 		f.counts[dropNotForUs]++
 	} else {
-		f.host.input(frame)
+		f.responder.input(frame)
 	}
 }
 
-// deliver keeps each flow on one of the application's queues.
+// deliver keeps each flow on one of the program's queues.
 func (f *Forwarder) deliver(app *App, frame nic.Frame, p *packet) {
 	if !f.current(app) {
 		f.counts[dropOwnerAway]++

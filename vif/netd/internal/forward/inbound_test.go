@@ -137,7 +137,7 @@ func TestARPAnswersReachOnlyWhoAsked(t *testing.T) {
 	for _, operation := range []uint16{layers.ARPReply, layers.ARPRequest} {
 		for range 2 {
 			asker.send(arp(layers.ARPRequest, ourMAC, shared, peer))
-			r.time += questionPeriod
+			r.time += requestPeriod
 		}
 		r.arrive(arp(operation, peerMAC, peer, shared), arp(operation, peerMAC, peer, shared))
 		answer := only[*layers.ARP](t, asker.got())
@@ -155,11 +155,11 @@ func TestARPAnswersReachOnlyWhoAsked(t *testing.T) {
 func TestARPQuestionsAreRationed(t *testing.T) {
 	r := newRig(t, true)
 	e, question := r.attach(1, shared), arp(layers.ARPRequest, ourMAC, shared, peer)
-	for range maxQuestions + 10 {
+	for range maxRequests + 10 {
 		e.send(question)
 	}
-	assert.Len(t, r.sent(), maxQuestions)
-	r.time += questionPeriod
+	assert.Len(t, r.sent(), maxRequests)
+	r.time += requestPeriod
 	e.send(question)
 	assert.Len(t, r.sent(), 1)
 }
@@ -169,15 +169,15 @@ func TestAQuestionThatWaitsForRoomIsNeitherCountedNorNoted(t *testing.T) {
 	e := r.attach(1, shared)
 	r.link.room = 0
 	e.send(arp(layers.ARPRequest, ourMAC, shared, peer))
-	for range maxQuestions {
+	for range maxRequests {
 		require.Equal(t, Blocked, r.turn())
 	}
-	assert.Empty(t, r.commons.askers.recent, "or rewriting it between turns would get round the ration")
+	assert.Empty(t, r.state.askers.recent, "or rewriting it between turns would get round the ration")
 	r.link.room = 1
 	r.settle()
 	assert.Len(t, r.sent(), 1)
-	assert.Equal(t, 1, e.app.questions.count)
-	assert.Len(t, r.commons.askers.recent, 1)
+	assert.Equal(t, 1, e.app.requests.count)
+	assert.Len(t, r.state.askers.recent, 1)
 }
 
 func onEachFamily(t *testing.T, test func(t *testing.T, peer, shared, private netip.Addr)) {

@@ -13,7 +13,7 @@ import (
 
 const suspectPort, honestPort = 1000, 2000
 
-// A judge says, by gopacket's reading, what is wrong with a frame that an application
+// A judge says, by gopacket's reading, what is wrong with a frame that a program
 // at addr, or at its twin, has caused. On the shared addresses it holds suspectPort.
 type judge struct {
 	addr netip.Addr
@@ -154,7 +154,7 @@ func (j *judge) judgeARP() string {
 	return ""
 }
 
-// judgeICMP lets an application refuse its own ports, through netd if the address is shared.
+// judgeICMP lets a program refuse its own ports, through netd if the address is shared.
 func (j *judge) judgeICMP(kind, code uint8, quoted []byte) string {
 	refusal := kind == layers.ICMPv4TypeDestinationUnreachable && (code == layers.ICMPv4CodePort || code == layers.ICMPv4CodeProtocol) &&
 		len(quoted) >= 20 && j.owns(quoted[16:20])

@@ -11,7 +11,7 @@ import (
 // joinSolicitedNodes has netd's own stack report the groups in which the dedicated
 // addresses are asked for, so that a switch which snoops MLD sends it those questions.
 func (f *Forwarder) joinSolicitedNodes() {
-	if !f.keepsTime || f.commons.groups == nil {
+	if !f.runsStack || f.state.groups == nil {
 		return
 	}
 	var groups []netip.Addr
@@ -20,7 +20,7 @@ func (f *Forwarder) joinSolicitedNodes() {
 			groups = append(groups, wire.SolicitedNode(addr))
 		}
 	}
-	f.host.use(func(*tcpip.Stack) { f.commons.groups.Set(groups) })
+	f.responder.use(func(*tcpip.Stack) { f.state.groups.Set(groups) })
 }
 
 func (p *packet) isQuery() bool {
@@ -44,12 +44,12 @@ func (f *Forwarder) inboundQuery(frame wire.Ethernet, p *packet) counter {
 	switch {
 	case !ok || wire.IPv6(frame.Payload()).HopLimit() != 1 || !wire.ICMP(p.transport).ChecksumOK6(p.src, p.dst):
 		return dropMalformed
-	case f.isBorrowed():
+	case f.usesHostAddrs():
 		return dropNotForUs
 	}
 	if verdict := f.relay(frame, nic.ChecksumGood); !query.Group.IsUnspecified() && !wire.IsSolicitedNode(query.Group) {
 		return verdict
 	}
-	f.host.input(nic.Frame{Data: frame, Checksum: nic.ChecksumGood})
+	f.responder.input(nic.Frame{Data: frame, Checksum: nic.ChecksumGood})
 	return forward
 }

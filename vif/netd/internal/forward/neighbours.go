@@ -12,25 +12,26 @@ import (
 )
 
 const (
-	// An application may send maxQuestions ARP and neighbour discovery messages
-	// in a questionPeriod, and an answer is awaited for up to two.
-	questionPeriod = time.Second
-	maxQuestions   = 4096
+	// A program may send maxRequests ARP and neighbour discovery messages in each requestPeriod. netd waits up to two
+	// periods for an answer.
+	requestPeriod = time.Second
+	maxRequests   = 4096
 )
 
-type questions struct {
+type requestLimiter struct {
 	count int
 	since time.Duration
 }
 
-func (q *questions) allow(now time.Duration) bool {
-	if now-q.since >= questionPeriod {
-		*q = questions{since: now}
+func (q *requestLimiter) allow(now time.Duration) bool {
+	if now-q.since >= requestPeriod {
+		*q = requestLimiter{since: now}
 	}
-	return q.count < maxQuestions
+	return q.count < maxRequests
 }
 
-// An asker is an application, as every forwarder knows it, and the address that it asked from.
+// An asker is a program that waits for a neighbour's hardware address, and the address from which it asked. It is
+// named by its slot, because each sibling has an App of its own.
 type asker struct {
 	slot       portmap.Slot
 	generation uint32
@@ -44,7 +45,7 @@ type askers struct {
 }
 
 func (a *askers) add(target netip.Addr, who asker, now time.Duration) {
-	if a.recent == nil || now-a.since >= questionPeriod {
+	if a.recent == nil || now-a.since >= requestPeriod {
 		a.recent, a.older, a.since = map[netip.Addr][]asker{}, a.recent, now
 	}
 	if !slices.Contains(a.recent[target], who) {
@@ -64,39 +65,42 @@ func (a *askers) take(target netip.Addr) []asker {
 	return all
 }
 
-// ask sends on an application's question about target, or its own announcement, which netd has built anew.
+// ask sends a program's request for target, or its announcement of its own address. The message is one that netd has
+// rebuilt.
 func (f *Forwarder) ask(app *App, from, target netip.Addr, message []byte) counter {
-	if !app.questions.allow(f.now) {
+	if !app.requests.allow(f.now) {
 		return dropARPFlood
 	}
-	// Before anything is noted: a question that finds no room is tried again, perhaps rewritten, and is not counted.
+	// Room is found before anything is recorded or counted, because a request that finds none is read again later, when
+	// the program may have changed it.
 	var room []byte
-	if !f.isBorrowed() {
+	if !f.usesHostAddrs() {
 		if room = f.nics[0].Stage(len(message), nic.Offload{}); room == nil {
 			return dropLinkFull
 		}
 	}
 	if !app.isDedicated() {
-		// Before it leaves, or another forwarder might have the answer before this.
-		f.commons.mu.Lock()
-		f.commons.askers.add(target, asker{app.Slot, app.Generation, from}, f.now)
-		f.commons.mu.Unlock()
+		// The asker is recorded before the request is flushed, or a sibling might receive the answer first.
+		f.state.mu.Lock()
+		f.state.askers.add(target, asker{app.Slot, app.Generation, from}, f.now)
+		f.state.mu.Unlock()
 	}
-	if f.isBorrowed() {
+	if f.usesHostAddrs() {
 		f.config.Solicit(target)
 	} else {
 		copy(room, message)
 		f.counts[sent]++
 	}
-	app.questions.count++
+	app.requests.count++
 	return forward
 }
 
-// tellAskers always sends a reply, since an application that was shown a question would answer it.
+// tellAskers sends a neighbour's hardware address to the programs that asked for it. It always sends a reply, even if
+// netd learnt the address from a request, because a program would answer a request.
 func (f *Forwarder) tellAskers(neighbour netip.Addr, mac nic.MAC, router bool) {
-	f.commons.mu.Lock()
-	askers := f.commons.askers.take(neighbour)
-	f.commons.mu.Unlock()
+	f.state.mu.Lock()
+	askers := f.state.askers.take(neighbour)
+	f.state.mu.Unlock()
 	for _, who := range askers {
 		if app := f.apps[who.slot]; f.current(app) && app.Generation == who.generation {
 			f.put(app.Queues[0], f.answer(who.addr, neighbour, mac, router))
@@ -118,6 +122,6 @@ func (f *Forwarder) SetNeighbour(addr netip.Addr, mac nic.MAC) {
 	if f.nics != nil {
 		f.tellAskers(addr, mac, false)
 		f.publish()
-		f.host.use(func(s *tcpip.Stack) { s.SetNeighbour(addr, mac) })
+		f.responder.use(func(s *tcpip.Stack) { s.SetNeighbour(addr, mac) })
 	}
 }

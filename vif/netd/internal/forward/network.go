@@ -13,10 +13,10 @@ import (
 func (f *Forwarder) SetNetwork(n netconf.Network) {
 	gained := slices.ContainsFunc(n.IPs(), func(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() && !f.isShared(addr) })
 	f.network, f.shared = n, n.IPs()
-	if !f.keepsTime {
+	if !f.runsStack {
 		return
 	}
-	f.host.use(func(s *tcpip.Stack) {
+	f.responder.use(func(s *tcpip.Stack) {
 		s.SetNetwork(n.Addrs, n.Routes)
 		if gained { // switches ignore the reports that were sent without a link-local address
 			s.Announce()
@@ -30,7 +30,7 @@ func (f *Forwarder) isOurs(addr netip.Addr) bool {
 	return f.isShared(addr) || len(f.dedicated) > 0 && f.dedicated[addr] != nil
 }
 
-// mayUse reports whether an application may send from addr.
+// mayUse reports whether a program may send from addr.
 func (f *Forwarder) mayUse(app *App, addr netip.Addr) bool {
 	if app.isDedicated() {
 		return slices.Contains(app.Addrs, addr)

@@ -36,8 +36,8 @@ func (f *Forwarder) serve(q *Queue) (moved, full bool) {
 	return q.read != start || q.sentOfFrame != startOfFrame, full
 }
 
-// serveRecord handles the record at q.read and returns its size. After one
-// that makes no sense, all that is waiting is skipped.
+// serveRecord handles the record at q.read and returns its size. If the record is invalid, it skips everything that is
+// waiting in the ring.
 func (f *Forwarder) serveRecord(q *Queue, waiting uint32) (size uint32, full bool) {
 	offset, room := q.place(q.read)
 	// The descriptor is read once and is no part of the frame, so it can be a call of its own, the cheapest kind.
@@ -84,7 +84,7 @@ func (f *Forwarder) outbound(q *Queue, frame fetchcache.Memory, segmentSize int)
 	case p.isND():
 		return f.outboundND(q.app, &p)
 	case p.isReport() && q.app.isDedicated():
-		f.counts[local]++ // netd reports for it
+		f.counts[local]++ // netd sends the group reports on the program's behalf.
 		return forward
 	}
 	if verdict := f.check(q.app, &p); verdict != forward {
@@ -110,7 +110,7 @@ func (f *Forwarder) send(q *Queue, p *checked, segmentSize int) counter {
 	return f.sendWhole(q, p)
 }
 
-// sendLocally passes a frame to another application, uncut and unsummed.
+// sendLocally passes a frame to another program, without segmenting it or computing its checksum.
 func (f *Forwarder) sendLocally(q *Queue, p *checked) {
 	data := wire.Ethernet(f.whole[:p.frame.Len()])
 	_ = f.cache.FetchZeroCopy(data, p.frame, 0)
@@ -120,9 +120,9 @@ func (f *Forwarder) sendLocally(q *Queue, p *checked) {
 	frame := nic.Frame{Data: data, Checksum: nic.ChecksumGood}
 	var whole packet
 	switch {
-	case !whole.readFrame(data) || whole.length != p.length: // only in a build without the cache
+	case !whole.readFrame(data) || whole.length != p.length: // This can happen only in a build without the fetch cache.
 	case whole.isFragment():
-		f.routeJoined(q.join(data, &whole, f.now), q.app)
+		f.routeReassembled(q.join(data, &whole, f.now), q.app)
 	case p.handedBack:
 		if p.secondRound && p.src.Is4() {
 			wire.IPv4(data.Payload()).SetTTL(0)

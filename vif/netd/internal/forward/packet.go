@@ -7,7 +7,7 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// A packet is what the headers of either family say.
+// A packet is the decoded header of an IPv4 or IPv6 packet.
 type packet struct {
 	src, dst netip.Addr
 	proto    wire.Protocol
@@ -33,7 +33,7 @@ func (p *packet) read(t wire.EtherType, b []byte) counter {
 		p.fragment = wire.Fragment{ID: uint32(ip.ID()), Offset: ip.FragmentOffset(), More: ip.MoreFragments()}
 		p.extended = ip.HeaderLen() != wire.IPv4Len
 		if p.extended && !ip.OptionsOK() {
-			return dropForbidden // here, since reassembly would hide a source route from the owner
+			return dropForbidden // It is refused here, because reassembly would hide a source route from the receiving program.
 		}
 	case wire.TypeIPv6:
 		ip, ok := wire.ViewIPv6(b)

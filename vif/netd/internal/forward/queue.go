@@ -11,7 +11,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// An App is an attached application, with the queues that one forwarder serves.
+// An App is an attached program, with the queues that one forwarder serves.
 type App struct {
 	Slot       portmap.Slot
 	Generation uint32
@@ -19,31 +19,31 @@ type App struct {
 	Addrs  []netip.Addr
 	Queues []*Queue
 
-	questions questions
-	drops     tally
+	requests requestLimiter
+	drops    tally
 }
 
 func (a *App) isDedicated() bool { return len(a.Addrs) > 0 }
 
 // A Queue is netd's end of a ring pair. Its own indices are private, and those
-// in the rings are only copies for the application and for the next forwarder.
+// in the rings are only copies for the program and for the next forwarder.
 type Queue struct {
 	app    *App
-	ring   func() // wakes the application, and never blocks
+	ring   func() // It wakes the program, and never blocks.
 	tx, rx fetchcache.Memory
 	size   uint32
 
 	read, released uint32
-	sentOfFrame    int // payload of the frame at read that the link has taken
-	train          train
-	unfinished     defrag.Table // the train so far, if it is for another application
+	sentOfFrame    int // It is how much of the payload of the frame at read the link has taken.
+	fragments      fragmentRun
+	unfinished     defrag.Table // It has the fragments so far, if they are for another program.
 	active         bool
 	idle           int
 
 	written, published, freeUntil uint32
 }
 
-// NewQueue makes netd's end in memory that the application also maps.
+// NewQueue makes netd's end in memory that the program also maps.
 func NewQueue(memory fetchcache.Memory, ring func()) (*Queue, error) {
 	size, ok := ringmem.DataLen(memory.Len())
 	if !ok {
@@ -63,7 +63,7 @@ func load(c *fetchcache.Cache, half fetchcache.Memory, word int) uint32 {
 	return value
 }
 
-// loadIndex rounds down, so that whatever the application wrote, a descriptor there is within the ring.
+// loadIndex rounds down, so that whatever the program wrote, a descriptor there is within the ring.
 func loadIndex(c *fetchcache.Cache, half fetchcache.Memory, word int) uint32 {
 	return load(c, half, word) &^ (ringmem.Align - 1)
 }
@@ -78,15 +78,15 @@ func (q *Queue) place(index uint32) (offset int, room uint32) {
 	return ringmem.Data + int(index), q.size - index
 }
 
-// resume picks up where the last forwarder stopped. An application that has
+// resume picks up where the last forwarder stopped. A program that has
 // changed these indices garbles only its own traffic.
 func (q *Queue) resume(c *fetchcache.Cache) {
 	q.read, q.written = loadIndex(c, q.tx, ringmem.Tail), loadIndex(c, q.rx, ringmem.Head)
 	q.released, q.published, q.freeUntil = q.read, q.written, q.written
-	q.ring() // the last forwarder may have died between a frame and its bell
+	q.ring() // The last forwarder may have died after writing a frame and before ringing the doorbell.
 }
 
-// arm reports whether the queue has gone to sleep.
+// arm asks the program to ring the doorbell when it next sends. It reports false if the program has sent already.
 func (q *Queue) arm(c *fetchcache.Cache) bool {
 	store(c, q.tx, ringmem.Sleeping, 1)
 	q.active = loadIndex(c, q.tx, ringmem.Head) != q.read
@@ -100,7 +100,7 @@ func (q *Queue) release(c *fetchcache.Cache) {
 	}
 }
 
-// put writes a frame to the application's ring, and reports false if that is full.
+// put writes a frame to the program's ring, and reports false if that is full.
 func (q *Queue) put(c *fetchcache.Cache, frame nic.Frame) bool {
 	offset, room := q.place(q.written)
 	need, skipped := ringmem.RecordLen(len(frame.Data)), uint32(0)

@@ -17,9 +17,9 @@ func (f *Forwarder) Send(frame []byte) {
 		return
 	}
 	if m, ok := wire.ParseARP(frame[nic.HeaderLen:]); ok && wire.Ethernet(frame).Type() == wire.TypeARP && m.Target != m.Sender && !m.Sender.IsUnspecified() {
-		f.commons.keeperAsked.Store(&m.Target)
+		f.state.keeperAsked.Store(&m.Target)
 	}
-	f.host.queue(frame)
+	f.responder.queue(frame)
 }
 
 // relay gives the keeper a copy of a frame.

@@ -14,38 +14,39 @@ import (
 // maxAnswerBytes bounds the answers that wait for the link.
 const maxAnswerBytes = 256 << 10
 
-// A host is one forwarder's use of a stack without sockets that speaks for the
-// shared address: it answers ARP, solicitations and ping, and refuses ports that nobody holds.
-type host struct {
+// A responder is one forwarder's access to netd's own TCP/IP stack, which all siblings share. That stack has no
+// sockets. It answers ARP, neighbour solicitations and ping for the shared addresses, and refuses ports that nobody
+// holds.
+type responder struct {
 	forwarder *Forwarder
 	space     []byte
-	answers   []wire.Ethernet // in space, and not yet routed
-	outgoing  []wire.Ethernet // in space, for the link
-	taken     int             // how many of those it has
-	// owed says that applications have sent since the host last did. Taking
-	// turns keeps a flooder from silencing ARP, and a ping flood from silencing them.
-	owed bool
+	answers   []wire.Ethernet // These lie in space, and have yet to be routed.
+	outgoing  []wire.Ethernet // These lie in space, and wait for the link.
+	taken     int             // It is how many of outgoing the link has taken.
+	// sendsFirst says that programs have sent since the responder last did. The two take turns on a full link, so that
+	// a program's flood cannot block ARP answers, and a flood of pings cannot block programs.
+	sendsFirst bool
 }
 
-func (h *host) start() {
+func (h *responder) start() {
 	f := h.forwarder
 	config := tcpip.Config{Addrs: f.network.Addrs, Routes: f.network.Routes, Role: tcpip.RoleServer, Observer: observer(f.config.Solicit)}
-	if f.isBorrowed() {
+	if f.usesHostAddrs() {
 		config.Role = tcpip.RoleKernelServer
 	}
 	_, _ = rand.Read(config.Seed[:]) // never fails
-	f.commons.stack = tcpip.New(config)
-	if !f.isBorrowed() {
-		f.commons.groups = addressing.NewGroups(f.commons.stack, portmap.MaxSlot)
+	f.state.stack = tcpip.New(config)
+	if !f.usesHostAddrs() {
+		f.state.groups = addressing.NewGroups(f.state.stack, portmap.MaxSlot)
 	}
-	f.commons.caller = h
-	f.commons.stack.Attach(f.commons, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
+	f.state.caller = h
+	f.state.stack.Attach(f.state, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
 	h.use((*tcpip.Stack).Announce)
 }
 
-// use brings the stack up to date and calls do. What it sends meanwhile is this host's to route.
-func (h *host) use(do func(*tcpip.Stack)) {
-	c := h.forwarder.commons
+// use brings the stack's clock up to date and calls do. This responder gets the frames that the stack sends meanwhile.
+func (h *responder) use(do func(*tcpip.Stack)) {
+	c := h.forwarder.state
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.caller = h
@@ -53,16 +54,16 @@ func (h *host) use(do func(*tcpip.Stack)) {
 	do(c.stack)
 }
 
-func (h *host) advance() { h.use(func(*tcpip.Stack) {}) }
+func (h *responder) advance() { h.use(func(*tcpip.Stack) {}) }
 
-func (h *host) input(frame nic.Frame) {
+func (h *responder) input(frame nic.Frame) {
 	h.use(func(s *tcpip.Stack) { s.Input([]nic.Frame{frame}) })
 }
 
-func (h *host) stage(size int) []byte {
+func (h *responder) stage(size int) []byte {
 	start := len(h.space)
 	if start+size > cap(h.space) {
-		return nil // the caller counts it
+		return nil // The caller counts the drop.
 	}
 	h.space = h.space[:start+size]
 	h.answers = append(h.answers, h.space[start:])
@@ -70,7 +71,7 @@ func (h *host) stage(size int) []byte {
 }
 
 // queue sends a copy of a frame that netd has built.
-func (h *host) queue(frame []byte) {
+func (h *responder) queue(frame []byte) {
 	if copy(h.stage(len(frame)), frame) == 0 {
 		h.forwarder.counts[dropLinkFull]++
 	}
@@ -82,7 +83,8 @@ type observer func(netip.Addr)
 func (observer) NetworkChanged()           {}
 func (o observer) Solicit(addr netip.Addr) { o(addr) }
 
-// question returns who is asked for in a frame of netd's own, and from which address.
+// question returns the source and target addresses of an ARP request or neighbour solicitation that netd's own stack
+// has sent. For another frame they are invalid.
 func question(frame wire.Ethernet, p *packet) (from, target netip.Addr) {
 	if m, ok := wire.ParseARP(frame.Payload()); ok && !m.Reply {
 		return m.Sender, m.Target
@@ -93,10 +95,10 @@ func question(frame wire.Ethernet, p *packet) (from, target netip.Addr) {
 	return from, target
 }
 
-// route passes answers to the applications that drew them, and queues the rest for the link.
-func (h *host) route() {
+// route delivers the answers that are for programs, and queues the rest for the link.
+func (h *responder) route() {
 	f := h.forwarder
-	for i := 0; i < len(h.answers); i++ { // routing one may add another
+	for i := 0; i < len(h.answers); i++ { // Routing one answer may add another.
 		frame := h.answers[i]
 		var p packet
 		isIP := p.readFrame(frame)
@@ -114,7 +116,7 @@ func (h *host) route() {
 }
 
 // send routes the answers, and gives the link as many as it has room for.
-func (h *host) send() {
+func (h *responder) send() {
 	f := h.forwarder
 	for h.route(); h.taken < len(h.outgoing); h.taken++ {
 		frame := h.outgoing[h.taken]
@@ -122,7 +124,7 @@ func (h *host) send() {
 			return
 		}
 		f.counts[sent]++
-		h.owed = false
+		h.sendsFirst = false
 	}
 	h.space, h.outgoing, h.taken = h.space[:0], h.outgoing[:0], 0
 }

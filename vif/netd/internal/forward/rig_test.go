@@ -129,7 +129,7 @@ func (r *rig) start(ports *portmap.Map) {
 	r.Start(r.link.info, r.link.Queues(), r.time)
 }
 
-// An end is an application with one queue.
+// An end is a program with one queue.
 type end struct {
 	*ringlink.Queue
 	rig    *rig
@@ -144,7 +144,7 @@ func (e *end) Ring()        { e.rig.Wake(e.app.Queues[0]) }
 func (e *end) Wait() error  { return nil }
 func (e *end) Close() error { return nil }
 
-// attach adds an application that holds the given TCP and UDP ports. Its
+// attach adds a program that holds the given TCP and UDP ports. Its
 // memory is mapped, as in netd, which also hides it from the race detector.
 func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
 	memory, err := syscall.Mmap(-1, 0, ringmem.Size(ringmem.MinData), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_SHARED)
@@ -160,7 +160,7 @@ func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
 		r.hold(port, slot)
 	}
 	r.ends = append(r.ends, e)
-	r.commons.groups = nil // so that no MLD report is among the frames that a test expects
+	r.state.groups = nil // so that no MLD report is among the frames that a test expects
 	r.admit(e)
 	return e
 }

@@ -25,18 +25,18 @@ func (f *Forwarder) sendWhole(q *Queue, p *checked) counter {
 	if out == nil {
 		return dropLinkFull
 	}
-	_ = f.cache.FetchZeroCopy(out, p.frame, 0) // the headers are replayed
+	_ = f.cache.FetchZeroCopy(out, p.frame, 0) // The cache replays the headers that were checked.
 	if f.cache.End(); p.isFragment() {
 		p.renumber(out)
 	}
-	if f.seal(out, p); p.proto == wire.ProtoUDP && wire.IsGroup(p.header.Dst()) {
-		f.spreadSent(q, out)
+	if f.finishChecksum(out, p); p.proto == wire.ProtoUDP && wire.IsGroup(p.header.Dst()) {
+		f.fanOutSent(q, out)
 	}
 	return forward
 }
 
-// sendInSegments cuts a super-frame for a link that cannot, from the payload
-// offset done on. If the link fills up, the frame is checked afresh next time.
+// sendInSegments segments a super-frame for a link that cannot, starting at the payload offset done. If the link fills
+// up, the frame is checked again in the next turn.
 func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 	const seqOffset, flagsOffset, windowReduced = 4, 13, 0x80
 	be, payload := binary.BigEndian, p.frame.Len()-p.payloadStart
@@ -58,7 +58,7 @@ func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 		if *done < payload {
 			tcp[flagsOffset] &^= byte(wire.FIN | wire.PSH)
 		}
-		f.seal(out, p)
+		f.finishChecksum(out, p)
 	}
 	return forward
 }
@@ -76,8 +76,8 @@ func (p *checked) shorten(ip []byte) {
 	}
 }
 
-// seal gives a staged frame its checksum, or what the link needs to finish it.
-func (f *Forwarder) seal(out []byte, p *checked) {
+// finishChecksum gives a staged frame its checksum, or what the link needs to finish it.
+func (f *Forwarder) finishChecksum(out []byte, p *checked) {
 	f.counts[sent]++
 	if p.checksumOffset == 0 {
 		return

@@ -121,7 +121,7 @@ func TestFragmentsGoOutInOrderUnderNetdsNumber(t *testing.T) {
 			require.Len(t, frames, 2)
 			for _, frame := range frames {
 				require.True(t, p.readFrame(frame))
-				whole, ids[p.fragment.ID] = r.commons.reassemble(frame, 0), true
+				whole, ids[p.fragment.ID] = r.state.reassemble(frame, 0), true
 			}
 			require.Equal(t, pattern(2000), layerOf[*layers.UDP](whole).Payload)
 		}

@@ -13,33 +13,34 @@ import (
 	"github.com/duet/duet/tcpip/defrag"
 )
 
-// commons is what sibling forwarders share, because a question and its answer,
-// or two fragments, may use different queues. No frame of a connection comes here.
-type commons struct {
+// sharedState is what sibling forwarders share, because a request and its answer, or two fragments of a datagram, may
+// use different queues. No frame of an open connection touches it.
+type sharedState struct {
 	mu           sync.Mutex
 	stack        *tcpip.Stack
-	caller       *host // takes what the stack sends
+	caller       *responder // It takes the frames that the stack sends.
 	reported     tcpip.Stats
 	askers       askers
 	fragments    defrag.Table
 	reportedLost uint64
 	groups       *addressing.Groups // the solicited-node groups of dedicated addresses; nil on the host's addresses
 
-	keeperAsked atomic.Pointer[netip.Addr] // the target of its last ARP request
+	keeperAsked atomic.Pointer[netip.Addr] // It is the target of the keeper's last ARP request.
 }
 
 // Stage implements tcpip.Sink.
-func (c *commons) Stage(size int, _ nic.Offload) []byte { return c.caller.stage(size) }
+func (c *sharedState) Stage(size int, _ nic.Offload) []byte { return c.caller.stage(size) }
 
-// reassemble is [join] for the wire, where only the first fragment has the ports, and need not come first.
-func (c *commons) reassemble(frame wire.Ethernet, now time.Duration) wire.Ethernet {
+// reassemble takes a fragment from the link, and returns the frame that it completes, if any. netd must reassemble to
+// find the owner, because only the first fragment has the ports, and it need not arrive first.
+func (c *sharedState) reassemble(frame wire.Ethernet, now time.Duration) wire.Ethernet {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return join(&c.fragments, frame, now)
 }
 
 // takeDrops adds what reassembly and netd's own stack have dropped since the last call.
-func (c *commons) takeDrops(totals map[string]uint64) {
+func (c *sharedState) takeDrops(totals map[string]uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.stack == nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// A network is a rig with real stacks: the applications', and a client's on the wire.
+// A network is a rig with real stacks: the programs', and a client's on the wire.
 type network struct {
 	*rig
 	client   *tcpip.Stack

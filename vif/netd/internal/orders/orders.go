@@ -13,7 +13,7 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// Version covers orders, reports, the portmap and the rings. A keeper and
+// Version covers orders, reports, the port map and the rings. A keeper and
 // a forwarder may be of different releases as long as it is the same.
 const Version = 3
 
@@ -25,41 +25,44 @@ const (
 
 // An Order goes from the keeper to a forwarder. With no field set it is a heartbeat.
 type Order struct {
-	Setup      *Setup                 `json:"setup,omitzero"` // first; with the portmap, read-only
+	Setup      *Setup                 `json:"setup,omitzero"` // It comes first, with the descriptor of the port map.
 	Network    *netconf.Network       `json:"network,omitzero"`
-	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // the host's
-	Filter     *nic.Filter            `json:"filter,omitzero"`     // for a link that is not held
-	Frames     [][]byte               `json:"frames,omitzero"`     // the agent's, for the link
-	Hear       *Subscribe             `json:"hear,omitzero"`
-	Attach     *Attach                `json:"attach,omitzero"` // with descriptorsPerQueue for each queue
+	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // The host's kernel has resolved these.
+	Filter     *nic.Filter            `json:"filter,omitzero"`     // It is for a link that the forwarder has opened itself.
+	Frames     [][]byte               `json:"frames,omitzero"`     // These are the keeper's own frames, to be sent on the link.
+	Subscribe  *Subscribe             `json:"hear,omitzero"`
+	Attach     *Attach                `json:"attach,omitzero"` // It comes with control.DescriptorsPerQueue descriptors for each queue.
 	Detach     portmap.Slot           `json:"detach,omitzero"`
-	Wake       portmap.Slot           `json:"wake,omitzero"` // as its bell would
-	Run        *Run                   `json:"run,omitzero"`  // with the link's descriptors, if it is held
+	Wake       portmap.Slot           `json:"wake,omitzero"` // It has the same effect as the program's doorbell.
+	Run        *Run                   `json:"run,omitzero"`  // It comes with the link's descriptors, if the keeper holds the link.
 	Stop       bool                   `json:"stop,omitzero"`
 }
 
+// Setup has the settings that stay fixed for a keeper's life.
 type Setup struct {
 	Version int          `json:"version"`
 	Link    links.Name   `json:"link"`
 	VLAN    uint16       `json:"vlan"`
-	Addrs   []netip.Addr `json:"addrs"` // the fixed ones
+	Addrs   []netip.Addr `json:"addrs"` // These are the fixed addresses.
 	Pool    []netip.Addr `json:"pool"`
 	DHCP    bool         `json:"dhcp"`
-	// Borrowed says that the addresses are the host's.
-	Borrowed bool `json:"borrowed"`
-	Queues   int  `json:"queues"`
-	BusyPoll bool `json:"busy_poll"`
+	// HostAddrs says that the addresses are the host's.
+	HostAddrs bool `json:"borrowed"`
+	Queues    int  `json:"queues"`
+	BusyPoll  bool `json:"busy_poll"`
 }
 
-// LinkOptions leaves learnt addresses to the filter, since a link may derive its hardware address from these.
+// LinkOptions returns the options with which to open the link. It leaves out addresses from DHCP or routers, which the
+// filter adds later, because a link may derive its hardware address from these.
 func (s *Setup) LinkOptions(n netconf.Network) driver.Options {
 	addrs := s.Addrs
-	if s.Borrowed {
+	if s.HostAddrs {
 		addrs = n.IPs()
 	}
-	return driver.Options{Addrs: slices.Concat(addrs, s.Pool), Queues: max(s.Queues, 1), VLAN: s.VLAN, PortsOnly: s.Borrowed}
+	return driver.Options{Addrs: slices.Concat(addrs, s.Pool), Queues: max(s.Queues, 1), VLAN: s.VLAN, PortsOnly: s.HostAddrs}
 }
 
+// WithPool returns f with the addresses of the pool added.
 func (s *Setup) WithPool(f nic.Filter) nic.Filter {
 	f.Addrs = slices.Concat(f.Addrs, s.Pool)
 	return f
@@ -71,23 +74,26 @@ const RingBytes = 1 << 20
 // MaxRelayed bounds the frames that wait to pass between the keeper and a forwarder, in each direction.
 const MaxRelayed = 256
 
-// MaxFrames keeps an order within a message.
+// MaxFrames bounds [Order.Frames], so that an order fits a message.
 const MaxFrames = 16
 
+// Subscribe replaces the subscription of a program that has a dedicated address.
 type Subscribe struct {
 	Slot portmap.Slot `json:"slot"`
-	control.Interest
+	control.Subscription
 }
 
+// Attach gives the forwarder a program's rings.
 type Attach struct {
 	Slot       portmap.Slot `json:"slot"`
 	Generation uint32       `json:"generation"`
-	Addrs      []netip.Addr `json:"addrs"` // dedicated ones
+	Addrs      []netip.Addr `json:"addrs"` // These are the program's dedicated addresses, if it has any.
 }
 
 // MaxNeighbours bounds the requests for neighbours that wait, and the answers.
 const MaxNeighbours = 256
 
+// Run makes a spare the forwarder that runs the link.
 type Run struct {
 	// Held is the state of a handover, or empty if the forwarder must open the link itself.
 	Held []byte `json:"held"`
@@ -95,19 +101,20 @@ type Run struct {
 
 // A Report answers each order. One with Failure is a forwarder's last, and may come at any time.
 type Report struct {
-	// Solicit asks for one of the host's neighbours. It comes alone, and answers nothing.
+	// Solicit asks the host's kernel to resolve a neighbour. It comes in a report of its own, which answers no order.
 	Solicit netip.Addr `json:"solicit,omitzero"`
-	// Frame is for the agent. It too comes alone.
+	// Frame is a frame for the keeper's own stack. It too comes in a report of its own.
 	Frame *nic.Frame `json:"frame,omitzero"`
 
 	Running    *Running          `json:"running,omitzero"`
 	Counters   map[string]uint64 `json:"counters,omitzero"`
 	Drops      []Drops           `json:"drops,omitzero"`
-	Unfit      *Unusable         `json:"unfit,omitzero"`
+	Unusable   *Unusable         `json:"unfit,omitzero"`
 	Failure    string            `json:"failure,omitzero"`
 	LinkFailed bool              `json:"link_failed,omitzero"`
 }
 
+// Running answers Run, and describes the link.
 type Running struct {
 	nic.Info
 	Loops int `json:"loops"`
@@ -115,17 +122,17 @@ type Running struct {
 	Hash *rss.Table `json:"hash,omitzero"`
 }
 
-// MaxDrops keeps a report within a message. The other applications' drops wait for the next.
+// MaxDrops bounds [Report.Drops], so that a report fits a message. The other programs' drops wait for the next report.
 const MaxDrops = 128
 
-// A Drops has an application's drops since its last.
+// Drops counts a program's dropped frames since the last report of them.
 type Drops struct {
 	Slot       portmap.Slot      `json:"slot"`
 	Generation uint32            `json:"generation"`
 	Counts     map[string]uint64 `json:"counts"`
 }
 
-// An Unusable names an application whose rings the forwarder could not take.
+// Unusable names a program whose rings the forwarder cannot use.
 type Unusable struct {
 	Slot       portmap.Slot `json:"slot"`
 	Generation uint32       `json:"generation"`

@@ -30,9 +30,9 @@ func (r *Registry) Dedicate(t *Tenant, wanted ...netip.Addr) *control.Error {
 	return nil
 }
 
-// Foresee returns the addresses that a user would get if finishers gave theirs up, and the finishers that have any of
+// PreviewAddrs returns the addresses that a user would get if finishers gave theirs up, and the finishers that have any of
 // them. Another user's finisher would lose its streams, so its addresses are the last choice.
-func (r *Registry) Foresee(uid int, wanted ...netip.Addr) (chosen []netip.Addr, finishers []*Tenant) {
+func (r *Registry) PreviewAddrs(uid int, wanted ...netip.Addr) (chosen []netip.Addr, finishers []*Tenant) {
 	all := r.addrHolders()
 	taken := maps.Clone(all)
 	maps.DeleteFunc(taken, func(_ netip.Addr, t *Tenant) bool { return t.Finisher && t.UID == uid })

@@ -153,11 +153,11 @@ func TestWhoGetsAFinishersAddress(t *testing.T) {
 		wanted []netip.Addr
 		gets   netip.Addr
 	}{{1, nil, pool[1]}, {2, nil, pool[0]}, {2, pool[1:], pool[1]}} {
-		chosen, conflictingFinisher := r.Foresee(c.uid, c.wanted...)
+		chosen, conflictingFinisher := r.PreviewAddrs(c.uid, c.wanted...)
 		assert.Equal(t, []netip.Addr{c.gets}, chosen)
 		assert.Equal(t, c.gets == pool[1], slices.Contains(conflictingFinisher, finisher))
 	}
 	require.Nil(t, r.Dedicate(admit(t, r, Tenant{UID: 3})))
-	_, conflictingFinisher := r.Foresee(2)
+	_, conflictingFinisher := r.PreviewAddrs(2)
 	assert.Equal(t, []*Tenant{finisher}, conflictingFinisher, "the last address is not kept from another user")
 }

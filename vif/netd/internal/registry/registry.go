@@ -75,7 +75,7 @@ type Registry struct {
 	preference []netip.Addr // It is the pool, with the address that is offered first at the end.
 }
 
-// New returns an empty registry that writes to an empty portmap.
+// New returns an empty registry that writes to an empty port map.
 func New(config Config, ports *portmap.Map) *Registry {
 	return &Registry{config: config, portmap: ports, preference: slices.Clone(config.Pool), holdings: map[control.Port][]*Holding{}, blocks: map[uint16]*Tenant{}}
 }
