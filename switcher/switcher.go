@@ -94,7 +94,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Start returns a switcher for a stack that is on the server now. It obeys the server's orders until Close.
+// Start returns a switcher for a stack that is on the server now. It carries out the server's orders until Close.
 func Start(config Config) *Switcher {
 	s := &Switcher{stack: config.Stack, server: config.Server, logger: config.Logger}
 	s.ctx, s.cancel = context.WithCancel(context.Background())

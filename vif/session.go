@@ -10,7 +10,7 @@ import (
 	"github.com/duet/duet/vif/internal/control"
 )
 
-var errKeeperGone = fmt.Errorf("netd has stopped (%w); start `duet netd` again", syscall.ENETDOWN)
+var errKeeperGone = fmt.Errorf("netd has ended the session (%w); if it has stopped, start `duet netd` again", syscall.ENETDOWN)
 
 // A session is one connection to one keeper.
 type session struct {
@@ -54,7 +54,8 @@ func (s *session) read() {
 		}
 		if reply.Network != nil {
 			s.steering.Store(reply.Steering)
-			if s.networkState.set(*reply.Network); reply.Welcome == nil {
+			s.networkState.set(*reply.Network)
+			if reply.Welcome == nil {
 				continue
 			}
 		}

@@ -120,7 +120,7 @@ func (ad *admission) admit(ctx context.Context, s *session, attach *control.Atta
 	reply := ad.tenants.welcome(s, t)
 	welcome := reply.Welcome
 	if len(inherited.memory) > 0 && slices.Equal(inherited.addrs, t.Addrs()) {
-		// Until the program has adopted the streams and entrusted its own memory, they are in this.
+		// Until the program has adopted the streams and registered its own memory, they exist only in this memory.
 		ad.tenants.setMemory(t, inherited.memory)
 		welcome.Inherited, inherited.taken = len(inherited.memory), true
 	}

@@ -76,7 +76,7 @@ func (a *addressStack) sharedAddrs(n netconf.Network) []netip.Prefix {
 			linkLocal = append(linkLocal, prefix)
 		case slices.Contains(n.Routes, netconf.Route{To: prefix.Masked()}):
 			addrs = append(addrs, prefix)
-		default: // its router does not say that the prefix is on the link (RFC 5942)
+		default: // Its router does not say that the prefix is on the link (RFC 5942).
 			addrs = append(addrs, netip.PrefixFrom(addr, addr.BitLen()))
 		}
 	}

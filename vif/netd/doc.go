@@ -15,7 +15,7 @@
 //
 // # The keeper's parts
 //
-// Each part is a type with one job, in the file of that name:
+// Each part is a type with one job:
 //
 //   - network has the addresses and routes, which come from an addressStack or a hostShare.
 //   - forwarders starts forwarder processes and keeps them up to date.

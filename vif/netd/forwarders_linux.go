@@ -196,11 +196,14 @@ func (fw *forwarders) readReports(c *forwarderProcess) {
 	var err error
 	for err == nil || errors.Is(err, unix.ECONNRESET) { // ECONNRESET means that it left orders unread, and its last report may still follow.
 		var r orders.Report
-		if r, _, err = c.conn.Receive(); err == nil && r.Solicit.IsValid() {
+		r, _, err = c.conn.Receive()
+		switch {
+		case err != nil:
+		case r.Solicit.IsValid():
 			fw.network.hostShare.Solicit(r.Solicit)
-		} else if err == nil && r.Frame != nil {
+		case r.Frame != nil:
 			fw.network.addressStack.input(*r.Frame)
-		} else if err == nil {
+		default:
 			fw.handleReport(c, r)
 		}
 	}
@@ -245,7 +248,8 @@ func (fw *forwarders) handleReport(c *forwarderProcess, r orders.Report) {
 	if r.Running != nil && len(c.running) == 0 {
 		c.running <- *r.Running
 	}
-	if fw.update(c); c.unanswered > 0 {
+	fw.update(c)
+	if c.unanswered > 0 {
 		return
 	}
 	c.slow = false

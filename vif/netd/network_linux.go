@@ -77,7 +77,7 @@ func (nw *network) setWelcomeSettings(n netconf.Network) {
 	nw.welcomed.mtu = n.SingleMTU(nic.MaxMTU)
 	if len(nw.config.DNS) > 0 {
 		nw.welcomed.dns = nw.config.DNS
-	} else if len(n.DNS) > 0 { // while a lease has lapsed, its servers remain the best guess
+	} else if len(n.DNS) > 0 { // While a lease has lapsed, its servers remain the best guess.
 		nw.welcomed.dns = n.NameServers()
 	}
 	dns := nw.welcomed.dns

@@ -122,7 +122,8 @@ func (ps *programs) detach(ctx context.Context, s *session, died bool) {
 	defer ps.lockFor(s.caller)()
 	t := s.tenant
 	delete(ps.sessions, t.Slot)
-	if close(s.ended); s.subscription != nil {
+	close(s.ended)
+	if s.subscription != nil {
 		ps.network.addressStack.NetworkChanged()
 	}
 	if s.mustReattach && !died || ctx.Err() != nil {

@@ -49,7 +49,8 @@ func (s *supervisor) run(ctx context.Context, started chan<- error) {
 	if err == nil {
 		err = s.restart(ctx)
 	}
-	if started <- err; err != nil {
+	started <- err
+	if err != nil {
 		return
 	}
 	if s.cannotHold {
@@ -204,7 +205,8 @@ func (s *supervisor) changeTo(ctx context.Context, program *os.File) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-s.active.exited:
-			if s.recover(ctx); ctx.Err() != nil {
+			s.recover(ctx)
+			if ctx.Err() != nil {
 				return ctx.Err()
 			}
 		}

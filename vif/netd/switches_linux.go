@@ -101,7 +101,8 @@ func (sw *switches) move(ctx context.Context, s *session, mode control.Mode, rea
 	var failure string
 	select {
 	case o := <-outcome:
-		if failure = printableText(o.Error, 512); failure == "" {
+		failure = printableText(o.Error, 512)
+		if failure == "" {
 			if o.Pause > 0 {
 				sw.log.Info("switched", "name", name, "pid", s.PID, "mode", mode, "pause", o.Pause, "reason", reason)
 			}

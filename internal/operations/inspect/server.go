@@ -198,7 +198,8 @@ func (s *Server) sendFrames(l *messageConn, request []byte) error {
 	recorder := capture.NewRecorder(options)
 	defer recorder.Close()
 	err := s.record(l, recorder)
-	if <-s.captures; err != nil {
+	<-s.captures
+	if err != nil {
 		return err
 	}
 	if last, _ := recorder.Take(); len(last) > 0 {

@@ -16,7 +16,8 @@ func Own(dir string) string { return Search(dir)[0] }
 // Search returns the folders to look for netd in.
 func Search(dir string) []string {
 	for _, given := range []string{dir, os.Getenv("DUET_DIR")} {
-		if given = strings.TrimSpace(given); given != "" {
+		given = strings.TrimSpace(given)
+		if given != "" {
 			return []string{given}
 		}
 	}

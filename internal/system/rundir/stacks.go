@@ -45,7 +45,8 @@ func Place(dir string, try func(folder string) error) error {
 	folders := Search(dir)
 	first := os.MkdirAll(folders[0], 0o755)
 	if first == nil {
-		if first = try(folders[0]); first == nil {
+		first = try(folders[0])
+		if first == nil {
 			return nil
 		}
 	}
@@ -111,7 +112,8 @@ func IsAt(path string, file fs.FileInfo) bool {
 // has the folders of other users. Root must remove nothing there, because those users could redirect the paths.
 func Stacks(dir string) (own, others []string) {
 	own = Search(dir)
-	if own = append(own, programsOf(own)); isGiven(dir) {
+	own = append(own, programsOf(own))
+	if isGiven(dir) {
 		return own, nil
 	}
 	for uid, folder := range userFolders("/run/user/*/duet", privatePrefix+"*") {

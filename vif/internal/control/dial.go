@@ -63,7 +63,8 @@ func (peer Peer) mayServe(trusted string) error {
 	if peer.UID == 0 || peer.UID == os.Geteuid() {
 		return nil
 	}
-	if trusted = strings.TrimSpace(trusted); trusted != "" {
+	trusted = strings.TrimSpace(trusted)
+	if trusted != "" {
 		if uid, err := LookupUser(trusted); err != nil || uid == peer.UID {
 			return err
 		}

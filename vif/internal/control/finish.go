@@ -31,7 +31,7 @@ type FinishOrder struct {
 type FinishReport struct {
 	Streams int     `json:"streams"`
 	Ports   PortSet `json:"ports,omitzero"`
-	// Failure says why the last order could not be obeyed.
+	// Failure says why the last order could not be carried out.
 	Failure string `json:"failure,omitzero"`
 }
 

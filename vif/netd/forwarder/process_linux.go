@@ -184,7 +184,8 @@ func (p *process) handleOrder() error {
 	default:
 		answer = p.takeCounters()
 	}
-	if unixmsg.CloseAll(descriptors); err != nil {
+	unixmsg.CloseAll(descriptors)
+	if err != nil {
 		return err
 	}
 	answer.Unusable = p.nextUnusable()

@@ -29,7 +29,8 @@ const (
 
 // LookupGroup takes a group's name or number. For no name it returns -1, which chown ignores.
 func LookupGroup(name string) (int, error) {
-	if name = strings.TrimSpace(name); name == "" {
+	name = strings.TrimSpace(name)
+	if name == "" {
 		return -1, nil
 	}
 	if group, err := user.LookupGroup(name); err == nil {

@@ -123,7 +123,8 @@ func (f *Forwarder) resume(app *App) {
 // Remove stops serving a slot, between turns, and returns who had it.
 func (f *Forwarder) Remove(slot portmap.Slot) *App {
 	app := f.apps[slot]
-	if delete(f.subscriptions, slot); app != nil {
+	delete(f.subscriptions, slot)
+	if app != nil {
 		f.apps[slot] = nil
 		for _, addr := range app.Addrs {
 			if f.dedicated[addr] == app {
@@ -176,7 +177,8 @@ func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 			work = Busy
 		}
 		// The frames are published before the next Receive releases them, so that a crash loses none.
-		if f.publish(); err != nil {
+		f.publish()
+		if err != nil {
 			return work, err
 		}
 	}

@@ -12,7 +12,8 @@ import (
 // SetSubscription sets which broadcast and multicast datagrams the program in a slot gets on its dedicated addresses,
 // until the program is removed.
 func (f *Forwarder) SetSubscription(slot portmap.Slot, subscription control.Subscription) {
-	if delete(f.subscriptions, slot); len(subscription.Groups)+len(subscription.BroadcastPorts) > 0 {
+	delete(f.subscriptions, slot)
+	if len(subscription.Groups)+len(subscription.BroadcastPorts) > 0 {
 		f.subscriptions[slot] = subscription
 	}
 }

@@ -24,7 +24,8 @@ func (f *Forwarder) inboundND(frame wire.Ethernet, p *packet) counter {
 	}
 	subject := m.Target // This is the address of netd's that the message concerns.
 	if m.Type == wire.NeighbourAdvertisement {
-		if subject = p.dst; f.isOurs(m.Target) {
+		subject = p.dst
+		if f.isOurs(m.Target) {
 			return dropNotForUs
 		}
 		if !m.HasMAC() { // The answer to a unicast solicitation may leave the address out.

@@ -18,7 +18,7 @@ func (f *Forwarder) SetNetwork(n netconf.Network) {
 	}
 	f.responder.use(func(s *tcpip.Stack) {
 		s.SetNetwork(n.Addrs, n.Routes)
-		if gained { // switches ignore the reports that were sent without a link-local address
+		if gained { // Ethernet switches ignore the MLD reports that were sent without a link-local address.
 			s.Announce()
 		}
 	})

@@ -44,7 +44,8 @@ func (f *Forwarder) serveRecord(q *Queue, waiting uint32) (size uint32, full boo
 	_ = f.cache.FetchZeroCopy(f.descriptor[:], q.tx, offset)
 	f.cache.End()
 	d := ringmem.ParseDescriptor(&f.descriptor)
-	if size = room; d.Length != ringmem.Skip {
+	size = room
+	if d.Length != ringmem.Skip {
 		size = ringmem.RecordLen(int(min(d.Length, nic.MaxSuperFrame)))
 	}
 	if size > min(room, waiting) || waiting > q.size || d.Length > nic.MaxSuperFrame && d.Length != ringmem.Skip {

@@ -26,10 +26,12 @@ func (f *Forwarder) sendWhole(q *Queue, p *checked) counter {
 		return dropLinkFull
 	}
 	_ = f.cache.FetchZeroCopy(out, p.frame, 0) // The cache replays the headers that were checked.
-	if f.cache.End(); p.isFragment() {
+	f.cache.End()
+	if p.isFragment() {
 		p.renumber(out)
 	}
-	if f.finishChecksum(out, p); p.proto == wire.ProtoUDP && wire.IsGroup(p.header.Dst()) {
+	f.finishChecksum(out, p)
+	if p.proto == wire.ProtoUDP && wire.IsGroup(p.header.Dst()) {
 		f.fanOutSent(q, out)
 	}
 	return forward
@@ -71,7 +73,8 @@ func (p *checked) shorten(ip []byte) {
 		return
 	}
 	markable := ip[ecnOffset]&ecnBits != 0
-	if wire.IPv4(ip).Put(p.src, p.dst, wire.ProtoTCP, len(ip)); markable {
+	wire.IPv4(ip).Put(p.src, p.dst, wire.ProtoTCP, len(ip))
+	if markable {
 		wire.IPv4(ip).SetECNCapable()
 	}
 }

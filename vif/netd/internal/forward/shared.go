@@ -23,7 +23,7 @@ type sharedState struct {
 	askers       askers
 	fragments    defrag.Table
 	reportedLost uint64
-	groups       *addressing.Groups // the solicited-node groups of dedicated addresses; nil on the host's addresses
+	groups       *addressing.Groups // These are the solicited-node groups of dedicated addresses. It is nil on the host's addresses.
 
 	keeperAsked atomic.Pointer[netip.Addr] // It is the target of the keeper's last ARP request.
 }

@@ -135,7 +135,8 @@ func (r *Registry) keepFreePorts(t *Tenant, inUse func(port uint16) bool) {
 
 // Displaces returns the finisher that would lose ports if t were to bind one now, and those ports.
 func (r *Registry) Displaces(t *Tenant, port control.Port) (finisher *Tenant, lost control.PortSet) {
-	if finisher = r.conflictingFinisher(t, port); finisher == nil || r.mayClaim(t, control.Claim{Port: port, Listening: true}, true) != nil {
+	finisher = r.conflictingFinisher(t, port)
+	if finisher == nil || r.mayClaim(t, control.Claim{Port: port, Listening: true}, true) != nil {
 		return nil, nil
 	}
 	if block := blockOf(port.Number); r.blocks[block] == finisher {

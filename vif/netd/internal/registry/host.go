@@ -28,7 +28,8 @@ func (r *Registry) takeFromHost(ranges ...driver.PortRange) *control.Error {
 		if err == nil {
 			continue
 		}
-		if r.returnToHost(ranges[:i]...); errors.Is(err, syscall.EADDRINUSE) {
+		r.returnToHost(ranges[:i]...)
+		if errors.Is(err, syscall.EADDRINUSE) {
 			return control.Refuse(syscall.EADDRINUSE, "the host's kernel has given port %d to another program; see `ss -tuanp`", ports.First)
 		}
 		return control.Refuse(syscall.EADDRNOTAVAIL, "netd cannot take port %d from the host: %v", ports.First, err)

@@ -98,7 +98,8 @@ func (r *Registry) Release(t *Tenant, port control.Port) {
 	}
 	isIt := func(other *Holding) bool { return other == h }
 	t.Ports, r.holdings[port] = slices.DeleteFunc(t.Ports, isIt), slices.DeleteFunc(r.holdings[port], isIt)
-	if r.publish(port); len(r.holdings[port]) == 0 {
+	r.publish(port)
+	if len(r.holdings[port]) == 0 {
 		delete(r.holdings, port)
 		r.returnToHost(rangeOf(port))
 	}
