@@ -83,7 +83,7 @@ func printNetd(w io.Writer, server operator.ServerStatus) {
 	fmt.Fprintf(w, "link\t%s, %s, MTU %d\n", server.Link, server.MAC, server.MTU)
 	fmt.Fprintf(w, "address\t%s\n", commaList(server.Addrs))
 	if len(server.Duplicates) > 0 {
-		fmt.Fprintf(w, "duplicate\t%s: in use by another machine, so choose another\n", commaList(server.Duplicates))
+		fmt.Fprintf(w, "duplicate\t%s: in use by another host, so choose another\n", commaList(server.Duplicates))
 	}
 	fmt.Fprintf(w, "keeper\tpid %d\n", server.KeeperPID)
 	forwarder := "not running"

@@ -72,9 +72,9 @@ func (ad *admission) reserveAddrs(ctx context.Context, c caller, attach *control
 		case !known:
 			return control.Refuse(syscall.ETIMEDOUT, "netd could not check %s for duplicates; see its log, and try again", addr)
 		case tried[addr]:
-			return control.Refuse(syscall.EADDRINUSE, "another machine on netd's link has %s; ask for another address, or change --pool or that machine", addr)
+			return control.Refuse(syscall.EADDRINUSE, "another host on netd's link has %s; ask for another address, or change --pool or that host", addr)
 		case !reported:
-			ad.log.Error("another machine on the link has an address of the pool; change --pool, or that machine", "addr", addr)
+			ad.log.Error("another host on the link has an address of the pool; change --pool, or that host", "addr", addr)
 		}
 		tried[addr], ad.duplicates[addr] = true, struct{}{}
 		ad.registry.OfferLast(addr)
