@@ -159,7 +159,10 @@ func TestSharedHostAddress(t *testing.T) {
 	// The kernel has the program's port on this one before the address arrives.
 	floating := netip.MustParsePrefix("198.18.2.3/24")
 	early := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
-		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1) })
+		return c.Control(func(fd uintptr) {
+			_ = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1)
+			_ = syscall.BindToDevice(int(fd), r.server.Name) // Otherwise it would conflict with the program's loopback listener.
+		})
 	}}
 	defer testrig.In(t, r.server.Namespace, func() (net.Listener, error) {
 		return early.Listen(t.Context(), "tcp4", netip.AddrPortFrom(floating.Addr(), peerAddr.Port()).String())

@@ -139,7 +139,10 @@ func judgeFor(addr netip.Addr, mac string) func(gopacket.Packet) string {
 		case ethernet == nil || ethernet.SrcMAC.String() != mac:
 			return "a foreign hardware address"
 		case arp != nil:
-			if sender := net.IP(arp.SourceProtAddress); !sender.Equal(addr.AsSlice()) && !sender.Equal(duetIP.AsSlice()) {
+			// netd probes an address of the pool before it leases it, and a probe has no sender (RFC 5227 section 2.1.1).
+			sender := net.IP(arp.SourceProtAddress)
+			isProbe := arp.Operation == layers.ARPRequest && sender.IsUnspecified() && net.IP(arp.DstProtAddress).Equal(addr.AsSlice())
+			if !isProbe && !sender.Equal(addr.AsSlice()) && !sender.Equal(duetIP.AsSlice()) {
 				return "a claim to a foreign address"
 			}
 		case ip == nil || tcp == nil || ip.IHL != 5:
