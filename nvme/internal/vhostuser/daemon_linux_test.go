@@ -94,6 +94,16 @@ func (d *daemon) open(options string) *nvme.Device {
 	return dev
 }
 
+// openImpatiently uses a short timeout, which on a loaded machine may take a few tries.
+func (d *daemon) openImpatiently() (dev *nvme.Device) {
+	require.Eventually(d.t, func() bool {
+		dev, _ = nvme.Open(d.target().URL + "?timeout=500ms")
+		return dev != nil
+	}, time.Minute, time.Millisecond)
+	d.t.Cleanup(func() { _ = dev.Close() })
+	return dev
+}
+
 func TestConformsWithOneVirtqueue(t *testing.T) {
 	d := newDaemon(t).start()
 	target := d.target()
@@ -224,12 +234,7 @@ func TestRefusedReplayFailsEveryFlush(t *testing.T) {
 
 func TestBackEndThatOutlastsTheTimeoutLosesNothing(t *testing.T) {
 	d := newQcow2Daemon(t)
-	var dev *nvme.Device
-	require.Eventually(t, func() bool {
-		dev, _ = nvme.Open(d.target().URL + "?timeout=500ms")
-		return dev != nil
-	}, time.Minute, time.Millisecond)
-	defer dev.Close()
+	dev := d.openImpatiently()
 	want, got := bytes.Repeat([]byte("kept"), 1024), make([]byte, 4096)
 	require.Eventually(t, func() bool { _, err := dev.WriteAt(want, 0); return err == nil }, time.Minute, time.Millisecond)
 	d.kill()
@@ -244,18 +249,36 @@ func TestBackEndThatOutlastsTheTimeoutLosesNothing(t *testing.T) {
 
 func TestAnotherDiskIsNotTakenForTheSame(t *testing.T) {
 	d := newDaemon(t).start()
-	var dev *nvme.Device
-	require.Eventually(t, func() bool {
-		dev, _ = nvme.Open(d.target().URL + "?timeout=500ms")
-		return dev != nil
-	}, time.Minute, time.Millisecond)
-	defer dev.Close()
+	dev := d.openImpatiently()
 	d.kill()
 	require.NoError(t, os.Truncate(d.image, 32<<20))
 	d.start()
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
 		assert.ErrorContains(c, dev.Sync(), "another disk")
 	}, time.Minute, time.Millisecond)
+}
+
+func TestAnotherDiskOfTheSameSizeGetsNoWrites(t *testing.T) {
+	d := newDaemon(t)
+	first, second := d.image, nvmetest.NewImage(t, t.TempDir(), 16<<20)
+	for image, label := range map[string]string{first: "first", second: "other"} {
+		f, err := os.OpenFile(image, os.O_WRONLY, 0)
+		require.NoError(t, err)
+		_, err = f.WriteAt([]byte(label), 1128)
+		require.NoError(t, errors.Join(err, f.Close()))
+	}
+	dev := d.start().openImpatiently()
+	require.Eventually(t, func() bool { _, err := dev.WriteAt([]byte("mine"), 1024); return err == nil }, time.Minute, time.Millisecond)
+	d.image = second
+	d.restart()
+	assert.EventuallyWithT(t, func(c *assert.CollectT) { assert.ErrorContains(c, dev.Sync(), "another disk") }, time.Minute, time.Millisecond)
+	got := make([]byte, 4)
+	require.NoError(t, nvmetest.ReadImage(second)(got, 1024))
+	assert.Equal(t, make([]byte, 4), got)
+
+	d.image = first
+	d.restart()
+	require.Eventually(t, func() bool { return dev.Sync() == nil }, time.Minute, time.Millisecond)
 }
 
 func TestOpenSaysWhatIsWrong(t *testing.T) {

@@ -38,8 +38,9 @@ type driver struct {
 	virtqueues []*virtqueue
 	// log is nil if the back end has no cache to lose.
 	log *writelog.Log
-	// identified says that info has the serial number.
-	identified bool
+	// identified says that the serial number and the fingerprint have been read.
+	identified  bool
+	fingerprint fingerprint
 
 	stop       context.CancelFunc
 	supervisor sync.WaitGroup
@@ -126,15 +127,24 @@ func (d *driver) prepare(s *session) error {
 	if err := s.start(len(d.virtqueues), slots, d.options.hugePages); err != nil {
 		return err
 	}
+	if err := d.identify(s); err != nil {
+		return err
+	}
+	return d.log.Replay(slots, func(batch []block.Command) (refusal, err error) { return s.runBatch(batch, d.timeout) })
+}
+
+// identify learns what the first session's disk is, and checks that each later one has the same.
+func (d *driver) identify(s *session) error {
 	switch serial, err := s.readSerial(d.timeout); {
 	case err != nil:
 		return err
 	case !d.identified:
 		d.info.Serial, d.identified = serial, true
+		return d.fingerprint.take(s, d.timeout)
 	case serial != d.info.Serial:
 		return errAnotherDisk
 	}
-	return d.log.Replay(slots, func(batch []block.Command) (refusal, err error) { return s.runBatch(batch, d.timeout) })
+	return d.fingerprint.check(s, d.timeout)
 }
 
 // supervise replaces each session that ends, until ctx does.

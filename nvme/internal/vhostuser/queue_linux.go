@@ -38,6 +38,7 @@ func (q *queue) Submit(batch []block.Command) {
 		if c.Op == block.Flush && (!q.driver.info.WriteCache || q.driver.info.ReadOnly) {
 			c.Op = opIdentify // the back end may refuse a flush, and has nothing to flush
 		}
+		q.driver.fingerprint.note(&c)
 		i := q.share*v.depth + int(c.Tag)
 		s := &v.slots[i]
 		s.Command, s.open, s.deadline = c, true, deadline
