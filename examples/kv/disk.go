@@ -27,14 +27,14 @@ const (
 	commitOverdue = 2 * time.Second
 )
 
-// A disk is the log and all that lies under it.
+// A disk is the log, with the volume and the device that hold it.
 type disk struct {
 	device *nvme.Device
 	volume *ext4.FS
 	log    *wal.Log
 }
 
-// openDisk loads data from the disk, and has it log its changes there.
+// openDisk loads the stored keys into data, and makes data log its changes to the disk.
 func openDisk(s settings, data *store.Store) (d disk, err error) {
 	d.device, err = (nvme.Config{Dial: libos.DialContext}).Open(s.disk)
 	if err != nil {
@@ -104,7 +104,7 @@ func (f folder) Rename(from, to string) error {
 	return f.volume.Rename(path.Join(folderName, from), path.Join(folderName, to))
 }
 
-// A dataFile does not wait for its times to be durable, so overwriting it needs no journal commit.
+// A dataFile syncs its data but not its timestamps, so overwriting it needs no commit of ext4's journal.
 type dataFile struct{ *ext4.File }
 
 func (f dataFile) Sync() error { return f.SyncData() }

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 )
 
-// A gnetLogger passes on only gnet's errors, which it has with DUET_LINK=kernel.
+// A gnetLogger passes on gnet's errors and drops its other messages. gnet logs only with DUET_LINK=kernel.
 type gnetLogger struct{}
 
 func (gnetLogger) Debugf(string, ...any) {}

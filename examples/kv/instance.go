@@ -135,7 +135,7 @@ func hasIPv6Loopback() bool {
 
 func (p port) withCure(err error) error {
 	switch {
-	case err == nil || strings.Contains(err.Error(), "; "): // it has its own
+	case err == nil || strings.Contains(err.Error(), "; "): // the error already says what to do
 		return err
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%w; stop the program that has the port, or give --%s another", err, p.flag)

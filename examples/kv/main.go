@@ -146,7 +146,7 @@ func choosePorts(respAddress, memcacheAddress string) (ports []port, _ error) {
 	return ports, nil
 }
 
-// readPassword refuses an empty one: a secret that failed to arrive must not leave the server open.
+// readPassword refuses an empty password, because a secret that failed to arrive must not leave the server open.
 func readPassword(file string) (protocol.Password, error) {
 	text, given := os.LookupEnv(passwordVariable)
 	source := passwordVariable

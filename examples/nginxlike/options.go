@@ -49,7 +49,7 @@ func (o *options) load() (*config.Config, error) {
 	}
 	c := config.Default()
 	c.AccessLog = o.accessLog
-	c.Hosts = []config.Host{{Listen: []string{o.listen}, Root: cmp.Or(o.root, "/"), Disk: o.disk, Files: config.DefaultFiles()}}
+	c.Hosts = []config.VirtualHost{{Listen: []string{o.listen}, Root: cmp.Or(o.root, "/"), Disk: o.disk, Files: config.DefaultFiles()}}
 	c.Hosts[0].Files.Dotfiles = o.dotfiles
 	return c, nil
 }

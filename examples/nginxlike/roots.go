@@ -80,7 +80,7 @@ func (v *volume) isCurrent(url string) bool {
 	return v.image == nil || now != nil && static.IsUnchanged(v.image, now)
 }
 
-func (r *roots) open(host config.Host) (fs.FS, error) {
+func (r *roots) open(host config.VirtualHost) (fs.FS, error) {
 	if host.Disk == "" {
 		return openDirectory(host)
 	}
@@ -122,7 +122,7 @@ func (r *roots) close() (err error) {
 	return err
 }
 
-func openDirectory(host config.Host) (fs.FS, error) {
+func openDirectory(host config.VirtualHost) (fs.FS, error) {
 	root, err := static.OpenRoot(host.Root)
 	if err != nil {
 		return nil, fmt.Errorf("%w; give %s a directory that this user can read", err, rootSetting(host))
@@ -130,7 +130,7 @@ func openDirectory(host config.Host) (fs.FS, error) {
 	return root, nil
 }
 
-func rootSetting(host config.Host) string {
+func rootSetting(host config.VirtualHost) string {
 	if host.Place == "" {
 		return "--root"
 	}

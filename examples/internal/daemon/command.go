@@ -16,7 +16,7 @@ import (
 // says why in one line and ends the process.
 func Main(name string, run func(*flag.FlagSet) error) {
 	flags := flag.NewFlagSet(name, flag.ContinueOnError)
-	flags.SetOutput(io.Discard) // or the usage would follow every mistake
+	flags.SetOutput(io.Discard) // otherwise every mistake would be followed by the whole usage text
 	switch err := run(flags); {
 	case errors.Is(err, flag.ErrHelp):
 		flags.SetOutput(os.Stdout)
@@ -44,7 +44,7 @@ func Parse(flags *flag.FlagSet) error {
 	return nil
 }
 
-// oneLine keeps what the user typed from breaking the line or steering the terminal.
+// oneLine removes control characters, so that what the user typed cannot break the line or control the terminal.
 func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/valyala/fasthttp"
 )
 
-// FastHTTP makes a Server of fasthttp's, whose handler it wraps.
+// FastHTTP returns a Server for a fasthttp server. It wraps the handler, to close connections during shutdown.
 func FastHTTP(server *fasthttp.Server) Server {
 	leaving, handle := new(atomic.Bool), server.Handler
 	server.Handler = func(ctx *fasthttp.RequestCtx) {

@@ -7,14 +7,15 @@ import (
 
 const (
 	lameDuckLimit = time.Second
-	// handshakeGrace lets connections that are on their way be accepted: closing a listener resets them.
+	// handshakeGrace gives connections that are being opened time to be accepted, since closing a
+	// listener resets them.
 	handshakeGrace = 20 * time.Millisecond
 	lameDuckPoll   = 2 * time.Millisecond
 )
 
-// A LameDuck sends keep-alive clients away before a server stops. To close a
-// connection between two requests would fail the one that is already on the
-// wire; a client that has read "Connection: close" sends no other.
+// A LameDuck asks keep-alive clients to leave before a server stops. If the server just closed an
+// idle connection, a request that is already on the wire would fail. A client that has read
+// "Connection: close" sends no further request.
 type LameDuck struct {
 	// Leaving is set when responses must begin to say "Connection: close".
 	Leaving *atomic.Bool
@@ -24,7 +25,7 @@ type LameDuck struct {
 	stopAccepting func() // nil if only Stop can close the listener
 }
 
-// run returns when every client has gone, or those that remain have had their time.
+// run returns when every client has gone, or after lameDuckLimit.
 func (d LameDuck) run() {
 	if d.Leaving == nil {
 		return
@@ -43,7 +44,7 @@ func (d LameDuck) run() {
 	}
 }
 
-// Closing returns d for a server that owns its listeners, and closes them in stopAccepting.
+// Closing returns a copy of d that calls stopAccepting. It is for a server that owns its listeners.
 func (d LameDuck) Closing(stopAccepting func()) LameDuck {
 	d.stopAccepting = stopAccepting
 	return d

@@ -29,13 +29,13 @@ type Server struct {
 	Run func(address string, ready func(address string)) error
 	// Stop lets requests finish, until the context ends.
 	Stop func(context.Context) error
-	// LameDuck comes before Stop.
+	// LameDuck, if set, runs before Stop.
 	LameDuck LameDuck
-	// Metrics, if set, is the kernel's address to serve Prometheus on.
+	// Metrics, if set, is the address on the kernel's stack where Prometheus metrics are served.
 	Metrics string
 }
 
-// OnListener makes a Server of one that takes a [net.Listener].
+// OnListener returns a Server for a server that takes a [net.Listener], such as net/http's.
 func OnListener(serve func(net.Listener) error, stop func(context.Context) error, duck LameDuck) Server {
 	accepting, stopAccepting := context.WithCancel(context.Background())
 	duck.stopAccepting = stopAccepting
@@ -108,13 +108,13 @@ func CheckAddress(address string) error {
 	return nil
 }
 
-// withCure explains a failure to listen. The stack explains its link's.
+// withCure adds advice to a failure to listen. Errors from opening the link already have theirs.
 func withCure(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "listen" {
 		return err
 	}
 	switch {
-	case strings.Contains(err.Error(), "; "): // the network server has given its own
+	case strings.Contains(err.Error(), "; "): // netd's error already says what to do
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%w; stop the program that has the port, or give --listen another", err)
 	case errors.Is(err, syscall.EACCES):

@@ -95,7 +95,7 @@ func (s *session) conclude(r *binaryRequest, cas uint64, err error) {
 	case errors.Is(err, store.ErrNoMemory):
 		s.fail(statusNoMemory)
 	default:
-		s.w.Out = s.AppendFailure(s.w.Out, s.Receipt(), err)
+		s.w.Out = s.AppendFailure(s.w.Out, s.RequestTag(), err)
 	}
 }
 
@@ -139,7 +139,7 @@ func (s *session) executeBinary(in []byte) (used int) {
 	return used
 }
 
-// hangUp ends a stream that cannot be followed, with a last word unless st is statusOK.
+// hangUp closes a connection whose input cannot be parsed. It sends an error first, unless st is statusOK.
 func (s *session) hangUp(st status, in []byte) (used int) {
 	s.w.Hangup = true
 	if st != statusOK {

@@ -105,14 +105,14 @@ func (s *session) parseMeta(m *meta, args [][]byte, firstFlag int, explain bool)
 	return failure == ""
 }
 
-// facts are the values that flags can ask for.
-type facts struct {
+// returnValues are the values that flags can ask for.
+type returnValues struct {
 	cas                           uint64
 	flags, size, ttl, idle, fetch int64
 }
 
 // appendFlags answers those of m's flags that are among letters, in the order in which they came.
-func (s *session) appendFlags(m *meta, letters string, f facts) {
+func (s *session) appendFlags(m *meta, letters string, f returnValues) {
 	out := s.w.Out
 	for _, flag := range m.flags {
 		if strings.IndexByte(letters, flag[0]) < 0 {
@@ -145,7 +145,7 @@ func (s *session) appendFlags(m *meta, letters string, f facts) {
 func (s *session) raw(text string) { s.w.Out = append(s.w.Out, text...) }
 
 // metaOutcome answers a command that returns no value.
-func (s *session) metaOutcome(m *meta, err error, letters string, f facts) {
+func (s *session) metaOutcome(m *meta, err error, letters string, f returnValues) {
 	switch {
 	case err == nil && m.has('q'):
 		return
@@ -173,8 +173,9 @@ func (s *session) metaHead(m *meta, size int) {
 	}
 }
 
-// retime applies T and R, and returns what t shows. Each sees the effect of those before it.
-func (s *session) retime(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool, _ error) {
+// applyTimes applies the flags T and R, and returns the value for the flag t. Each flag sees the
+// effect of those before it.
+func (s *session) applyTimes(m *meta, e *store.Entry) (ttl int64, dueForRefresh bool, _ error) {
 	for _, flag := range m.flags {
 		switch flag[0] {
 		case 'T':
@@ -213,19 +214,19 @@ func (s *session) metaGet(args [][]byte) {
 		s.metaHit(&m, e, created)
 	case !m.has('q'):
 		s.raw("EN")
-		s.appendFlags(&m, "Ok", facts{})
+		s.appendFlags(&m, "Ok", returnValues{})
 		s.line("")
 	}
 }
 
 func (s *session) metaHit(m *meta, e *store.Entry, created bool) {
 	a := e.Attributes()
-	ttl, due, err := s.retime(m, e)
+	ttl, due, err := s.applyTimes(m, e)
 	if err != nil {
 		s.outcome(err, "")
 		return
 	}
-	f := facts{cas: e.Version(), flags: int64(a.Flags), size: int64(len(e.Value())), ttl: ttl, idle: e.Idle()}
+	f := returnValues{cas: e.Version(), flags: int64(a.Flags), size: int64(len(e.Value())), ttl: ttl, idle: e.Idle()}
 	if a.Marks&store.Fetched != 0 {
 		f.fetch = 1
 	}
@@ -279,7 +280,7 @@ func (s *session) metaSet(args [][]byte, following []byte) (data int, complete b
 	}
 	c := storage{mode: storeMode(mode), key: m.key, flags: m.clientFlags, exptime: m.ttl, cas: m.cas, compare: m.has('C'), invalidate: m.has('I')}
 	if data, complete, ok = s.takeValue(&c, size, following); ok {
-		var f facts
+		var f returnValues
 		e, err := s.store(&c)
 		if err == nil {
 			f.cas = e.Version()
@@ -298,13 +299,13 @@ func (s *session) metaDelete(args [][]byte) {
 	switch {
 	case err != nil:
 	case m.has('I'):
-		if _, _, err = s.retime(&m, e); err == nil {
+		if _, _, err = s.applyTimes(&m, e); err == nil {
 			err = e.Invalidate()
 		}
 	default:
 		e.Delete()
 	}
-	s.metaOutcome(&m, err, "Ok", facts{})
+	s.metaOutcome(&m, err, "Ok", returnValues{})
 }
 
 func (s *session) metaArithmetic(args [][]byte) {
@@ -322,16 +323,16 @@ func (s *session) metaArithmetic(args [][]byte) {
 	})
 	var ttl int64
 	if err == nil {
-		ttl, _, err = s.retime(&m, e)
+		ttl, _, err = s.applyTimes(&m, e)
 	}
 	if err != nil {
-		s.metaOutcome(&m, err, "Ok", facts{})
+		s.metaOutcome(&m, err, "Ok", returnValues{})
 		return
 	}
 	if !m.has('q') {
 		s.w.Scratch = strconv.AppendUint(s.w.Scratch[:0], result, 10)
 		s.metaHead(&m, len(s.w.Scratch))
-		s.appendFlags(&m, "Okct", facts{cas: e.Version(), ttl: ttl})
+		s.appendFlags(&m, "Okct", returnValues{cas: e.Version(), ttl: ttl})
 		if s.line(""); m.has('v') {
 			s.w.Out = append(append(s.w.Out, s.w.Scratch...), '\r', '\n')
 		}

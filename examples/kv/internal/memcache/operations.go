@@ -102,7 +102,7 @@ func (s *session) store(c *storage) (*store.Entry, error) {
 	return e, err
 }
 
-// dropOutdated is for a set whose value is too large even to be read.
+// dropOutdated deletes the old value when a set is refused for its size, as memcached does.
 func (s *session) dropOutdated(c *storage) {
 	if c.mode == modeSet && !c.compare && s.trusted() {
 		_ = s.delete(c.key, 0, false) // the reply is about the size in any case
@@ -124,7 +124,7 @@ func (s *session) extend(e *store.Entry, c *storage) error {
 	return e.Set(s.w.Scratch, a)
 }
 
-// findUnchanged is the start of a deletion.
+// findUnchanged looks up an item that is to be deleted, and checks its CAS token if compare is set.
 func (s *session) findUnchanged(key []byte, cas uint64, compare bool) (*store.Entry, error) {
 	if err := s.w.Admit(protocol.Deleting); err != nil {
 		return nil, err

@@ -1,5 +1,3 @@
-// Package memcache speaks memcached's protocols: text, with the meta commands,
-// and binary. The replies follow memcached 1.6.
 package memcache
 
 import (
@@ -39,7 +37,7 @@ type session struct {
 // NewSession returns the state of a new connection.
 func NewSession(int64) protocol.Session { return new(session) }
 
-func (*session) Farewell() string { return "ERROR Too many open connections\r\n" }
+func (*session) TooManyClients() string { return "ERROR Too many open connections\r\n" }
 
 func (*session) Queued() int { return 0 }
 
@@ -80,9 +78,9 @@ func (s *session) login(credentials []byte, separator string) bool {
 	return s.authenticated
 }
 
-func (s *session) Receipt() protocol.Receipt {
+func (s *session) RequestTag() protocol.RequestTag {
 	if s.dialect == binaryDialect {
-		return protocol.Receipt(s.request.opcode)<<32 | protocol.Receipt(s.request.opaque)
+		return protocol.RequestTag(s.request.opcode)<<32 | protocol.RequestTag(s.request.opaque)
 	}
 	if s.noreply {
 		return 1
@@ -90,7 +88,7 @@ func (s *session) Receipt() protocol.Receipt {
 	return 0
 }
 
-func (s *session) AppendFailure(out []byte, r protocol.Receipt, cause error) []byte {
+func (s *session) AppendFailure(out []byte, r protocol.RequestTag, cause error) []byte {
 	switch {
 	case s.dialect == binaryDialect:
 		return appendBinaryError(out, binaryHeader{opcode: opcode(r >> 32), opaque: uint32(r)}, statusInternal, cause.Error())

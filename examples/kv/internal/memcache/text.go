@@ -181,7 +181,8 @@ func (s *session) lineCommand(name []byte, args [][]byte) {
 	}
 }
 
-// refuse hangs up on a browser that a web page has aimed here: commands may follow in the body.
+// refuse answers with an error. If the line is an HTTP request it closes the connection instead,
+// because a web page can make a browser send commands in the body.
 func (s *session) refuse(args [][]byte, text string) {
 	if len(args) > 0 && bytes.HasPrefix(args[len(args)-1], []byte("HTTP/")) {
 		s.w.Hangup = true

@@ -1,4 +1,3 @@
-// Package protocol is what the server and the protocols that it speaks have in common.
 package protocol
 
 import (
@@ -21,29 +20,29 @@ const (
 
 // A Session is one connection's side of a protocol.
 type Session interface {
-	// Execute answers the first request of in, and returns its length. If that
-	// is 0 the request is incomplete: the next call has the same bytes and
-	// more, and does not go over them again.
+	// Execute answers the first request of in, and returns its length. It returns 0 if the request is
+	// incomplete. The next call then gets the same bytes and more, and does not parse the old ones
+	// again.
 	Execute(w *Worker, in []byte) (used int)
 	// Queued returns the bytes of requests that Execute has kept for later.
 	Queued() int
 	// Authenticated tells whether the client has given the password.
 	Authenticated() bool
-	// Receipt returns what AppendFailure needs to know of the last request.
-	Receipt() Receipt
-	// AppendFailure appends the reply to a request that the disk has failed.
-	AppendFailure(out []byte, r Receipt, cause error) []byte
-	// Farewell is all that a client hears when there are too many.
-	Farewell() string
+	// RequestTag returns what AppendFailure needs to know about the last request.
+	RequestTag() RequestTag
+	// AppendFailure appends the error reply for a request whose commit has failed.
+	AppendFailure(out []byte, r RequestTag, cause error) []byte
+	// TooManyClients returns the reply for a connection that exceeds the limit on clients.
+	TooManyClients() string
 }
 
-// A Receipt means something only to the Session that gave it.
-type Receipt uint64
+// A RequestTag identifies a request. Only the Session that returned it can interpret it.
+type RequestTag uint64
 
 // A Write is a class of command that a disk may refuse.
 type Write uint8
 
-// A disk that is full still takes the commands that make room.
+// A full disk refuses Storing commands, but accepts Deleting ones because they make room.
 const (
 	Storing Write = iota + 1
 	Deleting
@@ -53,7 +52,7 @@ const (
 type Service struct {
 	Store    *store.Store
 	Password Password
-	// Refusal says why the disk takes no such write now. It is nil without a disk.
+	// Refusal returns why the disk accepts no such write now, or nil. The field is nil without a disk.
 	Refusal func(deleting bool) error
 	// Sync is "always", "second", or "" without a disk.
 	Sync    string
@@ -78,9 +77,9 @@ type Worker struct {
 	// Args and Scratch are for use within one batch.
 	Args    [][]byte
 	Scratch []byte
-	// Ahead is the batch's next requests, if they have been parsed early. It lies in AheadRoom.
+	// Ahead holds the batch's next requests, if they have been parsed early. AheadRoom is its storage.
 	Ahead     []Parsed
-	AheadRoom [store.WarmGroup]Parsed
+	AheadRoom [store.PrefetchGroup]Parsed
 }
 
 // Parsed is a request, and its length on the wire.
@@ -92,7 +91,7 @@ type Parsed struct {
 // NewWorker returns a worker for one loop.
 func (s *Service) NewWorker() *Worker { return &Worker{Service: s, Tx: s.Store.NewTx()} }
 
-// Admit says why a write must not start.
+// Admit returns an error if a write of this kind must not start now.
 func (w *Worker) Admit(kind Write) error {
 	if w.Refusal == nil {
 		return nil
@@ -103,7 +102,7 @@ func (w *Worker) Admit(kind Write) error {
 // A Password guards the store. The zero value is none.
 type Password struct{ digest *[sha256.Size]byte }
 
-// NewPassword returns none for an empty text.
+// NewPassword returns the zero Password for an empty text.
 func NewPassword(text string) Password {
 	if text == "" {
 		return Password{}

@@ -148,7 +148,7 @@ func (s *session) runSubcommand(args [][]byte, table []subcommand) {
 
 var clientSubcommands = []subcommand{
 	{"id", 2, func(s *session, _ [][]byte) { s.integer(s.id) }},
-	{"setinfo", 4, func(s *session, _ [][]byte) { s.ok() }}, // nothing here would show it
+	{"setinfo", 4, func(s *session, _ [][]byte) { s.ok() }}, // no command would show the information
 	{"setname", 3, func(s *session, args [][]byte) {
 		if s.setName(args[0]) {
 			s.ok()

@@ -36,7 +36,7 @@ func (s *session) add(key []byte, step int64) {
 		return
 	}
 	s.w.Scratch = strconv.AppendInt(s.w.Scratch[:0], sum, 10)
-	if s.stored(e.Set(s.w.Scratch, e.Attributes())) {
+	if s.succeeded(e.Set(s.w.Scratch, e.Attributes())) {
 		s.integer(sum)
 	}
 }
@@ -86,7 +86,7 @@ func (s *session) incrbyfloat(args [][]byte) {
 	if string(text) == "-0" {
 		text = text[1:]
 	}
-	if s.stored(e.Set(text, e.Attributes())) {
+	if s.succeeded(e.Set(text, e.Attributes())) {
 		s.bulk(text)
 	}
 }

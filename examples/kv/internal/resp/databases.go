@@ -43,7 +43,7 @@ func (s *session) move(args [][]byte) {
 		return
 	}
 	moved, err := s.duplicate(args[1], args[1], db, false)
-	if !s.stored(err) {
+	if !s.succeeded(err) {
 		return
 	}
 	if moved {

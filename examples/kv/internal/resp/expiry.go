@@ -102,7 +102,7 @@ func expire(unit timeUnit) func(*session, [][]byte) {
 		}
 		e := s.w.Tx.Find(args[1])
 		applies := e.Exists() && conditions.allow(e.Attributes().Expires, when)
-		if !applies || s.stored(s.expireEntry(e, when)) {
+		if !applies || s.succeeded(s.expireEntry(e, when)) {
 			s.boolean(applies)
 		}
 	}
@@ -128,7 +128,7 @@ func ttl(unit timeUnit) func(*session, [][]byte) {
 func (s *session) persist(args [][]byte) {
 	e := s.w.Tx.Find(args[1])
 	expiring := e.Attributes().Expires != 0
-	if !expiring || s.stored(e.SetExpiry(0)) {
+	if !expiring || s.succeeded(e.SetExpiry(0)) {
 		s.boolean(expiring)
 	}
 }

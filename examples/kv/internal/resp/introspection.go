@@ -142,5 +142,5 @@ func (s *session) info(args [][]byte) {
 			text = fmt.Appendf(text, "%s# %s\n%s", choose(text == nil, "", "\n"), section[0], section[1])
 		}
 	}
-	s.prose(bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")))
+	s.verbatim(bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")))
 }

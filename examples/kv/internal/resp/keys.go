@@ -42,8 +42,8 @@ func (s *session) typeOf(args [][]byte) {
 	}
 }
 
-// borrow copies a value that must outlast its entry.
-func (s *session) borrow(e *store.Entry) []byte {
+// copyValue copies a value into the scratch buffer, so that it outlasts its entry.
+func (s *session) copyValue(e *store.Entry) []byte {
 	s.w.Scratch = append(s.w.Scratch[:0], e.Value()...)
 	s.w.Tx.AddWork(len(s.w.Scratch))
 	return s.w.Scratch
@@ -56,7 +56,7 @@ func (s *session) duplicate(from, to []byte, db store.Database, replace bool) (c
 	if !source.Exists() {
 		return false, nil
 	}
-	value, attributes := s.borrow(source), source.Attributes()
+	value, attributes := s.copyValue(source), source.Attributes()
 	s.w.Tx.Select(db)
 	defer s.w.Tx.Select(s.db)
 	target := s.w.Tx.Find(to)
@@ -73,7 +73,7 @@ func (s *session) rename(args [][]byte) {
 		return
 	}
 	moved, err := s.duplicate(from, to, s.db, replace && !bytes.Equal(from, to))
-	if !s.stored(err) {
+	if !s.succeeded(err) {
 		return
 	}
 	if moved {
@@ -108,7 +108,7 @@ func (s *session) copy(args [][]byte) {
 		return
 	}
 	s.w.Tx.Lock(args[1:3], 1)
-	if copied, err := s.duplicate(args[1], args[2], db, replace); s.stored(err) {
+	if copied, err := s.duplicate(args[1], args[2], db, replace); s.succeeded(err) {
 		s.boolean(copied)
 	}
 }

@@ -35,7 +35,7 @@ func (s *session) lcs(args [][]byte) {
 		return
 	}
 	s.w.Tx.Lock(args[1:3], 1)
-	a := s.borrow(s.w.Tx.Read(args[1]))
+	a := s.copyValue(s.w.Tx.Read(args[1]))
 	b := s.w.Tx.Read(args[2]).Value()
 	if (len(a)+1)*(len(b)+1) > maxLCSCells {
 		s.fail("ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len")

@@ -20,11 +20,12 @@ func (s *session) nextRequest(in []byte) (args [][]byte, used int, err error) {
 	return args, used, err
 }
 
-// lookAhead stops short of anything unusual, which is then parsed in its turn.
+// lookAhead parses the next requests and prefetches their keys. It stops at anything unusual,
+// which is parsed later.
 func (s *session) lookAhead(in []byte) {
-	var room [store.WarmGroup][]byte
+	var room [store.PrefetchGroup][]byte
 	w, keys := s.w, room[:0]
-	for w.Ahead = w.AheadRoom[:0]; len(w.Ahead) < store.WarmGroup && len(in) > 0 && in[0] == '*'; {
+	for w.Ahead = w.AheadRoom[:0]; len(w.Ahead) < store.PrefetchGroup && len(in) > 0 && in[0] == '*'; {
 		all, used, _ := new(parser).parse(w.Args, in, true)
 		if used == 0 {
 			break
@@ -36,6 +37,6 @@ func (s *session) lookAhead(in []byte) {
 		}
 	}
 	if len(keys) > 1 {
-		w.Tx.Warm(keys)
+		w.Tx.Prefetch(keys)
 	}
 }

@@ -73,8 +73,8 @@ func (s *session) texts(texts ...string) {
 	}
 }
 
-// prose is text for people, which RESP3 marks as such.
-func (s *session) prose(text []byte) {
+// verbatim appends text for people to read, which RESP3 marks as a verbatim string.
+func (s *session) verbatim(text []byte) {
 	if s.resp3 {
 		s.w.Out = fmt.Appendf(s.w.Out, "=%d\r\ntxt:%s\r\n", len(text)+4, text)
 	} else {
@@ -92,7 +92,7 @@ func (s *session) value(e *store.Entry) {
 	}
 }
 
-// appendError keeps what a client sent from ending the line early.
+// appendError replaces line ends, so that text from a client cannot end the reply early.
 func appendError(out []byte, text string) []byte {
 	out = append(out, '-')
 	for _, b := range []byte(text) {
@@ -106,8 +106,8 @@ func appendError(out []byte, text string) []byte {
 
 func (s *session) fail(text string) { s.w.Out = appendError(s.w.Out, text) }
 
-// stored answers with err, if that is one.
-func (s *session) stored(err error) bool {
+// succeeded reports whether err is nil. If it is not, the reply is that error.
+func (s *session) succeeded(err error) bool {
 	if err == nil {
 		return true
 	}
@@ -119,7 +119,7 @@ func (s *session) stored(err error) bool {
 	return false
 }
 
-// number answers with an error if arg is none.
+// number parses an integer. If arg is none, the reply is an error.
 func (s *session) number(arg []byte) (int64, bool) {
 	n, ok := parseInt(arg)
 	if !ok {

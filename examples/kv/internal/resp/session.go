@@ -1,5 +1,3 @@
-// Package resp speaks Redis's protocol, versions 2 and 3, with the replies and
-// errors of Redis 7.0.
 package resp
 
 import (
@@ -55,7 +53,7 @@ func (s *session) dispatch(args [][]byte, request []byte) {
 	c := lookup(args[0])
 	switch {
 	case c == nil && (is(args[0], "post") || is(args[0], "host:")):
-		s.w.Hangup = true // a web page has aimed a browser here, and commands may follow in the body
+		s.w.Hangup = true // this is a browser sent by a web page, and the body may hold commands
 	case c == nil:
 		s.reject(unknownCommand(args))
 	case len(args) != c.arity && (c.arity > 0 || len(args) < -c.arity):
@@ -79,7 +77,7 @@ func (s *session) dispatch(args [][]byte, request []byte) {
 // reject refuses a command, and with it any transaction that it is part of.
 func (s *session) reject(text string) {
 	if s.fail(text); s.transaction != nil {
-		s.transaction.spoiled = true
+		s.transaction.aborted = true
 	}
 }
 
@@ -94,10 +92,10 @@ func unknownCommand(args [][]byte) string {
 	return "ERR unknown command " + quoted(args[0]) + ", with args beginning with: " + listed
 }
 
-func (*session) Farewell() string { return "-ERR max number of clients reached\r\n" }
+func (*session) TooManyClients() string { return "-ERR max number of clients reached\r\n" }
 
-func (*session) Receipt() protocol.Receipt { return 0 }
+func (*session) RequestTag() protocol.RequestTag { return 0 }
 
-func (*session) AppendFailure(out []byte, _ protocol.Receipt, cause error) []byte {
+func (*session) AppendFailure(out []byte, _ protocol.RequestTag, cause error) []byte {
 	return appendError(out, diskFailure+cause.Error())
 }

@@ -57,7 +57,7 @@ func (s *session) resolveExpiry(o *setOptions) (ok bool) {
 
 func (s *session) set(args [][]byte) {
 	if len(args) == 3 {
-		if s.stored(s.w.Tx.Find(args[1]).Set(args[2], store.Attributes{})) {
+		if s.succeeded(s.w.Tx.Find(args[1]).Set(args[2], store.Attributes{})) {
 			s.ok()
 		}
 	} else if o := new(setOptions); s.parseOptions(o, args[3:], true) {
@@ -87,7 +87,7 @@ func (s *session) setWith(key, value []byte, o *setOptions) {
 	}
 	if err := e.Set(value, store.Attributes{Expires: o.expires}); err != nil {
 		s.w.Truncate(start)
-		s.stored(err)
+		s.succeeded(err)
 	}
 }
 
@@ -128,7 +128,7 @@ func (s *session) getex(args [][]byte) {
 	}
 	if err != nil {
 		s.w.Truncate(start)
-		s.stored(err)
+		s.succeeded(err)
 	}
 }
 
@@ -151,7 +151,7 @@ func (s *session) lockPairs(pairs [][]byte) bool {
 }
 
 func (s *session) mset(args [][]byte) {
-	if s.lockPairs(args[1:]) && s.stored(s.w.Tx.SetPairs(args[1:])) {
+	if s.lockPairs(args[1:]) && s.succeeded(s.w.Tx.SetPairs(args[1:])) {
 		s.ok()
 	}
 }
@@ -166,13 +166,13 @@ func (s *session) msetnx(args [][]byte) {
 			return
 		}
 	}
-	if s.stored(s.w.Tx.SetPairs(args[1:])) {
+	if s.succeeded(s.w.Tx.SetPairs(args[1:])) {
 		s.boolean(true)
 	}
 }
 
 func (s *session) append(args [][]byte) {
-	if e := s.w.Tx.Find(args[1]); s.stored(e.Patch(len(e.Value()), args[2])) {
+	if e := s.w.Tx.Find(args[1]); s.succeeded(e.Patch(len(e.Value()), args[2])) {
 		s.integer(int64(len(e.Value())))
 	}
 }
@@ -213,7 +213,7 @@ func (s *session) setrange(args [][]byte) {
 		return
 	}
 	e := s.w.Tx.Find(args[1])
-	if len(args[3]) == 0 || s.stored(e.Patch(int(min(offset, store.MaxValue)), args[3])) {
+	if len(args[3]) == 0 || s.succeeded(e.Patch(int(min(offset, store.MaxValue)), args[3])) {
 		s.integer(int64(len(e.Value())))
 	}
 }

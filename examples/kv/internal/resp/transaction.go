@@ -6,8 +6,8 @@ import "github.com/duet/duet/examples/kv/internal/protocol"
 type transaction struct {
 	requests []byte
 	count    int
-	write    protocol.Write // the most demanding among them
-	spoiled  bool
+	write    protocol.Write // Storing if any command stores, or else Deleting if any deletes
+	aborted  bool
 }
 
 func (s *session) Queued() int {
@@ -56,7 +56,7 @@ func (s *session) exec([][]byte) {
 	case t == nil:
 		s.fail("ERR EXEC without MULTI")
 		return
-	case t.spoiled:
+	case t.aborted:
 		s.fail("EXECABORT Transaction discarded because of previous errors.")
 		return
 	case t.write != 0:

@@ -19,7 +19,7 @@ const (
 	keptArguments = 64 << 10
 )
 
-// A client is a connection. Only its loop touches it, except through its alarms.
+// A client is a connection. Only its event loop touches it. Other goroutines use its wakeups.
 type client struct {
 	server  *Server
 	conn    gnet.Conn
@@ -30,32 +30,33 @@ type client struct {
 	charge  unreadCharge
 	output
 
-	durable, poll alarm
-	more          bool // requests wait for nothing but their turn
-	yielding      bool // and that turn has been asked for
+	durable, poll wakeup
+	more          bool // there is work left that can be done at once
+	yielding      bool // the loop has been asked to come back for it
 	finishing     bool // no more requests are taken
 	serving       bool
 	closed        bool
 }
 
-// An alarm brings a client's loop back to it. However often it is set, it rings once.
-type alarm struct {
+// A wakeup makes a client's event loop serve it again. At most one is pending at a time.
+type wakeup struct {
 	pending atomic.Bool
-	ring    func()
+	wake    func()
 }
 
-// set returns a function for any goroutine to call, or nil if one has that task already.
-func (a *alarm) set(conn gnet.Conn) (ring func()) {
+// set returns the function that wakes the client, for any goroutine to call. It returns nil if a
+// wakeup is pending already.
+func (a *wakeup) set(conn gnet.Conn) (wake func()) {
 	if a.pending.Swap(true) {
 		return nil
 	}
-	if a.ring == nil {
-		a.ring = func() {
+	if a.wake == nil {
+		a.wake = func() {
 			a.pending.Store(false)
 			_ = conn.Wake(nil) // fails only when the server has stopped
 		}
 	}
-	return a.ring
+	return a.wake
 }
 
 // serve does what can be done now, and says whether the connection stays open.
@@ -76,7 +77,7 @@ func (c *client) serve(fresh []byte) (open bool) {
 	in, used := c.input.join(fresh, &c.loop.joined), 0
 	if c.release() && len(in) > 0 && !c.finishing && !c.server.leaving.Load() && c.mayRunRequests() {
 		used, c.more = c.batch(in)
-		c.more = c.more && c.held.place == 0
+		c.more = c.more && c.held.position == 0
 		if c.more {
 			c.yield()
 		}
@@ -88,7 +89,7 @@ func (c *client) serve(fresh []byte) (open bool) {
 	}
 	if unread := c.trackUnread(); c.finishing {
 		c.input.drop(c.server)
-		return c.held.place != 0 || unread
+		return c.held.position != 0 || unread
 	}
 	if c.input.keep(in, used); !c.input.withinLimits(c.session, c.server) {
 		c.input.drop(c.server)
@@ -114,7 +115,7 @@ func (c *client) yield() {
 	}
 }
 
-// batch answers requests with one write. If there is more, it stopped before they ran out.
+// batch runs requests and answers them with one write. It reports more if it stopped before the requests ran out.
 func (c *client) batch(in []byte) (used int, more bool) {
 	w, log, replyBytes := c.loop.worker, c.server.Log, c.server.batchReplyBytes()
 	w.Tx.StartBatch()
@@ -132,7 +133,7 @@ func (c *client) batch(in []byte) (used int, more bool) {
 	}
 	w.Requests.Add(requests)
 	c.finishing, w.Hangup, w.Ahead = w.Hangup, false, nil
-	if c.held.place == 0 {
+	if c.held.position == 0 {
 		c.send(w.Out, w.TakeSplices())
 	} else {
 		c.held.replies, c.held.splices = append(c.held.replies, w.Out...), w.TakeSplices()
@@ -141,7 +142,7 @@ func (c *client) batch(in []byte) (used int, more bool) {
 	w.Out, w.Scratch = reuse(w.Out, keptBuffer), reuse(w.Scratch, keptBuffer)
 	w.Args = reuse(w.Args, keptArguments)
 	if used >= smallInput {
-		clear(w.Args[:cap(w.Args)]) // or they would keep a large input alive
+		clear(w.Args[:cap(w.Args)]) // otherwise they would keep a large input alive
 		clear(w.AheadRoom[:])
 	}
 	return used, more
@@ -169,11 +170,11 @@ func (c *client) close(broken bool) {
 	for in := c.input.join(nil, nil); len(in) > 0 && !c.finishing && !c.server.leaving.Load() && c.sent <= until; {
 		if !answering {
 			c.dropHeld()
-			c.held.place = never
+			c.held.position = never
 		}
 		used, more := c.batch(in)
 		c.sendRest(&counted)
-		if in, answering = in[used:], c.held.place == 0; !more || !answering && c.server.Log.End()-c.server.Log.Durable() > protocol.MaxRequest {
+		if in, answering = in[used:], c.held.position == 0; !more || !answering && c.server.Log.End()-c.server.Log.Durable() > protocol.MaxRequest {
 			return
 		}
 	}

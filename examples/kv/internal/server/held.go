@@ -6,22 +6,22 @@ import (
 	"github.com/duet/duet/examples/kv/internal/protocol"
 )
 
-// never is a place that the log does not reach.
+// never is a position that the log does not reach.
 const never = math.MaxUint64
 
-// heldReplies are one batch's, waiting for the disk. The client's further requests wait too.
+// heldReplies are the replies of one batch that wait for a commit. The client's further requests wait too.
 type heldReplies struct {
-	place   uint64 // in the log; 0 if nothing is held
-	replies []byte
-	splices []protocol.Splice // all in the last reply
-	claims  []claim
+	position   uint64 // the log position that must become durable; 0 if nothing is held
+	replies    []byte
+	splices    []protocol.Splice // all in the last reply
+	dependents []dependentReply
 }
 
-// A claim is a reply that is true only once the log is durable up to place.
-type claim struct {
+// A dependentReply is a reply that may be sent only once the log is durable up to its position.
+type dependentReply struct {
 	start, end int
-	place      uint64
-	receipt    protocol.Receipt
+	position   uint64
+	tag        protocol.RequestTag
 }
 
 // keptHeld is the largest buffer that a client keeps for its next held batch.
@@ -31,30 +31,31 @@ const keptHeld = 256
 // It reports whether the log is so far behind that the batch should end.
 func (c *client) noteDependency(start int) (backlogged bool) {
 	log, tx := c.server.Log, c.loop.worker.Tx
-	place, wrote, durable := tx.TakeDependency(), tx.TakeWrote(), log.Durable()
-	if place <= durable {
+	position, wrote, durable := tx.TakeDependency(), tx.TakeWrote(), log.Durable()
+	if position <= durable {
 		return false
 	}
-	backlogged = place-durable > log.Backlog()
+	backlogged = position-durable > log.Backlog()
 	switch {
 	case log.Always || wrote && log.IsOverdue():
 	case backlogged:
-		place -= log.Backlog()
+		position -= log.Backlog()
 	default:
 		return false
 	}
-	c.held.place = max(c.held.place, place)
-	c.held.claims = append(c.held.claims, claim{start, len(c.loop.worker.Out), place, c.session.Receipt()})
+	c.held.position = max(c.held.position, position)
+	c.held.dependents = append(c.held.dependents, dependentReply{start, len(c.loop.worker.Out), position, c.session.RequestTag()})
 	return backlogged
 }
 
-// release sends the held replies if their fate is known, and reports whether none are left.
+// release sends the held replies if their commit has succeeded or failed. It reports whether none
+// are held any more.
 func (c *client) release() bool {
 	h, log := &c.held, c.server.Log
-	if h.place == 0 {
+	if h.position == 0 {
 		return true
 	}
-	if h.place > log.Durable() {
+	if h.position > log.Durable() {
 		if c.closed {
 			return false
 		}
@@ -62,7 +63,7 @@ func (c *client) release() bool {
 		if wake == nil {
 			return false
 		}
-		durable, err := log.Await(h.place, wake)
+		durable, err := log.Await(h.position, wake)
 		if !durable && err == nil {
 			return false
 		}
@@ -71,7 +72,7 @@ func (c *client) release() bool {
 		}
 	}
 	c.send(h.replies, h.splices)
-	*h = heldReplies{replies: reuse(h.replies, keptHeld), claims: reuse(h.claims, keptHeld/32)}
+	*h = heldReplies{replies: reuse(h.replies, keptHeld), dependents: reuse(h.dependents, keptHeld/32)}
 	return true
 }
 
@@ -79,10 +80,10 @@ func (c *client) release() bool {
 func (c *client) replaceWithFailures(cause error) {
 	var out []byte
 	h, copied, durable := &c.held, 0, c.server.Log.Durable()
-	for _, claim := range h.claims {
-		if claim.place > durable {
-			out = c.session.AppendFailure(append(out, h.replies[copied:claim.start]...), claim.receipt, cause)
-			copied = claim.end
+	for _, reply := range h.dependents {
+		if reply.position > durable {
+			out = c.session.AppendFailure(append(out, h.replies[copied:reply.start]...), reply.tag, cause)
+			copied = reply.end
 		}
 	}
 	if len(h.splices) > 0 && h.splices[0].At <= copied {

@@ -16,20 +16,20 @@ import (
 	"github.com/duet/duet/examples/kv/internal/wal/waltest"
 )
 
-// A slowDisk lets syncs through when its gate is open.
+// A slowDisk blocks every sync while it is paused.
 type slowDisk struct {
-	gate    atomic.Pointer[chan struct{}]
+	resumed atomic.Pointer[chan struct{}]
 	failing atomic.Bool
 }
 
-func (d *slowDisk) shut() (open func()) {
-	gate := make(chan struct{})
-	d.gate.Store(&gate)
-	return func() { close(gate) }
+func (d *slowDisk) pause() (resume func()) {
+	resumed := make(chan struct{})
+	d.resumed.Store(&resumed)
+	return func() { close(resumed) }
 }
 
 func (d *slowDisk) sync() error {
-	if <-*d.gate.Load(); d.failing.Load() {
+	if <-*d.resumed.Load(); d.failing.Load() {
 		return syscall.EIO
 	}
 	return nil
@@ -37,7 +37,7 @@ func (d *slowDisk) sync() error {
 
 func newDurableServer(t *testing.T, always bool) (*Server, *slowDisk) {
 	s, disk := newServer(t), new(slowDisk)
-	disk.shut()()
+	disk.pause()()
 	config := wal.Config{Always: always, Reserve: 64 << 10, Garbage: 1 << 30, Retry: time.Millisecond}
 	log, err := config.Open(waltest.Folder{Path: t.TempDir(), OnSync: disk.sync}, s.Service.Store)
 	require.NoError(t, err)
@@ -58,7 +58,7 @@ func (c *fakeConn) expect(t *testing.T, want string) {
 func TestRepliesWaitForTheCommitInOrder(t *testing.T) {
 	s, disk := newDurableServer(t, true)
 	writer, reader, bystander := connect(s, resp.NewSession), connect(s, memcache.NewSession), connect(s, resp.NewSession)
-	open := disk.shut()
+	resume := disk.pause()
 	writer.receive([]byte("SET a 1\nPING\n"))
 	writer.receive([]byte("INCR a\nQUIT\n"))
 	reader.receive([]byte("get a\r\n"))
@@ -66,7 +66,7 @@ func TestRepliesWaitForTheCommitInOrder(t *testing.T) {
 	assert.Empty(t, writer.out)
 	assert.Empty(t, reader.out, "the value could still vanish")
 	assert.Equal(t, "+PONG\r\n", string(bystander.out))
-	open()
+	resume()
 	reader.expect(t, "VALUE a 0 1\r\n1\r\nEND\r\n")
 	writer.expect(t, "+OK\r\n+PONG\r\n:2\r\n+OK\r\n")
 	assert.True(t, writer.closed)
@@ -75,12 +75,12 @@ func TestRepliesWaitForTheCommitInOrder(t *testing.T) {
 func TestAFailingDiskGivesErrorsUntilItRecovers(t *testing.T) {
 	s, disk := newDurableServer(t, true)
 	redis, text, binary := connect(s, resp.NewSession), connect(s, memcache.NewSession), connect(s, memcache.NewSession)
-	open := disk.shut()
+	resume := disk.pause()
 	redis.receive([]byte("SET a 1\nPING\n"))
 	text.receive([]byte("set b 0 0 1 noreply\r\n1\r\nget b\r\n"))
 	binary.receive([]byte(binarySet))
 	disk.failing.Store(true)
-	open()
+	resume()
 	const failure = "-MISCONF Errors writing to the AOF file: input/output error\r\n"
 	redis.expect(t, failure+"+PONG\r\n")
 	text.expect(t, "SERVER_ERROR input/output error\r\n")
@@ -97,12 +97,12 @@ func TestAFailingDiskGivesErrorsUntilItRecovers(t *testing.T) {
 func TestSyncSecondHoldsOnlyAWriterThatOutrunsTheDisk(t *testing.T) {
 	s, disk := newDurableServer(t, false)
 	c := connect(s, resp.NewSession)
-	open := disk.shut()
+	resume := disk.pause()
 	c.receive([]byte("SET a 1\n"))
 	c.expect(t, "+OK\r\n")
 	c.receive([]byte("SET b " + string(make([]byte, s.Log.Backlog())) + "\n"))
 	assert.Empty(t, c.out)
-	open()
+	resume()
 	c.expect(t, "+OK\r\n")
 }
 
@@ -110,10 +110,10 @@ func TestASharedValueKeepsItsPlaceWhenAnEarlierReplyFails(t *testing.T) {
 	s, disk := newDurableServer(t, true)
 	connect(s, resp.NewSession).ask("SETRANGE k 2999999 x\n")
 	require.NoError(t, s.Log.Flush())
-	c, open := connect(s, memcache.NewSession), disk.shut()
+	c, resume := connect(s, memcache.NewSession), disk.pause()
 	c.receive([]byte("flush_all 1000\r\nget k k\r\n")) // no read depends on a flush that is yet to come
 	disk.failing.Store(true)
-	open()
+	resume()
 	item := "VALUE k 0 3000000\r\n" + string(make([]byte, 2999999)) + "x\r\n"
 	c.expect(t, "SERVER_ERROR input/output error\r\n"+item+item+"END\r\n")
 	assert.Zero(t, s.Service.Shared.Size())
@@ -127,14 +127,14 @@ func (fullFolder) Free() int64 { return 0 }
 
 func TestWritersTogetherCannotOutgrowTheReserve(t *testing.T) {
 	s, disk := newServer(t), new(slowDisk)
-	disk.shut()()
+	disk.pause()()
 	config := wal.Config{Always: true, Reserve: 64 << 10, Garbage: 1 << 30, Retry: time.Hour}
 	log, err := config.Open(fullFolder{waltest.Folder{Path: t.TempDir(), OnSync: disk.sync}}, s.Service.Store)
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, log.Close()) }()
 	s.Service.Store.Attach(log)
 	s.Log = log // and no Refusal, as before the log has noticed
-	defer disk.shut()()
+	defer disk.pause()()
 
 	large := "SET b " + strings.Repeat("x", 60000) + "\n"
 	connect(s, resp.NewSession).ask("MULTI\nMSET a b\n" + large + "EXEC\n")
@@ -148,12 +148,12 @@ func TestWritersTogetherCannotOutgrowTheReserve(t *testing.T) {
 func TestRequestsThatWereWaitingOutliveTheirClient(t *testing.T) {
 	s, disk := newDurableServer(t, true)
 	c, reader := connect(s, memcache.NewSession), connect(s, resp.NewSession)
-	open := disk.shut()
+	resume := disk.pause()
 	c.receive([]byte("set a 0 0 1 noreply\r\n1\r\n"))
 	c.receive([]byte("incr a 1\r\n"))
 	c.handler.OnClose(c, nil)
 	assert.Empty(t, c.out)
-	open()
+	resume()
 	reader.receive([]byte("GET a\n"))
 	reader.expect(t, "$1\r\n2\r\n")
 }

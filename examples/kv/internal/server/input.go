@@ -5,19 +5,19 @@ import "github.com/duet/duet/examples/kv/internal/protocol"
 const (
 	// smallInput is what any client may have waiting, whatever the others have.
 	smallInput = 64 << 10
-	// strangersInput is all that a client may have waiting before it gives the password.
-	strangersInput = 256 << 10
+	// unauthenticatedInput is all that a client may have waiting before it gives the password.
+	unauthenticatedInput = 256 << 10
 )
 
 // An input holds the requests that are incomplete or must wait. Mostly there are none.
 type input struct {
 	buffer   []byte
 	start    int
-	borrowed bool  // join gave memory that is not ours
+	borrowed bool  // the result of join belongs to gnet or to the loop, so keep must copy it
 	charged  int64 // against Limits.AllWaiting
 }
 
-// join returns what was kept, and then fresh.
+// join returns the bytes that were kept, followed by the fresh ones.
 func (b *input) join(fresh []byte, shared *[]byte) []byte {
 	waiting := len(b.buffer) - b.start
 	b.borrowed = waiting == 0 || waiting < len(fresh)
@@ -59,10 +59,10 @@ func (b *input) withinLimits(session protocol.Session, s *Server) bool {
 	waiting := len(b.buffer) - b.start + session.Queued()
 	charge := int64(max(0, waiting-smallInput))
 	if charge > 0 && s.Service.Password.Required() && !session.Authenticated() {
-		if waiting > strangersInput {
+		if waiting > unauthenticatedInput {
 			return false
 		}
-		charge = 0 // strangers must not use up what the others share
+		charge = 0 // a client without the password must not use up what the others share
 	}
 	grown := charge - b.charged
 	b.charged = charge

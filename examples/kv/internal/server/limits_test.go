@@ -34,11 +34,11 @@ func TestTransactionsCountAsWaitingRequests(t *testing.T) {
 	assert.Zero(t, s.waiting.Load())
 }
 
-func TestAStrangerHasLittleWaitingAndNoneOfWhatIsShared(t *testing.T) {
+func TestAnUnauthenticatedClientHasLittleWaitingAndNoneOfWhatIsShared(t *testing.T) {
 	for _, newSession := range []func(int64) protocol.Session{resp.NewSession, memcache.NewSession} {
 		s := newServer(t)
 		s.Service.Password = protocol.NewPassword("secret")
-		c, requests := connect(s, newSession), strings.Repeat("get a\r\n", strangersInput/10)
+		c, requests := connect(s, newSession), strings.Repeat("get a\r\n", unauthenticatedInput/10)
 		c.unread = 2 * s.Limits.Unread
 		c.Context().(*client).poll.pending.Store(true) // no timer
 		c.ask(requests)
@@ -100,7 +100,7 @@ func TestClientsOfBothProtocolsShareOneBound(t *testing.T) {
 // A fullJournal refuses everything, and counts what it is given all the same.
 type fullJournal struct{ end store.Position }
 
-func (*fullJournal) Takes(int) error       { return errors.New("no room") }
+func (*fullJournal) CheckRoom(int) error   { return errors.New("no room") }
 func (j *fullJournal) End() store.Position { return j.end }
 
 func (j *fullJournal) Append(records []byte) store.Position {

@@ -118,7 +118,7 @@ func (c *client) trackUnread() bool {
 	counted := size > smallOutput || c.queue != nil || len(c.held.splices) > 0
 	if counted {
 		c.server.chargeUnread(c, int64(size))
-	} else if c.charge.place != nil {
+	} else if c.charge.element != nil {
 		c.server.forgetUnread(c)
 	}
 	switch {
@@ -156,7 +156,7 @@ func (c *client) abort() {
 func (c *client) dropOutput() {
 	c.dropQueue()
 	c.dropHeld()
-	if c.charge.place != nil {
+	if c.charge.element != nil {
 		c.server.forgetUnread(c)
 	}
 }

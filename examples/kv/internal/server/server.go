@@ -41,10 +41,10 @@ type Server struct {
 	garbage garbageMeter
 }
 
-// Leave stops the server from taking requests, and lets the held replies go.
+// Leave stops the server from taking requests, and commits the log so that the held replies can be sent.
 func (s *Server) Leave() {
 	if s.leaving.Store(true); s.Log != nil {
-		_ = s.Log.Flush() // the clients are told, and closing the log says it again
+		_ = s.Log.Flush() // the clients get the error, and closing the log returns it again
 	}
 }
 
@@ -76,7 +76,7 @@ func (h *Handler) OnBoot(gnet.Engine) gnet.Action {
 func (h *Handler) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
 	if h.Service.Open.Add(1) > h.Limits.Clients {
 		h.Service.Open.Add(-1)
-		return []byte(h.NewSession(0).Farewell()), gnet.Close
+		return []byte(h.NewSession(0).TooManyClients()), gnet.Close
 	}
 	l, ok := h.loops.Load(c.EventLoop())
 	if !ok {

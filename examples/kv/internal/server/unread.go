@@ -33,10 +33,10 @@ type unreadReplies struct {
 
 // An unreadCharge is a client's part of unreadReplies.
 type unreadCharge struct {
-	place *list.Element // nil if the client is not counted
-	size  int64
-	read  int64 // what the client had read when it was last counted
-	peak  int64 // of size and shared values, since it was first counted
+	element *list.Element // nil if the client is not counted
+	size    int64
+	read    int64 // what the client had read when it was last counted
+	peak    int64 // of size and shared values, since it was first counted
 }
 
 // unreadShare is what a connection's buffer may hold before the client's
@@ -57,10 +57,10 @@ func (s *Server) chargeUnread(c *client, size int64) {
 	u, read := &s.unread, c.sent-int64(c.conn.OutboundBuffered())
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if c.charge.place == nil {
-		c.charge.place = u.clients.PushBack(c)
+	if c.charge.element == nil {
+		c.charge.element = u.clients.PushBack(c)
 	} else if read != c.charge.read {
-		u.clients.MoveToBack(c.charge.place)
+		u.clients.MoveToBack(c.charge.element)
 	}
 	u.size.Add(size - c.charge.size)
 	c.charge.size, c.charge.read, c.charge.peak = size, read, max(c.charge.peak, size+s.Service.Shared.Size())
@@ -71,7 +71,7 @@ func (s *Server) forgetUnread(c *client) {
 	u := &s.unread
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.clients.Remove(c.charge.place)
+	u.clients.Remove(c.charge.element)
 	u.size.Add(-c.charge.size)
 	s.garbage.add(c.charge.peak)
 	c.charge = unreadCharge{}

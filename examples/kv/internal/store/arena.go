@@ -39,10 +39,10 @@ func makeRef(class, number int) ref { return ref(class<<numberBits | number) }
 func (r ref) class() int            { return int(r >> numberBits) }
 func (r ref) number() int           { return int(r & (1<<numberBits - 1)) }
 
-// A rack holds the cells of one class with no gaps: the last fills any hole.
-// So whatever is freed is at the end, where the kernel can have it back for
-// another class, and nothing fragments.
-type rack struct {
+// A sizeClass holds the cells of one size with no gaps, because the last cell is moved into any
+// hole. Free memory is therefore always at the end, where it can be returned to the kernel, and
+// nothing fragments.
+type sizeClass struct {
 	segments [][]byte
 	size     int
 	count    int
@@ -50,21 +50,21 @@ type rack struct {
 	shrunk   bool  // since the last trim
 }
 
-func (k *rack) cell(number int) item {
+func (k *sizeClass) cell(number int) item {
 	at := number & (1<<k.shift - 1) * k.size
 	return item(k.segments[number>>k.shift][at : at+k.size])
 }
 
-func (k *rack) segmentsInUse() int { return (k.count + 1<<k.shift - 1) >> k.shift }
+func (k *sizeClass) segmentsInUse() int { return (k.count + 1<<k.shift - 1) >> k.shift }
 
-func (k *rack) keepSegments(n int) {
+func (k *sizeClass) keepSegments(n int) {
 	if len(k.segments) > n {
 		unmap(k.segments[n:])
 		k.segments = k.segments[:n]
 	}
 }
 
-type arena [classCount]rack
+type arena [classCount]sizeClass
 
 func (a *arena) item(r ref) item { return a[r.class()].cell(r.number()) }
 
@@ -88,7 +88,8 @@ func (a *arena) allocate(class int) (ref, error) {
 	return makeRef(class, k.count-1), nil
 }
 
-// free returns the former name of the item that is now at r; r itself if none is.
+// free releases cell r, and moves the last item of the class into it. It returns that item's
+// former ref, or r if nothing moved.
 func (a *arena) free(r ref) (moved ref) {
 	k := &a[r.class()]
 	k.count--
@@ -101,7 +102,7 @@ func (a *arena) free(r ref) (moved ref) {
 		last := k.cell(k.count)
 		copy(k.cell(hole), last[:last.size()])
 	}
-	spare := 1 // or a key that comes and goes would cost two system calls
+	spare := 1 // otherwise a key that is set and deleted repeatedly would cost two system calls each time
 	if k.size > 1<<segmentBits {
 		spare = 0
 	}
@@ -110,7 +111,7 @@ func (a *arena) free(r ref) (moved ref) {
 }
 
 // trim gives back every page that holds no item.
-func (k *rack) trim() {
+func (k *sizeClass) trim() {
 	k.shrunk = false
 	k.keepSegments(k.segmentsInUse())
 	if cells := k.count & (1<<k.shift - 1); cells > 0 {
@@ -122,7 +123,7 @@ func (k *rack) trim() {
 func (a *arena) empty() (segments [][]byte) {
 	for class := range a {
 		segments = append(segments, a[class].segments...)
-		a[class] = rack{}
+		a[class] = sizeClass{}
 	}
 	return segments
 }

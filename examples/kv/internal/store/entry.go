@@ -19,7 +19,7 @@ func (e *Entry) location() location { return location{e.number, e.partition.keys
 // Exists tells whether the key has a value.
 func (e *Entry) Exists() bool { return e.item != nil }
 
-// Value returns the store's own memory, which must not be passed back to it.
+// Value returns the store's own memory. Copy it before you pass it to Set or Patch.
 func (e *Entry) Value() []byte {
 	if e.item == nil {
 		return nil
@@ -77,7 +77,7 @@ func (e *Entry) Patch(offset int, data []byte) error {
 		if err := e.tx.Fits(len(e.key), offset+len(data)); err != nil {
 			return err
 		}
-		e.tx.approved = true // or a refusal below would leave an empty key
+		e.tx.approved = true // otherwise a refusal below would leave an empty key behind
 		defer e.tx.endApproval()
 		if err := e.Set(nil, Attributes{}); err != nil {
 			return err

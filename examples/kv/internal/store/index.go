@@ -29,9 +29,9 @@ func makeSlot(h hash, r ref) slot { return slot(h)<<(64-hashBits) | slot(r) }
 func (s slot) hash() hash         { return hash(s >> (64 - hashBits)) }
 func (s slot) ref() ref           { return ref(s & refMask) }
 
-// A table holds the keys whose hashes share their first depth bits, by linear
-// probing. The next bits choose the home slot, so homes are in hash order
-// however the tables split: a hash is a cursor that survives any change.
+// A table holds the keys whose hashes share their first depth bits, with linear probing. The next
+// bits choose a key's home slot, where probing starts. Home slots are therefore in hash order
+// however the tables split, so a hash can serve as a cursor that survives any change.
 type table struct {
 	slots   *[tableSlots]slot
 	soonest int64 // no item expires earlier
@@ -106,21 +106,21 @@ func (x *index) split(h hash) {
 	x.refill(low)
 }
 
-// merge joins the table of h with its twin, if both are nearly empty.
+// merge joins the table of h with its sibling, if both are nearly empty.
 func (x *index) merge(h hash) bool {
 	t := x.table(h)
 	if t.depth == 0 || t.count >= mergeBelow {
 		return false
 	}
-	twin := x.table(h ^ 1<<(hashBits-t.depth))
-	if twin.depth != t.depth || t.count+twin.count >= mergeBelow {
+	sibling := x.table(h ^ 1<<(hashBits-t.depth))
+	if sibling.depth != t.depth || t.count+sibling.count >= mergeBelow {
 		return false
 	}
 	t.depth--
-	t.soonest = min(t.soonest, twin.soonest)
+	t.soonest = min(t.soonest, sibling.soonest)
 	x.install(t, h)
 	x.refill(t)
-	x.refill(twin)
+	x.refill(sibling)
 	return true
 }
 
@@ -135,7 +135,7 @@ func (x *index) refill(t *table) {
 	}
 }
 
-// repoint follows an item that has moved.
+// repoint updates the slot of an item that has moved.
 func (x *index) repoint(h hash, from, to ref) {
 	t := x.table(h)
 	at := t.home(h)

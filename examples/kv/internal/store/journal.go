@@ -5,10 +5,11 @@ type Position = uint64
 
 // A Journal is told of every change, in the order in which they happen to each key.
 type Journal interface {
-	// Append copies records that stand or fall together, and returns their end. It must not block.
+	// Append copies records that must survive a crash together or not at all, and returns their end.
+	// It must not block.
 	Append(records []byte) Position
-	// Takes says why records of this size should not be appended.
-	Takes(size int) error
+	// CheckRoom returns an error if records of this size should not be appended.
+	CheckRoom(size int) error
 	// End returns the end of all records.
 	End() Position
 }
@@ -20,8 +21,8 @@ const (
 	keptRecords = 1 << 20
 )
 
-// changes remembers where a shard's keys were last logged, present or deleted.
-// Keys share entries, which only makes a reader wait when it need not.
+// changes remembers the journal position of the last change to each key of a shard, deletions
+// included. Several keys share an entry, so a reader may wait for a commit that it does not need.
 type changes struct {
 	keys  [2048]Position
 	flush Position
@@ -58,8 +59,8 @@ func (tx *Tx) TakeWrote() bool {
 	return wrote
 }
 
-// survey starts a command whose answer depends on every key.
-func (tx *Tx) survey() {
+// lockAndDependOnAll starts a command whose answer depends on every key.
+func (tx *Tx) lockAndDependOnAll() {
 	if tx.LockAll(); tx.store.journal != nil {
 		tx.depends = max(tx.depends, tx.store.journal.End())
 	}
@@ -93,7 +94,8 @@ func (e *Entry) log(r record) {
 	e.tx.logChange(e.shard, e.hash, r)
 }
 
-// publish hands over the command's records, while its locks still order them.
+// publish appends the command's records to the journal. Its locks are still held, so each key's
+// records are in order.
 func (tx *Tx) publish() {
 	tx.depends, tx.wrote = tx.store.journal.Append(tx.records), true
 	for _, p := range tx.changed {

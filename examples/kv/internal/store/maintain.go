@@ -8,25 +8,25 @@ import (
 
 const (
 	maintainEvery = 250 * time.Millisecond
-	// Background work takes turns this long, and rests between them.
-	turn        = 200 * time.Microsecond
-	longestTurn = 5 * time.Millisecond
-	rest        = time.Millisecond
+	// Background work runs for workSlice, and then sleeps for restTime.
+	workSlice    = 200 * time.Microsecond
+	longestSlice = 5 * time.Millisecond
+	restTime     = time.Millisecond
 	// tablesPerLock bounds a search for a table in which something has expired.
 	tablesPerLock = 256
 )
 
-// A pacer keeps a background job from holding a core that a loop wants.
-type pacer struct{ turnEnds time.Time }
+// A pacer makes a background job pause often, so that it does not hold a core that an event loop needs.
+type pacer struct{ sliceEnds time.Time }
 
 func (p *pacer) step() {
 	switch now := time.Now(); {
-	case p.turnEnds.IsZero():
-		p.turnEnds = now.Add(turn)
-	case now.After(p.turnEnds):
-		time.Sleep(rest)
-		// A loop that never yields keeps the core for long. The job must still get its share.
-		p.turnEnds = time.Now().Add(min(time.Since(now)/(rest/turn), longestTurn))
+	case p.sliceEnds.IsZero():
+		p.sliceEnds = now.Add(workSlice)
+	case now.After(p.sliceEnds):
+		time.Sleep(restTime)
+		// A busy event loop can keep the core for long. The job then gets a longer slice, so that it still makes progress.
+		p.sliceEnds = time.Now().Add(min(time.Since(now)/(restTime/workSlice), longestSlice))
 	}
 }
 

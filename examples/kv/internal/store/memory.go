@@ -22,7 +22,7 @@ func mapMemory(size int) ([]byte, error) {
 
 func unmap(segments [][]byte) {
 	for _, b := range segments {
-		if unix.Munmap(b) != nil { // a hole needs one more mapping, which the kernel may refuse
+		if unix.Munmap(b) != nil { // unmapping can split a mapping in two, which the kernel may refuse
 			releasePages(b)
 		}
 	}

@@ -1,15 +1,15 @@
 package store
 
-// WarmGroup is about as many cache misses as a core can have in flight.
-const WarmGroup = 16
+// PrefetchGroup is about as many cache misses as a core can have in flight.
+const PrefetchGroup = 16
 
 const cacheLine = 64
 
-// Warm brings the items of up to WarmGroup keys into the processor's cache.
-// Commands would wait for their misses one after another; each loop here has
-// them overlap. It holds many locks at once, so it pays only with one loop.
-func (tx *Tx) Warm(keys [][]byte) {
-	var group [WarmGroup]struct {
+// Prefetch loads the items of up to PrefetchGroup keys into the processor's cache. Separate
+// commands would wait for their cache misses one after another, whereas each pass here lets them
+// overlap. It holds many locks at once, so it is worthwhile only with a single event loop.
+func (tx *Tx) Prefetch(keys [][]byte) {
+	var group [PrefetchGroup]struct {
 		shard     *shard
 		partition *partition
 		table     *table
@@ -17,7 +17,7 @@ func (tx *Tx) Warm(keys [][]byte) {
 		hash      hash
 	}
 	var shards uint32
-	places := group[:min(len(keys), WarmGroup)]
+	places := group[:min(len(keys), PrefetchGroup)]
 	for i := range places {
 		number, h := tx.store.locate(keys[i])
 		places[i].shard, places[i].hash = &tx.store.shards[number], h
@@ -46,6 +46,6 @@ func (tx *Tx) Warm(keys [][]byte) {
 			sum += uint64(it[0] + it[min(last, cacheLine)] + it[min(last, 2*cacheLine)] + it[min(last, 3*cacheLine)])
 		}
 	}
-	tx.warmed = sum
+	tx.prefetched = sum
 	tx.unlock()
 }

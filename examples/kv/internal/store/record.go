@@ -6,9 +6,8 @@ import (
 	"slices"
 )
 
-// Records are a stored format: see docs/kv.md. Each states a result and not a
-// computation, so replaying them over a snapshot that already has some of
-// their effects ends in the same state.
+// Records are a stored format, which docs/kv.md describes. Each record states a result and not a
+// computation. So it is harmless to replay one over a snapshot that already shows its effect.
 type recordKind uint8
 
 const (
@@ -110,7 +109,7 @@ func (tx *Tx) applyToKey(r record) error {
 	switch e := tx.Find(r.key); {
 	case r.kind == setRecord:
 		return e.Set(r.value, r.Attributes)
-	case !e.Exists(): // gone before the snapshot reached it
+	case !e.Exists(): // the key was deleted before the snapshot reached it
 	case r.kind == deleteRecord:
 		e.Delete()
 	case r.kind == touchRecord:
@@ -127,8 +126,8 @@ const (
 	snapshotPerLock = 16 << 10 // and what it copies under one lock
 )
 
-// Snapshot writes records that rebuild the store, while others go on changing
-// it. They are exact once the records logged since it began are replayed too.
+// Snapshot writes records that rebuild the store, while other goroutines go on changing it. The
+// result is exact once the records that were logged since it began are replayed after it.
 func (s *Store) Snapshot(write func(records []byte) error) error {
 	tx := s.NewTx()
 	tx.replaying = true // keeps expired items: a batch that began earlier may yet renew one

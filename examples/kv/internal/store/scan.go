@@ -37,11 +37,10 @@ func (tx *Tx) walk(k keyspace, c Cursor, yield func(item) (more bool)) Cursor {
 	return makeCursor(c.shard(), h)
 }
 
-// Scan yields about count keys from c on. A walk from 0 to 0 yields exactly
-// once each key that was there throughout. The keys are good until the
-// command ends or changes something.
+// Scan yields about count keys from c on. A walk from 0 to 0 yields exactly once each key that was
+// there throughout. The keys are valid until the command ends or changes something.
 func (tx *Tx) Scan(c Cursor, count int, yield func(key []byte)) Cursor {
-	tx.survey()
+	tx.lockAndDependOnAll()
 	for {
 		c = tx.walk(tx.keyspace(), c, func(it item) bool {
 			yield(it.key())

@@ -72,7 +72,7 @@ func (tx *Tx) Stats() (total Stats) {
 
 // Len counts the items of the selected database. The answer depends on every change so far.
 func (tx *Tx) Len() int {
-	tx.survey()
+	tx.lockAndDependOnAll()
 	return tx.store.count(tx.keyspace()).Items
 }
 

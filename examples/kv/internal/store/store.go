@@ -80,7 +80,7 @@ func New(limit int64) *Store {
 	now := time.Now()
 	s.seconds.Store(uint32(now.Unix()))
 	for i := range s.shards {
-		// Versions start at the time and rise more slowly, so none from before a restart comes again.
+		// Versions start at the time in nanoseconds and rise more slowly than it, so none is repeated after a restart.
 		s.shards[i].version = uint64(now.UnixNano())&^(shardCount-1) + uint64(i)
 	}
 	for db := range s.keyspaces {
@@ -134,7 +134,7 @@ func (s *Store) release(p *partition, r ref) {
 	}
 }
 
-// remove drops an item. It leaves the tables as they are, for callers that walk them.
+// remove drops an item. It merges no tables, because its callers may be walking them.
 func (s *Store) remove(p *partition, t *table, at uint) {
 	gone := t.slots[at]
 	t.remove(at)

@@ -59,8 +59,8 @@ func contents(s *Store) map[string]content {
 
 type memoryJournal struct{ records []byte }
 
-func (j *memoryJournal) Takes(int) error { return nil }
-func (j *memoryJournal) End() Position   { return Position(len(j.records)) }
+func (j *memoryJournal) CheckRoom(int) error { return nil }
+func (j *memoryJournal) End() Position       { return Position(len(j.records)) }
 
 func (j *memoryJournal) Append(records []byte) Position {
 	j.records = append(j.records, records...)

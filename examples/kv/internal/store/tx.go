@@ -9,17 +9,17 @@ import (
 // A Tx runs one command after another. A command is atomic, in memory and in
 // the journal, from its first lock until Done.
 type Tx struct {
-	store  *Store
-	held   uint32 // a bit per shard
-	db     Database
-	now    int64
-	entry  Entry
-	grew   bool
-	work   int    // since StartBatch
-	warmed uint64 // keeps the loads of Warm from being optimised away
+	store      *Store
+	held       uint32 // a bit per shard
+	db         Database
+	now        int64
+	entry      Entry
+	grew       bool
+	work       int    // since StartBatch
+	prefetched uint64 // keeps the loads of Prefetch from being optimised away
 
 	replaying bool // time stands still and nothing is evicted
-	approved  bool // Fits has passed all the steps of the write in hand
+	approved  bool // the current write has been checked as a whole, so Fits passes each of its steps
 	records   []byte
 	changed   []*Position
 	depends   Position
@@ -100,8 +100,8 @@ func (tx *Tx) expired(it item) bool {
 	return expires != 0 && !tx.replaying && expires < tx.Now()
 }
 
-// Find looks a key up. A command on one key needs no Lock first. The entry,
-// and any value that it gave, is good until the next call of the Tx.
+// Find looks a key up in the selected database. A command on one key needs no Lock first. The
+// entry, and any value that it returned, is valid until the next call of the Tx.
 func (tx *Tx) Find(key []byte) *Entry {
 	number, h := tx.store.locate(key)
 	sh := &tx.store.shards[number]
@@ -165,7 +165,7 @@ func (tx *Tx) fitsJournal(size int) error {
 	if tx.store.journal == nil {
 		return nil
 	}
-	return tx.store.journal.Takes(len(tx.records) + size)
+	return tx.store.journal.CheckRoom(len(tx.records) + size)
 }
 
 // SetPairs stores alternating keys and values: all, or none if they do not fit. The caller has locked the keys.

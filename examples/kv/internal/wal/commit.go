@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// lazyCommit leaves the commit itself some of the promised second.
+	// lazyCommit is how long records wait without Always. It leaves the commit itself part of the promised second.
 	lazyCommit = 900 * time.Millisecond
-	// maxGather bounds the wait for the rest of a group.
+	// maxGather bounds how long a commit waits for more clients to join it.
 	maxGather = 2 * time.Millisecond
 	// keptFrame is the largest buffer that is kept for the next commit.
 	keptFrame = 8 << 20
@@ -40,7 +40,7 @@ func (l *Log) run() {
 		l.commitWatched()
 	}
 	err := l.commit()
-	l.report(&trouble{cause: fs.ErrClosed, stalled: true})
+	l.setRefusal(&refusal{cause: fs.ErrClosed, commitFailed: true})
 	if l.compacted != nil {
 		l.finishCompaction(<-l.compacted)
 	}
@@ -56,7 +56,7 @@ func (l *Log) run() {
 // a call only after its timeout, so a timer marks the log as overdue meanwhile.
 func (l *Log) commitWatched() {
 	if l.Always || l.Overdue == 0 {
-		l.assess(l.commit())
+		l.prepareNext(l.commit())
 		return
 	}
 	marked := make(chan struct{})
@@ -67,7 +67,7 @@ func (l *Log) commitWatched() {
 		}
 	})
 	err := l.commit()
-	l.assess(err)
+	l.prepareNext(err)
 	if !watchdog.Stop() {
 		<-marked
 	} else if err == nil && l.overdue.Swap(false) {
@@ -88,7 +88,7 @@ func (l *Log) waitForWork() bool {
 	var deadline <-chan time.Time
 	var limit time.Duration
 	for {
-		wait, ok := l.patience()
+		wait, ok := l.commitDelay()
 		if ok && wait == 0 {
 			return !l.closing()
 		}
@@ -97,7 +97,7 @@ func (l *Log) waitForWork() bool {
 			deadline, limit = l.timer.C, wait
 		}
 		select {
-		case <-l.kick:
+		case <-l.work:
 		case <-deadline:
 			return true
 		case result := <-l.compacted:
@@ -118,21 +118,22 @@ func (l *Log) closing() bool {
 	}
 }
 
-// patience says how long the committer may wait; if not ok, there is nothing to do.
-func (l *Log) patience() (_ time.Duration, ok bool) {
+// commitDelay returns how long the committer may wait before its next commit. If ok is false,
+// there is nothing to do.
+func (l *Log) commitDelay() (_ time.Duration, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t, pending := l.trouble.Load(), uint64(len(l.pending)-frameHeaderSize)
+	t, pending := l.refusal.Load(), uint64(len(l.pending)-frameHeaderSize)
 	switch {
-	case t != nil && (t.stalled || pending == 0):
+	case t != nil && (t.commitFailed || pending == 0):
 		return l.Retry, true
-	case l.rotating || l.IsOverdue() || pending >= l.Backlog()/2 || len(l.waiters) >= max(1, l.quorum):
+	case l.rotating || l.IsOverdue() || pending >= l.Backlog()/2 || len(l.waiters) >= max(1, l.groupSize):
 		return 0, true
 	case pending == 0:
 		return 0, false
 	case l.Always:
-		// Those whom the last commit released are about to write again. To start
-		// without them would split the clients into groups that take turns.
+		// The clients that the last commit released are about to write again. Starting without them would
+		// split the clients into two groups that commit alternately.
 		return max(1, min(l.took, maxGather)), true
 	}
 	return lazyCommit, true
@@ -170,18 +171,18 @@ func (l *Log) commit() error {
 	return nil
 }
 
-// release wakes those for whom the frame was enough.
+// release marks the frame as durable, and wakes the waiters that needed no more than that.
 func (l *Log) release() {
 	l.mu.Lock()
 	l.durable.Store(l.frameEnd)
 	if l.Always {
-		l.quorum = len(l.waiters)
+		l.groupSize = len(l.waiters)
 	}
 	l.waiters = slices.DeleteFunc(l.waiters, func(w waiter) bool {
-		if w.place <= l.frameEnd {
+		if w.position <= l.frameEnd {
 			l.woken = append(l.woken, w)
 		}
-		return w.place <= l.frameEnd
+		return w.position <= l.frameEnd
 	})
 	l.mu.Unlock()
 	for _, w := range l.woken {
@@ -191,29 +192,29 @@ func (l *Log) release() {
 	l.woken = l.woken[:0]
 }
 
-// assess makes room for the commits to come, and decides what writers are told.
-func (l *Log) assess(commitErr error) {
+// prepareNext makes room for the next commits, and decides whether writers are refused.
+func (l *Log) prepareNext(commitErr error) {
 	if commitErr != nil {
-		l.report(&trouble{cause: briefly(commitErr), stalled: true})
+		l.setRefusal(&refusal{cause: forClients(commitErr), commitFailed: true})
 		return
 	}
 	if err := l.makeRoom(); err == nil {
-		l.report(nil)
+		l.setRefusal(nil)
 	} else {
-		l.report(&trouble{cause: briefly(err), roomToClean: l.file.reserved() > l.Reserve/8})
+		l.setRefusal(&refusal{cause: forClients(err), acceptsDeletes: l.file.reserved() > l.Reserve/8})
 	}
 	l.considerCompaction()
 }
 
-// errNoRoom comes before the volume is quite full: a log that cannot be compacted could never shrink.
+// errNoRoom is returned before the volume is quite full, because the log can shrink only if a snapshot still fits.
 var errNoRoom = fmt.Errorf("%w; delete keys, or enlarge the volume", syscall.ENOSPC)
 
 func (l *Log) makeRoom() (err error) {
-	t, compacting := l.trouble.Load(), l.compacted != nil || l.compactionDue()
+	t, compacting := l.refusal.Load(), l.compacted != nil || l.compactionDue()
 	switch {
 	case t == nil && l.file.reserved() >= l.Reserve && l.free.Load() > 0:
 		return nil
-	case t != nil && !t.stalled && compacting:
+	case t != nil && !t.commitFailed && compacting:
 		return t.cause // the snapshot needs what room there is
 	case l.file.reserved() < l.Reserve:
 		err = l.file.reserve(l.Reserve + l.Reserve/4)
@@ -227,15 +228,15 @@ func (l *Log) makeRoom() (err error) {
 	}
 }
 
-func (l *Log) report(now *trouble) {
-	before := l.trouble.Load()
+func (l *Log) setRefusal(now *refusal) {
+	before := l.refusal.Load()
 	if before == nil && now == nil {
 		return
 	}
 	l.mu.Lock()
-	l.trouble.Store(now)
+	l.refusal.Store(now)
 	var failed []waiter
-	if now != nil && now.stalled {
+	if now != nil && now.commitFailed {
 		failed, l.waiters = l.waiters, nil
 	}
 	l.mu.Unlock()

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// A compactor is the committer's view of compaction: it starts a new log, has
-// a snapshot written beside it, and the older files then go.
+// A compactor is the committer's state for compaction. Compaction starts a new log, writes a
+// snapshot in the background, and then removes the older files.
 type compactor struct {
 	older       int64 // bytes in the files before the current log
 	snapshotDue bool  // the current log has none yet
@@ -25,7 +25,7 @@ type compaction struct {
 // maxBackoff bounds the pause after failed compactions, in doublings of Retry.
 const maxBackoff = 6
 
-// compactionDue holds again some time after a failed attempt: the same log serves the next.
+// compactionDue reports whether to start a snapshot. After a failure it is due again later, for the same log.
 func (l *Log) compactionDue() bool { return l.snapshotDue && time.Now().After(l.notBefore) }
 
 func (l *Log) considerCompaction() {
@@ -44,20 +44,20 @@ func (l *Log) considerCompaction() {
 	l.rotating = !l.snapshotDue && l.worthCompacting()
 }
 
-// lendReserve lets a snapshot that is small enough have half of the last room on a full volume.
+// lendReserve gives half of the log's reserved space back to a full volume, if a snapshot would then fit.
 func (l *Log) lendReserve() {
 	half := l.file.reserved() / 2 &^ (blockSize - 1)
-	if l.trouble.Load() != nil && l.End() == l.Durable() && l.state.Used() < l.folder.Free()+half {
+	if l.refusal.Load() != nil && l.End() == l.Durable() && l.state.Used() < l.folder.Free()+half {
 		l.file.zeroed -= half
-		_ = errors.Join(l.file.Truncate(l.file.zeroed), l.folder.Sync()) // the snapshot will tell
+		_ = errors.Join(l.file.Truncate(l.file.zeroed), l.folder.Sync()) // if this fails, so does the snapshot
 	}
 }
 
-// worthCompacting settles for less as the volume fills up.
+// worthCompacting reports whether the files hold enough garbage. The fuller the volume, the less is enough.
 func (l *Log) worthCompacting() bool {
 	size, used, little := l.older+l.file.end, l.state.Used(), l.Reserve/8
 	switch {
-	case l.trouble.Load() != nil:
+	case l.refusal.Load() != nil:
 		return size > 2*used+little || l.file.end > little || l.file.reserved() > 2*l.Reserve
 	case l.free.Load() < 2*used+4*l.Reserve:
 		return size > 2*used+l.Reserve || l.file.end > used/4+l.Reserve
@@ -112,7 +112,7 @@ func (l *Log) writeSnapshot(id fileID) (size int64, _ error) {
 			return fs.ErrClosed
 		}
 		frame = append(newFrame(frame), records...)
-		return w.commit(frame) // piece by piece, or a commit of the log could wait for gigabytes
+		return w.commit(frame) // each piece is synced, or a commit of the log could wait behind gigabytes
 	})
 	if err == nil {
 		err = w.seal()

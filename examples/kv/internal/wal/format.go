@@ -63,7 +63,8 @@ func parseName(name string) (fileID, bool) {
 	return fileID{}, false
 }
 
-// A salt starts each frame of one file. No client knows it, so no value can pass for a frame.
+// A salt is a random number that starts each frame of one file. No client knows it, so no stored
+// value can be mistaken for a frame.
 type salt [8]byte
 
 func newSalt() (s salt) {

@@ -24,7 +24,7 @@ type State interface {
 type Config struct {
 	// Always commits as soon as there is a record. Otherwise records wait up to a second.
 	Always bool
-	// Reserve is the room that is kept written ahead of the log. It bounds Backlog.
+	// Reserve is how many bytes of zeros are kept written ahead of the log's end. It bounds Backlog.
 	Reserve int64
 	// Garbage is how far the files may outgrow twice the state before they are compacted.
 	Garbage int64
@@ -37,8 +37,8 @@ type Config struct {
 	Approve func(crashed bool) error
 }
 
-// A Log makes records durable in the order in which they were appended. Places
-// in it count the bytes of records since Open.
+// A Log makes records durable in the order in which they were appended. A position in it counts
+// the bytes of records since Open.
 type Log struct {
 	Config
 	folder Folder
@@ -46,51 +46,51 @@ type Log struct {
 
 	end, durable atomic.Uint64
 	free         atomic.Int64 // on the volume, when the log last grew
-	trouble      atomic.Pointer[trouble]
+	refusal      atomic.Pointer[refusal]
 	overdue      atomic.Bool
 
-	mu      sync.Mutex
-	pending []byte // a frame
-	waiters []waiter
-	quorum  int // how many waiters the committer would like before it starts
+	mu        sync.Mutex
+	pending   []byte // a frame
+	waiters   []waiter
+	groupSize int // how many waiters the committer would like before it starts
 
-	kick      chan struct{}
+	work      chan struct{}
 	stop      chan struct{}
 	stopped   chan struct{}
 	closeOnce sync.Once
 	committer
 }
 
-// A waiter is one per connection at most.
+// A waiter is woken when its position is durable. Each connection has one at most.
 type waiter struct {
-	place uint64
-	wake  func()
+	position uint64
+	wake     func()
 }
 
-// A trouble is why writers are refused.
-type trouble struct {
-	cause       error
-	stalled     bool // a commit has failed, and not just the making of room
-	roomToClean bool
+// A refusal is the reason why writes are refused.
+type refusal struct {
+	cause          error
+	commitFailed   bool // if false, only the reserve could not be refilled
+	acceptsDeletes bool
 }
 
 // Open replays a folder into state, and continues its log.
 func (c Config) Open(folder Folder, state State) (*Log, error) {
 	l := &Log{
 		Config: c, folder: folder, state: state, pending: newFrame(nil),
-		kick: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
+		work: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	if err := l.recover(); err != nil {
 		l.closeFiles()
 		return nil, err
 	}
-	l.assess(nil)
+	l.prepareNext(nil)
 	go l.run()
 	return l, nil
 }
 
-// Append copies records that stand or fall together, and returns their end. To
-// keep the backlog bounded, a writer must then Await a place within Backlog of that.
+// Append copies records that must survive a crash together or not at all, and returns their end.
+// To keep the backlog bounded, a writer must then Await a position within Backlog of that end.
 func (l *Log) Append(records []byte) uint64 {
 	l.mu.Lock()
 	before := len(l.pending) - frameHeaderSize
@@ -98,14 +98,14 @@ func (l *Log) Append(records []byte) uint64 {
 	end := l.end.Add(uint64(len(records)))
 	l.mu.Unlock()
 	if eager := int(l.Backlog() / 2); before == 0 || before < eager && before+len(records) >= eager {
-		l.nudge()
+		l.wakeCommitter()
 	}
 	return end
 }
 
-func (l *Log) nudge() {
+func (l *Log) wakeCommitter() {
 	select {
-	case l.kick <- struct{}{}:
+	case l.work <- struct{}{}:
 	default:
 	}
 }
@@ -123,9 +123,10 @@ func (l *Log) Backlog() uint64 { return uint64(l.Reserve * 3 / 8) }
 // IsOverdue reports whether the disk is so late that no write may be acknowledged before it is durable.
 func (l *Log) IsOverdue() bool { return l.overdue.Load() }
 
-// Refusal says why no write should start now. Those that delete are taken for as long as they fit.
+// Refusal returns why no write should start now, or nil. Writes that delete are accepted as long
+// as their records fit.
 func (l *Log) Refusal(deleting bool) error {
-	if t := l.trouble.Load(); t != nil && (!deleting || !t.roomToClean) {
+	if t := l.refusal.Load(); t != nil && (!deleting || !t.acceptsDeletes) {
 		return t.cause
 	}
 	return nil
@@ -136,9 +137,10 @@ const maxPending = 512 << 20
 
 var errFarBehind = errors.New("512 MiB of writes are waiting for the disk; try again when it has caught up")
 
-// Takes says why records of this size would not fit. Small ones always do, until they fill the reserve.
-func (l *Log) Takes(size int) error {
-	durable := l.Durable() // first, or it could have passed End
+// CheckRoom returns an error if records of this size would not fit. Small ones fit until they have
+// filled the reserve.
+func (l *Log) CheckRoom(size int) error {
+	durable := l.Durable() // read first, or it could have passed End
 	pending := l.End() - durable
 	if pending > maxPending {
 		return errFarBehind
@@ -149,23 +151,24 @@ func (l *Log) Takes(size int) error {
 	return nil
 }
 
-// Await reports that place is durable, or why it cannot be made so at present.
-// Failing both, it has wake called once, on another goroutine, when that changes.
-func (l *Log) Await(place uint64, wake func()) (durable bool, _ error) {
-	if place <= l.durable.Load() {
+// Await reports that a position is durable, or returns why it cannot become so at present.
+// Otherwise it arranges for wake to be called once, on another goroutine, when one of the two is
+// the case.
+func (l *Log) Await(position uint64, wake func()) (durable bool, _ error) {
+	if position <= l.durable.Load() {
 		return true, nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if place <= l.durable.Load() {
+	if position <= l.durable.Load() {
 		return true, nil
 	}
-	if t := l.trouble.Load(); t != nil && t.stalled {
+	if t := l.refusal.Load(); t != nil && t.commitFailed {
 		return false, t.cause
 	}
-	l.waiters = append(l.waiters, waiter{place, wake})
-	if len(l.waiters) == max(1, l.quorum) {
-		l.nudge()
+	l.waiters = append(l.waiters, waiter{position, wake})
+	if len(l.waiters) == max(1, l.groupSize) {
+		l.wakeCommitter()
 	}
 	return false, nil
 }
@@ -173,8 +176,8 @@ func (l *Log) Await(place uint64, wake func()) (durable bool, _ error) {
 // Flush waits until what has been appended is durable.
 func (l *Log) Flush() error {
 	woken := make(chan struct{}, 1)
-	for place := l.End(); ; <-woken {
-		if durable, err := l.Await(place, func() { woken <- struct{}{} }); durable || err != nil {
+	for position := l.End(); ; <-woken {
+		if durable, err := l.Await(position, func() { woken <- struct{}{} }); durable || err != nil {
 			return err
 		}
 	}
@@ -187,8 +190,8 @@ func (l *Log) Close() error {
 	return l.closeErr
 }
 
-// briefly makes a cause fit to show a client: one line, with no file name.
-func briefly(err error) error {
+// forClients shortens an error to one line with no file name, so that it can go into a reply.
+func forClients(err error) error {
 	if path, ok := errors.AsType[*fs.PathError](err); ok {
 		err = path.Err
 	}

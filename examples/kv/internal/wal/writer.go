@@ -35,7 +35,7 @@ func create(folder Folder, id fileID) (*writer, error) {
 
 func (w *writer) abandon(folder Folder) {
 	_ = w.Close()
-	_ = folder.Remove(w.id.String() + unfinished) // or else the next start does
+	_ = folder.Remove(w.id.String() + unfinished) // if this fails, the next start removes it
 }
 
 // publish gives the file its name. It may be tried again.
@@ -61,7 +61,7 @@ func (w *writer) commit(frame []byte) error {
 	return nil
 }
 
-// seal vouches for the frames so far: damage to the last cannot then be taken for a torn write.
+// seal appends an empty frame. Damage to the frame before it can then not be mistaken for a torn write.
 func (w *writer) seal() error {
 	if w.sealed {
 		return nil

@@ -29,7 +29,8 @@ func (e *Entry) appendTo(b []byte) []byte {
 	return append(appendQuoted(appendQuoted(b, e.Referer), e.UserAgent), '\n')
 }
 
-// appendQuoted escapes as nginx does, so that a client can neither end the field nor steer a terminal.
+// appendQuoted escapes as nginx does, so that a client can neither end the field nor send control
+// codes to a terminal.
 func appendQuoted(b, text []byte) []byte {
 	const digits = "0123456789ABCDEF"
 	if b = append(b, ' ', '"'); len(text) == 0 {

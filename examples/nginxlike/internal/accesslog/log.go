@@ -1,5 +1,3 @@
-// Package accesslog writes a line for each request, in the combined format.
-// No request waits for the disk. Any goroutine may call a [Log].
 package accesslog
 
 import (

@@ -1,5 +1,3 @@
-// Package config reads and checks nginxlike's configuration, a small TOML file.
-// It opens no file that the configuration names.
 package config
 
 import (
@@ -15,7 +13,7 @@ type Config struct {
 	AccessLog string // empty for none
 	Limits    Limits
 	Cache     static.Limits
-	Hosts     []Host
+	Hosts     []VirtualHost
 }
 
 // Limits bounds what a client or an upstream can take.
@@ -32,8 +30,8 @@ type Limits struct {
 	TunnelTimeout   time.Duration // for a WebSocket to carry anything
 }
 
-// A Host is a virtual host. The first on an address also gets the names that no host has.
-type Host struct {
+// A VirtualHost is one [[host]] table. The first on an address also gets the requests that match no name.
+type VirtualHost struct {
 	// Place is the file and line, for errors. It is empty for the command line's host.
 	Place string
 	// Names are in lower case. One that starts with "*." stands for every name below it.

@@ -27,16 +27,16 @@ type document struct {
 func decode(path string, text []byte) (*table, error) {
 	d := &document{path: path, lines: map[string]int{}}
 	var values map[string]any
-	if err := toml.Unmarshal(d.survey(text), &values); err != nil {
-		place, culprit := path, ""
+	if err := toml.Unmarshal(d.scanKeys(text), &values); err != nil {
+		place, badLine := path, ""
 		if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := located.Position()
 			place += ":" + strconv.Itoa(line)
 			if lines := strings.SplitAfterN(string(text), "\n", line+1); 0 < line && line <= len(lines) {
-				culprit = lines[line-1]
+				badLine = lines[line-1]
 			}
 		}
-		return nil, fmt.Errorf("%s: %s; %s", place, strings.TrimPrefix(err.Error(), "toml: "), syntaxCure(culprit))
+		return nil, fmt.Errorf("%s: %s; %s", place, strings.TrimPrefix(err.Error(), "toml: "), syntaxCure(badLine))
 	}
 	return d.newTable("", values), nil
 }
@@ -54,17 +54,17 @@ func syntaxCure(line string) string {
 	return `write TOML, as in key = "text" (nginx's own language is not read)`
 }
 
-// A surveyor notes the line of each key, and writes the key in lower case.
-type surveyor struct {
+// A keyScanner records the line of each key, and rewrites the key in lower case.
+type keyScanner struct {
 	lines      map[string]int
 	folded     []byte
 	elements   map[string]int // how many an array of tables has so far
 	seen, line int            // an offset, and its line
 }
 
-// survey returns text with its keys in lower case. It leaves mistakes to the decoder.
-func (d *document) survey(text []byte) []byte {
-	s := surveyor{lines: d.lines, folded: bytes.Clone(text), elements: map[string]int{}, line: 1}
+// scanKeys returns text with its keys in lower case. It leaves mistakes for the decoder to report.
+func (d *document) scanKeys(text []byte) []byte {
+	s := keyScanner{lines: d.lines, folded: bytes.Clone(text), elements: map[string]int{}, line: 1}
 	var parser unstable.Parser
 	section := ""
 	for parser.Reset(text); parser.NextExpression(); {
@@ -83,7 +83,7 @@ func (d *document) survey(text []byte) []byte {
 	return s.folded
 }
 
-func (s *surveyor) key(name string, node *unstable.Node) string {
+func (s *keyScanner) key(name string, node *unstable.Node) string {
 	for parts := node.Key(); parts.Next(); {
 		if count := s.elements[name]; count > 0 {
 			name = fmt.Sprint(name, ".", count-1)
@@ -103,7 +103,7 @@ func (s *surveyor) key(name string, node *unstable.Node) string {
 	return name
 }
 
-func (s *surveyor) value(name string, node *unstable.Node) {
+func (s *keyScanner) value(name string, node *unstable.Node) {
 	if node.Kind != unstable.InlineTable && node.Kind != unstable.Array {
 		return
 	}
@@ -131,7 +131,8 @@ func (d *document) resolve(path string) string {
 	return filepath.Join(filepath.Dir(d.path), path)
 }
 
-// firstFault prefers an unknown key, since a misspelt one is also a missing one.
+// firstFault returns the error to report. It prefers an unknown key, since a misspelt key also
+// shows up as a missing one.
 func (d *document) firstFault() error {
 	fault, earliest := d.fault, 0
 	for _, t := range d.tables {

@@ -53,9 +53,9 @@ func parse(path string, text []byte) (*Config, error) {
 	cache.size("total_size", &c.Cache.TotalBytes, 0, math.MaxInt64)
 	cache.size("file_size", &c.Cache.FileBytes, 0, 1<<30)
 	cache.duration("recheck", &c.Cache.Recheck, 0)
-	taken := claims{tls: map[string]bool{}, names: map[claim]string{}}
+	taken := bindings{tls: map[string]bool{}, names: map[binding]string{}}
 	for _, t := range top.tables("host") {
-		c.Hosts = append(c.Hosts, readHost(t, taken))
+		c.Hosts = append(c.Hosts, readVirtualHost(t, taken))
 	}
 	if len(c.Hosts) == 0 {
 		top.fail("", "there is nothing to serve; add a [[host]] with listen and root")

@@ -27,7 +27,7 @@ func TestSample(t *testing.T) {
 	assert.Equal(t, Default().Limits, c.Limits)
 	assert.Equal(t, Default().Cache, c.Cache)
 	require.Len(t, c.Hosts, 2)
-	assert.Equal(t, Host{
+	assert.Equal(t, VirtualHost{
 		Place: samplePath + ":7", Names: []string{"*.example.com", "example.com", "localhost"}, Listen: []string{":8080"},
 		Root: "../../sample/www", Files: DefaultFiles(),
 		Proxies: []Proxy{{Path: "/api/", Upstreams: []*url.URL{{Scheme: "http", Host: "127.0.0.1:9001"}, {Scheme: "http", Host: "127.0.0.1:9002"}}}},

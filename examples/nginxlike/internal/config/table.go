@@ -36,7 +36,7 @@ func (t *table) fail(key, format string, args ...any) {
 	}
 }
 
-func (t *table) misfit(key, wanted string) {
+func (t *table) failType(key, wanted string) {
 	t.fail(key, "%s cannot be %q; write %s", key, fmt.Sprint(t.values[key]), wanted)
 }
 
@@ -50,7 +50,7 @@ func typed[T any](t *table, key, wanted string) (T, bool) {
 	value, present := t.lookup(key)
 	result, fits := value.(T)
 	if present && !fits {
-		t.misfit(key, wanted)
+		t.failType(key, wanted)
 	}
 	return result, fits
 }
@@ -73,7 +73,7 @@ func (t *table) count(key string, into *int) {
 	}
 	n, err := strconv.ParseInt(fmt.Sprint(value), 10, 32)
 	if err != nil || n < 1 {
-		t.misfit(key, "a whole number from 1 up")
+		t.failType(key, "a whole number from 1 up")
 		return
 	}
 	*into = int(n)
@@ -88,7 +88,7 @@ func (t *table) size(key string, into *int64, least, most uint64) {
 	text := fmt.Sprint(value)
 	n, err := humanize.ParseBytes(text)
 	if err != nil || strings.Contains(text, ",") || n < least || n > most {
-		t.misfit(key, fmt.Sprintf(`a size such as "64 KiB", from %s to %s`, humanize.IBytes(least), humanize.IBytes(most)))
+		t.failType(key, fmt.Sprintf(`a size such as "64 KiB", from %s to %s`, humanize.IBytes(least), humanize.IBytes(most)))
 		return
 	}
 	*into = int64(n)
@@ -101,7 +101,7 @@ func (t *table) duration(key string, into *time.Duration, least time.Duration) {
 	}
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(fmt.Sprint(value), " ", "")))
 	if err != nil || d < least || d > maxDuration {
-		t.misfit(key, fmt.Sprintf(`a time such as "30s" or "5m", from %v to a year`, least))
+		t.failType(key, fmt.Sprintf(`a time such as "30s" or "5m", from %v to a year`, least))
 		return
 	}
 	*into = d
@@ -122,7 +122,7 @@ func elements[T any](t *table, key, wanted string) []T {
 		if result, fits := value.(T); fits {
 			results = append(results, result)
 		} else {
-			t.misfit(key, wanted)
+			t.failType(key, wanted)
 		}
 	}
 	return results

@@ -16,8 +16,8 @@ import (
 
 var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
 
-func readHost(t *table, taken claims) Host {
-	h := Host{
+func readVirtualHost(t *table, taken bindings) VirtualHost {
+	h := VirtualHost{
 		Place: t.place(""), Names: readNames(t), Listen: readAddresses(t, "listen"), ListenTLS: readAddresses(t, "listen_tls"),
 		Certificate: t.doc.resolve(t.text("certificate")), Key: t.doc.resolve(t.text("key")),
 	}
@@ -44,7 +44,7 @@ func readHost(t *table, taken claims) Host {
 	return h
 }
 
-func readFiles(t *table, h *Host) {
+func readFiles(t *table, h *VirtualHost) {
 	h.Root, h.Disk, h.Files = t.text("root"), t.text("disk"), DefaultFiles()
 	if image, isFile := ImageOf(h.Disk); isFile {
 		h.Disk = "file:" + t.doc.resolve(image)
@@ -158,15 +158,15 @@ func parseUpstream(text string) (*url.URL, bool) {
 	return u, err == nil && port != 0 && *u == bare && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
-type claim struct{ address, name string }
+type binding struct{ address, name string }
 
-// claims finds hosts that would get in each other's way.
-type claims struct {
-	tls   map[string]bool  // by address
-	names map[claim]string // the place of the host that has it
+// bindings records the addresses and names in use, to find virtual hosts that conflict.
+type bindings struct {
+	tls   map[string]bool    // by address
+	names map[binding]string // the place of the host that has it
 }
 
-func (c claims) add(t *table, key string, addresses []string, secure bool, names []string) {
+func (c bindings) add(t *table, key string, addresses []string, secure bool, names []string) {
 	for _, address := range addresses {
 		wasSecure, shared := c.tls[address]
 		c.tls[address] = secure
@@ -177,10 +177,10 @@ func (c claims) add(t *table, key string, addresses []string, secure bool, names
 			t.fail(key, "no request would reach this host on %q; give it names, or put it first", address)
 		}
 		for _, name := range names {
-			if place, taken := c.names[claim{address, name}]; taken {
+			if place, taken := c.names[binding{address, name}]; taken {
 				t.fail("names", "the host at %s has %q on %q already; take it from one of them", place, name, address)
 			}
-			c.names[claim{address, name}] = t.place("")
+			c.names[binding{address, name}] = t.place("")
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// restTime is how long an upstream that could not be reached is tried only as a last resort.
-const restTime = 5 * time.Second
+// downTime is how long an upstream that could not be reached is tried only as a last resort.
+const downTime = 5 * time.Second
 
 // A balancer sends each request to the next upstream that can be reached.
 type balancer struct {
@@ -25,7 +25,7 @@ type balancer struct {
 
 type upstream struct {
 	*url.URL
-	restsUntil time.Time
+	downUntil time.Time
 }
 
 func newBalancer(pool *Pool, urls []*url.URL) *balancer {
@@ -46,7 +46,7 @@ func (b *balancer) pick(tried []int) int {
 		if slices.Contains(tried, i) {
 			continue
 		}
-		if now.After(b.upstreams[i].restsUntil) {
+		if now.After(b.upstreams[i].downUntil) {
 			picked = i
 			break
 		}
@@ -58,10 +58,10 @@ func (b *balancer) pick(tried []int) int {
 	return picked
 }
 
-func (b *balancer) rest(i int) {
+func (b *balancer) markDown(i int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.upstreams[i].restsUntil = time.Now().Add(restTime)
+	b.upstreams[i].downUntil = time.Now().Add(downTime)
 }
 
 // RoundTrip moves on only from an upstream that it could not connect to.
@@ -70,7 +70,7 @@ func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
 	for tried := []int(nil); ; {
 		i := b.pick(tried)
 		target := b.upstreams[i].URL
-		response, err := b.pool.transport.RoundTrip(directed(r, target, body))
+		response, err := b.pool.transport.RoundTrip(addressedTo(r, target, body))
 		if err == nil {
 			return b.pool.watch(response, target)
 		}
@@ -81,7 +81,7 @@ func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
 		if _, unreached := errors.AsType[*dialError](err); !unreached || body.started.Load() || r.Context().Err() != nil {
 			return nil, err
 		}
-		b.rest(i)
+		b.markDown(i)
 		if tried = append(tried, i); len(tried) == len(b.upstreams) {
 			return nil, err
 		}
@@ -89,7 +89,7 @@ func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
-func directed(r *http.Request, target *url.URL, body *requestBody) *http.Request {
+func addressedTo(r *http.Request, target *url.URL, body *requestBody) *http.Request {
 	out, u := *r, *r.URL
 	u.Scheme, u.Host = target.Scheme, target.Host
 	out.URL = &u

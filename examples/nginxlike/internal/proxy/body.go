@@ -12,10 +12,11 @@ import (
 	"time"
 )
 
-// A bodyError is the client's fault.
+// A bodyError is a failure to read the request's body from the client.
 type bodyError struct{ error }
 
-// A requestBody outlives a failed dial, and remembers if the client broke it.
+// A requestBody can be sent to the next upstream after a failed dial. It remembers an error in
+// reading from the client.
 type requestBody struct {
 	source  io.Reader
 	started atomic.Bool
@@ -53,7 +54,8 @@ func (p *Pool) watch(response *http.Response, from *url.URL) (*http.Response, er
 	return response, nil
 }
 
-// A responseBody counts only the time spent waiting for the upstream, not that for a slow client.
+// A responseBody fails if the upstream is silent for too long. Time spent waiting for a slow
+// client does not count.
 type responseBody struct {
 	io.ReadCloser
 	from    *url.URL

@@ -1,8 +1,3 @@
-// Package proxy passes requests on to upstream servers over HTTP/1.1. Bodies
-// stream both ways, and a WebSocket becomes a tunnel. A [Pool] keeps the
-// connections, and makes a handler for each group of upstreams.
-//
-// Any goroutine may call a Pool or a handler.
 package proxy
 
 import (
@@ -19,7 +14,7 @@ import (
 	"github.com/duet/duet/examples/nginxlike/internal/config"
 )
 
-// StatusClientGone is for the log alone, where nginx uses it too: nobody is left to send it to.
+// StatusClientGone is logged, as by nginx, when the client has left before its response. It is never sent.
 const StatusClientGone = 499
 
 const copyBufferBytes = 32 << 10
@@ -32,7 +27,7 @@ func (p *Pool) Handler(route config.Proxy, refuse func(w http.ResponseWriter, st
 		Rewrite:    rewrite,
 		Transport:  newBalancer(p, route.Upstreams),
 		BufferPool: &p.buffers,
-		ErrorLog:   log.New(io.Discard, "", 0), // the balancer says it better
+		ErrorLog:   log.New(io.Discard, "", 0), // ErrorHandler and responseBody log these errors with more detail
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			status := statusOf(r.Context(), err)
 			if status >= http.StatusInternalServerError {
@@ -43,7 +38,8 @@ func (p *Pool) Handler(route config.Proxy, refuse func(w http.ResponseWriter, st
 	}
 }
 
-// statusOf blames the client or the upstream.
+// statusOf returns the status for a failed request: 4xx if the client caused the failure, and 5xx
+// if the upstream did.
 func statusOf(request context.Context, err error) int {
 	if bad, ok := errors.AsType[*bodyError](err); ok {
 		return BodyStatus(bad.error)

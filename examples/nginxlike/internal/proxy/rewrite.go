@@ -28,8 +28,8 @@ func rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.RawQuery = r.In.URL.RawQuery // even the parts that package url cannot parse
 }
 
-// isForgeable reports whether an upstream might take a field for the proxy's word.
-// CGI and its heirs read an underscore as a dash.
+// isForgeable reports whether an upstream might believe that the proxy set this field. CGI and
+// interfaces like it treat an underscore in a name as a dash.
 func isForgeable(name string) bool {
 	switch name {
 	case "forwarded", "forwarded-for", "x-real-ip", "x-client-ip", "client-ip", "true-client-ip", "x-cluster-client-ip",

@@ -29,7 +29,7 @@ type conn struct {
 	server   *Server
 	listener *listener
 	port     *port // as it was when the client connected
-	raw      pacedConn
+	raw      sendTimeoutConn
 	phase    atomic.Int32
 	goAway   atomic.Pointer[func()] // on HTTP/2
 }
@@ -41,8 +41,9 @@ func newConn(s *Server, ln *listener, raw net.Conn) *conn {
 	return c
 }
 
-// current returns the port for a request, and whether the connection may carry another.
-// One whose listener has gone, or has changed to or from TLS, gets a last answer from what was there.
+// current returns the settings for a request, and whether the connection may carry another. If its
+// listener has been removed, or has changed to or from TLS, it gets one last answer with the old
+// settings.
 func (c *conn) current() (p *port, open bool) {
 	if p = c.listener.port.Load(); p.secure != c.port.secure {
 		return c.port, false
@@ -53,7 +54,7 @@ func (c *conn) current() (p *port, open bool) {
 	return p, !c.listener.closed.Load() && !c.server.Leaving.Load()
 }
 
-// client has no zone, which readers of the log would not expect.
+// client returns the peer's address without a zone, which readers of the log would not expect.
 func (c *conn) client() netip.Addr {
 	if addr, ok := c.raw.RemoteAddr().(*net.TCPAddr); ok {
 		return addr.AddrPort().Addr().Unmap().WithZone("")

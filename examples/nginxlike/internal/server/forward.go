@@ -11,12 +11,13 @@ import (
 	"sync"
 )
 
-// served is in a request's context, because only then does a ReverseProxy say that a response broke off.
-var served = context.WithValue(context.Background(), http.ServerContextKey, new(http.Server))
+// serverContext is the base of each request's context. A ReverseProxy reports a response that
+// broke off only if the context names a server.
+var serverContext = context.WithValue(context.Background(), http.ServerContextKey, new(http.Server))
 
 // forward gives an HTTP/1.x request to a proxy.
 func (s *session) forward(handler http.Handler, upstream *url.URL, head []byte) {
-	ctx, hangUp := context.WithCancel(served)
+	ctx, hangUp := context.WithCancel(serverContext)
 	defer hangUp()
 	request, err := s.newRequest(ctx, upstream, head)
 	if err != nil {

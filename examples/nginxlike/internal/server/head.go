@@ -38,11 +38,11 @@ func (s *session) awaitHead(first bool) (head []byte, status int) {
 		if end >= 0 {
 			head = head[:end]
 		}
-		if status := screenStart(head, limits.HeaderBytes, end >= 0); status != 0 || end >= 0 {
+		if status := checkStart(head, limits.HeaderBytes, end >= 0); status != 0 || end >= 0 {
 			return head, status
 		}
 		if searched = len(head); searched == s.in.Size() {
-			s.in = bufio.NewReaderSize(s.in, limits.HeaderBytes) // it reads on where the old one is
+			s.in = bufio.NewReaderSize(s.in, limits.HeaderBytes) // the new reader continues from the old one
 		}
 		if !timed && searched > 0 {
 			timed = true
@@ -79,8 +79,9 @@ func firstLine(head []byte) (line []byte, whole bool) {
 	return bytes.TrimSuffix(line, []byte{'\r'}), whole
 }
 
-// screenStart refuses what no more input could mend, without waiting for it.
-func screenStart(head []byte, limit int, complete bool) int {
+// checkStart returns the status for a request that is invalid whatever follows, or 0. The header
+// may be incomplete.
+func checkStart(head []byte, limit int, complete bool) int {
 	if len(head) == 0 {
 		return 0
 	}
@@ -101,9 +102,9 @@ func screenStart(head []byte, limit int, complete bool) int {
 	return http.StatusBadRequest
 }
 
-// screenFields refuses what fasthttp would serve, but two servers might read in
-// two ways: the means of request smuggling (RFC 9112 5.1, 5.2 and 6.3).
-func screenFields(head []byte) int {
+// checkFields returns the status for fields that fasthttp would accept but that servers read in
+// different ways, or 0. Such fields allow request smuggling (RFC 9112 5.1, 5.2 and 6.3).
+func checkFields(head []byte) int {
 	var hasLength, hasCoding, unknownCoding bool
 	_, fields, _ := bytes.Cut(head, []byte{'\n'})
 	for line := range bytes.Lines(fields) {

@@ -25,15 +25,15 @@ const (
 	streamPieceBytes = 64 << 10
 )
 
-// clientsFaults gets the library's log, in which any client could write at will.
-var clientsFaults = log.New(io.Discard, "", 0)
+// discardedLog takes the HTTP/2 library's messages, since any client could flood the log with them.
+var discardedLog = log.New(io.Discard, "", 0)
 
 // serveHTTP2 serves one connection, which package net/http offers no way to do.
 //
 //nolint:staticcheck // see above
 func (c *conn) serveHTTP2(secured *tls.Conn) {
 	limits := &c.port.limits
-	base := &http.Server{MaxHeaderBytes: limits.HeaderBytes, ErrorLog: clientsFaults}
+	base := &http.Server{MaxHeaderBytes: limits.HeaderBytes, ErrorLog: discardedLog}
 	h2 := &http2.Server{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes, IdleTimeout: limits.IdleTimeout}
 	if http2.ConfigureServer(base, h2) != nil || secured.SetReadDeadline(time.Time{}) != nil || !c.phase.CompareAndSwap(idle, busy) {
 		return
@@ -41,7 +41,7 @@ func (c *conn) serveHTTP2(secured *tls.Conn) {
 	// The only way to have GOAWAY sent is to shut down a server, so each connection has its own.
 	goAway := func() { _ = base.Shutdown(context.Background()) }
 	c.goAway.Store(&goAway)
-	h2.ServeConn(secured, &http2.ServeConnOpts{Context: served, BaseConfig: base, Handler: http.HandlerFunc(c.serveStream)})
+	h2.ServeConn(secured, &http2.ServeConnOpts{Context: serverContext, BaseConfig: base, Handler: http.HandlerFunc(c.serveStream)})
 }
 
 func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
@@ -58,11 +58,11 @@ func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
 	}
 	defer w.allowSend() // for what is still buffered
 	var t target
-	if status := screenStream(r, &t, &port.limits); status != 0 {
+	if status := checkStream(r, &t, &port.limits); status != 0 {
 		sendStatus(w, status)
 		return
 	}
-	host := port.hostNamed(t.host)
+	host := port.virtualHostNamed(t.host)
 	if route := host.routeFor(t.path); route != nil {
 		out := *r
 		out.URL, out.Host = host.upstreamURL(route, &t), string(t.authority)
@@ -79,9 +79,9 @@ func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
 	w.send(&response)
 }
 
-// screenStream fills in t, or returns the status that refuses the request.
-func screenStream(r *http.Request, t *target, limits *config.Limits) int {
-	switch status := screenMethod([]byte(r.Method)); {
+// checkStream fills in t, or returns the status that refuses the request.
+func checkStream(r *http.Request, t *target, limits *config.Limits) int {
+	switch status := checkMethod([]byte(r.Method)); {
 	case status != 0:
 		return status
 	case len(r.RequestURI) > maxTargetBytes:

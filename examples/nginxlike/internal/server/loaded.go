@@ -18,9 +18,9 @@ import (
 	"github.com/duet/duet/examples/nginxlike/internal/static"
 )
 
-// A plan is a configuration with its roots open and its certificates loaded.
-// The garbage collector closes the roots, after the last request that uses them.
-type plan struct {
+// A loadedConfig is a configuration with its roots open and its certificates loaded. The garbage
+// collector closes the roots after the last request that uses them.
+type loadedConfig struct {
 	ports     []*port
 	upstreams *proxy.Pool
 	cache     *static.Cache
@@ -33,11 +33,12 @@ type port struct {
 	secure   bool
 	tls      *tls.Config
 	limits   config.Limits
-	hosts    map[string]*host // a wildcard is under its suffix, which starts with a dot
-	fallback *host
+	hosts    map[string]*virtualHost // a wildcard is under its suffix, which starts with a dot
+	fallback *virtualHost
 }
 
-type host struct {
+// A virtualHost is what the requests for some names are answered from.
+type virtualHost struct {
 	place       string
 	certificate tls.Certificate
 	site        *static.Site // nil if it has no root
@@ -50,12 +51,12 @@ type route struct {
 	handler   http.Handler
 }
 
-func newPlan(c *config.Config, env Environment) (*plan, error) {
-	p := &plan{upstreams: proxy.NewPool(env.Dial, c.Limits), cache: static.NewCache(c.Cache), logPath: c.AccessLog}
+func loadConfig(c *config.Config, env Environment) (*loadedConfig, error) {
+	p := &loadedConfig{upstreams: proxy.NewPool(env.Dial, c.Limits), cache: static.NewCache(c.Cache), logPath: c.AccessLog}
 	private := privateFiles(c)
 	for _, wanted := range c.Hosts {
 		wanted.Files.Private = private
-		h := &host{place: wanted.Place}
+		h := &virtualHost{place: wanted.Place}
 		if err := h.load(wanted, env, p.cache); err != nil {
 			return nil, h.locate(err)
 		}
@@ -90,35 +91,36 @@ func privateFiles(c *config.Config) *static.PrivateFiles {
 	return private
 }
 
-// retire frees what it can, since a connection may hold on to an old plan for days.
-func (p *plan) retire() {
+// retire frees the cache and the idle upstream connections, since a client may refer to an old
+// configuration for days.
+func (p *loadedConfig) retire() {
 	p.upstreams.Retire()
 	p.cache.Retire()
 }
 
-func (p *plan) portAt(address string) *port {
+func (p *loadedConfig) portAt(address string) *port {
 	if i := slices.IndexFunc(p.ports, func(p *port) bool { return p.address == address }); i >= 0 {
 		return p.ports[i]
 	}
 	return nil
 }
 
-func newPort(address string, secure bool, limits config.Limits, first *host) *port {
-	p := &port{address: address, secure: secure, limits: limits, hosts: map[string]*host{}, fallback: first}
+func newPort(address string, secure bool, limits config.Limits, first *virtualHost) *port {
+	p := &port{address: address, secure: secure, limits: limits, hosts: map[string]*virtualHost{}, fallback: first}
 	if secure {
 		p.tls = &tls.Config{
 			MinVersion: tls.VersionTLS12,
 			NextProtos: []string{http2.NextProtoTLS, "http/1.1", "http/1.0"},
 			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-				return &p.hostNamed([]byte(strings.ToLower(hello.ServerName))).certificate, nil
+				return &p.virtualHostNamed([]byte(strings.ToLower(hello.ServerName))).certificate, nil
 			},
 		}
 	}
 	return p
 }
 
-// hostNamed prefers the exact name, and then the longest wildcard.
-func (p *port) hostNamed(name []byte) *host {
+// virtualHostNamed prefers the exact name, and then the longest wildcard.
+func (p *port) virtualHostNamed(name []byte) *virtualHost {
 	for i := 0; i < len(name) && len(p.hosts) > 0; i++ {
 		if i == 0 || name[i] == '.' {
 			if h := p.hosts[string(name[i:])]; h != nil {
@@ -129,7 +131,7 @@ func (p *port) hostNamed(name []byte) *host {
 	return p.fallback
 }
 
-func (h *host) load(wanted config.Host, env Environment, cache *static.Cache) (err error) {
+func (h *virtualHost) load(wanted config.VirtualHost, env Environment, cache *static.Cache) (err error) {
 	if len(wanted.ListenTLS) > 0 {
 		h.certificate, err = tls.LoadX509KeyPair(wanted.Certificate, wanted.Key)
 		if err != nil {
@@ -146,15 +148,16 @@ func (h *host) load(wanted config.Host, env Environment, cache *static.Cache) (e
 	return nil
 }
 
-func (h *host) locate(err error) error {
+func (h *virtualHost) locate(err error) error {
 	if h.place == "" {
 		return err
 	}
 	return fmt.Errorf("%s: %w", h.place, err)
 }
 
-// explainListen leaves the cure to the link if it has one, and for a flag to the program.
-func (h *host) explainListen(err error) error {
+// explainListen adds the configuration's line and advice to a failure to listen. It adds nothing
+// if the error has advice already, or if the address came from a flag.
+func (h *virtualHost) explainListen(err error) error {
 	if _, refused := errors.AsType[*net.OpError](err); refused && h.place != "" && !strings.Contains(err.Error(), "; ") {
 		return h.locate(withCure(err, "choose an address that is free, and that this user may listen on"))
 	}

@@ -39,7 +39,7 @@ var files = fstest.MapFS{
 }
 
 // openRoot gives "files" for that name, and for any other a site whose index says the name.
-func openRoot(h config.Host) (fs.FS, error) {
+func openRoot(h config.VirtualHost) (fs.FS, error) {
 	if h.Root == "files" {
 		return files, nil
 	}
@@ -100,7 +100,7 @@ func (r *rig) connect(address string) (net.Conn, error) {
 	return net.Dial("tcp", bound.(string))
 }
 
-func configOf(hosts ...config.Host) *config.Config {
+func configOf(hosts ...config.VirtualHost) *config.Config {
 	c := config.Default()
 	c.Hosts = hosts
 	c.Limits.ConnectTimeout = patience
@@ -108,7 +108,7 @@ func configOf(hosts ...config.Host) *config.Config {
 }
 
 // hostOf listens on "plain" and "secure", with a new certificate for its names.
-func hostOf(t *testing.T, root string, names ...string) config.Host {
+func hostOf(t *testing.T, root string, names ...string) config.VirtualHost {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{DNSNames: append([]string{root}, names...)}
@@ -119,7 +119,7 @@ func hostOf(t *testing.T, root string, names ...string) config.Host {
 	path := filepath.Join(t.TempDir(), "pem")
 	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})...)
 	require.NoError(t, os.WriteFile(path, both, 0o600))
-	return config.Host{
+	return config.VirtualHost{
 		Names: names, Root: root, Files: config.DefaultFiles(),
 		Listen: []string{"plain"}, ListenTLS: []string{"secure"}, Certificate: path, Key: path,
 	}

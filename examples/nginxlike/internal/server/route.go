@@ -11,7 +11,7 @@ import (
 )
 
 // routeFor returns the proxy route that a path is at or below, or nil.
-func (h *host) routeFor(path []byte) *route {
+func (h *virtualHost) routeFor(path []byte) *route {
 	for i := range h.routes {
 		r := &h.routes[i]
 		if n := len(r.path); len(path) >= n && string(path[:n]) == r.path && (len(path) == n || r.path[n-1] == '/' || path[n] == '/') {
@@ -22,7 +22,7 @@ func (h *host) routeFor(path []byte) *route {
 }
 
 // respond answers a request that goes to no proxy.
-func (h *host) respond(now time.Time, r *static.Request) static.Response {
+func (h *virtualHost) respond(now time.Time, r *static.Request) static.Response {
 	for _, route := range h.routes {
 		if strings.TrimSuffix(route.path, "/") == string(r.Path) {
 			return static.RedirectToDirectory(r)
@@ -38,8 +38,8 @@ func (h *host) respond(now time.Time, r *static.Request) static.Response {
 	return response
 }
 
-// screenMethod returns the status that refuses a method on any host, or 0.
-func screenMethod(method []byte) int {
+// checkMethod returns the status that refuses a method on any host, or 0.
+func checkMethod(method []byte) int {
 	for _, c := range method {
 		if (c < 'A' || c > 'Z') && c != '-' && c != '_' {
 			return http.StatusBadRequest

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// joinedBytes is the largest body that is copied behind its header, where a
-	// second write is a system call or a TLS record. A larger one is written from the cache.
+	// joinedBytes is the largest body that is copied behind its header, to save a system call or a TLS
+	// record. A larger one is written straight from the cache.
 	joinedBytes = 16 << 10
 	// joinedOnDuet is the same for Duet's stack, which joins writes by itself.
 	joinedOnDuet = 2 << 10
@@ -134,7 +134,8 @@ func (s *session) writeBody(p []byte, chunked bool) error {
 	return nil
 }
 
-// abandon ends a response that cannot be finished. An HTTP/1.0 client could take a mere close for its end.
+// abandon ends a response that cannot be finished. An HTTP/1.0 client gets a reset, since it could
+// take a normal close for the end of the body.
 func (s *session) abandon() {
 	s.broken = true
 	if s.legacy {

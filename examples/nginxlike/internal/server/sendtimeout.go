@@ -13,30 +13,31 @@ import (
 // stallChecks is how many times within its limit a blocked write looks for progress.
 const stallChecks = 8
 
-// A pacedConn lets a write take any time as long as it moves. Its deadline is
-// renewed only when it has passed, so a write that does not wait costs no clock and no timer.
-type pacedConn struct {
+// A sendTimeoutConn fails a write only when the client has taken nothing for the limit. It renews
+// its deadline only after that has passed, so a write that does not block reads no clock and sets
+// no timer.
+type sendTimeoutConn struct {
 	net.Conn
 	limit atomic.Int64 // a time.Duration
 }
 
-func (c *pacedConn) rearm() error {
+func (c *sendTimeoutConn) rearm() error {
 	return c.SetWriteDeadline(time.Now().Add(time.Duration(c.limit.Load() / stallChecks)))
 }
 
-func (c *pacedConn) Write(p []byte) (int, error) {
-	return c.pace(func(from int) (int, error) { return c.Conn.Write(p[from:]) })
+func (c *sendTimeoutConn) Write(p []byte) (int, error) {
+	return c.writeWhileMoving(func(from int) (int, error) { return c.Conn.Write(p[from:]) })
 }
 
 // WriteBlob lets a blob through to Duet's connections, which do not copy it.
-func (c *pacedConn) WriteBlob(b libos.Blob) (int, error) {
-	return c.pace(func(from int) (int, error) {
+func (c *sendTimeoutConn) WriteBlob(b libos.Blob) (int, error) {
+	return c.writeWhileMoving(func(from int) (int, error) {
 		n, err := b.Slice(from, b.Len()).WriteTo(c.Conn)
 		return int(n), err
 	})
 }
 
-func (c *pacedConn) pace(write func(from int) (int, error)) (written int, err error) {
+func (c *sendTimeoutConn) writeWhileMoving(write func(from int) (int, error)) (written int, err error) {
 	for stalls := 0; ; stalls++ {
 		n, err := write(written)
 		if written += n; n > 0 {
@@ -56,15 +57,15 @@ func (c *pacedConn) pace(write func(from int) (int, error)) (written int, err er
 }
 
 // discardUnsent makes Close a reset. That frees the send queue, and tells the client that what it has is not whole.
-func (c *pacedConn) discardUnsent() {
+func (c *sendTimeoutConn) discardUnsent() {
 	if tcp, ok := c.Conn.(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(0)
 	}
 }
 
-// linger reads on for a while after the last response. To close with input
-// unread is a reset, which can overtake that response (RFC 9112 9.6).
-func linger(stream net.Conn, raw *pacedConn) {
+// linger discards input for a while after the last response. Closing with unread input sends a
+// reset, which can make the client lose that response (RFC 9112 9.6).
+func linger(stream net.Conn, raw *sendTimeoutConn) {
 	const quiet, longest = 2 * time.Second, 15 * time.Second
 	type halfCloser interface{ CloseWrite() error }
 	for _, layer := range []net.Conn{stream, raw.Conn} {

@@ -20,16 +20,17 @@ const (
 	name         = "nginxlike"
 	shutdownPoll = 20 * time.Millisecond
 
-	// In a crowd of connections, new ones get a short send queue: clients that never read would fill gigabytes of long ones.
-	crowd            = 1024
-	crowdedSendBytes = 64 << 10
+	// From this many connections on, new ones get a short send queue. Otherwise clients that never
+	// read could hold gigabytes.
+	manyConnections     = 1024
+	shortSendQueueBytes = 64 << 10
 )
 
 // An Environment is how a server reaches the network and its files.
 type Environment struct {
 	Listen   func(network, address string) (net.Listener, error)
 	Dial     proxy.Dial
-	OpenRoot func(config.Host) (fs.FS, error)
+	OpenRoot func(config.VirtualHost) (fs.FS, error)
 }
 
 // A Server serves whichever configuration was applied last.
@@ -37,25 +38,25 @@ type Server struct {
 	// Leaving makes every response its connection's last.
 	Leaving atomic.Bool
 
-	env   Environment
-	log   accesslog.Log
-	conns connSet
-	crew  crew
+	env     Environment
+	log     accesslog.Log
+	conns   connSet
+	workers workerPool
 
 	mu        sync.Mutex
-	plan      *plan
+	loaded    *loadedConfig
 	listeners map[string]*listener // by the address that was asked for
 	stopped   bool
 }
 
 // New returns a server that listens nowhere.
 func New(env Environment) *Server {
-	return &Server{env: env, listeners: map[string]*listener{}, crew: newCrew()}
+	return &Server{env: env, listeners: map[string]*listener{}, workers: newWorkerPool()}
 }
 
 // Check loads what a configuration names, and listens nowhere.
 func (s *Server) Check(c *config.Config) error {
-	if _, err := newPlan(c, s.env); err != nil {
+	if _, err := loadConfig(c, s.env); err != nil {
 		return err
 	}
 	return withLogCure(accesslog.Check(c.AccessLog))
@@ -69,7 +70,7 @@ func (s *Server) Apply(c *config.Config) (opened []net.Addr, err error) {
 	if s.stopped {
 		return nil, net.ErrClosed
 	}
-	next, err := newPlan(c, s.env)
+	next, err := loadConfig(c, s.env)
 	if err != nil {
 		return nil, err
 	}
@@ -100,15 +101,15 @@ func (s *Server) Apply(c *config.Config) (opened []net.Addr, err error) {
 			go s.accept(ln)
 		}
 	}
-	if s.plan != nil {
-		s.plan.retire()
+	if s.loaded != nil {
+		s.loaded.retire()
 	}
-	s.plan = next
+	s.loaded = next
 	return opened, nil
 }
 
-// listenFor opens all the listeners that a plan lacks, or none.
-func (s *Server) listenFor(next *plan) (map[string]*listener, error) {
+// listenFor opens all the listeners that a configuration needs and that are not open yet, or none.
+func (s *Server) listenFor(next *loadedConfig) (map[string]*listener, error) {
 	added := map[string]*listener{}
 	for _, p := range next.ports {
 		if s.listeners[p.address] != nil {
@@ -142,10 +143,10 @@ func withLogCure(err error) error {
 func (s *Server) ReopenLog() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.plan == nil || s.stopped {
+	if s.loaded == nil || s.stopped {
 		return nil
 	}
-	file, err := openLog(s.plan.logPath)
+	file, err := openLog(s.loaded.logPath)
 	if err == nil {
 		s.log.Switch(file)
 	}
@@ -171,7 +172,7 @@ func (s *Server) StopAccepting() {
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.StopAccepting()
 	defer s.log.Switch(nil)
-	defer s.crew.dismiss()
+	defer s.workers.stop()
 	for s.conns.count() > 0 {
 		s.conns.each((*conn).closeIfIdle)
 		select {
@@ -181,8 +182,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		case <-time.After(shutdownPoll):
 		}
 	}
-	if s.plan != nil {
-		s.plan.retire()
+	if s.loaded != nil {
+		s.loaded.retire()
 	}
 	return nil
 }
@@ -221,10 +222,10 @@ func (s *Server) accept(ln *listener) {
 func (s *Server) admit(ln *listener, raw net.Conn) {
 	c := newConn(s, ln, raw)
 	if others, ok := s.conns.add(c, c.port.limits.Connections); ok {
-		if tcp, ok := raw.(interface{ SetWriteBuffer(int) error }); ok && others >= crowd {
-			_ = tcp.SetWriteBuffer(crowdedSendBytes)
+		if tcp, ok := raw.(interface{ SetWriteBuffer(int) error }); ok && others >= manyConnections {
+			_ = tcp.SetWriteBuffer(shortSendQueueBytes)
 		}
-		s.crew.serve(c)
+		s.workers.serve(c)
 		return
 	}
 	// This cannot wait: a new connection has room for it.

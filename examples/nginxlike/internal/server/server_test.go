@@ -204,7 +204,7 @@ func (c *sizedConn) SetWriteBuffer(bytes int) error {
 
 func TestCrowdGetsShortSendQueues(t *testing.T) {
 	r := newRig(t, configOf(hostOf(t, "site")))
-	r.plan.ports[0].limits.HeaderTimeout = time.Hour
+	r.loaded.ports[0].limits.HeaderTimeout = time.Hour
 	var sizes []int
 	for range crowd + 1 {
 		_, far := net.Pipe()
@@ -212,5 +212,5 @@ func TestCrowdGetsShortSendQueues(t *testing.T) {
 		r.admit(r.listeners["plain"], c)
 		sizes = append(sizes, c.sendBytes)
 	}
-	assert.Equal(t, []int{0, crowdedSendBytes}, sizes[crowd-1:])
+	assert.Equal(t, []int{0, shortSendQueueBytes}, sizes[crowd-1:])
 }

@@ -23,7 +23,7 @@ type session struct {
 	stream net.Conn // the connection, or TLS on it
 	tls    *tls.ConnectionState
 	joins  int // the longest body that is copied behind its header
-	// in is small, until a header outgrows that.
+	// in is the same reader as small, until a header needs a larger buffer.
 	in, small *bufio.Reader
 	readBy    time.Time // the stream's deadline
 
@@ -61,7 +61,7 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 	s.in, s.readBy, s.now = s.small, time.Time{}, time.Now()
 	s.in.Reset(stream)
 	s.joins = joinedBytes
-	if isDuets(c.raw.Conn) && state == nil {
+	if isOnDuet(c.raw.Conn) && state == nil {
 		s.joins = joinedOnDuet
 	}
 	defer s.release()
@@ -76,14 +76,15 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 	return true
 }
 
-// isDuets reports whether c is a stack's connection. Any link may also give the kernel's.
-func isDuets(c net.Conn) bool {
+// isOnDuet reports whether c is a connection of Duet's stack. On every link, a listener may also
+// return the kernel's connections.
+func isOnDuet(c net.Conn) bool {
 	_, tcp := c.(libos.TCPConn)
 	_, kernels := c.(*net.TCPConn)
 	return tcp && !kernels
 }
 
-// release keeps a waiting worker from holding on to a connection or a plan.
+// release clears the session, so that an idle worker keeps no connection or configuration alive.
 func (s *session) release() {
 	s.small.Reset(nil)
 	s.conn, s.port, s.stream, s.tls, s.in, s.exchange = nil, nil, nil, nil, nil, exchange{}
@@ -138,7 +139,7 @@ func (s *session) serveRequest(first bool) bool {
 
 // readRequest returns the status that refuses the request, or 0.
 func (s *session) readRequest(head []byte) int {
-	if status := screenFields(head); status != 0 {
+	if status := checkFields(head); status != 0 {
 		s.header.Reset()
 		return status
 	}
@@ -157,7 +158,7 @@ func (s *session) readRequest(head []byte) int {
 			s.request.SetField(name, value)
 		}
 	}
-	if status := screenMethod(h.Method()); status != 0 {
+	if status := checkMethod(h.Method()); status != 0 {
 		return status
 	}
 	if !s.target.parse(h.RequestURI(), h.Host()) {
@@ -172,7 +173,7 @@ func (s *session) readRequest(head []byte) int {
 }
 
 func (s *session) answer(head []byte) {
-	host := s.port.hostNamed(s.target.host)
+	host := s.port.virtualHostNamed(s.target.host)
 	if route := host.routeFor(s.target.path); route != nil {
 		s.forward(route.handler, host.upstreamURL(route, &s.target), head)
 		return

@@ -23,9 +23,9 @@ var limits = config.Default().Limits
 // connServer returns a function that serves files on a connection until it ends. Unlike conn.serve, it hides no panic.
 func connServer(t testing.TB) func(net.Conn) *port {
 	s := New(Environment{OpenRoot: openRoot})
-	c := configOf(config.Host{Listen: []string{"plain"}, Root: "files", Files: config.DefaultFiles()})
+	c := configOf(config.VirtualHost{Listen: []string{"plain"}, Root: "files", Files: config.DefaultFiles()})
 	c.Cache.Recheck = time.Hour
-	p, err := newPlan(c, s.env)
+	p, err := loadConfig(c, s.env)
 	require.NoError(t, err)
 	var ln listener
 	ln.port.Store(p.ports[0])

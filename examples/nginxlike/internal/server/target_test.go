@@ -25,7 +25,7 @@ func FuzzTargetAgreesWithTheStandardLibrary(f *testing.F) {
 		require.NotContains(t, string(got.path), "\x00")
 		require.Equal(t, strings.ToLower(string(got.host)), string(got.host))
 		for _, strip := range []bool{false, true} {
-			h := &host{routes: []route{{path: "/a/b", stripPath: strip}, {path: "/a/", stripPath: strip}, {path: "/", stripPath: strip}}}
+			h := &virtualHost{routes: []route{{path: "/a/b", stripPath: strip}, {path: "/a/", stripPath: strip}, {path: "/", stripPath: strip}}}
 			r := h.routeFor(got.path)
 			sent, _, _ := strings.Cut(h.upstreamURL(r, &got).RequestURI(), "?")
 			if strip {

@@ -7,7 +7,7 @@ import (
 )
 
 // upstreamURL returns the URL that a route's upstream gets for a request.
-func (h *host) upstreamURL(r *route, t *target) *url.URL {
+func (h *virtualHost) upstreamURL(r *route, t *target) *url.URL {
 	u := &url.URL{RawQuery: string(t.query), ForceQuery: t.hasQuery && len(t.query) == 0}
 	path := h.upstreamPath(r, t)
 	if !strings.HasPrefix(path, "//") {
@@ -23,7 +23,7 @@ func (h *host) upstreamURL(r *route, t *target) *url.URL {
 // upstreamPath keeps as much of the client's spelling as it can. An upstream may
 // read that spelling in another way than we did, so it is kept only if every
 // reading leads to the same route. Otherwise a request could slip past a route.
-func (h *host) upstreamPath(r *route, t *target) string {
+func (h *virtualHost) upstreamPath(r *route, t *target) string {
 	raw, prefix := string(t.rawPath), strings.TrimSuffix(r.path, "/")
 	if !r.stripPath && raw != "" && h.isUnambiguous(r, raw) {
 		return raw
@@ -111,7 +111,7 @@ const (
 )
 
 // isUnambiguous reports whether every reading of an escaped path leads to route r.
-func (h *host) isUnambiguous(r *route, raw string) bool {
+func (h *virtualHost) isUnambiguous(r *route, raw string) bool {
 	if !strings.Contains(raw, "%") && !strings.Contains(raw, "//") && !strings.Contains(raw, "/.") {
 		return true // there is only one reading, and it has been routed
 	}

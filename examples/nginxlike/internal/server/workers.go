@@ -8,20 +8,21 @@ import (
 // maxIdleWorkers bounds the goroutines that wait for a connection.
 const maxIdleWorkers = 256
 
-// A crew reuses goroutines, so that a short connection pays neither for buffers nor for a stack to grow.
-type crew struct {
-	handoff   chan *conn
-	idle      atomic.Int32
-	dismissed chan struct{}
-	dismiss   func()
+// A workerPool reuses goroutines and their sessions, so a short connection allocates no buffers
+// and grows no stack.
+type workerPool struct {
+	handoff chan *conn
+	idle    atomic.Int32
+	stopped chan struct{}
+	stop    func()
 }
 
-func newCrew() crew {
-	dismissed := make(chan struct{})
-	return crew{handoff: make(chan *conn), dismissed: dismissed, dismiss: sync.OnceFunc(func() { close(dismissed) })}
+func newWorkerPool() workerPool {
+	stopped := make(chan struct{})
+	return workerPool{handoff: make(chan *conn), stopped: stopped, stop: sync.OnceFunc(func() { close(stopped) })}
 }
 
-func (w *crew) serve(c *conn) {
+func (w *workerPool) serve(c *conn) {
 	select {
 	case w.handoff <- c:
 	default:
@@ -29,14 +30,14 @@ func (w *crew) serve(c *conn) {
 	}
 }
 
-func (w *crew) work(c *conn) {
+func (w *workerPool) work(c *conn) {
 	for session := newSession(); c != nil; c = w.await() {
 		c.serve(session)
 	}
 }
 
 // await returns nil if the worker is not needed.
-func (w *crew) await() *conn {
+func (w *workerPool) await() *conn {
 	defer w.idle.Add(-1)
 	if w.idle.Add(1) > maxIdleWorkers {
 		return nil
@@ -44,7 +45,7 @@ func (w *crew) await() *conn {
 	select {
 	case c := <-w.handoff:
 		return c
-	case <-w.dismissed:
+	case <-w.stopped:
 		return nil
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/examples/nginxlike/internal/static"
 )
 
-// A responseWriter is a session as a proxy sees it. It holds nothing back, so it has nothing to flush.
+// A responseWriter lets a proxy handler write to a session. It buffers nothing, so Flush does nothing.
 type responseWriter struct {
 	s           *session
 	header      http.Header

@@ -40,8 +40,8 @@ type entry struct {
 	content libos.Blob
 	// plainOnly marks an entry without content, which says that the file has no gzip form.
 	plainOnly bool
-	// settled is false if the file was read so soon after a write that another
-	// might have left its modification time the same.
+	// settled is false if the file was read so soon after a write that a second write could have left
+	// its modification time unchanged.
 	settled bool
 
 	freshUntil atomic.Int64 // on the cache's clock
@@ -56,11 +56,12 @@ func (e *entry) cost() int64 { return int64(len(e.key.path)+e.content.Len()) + e
 type Cache struct {
 	limits Limits
 	epoch  time.Time
-	// held counts files being read, and large contents until they are collected: a slow client keeps one past its eviction.
+	// held counts the bytes of files being read, and of large contents until they are freed. A slow
+	// client keeps a content alive after its eviction.
 	held *atomic.Int64
-	// compressors has a place for each file that is being compressed.
+	// compressors is a semaphore for the files that are being compressed.
 	compressors chan struct{}
-	// listings has one for each large listing that is being sent.
+	// listings is a semaphore for the large listings that are being sent.
 	listings chan struct{}
 
 	mu      sync.RWMutex

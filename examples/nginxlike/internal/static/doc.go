@@ -1,7 +1,7 @@
 // Package static decides how a request for a file is answered. It knows no HTTP
 // server: a [Site] turns a [Request] into a [Response], from any [io/fs.FS].
-// [Root] is the one for a directory of the host's, and [Confine] makes one of a
-// directory on a volume. No name or link leads out of either.
+// [Root] is such a file system for a directory of the kernel's, and [Confine] makes
+// one of a directory on a volume. No name or link leads out of either.
 //
 // GET and HEAD are allowed. A path that ends in a slash names that directory's
 // index or listing, and a directory's path without the slash is redirected.

@@ -20,7 +20,8 @@ import (
 const (
 	// maxListed bounds the entries that a listing reads.
 	maxListed = 10_000
-	// maxLargeListings bounds the pages above trackedBytes that slow clients can hold, each its own.
+	// maxLargeListings bounds the pages above trackedBytes that are being sent. Each slow client holds
+	// a copy of its own.
 	maxLargeListings = 64
 )
 
@@ -56,17 +57,17 @@ func (c *Cache) sendListing(page []byte) Response {
 	}
 	select {
 	case c.listings <- struct{}{}:
-		response.Stream = readCloser{bytes.NewReader(page), place(c.listings)}
+		response.Stream = readCloser{bytes.NewReader(page), permit(c.listings)}
 		return response
 	default:
 		return StatusPage(http.StatusServiceUnavailable, Field{"Retry-After", "1"})
 	}
 }
 
-// A place is one of a bounded number, until it is closed.
-type place chan struct{}
+// A permit is a unit of a semaphore, which Close gives back.
+type permit chan struct{}
 
-func (p place) Close() error {
+func (p permit) Close() error {
 	<-p
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// webTypes are those that a site needs even where the host has no table of its own.
+// webTypes are the media types that a site needs even on a machine with no mime.types file.
 var webTypes = map[string]string{
 	".gz": "application/gzip", ".ico": "image/x-icon", ".map": "application/json", ".md": "text/markdown; charset=utf-8",
 	".mp3": "audio/mpeg", ".mp4": "video/mp4", ".otf": "font/otf", ".ttf": "font/ttf", ".txt": "text/plain; charset=utf-8",

@@ -25,7 +25,7 @@ type seekableFile interface {
 // A source is the regular file that a request is answered from.
 type source struct {
 	seekableFile
-	form
+	representation
 }
 
 // open finds the source for a request's path. The cache holds only what has passed through here.
@@ -51,7 +51,7 @@ func (s *Site) find(urlPath string, gzip bool) (source, error) {
 	if err != nil {
 		return source{}, err
 	}
-	f := form{contentType: typeOf(name)}
+	f := representation{contentType: typeOf(name)}
 	precompressed := s.options.Precompressed && isRegular(s.fsys, name+gzipSuffix)
 	compressible := s.options.Gzip && isCompressible(f.contentType)
 	f.varies = precompressed || compressible
@@ -109,7 +109,7 @@ func isClean(name string) bool {
 func directoryOf(urlPath string) string { return cmp.Or(strings.Trim(urlPath, "/"), ".") }
 
 // openRegular describes what it opened, which may have replaced what was looked at.
-func openRegular(fsys fs.FS, name string, f form) (source, error) {
+func openRegular(fsys fs.FS, name string, f representation) (source, error) {
 	file, err := fsys.Open(name)
 	if err != nil {
 		return source{}, err

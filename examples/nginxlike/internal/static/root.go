@@ -85,8 +85,8 @@ func (r *Root) Stat(name string) (fs.FileInfo, error) {
 	return info, markEscape(err)
 }
 
-// markEscape names the refusal that package os does not export: it is the one
-// that comes from no system call.
+// markEscape makes the error for a path that leaves the root match fs.ErrPermission. Package os
+// does not export that error, but it is the only one that comes from no system call.
 func markEscape(err error) error {
 	if _, fromKernel := errors.AsType[syscall.Errno](err); err == nil || fromKernel || errors.Is(err, fs.ErrInvalid) || errors.Is(err, fs.ErrClosed) {
 		return err

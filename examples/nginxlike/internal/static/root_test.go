@@ -68,7 +68,7 @@ func TestFIFOHangsNothing(t *testing.T) {
 	for path, status := range map[string]int{"/": 403, "/index.html": 403, "/index.html/": 404, "/index.html/x": 404} {
 		assert.Equal(t, status, site.Respond(time.Now(), get(path)).Status, path)
 	}
-	_, err := openRegular(root, "index.html", form{}) // as if it had just taken a file's place
+	_, err := openRegular(root, "index.html", representation{}) // as if it had just taken a file's place
 	assert.ErrorIs(t, err, fs.ErrPermission)
 	_, err = OpenRoot("index.html")
 	assert.ErrorIs(t, err, syscall.ENOTDIR)

@@ -43,7 +43,7 @@ func NewSite(fsys fs.FS, options Options, cache *Cache) *Site {
 	return &Site{fsys: fsys, options: options, cache: cache}
 }
 
-// Respond answers a request that arrived at now, which servers know already.
+// Respond answers a request that arrived at now. The caller has read the clock already, so a cache hit need not.
 func (s *Site) Respond(now time.Time, r *Request) Response {
 	if string(r.Method) != http.MethodGet && !r.isHead() {
 		return s.refuseMethod(r)
@@ -53,7 +53,7 @@ func (s *Site) Respond(now time.Time, r *Request) Response {
 	return s.respond(now, r, gzip)
 }
 
-// refuseMethod tells a form that was posted to the wrong place so, as nginx does.
+// refuseMethod answers 405. As in nginx, a POST to a missing file gets 404 instead.
 func (s *Site) refuseMethod(r *Request) Response {
 	if string(r.Method) == http.MethodPost {
 		src, err := s.open(string(r.Path), false)
@@ -80,7 +80,7 @@ func (s *Site) respond(now time.Time, r *Request, gzip bool) Response {
 func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Response {
 	src, err := s.open(k.path, k.gzip)
 	if kept != nil {
-		if err == nil && kept.settled && kept.equals(src.form) {
+		if err == nil && kept.settled && kept.equals(src.representation) {
 			_ = src.Close()
 			s.cache.renew(kept, now)
 			return kept.respond(r)
@@ -99,7 +99,7 @@ func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Re
 		return s.stream(r, src)
 	}
 	defer src.Close()
-	// A crowd that asks for one file reads it once.
+	// Concurrent requests for one file read it once.
 	loaded, err, _ := s.loads.Do(fmt.Sprint(k.gzip, k.path), func() (any, error) { return s.load(now, k, src) })
 	if err != nil {
 		return refuse(r, err)
@@ -108,7 +108,7 @@ func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Re
 }
 
 func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
-	// A slow disk must not let a crowd load all its files at once.
+	// Files count while they are read, or on a slow disk many requests could load theirs all at once.
 	s.cache.held.Add(src.info.Size())
 	defer s.cache.held.Add(-src.info.Size())
 	content := make([]byte, src.info.Size())
@@ -120,7 +120,7 @@ func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
 		content = compress(content)
 	}
 	e := &entry{
-		version: newVersion(src.form), key: k, content: s.cache.keep(content),
+		version: newVersion(src.representation), key: k, content: s.cache.keep(content),
 		settled: now.Sub(src.info.ModTime()).Abs() > coarsestTimestamp,
 	}
 	s.cache.put(e, now)

@@ -36,7 +36,7 @@ func (s *Site) stream(r *Request, src source) Response {
 			src.coding = identity
 		}
 	}
-	v := newVersion(src.form)
+	v := newVersion(src.representation)
 	response, spans := v.decide(r, length)
 	switch {
 	case response.Status == http.StatusOK:

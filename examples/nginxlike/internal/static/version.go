@@ -19,15 +19,15 @@ const (
 	gzipOnTheFly
 )
 
-// A form is a file's state at one time, and the way it is sent.
-type form struct {
+// A representation is a file's state at one time, and the coding in which it is sent (RFC 9110 3.2).
+type representation struct {
 	info        fs.FileInfo
 	contentType string
 	coding      coding
 	varies      bool // with Accept-Encoding
 }
 
-func (f form) equals(g form) bool {
+func (f representation) equals(g representation) bool {
 	return IsUnchanged(f.info, g.info) && f.contentType == g.contentType && f.coding == g.coding && f.varies == g.varies
 }
 
@@ -39,19 +39,19 @@ func IsUnchanged(before, now fs.FileInfo) bool {
 	return !replaced && before.Size() == now.Size() && before.ModTime().Equal(now.ModTime())
 }
 
-// A version is a form and the header that describes it.
+// A version is a representation and the header that describes it.
 type version struct {
-	form
+	representation
 	etag, lastModified string
 	fields             []Field
 	validators         []Field // those of fields that a 304 repeats
 }
 
-func newVersion(f form) version {
+func newVersion(f representation) version {
 	v := version{
-		form:         f,
-		etag:         fmt.Sprintf(`"%x-%x"`, uint64(f.info.ModTime().UnixNano()), f.info.Size()),
-		lastModified: f.info.ModTime().UTC().Format(http.TimeFormat),
+		representation: f,
+		etag:           fmt.Sprintf(`"%x-%x"`, uint64(f.info.ModTime().UnixNano()), f.info.Size()),
+		lastModified:   f.info.ModTime().UTC().Format(http.TimeFormat),
 	}
 	if f.coding == gzipOnTheFly {
 		v.etag = "W/" + v.etag // another release may compress to other bytes
@@ -71,11 +71,11 @@ func newVersion(f form) version {
 // decide follows RFC 9110 13.2.2. It leaves the content of a 200, and the spans of a 206, to the caller.
 func (v *version) decide(r *Request, size int64) (Response, []span) {
 	switch {
-	case !v.isExpectedBy(r):
+	case !v.meetsPreconditions(r):
 		return StatusPage(http.StatusPreconditionFailed), nil
-	case v.isHeldBy(r):
+	case v.isNotModifiedFor(r):
 		return Response{Status: http.StatusNotModified, Fields: v.validators}, nil
-	case len(r.Range) > 0 && v.isContinuedBy(r):
+	case len(r.Range) > 0 && v.matchesIfRange(r):
 		if spans, applies := parseRanges(string(r.Range), size); applies {
 			return v.partial(spans, size), spans
 		}
@@ -83,7 +83,7 @@ func (v *version) decide(r *Request, size int64) (Response, []span) {
 	return Response{Status: http.StatusOK, Fields: v.fields, Length: size}, nil
 }
 
-func (v *version) isExpectedBy(r *Request) bool {
+func (v *version) meetsPreconditions(r *Request) bool {
 	switch {
 	case len(r.IfMatch) > 0:
 		return string(r.IfMatch) == "*" || v.coding != gzipOnTheFly && listsTag(r.IfMatch, v.etag, "")
@@ -94,8 +94,8 @@ func (v *version) isExpectedBy(r *Request) bool {
 	return err != nil || v.info.ModTime().Unix() <= since.Unix()
 }
 
-// isHeldBy reports whether the client has this version already.
-func (v *version) isHeldBy(r *Request) bool {
+// isNotModifiedFor reports whether the client has this version already.
+func (v *version) isNotModifiedFor(r *Request) bool {
 	switch {
 	case len(r.IfNoneMatch) > 0:
 		return string(r.IfNoneMatch) == "*" || listsTag(r.IfNoneMatch, v.etag, "W/")
@@ -108,8 +108,8 @@ func (v *version) isHeldBy(r *Request) bool {
 	return err == nil && v.info.ModTime().Unix() <= since.Unix()
 }
 
-// isContinuedBy reports whether the part that the client has is of this version.
-func (v *version) isContinuedBy(r *Request) bool {
+// matchesIfRange reports whether the part that the client has is of this version.
+func (v *version) matchesIfRange(r *Request) bool {
 	if len(r.IfRange) == 0 || string(r.IfRange) == v.etag {
 		return true
 	}

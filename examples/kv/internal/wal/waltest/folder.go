@@ -1,4 +1,5 @@
-// Package waltest puts a log in a folder of the host, for tests.
+// Package waltest provides a [wal.Folder] on the kernel's file system, for tests.
+// Any goroutine may call it.
 package waltest
 
 import (
