@@ -206,11 +206,11 @@ func TestCrowdGetsShortSendQueues(t *testing.T) {
 	r := newRig(t, configOf(hostOf(t, "site")))
 	r.loaded.ports[0].limits.HeaderTimeout = time.Hour
 	var sizes []int
-	for range crowd + 1 {
+	for range manyConnections + 1 {
 		_, far := net.Pipe()
 		c := &sizedConn{Conn: far}
 		r.admit(r.listeners["plain"], c)
 		sizes = append(sizes, c.sendBytes)
 	}
-	assert.Equal(t, []int{0, shortSendQueueBytes}, sizes[crowd-1:])
+	assert.Equal(t, []int{0, shortSendQueueBytes}, sizes[manyConnections-1:])
 }
