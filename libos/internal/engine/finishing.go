@@ -24,7 +24,7 @@ func (e *Engine) tellFinisher(state *addressing.State) {
 	if e.config.Finisher == nil {
 		return
 	}
-	a := standby.Addressing{Network: netconf.Network{Addrs: state.Addrs, Routes: state.Routes, MTU4: state.MTU4}, Release: state.Release}
+	a := standby.Addressing{Network: netconf.Network{Addrs: state.Addrs, Routes: state.Routes, MTU4: state.MTU4, MTU6: state.MTU6}, Release: state.Release}
 	if state.Leased {
 		a.LeaseEnd = epoch.Add(state.LeaseEnd)
 	}
