@@ -51,7 +51,7 @@ func connect(server netip.AddrPort) (*client, error) {
 	return c, nil
 }
 
-func (c *client) run(t *tally) error {
+func (c *client) run(t *outcomeCounts) error {
 	for fd := range c.received {
 		c.ask(fd, t)
 	}
@@ -72,7 +72,7 @@ func (c *client) run(t *tally) error {
 	return t.flush()
 }
 
-func (c *client) receive(fd int, t *tally) {
+func (c *client) receive(fd int, t *outcomeCounts) {
 	answer := c.received[fd]
 	n, err := unix.Read(fd, answer[len(answer):cap(answer)])
 	if err != nil || n == 0 {
@@ -91,7 +91,7 @@ func (c *client) receive(fd int, t *tally) {
 	}
 }
 
-func (c *client) ask(fd int, t *tally) {
+func (c *client) ask(fd int, t *outcomeCounts) {
 	if t.over() {
 		c.close(fd)
 	} else if n, _ := unix.Write(fd, c.request); n != len(c.request) {
@@ -99,7 +99,7 @@ func (c *client) ask(fd int, t *tally) {
 	}
 }
 
-func (c *client) fail(fd int, t *tally) {
+func (c *client) fail(fd int, t *outcomeCounts) {
 	t.bucket.Failures++
 	c.close(fd)
 }

@@ -36,7 +36,7 @@ func TestWrongAnswersAndLostConnectionsFail(t *testing.T) {
 	c, err := connect(netip.MustParseAddrPort(server.Listener.Addr().String()))
 	require.NoError(t, err)
 	var out bytes.Buffer
-	require.NoError(t, c.run(newTally(&out, time.Now(), 10*timeline.BucketWidth)))
+	require.NoError(t, c.run(newOutcomeCounts(&out, time.Now(), 10*timeline.BucketWidth)))
 
 	var got timeline.Timeline
 	for decoder := json.NewDecoder(&out); decoder.More(); {

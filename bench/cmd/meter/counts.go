@@ -10,20 +10,20 @@ import (
 	"github.com/duet/duet/bench/internal/timeline"
 )
 
-// A tally sorts outcomes into buckets. The last stays open until flush, for
+// An outcomeCounts sorts outcomes into buckets. The last stays open until flush, for
 // the failures among the requests that are still under way at the end.
-type tally struct {
+type outcomeCounts struct {
 	out                  *json.Encoder
 	bucket               timeline.Bucket
 	now, lastAnswer, end time.Time
 }
 
-func newTally(out io.Writer, start time.Time, d time.Duration) *tally {
-	return &tally{out: json.NewEncoder(out), bucket: timeline.Bucket{Start: start}, now: start, lastAnswer: start, end: start.Add(d)}
+func newOutcomeCounts(out io.Writer, start time.Time, d time.Duration) *outcomeCounts {
+	return &outcomeCounts{out: json.NewEncoder(out), bucket: timeline.Bucket{Start: start}, now: start, lastAnswer: start, end: start.Add(d)}
 }
 
 // advance prints the buckets that have ended, empty ones too.
-func (t *tally) advance(now time.Time) error {
+func (t *outcomeCounts) advance(now time.Time) error {
 	t.now = now
 	for {
 		next := t.bucket.Start.Add(timeline.BucketWidth)
@@ -37,10 +37,10 @@ func (t *tally) advance(now time.Time) error {
 	}
 }
 
-func (t *tally) over() bool   { return !t.now.Before(t.end) }
-func (t *tally) flush() error { return t.out.Encode(t.bucket) }
+func (t *outcomeCounts) over() bool   { return !t.now.Before(t.end) }
+func (t *outcomeCounts) flush() error { return t.out.Encode(t.bucket) }
 
-func (t *tally) answered() {
+func (t *outcomeCounts) answered() {
 	t.bucket.Gap, t.lastAnswer = max(t.bucket.Gap, t.now.Sub(t.lastAnswer)), t.now
 	if !t.over() {
 		t.bucket.Requests++

@@ -28,7 +28,7 @@ func main() {
 	}
 	c, err := connect(server)
 	if err == nil {
-		err = c.run(newTally(os.Stdout, time.Now(), *duration))
+		err = c.run(newOutcomeCounts(os.Stdout, time.Now(), *duration))
 	}
 	if err != nil {
 		log.Fatal("meter: ", err)

@@ -25,11 +25,11 @@ func TestPingCountsBothWays(t *testing.T) {
 	assert.EqualValues(t, 2*size, traffic.Bytes)
 }
 
-// A parrot answers every message with the first.
-type parrot struct{ first []byte }
+// A repeater answers every message with the first.
+type repeater struct{ first []byte }
 
-func (p *parrot) Read(b []byte) (int, error) { return copy(b, p.first), nil }
-func (p *parrot) Write(b []byte) (int, error) {
+func (p *repeater) Read(b []byte) (int, error) { return copy(b, p.first), nil }
+func (p *repeater) Write(b []byte) (int, error) {
 	if p.first == nil {
 		p.first = bytes.Clone(b)
 	}
@@ -37,6 +37,6 @@ func (p *parrot) Write(b []byte) (int, error) {
 }
 
 func TestPingNoticesAStaleReply(t *testing.T) {
-	_, err := ping(new(parrot), 8, 0)
+	_, err := ping(new(repeater), 8, 0)
 	assert.EqualError(t, err, "reply 2 differs from its message")
 }

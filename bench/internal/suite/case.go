@@ -25,7 +25,7 @@ type Case struct {
 	report.Rules
 	Contestants []Contestant
 	load        load
-	// pace is brisk if zero.
+	// pace is shortTurns if zero.
 	pace pace
 	// serverCores is serverCore if nil.
 	serverCores cpu.Cores

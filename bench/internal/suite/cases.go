@@ -105,7 +105,7 @@ func (w *Workspace) busyCase(name, where string, cores cpu.Cores, steps int) Cas
 		},
 		load:        wrkLoad{page: helloPage, connections: 64},
 		serverCores: cores,
-		pace:        long,
+		pace:        longTurns,
 		Contestants: w.duetAndKernel(w.server("http", "--work", strconv.Itoa(steps))),
 	}
 }
@@ -117,7 +117,7 @@ func (w *Workspace) socketCase(kind string) Case {
 			Main: measure.ProbeP99, Others: []*measure.Metric{measure.ProbeP50, measure.Rate, measure.CPUPerRequest, measure.P50, measure.P99},
 			Targets: []report.Target{{Metric: measure.ProbeP99, Limit: (2 * time.Millisecond).Seconds()}},
 		},
-		pace:        long,
+		pace:        longTurns,
 		load:        probedLoad{wrkLoad{page: helloPage, connections: 64}, w.path("bench/probe")},
 		Contestants: w.duetAndKernel(w.server(kind, "--echo", echoAddr)),
 	}
@@ -132,7 +132,7 @@ func (w *Workspace) idleCase() Case {
 			// Without receive interrupts, as here, DPDK has to poll.
 			Targets: []report.Target{{Metric: measure.CPUShare, Limit: 0.01, Except: []string{"dpdk"}}},
 		},
-		pace:        resting,
+		pace:        idleRounds,
 		load:        idleLoad{helloPage, 8},
 		Contestants: append([]Contestant{local}, w.duetAndKernel(hello)...),
 	}

@@ -51,7 +51,7 @@ func (w *Workspace) randomCase(d direction, depth int) Case {
 	vhost.servers = []process.Command{storageDaemon(job.Path, socket)}
 	return Case{
 		Rules: report.Rules{
-			Name: fmt.Sprintf("random-%s-%d", d.name, depth), Title: fmt.Sprintf("nvme's fast form against fio on io_uring, 4 KiB, random %ss, depth %d", d.name, depth),
+			Name: fmt.Sprintf("random-%s-%d", d.name, depth), Title: fmt.Sprintf("an nvme.Queue against fio on io_uring, 4 KiB, random %ss, depth %d", d.name, depth),
 			Notes: []string{w.disk.note(), "all use the same file with O_DIRECT, so the page cache gives none anything",
 				"file and vhost-user poll, and file-waiting sleeps as fio does; qemu-storage-daemon has the server's core, and its CPU counts"},
 			Main: measure.IOPS, Others: []*measure.Metric{measure.CPUPerRequest, measure.P50, measure.P99},

@@ -25,8 +25,8 @@ const (
 	fixedOvertime = 3 * time.Minute
 )
 
-// A stage is one contestant, running on a rig of its own.
-type stage struct {
+// An instance is one contestant, running on a rig of its own.
+type instance struct {
 	rig   *rig
 	cores cpu.Cores
 	// servers include netd, which may be nil.
@@ -37,13 +37,13 @@ type stage struct {
 	overtime time.Duration
 }
 
-// newStage returns once the contestant gives the right answer.
-func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (*stage, error) {
+// newInstance returns once the contestant gives the right answer.
+func newInstance(ctx context.Context, c Case, contestant Contestant, wrap string) (*instance, error) {
 	r, err := contestant.newRig()
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{rig: r, cores: c.serverCores, overtime: overtime}
+	s := &instance{rig: r, cores: c.serverCores, overtime: overtime}
 	if c.pace.fixed {
 		s.overtime = fixedOvertime
 	}
@@ -57,7 +57,7 @@ func newStage(ctx context.Context, c Case, contestant Contestant, wrap string) (
 	return s, nil
 }
 
-func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap string) (err error) {
+func (s *instance) start(ctx context.Context, c Case, contestant Contestant, wrap string) (err error) {
 	s.rig.dir, err = os.MkdirTemp("", "duet-bench-")
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (s *stage) start(ctx context.Context, c Case, contestant Contestant, wrap s
 	return contestant.netd.place(ctx, s)
 }
 
-func (s *stage) launch(command process.Command, wrapper []string) (*process.Process, error) {
+func (s *instance) launch(command process.Command, wrapper []string) (*process.Process, error) {
 	command.Args = slices.Concat(wrapper, command.Args)
 	command.Env = slices.Concat(s.rig.env(), []string{"DUET_DIR=" + s.rig.dir}, command.Env)
 	command.Files = s.rig.files
@@ -108,7 +108,7 @@ func (s *stage) launch(command process.Command, wrapper []string) (*process.Proc
 }
 
 // await repeats try until it succeeds, a server ends, or the time is up.
-func (s *stage) await(ctx context.Context, complaint string, try func(context.Context) error) error {
+func (s *instance) await(ctx context.Context, complaint string, try func(context.Context) error) error {
 	limit := max(startTimeout, s.overtime)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -128,7 +128,7 @@ func (s *stage) await(ctx context.Context, complaint string, try func(context.Co
 }
 
 // ended reports a server that is no longer running.
-func (s *stage) ended() error {
+func (s *instance) ended() error {
 	for _, server := range s.servers {
 		if err := server.Ended(); err != nil {
 			return err
@@ -138,7 +138,7 @@ func (s *stage) ended() error {
 }
 
 // signal reaches every process of the contestant.
-func (s *stage) signal(signal syscall.Signal) {
+func (s *instance) signal(signal syscall.Signal) {
 	for _, server := range s.servers {
 		server.Signal(signal)
 	}
@@ -147,7 +147,7 @@ func (s *stage) signal(signal syscall.Signal) {
 	}
 }
 
-func (s *stage) groups() (ids []int) {
+func (s *instance) groups() (ids []int) {
 	for _, server := range s.servers {
 		ids = append(ids, server.ID())
 	}
@@ -161,7 +161,7 @@ type reading struct {
 	cores        cpu.Times
 }
 
-func (s *stage) read() (r reading, err error) {
+func (s *instance) read() (r reading, err error) {
 	r.server, err = cpu.GroupTime(s.groups()...)
 	if err == nil && s.netd != nil {
 		r.netd, err = cpu.GroupTime(s.netd.ID())
@@ -174,7 +174,7 @@ func (s *stage) read() (r reading, err error) {
 }
 
 // sample loads the server for d.
-func (s *stage) sample(ctx context.Context, d time.Duration) (measure.Sample, error) {
+func (s *instance) sample(ctx context.Context, d time.Duration) (measure.Sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, d+s.overtime)
 	defer cancel()
 	before, err := s.read()
@@ -201,13 +201,13 @@ func (s *stage) sample(ctx context.Context, d time.Duration) (measure.Sample, er
 	return sample, err
 }
 
-func (s *stage) check(ctx context.Context) error {
+func (s *instance) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, s.overtime)
 	defer cancel()
 	return s.driver.check(ctx)
 }
 
-func (s *stage) close() {
+func (s *instance) close() {
 	if s.driver != nil {
 		s.driver.close()
 	}

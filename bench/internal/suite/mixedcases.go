@@ -38,7 +38,7 @@ func (w *Workspace) mixedCases() []Case {
 			Others: []*measure.Metric{measure.PartRate("web/s", 0), measure.PartRate("key-value/s", 1), measure.RatePerCPU},
 		},
 		load:        mixedLoad{wrkLoad{page: filePage, connections: webConnections}, store},
-		pace:        thrifty,
+		pace:        fewRounds,
 		Contestants: contestants,
 	}}
 }

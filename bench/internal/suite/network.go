@@ -29,7 +29,7 @@ type network struct {
 }
 
 // start returns once netd answers and all bystanders listen.
-func (n *network) start(ctx context.Context, s *stage, wrapper []string) (err error) {
+func (n *network) start(ctx context.Context, s *instance, wrapper []string) (err error) {
 	args := []string{n.program, "netd", "--link", s.rig.link, "--addr", s.rig.duetAddr()}
 	if n.lends {
 		args = append(args, "--vf", vfLink, "--pool", fmt.Sprintf("%s-%[1]s", dedicatedAddr.Addr()))
@@ -49,7 +49,7 @@ func (n *network) start(ctx context.Context, s *stage, wrapper []string) (err er
 	return awaitListeners(ctx, s, len(n.bystanders))
 }
 
-func awaitListeners(ctx context.Context, s *stage, want int) error {
+func awaitListeners(ctx context.Context, s *instance, want int) error {
 	return s.await(ctx, "netd was not ready", func(ctx context.Context) error {
 		status, err := operator.QueryStatus(ctx, s.rig.dir)
 		listeners := slices.DeleteFunc(status.Apps, func(app operator.AppStatus) bool { return len(app.Ports) == 0 })
@@ -61,7 +61,7 @@ func awaitListeners(ctx context.Context, s *stage, want int) error {
 }
 
 // place puts the running server on the link where it is to be measured.
-func (n *network) place(ctx context.Context, s *stage) error {
+func (n *network) place(ctx context.Context, s *instance) error {
 	if !n.direct {
 		return nil
 	}

@@ -33,7 +33,7 @@ type rig struct {
 	addr netip.Addr
 	// link is what a Duet program or netd opens.
 	link string
-	// dir is DUET_DIR, once the rig is on a stage.
+	// dir is DUET_DIR, once the rig belongs to an instance.
 	dir string
 	// devices are the ends of what joins the two.
 	devices []testnet.Device

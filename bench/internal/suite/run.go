@@ -35,26 +35,26 @@ type pace struct {
 }
 
 var (
-	// brisk has short turns, so that a machine's speed seldom changes within a round.
-	brisk = pace{rounds: 20, turn: 300 * time.Millisecond}
-	// thrifty suits cases that have no target. With under six rounds there is no interval.
-	thrifty = pace{rounds: 6, turn: 400 * time.Millisecond}
-	// fine resolves a difference of a few percent.
-	fine = pace{rounds: 100, turn: 300 * time.Millisecond}
-	// long gives a p99 enough requests at a thousand a second.
-	long    = pace{rounds: 3, turn: 2 * time.Second}
-	resting = pace{rounds: 2, turn: 2 * time.Second}
+	// shortTurns has short turns, so that a machine's speed seldom changes within a round.
+	shortTurns = pace{rounds: 20, turn: 300 * time.Millisecond}
+	// fewRounds suits cases that have no target. With under six rounds there is no interval.
+	fewRounds = pace{rounds: 6, turn: 400 * time.Millisecond}
+	// manyRounds resolves a difference of a few percent.
+	manyRounds = pace{rounds: 100, turn: 300 * time.Millisecond}
+	// longTurns gives a p99 enough requests at a thousand a second.
+	longTurns  = pace{rounds: 3, turn: 2 * time.Second}
+	idleRounds = pace{rounds: 2, turn: 2 * time.Second}
 )
 
 const (
-	// settling lets a contestant catch up on its timers before a turn.
-	settling = 20 * time.Millisecond
-	// staging is about what it takes to start and stop a contestant.
-	staging = 200 * time.Millisecond
+	// resumeTime lets a contestant catch up on its timers before a turn.
+	resumeTime = 20 * time.Millisecond
+	// startAndStop is about what it takes to start and stop a contestant.
+	startAndStop = 200 * time.Millisecond
 )
 
 func (c Case) paceFor(o Options) pace {
-	p := cmp.Or(c.pace, brisk)
+	p := cmp.Or(c.pace, shortTurns)
 	p.rounds = cmp.Or(o.Rounds, p.rounds)
 	if !p.fixed {
 		p.turn = cmp.Or(o.Duration, p.turn)
@@ -72,41 +72,41 @@ func (p pace) warmup(o Options) time.Duration {
 // Length is roughly how long Run takes.
 func (c Case) Length(o Options) time.Duration {
 	p := c.paceFor(o)
-	return time.Duration(len(c.Contestants)) * (staging + p.warmup(o) + time.Duration(p.rounds)*(settling+p.turn))
+	return time.Duration(len(c.Contestants)) * (startAndStop + p.warmup(o) + time.Duration(p.rounds)*(resumeTime+p.turn))
 }
 
-// An entrant is a contestant in a run. It has no stage once it has dropped out.
-type entrant struct {
+// A participant is a contestant in a run. It has no instance once it has dropped out.
+type participant struct {
 	report.Rounds
-	stage *stage
+	instance *instance
 }
 
 // Run alternates the contestants. One that fails drops out, which is part of
 // the result, and the only error is the end of ctx.
 func (c Case) Run(ctx context.Context, o Options) (report.Case, error) {
-	entrants := make([]entrant, len(c.Contestants))
-	defer leaveTogether(entrants)
+	participants := make([]participant, len(c.Contestants))
+	defer stopAll(participants)
 	p := c.paceFor(o)
 	for i, contestant := range c.Contestants {
-		e := &entrants[i]
+		e := &participants[i]
 		e.Name, e.IsPeer = contestant.Name, contestant.isPeer
 		var err error
-		e.stage, err = newStage(ctx, c, contestant, o.Wrap)
+		e.instance, err = newInstance(ctx, c, contestant, o.Wrap)
 		if err == nil {
 			err = e.warmUp(ctx, p.warmup(o))
 		}
-		e.rest(err)
+		e.freeze(err)
 		if ctx.Err() != nil {
 			return report.Case{}, context.Cause(ctx)
 		}
 	}
 	for round := range p.rounds {
-		for turn := range entrants {
-			e := &entrants[(turn+round)%len(entrants)] // so that none is always first
-			if e.stage == nil {
+		for turn := range participants {
+			e := &participants[(turn+round)%len(participants)] // so that none is always first
+			if e.instance == nil {
 				continue
 			}
-			e.rest(e.takeTurn(ctx, p.turn))
+			e.freeze(e.takeTurn(ctx, p.turn))
 			if ctx.Err() != nil {
 				return report.Case{}, context.Cause(ctx)
 			}
@@ -116,22 +116,22 @@ func (c Case) Run(ctx context.Context, o Options) (report.Case, error) {
 		}
 	}
 	var results []report.Rounds
-	for _, e := range entrants {
+	for _, e := range participants {
 		results = append(results, e.Rounds)
 	}
 	return report.Judge(c.Rules, results), nil
 }
 
-func (e *entrant) warmUp(ctx context.Context, d time.Duration) error {
+func (e *participant) warmUp(ctx context.Context, d time.Duration) error {
 	if d == 0 {
 		return nil
 	}
-	sample, err := e.stage.sample(ctx, d)
+	sample, err := e.instance.sample(ctx, d)
 	if failures := sample.Traffic.Failures + sample.Probe.Failures; err == nil && failures > 0 {
 		err = fmt.Errorf("%d requests failed", failures)
 	}
 	if err == nil {
-		err = e.stage.check(ctx)
+		err = e.instance.check(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("in the warm-up: %w", err)
@@ -139,12 +139,12 @@ func (e *entrant) warmUp(ctx context.Context, d time.Duration) error {
 	return nil
 }
 
-func (e *entrant) takeTurn(ctx context.Context, d time.Duration) error {
-	e.stage.signal(syscall.SIGCONT)
-	time.Sleep(settling)
-	sample, err := e.stage.sample(ctx, d)
+func (e *participant) takeTurn(ctx context.Context, d time.Duration) error {
+	e.instance.signal(syscall.SIGCONT)
+	time.Sleep(resumeTime)
+	sample, err := e.instance.sample(ctx, d)
 	if err == nil {
-		err = e.stage.check(ctx)
+		err = e.instance.check(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("in round %d: %w", len(e.Samples)+1, err)
@@ -153,33 +153,33 @@ func (e *entrant) takeTurn(ctx context.Context, d time.Duration) error {
 	return nil
 }
 
-// rest freezes the contestant, so that its polling and timers cost the others
+// freeze pauses the contestant, so that its polling and timers cost the others
 // nothing. After an error it drops out.
-func (e *entrant) rest(err error) {
-	if e.stage != nil {
-		err = cmp.Or(e.stage.ended(), err) // a crash explains the rest
+func (e *participant) freeze(err error) {
+	if e.instance != nil {
+		err = cmp.Or(e.instance.ended(), err) // a crash explains the rest
 	}
 	if err != nil {
 		e.Errors = append(e.Errors, err.Error())
-		e.leave()
+		e.stop()
 		return
 	}
-	e.stage.signal(syscall.SIGSTOP)
+	e.instance.signal(syscall.SIGSTOP)
 }
 
-// leaveTogether overlaps the waits for servers to end and devices to go.
-func leaveTogether(entrants []entrant) {
+// stopAll overlaps the waits for servers to end and devices to go.
+func stopAll(participants []participant) {
 	var leaving sync.WaitGroup
-	for i := range entrants {
-		leaving.Go(entrants[i].leave)
+	for i := range participants {
+		leaving.Go(participants[i].stop)
 	}
 	leaving.Wait()
 }
 
-func (e *entrant) leave() {
-	if e.stage != nil {
-		e.stage.signal(syscall.SIGCONT)
-		e.stage.close()
-		e.stage = nil
+func (e *participant) stop() {
+	if e.instance != nil {
+		e.instance.signal(syscall.SIGCONT)
+		e.instance.close()
+		e.instance = nil
 	}
 }

@@ -40,7 +40,7 @@ func (w *Workspace) sharedCases() []Case {
 		{
 			Rules:       byRateWithNetd("fetchcache", "veth, nginxlike through netd, with the fetch cache and without, 8 KiB, 50 connections", 0.98),
 			load:        fileLoad,
-			pace:        fine,
+			pace:        manyRounds,
 			Contestants: []Contestant{w.shared("fetchcache", xdpRig, nginxlike), asPeer(uncached)},
 		},
 		{
@@ -55,13 +55,13 @@ func (w *Workspace) sharedCases() []Case {
 				Targets: []report.Target{{Metric: measure.NetdShare, Limit: 0.01}},
 			},
 			load:        idleLoad{helloPage, 8},
-			pace:        resting,
+			pace:        idleRounds,
 			Contestants: w.crowdedAndAlone(hello),
 		},
 		{
 			Rules:       byRateWithNetd("switcher", "bridged veths, switched to a direct link against opening it plainly, gnet handler, 13 B, 64 connections", 0.99),
 			load:        helloLoad,
-			pace:        fine,
+			pace:        manyRounds,
 			Contestants: w.switchedAndPlain(hello),
 		},
 	}

@@ -18,13 +18,13 @@ import (
 	"github.com/duet/duet/vif/netd/operator"
 )
 
-// An act is done to the program, or to the netd in dir. Only a switch reports a pause.
-type act struct {
+// A timelineEvent is something that is done to the program, or to the netd in dir. Only a switch reports a pause.
+type timelineEvent struct {
 	label string
 	do    func(ctx context.Context, dir string) (pause time.Duration, err error)
 }
 
-var acts = []act{
+var acts = []timelineEvent{
 	{"switch to direct", switchTo("direct")},
 	{"switch to shared", switchTo("shared")},
 	{"SIGKILL forwarder", killForwarder},
@@ -66,7 +66,7 @@ func (w *Workspace) Timeline(ctx context.Context, phase time.Duration, into *tim
 	if err := CheckMachine([]Case{c}); err != nil {
 		return err
 	}
-	s, err := newStage(ctx, c, c.Contestants[0], "")
+	s, err := newInstance(ctx, c, c.Contestants[0], "")
 	if err != nil {
 		return err
 	}

@@ -34,9 +34,9 @@ func (w *Workspace) fileCase(size int) Case {
 	rules := serverRules("file-"+sizeName(size), fmt.Sprintf("veth, nginxlike, %s, %d connections", sizeLabel(size), webConnections))
 	rules.Others = append(rules.Others, measure.Throughput)
 	rules.Place = report.Place{Sweep: report.FileSweep, Label: sizeLabel(size)}
-	c := Case{Rules: rules, load: wrkLoad{page: sizedPage(size), connections: webConnections}, pace: thrifty, Contestants: w.webServers()}
+	c := Case{Rules: rules, load: wrkLoad{page: sizedPage(size), connections: webConnections}, pace: fewRounds, Contestants: w.webServers()}
 	if times, ok := fileTargets[size]; ok {
-		c.Targets, c.pace = []report.Target{directTarget(measure.Rate, times)}, brisk
+		c.Targets, c.pace = []report.Target{directTarget(measure.Rate, times)}, shortTurns
 	}
 	if size >= 1<<20 { // responses that a turn cuts short do not count, so they must be few among many
 		c.pace = pace{rounds: 6, turn: time.Second}
