@@ -99,7 +99,7 @@ func (s *settings) startOnNetd(config engine.Config, client *vif.Client) (*engin
 		_ = memory.Close()
 		return nil, err
 	}
-	client.Entrust(memory.Descriptors())
+	client.RegisterMemory(memory.Descriptors())
 	return e, nil
 }
 

@@ -39,6 +39,3 @@ func (c *Client) Inherited() []int {
 	c.inherited = nil
 	return inherited
 }
-
-// Entrust is the former name of RegisterMemory.
-func (c *Client) Entrust(memory []int) { c.RegisterMemory(memory) }
