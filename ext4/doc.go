@@ -19,10 +19,12 @@
 // volume: an absolute target starts at its root.
 //
 // Whoever has the device has everything on it, so permissions are stored and
-// not checked. No umask applies. New files belong to the process's user and group.
+// not checked. New files belong to the process's user and group. They get
+// their directory's default access control list, or else [Config.Umask] applies.
 //
 // A change is durable once [File.Sync], [FS.Sync] or [FS.Close] has returned,
-// and otherwise after about five seconds.
+// and otherwise after about five seconds. While the device is away, calls on a
+// writable volume wait for it; see [Config.MaxOutage].
 //
 // Any goroutine may call any function or method.
 package ext4

@@ -18,7 +18,7 @@ var (
 )
 
 // A File is an open file or directory, and behaves as an *[os.File] does. It
-// outlives its names. It must be closed: the garbage collector does not do that.
+// stays usable after its last name is removed. It must be closed: the garbage collector does not do that.
 type File struct {
 	fsys  *FS
 	name  string
@@ -131,7 +131,7 @@ func (f *File) WriteAt(p []byte, off int64) (n int, err error) {
 	return n, f.syncIfRequested(err)
 }
 
-// syncIfRequested finishes a write that ended with err.
+// syncIfRequested syncs a file that was opened with O_SYNC, unless the write ended with err.
 func (f *File) syncIfRequested(err error) error {
 	if err == nil && f.flag&os.O_SYNC != 0 {
 		return f.Sync()

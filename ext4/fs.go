@@ -10,7 +10,8 @@ import (
 	"github.com/duet/duet/ext4/internal/volume"
 )
 
-// ErrDamaged is matched by errors that come of a fault in the volume's structures.
+// ErrDamaged is matched by the errors that damage to the volume causes. A volume
+// that is open for writing is then marked as having errors, and needs e2fsck.
 var ErrDamaged = volume.ErrDamaged
 
 // A Device holds a volume. *nvme.Device is one. Its methods are called concurrently.
@@ -66,8 +67,12 @@ var _ interface {
 } = (*FS)(nil)
 
 // Open opens the volume on dev, and replays its journal if it was not closed.
-// Nothing else may use the device until the FS is closed. A volume that can be
-// read but not safely written opens read-only, and [Usage.ReadOnlyCause] says why.
+// A volume that can be read but not safely written opens read-only, and
+// [Usage.ReadOnlyCause] says why. If another machine has a volume with the feature
+// mmp, the error matches [syscall.EBUSY].
+//
+// On an image file, the FS takes a lease (see fcntl(2)), so the process receives
+// SIGIO when another opens the file.
 func Open(dev Device) (*FS, error) { return Config{}.Open(dev) }
 
 // Open is [Open] with this configuration.
@@ -88,7 +93,7 @@ type Usage struct {
 	Inodes, FreeInodes int64
 	MaxFileSize        int64
 	// ReadOnlyCause is nil unless changes are refused. Then it says why:
-	// the request, a feature, damage or a failed drive.
+	// the request, a feature, damage, a failed drive or another writer.
 	ReadOnlyCause error
 }
 

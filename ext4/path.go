@@ -29,7 +29,7 @@ type following uint8
 const (
 	noFollow following = iota
 	follow
-	followToCreate // a file, so a target that ends in a slash is refused unseen
+	followToCreate // like follow, but a target that ends in a slash gives EISDIR without a lookup
 )
 
 // validName is fs.ValidPath, but admits the names that Linux stores in other encodings.
@@ -65,7 +65,7 @@ func (w *walk) locate(dir volume.Node, path string) (place, error) {
 	}
 }
 
-// look returns what is at p. With ENOENT comes the vacant place, if its directory exists.
+// look returns what is at p. With ENOENT it also returns the place where the file would be, if its directory exists.
 func (w *walk) look(p place, f following) (place, volume.Attr, error) {
 	for {
 		if f == followToCreate && p.wantDir {

@@ -34,7 +34,7 @@ func (fsys *FS) remove(p place) error {
 	return err
 }
 
-// removeTree ends on a damaged volume too: Lookup refuses a directory that has another parent.
+// removeTree cannot loop even on a damaged volume, because Lookup refuses a directory that has another parent.
 func (fsys *FS) removeTree(p place) error {
 	if err := fsys.remove(p); !errors.Is(err, syscall.ENOTEMPTY) {
 		return err

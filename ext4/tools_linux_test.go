@@ -53,6 +53,7 @@ func runTool(t *testing.T, command, image string) string {
 }
 
 func TestToolOnABusyImageLosesNothing(t *testing.T) {
+	t.Parallel()
 	for _, command := range []string{"e2fsck -p IMAGE", "e2fsck -fpD IMAGE", "tune2fs -L new IMAGE", "resize2fs IMAGE 64M", "resize2fs -f IMAGE 64M"} {
 		t.Run(command, func(t *testing.T) {
 			image := testdisk.Format(t, 32<<20, 1024, "-N", "20000")
@@ -86,6 +87,7 @@ func TestToolOnABusyImageLosesNothing(t *testing.T) {
 
 // A device that is no local file has no lease, so the volume must notice the tool's changes by itself.
 func TestToolBehindARemoteDeviceIsNoticed(t *testing.T) {
+	t.Parallel()
 	for _, command := range []string{"e2fsck -p IMAGE", "tune2fs -L new IMAGE", "resize2fs IMAGE 64M"} {
 		t.Run(command, func(t *testing.T) {
 			image := testdisk.Format(t, 32<<20, 1024)
@@ -105,7 +107,28 @@ func TestToolBehindARemoteDeviceIsNoticed(t *testing.T) {
 	}
 }
 
+func TestReaderOfAnImageThatAToolChangedGetsAnError(t *testing.T) {
+	image := testdisk.Format(t, 32<<20, 1024)
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		require.NoError(t, cmp.Or(putSynced(fsys, 0), putSynced(fsys, 1)))
+	})
+	dev, err := nvme.Open("file:" + image + "?readonly")
+	require.NoError(t, err)
+	defer dev.Close()
+	fsys, err := ext4.Config{ReadOnly: true}.Open(dev)
+	require.NoError(t, err)
+	defer fsys.Close()
+
+	testdisk.Check(t, image)
+	_, err = fsys.ReadFile("0")
+	require.NoError(t, err)
+	testdisk.Tool(t, "resize2fs", "-f", "-M", image)
+	_, err = fsys.ReadFile("1")
+	require.ErrorIs(t, err, syscall.EBUSY)
+}
+
 func TestProgramsThatChangeNothingStopNothing(t *testing.T) {
+	t.Parallel()
 	image := testdisk.Format(t, 32<<20, 1024)
 	fsys := open(t, openImage(t, image))
 	require.NoError(t, putSynced(fsys, 0))
@@ -132,6 +155,7 @@ func TestProgramsThatChangeNothingStopNothing(t *testing.T) {
 
 // Each tool takes the protocol's 11 seconds.
 func TestMMPAgreesWithE2fsprogs(t *testing.T) {
+	t.Parallel()
 	format := func(t *testing.T) string {
 		return testdisk.Format(t, 8<<20, 1024, "-O", "mmp", "-E", "mmp_update_interval=1")
 	}

@@ -1,8 +1,3 @@
-// Package datacache stands between files' contents and the disk. It keeps what
-// small reads bring, gathers small writes, and lets large transfers pass uncopied.
-//
-// Any goroutine may call a Cache, and no lock is held while the disk works. The
-// caller sees to it that nobody else reads or writes a block that it is writing.
 package datacache
 
 import (
@@ -23,7 +18,7 @@ const (
 	maxFill = 1 << 20
 )
 
-// A page is in exactly one of the cache's three sets.
+// A page is a block's contents. It is in exactly one of the sets clean, dirty and writing.
 type page struct{ data []byte }
 
 // A Cache holds blocks by their place on the disk.
@@ -69,7 +64,7 @@ func (c *Cache) find(block uint64) *page {
 	return c.unwritten(block)
 }
 
-// newPage has arbitrary contents.
+// newPage returns a page with arbitrary contents. It evicts clean pages to make room.
 func (c *Cache) newPage() *page {
 	var p *page
 	for c.clean.Len() > 0 && c.clean.Len()+len(c.dirty)+len(c.writing) >= c.maxPages {

@@ -4,7 +4,7 @@ import "sync"
 
 var fillBuffers = sync.Pool{New: func() any { return new([maxFill]byte) }}
 
-// Read fills p from the disk's byte off. If it has to ask the disk and the
+// Read fills p from an offset on the disk. If it has to ask the disk and the
 // reader looks sequential, it brings up to ahead bytes more, which nobody may be writing.
 func (c *Cache) Read(p []byte, off int64, ahead int) error { return c.read(p, off, ahead, true) }
 

@@ -2,8 +2,8 @@ package datacache
 
 import "github.com/duet/duet/ext4/internal/disk"
 
-// Write stores p at the disk's byte off. If the blocks are fresh, what p leaves
-// of them becomes zeroes; otherwise it is kept.
+// Write stores p at an offset on the disk. If the blocks are fresh, their parts
+// outside p become zeroes; otherwise those are kept.
 func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 	direct := len(p) >= Large
 	for len(p) > 0 {

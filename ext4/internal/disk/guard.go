@@ -31,7 +31,8 @@ type guard struct {
 	exclusive bool
 
 	// mu keeps a comparison apart from a write to a watched block.
-	mu sync.Mutex
+	mu      sync.Mutex
+	scratch []byte
 	// checkedTerm is the lease's term at the last comparison.
 	checkedTerm atomic.Uint64
 	// validUntil is when the last comparison expires, as a time.Duration since epoch.
@@ -55,6 +56,7 @@ func (d *Disk) Watch(block uint64, explain func(found []byte) error) ([]byte, er
 	if err := d.ReadRaw(data, block); err != nil {
 		return nil, err
 	}
+	d.guard.scratch = make([]byte, d.blockSize)
 	d.guard.blocks = append(d.guard.blocks, &watchedBlock{number: block, want: data, attempted: data, explain: explain})
 	return bytes.Clone(data), nil
 }
@@ -96,7 +98,7 @@ func (d *Disk) compare(term uint64) error {
 	if err := g.intrusion.Load(); err != nil {
 		return *err
 	}
-	began, found := time.Since(epoch), make([]byte, d.blockSize)
+	began, found := time.Since(epoch), g.scratch
 	for _, w := range g.blocks {
 		if err := d.readDevice(found, w.number); err != nil {
 			return err

@@ -1,4 +1,3 @@
-// Package e2fs runs e2fsprogs on disks in memory, for tests.
 package e2fs
 
 import (

@@ -1,4 +1,3 @@
-// Package handle lets package nfs reach the volume behind an ext4.FS, which users cannot.
 package handle
 
 import "github.com/duet/duet/ext4/internal/volume"

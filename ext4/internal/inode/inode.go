@@ -41,16 +41,15 @@ func (in Inode) Protected() bool { return in.Flags()&(layout.Immutable|layout.Ap
 
 // A Table is all the inodes of a volume.
 type Table struct {
-	geo            *layout.Geometry
-	disk           *disk.Disk
-	cache          *metacache.Cache
-	alloc          *alloc.Allocator
-	nextGeneration uint32
+	geo   *layout.Geometry
+	disk  *disk.Disk
+	cache *metacache.Cache
+	alloc *alloc.Allocator
 }
 
 // New returns a volume's table.
 func New(geo *layout.Geometry, d *disk.Disk, cache *metacache.Cache, a *alloc.Allocator) *Table {
-	return &Table{geo: geo, disk: d, cache: cache, alloc: a, nextGeneration: rand.Uint32()}
+	return &Table{geo: geo, disk: d, cache: cache, alloc: a}
 }
 
 // Locate returns the block that holds an inode, and the inode's offset in it.
@@ -164,8 +163,7 @@ func (t *Table) Allocate(dir Inode, kind layout.Kind) (Inode, error) {
 		return in, err
 	}
 	t.cache.Edit(in.buffer)
-	t.nextGeneration++
-	in.Reset(kind, t.nextGeneration)
+	in.Reset(kind, rand.Uint32()) // as in Linux, so that one NFS file handle does not give away the next
 	in.Sum = t.geo.InodeSum(ino, in.Inode)
 	t.Touch(in, layout.Atime, layout.Ctime, layout.Mtime, layout.Crtime)
 	return in, nil

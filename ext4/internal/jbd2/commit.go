@@ -31,10 +31,10 @@ func (j *Journal) Fits(blocks, revoked int) bool {
 	return j.Live() && int(j.used)+need < j.Capacity()
 }
 
-// Log writes all of a transaction that Fits but its commit block.
+// Log writes a transaction, which must fit, except for its commit block.
 func (j *Journal) Log(t Transaction) error {
 	log := j.encode(t)
-	// With its place zeroed, the commit block changes one sector and so cannot tear.
+	// The commit block's place is zeroed, so that the commit changes one sector and cannot be torn.
 	return j.disk.WriteAll(append(log, disk.Block{Number: j.locate(j.head), Data: make([]byte, j.disk.BlockSize())}))
 }
 
@@ -47,7 +47,7 @@ func (j *Journal) Commit() error {
 }
 
 // CommitAtOnce is Log and Commit with one write and one flush, but with no
-// promise about earlier writes. It takes no revocations, since the sum leaves those out.
+// promise about earlier writes. It takes no revocations, because its checksum would not cover those.
 func (j *Journal) CommitAtOnce(blocks []disk.Block) error {
 	return j.finish(j.encode(Transaction{Blocks: blocks}))
 }

@@ -108,7 +108,7 @@ func (f format) checksumOK(block []byte, at int) bool {
 type tagFlags uint16
 
 const (
-	// escaped stands for a magic number at the block's start, which the log has as zeroes.
+	// escaped says that the block starts with the magic number, which the log stores as zeroes.
 	escaped  tagFlags = 1
 	sameUUID tagFlags = 2
 	lastTag  tagFlags = 8
@@ -149,7 +149,7 @@ func (f format) tag(p []byte) tag {
 	return t
 }
 
-// putTag knows only the formats of chooseFormat.
+// putTag writes only the formats that chooseFormat sets.
 func (f format) putTag(p []byte, t tag) {
 	be.PutUint32(p, uint32(t.block))
 	be.PutUint16(p[6:], uint16(t.flags))

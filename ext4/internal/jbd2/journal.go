@@ -1,6 +1,3 @@
-// Package jbd2 reads and writes ext4's journal: a ring of transactions, each a
-// set of whole blocks and revocations that ends in a commit block. One goroutine
-// at a time may call a Journal, but any number may call ReadCopy.
 package jbd2
 
 import (
@@ -151,7 +148,7 @@ func (j *Journal) Restart(g *layout.Geometry, atOnce bool) error {
 	return j.storeSuper(j.head)
 }
 
-// Stop is Restart for a log that will not be written for now.
+// Stop empties the log as Restart does, but marks it as not in use.
 func (j *Journal) Stop() error { return j.storeSuper(0) }
 
 func (j *Journal) locate(at uint64) uint64 {

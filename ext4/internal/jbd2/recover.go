@@ -23,7 +23,7 @@ type scanned struct {
 	seconds       uint64
 }
 
-// A scanner goes round the ring at most once.
+// A scanner reads the log in order. It goes round the ring at most once.
 type scanner struct {
 	*Journal
 	at    uint64
@@ -45,7 +45,8 @@ func (j *Journal) Recover() (map[uint64]Copy, error) {
 			return nil, err
 		}
 		if t.ended && !t.intact {
-			// A power cut can spoil the last transaction. An older one is left from before mke2fs.
+			// A power cut can spoil only the last transaction, so a later one means
+			// damage. One with an earlier time is not later: it is left from before mke2fs.
 			next, err := s.transaction(sequence + 1)
 			if err != nil {
 				return nil, err

@@ -10,7 +10,7 @@ var (
 // A CRC is a running CRC-32C as ext4 and jbd2 use it: without the usual inversions.
 type CRC uint32
 
-// NewCRC is the sum of nothing.
+// NewCRC is the CRC of no bytes.
 const NewCRC = ^CRC(0)
 
 // Bytes adds p.
@@ -33,7 +33,7 @@ func (c CRC) Without(p []byte, at, size int) CRC {
 	return c.Bytes(p[:at]).Bytes(zeroes[:size]).Bytes(p[at+size:])
 }
 
-// A Sum is how an inode's blocks are checksummed. The zero value is not at all.
+// A Sum is how an inode's blocks are checksummed. The zero value means that they have no checksums.
 type Sum struct {
 	On   bool
 	Seed CRC

@@ -100,7 +100,7 @@ func (l Leaf) Room(d Dirent) (at int, ok bool) {
 	return 0, false
 }
 
-// Add puts d where Room said. No other entry moves.
+// Add puts d at the offset that Room returned. No other entry moves.
 func (l Leaf) Add(at int, d Dirent) {
 	taken, span := l.taken(at), l.span(at)
 	l.setSpan(at, taken)

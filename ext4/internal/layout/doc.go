@@ -1,6 +1,9 @@
 // Package layout is the on-disk format of ext4, as Linux's
 // Documentation/filesystems/ext4 describes it. Each structure is a byte slice
-// with methods. One that passed its Check stays in bounds. The package does no I/O.
+// with methods. The methods of one that has passed its Check stay in bounds.
+//
+// The main types are Super, Geometry, Group, Inode, TreeNode and Leaf. The package
+// does no I/O and has no state, so any goroutine may call it on memory of its own.
 package layout
 
 import (

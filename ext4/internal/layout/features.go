@@ -85,7 +85,7 @@ func (s Super) Unreadable() string {
 		featureNames(s.ROCompat()&Bigalloc, roCompatNames, "ro_compat")...), ", ")
 }
 
-// Unwritable names the features that keep it from being written, if any.
+// Unwritable names the features that keep the volume from being written, if any.
 func (s Super) Unwritable() string {
 	return strings.Join(append(
 		featureNames(s.Incompat()&^writableIncompat, incompatNames, "incompat"),

@@ -161,7 +161,7 @@ func (g *Geometry) DescriptorsPerBlock() uint32 { return uint32(g.BlockSize / g.
 // DescriptorBlocks is how many blocks the group descriptors fill.
 func (g *Geometry) DescriptorBlocks() uint32 { return (g.Groups-1)/g.DescriptorsPerBlock() + 1 }
 
-// DescriptorBlock is where the i'th of them lies.
+// DescriptorBlock is where the i'th block of group descriptors lies.
 func (g *Geometry) DescriptorBlock(i uint32) uint64 {
 	if g.Incompat&MetaBG == 0 || i < g.firstMetaGroup {
 		return g.SuperBlock() + 1 + uint64(i)
@@ -169,7 +169,7 @@ func (g *Geometry) DescriptorBlock(i uint32) uint64 {
 	return g.GroupHeader(i*g.DescriptorsPerBlock()).End() - 1
 }
 
-// GroupHeader is the start of a group that copies of the superblock and the descriptors take.
+// GroupHeader is the blocks at the start of a group that hold copies of the superblock and the descriptors.
 func (g *Geometry) GroupHeader(group uint32) Run {
 	header := Run{Start: g.GroupBlocks(group).Start}
 	if g.hasSuper(group) {

@@ -5,7 +5,7 @@ import (
 	"sort"
 )
 
-// An index block passes for a directory block with no names, but for "." and
+// An index block looks like a directory block with no names, except for "." and
 // ".." in the root. Its table starts after those.
 const (
 	rootInfoAt  = 24
@@ -74,7 +74,7 @@ func (x Index) Full() bool         { return x.Len() == int(le.Uint16(x)) }
 func (x Index) setLen(n int)       { le.PutUint16(x[2:], uint16(n)) }
 func (x Index) Block(i int) uint64 { return uint64(le.Uint32(x[pairSize*i+4:]) & 0x0FFFFFFF) }
 
-// Hash is not for the first entry.
+// Hash is the lowest hash of an entry other than the first, which stores none.
 func (x Index) Hash(i int) uint32 { return le.Uint32(x[pairSize*i:]) }
 
 // Search finds the last entry that starts at or before a hash.

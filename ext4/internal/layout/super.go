@@ -95,8 +95,8 @@ func (s Super) SetRecoveryFlag(set bool) {
 	s.SetChecksum()
 }
 
-// TornOverRecoveryFlag reports that the checksum fits but for NeedsRecovery.
-// The two lie in different sectors, so a power cut can part them.
+// TornOverRecoveryFlag reports that the checksum would be right if NeedsRecovery were flipped.
+// The flag and the checksum lie in different sectors, so a power cut can store only one.
 func (s Super) TornOverRecoveryFlag() bool {
 	other := Super(bytes.Clone(s))
 	other.SetIncompat(s.Incompat() ^ NeedsRecovery)

@@ -22,11 +22,13 @@ const (
 
 var errOpenElsewhere = fmt.Errorf("another program has the image open for writing: %w; end that program", syscall.ETIMEDOUT)
 
-// A Lease is a write lease on a file, which is given up and taken back as other
+// A Lease is a lease on a file, which is given up and taken back as other
 // programs open and close the file. A nil Lease is never held.
 type Lease struct {
-	file       syscall.RawConn
-	prepare    func(admit func())
+	file    syscall.RawConn
+	prepare func(admit func())
+	// kind is F_RDLCK for a file that is open only for reading, which other readers do not disturb, and otherwise F_WRLCK.
+	kind       int
 	signals    chan os.Signal
 	stop, done chan struct{}
 
@@ -46,6 +48,10 @@ type Lease struct {
 // file. It must call admit once, and no use of the file begins after that.
 func Take(file syscall.RawConn, prepare func(admit func())) *Lease {
 	l := &Lease{file: file, prepare: prepare, signals: make(chan os.Signal, 1), stop: make(chan struct{}), done: make(chan struct{})}
+	l.kind = unix.F_WRLCK
+	if flags, err := l.fcntl(unix.F_GETFL, 0); err == nil && flags&unix.O_ACCMODE == unix.O_RDONLY {
+		l.kind = unix.F_RDLCK
+	}
 	signal.Notify(l.signals, unix.SIGIO)
 	if err := l.acquire(); err != nil {
 		signal.Stop(l.signals)
@@ -56,7 +62,7 @@ func Take(file syscall.RawConn, prepare func(admit func())) *Lease {
 }
 
 // Enter comes before each use of the file, and Leave after it unless Enter fails.
-// Two calls return the same term only if no other program had the file open
+// Two calls return the same term only if no other program can have written
 // between them. Term zero promises nothing.
 func (l *Lease) Enter() (term uint64, err error) {
 	if l == nil {
@@ -72,7 +78,7 @@ func (l *Lease) Enter() (term uint64, err error) {
 		}
 	}
 	// The kernel takes the lease away from a process that has been stopped for too long.
-	if !l.held || l.state() != unix.F_WRLCK {
+	if !l.held || l.state() != l.kind {
 		return 0, nil
 	}
 	return l.term, nil
@@ -98,7 +104,7 @@ func (l *Lease) fcntl(command, arg int) (result int, err error) {
 	return result, cmp.Or(closed, err)
 }
 
-// state is F_WRLCK while the lease is undisturbed, F_RDLCK while a reader waits
+// state is the kind while the lease is undisturbed, F_RDLCK while a reader waits
 // for it, and F_UNLCK while a writer waits or when it is lost.
 func (l *Lease) state() int {
 	state, err := l.fcntl(unix.F_GETLEASE, 0)
@@ -124,7 +130,7 @@ func (l *Lease) watch() {
 			return
 		case <-signals:
 			switch l.state() {
-			case unix.F_WRLCK: // the signal was about another file
+			case l.kind: // the signal was about another file
 			case unix.F_RDLCK:
 				l.yield()
 			default:
@@ -142,7 +148,7 @@ func (l *Lease) watch() {
 
 // acquire takes the lease unless another program has the file open. An error means that it never will.
 func (l *Lease) acquire() error {
-	_, err := l.fcntl(unix.F_SETLEASE, unix.F_WRLCK)
+	_, err := l.fcntl(unix.F_SETLEASE, l.kind)
 	if errors.Is(err, unix.EAGAIN) {
 		return nil
 	}

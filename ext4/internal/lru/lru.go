@@ -1,5 +1,3 @@
-// Package lru keeps values by block number, in the order of their use. One
-// goroutine at a time may call a Map.
 package lru
 
 // A Map is empty at its zero value. Its owner decides when to evict.

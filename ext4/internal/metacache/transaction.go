@@ -84,11 +84,11 @@ func (c *Cache) EndCommit() {
 	c.committing = nil
 }
 
-// LoggedLen and Logged give the committed blocks that are not yet in their places. Only EndCommit
-// and ClearLogged change those, so the goroutine that commits may call both without the volume's lock.
+// LoggedLen is the length of Logged, and may be called in the same way.
 func (c *Cache) LoggedLen() int { return len(c.logged) }
 
-// Logged is described at LoggedLen.
+// Logged returns the committed blocks that are not yet in their places. Only EndCommit and
+// ClearLogged change those, so the goroutine that commits may call it without the volume's lock.
 func (c *Cache) Logged() []disk.Block {
 	blocks := make([]disk.Block, 0, len(c.logged))
 	for block, image := range c.logged {

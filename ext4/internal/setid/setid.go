@@ -1,4 +1,3 @@
-// Package setid has Linux's rule for the set-user-ID and set-group-ID bits of a file that changes.
 package setid
 
 import "io/fs"

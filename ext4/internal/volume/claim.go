@@ -14,7 +14,7 @@ import (
 var errChanged = fmt.Errorf("another program, such as e2fsck, tune2fs or resize2fs, changed the volume while it was open: %w; "+
 	"open it again, and close it before you run such a program", syscall.EBUSY)
 
-// A deviceClaim is a volume's position as the one writer of its device.
+// A deviceClaim is a volume's protection against other writers of its device.
 type deviceClaim struct {
 	geo  *layout.Geometry
 	disk *disk.Disk
@@ -25,13 +25,24 @@ type deviceClaim struct {
 func (c *deviceClaim) acquire(super layout.Super, mmpSecond time.Duration, prepare func(admit func())) (err error) {
 	if c.geo.Incompat&layout.MMP == 0 {
 		c.disk.ExcludeOthers(prepare)
-	} else { // the tools keep out by themselves, but only if they see the heartbeat go on
-		c.mmp, err = mmp.Acquire(c.disk, c.geo, super, mmpSecond)
+		return c.watchSuper()
 	}
+	// A lease would stop the heartbeat that keeps the tools out.
+	c.mmp, err = mmp.Acquire(c.disk, c.geo, super, mmpSecond)
 	if err != nil {
 		return err
 	}
-	_, err = c.disk.Watch(c.geo.SuperBlock(), func([]byte) error { return errChanged })
+	return c.watchSuper()
+}
+
+// acquireToRead makes reads of an image file fail once another program has changed the volume.
+func (c *deviceClaim) acquireToRead() error {
+	c.disk.ExcludeOthers(func(admit func()) { admit() })
+	return c.watchSuper()
+}
+
+func (c *deviceClaim) watchSuper() error {
+	_, err := c.disk.Watch(c.geo.SuperBlock(), func([]byte) error { return errChanged })
 	return err
 }
 
@@ -41,6 +52,7 @@ func (c *deviceClaim) release() error {
 	if c.mmp == nil {
 		return nil
 	}
+	defer func() { c.mmp = nil }()
 	return c.mmp.Release()
 }
 

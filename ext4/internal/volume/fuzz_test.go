@@ -38,7 +38,7 @@ func newFuzzBase(t testing.TB, d *faultdisk.Disk) fuzzBase {
 	return fuzzBase{d, slices.Sorted(maps.Keys(lines))}
 }
 
-// fuzzBases mostly lack checksums, which would stop a patch at the door.
+// fuzzBases mostly lack checksums, which would reject a patch before it reached any other check.
 func fuzzBases(t testing.TB) (bases []fuzzBase) {
 	for _, features := range []string{"^metadata_csum", "^metadata_csum,^64bit,meta_bg,^resize_inode", "metadata_csum,orphan_file"} {
 		f := populated(t, recipe{2 * mib, "-b 1024 -g 1024 -N 64 -O " + features})

@@ -100,7 +100,7 @@ func assemble(geo *layout.Geometry, d *disk.Disk, cacheBytes int64) *Volume {
 	return v
 }
 
-// openUnlocking claims the device and loads the volume. It keeps the claim only for a volume that can be written.
+// openUnlocking claims the device and loads the volume. It keeps a writer's claim only for a volume that can be written.
 func (o *opener) openUnlocking(super layout.Super) (err error) {
 	if o.readOnly == nil {
 		err = o.claim.acquire(super, cmp.Or(o.options.mmpSecond, time.Second), o.prepareForWriter)
@@ -127,6 +127,12 @@ func (o *opener) openUnlocking(super layout.Super) (err error) {
 		o.claim.markDamaged(journal)
 	}
 	_ = o.runUnlocking(o.claim.release) // at worst, the next opener of a volume with mmp has to wait
+	if err != nil {
+		return err
+	}
+	if err = o.claim.acquireToRead(); err != nil {
+		_ = o.runUnlocking(o.claim.release)
+	}
 	return err
 }
 

@@ -42,7 +42,7 @@ func (o *opener) openJournal(super layout.Super) (err error) {
 	return err
 }
 
-// locateJournal reads the journal's inode without the help of descriptors' counts or bitmaps.
+// locateJournal reads the journal's inode directly, because the descriptors and bitmaps may need the replay first.
 func (o *opener) locateJournal(ino uint32) ([]layout.Extent, error) {
 	if ino >= o.geo.FirstInode || ino > o.geo.InodesPerGroup {
 		return nil, o.disk.Damaged("the journal has the impossible inode %d", ino)

@@ -61,6 +61,19 @@ func TestDeviceCalls(t *testing.T) {
 	f.finish()
 }
 
+func TestSyncOnASharedDeviceCostsOneMoreRead(t *testing.T) {
+	d := small4K.disk(t)
+	v, err := openWithoutTimer(struct{ Device }{d}, Options{})
+	require.NoError(t, err)
+	f := fixture{v, t, d}
+	n := f.create("file", noise(1, 100))
+	require.NoError(t, f.Sync())
+	f.put(n, noise(2, 100), 0)
+	require.NoError(t, f.data.Writeback())
+	require.Equal(t, faultdisk.Counts{Reads: 1, Flushes: 1}, f.cost(func() { require.NoError(t, f.SyncData(n)) }))
+	f.finish()
+}
+
 func TestDataJournal(t *testing.T) {
 	f := fresh(t, small4K)
 	n, want := f.create("log", nil), []byte(nil)

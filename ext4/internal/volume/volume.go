@@ -148,7 +148,7 @@ func (v *Volume) Close() error {
 		v.callEnded.Wait()
 	}
 	if v.readOnly != nil {
-		return nil
+		return v.runUnlocking(v.claim.release)
 	}
 	defer v.stopTimer()
 	clear(v.open.files)

@@ -1,5 +1,3 @@
-// Package faultdisk is a drive in memory for tests. It has a volatile write
-// cache, and fails or loses power when told to. Any goroutine may call a Disk.
 package faultdisk
 
 import (
