@@ -8,7 +8,7 @@ import (
 
 // Stop ends all writing, and returns the cause.
 func (d *Disk) Stop(cause error) error {
-	if d.fault.CompareAndSwap(nil, &cause) && d.OnDamage != nil && errors.Is(cause, layout.ErrDamaged) {
+	if d.fault.CompareAndSwap(nil, &cause) && errors.Is(cause, layout.ErrDamaged) && d.OnDamage != nil {
 		d.OnDamage()
 	}
 	return cause

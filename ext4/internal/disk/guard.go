@@ -3,6 +3,7 @@ package disk
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -49,8 +50,8 @@ type watchedBlock struct {
 }
 
 // Watch makes every later call fail once another program has changed a block,
-// with the error that explain gives. It returns the block's present contents.
-// Call it before the Disk is shared.
+// with the error that explain gives. If several have changed, the one watched last
+// gives the error. Watch returns the block's present contents. Call it before the Disk is shared.
 func (d *Disk) Watch(block uint64, explain func(found []byte) error) ([]byte, error) {
 	data := make([]byte, d.blockSize)
 	if err := d.ReadRaw(data, block); err != nil {
@@ -99,7 +100,7 @@ func (d *Disk) compare(term uint64) error {
 		return *err
 	}
 	began, found := time.Since(epoch), g.scratch
-	for _, w := range g.blocks {
+	for _, w := range slices.Backward(g.blocks) {
 		if err := d.readDevice(found, w.number); err != nil {
 			return err
 		}

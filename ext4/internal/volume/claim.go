@@ -27,12 +27,12 @@ func (c *deviceClaim) acquire(super layout.Super, mmpSecond time.Duration, prepa
 		c.disk.ExcludeOthers(prepare)
 		return c.watchSuper()
 	}
-	// A lease would stop the heartbeat that keeps the tools out.
-	c.mmp, err = mmp.Acquire(c.disk, c.geo, super, mmpSecond)
-	if err != nil {
+	// This volume gets no lease, which would stop the heartbeat that keeps the tools out.
+	if err := c.watchSuper(); err != nil {
 		return err
 	}
-	return c.watchSuper()
+	c.mmp, err = mmp.Acquire(c.disk, c.geo, super, mmpSecond)
+	return err
 }
 
 // acquireToRead makes reads of an image file fail once another program has changed the volume.
