@@ -16,6 +16,8 @@ import (
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/congestion"
 )
 
 func (s *stage) ask(f *stageFlow) {
@@ -42,7 +44,7 @@ func TestAdoptedStreamsEndAsOnLinux(t *testing.T) {
 			s.down.frames = nil
 			read(f)
 			f.write(1000, false)
-			f.readsFrom = s.now.add(time.Second)
+			f.readsFrom = s.now.Add(time.Second)
 			s.loss = 1
 			s.run(300 * time.Millisecond)
 			s.loss = 0
@@ -60,7 +62,7 @@ func TestAdoptedStreamsEndAsOnLinux(t *testing.T) {
 			s.finish()
 			s.runToEnd()
 			require.ErrorIs(t, f.end, c.end)
-			if f.written < initialWindow(defaultMSS) || c.end == io.EOF { //nolint:errorlint // it is the table's own
+			if f.written < congestion.InitialWindow(536) || c.end == io.EOF { //nolint:errorlint // it is the table's own
 				assert.Equal(t, f.written, f.read)
 			}
 		})
@@ -100,7 +102,7 @@ func TestAResetFindsAPeerThatIsFarAhead(t *testing.T) {
 		f.write(100_000, false)
 		s.run(s.delay)
 		s.up.frames = nil
-		require.Greater(t, f.theirs.rcv.nxt.since(f.ours.snd.una), 50_000)
+		require.Greater(t, f.theirs.rcv.Next().Since(f.ours.snd.Flight().Una()), 50_000)
 		s.finish()
 		s.process.SetNeighbour(peerAddr, peerMAC)
 		killed := s.now
@@ -109,7 +111,7 @@ func TestAResetFindsAPeerThatIsFarAhead(t *testing.T) {
 		s.loss = 0
 		s.runToEnd()
 		s.requireReset(f)
-		assert.Less(t, f.endedAt.since(killed), 100*time.Millisecond, "virtual time")
+		assert.Less(t, f.endedAt.Since(killed), 100*time.Millisecond, "virtual time")
 	}
 }
 
@@ -145,7 +147,7 @@ func TestIdlePeersHearSoonBesideFullQueuesAndLoss(t *testing.T) {
 		s.run(100 * time.Millisecond)
 		for _, f := range idle {
 			require.Error(t, f.end)
-			slowest = max(slowest, f.endedAt.since(killed))
+			slowest = max(slowest, f.endedAt.Since(killed))
 		}
 	}
 	t.Logf("the last heard after %v of virtual time", slowest)
@@ -201,7 +203,8 @@ func TestAdoptedTimestampsPassOnesThatRanAhead(t *testing.T) {
 	s := newStage(t, 1, false)
 	f := s.connect(s.startProgram(Config{}))
 	for range 5000 {
-		f.ours.freshStamp()
+		f.ours.stamps.Fresh(f.ours.stack.clock.Now())
+		(*connTimer)(f.ours).Expire() // records the jump
 	}
 	f.write(10, false)
 	s.run(time.Millisecond)
@@ -215,34 +218,34 @@ func TestAPeerThatNeverReadsIsResetAtTheOrphansBound(t *testing.T) {
 		s := newStage(t, 1, false)
 		f := s.connect(s.startProgram(Config{}))
 		f.readsFrom = Never
-		f.theirs.SetReadBuffer(minBuffer)
+		f.theirs.SetReadBuffer(buffer.MinLimit)
 		f.write(300_000, false)
 		s.run(time.Second)
 		killed, ended := s.now, func() bool { return f.theirs.State() == Closed }
-		for !ended() && s.now.since(killed) < time.Hour {
+		for !ended() && s.now.Since(killed) < time.Hour {
 			s.finish()
 			s.runUntil(successorEvery, ended)
 		}
-		t.Logf("%s: after %v", name, s.now.since(killed))
+		t.Logf("%s: after %v", name, s.now.Since(killed))
 		assert.ErrorIs(t, f.theirs.Err(), syscall.ECONNRESET)
-		assert.InDelta(t, 11, s.now.since(killed).Minutes(), 6, name)
+		assert.InDelta(t, 11, s.now.Since(killed).Minutes(), 6, name)
 	}
 }
 
 func TestAPeerThatNeverClosesIsWaitedForOnlyWhereNobodyElseAnswers(t *testing.T) {
-	for sharing, want := range map[Sharing]struct {
+	for role, want := range map[Role]struct {
 		wait  time.Duration
 		state State
-	}{Alone: {orphanFinWait, Closed}, Tenant: {tenantFinWait, CloseWait}} {
+	}{RoleOwner: {orphanFinWait, Closed}, RoleClient: {briefFinWait, CloseWait}} {
 		s := newStage(t, 1, false)
 		f := s.connect(s.startProgram(Config{}))
 		f.keepsOpen = true
 		streams, killed := s.kill(), s.now
-		s.start(Config{Addrs: []netip.Prefix{s.ours}, Sharing: sharing}, ourMAC)
+		s.start(Config{Addrs: []netip.Prefix{s.ours}, Role: role}, ourMAC)
 		s.adopt(streams)
 		s.runToEnd()
 		s.requireWhole(f)
-		assert.InDelta(t, want.wait.Seconds(), s.now.since(killed).Seconds(), 0.1)
+		assert.InDelta(t, want.wait.Seconds(), s.now.Since(killed).Seconds(), 0.1)
 		assert.Equal(t, want.state, f.theirs.State())
 	}
 }
@@ -252,7 +255,7 @@ func TestAnAdoptedAddressLastsOnlyAsLongAsItsStreams(t *testing.T) {
 		s := newStage(t, 1, ipv6)
 		f := s.connect(s.startProgram(Config{}))
 		f.write(300_000, false)
-		f.readsFrom = s.now.add(time.Minute)
+		f.readsFrom = s.now.Add(time.Minute)
 		streams, other := s.kill(), netip.MustParsePrefix("198.19.0.9/24")
 		s.start(Config{Addrs: []netip.Prefix{other}}, nic.MAC{2, 5: 9})
 		l, err := s.process.Listen(wildcard(80), nil)
@@ -351,8 +354,8 @@ func FuzzAdopt(f *testing.F) {
 			flow.write(3000, true)
 		}
 		targets := [][]byte{recordBytes(flow.ours)}
-		if l := flow.ours.snd.data.loans; l != nil {
-			targets = append(targets, l.table[connmem.TableSize/2:])
+		if queue := flow.ours.snd.Queue(); queue.HasBlobs() {
+			targets = append(targets, (*field[[]byte](queue, "blobs.table"))[connmem.TableSize/2:])
 		}
 		for ; len(edits) >= 3; edits = edits[3:] {
 			target := targets[int(edits[0])%len(targets)]
@@ -370,5 +373,5 @@ func FuzzAdopt(f *testing.F) {
 }
 
 func recordBytes(c *Conn) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(c.itsRecord())), unsafe.Sizeof(connmem.Record{}))
+	return unsafe.Slice((*byte)(unsafe.Pointer(c.stack.pool.Arena().Record(*field[connmem.RecordID](&c.record, "id")))), unsafe.Sizeof(connmem.Record{}))
 }

@@ -1,11 +1,17 @@
 package tcpip
 
 import (
+	"net/netip"
 	"syscall"
 	"time"
 
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/timestamp"
 )
 
 const (
@@ -15,36 +21,62 @@ const (
 	quickTries = 4
 	// resetTries is how often a reset is repeated. After quickTries the pauses double, so the last is over in about a second.
 	resetTries = 9
+	// briefFinWait is how long an adopted connection on a shared address waits for the peer's FIN.
+	// What the peer sends later is refused by the address's owner, much as it would be here.
+	briefFinWait = 2 * time.Second
 )
 
-// An adoptee is what an adopted connection needs beyond others. It stands in for the user, as the watcher.
+// An adoptee is what an adopted connection needs beyond others. It is the connection's
+// watcher, since there is no user, so other connections need no field for it.
 //
 // The process that had the connection may have sent any part of the queue and the FIN. So
-// an ACK of any of that is believed, and a reset goes on until the peer has confirmed it.
+// an ACK of any of that is accepted, and a reset is repeated until the peer has confirmed it.
 type adoptee struct {
 	conn    *Conn
 	stream  *connmem.Stream // until its queue is loaded
 	length  int             // of that queue
 	phase   adoptedPhase
-	waited  bool // for its neighbour
+	waited  bool // for its neighbour's hardware address
 	tries   uint8
-	una     seq // when the timer was set
-	probeAt seq // a byte that the peer has acknowledged
-	timer   timer
+	una     segment.Seq // when the timer was set
+	probeAt segment.Seq // a byte that the peer has acknowledged
+	timer   clock.Timer
 }
 
 type adoptedPhase uint8
 
 const (
+	// finishing sends the queue and a FIN.
 	finishing adoptedPhase = iota
 	// flushing has yet to send its first flight, which a reset follows.
 	flushing
-	// resetting has its reset's number in snd.una.
+	// resetting repeats a reset, whose number is the connection's oldest unacknowledged one.
 	resetting
 )
 
-// Ready implements Watcher.
-func (*adoptee) Ready(Events) {}
+// newAdoptee gives a new connection all of a record's state but its queue.
+func newAdoptee(c *Conn, stream *connmem.Stream) *adoptee {
+	a := &adoptee{conn: c, stream: stream, length: stream.Len}
+	a.timer.Init(a)
+	c.watcher, c.orphaned = a, true
+
+	has := func(flag connmem.Flags) bool { return stream.Flags&flag != 0 }
+	now, start, scale := c.stack.clock.Now(), segment.Seq(stream.Start), stream.Scale
+	if has(connmem.FinAcked) {
+		start++
+	}
+	if scale == connmem.NoScale {
+		scale = 0
+	}
+	c.stamps = timestamp.Resume(has(connmem.Timestamps), stream.Stamp, now)
+	c.rcv.Resume(segment.Seq(stream.Received), has(connmem.PeerFinished), stream.Scale != connmem.NoScale, has(connmem.SACK))
+	c.snd.StartAt(start)
+	c.snd.Synchronize(stream.MSS, scale, has(connmem.SACK))
+	c.snd.Resume(c.mss(), c.rcv.Next())
+	c.keepAlive.enabled = false
+	c.closeAt = now.Add(max(orphanLife-stream.Age, 0))
+	return a
+}
 
 // adoptee returns nil unless c is adopted.
 func (c *Conn) adoptee() *adoptee {
@@ -55,53 +87,100 @@ func (c *Conn) adoptee() *adoptee {
 	return a
 }
 
+// Ready implements [Watcher].
+func (*adoptee) Ready(Events) {}
+
+// LocalAddr implements [ip.Waiter].
+func (a *adoptee) LocalAddr() netip.Addr { return a.conn.path.Local }
+
+// Resume implements [ip.Waiter].
+func (a *adoptee) Resume() { a.conn.markDue() }
+
+// Rerouted implements [ip.Waiter].
+func (a *adoptee) Rerouted() {
+	a.waited = false
+	a.conn.markDue()
+}
+
+// isResetting is false for a nil adoptee.
 func (a *adoptee) isResetting() bool { return a != nil && a.phase == resetting }
+
+// lastToAnswer reports whether the address may fall silent once the connection has
+// ended, so that a peer which is still there needs a reset. It is false for a nil adoptee.
+func (a *adoptee) lastToAnswer() bool {
+	return a != nil && !a.conn.stack.config.Role.HasSomePorts() && !a.conn.stack.config.BriefFinWait
+}
+
+// load copies the queue, and starts the connection.
+func (a *adoptee) load() {
+	c, stream, s := a.conn, a.stream, a.conn.stack
+	a.stream = nil
+	err := c.snd.Queue().Load(&s.pool, stream)
+	switch finAcked := stream.Flags&connmem.FinAcked != 0; {
+	case err != nil || stream.Flags&connmem.Reset != 0:
+		a.phase = flushing
+		c.SetResetOnExit(true)
+	case finAcked && c.rcv.Finished():
+		c.finish()
+		return
+	case finAcked:
+		c.enterFinWait2()
+	case c.rcv.Finished():
+		c.setState(LastAck)
+	default:
+		c.setState(FinWait1)
+	}
+	start := c.snd.Flight().Una()
+	if c.state == FinWait2 {
+		start--
+	}
+	if c.describe(start) {
+		if c.snd.Queue().Len() > 0 {
+			c.record.OnWritten(&s.pool, c.snd.Queue(), start)
+		}
+		// This makes the new record count. It comes last, because that record hides the one that was read.
+		c.record.OnOrphaned(s.pool.Arena(), s.clock.Now().Add(-stream.Age))
+	}
+	c.markDue()
+	c.schedule()
+}
 
 // prepareToSend reports whether the connection may transmit as others do.
 func (a *adoptee) prepareToSend() bool {
-	c, s := a.conn, a.conn.stack
+	c, adopted := a.conn, &a.conn.stack.ip.Adopted
 	if a.stream != nil || a.phase == resetting {
 		return false
 	}
-	s.announceAdopted(c.path.local)
-	if hop := s.nextHop(&c.path); !hop.resolved && !a.waited && hop != s.nowhere {
+	adopted.Announce(c.path.Local)
+	if !a.waited && adopted.Await(&c.path, a) {
 		a.waited = true
-		hop.await(c)
 		return false
 	}
 	if a.phase == flushing {
 		a.reset()
 		return false
 	}
-	if a.tries < quickTries && !a.timer.running() && c.state.Draining() {
-		a.retryIn(max(quickDelay, 2*c.rtt.smoothed))
+	if a.tries < quickTries && !a.timer.Running() && c.state.Draining() {
+		a.retryIn(max(quickDelay, 2*c.snd.Flight().RTT().Smoothed()))
 	}
 	return true
 }
 
-func (c *Conn) awaitHopAgain() {
-	if a := c.adoptee(); a != nil {
-		a.waited = false
-		c.markDue()
-	}
-}
-
 func (a *adoptee) retryIn(d time.Duration) {
 	s := a.conn.stack
-	a.una = a.conn.snd.una
-	s.timers.fireBy(&a.timer, s.now.add(d))
+	a.una = a.conn.snd.Flight().Una()
+	s.clock.FireBy(&a.timer, s.clock.Now().Add(d))
 }
 
-// expire sends at once, so that it does not wait behind connections with long queues.
-func (a *adoptee) expire() {
-	c, snd := a.conn, &a.conn.snd
-	switch {
+// Expire implements [clock.Owner]. It sends at once, so that it does not wait behind connections with long queues.
+func (a *adoptee) Expire() {
+	switch c, flight := a.conn, a.conn.snd.Flight(); {
 	case a.phase == resetting && a.tries == resetTries:
 		c.fail(syscall.ECONNABORTED)
 	case a.phase == resetting:
 		a.repeatReset()
-	case a.phase == finishing && snd.outstanding() > 0:
-		if snd.una == a.una && c.sendSpan(snd.una, min(snd.outstanding(), c.mss())) {
+	case a.phase == finishing && flight.Outstanding() > 0:
+		if mss := c.mss(); flight.Una() == a.una && c.sendRange(a.una, min(flight.Outstanding(), mss), mss) {
 			a.tries++
 		}
 		c.markDue()
@@ -109,66 +188,65 @@ func (a *adoptee) expire() {
 }
 
 // intercepts sees each segment first, and reports whether it has dealt with it.
-func (a *adoptee) intercepts(g *segment) bool {
-	c, snd := a.conn, &a.conn.snd
+func (a *adoptee) intercepts(g *segment.Segment) bool {
+	c, flight := a.conn, a.conn.snd.Flight()
 	switch {
-	case g.flags.Has(wire.RST):
-		if a.phase == resetting && g.seq != c.rcv.nxt {
-			return true // a challenge would only draw another
-		}
-		return false
+	case g.Flags.Has(wire.RST):
+		return a.phase == resetting && g.Seq != c.rcv.Next() // a challenge ACK would only get another such reset
 	case a.stream != nil || a.phase == flushing:
-		c.stack.drop(DropUnacceptable)
+		c.stack.drops.Add(drop.Unacceptable)
 		return true
-	case !g.flags.Has(wire.ACK):
+	case !g.Flags.Has(wire.ACK):
 		return a.phase == resetting
 	case a.phase == resetting:
 		// This may be a challenge (RFC 5961 section 3.2), and says where the peer is in any case.
-		snd.startAt(g.ack)
+		c.snd.StartAt(g.Ack)
 		a.sendReset()
 		return true
-	case g.ack.after(snd.max) && !g.ack.after(snd.nxt.add(c.unsent())) && c.inWindow(g):
-		snd.max, c.rtt.timing = g.ack, false
+	case g.Ack.After(flight.Max()) && !g.Ack.After(flight.Next().Add(c.snd.Unsent())) && c.rcv.InWindow(g):
+		flight.AssumeSent(g.Ack)
 	}
-	// A shut window gives no other sample, and without one its probes would start a second apart.
-	if g.window == 0 && c.rtt.smoothed == 0 && snd.outstanding() > 0 {
-		c.rtt.add(c.stack.now.since(snd.sentAt))
+	// A closed window gives no other sample, and without one its probes would start a second apart.
+	if g.Window == 0 && flight.RTT().Smoothed() == 0 && flight.Outstanding() > 0 {
+		flight.RTT().Add(c.stack.clock.Now().Since(flight.SentAt()))
 	}
 	return false
 }
 
-// reset gives up the queue. What the windows allow is sent first, since a kernel would have sent it during Write.
-func (a *adoptee) reset() {
-	c, snd := a.conn, &a.conn.snd
-	if a.phase == resetting {
-		return
-	}
+func (a *adoptee) discardStream() {
 	if a.stream != nil {
 		a.stream.Discard()
 		a.stream = nil
 	}
-	c.pacer.next = 0
-	c.sendNew()
-	at := c.acceptableSeq()
-	a.probeAt = snd.una - 1
-	if c.record != 0 {
-		c.forgetQueue()
+}
+
+// reset gives up the queue. What the windows allow is sent first, since a kernel would have sent it during Write.
+func (a *adoptee) reset() {
+	c, s, flight := a.conn, a.conn.stack, a.conn.snd.Flight()
+	if a.phase == resetting {
+		return
 	}
-	snd.data.release(&c.stack.pool)
-	c.releaseScoreboard()
-	snd.startAt(at)
-	// No other state with a peer has so little to do.
-	c.setState(FinWait2)
-	snd.deadline, snd.paceWaits, c.recovery.alarmAt, c.rcv.ackAt, c.rcv.ackDue, c.closeAt = Never, false, Never, Never, false, Never
-	a.phase, a.tries = resetting, 0
-	c.stack.timers.stop(&a.timer)
+	a.discardStream()
+	flight.Congestion().SkipPause()
+	c.sendNew()
+	at := c.ackSeq()
+	a.probeAt = flight.Una() - 1
+	c.record.ForgetQueue(s.pool.Arena(), flight.Una())
+	c.snd.Release(&s.pool, &s.boards)
+	c.snd.StartAt(at)
+	c.rcv.CancelAck()
+	c.setState(FinWait2) // in that state a connection sends nothing by itself
+	c.closeAt, a.phase, a.tries = Never, resetting, 0
+	s.clock.Stop(&a.timer)
 	a.repeatReset()
 }
 
-func (a *adoptee) sendReset() bool { return a.conn.send(a.conn.snd.una, wire.RST|wire.ACK, payload{}) }
+func (a *adoptee) sendReset() bool {
+	return a.conn.send(a.conn.snd.Flight().Una(), wire.RST|wire.ACK, payload{})
+}
 
 // probeByte is the byte of a keep-alive probe (RFC 9293 section 3.8.4).
-var probeByte = sendQueue{own: buffer{ring: []byte{0}, length: 1, extent: 1}, length: 1}
+var probeByte = buffer.FixedQueue([]byte{0})
 
 // repeatReset sends a reset and then a probe. A peer that has taken the reset refuses the probe,
 // which ends the connection. Any other acknowledges it, and so gives away the number that it wants.
@@ -179,7 +257,7 @@ func (a *adoptee) repeatReset() {
 		a.retryIn(0)
 		return
 	}
-	c.send(a.probeAt, wire.ACK, payload{from: &probeByte, length: 1, mss: c.mss()})
+	c.send(a.probeAt, wire.ACK, payload{from: probeByte, length: 1, mss: c.mss()})
 	a.tries++
 	a.retryIn(quickDelay << max(int(a.tries)-quickTries, 0))
 }
@@ -187,14 +265,11 @@ func (a *adoptee) repeatReset() {
 // end is called when the connection reaches TIME-WAIT or its end.
 func (a *adoptee) end() {
 	c, s := a.conn, a.conn.stack
-	if a.stream != nil {
-		a.stream.Discard()
-		a.stream = nil
-	}
-	s.timers.stop(&a.timer)
+	a.discardStream()
+	s.clock.Stop(&a.timer)
 	c.watcher = nil
-	s.adoption.tally(a, -1)
-	s.countAdopted(c.path.local, -1)
+	s.adoption.count(a, -1)
+	s.ip.Adopted.Count(c.path.Local, -1)
 	if s.config.AdoptedEnded != nil {
 		s.config.AdoptedEnded(c.LocalAddr(), c.RemoteAddr())
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 func autoconfiguring(t *testing.T) *script { return settled(t, Config{Autoconfigure: true}) }
@@ -29,7 +30,7 @@ func routeOption(prefix string, flags uint8, lifetime uint32) layers.ICMPv6Optio
 }
 
 func (s *script) hopTo(remote netip.Addr) netip.Addr {
-	_, hop, _ := s.routeTo(remote)
+	_, hop, _ := s.ip.RouteTo(remote)
 	return hop
 }
 
@@ -38,7 +39,7 @@ func TestRoutersAreSolicitedUntilOneAnswers(t *testing.T) {
 	s := scriptOf(t, Config{Autoconfigure: true})
 	assert.Contains(t, s.discovery(), ":: > ff02::2 333300000002: any router")
 	s.wait(3 * time.Second)
-	assert.Equal(t, []string{fmt.Sprint(s.linkLocalSource(), " > ff02::2 333300000002: any router option 1")}, s.discovery())
+	assert.Equal(t, []string{fmt.Sprint(s.ip.Addrs.LinkLocal(), " > ff02::2 333300000002: any router option 1")}, s.discovery())
 	s.wait(time.Minute)
 	assert.Len(t, s.discovery(), 4, "after 4, 12, 28 and 60 seconds")
 	s.inRA(routerIP6, 1800)
@@ -68,7 +69,7 @@ func TestAnAdvertisementConfiguresTheStack(t *testing.T) {
 		"1 addresses, [], invalid IP invalid IP invalid IP",
 	} {
 		n := s.Network()
-		assert.Equal(t, want, fmt.Sprintf("%d addresses, %v, %v %v %v", len(n.Addrs), n.DNS, s.hopTo(ip("2001:2:0:ffff::1")), s.hopTo(farIP6), s.hopTo(peerIP6)))
+		assert.Equal(t, want, fmt.Sprintf("%d addresses, %v, %v %v %v", len(n.Addrs), n.DNS, s.hopTo(addrOf("2001:2:0:ffff::1")), s.hopTo(farIP6), s.hopTo(peerIP6)))
 		s.wait(100 * time.Second)
 	}
 }
@@ -99,7 +100,7 @@ func TestAdvertisementsThatChangeNothing(t *testing.T) {
 		prefixOption("2001:2::/64", 0, 9, 9), prefixOption("2001:2::/64", autonomous, 9, 10), prefixOption("2001:2::/64", autonomous, 0, 0),
 		prefixOption("2001:2::/63", autonomous, 9, 9), prefixOption("fe80::/64", onLink|autonomous, 9, 9), prefixOption("ff02::/64", onLink|autonomous, 9, 9))
 	assert.Equal(t, before, s.Network())
-	assert.Zero(t, s.advertisedMTU)
+	assert.Zero(t, s.Network().MTU6)
 
 	s = settled(t, Config{Addrs: dualStack})
 	s.inRA(routerIP6, 1800)
@@ -114,7 +115,7 @@ func TestAnAdvertisementCannotEndAnAddressAtOnce(t *testing.T) {
 		s := autoconfiguring(t)
 		s.inRA(routerIP6, 0, prefixOption("2001:2::/64", autonomous, c.first, 0))
 		s.inRA(routerIP6, 0, prefixOption("2001:2::/64", autonomous, c.second, 0))
-		assert.InDelta(t, c.want, s.runUntil(24*time.Hour, func() bool { return len(s.net.addrs) == 1 }).Seconds(), 0.01)
+		assert.InDelta(t, c.want, s.runUntil(24*time.Hour, func() bool { return private(&s.ip.Addrs, "all").Len() == 1 }).Seconds(), 0.01)
 	}
 }
 
@@ -124,26 +125,26 @@ func TestADeprecatedAddressIsAvoided(t *testing.T) {
 	s.inRA(routerIP6, 1800, prefixOption("2001:2::/64", autonomous, 900, 60), prefixOption("2001:2:0:1::/64", autonomous, 900, 900))
 	for _, want := range prefixes("2001:2::/64", "2001:2:0:1::/64") {
 		s.wait(40 * time.Second)
-		assert.True(t, want.Contains(s.source6(peerIP6)))
+		assert.True(t, want.Contains(s.source(peerIP6)))
 	}
 }
 
 // RFC 4191 section 3.2; RFC 4861 sections 6.3.6 and 7.2.5.
 func TestChoosingARouter(t *testing.T) {
 	const high = 0x08
-	s, preferred := settled(t, Config{Addrs: dualStack, Autoconfigure: true}), ip("fe80::fd")
+	s, preferred := settled(t, Config{Addrs: dualStack, Autoconfigure: true}), addrOf("fe80::fd")
 	advertise := func() { s.inFrame(s.raFrame(ip6(preferred, wire.AllNodes, layers.IPProtocolICMPv6), high, 1800)) }
 	s.inRA(routerIP6, 1800)
 	advertise()
 	s.listen()
 	s.peer = netip.AddrPortFrom(farIP6, 5000)
 	s.handshake(pkt{})
-	assert.Equal(t, preferred, s.conn.path.hop.addr)
+	assert.Equal(t, preferred, hopOf(&s.conn.path))
 
 	s.manualARP = true
 	s.write("x")
 	s.wait(8 * time.Second)
-	assert.Equal(t, routerIP6, s.conn.path.hop.addr, "the preferred one is silent")
+	assert.Equal(t, routerIP6, hopOf(&s.conn.path), "the preferred one is silent")
 	advertise()
 	assert.Equal(t, preferred, s.hopTo(farIP6))
 	s.inNA(preferred, peerMAC, naOverride)
@@ -159,13 +160,13 @@ func TestAFloodOfAdvertisementsIsBoundedAndDisplacesNothing(t *testing.T) {
 		router = router.Next()
 	}
 	n := s.Network()
-	assert.Equal(t, []int{maxAdvertisedAddrs, maxAdvertisedRoutes, maxNameServers}, []int{len(n.Tentative), len(n.Routes), len(n.DNS)})
-	assert.Equal(t, routerIP6, s.hopTo(ip("2001:2:0:ffff::1")))
+	assert.Equal(t, []int{ip.MaxAdvertisedAddrs, ip.MaxAdvertisedRoutes, ip.MaxNameServers}, []int{len(n.Tentative), len(n.Routes), len(n.DNS)})
+	assert.Equal(t, routerIP6, s.hopTo(addrOf("2001:2:0:ffff::1")))
 }
 
 func TestFormerRoutersCountAsNeighbours(t *testing.T) {
 	s, router := autoconfiguring(t), routerIP6
-	for addr := ip("fe80::1:0"); len(s.neighbours.byAddr) < maxNeighbours; addr = addr.Next() {
+	for addr := addrOf("fe80::1:0"); neighbourCount(s.Stack) < ip.MaxNeighbours; addr = addr.Next() {
 		s.SetNeighbour(addr, peerMAC)
 	}
 	for range 3 {
@@ -173,12 +174,12 @@ func TestFormerRoutersCountAsNeighbours(t *testing.T) {
 		s.inRA(router, 0)
 		router = router.Next()
 	}
-	assert.Equal(t, maxNeighbours, len(s.neighbours.byAddr))
+	assert.Equal(t, ip.MaxNeighbours, neighbourCount(s.Stack))
 }
 
 func TestAdvertisementsAreLimitedAlikeForSiblings(t *testing.T) {
 	both, deliver := siblingScripts(t, Config{Autoconfigure: true})
-	for range advertBurst {
+	for range ip.AdvertBurst {
 		both[0].inRA(routerIP6, 1800)
 		both[1].inRA(routerIP6, 1800)
 	}
@@ -188,14 +189,21 @@ func TestAdvertisementsAreLimitedAlikeForSiblings(t *testing.T) {
 	both[1].dropped(DropTableFull, 0)
 	for _, s := range both {
 		assert.Len(t, s.Network().Routes, 1)
-		s.wait(advertInterval)
+		s.wait(ip.AdvertInterval)
 	}
 	both[0].inRA(routerIP6, 0)
 	deliver()
 	assert.Empty(t, both[1].Network().Routes)
 }
 
-func TestAGivenRouterThatDisownsItsRoleCostsNothing(t *testing.T) {
-	s := overIPv6(t)
-	assert.Zero(t, testing.AllocsPerRun(100, func() { s.forgetRouter(routerIP6) }))
+func TestTheNetworkReportsMTUsAndTheObserverHearsOfARouters(t *testing.T) {
+	w := new(witness)
+	s := settled(t, Config{Autoconfigure: true, Observer: w})
+	s.SetLeasedMTU(1300)
+	w.changes = 0
+	for range 2 {
+		s.inRA(routerIP6, 0, mtuOption(1400))
+		assert.Equal(t, 1, w.changes)
+	}
+	assert.Equal(t, []int{1300, 1400}, []int{s.Network().MTU4, s.Network().MTU6})
 }

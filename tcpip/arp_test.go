@@ -60,7 +60,7 @@ func TestARPThatTeachesNothing(t *testing.T) {
 	s.inARP(layers.ARPRequest, wire.Broadcast, peerAddr, ourAddr)
 	s.inARP(layers.ARPRequest, peerMAC, ourAddr, ourAddr)
 	s.silent()
-	assert.Empty(t, s.neighbours.byAddr)
+	assert.Empty(t, neighboursOf(s.Stack))
 }
 
 func TestAnnounce(t *testing.T) {

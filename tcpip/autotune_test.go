@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip/internal/buffer"
 )
 
 func TestQueuesGrowOnlyWhereThatHelps(t *testing.T) {
@@ -14,30 +15,32 @@ func TestQueuesGrowOnlyWhereThatHelps(t *testing.T) {
 		change func(s *simulation, sender *simEnd)
 		grows  bool
 	}{
-		"long path":     {func(*simulation, *simEnd) {}, true},
-		"short path":    {func(s *simulation, _ *simEnd) { s.delay = 50 * time.Microsecond }, false},
-		"sizes are set": {func(_ *simulation, e *simEnd) { e.writeBuffer, e.peer.readBuffer = defaultBuffer, defaultBuffer }, false},
+		"long path":  {func(*simulation, *simEnd) {}, true},
+		"short path": {func(s *simulation, _ *simEnd) { s.delay = 50 * time.Microsecond }, false},
+		"sizes are set": {func(_ *simulation, e *simEnd) {
+			e.writeBuffer, e.peer.readBuffer = buffer.DefaultLimit, buffer.DefaultLimit
+		}, false},
 		"no memory": {func(s *simulation, _ *simEnd) {
-			s.hosts[0].queues[0].pool.budget, s.hosts[1].queues[0].pool.budget = 0, 0
+			*budgetOf(s.hosts[0].queues[0].Stack), *budgetOf(s.hosts[1].queues[0].Stack) = 0, 0
 		}, false},
 	} {
 		s, sender := oneWay(t, nic.Info{MTU: 9000, Checksum: true}, 4<<20)
 		s.delay = 20 * time.Millisecond
 		c.change(s, sender)
 		s.run()
-		assert.Equal(t, c.grows, sender.conn.snd.limit > defaultBuffer, name)
-		assert.Equal(t, c.grows, sender.peer.conn.rcv.limit > defaultBuffer, name)
+		assert.Equal(t, c.grows, *field[int32](&sender.conn.snd, "limit") > buffer.DefaultLimit, name)
+		assert.Equal(t, c.grows, *field[int32](&sender.peer.conn.rcv, "limit") > buffer.DefaultLimit, name)
 	}
 }
 
 func TestQueuesThatHaveGrownTakeNoMoreOnceMemoryIsShort(t *testing.T) {
 	s := withSACK(t, 20*time.Millisecond)
-	s.conn.snd.limit = maxBuffer
-	s.conn.rcv.setLimit(maxBuffer)
-	s.conn.rcv.edge, s.pool.budget = s.conn.rcv.nxt.add(maxBuffer), 0
-	s.in(pkt{seq: maxBuffer - 10, ack: 1, data: "x"})
-	assert.Zero(t, s.pool.lent, "for one early byte")
+	*field[int32](&s.conn.snd, "limit"), *field[int32](&s.conn.rcv, "limit") = buffer.MaxLimit, buffer.MaxLimit
+	*field[int32](&s.conn.rcv, "ceiling"), *budgetOf(s.Stack) = 2*buffer.MaxLimit, 0
+	s.conn.rcv.Offer(buffer.MaxLimit)
+	s.in(pkt{seq: buffer.MaxLimit - 10, ack: 1, data: "x"})
+	assert.Zero(t, s.pool.InUse(), "for one early byte")
 	s.dropped(DropNoMemory, 1)
-	taken, _ := s.conn.Write(make([]byte, maxBuffer))
-	assert.Equal(t, minShare, taken)
+	taken, _ := s.conn.Write(make([]byte, buffer.MaxLimit))
+	assert.Equal(t, buffer.MinShare, taken)
 }

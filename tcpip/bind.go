@@ -1,14 +1,25 @@
 package tcpip
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"syscall"
+
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
-// A socket is bound to one address, to all of a family (0.0.0.0 or ::), or to
-// all of both (the invalid address). That and its port are its key.
-type socket interface{ Listener | UDPSocket }
+// A socketTable holds a stack's listeners or its UDP sockets. A socket is bound to one address, to all
+// of a family (0.0.0.0 or ::), or to all of both (the invalid address). That and its port are its key.
+type socketTable[S Listener | UDPSocket] struct {
+	byAddr map[netip.AddrPort]*S
+	addrs  []netip.Addr // every address in the keys, and maybe more
+	ports  *portTable
+}
+
+func newSocketTable[S Listener | UDPSocket](ports *portTable) socketTable[S] {
+	return socketTable[S]{byAddr: map[netip.AddrPort]*S{}, ports: ports}
+}
 
 // wildcard is the key of a socket that is bound to every address of both families.
 func wildcard(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.Addr{}, port) }
@@ -18,17 +29,6 @@ func unspecified(family netip.Addr) netip.Addr {
 		return netip.IPv4Unspecified()
 	}
 	return netip.IPv6Unspecified()
-}
-
-// lookup returns the socket that takes what is sent to local.
-func lookup[S socket](bound map[netip.AddrPort]*S, local netip.AddrPort) *S {
-	if socket := bound[wildcard(local.Port())]; socket != nil {
-		return socket
-	}
-	if socket := bound[local]; socket != nil {
-		return socket
-	}
-	return bound[netip.AddrPortFrom(unspecified(local.Addr()), local.Port())]
 }
 
 // covers reports whether a socket bound to wide takes all that one bound to addr would.
@@ -42,56 +42,56 @@ func overlap(a, b netip.Addr) bool {
 	return a == b || !a.IsMulticast() && !b.IsMulticast() && (covers(a, b) || covers(b, a))
 }
 
-// usesPort reports whether any socket is bound to a port.
-func usesPort[S socket](s *Stack, bound map[netip.AddrPort]*S, port uint16) bool {
-	return slices.ContainsFunc(s.boundAddrs, func(addr netip.Addr) bool { return bound[netip.AddrPortFrom(addr, port)] != nil })
+// bindable reports whether addr is a wildcard or one of the stack's own.
+func bindable(own *ip.Addresses, addr netip.Addr) bool {
+	return !addr.IsValid() || addr.IsUnspecified() || own.Bindable(addr)
 }
 
-// taken reports whether a socket's key overlaps at.
-func taken[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort) bool {
-	return slices.ContainsFunc(s.boundAddrs, func(addr netip.Addr) bool {
-		return overlap(addr, at.Addr()) && bound[netip.AddrPortFrom(addr, at.Port())] != nil
-	})
-}
-
-// bind checks an address to bind to and returns its key in bound. For port
-// zero it picks a port that suits.
-func bind[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort, suits func(uint16) bool) (netip.AddrPort, error) {
-	if addr := at.Addr(); addr.IsValid() && !addr.IsUnspecified() {
-		if a := s.address(addr); a == nil || a.state == duplicate {
-			return at, syscall.EADDRNOTAVAIL
-		}
+// lookup returns the socket that takes what is sent to local.
+func (t *socketTable[S]) lookup(local netip.AddrPort) *S {
+	if socket := t.byAddr[wildcard(local.Port())]; socket != nil {
+		return socket
 	}
-	return reserve(s, bound, at, suits)
+	if socket := t.byAddr[local]; socket != nil {
+		return socket
+	}
+	return t.byAddr[netip.AddrPortFrom(unspecified(local.Addr()), local.Port())]
 }
 
-// reserve is bind for any address.
-func reserve[S socket](s *Stack, bound map[netip.AddrPort]*S, at netip.AddrPort, suits func(uint16) bool) (netip.AddrPort, error) {
-	addr := at.Addr()
-	free := func(port uint16) bool { return !taken(s, bound, netip.AddrPortFrom(addr, port)) && suits(port) }
-	port := at.Port()
+// uses reports whether any socket is bound to a port.
+func (t *socketTable[S]) uses(port uint16) bool {
+	return slices.ContainsFunc(t.addrs, func(addr netip.Addr) bool { return t.byAddr[netip.AddrPortFrom(addr, port)] != nil })
+}
+
+// bind enters a socket and returns its key. The port must be one that suits. For port zero it picks such a port.
+func (t *socketTable[S]) bind(socket *S, at netip.AddrPort, suits func(uint16) bool) (netip.AddrPort, error) {
+	addr, port := at.Addr(), at.Port()
+	free := func(port uint16) bool {
+		return suits(port) && !slices.ContainsFunc(t.addrs, func(other netip.Addr) bool {
+			return overlap(other, addr) && t.byAddr[netip.AddrPortFrom(other, port)] != nil
+		})
+	}
 	if port == 0 {
 		var ok bool
-		if port, ok = s.pickPort(free); !ok {
-			return at, s.noPorts(syscall.EADDRINUSE)
+		if port, ok = t.ports.pick(math.MaxInt, free); !ok {
+			return at, t.ports.exhausted(syscall.EADDRINUSE)
 		}
 	} else if !free(port) {
 		return at, syscall.EADDRINUSE
 	}
-	if !slices.Contains(s.boundAddrs, addr) {
-		s.boundAddrs = append(s.boundAddrs, addr)
+	if !slices.Contains(t.addrs, addr) {
+		t.addrs = append(t.addrs, addr)
 	}
-	return netip.AddrPortFrom(addr, port), nil
+	key := netip.AddrPortFrom(addr, port)
+	t.byAddr[key] = socket
+	return key, nil
 }
 
-// pruneBoundAddrs keeps a stack whose addresses come and go from remembering them all.
-func (s *Stack) pruneBoundAddrs() {
+// prune keeps a stack whose addresses come and go from remembering them all.
+func (t *socketTable[S]) prune() {
 	bound := map[netip.Addr]bool{}
-	for key := range s.listeners {
+	for key := range t.byAddr {
 		bound[key.Addr()] = true
 	}
-	for key := range s.udp {
-		bound[key.Addr()] = true
-	}
-	s.boundAddrs = slices.DeleteFunc(s.boundAddrs, func(addr netip.Addr) bool { return !bound[addr] })
+	t.addrs = slices.DeleteFunc(t.addrs, func(addr netip.Addr) bool { return !bound[addr] })
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/tcpip/internal/buffer"
 )
 
 // A Blob is bytes that never change. They are fetched once, when it is made,
@@ -15,10 +16,10 @@ import (
 // is empty, and any number of goroutines may use one.
 type Blob struct{ blob connmem.Blob }
 
-// NewBlob returns a copy of p. If that is long enough to be lent, it lies in shared memory, and outlives the process.
+// NewBlob returns a copy of p. If that is long enough to be sent by reference, it lies in shared memory, and outlives the process.
 func NewBlob(p []byte) Blob {
 	var b connmem.Blob
-	if len(p) >= minLoan {
+	if len(p) >= buffer.MinBlobRef {
 		b = connmem.NewBlob(len(p))
 	} else {
 		b.Bytes = make([]byte, len(p))
@@ -74,9 +75,9 @@ func (b Blob) WriteTo(w io.Writer) (int64, error) {
 
 // QueuedBlobs returns what keeps the blobs in the stack's send queues from being freed.
 func (s *Stack) QueuedBlobs() (holds []*connmem.Hold) {
-	for _, c := range s.conns {
-		for _, l := range c.snd.data.borrowed() {
-			holds = append(holds, l.Hold)
+	for _, c := range s.conns.byKey {
+		for _, ref := range c.snd.Queue().BlobRefs() {
+			holds = append(holds, ref.Hold)
 		}
 	}
 	return holds

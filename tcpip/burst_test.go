@@ -15,7 +15,7 @@ func TestBurstsSendWhatSingleSegmentsWould(t *testing.T) {
 			data := streamNoise(12_001)
 			sender := func() *streamEnd {
 				client, _ := streamEnds(t, f)
-				client.link.Checksum = offloaded
+				client.ip.Link.Info().Checksum = offloaded
 				_, err := client.conn.Write(data[:3001])
 				require.NoError(t, err)
 				_, err = client.conn.WriteBlob(NewBlob(data[3001:]))
@@ -23,8 +23,8 @@ func TestBurstsSendWhatSingleSegmentsWould(t *testing.T) {
 				return client
 			}
 			single, cramped := sender(), sender()
-			for c := single.conn; c.unsent() > 0; {
-				require.True(t, c.sendNext(c.nextSpan(c.mss())))
+			for c := single.conn; c.snd.Unsent() > 0; {
+				require.True(t, c.sendNext(c.snd.NextSpan(c.mss(), false, single.clock.Now()), c.mss()))
 			}
 			want := single.sent()
 			require.Len(t, want, 9)

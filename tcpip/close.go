@@ -2,41 +2,24 @@ package tcpip
 
 import (
 	"cmp"
-	"math"
 	"syscall"
-	"time"
-
-	"github.com/duet/duet/nic/wire"
 )
 
-const (
-	timeWaitPeriod = 60 * time.Second
-	// maxTimeWait bounds the connections in TIME-WAIT. Others skip it, as in Linux.
-	maxTimeWait = 1 << 17
-	// reuseAfter is when our timestamps have surely moved past a connection in TIME-WAIT.
-	reuseAfter = time.Second
-)
-
+// setState makes every change of state after the handshake.
 func (c *Conn) setState(state State) {
-	c.stack.stats.count(c.state, -1)
-	c.stack.stats.count(state, 1)
+	s := c.stack
+	s.stats.count(c.state, -1)
+	s.stats.count(state, 1)
 	if c.state != TimeWait && (state == TimeWait || state == Closed) {
-		c.countPortUser(-1)
-		c.leaveOrphans()
-		c.endRecord()
+		s.ports.countUser(c.localPort, -1)
+		s.orphans.remove(c)
+		c.record.Free(s.pool.Arena())
 		if a := c.adoptee(); a != nil {
 			a.end()
 		}
 	}
 	c.state = state
-}
-
-func (s *Stats) count(state State, delta int) {
-	if state.Draining() {
-		s.Closing += delta
-	} else if state == TimeWait {
-		s.TimeWait += delta
-	}
+	c.snd.SetFINQueued(state.Draining())
 }
 
 // CloseWrite sends a FIN after what is queued. Reading goes on.
@@ -57,15 +40,15 @@ func (c *Conn) CloseWrite() error {
 // Close lets go of the connection, which sends what is queued and then a FIN.
 // With unread data it is reset instead, so that the peer knows (RFC 2525 section 2.17).
 func (c *Conn) Close() {
-	if c.rcv.data.length > 0 || c.state.Opening() {
+	if c.rcv.Buffered() > 0 || c.state.Opening() {
 		c.Abort()
 		return
 	}
 	c.orphaned = true
-	c.dropReceived()
+	c.rcv.Release(&c.stack.pool)
 	_ = c.CloseWrite() // an error only says that it has ended already
 	if c.orphan == nil && (c.state.Draining() || c.state == FinWait2) {
-		c.becomeOrphan()
+		c.stack.orphans.add(c)
 	}
 	switch c.state {
 	case FinWait2:
@@ -85,73 +68,40 @@ func (c *Conn) Abort() {
 	c.orphaned = true
 	if c.state != Closed && c.state != SynSent && c.state != TimeWait {
 		if !c.state.Opening() {
-			c.pacer.next = 0
+			c.snd.Flight().Congestion().SkipPause()
 			c.sendNew()
 		}
-		c.sendReset()
+		c.stack.resets.reset(c)
 	}
 	c.fail(syscall.ECONNABORTED)
-	if c.rcv.data.length > 0 { // a stream that was cut short must not end in io.EOF
-		c.rcv.finished, c.err = false, cmp.Or(c.err, errno(syscall.ECONNABORTED))
+	if c.rcv.Buffered() > 0 { // a stream that was cut short must not end in io.EOF
+		c.err = cmp.Or(c.err, errno(syscall.ECONNABORTED))
 	}
-	c.dropReceived()
+	c.rcv.Release(&c.stack.pool)
 }
 
 // AbortAll resets every connection.
 func (s *Stack) AbortAll() {
-	for _, c := range s.conns {
-		c.abandon()
-	}
-	s.pool.dropSpares(math.MaxInt)
+	s.conns.abandon(func(*Conn) bool { return true })
+	s.pool.ReleaseSpares()
 }
 
 // AbortOn resets the connections of some local ports.
 func (s *Stack) AbortOn(matches func(port uint16) bool) {
-	for _, c := range s.conns {
-		if matches(c.localPort) {
-			c.abandon()
-		}
-	}
+	s.conns.abandon(func(c *Conn) bool { return matches(c.localPort) })
 }
 
+// abandon is Abort, but sends no reset to a peer that has all our data and may not have read it yet.
 func (c *Conn) abandon() {
 	if c.orphaned && c.state == FinWait2 && !c.adoptee().isResetting() {
-		c.finish() // the peer has everything, and may not have read it yet
+		c.finish()
 	} else {
 		c.Abort()
 	}
 }
 
-func (c *Conn) sendReset() {
-	s, record := c.stack, c.recordReset()
-	switch {
-	case c.send(c.acceptableSeq(), wire.RST|wire.ACK, payload{}):
-	case c.deferReset(record):
-		return
-	default:
-		s.drop(DropLinkFull)
-	}
-	s.unflushed.keepRecord(s.pool.arena, record)
-}
-
-func (c *Conn) dropReceived() {
-	c.rcv.data.release(&c.stack.pool)
-	c.rcv.early = nil
-}
-
-// dropEarly forgets what lies beyond a hole that will never be filled.
-func (c *Conn) dropEarly() {
-	r := &c.rcv
-	r.early, r.data.extent = nil, int32(r.data.length)
-	if r.data.length == 0 {
-		r.data.release(&c.stack.pool)
-	}
-}
-
-func (c *Conn) onFin() {
-	c.rcv.nxt++
-	c.rcv.finished = true
-	c.dropEarly()
+func (c *Conn) onFIN() {
+	c.rcv.OnFIN(&c.stack.pool)
 	switch c.state {
 	case Established:
 		c.setState(CloseWait)
@@ -162,7 +112,7 @@ func (c *Conn) onFin() {
 	}
 }
 
-func (c *Conn) onFinAcked() {
+func (c *Conn) onFINAcked() {
 	c.notify(Writable)
 	switch c.state {
 	case FinWait1:
@@ -176,50 +126,13 @@ func (c *Conn) onFinAcked() {
 
 func (c *Conn) enterFinWait2() {
 	c.setState(FinWait2)
-	if c.orphaned {
-		c.closeAt = c.stack.now.add(c.finWait())
+	if now := c.stack.clock.Now(); c.adoptee() != nil && !c.adoptee().lastToAnswer() {
+		c.closeAt = now.Add(briefFinWait)
+	} else if c.orphaned {
+		c.closeAt = now.Add(orphanFinWait)
 	}
-	c.recordFlags()
+	c.record.OnFINAcked(c.stack.pool.Arena())
 	c.schedule()
-}
-
-func (c *Conn) enterTimeWait() {
-	c.setState(TimeWait)
-	c.closeAt = c.stack.now
-	if c.stack.stats.TimeWait <= maxTimeWait {
-		c.closeAt = c.closeAt.add(timeWaitPeriod)
-	}
-	if c.orphaned {
-		c.notify(Writable)
-		c.watcher = nil // let the user's state be collected
-	}
-	c.schedule()
-}
-
-// yieldsTo reports whether g, a SYN, opens a successor to a connection in TIME-WAIT (RFC 6191 section 2), or to one that is being reset.
-func (c *Conn) yieldsTo(g *segment) bool {
-	if c.state != TimeWait {
-		return c.adoptee().isResetting()
-	}
-	if c.stamps.enabled && g.options.HasTimestamp && g.options.TSVal != c.stamps.recent {
-		return stampBefore(c.stamps.recent, g.options.TSVal)
-	}
-	return !g.seq.before(c.rcv.nxt) || g.options.HasTimestamp && !c.stamps.enabled
-}
-
-// reusable reports whether a dial may take over the flow, with PAWS to keep old segments out.
-func (c *Conn) reusable() bool {
-	return c.state == TimeWait && c.stamps.enabled && c.stack.now.since(c.stamps.recentAt) > reuseAfter
-}
-
-// succeed starts a new connection's numbers beyond those of the one in
-// TIME-WAIT that it replaces (RFC 9293 section 3.6.1). The clock behind initial
-// numbers is slower than a fast transfer.
-func (c *Conn) succeed(old *Conn) {
-	if old != nil {
-		c.snd.startAt(old.snd.max.add(1 << 16))
-		c.stamps.floor = old.stampClock() + 1
-	}
 }
 
 func (c *Conn) fail(err syscall.Errno) {
@@ -233,14 +146,13 @@ func (c *Conn) fail(err syscall.Errno) {
 func (c *Conn) finish() {
 	s := c.stack
 	c.setState(Closed)
-	c.leaveListener()
-	s.timers.stop(&c.timer)
-	s.remove(c)
-	if s.config.Siblings != nil {
-		s.config.Siblings.Release(c.flow())
+	if c.listener != nil {
+		c.listener.endHandshake(c)
 	}
-	c.snd.data.release(&s.pool)
-	c.releaseScoreboard()
-	c.dropEarly()
+	s.clock.Stop(&c.timer)
+	s.conns.remove(c)
+	s.siblings.Release(c.flow())
+	c.snd.Release(&s.pool, &s.boards)
+	c.rcv.DropOutOfOrder(&s.pool)
 	c.notify(Readable | Writable)
 }

@@ -144,11 +144,11 @@ func TestTimeWaitYieldsOnlyToANewSyn(t *testing.T) {
 	s.in(pkt{flags: syn})
 	s.out(pkt{seq: 2, ack: 2})
 
-	s.conn.snd.startAt(s.iss.add(1 << 28)) // as after a transfer that outran the clock
+	s.conn.snd.StartAt(s.iss.Add(1 << 28)) // as after a transfer that outran the clock
 	s.irs += 100
-	end := s.conn.snd.max
+	end := s.conn.snd.Flight().Max()
 	s.handshake(pkt{})
-	assert.True(t, s.iss.after(end))
+	assert.True(t, s.iss.After(end))
 	assert.Zero(t, s.Stats().TimeWait)
 }
 
@@ -169,7 +169,7 @@ func TestDialReusesTimeWaitAfterASecond(t *testing.T) {
 	s.frames()
 	s.in(pkt{flags: fin, seq: 1, ack: 2, ts: 100})
 	old := s.conn
-	drawSamePort := func() { s.random = New(s.config).random }
+	drawSamePort := func() { s.ports.random = New(s.config).ports.random }
 
 	drawSamePort()
 	s.dial()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 // A family is the addresses of a client and a server.
@@ -69,8 +70,8 @@ func streamEnds(t testing.TB, f family) (client, server *streamEnd) {
 	client, server = open(f.client, peerMAC), open(f.server, ourMAC)
 	run := func(step time.Duration) {
 		for range 10 {
-			client.Advance(client.now.add(step))
-			server.Advance(client.now)
+			client.Advance(client.clock.Now().Add(step))
+			server.Advance(client.clock.Now())
 			server.Input(client.sent())
 			client.Input(server.sent())
 		}
@@ -84,7 +85,8 @@ func streamEnds(t testing.TB, f family) (client, server *streamEnd) {
 	server.conn = listener.Accept()
 	require.NotNil(t, server.conn)
 	server.conn.Watch(server)
-	client.conn.ecn.enabled, server.conn.ecn.enabled = true, true
+	client.conn.snd.Flight().SetECN(true)
+	server.conn.snd.Flight().SetECN(true)
 	return client, server
 }
 
@@ -112,20 +114,20 @@ func TestABatchInOrderWakesTheReaderOnceAndDrawsOneACK(t *testing.T) {
 }
 
 // mendChecksums makes right those of a frame whose headers have been changed.
-func mendChecksums(frame []byte, p *path) {
-	ip, tcp := frame[nic.HeaderLen:], frame[p.transportStart():]
-	if p.remote.Is4() {
-		clear(ip[10:12])
-		binary.BigEndian.PutUint16(ip[10:], ^wire.Sum(ip[:wire.IPv4Len], 0))
+func mendChecksums(frame []byte, p *ip.Path) {
+	packet, tcp := frame[nic.HeaderLen:], frame[p.TransportStart():]
+	if p.Remote.Is4() {
+		clear(packet[10:12])
+		binary.BigEndian.PutUint16(packet[10:], ^wire.Sum(packet[:wire.IPv4Len], 0))
 	}
-	binary.BigEndian.PutUint16(tcp[wire.TCPChecksumOffset:], wire.PseudoSum(p.local, p.remote, wire.ProtoTCP, len(tcp)))
+	binary.BigEndian.PutUint16(tcp[wire.TCPChecksumOffset:], wire.PseudoSum(p.Local, p.Remote, wire.ProtoTCP, len(tcp)))
 	wire.Finish(tcp, wire.TCPChecksumOffset)
 }
 
 // disturb does to a batch one of the things that must end a run of joined frames.
-func disturb(random *rand.Rand, batch []nic.Frame, p *path) []nic.Frame {
+func disturb(random *rand.Rand, batch []nic.Frame, p *ip.Path) []nic.Frame {
 	i := random.IntN(len(batch))
-	frame, headers := batch[i].Data, p.transportStart()+wire.TCPLen+wire.TimestampLen
+	frame, headers := batch[i].Data, p.TransportStart()+wire.TCPLen+wire.TimestampLen
 	if len(frame) < headers {
 		return batch
 	}
@@ -145,7 +147,7 @@ func disturb(random *rand.Rand, batch []nic.Frame, p *path) []nic.Frame {
 		batch[i].Checksum = nic.ChecksumState(random.IntN(3))
 	case 6: // a router's mark, in either family
 		frame[nic.HeaderLen+1] |= 0x30
-		if p.remote.Is4() {
+		if p.Remote.Is4() {
 			frame[nic.HeaderLen+1] = 3
 		}
 		mendChecksums(frame, p)
@@ -166,7 +168,7 @@ func checkBatchesChangeNothing(t *testing.T, f family, seed uint64) {
 		twin.conn.SetReadBuffer(10_000)
 	}
 	for round := range 8 {
-		now := client.now.add(time.Duration(random.IntN(3000)) * time.Microsecond)
+		now := client.clock.Now().Add(time.Duration(random.IntN(3000)) * time.Microsecond)
 		for _, e := range []*streamEnd{client, server, twin} {
 			e.Advance(now)
 		}
@@ -198,7 +200,7 @@ func checkBatchesChangeNothing(t *testing.T, f family, seed uint64) {
 		require.Equal(t, twin.sent(), answers, "seed %d", seed)
 		require.Equal(t, twin.Stats(), server.Stats(), "seed %d", seed)
 		a, b := twin.conn, server.conn
-		require.Equal(t, []any{a.snd, a.stamps, a.ecn, a.rcv.ackAt}, []any{b.snd, b.stamps, b.ecn, b.rcv.ackAt}, "seed %d", seed)
+		require.Equal(t, []any{a.snd, a.stamps, a.rcv.Echo(), a.rcv.AckAt()}, []any{b.snd, b.stamps, b.rcv.Echo(), b.rcv.AckAt()}, "seed %d", seed)
 		requireInvariants(t, server.Stack)
 		client.Input(answers)
 	}
@@ -231,10 +233,10 @@ func TestNoChangeToAFollowersHeadersGoesUnseen(t *testing.T) {
 			_, err := client.conn.Write(streamNoise(5000))
 			require.NoError(t, err)
 			batch, p := client.sent(), &client.conn.path
-			l := leader{tcpAt: p.transportStart(), dataAt: p.transportStart() + wire.TCPLen + wire.TimestampLen}
+			l := coalescer{tcpAt: p.TransportStart(), dataAt: p.TransportStart() + wire.TCPLen + wire.TimestampLen}
 			// The length, and in IPv4 the identifier and checksum; the sequence number, checksum and urgent pointer.
 			free := []int{18, 19}
-			if p.remote.Is4() {
+			if p.Remote.Is4() {
 				free = append(free, 16, 17, 24, 25)
 			}
 			for _, offset := range []int{4, 5, 6, 7, 16, 17, 18, 19} {

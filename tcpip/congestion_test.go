@@ -24,5 +24,5 @@ func TestUnusedWindowDoesNotGrow(t *testing.T) {
 	s.write(filler(3000))
 	s.frames()
 	s.in(pkt{seq: 1, ack: 3001})
-	assert.Equal(t, 10_000, s.conn.congestion.cwnd)
+	assert.Equal(t, 10_000, cwnd(s.conn))
 }

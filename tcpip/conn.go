@@ -8,102 +8,59 @@ import (
 	"syscall"
 
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/ip"
+	"github.com/duet/duet/tcpip/internal/receiver"
+	"github.com/duet/duet/tcpip/internal/record"
+	"github.com/duet/duet/tcpip/internal/recovery"
+	"github.com/duet/duet/tcpip/internal/sender"
+	"github.com/duet/duet/tcpip/internal/timestamp"
 )
-
-// State is a connection's state (RFC 9293 section 3.3.2).
-type State uint8
-
-// The states. LISTEN is a [Listener].
-const (
-	Closed State = iota
-	SynSent
-	SynReceived
-	Established
-	CloseWait
-	FinWait1
-	Closing
-	LastAck
-	FinWait2
-	TimeWait
-)
-
-func (s State) String() string {
-	return [...]string{
-		"CLOSED", "SYN-SENT", "SYN-RECEIVED", "ESTABLISHED", "CLOSE-WAIT",
-		"FIN-WAIT-1", "CLOSING", "LAST-ACK", "FIN-WAIT-2", "TIME-WAIT",
-	}[s]
-}
-
-// Opening reports whether the handshake is under way.
-func (s State) Opening() bool { return s == SynSent || s == SynReceived }
-
-// Draining reports whether a FIN is queued or sent, and not yet acknowledged.
-func (s State) Draining() bool { return s == FinWait1 || s == Closing || s == LastAck }
-
-func (s State) writable() bool { return s == Established || s == CloseWait }
-
-// Bounds on a connection's queues, which start at defaultBuffer. Memory is taken only as they fill.
-const (
-	defaultBuffer = 384 << 10
-	minBuffer     = 2 << 10
-	maxBuffer     = 0xffff << windowScale
-)
-
-// maxConns bounds the connections of a stack, in all states.
-const maxConns = 1 << 21
 
 // A Conn is a TCP connection. Its user must Close or Abort it in the end.
 //
-// It just fits one of the allocator's sizes. What a request has no use for
-// comes last, so that a request among many connections misses the cache less.
+// It holds the state machine of RFC 9293, and joins a sender and a receiver to the IP layer.
+// It just fits one of the allocator's sizes. What a request has no use for comes
+// last, so that a request among many connections misses the cache less.
 type Conn struct {
 	stack                 *Stack
 	localPort, remotePort uint16
 	state                 State
 	queued                bool // in stack.due
-	orphaned              bool // its user has let go
+	orphaned              bool // its user has closed or aborted it
 	errReported           bool
-	err                   errno         // what ended the connection
-	softErr               errno         // from ICMP; reported if the connection times out
-	recorded              connmem.Flags // those of its record, unread data aside
-	resetCauses           resetCauses
-	record                connmem.RecordID // zero if it has none
-	path                  path
+	err                   errno // what ended the connection
+	softErr               errno // from ICMP; reported if the connection times out
+	record                record.Writer
+	path                  ip.Path
 	watcher               Watcher
 	listener              *Listener // until the handshake ends
 
-	timer   timer   // for the earliest of all deadlines
-	closeAt Instant // the end of TIME-WAIT, or of an orphan's time
+	timer   clock.Timer // for the earliest of all deadlines
+	closeAt Instant     // the end of TIME-WAIT, or of an orphan's time
 
-	snd        sender
-	rcv        receiver
-	stamps     timestamps
-	rtt        rttEstimator
-	recovery   recovery
-	pacer      pacer
-	ecn        ecn
-	keepAlive  keepAlive
-	congestion congestion
+	keepAlive keepAlive
+	stamps    timestamp.State
+	rcv       receiver.Receiver
+	snd       sender.Sender
 
-	orphan *list.Element
+	orphan *list.Element // its place in stack.orphans
 }
 
 // An errno is a syscall.Errno in an eighth of the room.
 type errno uint8
 
-func (s *Stack) newConn(flow Flow, p path, state State) *Conn {
-	c := &Conn{stack: s, localPort: flow.localPort, remotePort: flow.remotePort, path: p, state: state, closeAt: Never}
-	c.timer.owner = c
-	iss, clockOffset := s.initialNumbers(flow)
-	c.snd = sender{limit: defaultBuffer, deadline: Never, raiseAt: Never}
-	c.recovery.alarmAt = Never
-	c.snd.startAt(iss)
-	c.rcv = receiver{ackAt: Never}
-	c.rcv.setLimit(defaultBuffer)
-	c.stamps.offset = clockOffset
+func (s *Stack) newConn(flow Flow, path ip.Path, state State) *Conn {
+	c := &Conn{stack: s, localPort: flow.LocalPort, remotePort: flow.RemotePort, path: path, state: state, closeAt: Never}
+	c.timer.Init((*connTimer)(c))
+	iss, clockOffset := initialNumbers(&s.config.Seed, flow, s.clock.Now())
+	c.snd.Init(iss)
+	c.rcv.Init()
+	c.stamps = timestamp.New(clockOffset)
 	c.keepAlive.set(DefaultKeepAlive)
-	s.enter(c)
-	c.countPortUser(1)
+	s.conns.add(c)
+	s.ports.countUser(c.localPort, 1)
 	c.markDue()
 	return c
 }
@@ -121,15 +78,13 @@ func (c *Conn) notify(events Events) {
 func (c *Conn) State() State { return c.state }
 
 // LocalAddr returns our end.
-func (c *Conn) LocalAddr() netip.AddrPort { return netip.AddrPortFrom(c.path.local, c.localPort) }
+func (c *Conn) LocalAddr() netip.AddrPort { return netip.AddrPortFrom(c.path.Local, c.localPort) }
 
 // RemoteAddr returns the peer's end.
-func (c *Conn) RemoteAddr() netip.AddrPort {
-	return netip.AddrPortFrom(c.path.remote, c.remotePort)
-}
+func (c *Conn) RemoteAddr() netip.AddrPort { return netip.AddrPortFrom(c.path.Remote, c.remotePort) }
 
 func (c *Conn) flow() Flow {
-	return Flow{c.path.local.As16(), c.path.remote.As16(), c.localPort, c.remotePort}
+	return Flow{Local: c.path.Local.As16(), Remote: c.path.Remote.As16(), LocalPort: c.localPort, RemotePort: c.remotePort}
 }
 
 // Err returns what broke the connection, if anything has.
@@ -141,36 +96,33 @@ func (c *Conn) Err() error {
 }
 
 // Buffered returns the number of bytes that can be read.
-func (c *Conn) Buffered() int { return c.rcv.data.length }
+func (c *Conn) Buffered() int { return c.rcv.Buffered() }
 
 // Ended reports whether nothing will arrive beyond what is buffered.
-func (c *Conn) Ended() bool { return c.rcv.finished || c.state == Closed }
+func (c *Conn) Ended() bool { return c.rcv.Finished() || c.state == Closed }
 
 // Read takes bytes that have arrived. After the last it returns io.EOF, or
 // the error that cut the stream short.
 func (c *Conn) Read(p []byte) (int, error) {
-	n := min(len(p), c.rcv.data.length)
+	r, pool := &c.rcv, &c.stack.pool
+	n := min(len(p), r.Buffered())
 	switch {
 	case n > 0:
-		c.take(p[:n])
-		c.rcv.noteRead(n)
-		c.recordUnread()
-		if c.stack.pool.short() {
-			c.relieveReceiveQueue()
-		}
-		if c.offerFreedRoom(); c.rcv.squeezed && !c.Ended() {
+		r.Read(pool, p[:n])
+		c.record.SetUnread(pool.Arena(), r.Buffered() > 0)
+		if !c.Ended() && (r.WindowShrunk() || r.MayDouble(pool) && r.NeedsUpdate(pool, c.mss())) {
 			c.ackSoon()
 		}
 		return n, nil
 	case len(p) == 0:
 		return 0, nil
-	case c.rcv.finished:
+	case r.Finished():
 		return 0, io.EOF
 	case c.err != 0:
 		c.errReported = true
 		return 0, c.Err()
 	}
-	c.rcv.readerWaits = true
+	r.OnReadBlocked()
 	return 0, ErrWouldBlock
 }
 
@@ -180,11 +132,11 @@ func (c *Conn) Write(p []byte) (int, error) { return c.write(connmem.Blob{Bytes:
 
 // WriteBlob is Write without the copy.
 func (c *Conn) WriteBlob(b Blob) (int, error) {
-	// A loan from the heap would not outlive the process.
-	return c.write(b.blob, b.blob.Hold != nil || c.record == 0)
+	// A blob on the heap would not outlive the process, so a connection with a record copies it.
+	return c.write(b.blob, b.blob.Hold != nil || !c.record.Active())
 }
 
-func (c *Conn) write(b connmem.Blob, mayBorrow bool) (int, error) {
+func (c *Conn) write(b connmem.Blob, byReference bool) (int, error) {
 	switch {
 	case c.state.Opening():
 		return 0, ErrWouldBlock
@@ -194,25 +146,23 @@ func (c *Conn) write(b connmem.Blob, mayBorrow bool) (int, error) {
 	case !c.state.writable():
 		return 0, syscall.EPIPE
 	}
-	if c.snd.limit > defaultBuffer {
-		c.tuneSendQueue() // memory may have become short since the last ACK
+	p, queue, pool := b.Bytes, c.snd.Queue(), &c.stack.pool
+	room, moved := c.snd.Room(pool)
+	if moved {
+		c.record.OnWritten(pool, queue, c.snd.Flight().Una())
 	}
-	p, data := b.Bytes, &c.snd.data
-	if c.stack.pool.short() {
-		c.relieveSendQueue()
-	}
-	n := min(len(p), max(c.sendLimit()-data.length, 0))
+	n := min(len(p), room)
 	if n > 0 {
-		if !mayBorrow || !data.borrow(&c.stack.pool, connmem.Blob{Bytes: p[:n], Hold: b.Hold}) {
-			first, second := data.extend(&c.stack.pool, n)
-			c.stack.fetch(p, first, second)
+		if !byReference || !queue.AppendBlob(pool, connmem.Blob{Bytes: p[:n], Hold: b.Hold}) {
+			first, second := queue.Extend(pool, n)
+			fetch(c.stack.cache, p, first, second)
 			runtime.KeepAlive(b.Hold)
 		}
-		c.recordWritten()
+		c.record.OnWritten(pool, queue, c.snd.Flight().Una())
 		c.markDue()
 	}
 	if n < len(p) {
-		c.snd.writerWaits = true
+		c.snd.OnWriteBlocked()
 		return n, ErrWouldBlock
 	}
 	return n, nil
@@ -220,25 +170,31 @@ func (c *Conn) write(b connmem.Blob, mayBorrow bool) (int, error) {
 
 // SetNoDelay turns Nagle's algorithm off, as it is at first, or on.
 func (c *Conn) SetNoDelay(noDelay bool) {
-	c.snd.nagle = !noDelay
+	c.snd.SetNagle(!noDelay)
 	c.markDue()
 }
 
 // SetReadBuffer bounds the receive window, within 2 KiB and 8 MiB.
 // It then no longer grows with the path.
 func (c *Conn) SetReadBuffer(bytes int) {
-	c.rcv.limitFixed = true
-	c.rcv.setLimit(min(max(bytes, minBuffer), maxBuffer))
-	c.offerFreedRoom()
+	if c.rcv.FixLimit(bytes); !c.Ended() && !c.state.Opening() && c.rcv.NeedsUpdate(&c.stack.pool, c.mss()) {
+		c.ackSoon()
+	}
 }
 
 // SetWriteBuffer bounds the bytes that are written and not acknowledged, within 2 KiB and 8 MiB.
 // The bound then no longer grows with the path.
 func (c *Conn) SetWriteBuffer(bytes int) {
-	c.snd.limit, c.snd.limitFixed = int32(min(max(bytes, minBuffer), maxBuffer)), true
-	c.wakeWriter()
+	if c.snd.FixLimit(bytes); c.snd.ReleaseWriter(&c.stack.pool) {
+		c.notify(Writable)
+	}
 }
 
+// SetResetOnExit says whether the connection is reset if the process ends, as with SO_LINGER
+// and a time of zero. Otherwise it sends what is queued and then a FIN.
+func (c *Conn) SetResetOnExit(reset bool) { c.record.Set(c.stack.pool.Arena(), record.Asked, reset) }
+
+// markDue has the next Output call transmit.
 func (c *Conn) markDue() {
 	if !c.queued {
 		c.queued = true
@@ -246,34 +202,24 @@ func (c *Conn) markDue() {
 	}
 }
 
-// schedule is called whenever a deadline may have moved closer.
-func (c *Conn) schedule() {
-	if c.state != Closed {
-		c.stack.timers.fireBy(&c.timer, min(c.snd.deadline, c.recovery.alarmAt, c.paceDeadline(), c.rcv.ackAt, c.closeAt, c.keepAliveAt()))
-	}
+// mss returns the payload of a full segment. It is worked out each time,
+// because the link can change. Options come out of it (RFC 6691).
+func (c *Conn) mss() int {
+	return min(c.snd.PathMSS(), linkMSS(&c.stack.ip, &c.path)) - c.stamps.OptionLen()
 }
 
-func (c *Conn) expire() {
-	now := c.stack.now
-	if c.rcv.ackAt <= now {
-		c.onAckDelayed()
-	}
-	if c.paceDeadline() <= now {
-		c.snd.paceWaits = false
-		c.markDue()
-	}
-	if c.recovery.alarmAt <= now {
-		c.onRecoveryAlarm()
-	}
-	switch {
-	case c.closeAt <= now && (c.state.Draining() || c.lastToAnswer()):
-		c.timeOut()
-	case c.closeAt <= now:
-		c.finish()
-	case c.snd.deadline <= now:
-		c.onSendTimer()
-	case c.keepAliveAt() <= now:
-		c.onKeepAlive()
-	}
-	c.schedule()
+// linkMSS returns the MSS that fills the largest packet which may start on a path.
+func linkMSS(l *ip.Layer, path *ip.Path) int { return l.Room(path) - wire.TCPLen }
+
+// defaultMSS is that of a peer which names none (RFC 9293 section 3.7.1).
+func defaultMSS(path *ip.Path) uint16 { return uint16(path.MinRoom() - wire.TCPLen) }
+
+// sizes returns what the sender needs in order to search for the path's MTU.
+func (c *Conn) sizes() sender.Sizes {
+	return sender.Sizes{LinkMSS: linkMSS(&c.stack.ip, &c.path), DefaultMSS: int(defaultMSS(&c.path)), Options: c.stamps.OptionLen()}
+}
+
+// env returns what loss recovery needs to know of the connection.
+func (c *Conn) env(mss int) recovery.Env {
+	return recovery.Env{Now: c.stack.clock.Now(), MSS: mss, Stamps: &c.stamps, Pool: &c.stack.boards}
 }

@@ -2,12 +2,15 @@ package tcpip
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/binary"
 	"sync/atomic"
 	"time"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/ip"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/sender"
 )
 
 // A SYN cookie (RFC 4987 section 3.6) is an initial sequence number of 29 bits
@@ -27,108 +30,104 @@ const (
 	cookieOptions = 0x3f
 )
 
-var cookieMSS = [1 << cookieShift]uint16{minMSS, defaultMSS, 1220, 1360, 1400, 1440, 1460, 8960}
+var cookieMSS = [1 << cookieShift]uint16{sender.MinMSS, 536, 1220, 1360, 1400, 1440, 1460, 8960}
 
-// A cookieJar says whether a port has cookies out. They count only then, so that they cannot be guessed at leisure.
-type cookieJar struct{ until atomic.Int64 }
+// A cookieExpiry says until when a port has valid cookies out. None is accepted at
+// other times, so that an attacker cannot guess at them for as long as it likes.
+type cookieExpiry struct{ until atomic.Int64 }
 
-func (j *cookieJar) outAt(now Instant) bool { return now < Instant(j.until.Load()) }
+func (e *cookieExpiry) validAt(now Instant) bool { return now < Instant(e.until.Load()) }
 
-// issue writes once in a period, so that siblings do not contend for it.
-func (j *cookieJar) issue(now Instant) {
+// extend writes once in a period, so that siblings do not contend for it.
+func (e *cookieExpiry) extend(now Instant) {
 	const period = int64(cookiePeriod)
-	if expiry := (int64(now)/period + 2) * period; j.until.Load() < expiry {
-		j.until.Store(expiry)
+	if expiry := (int64(now)/period + 2) * period; e.until.Load() < expiry {
+		e.until.Store(expiry)
 	}
 }
 
 // ShareCookies makes l and the same port's listener on a sibling honour each
 // other's SYN cookies. The sibling may be running, and must have the same clock.
-func (l *Listener) ShareCookies(sibling *Listener) { l.cookies = sibling.cookies }
+func (l *Listener) ShareCookies(other *Listener) { l.cookies = other.cookies }
 
-func (s *Stack) cookie(flow Flow, irs seq, at Instant, mssIndex, options uint32) seq {
-	var input [32 + 16 + 16 + 3*4]byte // longer than that of initialNumbers, so never the same
-	copy(input[:], s.config.Seed[:])
-	copy(input[32:], flow.local[:])
-	copy(input[48:], flow.remote[:])
-	for i, word := range [...]uint32{uint32(flow.localPort)<<16 | uint32(flow.remotePort), uint32(at / Instant(cookiePeriod)), mssIndex<<8 | options} {
-		binary.BigEndian.PutUint32(input[64+4*i:], word)
-	}
-	hash := sha256.Sum256(input[:])
-	return (seq(binary.BigEndian.Uint32(hash[:]))+irs)<<cookieShift | seq(mssIndex)
+func (l *Listener) cookie(flow Flow, irs segment.Seq, at Instant, mssIndex, options uint32) segment.Seq {
+	// The two words also keep this hash apart from that of initialNumbers.
+	hash := hashFlow(&l.stack.config.Seed, flow, uint32(at/Instant(cookiePeriod)), mssIndex<<8|options)
+	return (segment.Seq(binary.BigEndian.Uint32(hash[:]))+irs)<<cookieShift | segment.Seq(mssIndex)
 }
 
 // sendCookie answers a SYN and keeps nothing.
-func (l *Listener) sendCookie(flow Flow, p *path, g *segment) {
-	s := l.stack
-	h := wire.TCPHeader{SrcPort: flow.localPort, DstPort: flow.remotePort, Ack: uint32(g.seq + 1), Flags: wire.SYN | wire.ACK, Window: cookieWindow}
-	h.MSS = uint16(s.linkMSS(p))
+func (l *Listener) sendCookie(flow Flow, path *ip.Path, g *segment.Segment) {
+	s, now := l.stack, l.stack.clock.Now()
+	h := wire.TCPHeader{SrcPort: flow.LocalPort, DstPort: flow.RemotePort, Ack: uint32(g.Seq + 1), Flags: wire.SYN | wire.ACK, Window: cookieWindow}
+	h.MSS = uint16(linkMSS(&s.ip, path))
 	var mssIndex, options uint32
-	for int(mssIndex)+1 < len(cookieMSS) && cookieMSS[mssIndex+1] <= cmp.Or(g.options.MSS, p.defaultMSS()) {
+	for int(mssIndex)+1 < len(cookieMSS) && cookieMSS[mssIndex+1] <= cmp.Or(g.Options.MSS, defaultMSS(path)) {
 		mssIndex++
 	}
-	if g.options.HasTimestamp {
-		if options = cookieScale; g.options.HasScale {
-			options, h.HasScale, h.Scale = uint32(min(g.options.Scale, maxWindowScale)), true, windowScale
+	if g.Options.HasTimestamp {
+		if options = cookieScale; g.Options.HasScale {
+			options, h.HasScale, h.Scale = uint32(min(g.Options.Scale, maxWindowScale)), true, segment.WindowScale
 		}
-		h.SACKPermitted = g.options.SACKPermitted
+		h.SACKPermitted = g.Options.SACKPermitted
 		if h.SACKPermitted {
 			options |= cookieSACK
 		}
-		if g.asksForECN() {
+		if g.AsksForECN() {
 			options, h.Flags = options|cookieECN, h.Flags|wire.ECE
 		}
-		// Behind the connection's clock, or the peer's PAWS would refuse what follows.
-		_, offset := s.initialNumbers(flow)
-		clock := uint32(time.Duration(s.now).Milliseconds()) + offset
-		h.HasTimestamp, h.TSVal, h.TSEcr = true, clock-(clock-options)&cookieOptions, g.options.TSVal
+		// The timestamp is rounded down from the one that the connection will have, or the peer's PAWS would refuse what follows.
+		_, offset := initialNumbers(&s.config.Seed, flow, now)
+		stamp := uint32(time.Duration(now).Milliseconds()) + offset
+		h.HasTimestamp, h.TSVal, h.TSEcr = true, stamp-(stamp-options)&cookieOptions, g.Options.TSVal
 	}
-	h.Seq = uint32(s.cookie(flow, g.seq, s.now, mssIndex, options))
+	h.Seq = uint32(l.cookie(flow, g.Seq, now, mssIndex, options))
 	s.stats.Cookies++
-	if l.cookies.issue(s.now); !s.stageSegment(p, &h, payload{}) {
-		s.drop(DropLinkFull)
+	if l.cookies.extend(now); !s.stageSegment(path, &h, payload{}) {
+		s.drops.Add(drop.LinkFull)
 	}
 }
 
-// redeem returns the SYN that g's cookie stands for, and how far into the client's stream g starts.
-func (l *Listener) redeem(flow Flow, g *segment) (syn segment, offset seq, ok bool) {
-	s := l.stack
-	if !l.cookies.outAt(s.now) || g.flags&(wire.SYN|wire.ACK|wire.RST) != wire.ACK {
+// decodeCookie returns the SYN that g's cookie stands for, and how far into the client's stream g starts.
+func (l *Listener) decodeCookie(flow Flow, g *segment.Segment) (syn segment.Segment, offset segment.Seq, ok bool) {
+	now := l.stack.clock.Now()
+	if !l.cookies.validAt(now) || g.Flags&(wire.SYN|wire.ACK|wire.RST) != wire.ACK {
 		return syn, 0, false
 	}
-	iss, mssIndex, options := g.ack-1, uint32(g.ack-1)%uint32(len(cookieMSS)), g.options.TSEcr&cookieOptions
-	syn = segment{seq: g.seq - 1, flags: wire.SYN, options: wire.TCPOptions{MSS: cookieMSS[mssIndex]}}
-	if o := &syn.options; g.options.HasTimestamp {
-		o.HasTimestamp, o.TSVal, o.SACKPermitted = true, g.options.TSVal, options&cookieSACK != 0
+	iss, mssIndex, options := g.Ack-1, uint32(g.Ack-1)%uint32(len(cookieMSS)), g.Options.TSEcr&cookieOptions
+	syn = segment.Segment{Seq: g.Seq - 1, Flags: wire.SYN, Options: wire.TCPOptions{MSS: cookieMSS[mssIndex]}}
+	if o := &syn.Options; g.Options.HasTimestamp {
+		o.HasTimestamp, o.TSVal, o.SACKPermitted = true, g.Options.TSVal, options&cookieSACK != 0
 		o.HasScale, o.Scale = options&cookieScale != cookieScale, uint8(options&cookieScale)
 	}
 	if options&cookieECN != 0 {
-		syn.flags |= wire.ECE | wire.CWR
+		syn.Flags |= wire.ECE | wire.CWR
 	}
-	offset = min(s.cookie(flow, syn.seq, s.now, mssIndex, options)-iss, s.cookie(flow, syn.seq, s.now.add(-cookiePeriod), mssIndex, options)-iss) >> cookieShift
+	offset = min(l.cookie(flow, syn.Seq, now, mssIndex, options)-iss, l.cookie(flow, syn.Seq, now.Add(-cookiePeriod), mssIndex, options)-iss) >> cookieShift
 	return syn, offset, offset <= cookieWindow
 }
 
 // inputCookie reports whether g is from a client that was answered with a cookie.
-func (l *Listener) inputCookie(flow Flow, packet *ipPacket, g *segment, looped bool) bool {
-	syn, offset, ok := l.redeem(flow, g)
+func (l *Listener) inputCookie(flow Flow, p *ip.Packet, g *segment.Segment) bool {
+	// The link marks the segments of flows that the host's firewall has not admitted. A guessed cookie must not open one.
+	if wire.Ethernet(p.Data).Src() == wire.Unadmitted {
+		return false
+	}
+	syn, offset, ok := l.decodeCookie(flow, g)
 	if !ok {
 		return false
 	}
-	// A later segment matches too easily to open the connection, but must not end it: the first will come again.
+	// A later segment matches too easily to open the connection. It gets no reset either, because the first will come again.
 	if offset > 0 {
-		l.stack.drop(DropUnacceptable)
+		l.stack.drops.Add(drop.Unacceptable)
 		return true
 	}
-	p, ok := l.stack.replyPath(packet)
-	if looped {
-		p.hop = nil
-	}
-	if ok && l.admits(flow) {
-		c := l.open(flow, p, &syn)
-		c.snd.startAt(g.ack - 1)
-		c.snd.nxt, c.snd.max, c.rcv.edge = g.ack, g.ack, c.rcv.nxt.add(cookieWindow)
-		g.options.HasTimestamp = false // its echo is up to 63 ms early, so no measure of the path
+	if path, ok := replyPath(&l.stack.ip, p); ok && l.admits(flow) {
+		c := l.open(flow, path, &syn)
+		c.snd.StartAt(g.Ack - 1)
+		c.snd.Flight().SetSYNSent(true)
+		c.rcv.Offer(cookieWindow)
+		g.Options.HasTimestamp = false // its echo is up to 63 ms early, so it is no measure of the round trip
 		c.input(g)
 	}
 	return true

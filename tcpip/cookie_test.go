@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/timestamp"
 )
 
 // crowded is a listener whose backlog seems full, and the cookie that it gave to a SYN.
@@ -26,16 +28,16 @@ func crowded(t *testing.T, options pkt) (*script, pkt) {
 func TestCookieKeepsTheOptions(t *testing.T) {
 	s, answer := crowded(t, pkt{flags: wire.ECE | wire.CWR, mss: 1450, scale: 9, ts: 7, sackOK: true})
 	assert.True(t, answer.sackOK)
-	assert.Equal(t, windowScale, answer.scale)
+	assert.Equal(t, segment.WindowScale, answer.scale)
 	s.in(pkt{seq: 1, ack: 1, data: "hello", window: 10, ts: 8, echo: answer.ts})
 	s.accept()
 	s.read("hello")
-	assert.EqualValues(t, 10<<9, s.conn.snd.window)
-	assert.True(t, s.conn.recovery.sack)
+	assert.EqualValues(t, 10<<9, s.conn.snd.Window())
+	assert.True(t, *field[bool](s.conn.snd.Flight(), "sack"))
 	s.write(filler(1428))
 	reply := s.out(pkt{seq: 1, ack: 6, data: filler(1428)})
 	assert.EqualValues(t, markable, reply.ecn)
-	assert.False(t, stampBefore(reply.ts, answer.ts))
+	assert.False(t, timestamp.Before(reply.ts, answer.ts))
 }
 
 func TestCookieWithoutTimestampsKeepsOnlyTheMSS(t *testing.T) {
@@ -62,14 +64,14 @@ func TestWrongOrOldCookieIsRefused(t *testing.T) {
 
 func TestClientsConnectWhileHandshakesPileUp(t *testing.T) {
 	s := listening(t)
-	s.Attach(nil, s.link)
+	s.Attach(nil, *s.ip.Link.Info())
 	for i := range 2 * Backlog {
 		s.from(10_000 + i)
 		s.in(pkt{flags: syn})
 	}
 	s.wait(time.Millisecond)
 	s.inARP(layers.ARPReply, peerMAC, peerAddr, ourAddr)
-	s.Attach(s, s.link)
+	s.Attach(s, *s.ip.Link.Info())
 	s.from(5000)
 	s.handshake(pkt{mss: 1460, ts: 1})
 	assert.Equal(t, Backlog+1, s.Stats().Conns)
@@ -100,9 +102,9 @@ func TestCookieHoldsOnASibling(t *testing.T) {
 	b.read("abc")
 }
 
-func TestTenantHandsBackOnlyWhatNoCookieExplains(t *testing.T) {
+func TestASharedClientHandsBackOnlyWhatNoCookieExplains(t *testing.T) {
 	s, _ := crowded(t, pkt{mss: 1460})
-	s.config.Role = RoleClient
+	*field[Role](&s.ip, "role") = RoleClient
 	s.in(pkt{seq: 4, ack: 1, data: "def"}, pkt{seq: 7, ack: 1}, pkt{flags: fin, seq: 7, ack: 1})
 	assert.Empty(t, s.staged)
 	s.in(pkt{seq: 4, ack: 1 << 30, data: "for the port's last holder"})
@@ -114,4 +116,15 @@ func TestStaleConnectionIsResetWhileCookiesAreOut(t *testing.T) {
 	s, _ := crowded(t, pkt{mss: 1460})
 	s.in(pkt{seq: 500, ack: 1 << 30, data: "old"})
 	s.out(pkt{flags: rst, seq: 1 << 30})
+}
+
+func TestCookieOpensNothingThatTheFirewallHasNotAdmitted(t *testing.T) {
+	s, _ := crowded(t, pkt{mss: 1460})
+	ack := s.tcpFrame(pkt{seq: 1, ack: 1})
+	wire.Ethernet(ack).Put(ourMAC, wire.Unadmitted, wire.TypeIPv4)
+	s.inFrame(ack)
+	s.out(pkt{flags: rst, seq: 1})
+	assert.Nil(t, s.listener.Accept())
+	s.in(pkt{seq: 1, ack: 1})
+	s.accept()
 }

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package tcpip
 
 import (
@@ -7,147 +5,136 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/ip"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
-// seq is a place in a byte stream. It wraps, so never compare it with <.
-type seq uint32
-
-func (s seq) add(n int) seq     { return s + seq(n) }
-func (s seq) since(t seq) int   { return int(int32(s - t)) }
-func (s seq) after(t seq) bool  { return s.since(t) > 0 }
-func (s seq) before(t seq) bool { return s.since(t) < 0 }
-
-// A segment is a received TCP segment. Its data is the link's memory.
-type segment struct {
-	seq, ack  seq
-	flags     wire.Flags
-	window    uint16
-	congested bool // a router has marked it
-	options   wire.TCPOptions
-	data      []byte
-}
-
-// end returns the number after the last one that the segment occupies.
-func (g *segment) end() seq {
-	end := g.seq.add(len(g.data))
-	if g.flags.Has(wire.SYN) {
-		end++
-	}
-	if g.flags.Has(wire.FIN) {
-		end++
-	}
-	return end
-}
-
-func (g *segment) opens() bool { return g.flags&(wire.SYN|wire.ACK|wire.RST|wire.FIN) == wire.SYN }
-
-func (s *Stack) inputTCP(packet *ipPacket, a *arrival) {
-	header, ok := wire.ViewTCP(packet.payload)
-	if !ok {
-		s.drop(DropMalformed)
+// inputBatch processes frames from the link or from a sibling.
+func (s *Stack) inputBatch(frames []nic.Frame, passed bool) {
+	if len(frames) == 0 {
 		return
 	}
-	local := netip.AddrPortFrom(packet.dst, header.DstPort())
-	flow := flowOf(local, netip.AddrPortFrom(packet.src, header.SrcPort()))
-	c := s.find(&flow)
-	if c == nil && s.steered(flow, a) {
-		return
-	}
-	if !a.checksumOK(packet, header, header.Checksum()) {
-		s.drop(DropChecksum)
-		return
-	}
-	g := segment{
-		seq: seq(header.Seq()), ack: seq(header.Ack()), flags: header.Flags(),
-		window: header.Window(), options: header.Options(), data: header.Payload(), congested: packet.congested,
-	}
-	if c != nil {
-		if c.mayBePredecessors(&g) && s.handedBack(packet, a) {
-			return
-		}
-		if !g.opens() || !c.yieldsTo(&g) {
-			if len(g.data) >= minLeader && a.batched {
-				c.inputLeading(&g, packet)
-			} else {
-				c.input(&g)
+	var p ip.Packet
+	for len(frames) > 0 {
+		p.Frame, p.Passed, p.Batched = frames[0], passed, true
+		joined := 0
+		switch {
+		case !s.ip.Input(&p):
+		case p.Proto == wire.ProtoUDP:
+			s.inputUDP(&p)
+		default:
+			if s.inputTCP(&p); s.coalescer.conn != nil {
+				joined = s.coalescer.join(frames[0].Data, frames[1:])
 			}
-			return
 		}
-		c.finish()
+		frames = frames[1+joined:]
 	}
+	s.siblings.EndBatch()
+}
 
-	// RFC 9293 sections 3.10.7.1 and 3.10.7.2.
-	if packet.toAdopted {
-		s.drop(DropNotForUs)
+// inputLooped processes the frames that the stack has sent to itself.
+func (s *Stack) inputLooped() {
+	var p ip.Packet
+	for p.Arrival = range s.ip.Loopback.Drain {
+		switch {
+		case !s.ip.Input(&p):
+		case p.Proto == wire.ProtoUDP:
+			s.inputUDP(&p)
+		default:
+			s.inputTCP(&p)
+		}
+	}
+}
+
+// inputTCP hands a segment to its connection, or to a sibling, a listener or the network server.
+func (s *Stack) inputTCP(p *ip.Packet) {
+	header, ok := wire.ViewTCP(p.Payload)
+	if !ok {
+		s.drops.Add(drop.Malformed)
 		return
 	}
-	listener := lookup(s.listeners, local)
-	if listener == nil || !g.opens() {
-		if listener != nil && listener.inputCookie(flow, packet, &g, a.looped) || s.handedBack(packet, a) {
-			return
-		}
-		s.drop(DropNoSocket)
-		if listener != nil && !g.flags.Has(wire.ACK) {
-			return
-		}
+	flow := Flow{Local: p.Dst.As16(), Remote: p.Src.As16(), LocalPort: header.DstPort(), RemotePort: header.SrcPort()}
+	c := s.conns.find(&flow)
+	if c == nil && s.siblings.Steer(flow, &p.Arrival) {
+		return
 	}
-	p, ok := s.replyPath(packet)
-	if a.looped {
-		p.hop = nil
+	if !p.ChecksumOK(header, header.Checksum()) {
+		s.drops.Add(drop.Checksum)
+		return
+	}
+	g := segment.Segment{
+		Seq: segment.Seq(header.Seq()), Ack: segment.Seq(header.Ack()), Flags: header.Flags(),
+		Window: header.Window(), Options: header.Options(), Data: header.Payload(), Congested: p.Congested,
 	}
 	switch {
-	case !ok:
-	case listener != nil && g.opens():
-		listener.inputSYN(flow, p, &g, c)
+	case c == nil:
+		s.inputUnconnected(p, flow, &g, nil)
+	// An ACK of a SYN-ACK that is not ours may be for the port's previous holder, which had the first copy of the SYN.
+	case c.listener != nil && g.Flags.Has(wire.ACK) && !c.snd.Flight().AcksNewData(g.Ack) && s.ip.HandBack(p):
+	case g.Opens() && c.yieldsTo(&g):
+		c.finish()
+		s.inputUnconnected(p, flow, &g, c)
+	case len(g.Data) >= minCoalesced && p.Batched:
+		s.coalescer.input(c, &g, p)
 	default:
-		s.refuse(flow, &p, &g)
+		c.input(&g)
 	}
 }
 
-// refuse answers a segment that belongs to no connection with a reset, unless it is one.
-func (s *Stack) refuse(flow Flow, p *path, g *segment) {
-	if g.flags.Has(wire.RST) || !s.resets.allows(s.now, resetInterval, resetBurst) {
+// inputUnconnected takes a segment that belongs to no connection (RFC 9293 sections 3.10.7.1 and
+// 3.10.7.2). If the segment has just ended an earlier connection of its flow, that is old.
+func (s *Stack) inputUnconnected(p *ip.Packet, flow Flow, g *segment.Segment, old *Conn) {
+	if p.ToAdopted {
+		s.drops.Add(drop.NotForUs)
 		return
 	}
-	h := wire.TCPHeader{SrcPort: flow.localPort, DstPort: flow.remotePort, Flags: wire.RST, Seq: uint32(g.ack)}
-	if !g.flags.Has(wire.ACK) {
-		h.Flags, h.Seq, h.Ack = wire.RST|wire.ACK, 0, uint32(g.end())
-	}
-	if !s.stageSegment(p, &h, payload{}) {
-		s.drop(DropLinkFull)
-	}
-}
-
-// A payload is the part of a send queue that a segment carries.
-type payload struct {
-	from           *sendQueue
-	offset, length int
-	mss            int
-	markable       bool // by routers, for ECN
-}
-
-// stageSegment reports false if the link is full.
-func (s *Stack) stageSegment(p *path, h *wire.TCPHeader, data payload) bool {
-	headerLen := h.Len()
-	length := headerLen + data.length
-	offload := nic.Offload{ChecksumStart: uint16(p.transportStart()), ChecksumOffset: wire.TCPChecksumOffset}
-	var tail []byte
-	if data.length > data.mss {
-		if loan := data.from.borrowedTail(data.offset, data.length); s.gatherer != nil && s.unflushed.keep(loan.Hold) {
-			tail = loan.Bytes
+	listener := s.listeners.lookup(netip.AddrPortFrom(p.Dst, flow.LocalPort))
+	if listener == nil || !g.Opens() {
+		if listener != nil && listener.inputCookie(flow, p, g) || s.ip.HandBack(p) {
+			return
 		}
-		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), offload.ChecksumStart+uint16(headerLen)
+		s.drops.Add(drop.NoSocket)
+		if listener != nil && !g.Flags.Has(wire.ACK) {
+			return
+		}
 	}
-	b, offloaded := s.stagePacket(p, wire.ProtoTCP, length, offload, tail, data.markable)
-	if b == nil {
-		return false
+	switch path, ok := replyPath(&s.ip, p); {
+	case !ok:
+	case listener != nil && g.Opens():
+		listener.inputSYN(flow, path, g, old)
+	default:
+		s.resets.refuse(flow, &path, g)
 	}
-	h.Put(b, wire.PseudoSum(p.local, p.remote, wire.ProtoTCP, length))
-	if len(b) > headerLen {
-		data.from.read(b[headerLen:], data.offset)
+}
+
+// replyPath returns the way back to the sender of a segment. If that is this stack, the answer stays in it even on a shared address.
+func replyPath(l *ip.Layer, p *ip.Packet) (ip.Path, bool) {
+	path, ok := l.ReplyPath(p)
+	if p.Looped {
+		path.Loop()
 	}
-	if !offloaded {
-		wire.Finish(b, wire.TCPChecksumOffset)
+	return path, ok
+}
+
+// onError tells the socket that sent a packet what became of it.
+func (s *Stack) onError(sent ip.Quote, e ip.Error, a sibling.Arrival) {
+	switch sent.Proto {
+	case wire.ProtoTCP:
+		flow := sibling.FlowOf(sent.Local, sent.Remote)
+		if c := s.conns.find(&flow); c != nil {
+			c.onError(segment.Seq(sent.Seq), e)
+		} else {
+			s.siblings.PassByFlow(flow, &a)
+		}
+	case wire.ProtoUDP:
+		switch u := s.udp.lookup(sent.Local); {
+		case s.siblings.PassByPort(sent.Local.Port(), &a) || u == nil || !u.hearsFrom(sent.Remote):
+		case e.MTU != 0:
+			s.ip.LowerPathMTU(sent.Remote.Addr(), e.MTU)
+		case u.remote.IsValid() && e.Hard:
+			u.receiver.Refused(e.Errno)
+		}
 	}
-	return true
 }

@@ -53,5 +53,5 @@ func TestEchoReducesOnceInAWindow(t *testing.T) {
 	want[0].flags = wire.ACK | wire.CWR
 	s.out(want...)
 	s.in(pkt{flags: wire.ACK | wire.ECE, seq: 1, ack: 11_001})
-	assert.Equal(t, 4900, s.conn.congestion.cwnd)
+	assert.Equal(t, 4900, cwnd(s.conn))
 }

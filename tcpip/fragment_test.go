@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 // joined checks that packets are the fragments of one datagram, in order, and returns its payload.
@@ -85,7 +86,7 @@ func TestFragmentsWaitForRoomOnTheLink(t *testing.T) {
 	u, _ := s.bindUDP(netip.AddrPort{})
 	s.SetNeighbour(peerIP6, peerMAC)
 	link := &narrowLink{script: s}
-	s.Attach(link, s.link)
+	s.Attach(link, *s.ip.Link.Info())
 	require.NoError(t, u.Send(streamAt(0, 20_000), s.peer))
 	for s.HasOutput() {
 		assert.ErrorIs(t, u.Send(nil, s.peer), ErrWouldBlock)
@@ -112,13 +113,13 @@ func TestDatagramsFollowThePathMTU(t *testing.T) {
 			s.inICMP6(layers.ICMPv6TypePacketTooBig, 0, 1300, quote)
 		}
 		assert.Equal(t, streamAt(0, 1400), s.joined(send(), 1300))
-		s.wait(pathMTULifetime)
+		s.wait(ip.PathMTULifetime)
 		assert.Len(t, send(), 1)
-		for range 2 * maxPathMTUs {
+		for range 2 * ip.MaxPathMTUs {
 			far = far.Next()
-			s.lowerPathMTU(far, 1300)
+			s.ip.LowerPathMTU(far, 1300)
 		}
-		assert.LessOrEqual(t, len(s.pathMTUs), maxPathMTUs)
+		assert.LessOrEqual(t, private(&s.ip, "mtus.byHost").Len(), ip.MaxPathMTUs)
 	}
 }
 

@@ -3,6 +3,7 @@ package tcpip
 import (
 	"math"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 // A tape hands out a fuzzer's bytes, and zeros after them.
@@ -53,9 +56,9 @@ type fuzzRun struct {
 
 func (f *fuzzRun) Stage(size int, offload nic.Offload) []byte {
 	if offload.SegmentSize != 0 {
-		require.True(f.t, f.link.Segmentation && size <= nic.MaxSuperFrame)
-		require.LessOrEqual(f.t, int(offload.PayloadStart+offload.SegmentSize), nic.HeaderLen+f.link.MTU)
-	} else if size > nic.HeaderLen+f.link.MTU {
+		require.True(f.t, f.ip.Link.Info().Segmentation && size <= nic.MaxSuperFrame)
+		require.LessOrEqual(f.t, int(offload.PayloadStart+offload.SegmentSize), nic.HeaderLen+f.ip.Link.Info().MTU)
+	} else if size > nic.HeaderLen+f.ip.Link.Info().MTU {
 		require.Failf(f.t, "frame exceeds the MTU", "%d bytes", size)
 	}
 	if f.linkFull {
@@ -68,7 +71,7 @@ func (f *fuzzRun) Stage(size int, offload nic.Offload) []byte {
 func (f *fuzzRun) aim() *Conn {
 	c := f.sockets[f.byte()%len(f.sockets)]
 	f.peer, f.port = c.RemoteAddr(), c.localPort
-	f.iss, f.irs = c.snd.una, c.rcv.nxt
+	f.iss, f.irs = c.snd.Flight().Una(), c.rcv.Next()
 	return c
 }
 
@@ -80,22 +83,22 @@ func (f *fuzzRun) segment() {
 		p.flags = wire.Flags(f.byte())
 	}
 	if shape&2 != 0 {
-		f.iss = c.snd.max
+		f.iss = c.snd.Flight().Max()
 	}
 	if shape&4 != 0 {
-		f.irs = c.rcv.edge
+		f.irs = *field[segment.Seq](&c.rcv, "edge")
 	}
 	if shape&8 != 0 {
 		p.mss, p.scale = f.size(), f.byte()
 	}
 	if shape&16 != 0 {
-		p.ts, p.echo = c.stamps.recent+uint32(f.near()), c.stampNow()+uint32(f.near())
+		p.ts, p.echo = c.stamps.Recent()+uint32(f.near()), c.stamps.Value(f.clock.Now())+uint32(f.near())
 	}
 	extras := f.byte()
 	p.sackOK, p.ecn = extras&1 != 0 && shape&8 != 0, uint8(extras>>1&3)
 	if shape&8 == 0 { // there is room for blocks, mostly within what is in flight
 		for range 2 * (extras >> 3 & 3) {
-			p.sack = append(p.sack, c.snd.una.since(f.iss)+c.snd.outstanding()*f.byte()/240)
+			p.sack = append(p.sack, c.snd.Flight().Una().Since(f.iss)+c.snd.Flight().Outstanding()*f.byte()/240)
 		}
 	}
 	if extras>>5 > 2 {
@@ -111,10 +114,10 @@ func (f *fuzzRun) segment() {
 
 func (f *fuzzRun) icmpError() {
 	c := f.aim()
-	frame := make([]byte, c.path.transportStart()+wire.TCPLen)
-	h := wire.TCPHeader{SrcPort: f.port, DstPort: f.peer.Port(), Seq: uint32(f.iss.add(f.near()))}
-	h.Put(f.putHeaders(frame, peerMAC, &c.path, wire.ProtoTCP, wire.TCPLen, false), 0)
-	if quote := frame[nic.HeaderLen:]; c.path.remote.Is4() {
+	frame := make([]byte, c.path.TransportStart()+wire.TCPLen)
+	h := wire.TCPHeader{SrcPort: f.port, DstPort: f.peer.Port(), Seq: uint32(f.iss.Add(f.near()))}
+	h.Put(f.ip.PutHeaders(frame, peerMAC, &c.path, wire.ProtoTCP, wire.TCPLen, false), 0)
+	if quote := frame[nic.HeaderLen:]; c.path.Remote.Is4() {
 		f.inICMP(unreachable, uint8(f.byte()%6), uint16(f.size()), quote)
 	} else {
 		f.inICMP6(uint8(1+f.byte()%4), uint8(f.byte()%8), uint32(f.size()), quote)
@@ -144,7 +147,9 @@ func pick[T any](t *tape, choices ...T) T { return choices[t.byte()%len(choices)
 // linkEvent is what neighbours, routers, an operator and a UDP socket may do.
 func (f *fuzzRun) linkEvent() {
 	t := &f.tape
-	addr := pick(t, peerIP6, routerIP6, ourIP6, farIP6, f.net.addrs[t.byte()%len(f.net.addrs)].prefix.Addr())
+	network := f.Network()
+	own := slices.Concat(network.IPs(), network.Tentative, network.Duplicates)
+	addr := pick(t, peerIP6, routerIP6, ourIP6, farIP6, own[t.byte()%len(own)])
 	group := pick(t, group4, group6, wire.AllNodes, wire.SolicitedNode(ourIP6))
 	switch t.byte() % 8 {
 	case 0:
@@ -177,7 +182,7 @@ func (f *fuzzRun) call() {
 	case 0, 1, 2:
 		// Zeros show up if send memory leaks into a stream, unless we are the reader too.
 		data := make([]byte, f.size())
-		if c.path.hop == nil {
+		if c.path.Loops() {
 			data = []byte(filler(len(data)))
 		}
 		_, _ = c.Write(data)
@@ -211,9 +216,9 @@ func (f *fuzzRun) step() {
 	case 6, 7, 8, 9:
 		f.call()
 	case 10:
-		f.Advance(f.now.add(time.Duration(f.size()) * time.Millisecond))
+		f.Advance(f.clock.Now().Add(time.Duration(f.size()) * time.Millisecond))
 	case 11:
-		f.Advance(min(f.NextTimer(), f.now.add(time.Hour)))
+		f.Advance(min(f.NextTimer(), f.clock.Now().Add(time.Hour)))
 	case 12:
 		f.rawFrame()
 	case 13:
@@ -256,14 +261,16 @@ func (f *fuzzRun) drain() {
 	f.listener.Close()
 	f.datagrams.Close()
 	// A host looks for routers for ever, and what they say may last as long.
-	f.config.Autoconfigure, f.net.adverts = false, adverts{solicitAt: Never}
+	*field[bool](&f.ip.Addrs, "autoconfigure"), *field[Instant](&f.ip, "adverts.solicitAt") = false, Never
+	private(&f.ip, "adverts.routes").SetZero()
+	private(&f.ip, "adverts.servers").SetZero()
 	for _, c := range f.sockets {
 		c.Close()
 	}
 	for turns := 0; f.HasOutput() || f.NextTimer() != Never; turns++ {
 		require.Less(f.t, turns, 100_000, "timers run for ever")
 		f.endTurn()
-		f.Advance(min(f.NextTimer(), f.now.add(time.Hour)))
+		f.Advance(min(f.NextTimer(), f.clock.Now().Add(time.Hour)))
 	}
 	requireEmpty(f.t, f.Stack)
 }
@@ -284,8 +291,8 @@ func FuzzFrames(f *testing.F) {
 		s.handshake(pkt{})
 		s.from(1)
 		s.in(pkt{flags: syn})
-		run.sockets = append(run.sockets, s.conn, s.conns[keyOf(flowOf(s.conn.LocalAddr(), s.peer))])
-		s.Attach(run, s.link)
+		run.sockets = append(run.sockets, s.conn, s.conns.byKey[keyOf(sibling.FlowOf(s.conn.LocalAddr(), s.peer))])
+		s.Attach(run, *s.ip.Link.Info())
 		_, _ = run.sockets[0].Write(make([]byte, 40_000))
 		for len(run.tape) > 0 {
 			if run.step(); run.byte()%4 != 3 {

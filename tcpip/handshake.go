@@ -4,126 +4,193 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"math"
 	"net/netip"
 	"syscall"
+	"time"
 
+	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/record"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 const (
-	windowScale    = 7
-	maxWindowScale = 14  // RFC 7323 section 2.3
-	defaultMSS     = 536 // over IPv4 (RFC 9293 section 3.7.1)
-	minMSS         = 64  // so that a peer cannot make us send mostly headers
+	maxWindowScale = 14 // RFC 7323 section 2.3
+	// staleRetry is how soon a SYN is repeated after we have reset the peer's old connection.
+	staleRetry = 10 * time.Millisecond
 )
 
 // Dial starts an active open from an ephemeral port. The connection is
 // Writable once that has succeeded or failed.
 func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
-	p, err := s.route(netip.Addr{}, remote.Addr())
+	path, err := s.ip.Route(netip.Addr{}, remote.Addr())
 	if err != nil {
 		return nil, err
 	}
-	if p.hop == s.server && lookup(s.listeners, remote) != nil {
-		p.hop = nil // our own port of a shared address
+	if s.ip.Addrs.Owns(remote.Addr()) && s.listeners.lookup(remote) != nil {
+		path.Loop() // even on a shared address, this port is our own
 	}
-	if len(s.conns) >= maxConns {
+	if s.conns.full() {
 		return nil, syscall.ENOBUFS
 	}
 	var flow Flow
 	var old *Conn
-	if _, ok := s.pickDialPort(&p, remote, func(port uint16) bool {
-		local := netip.AddrPortFrom(p.local, port)
-		if local == remote || lookup(s.listeners, local) != nil {
+	if _, ok := s.ports.pickForDial(&path, remote, func(port uint16) bool {
+		local := netip.AddrPortFrom(path.Local, port)
+		if local == remote || s.listeners.lookup(local) != nil {
 			return false
 		}
-		flow = flowOf(local, remote)
-		if old = s.conns[keyOf(flow)]; old != nil {
-			if !old.reusable() || !old.carries(&flow) {
+		flow = sibling.FlowOf(local, remote)
+		if old = s.conns.find(&flow); old != nil {
+			if !old.reusable() {
 				return false
 			}
 			old.finish()
 		}
 		return s.claim(flow)
 	}); !ok {
-		return nil, s.noPorts(syscall.EADDRNOTAVAIL)
+		return nil, s.ports.exhausted(syscall.EADDRNOTAVAIL)
 	}
-	c := s.newConn(flow, p, SynSent)
-	c.succeed(old)
+	c := s.newConn(flow, path, SynSent)
+	startAfter(c, old)
 	return c, nil
 }
+
+// claim reports whether a new connection may have a flow, and if so tells the siblings.
+func (s *Stack) claim(flow Flow) bool { return s.conns.free(flow) && s.siblings.Claim(flow) }
 
 // initialNumbers returns the initial sequence number of RFC 6528, and the
 // offset that hides our clock (RFC 7323 section 7.1). Both only move forward
 // from one connection of a flow to the next.
-func (s *Stack) initialNumbers(flow Flow) (iss seq, clockOffset uint32) {
-	var input [32 + 16 + 16 + 4]byte
-	copy(input[:], s.config.Seed[:])
-	copy(input[32:], flow.local[:])
-	copy(input[48:], flow.remote[:])
-	binary.BigEndian.PutUint32(input[64:], uint32(flow.localPort)<<16|uint32(flow.remotePort))
-	hash := sha256.Sum256(input[:])
+func initialNumbers(seed *[32]byte, flow Flow, now Instant) (iss segment.Seq, clockOffset uint32) {
+	hash := hashFlow(seed, flow)
 	// The clock ticks every 64 ns, as Linux's does, to outrun today's links.
-	return seq(binary.BigEndian.Uint32(hash[:])) + seq(s.now>>6), binary.BigEndian.Uint32(hash[4:])
+	return segment.Seq(binary.BigEndian.Uint32(hash[:])) + segment.Seq(now>>6), binary.BigEndian.Uint32(hash[4:])
+}
+
+// hashFlow returns a keyed hash of a flow and up to two more words.
+func hashFlow(seed *[32]byte, flow Flow, words ...uint32) [sha256.Size]byte {
+	var room [32 + 16 + 16 + 3*4]byte
+	input := append(append(append(room[:0], seed[:]...), flow.Local[:]...), flow.Remote[:]...)
+	input = binary.BigEndian.AppendUint32(input, uint32(flow.LocalPort)<<16|uint32(flow.RemotePort))
+	for _, word := range words {
+		input = binary.BigEndian.AppendUint32(input, word)
+	}
+	return sha256.Sum256(input)
 }
 
 // synchronize takes what the peer's SYN says. Data in a SYN is left
 // unacknowledged, so the peer sends it again.
-func (c *Conn) synchronize(g *segment) {
-	offered := c.rcv.offered() // by our SYN, whatever the limit is by now
-	c.rcv.nxt = g.seq + 1
-	c.rcv.edge, c.rcv.acked = c.rcv.nxt.add(offered), c.rcv.nxt
-	c.snd.peerMSS = max(cmp.Or(g.options.MSS, c.path.defaultMSS()), minMSS)
-	c.snd.pathMSS, c.recovery.sack, c.rcv.tunedTo = int32(c.snd.peerMSS), g.options.SACKPermitted, c.rcv.nxt
-	if g.options.HasScale {
-		c.snd.scale, c.rcv.scale = min(g.options.Scale, maxWindowScale), windowScale
+func (c *Conn) synchronize(g *segment.Segment) {
+	o := &g.Options
+	var scale uint8
+	if o.HasScale {
+		scale = min(o.Scale, maxWindowScale)
 	}
-	if g.options.HasTimestamp {
-		c.stamps.enabled, c.stamps.recent, c.stamps.recentAt = true, g.options.TSVal, c.stack.now
+	c.rcv.Synchronize(g.Seq+1, o.HasScale, o.SACKPermitted)
+	c.snd.Synchronize(cmp.Or(o.MSS, defaultMSS(&c.path)), scale, o.SACKPermitted)
+	c.snd.SetWindow(g.Seq, int(g.Window)) // never scaled in a SYN
+	if o.HasTimestamp {
+		c.stamps.Enable(o.TSVal, c.stack.clock.Now())
 	}
-	c.snd.setWindow(g, int32(g.window)) // never scaled in a SYN
 }
 
-func (c *Conn) sendSYN() bool {
-	c.openRecord(c.snd.una + 1)
-	var h wire.TCPHeader
-	c.fillHeader(&h, c.snd.una, wire.SYN)
-	window := max(min(c.receiveLimit(), 0xffff), c.rcv.offered())
-	h.Window, h.MSS, h.Scale = uint16(min(window, 0xffff)), uint16(c.stack.linkMSS(&c.path)), windowScale
-	if c.state == SynSent {
-		h.HasScale, h.SACKPermitted, h.HasTimestamp, h.TSVal = true, true, true, c.stampNow()
-	} else {
-		h.Flags |= wire.ACK
-		h.HasScale, h.SACKPermitted = c.rcv.scale != 0, c.recovery.sack
-		if c.ecn.enabled {
-			h.Flags |= wire.ECE
-		}
-	}
-	if !c.stack.stageSegment(&c.path, &h, payload{}) {
+// describe fills in the connection's record, if it has or can get one, for a stream whose next byte is numbered start.
+func (c *Conn) describe(start segment.Seq) bool {
+	// A connection to the stack itself needs no record, because both ends go together.
+	arena := c.stack.pool.Arena()
+	if c.path.Loops() || !c.record.Allocate(arena) {
 		return false
 	}
-	c.noteSent(c.snd.una, c.snd.una+1)
-	c.snd.nxt, c.rcv.edge = c.snd.max, c.rcv.nxt.add(window)
+	mss, scale := c.snd.PeerOptions()
+	scaled, sack := c.rcv.Options()
+	if !scaled {
+		scale = connmem.NoScale
+	}
+	c.record.Describe(arena, record.Description{
+		Ends:  connmem.Ends{Local: c.LocalAddr(), Remote: c.RemoteAddr(), MSS: mss, Scale: scale},
+		Start: start, Received: c.rcv.DataEnd(), StampOffset: c.stamps.Offset(c.stack.clock.Now()),
+		SACK: sack, Timestamps: c.stamps.Enabled(), PeerFinished: c.rcv.Finished(),
+	})
 	return true
 }
 
+// sendSYN sends a SYN or a SYN-ACK, and reports false if the link was full.
+func (c *Conn) sendSYN() bool {
+	s, flight := c.stack, c.snd.Flight()
+	iss, now, window := flight.Una(), s.clock.Now(), c.rcv.SYNWindow(&s.pool)
+	c.describe(iss + 1)
+	c.record.Set(s.pool.Arena(), record.Opening, true)
+	var h wire.TCPHeader
+	c.fillHeader(&h, iss, wire.SYN)
+	h.Window, h.MSS, h.Scale = uint16(min(window, math.MaxUint16)), uint16(linkMSS(&s.ip, &c.path)), segment.WindowScale
+	if c.state == SynSent {
+		h.HasScale, h.SACKPermitted, h.HasTimestamp, h.TSVal = true, true, true, c.stamps.Value(now)
+	} else {
+		h.Flags |= wire.ACK
+		h.HasScale, h.SACKPermitted = c.rcv.Options()
+		if flight.ECN() {
+			h.Flags |= wire.ECE
+		}
+	}
+	if !s.stageSegment(&c.path, &h, payload{}) {
+		return false
+	}
+	if flight.OnSent(segment.Range{Start: iss, End: iss + 1}, now) {
+		s.stats.Retransmits++
+	}
+	flight.SetSYNSent(true)
+	c.rcv.Offer(window)
+	return true
+}
+
+// inputOpening sees each segment first while the handshake is under way. It reports whether the usual processing follows.
+func (c *Conn) inputOpening(g *segment.Segment) bool {
+	switch now := c.stack.clock.Now(); {
+	case c.state == SynSent:
+		c.inputSynSent(g)
+	case !g.Flags.Has(wire.SYN) || g.Flags.Has(wire.RST) || g.Seq+1 != c.rcv.Next():
+		return true
+	case g.Flags.Has(wire.ACK):
+		// This is the SYN-ACK of a simultaneous open, and only its ACK is new.
+		_, scale := c.snd.PeerOptions()
+		g.Seq, g.Flags, g.Window = g.Seq+1, g.Flags&^wire.SYN, g.Window>>scale
+		c.ackSoon()
+		return true
+	// In the remaining cases the peer has repeated its SYN.
+	case c.listener != nil && c.listener.closed:
+		c.Abort() // a SYN-ACK would make the dial seem to succeed
+	default:
+		// Echoing the first SYN's timestamp would add its timeout to the peer's round trip.
+		if !c.stamps.Stale(g, now) {
+			c.stamps.Record(g, c.rcv.LastAck(), now)
+		}
+		c.snd.Flight().SetSYNSent(false)
+		c.markDue()
+	}
+	return false
+}
+
 // inputSynSent follows RFC 9293 section 3.10.7.3.
-func (c *Conn) inputSynSent(g *segment) {
-	acks := g.flags.Has(wire.ACK)
+func (c *Conn) inputSynSent(g *segment.Segment) {
+	s, flight, acks := c.stack, c.snd.Flight(), g.Flags.Has(wire.ACK)
 	switch {
-	case acks && !c.acksSYN(g):
-		c.stack.refuse(c.flow(), &c.path, g)
-		// The peer has an old connection, which that reset ends. Its successor need not wait a second.
-		if !g.flags.Has(wire.RST) && c.snd.retries == 0 {
-			c.snd.deadline = min(c.snd.deadline, c.stack.now.add(staleRetry))
+	case acks && !flight.AcksNewData(g.Ack):
+		// The peer has an old connection, which this reset ends. Our next SYN need not wait a second.
+		s.resets.refuse(c.flow(), &c.path, g)
+		if !g.Flags.Has(wire.RST) && c.snd.Timeouts() == 0 {
+			flight.SetTimeoutAt(min(flight.TimeoutAt(), s.clock.Now().Add(staleRetry)))
 			c.schedule()
 		}
-	case g.flags.Has(wire.RST):
+	case g.Flags.Has(wire.RST):
 		if acks {
 			c.fail(syscall.ECONNREFUSED)
 		}
-	case !g.flags.Has(wire.SYN):
-		c.stack.drop(DropUnacceptable)
+	case !g.Flags.Has(wire.SYN):
+		s.drops.Add(drop.Unacceptable)
 	case acks:
 		c.synchronize(g)
 		c.establish(g)
@@ -131,39 +198,21 @@ func (c *Conn) inputSynSent(g *segment) {
 	default: // simultaneous open
 		c.synchronize(g)
 		c.state = SynReceived
-		c.resendSYN()
+		flight.SetSYNSent(false)
+		c.markDue()
 	}
-}
-
-func (c *Conn) acksSYN(g *segment) bool { return g.ack.after(c.snd.una) && !g.ack.after(c.snd.max) }
-
-func (c *Conn) inputRepeatedSYN(g *segment) {
-	if l := c.listener; l != nil && l.closed {
-		c.Abort() // a SYN-ACK would make the dial seem to succeed
-		return
-	}
-	// Echoing the first SYN would add its timeout to the peer's round trip.
-	if !c.stamps.stale(g, c.stack.now) {
-		c.stamps.record(g, c.rcv.acked, c.stack.now)
-	}
-	c.resendSYN()
-}
-
-func (c *Conn) resendSYN() {
-	c.snd.nxt = c.snd.una
-	c.markDue()
 }
 
 // finishPassiveOpen is the ACK check of SYN-RECEIVED. It reports whether the
 // rest of the segment is to be processed.
-func (c *Conn) finishPassiveOpen(g *segment) bool {
+func (c *Conn) finishPassiveOpen(g *segment.Segment) bool {
 	switch l := c.listener; {
-	case !c.acksSYN(g):
-		c.stack.refuse(c.flow(), &c.path, g)
+	case !c.snd.Flight().AcksNewData(g.Ack):
+		c.stack.resets.refuse(c.flow(), &c.path, g)
 	case l != nil && l.closed:
 		c.Abort()
 	case l != nil && l.full():
-		c.stack.drop(DropBacklogFull) // our next SYN-ACK draws another ACK
+		c.stack.drops.Add(drop.BacklogFull) // the client will answer our next SYN-ACK too
 	default:
 		c.establish(g)
 		return true
@@ -171,21 +220,18 @@ func (c *Conn) finishPassiveOpen(g *segment) bool {
 	return false
 }
 
-func (c *Conn) establish(g *segment) {
-	c.openRecord(g.ack)
+func (c *Conn) establish(g *segment.Segment) {
+	arena := c.stack.pool.Arena()
+	c.describe(g.Ack)
 	c.state = Established
-	c.congestion = newCongestion(c.mss(), c.snd.retries > 1)
-	c.recovery.recover, c.recovery.newReno.threshold = c.snd.una, duplicateThreshold
-	c.snd.una, c.snd.nxt = g.ack, g.ack
-	c.sampleRTT(g)
-	c.rtt.synLost = c.snd.retries > 0
-	c.snd.retries, c.snd.backoff, c.snd.deadline = 0, 0, Never
-	c.heardFromPeer()
+	c.snd.Establish(g, c.env(c.mss()))
+	c.keepAlive.onHeard(c.stack.clock.Now())
 	c.schedule()
-	if l := c.leaveListener(); l != nil {
-		c.resetCauses |= unaccepted
-		l.admit(c)
+	if l := c.listener; l != nil {
+		c.record.Set(arena, record.Unaccepted, true)
+		l.endHandshake(c)
+		l.enqueue(c)
 	}
-	c.recordFlags()
+	c.record.Set(arena, record.Opening, false)
 	c.notify(Writable)
 }

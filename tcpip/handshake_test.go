@@ -9,6 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 func TestPassiveOpen(t *testing.T) {
@@ -117,28 +120,28 @@ func TestDialResetsThePeersOldConnection(t *testing.T) {
 
 func TestWindowOfTheSynIsHonouredAfterTheBufferShrinks(t *testing.T) {
 	s := dialling(t)
-	s.conn.SetReadBuffer(minBuffer)
+	s.conn.SetReadBuffer(buffer.MinLimit)
 	s.in(pkt{flags: synAck, ack: 1})
 	s.in(full(0, 9)...)
 	s.read(filler(10_000))
 }
 
 func TestInitialNumbersFollowSeedFlowAndClock(t *testing.T) {
-	flow := flowOf(netip.AddrPortFrom(ourAddr, 80), netip.AddrPortFrom(peerAddr, 5000))
+	flow := sibling.FlowOf(netip.AddrPortFrom(ourAddr, 80), netip.AddrPortFrom(peerAddr, 5000))
 	s := New(Config{})
-	iss, offset := s.initialNumbers(flow)
+	iss, offset := initialNumbers(&s.config.Seed, flow, s.clock.Now())
 
-	otherISS, otherOffset := New(Config{Seed: [32]byte{31: 1}}).initialNumbers(flow)
+	otherISS, otherOffset := initialNumbers(&[32]byte{31: 1}, flow, s.clock.Now())
 	assert.NotEqual(t, iss, otherISS)
 	assert.NotEqual(t, offset, otherOffset)
 
 	next := flow
-	next.remotePort++
-	nextISS, _ := s.initialNumbers(next)
-	assert.Greater(t, math.Abs(float64(nextISS.since(iss))), 1e6)
+	next.RemotePort++
+	nextISS, _ := initialNumbers(&s.config.Seed, next, s.clock.Now())
+	assert.Greater(t, math.Abs(float64(nextISS.Since(iss))), 1e6)
 
 	s.Advance(Instant(time.Second))
-	laterISS, laterOffset := s.initialNumbers(flow)
-	assert.Equal(t, 15_625_000, laterISS.since(iss))
+	laterISS, laterOffset := initialNumbers(&s.config.Seed, flow, s.clock.Now())
+	assert.Equal(t, 15_625_000, laterISS.Since(iss))
 	assert.Equal(t, offset, laterOffset)
 }

@@ -19,7 +19,7 @@ func heldStream(t *testing.T) (server *streamEnd, data []byte) {
 
 func TestDataThatIsReadInTimeNeverEntersTheQueue(t *testing.T) {
 	server, data := heldStream(t)
-	ring := server.conn.rcv.data.ring
+	ring := *field[[]byte](&server.conn.rcv, "queue.ring")
 	assert.Equal(t, data, append(server.read(100), server.read(len(data))...))
 	server.ReleaseHeld()
 	assert.Equal(t, make([]byte, len(ring)), ring)
@@ -31,5 +31,5 @@ func TestHeldDataOfAClosedConnectionTakesNoMemory(t *testing.T) {
 	server.conn.Close()
 	server.ReleaseHeld()
 	assert.Zero(t, server.Stats().BufferBytes)
-	assert.Equal(t, heldData{}, server.held)
+	assert.True(t, private(&server.pool, "held").IsZero())
 }

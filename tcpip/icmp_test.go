@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 func (s *script) inICMP(kind, code uint8, rest uint16, payload []byte) {
@@ -54,10 +55,10 @@ func TestUnreachablesAreSentAtALimitedRate(t *testing.T) {
 	assert.Equal(t, frame[nic.HeaderLen:][:548], s.outICMP(unreachable, layers.ICMPv4CodePort).Payload)
 
 	s.wait(time.Second)
-	for range 2 * icmpErrorBurst {
+	for range 2 * ip.ErrorBurst {
 		s.inFrame(frame)
 	}
-	assert.Len(t, s.frames(), icmpErrorBurst)
+	assert.Len(t, s.frames(), ip.ErrorBurst)
 }
 
 func TestUnreachableEndsADial(t *testing.T) {

@@ -2,90 +2,79 @@ package tcpip
 
 import (
 	"syscall"
-	"time"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/ip"
+	"github.com/duet/duet/tcpip/internal/receiver"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
-// challengeInterval limits the ACKs that unacceptable segments draw. It
-// is per connection: a shared limit would tell an attacker of other
-// connections (RFC 5961 section 7; CVE-2016-5696).
-const challengeInterval = 500 * time.Millisecond
-
-// input follows RFC 9293 section 3.10.7.4, with the checks of RFC 5961.
-func (c *Conn) input(g *segment) {
+// input takes a segment of the connection. It follows RFC 9293 section 3.10.7.4, with the checks of RFC 5961.
+func (c *Conn) input(g *segment.Segment) {
 	if a := c.adoptee(); a != nil && a.intercepts(g) {
 		return
 	}
-	if c.state == SynSent {
-		c.inputSynSent(g)
+	if c.state.Opening() && !c.inputOpening(g) {
 		return
 	}
-	if c.state == SynReceived && g.flags.Has(wire.SYN) && !g.flags.Has(wire.RST) && g.seq+1 == c.rcv.nxt {
-		if !g.flags.Has(wire.ACK) {
-			c.inputRepeatedSYN(g)
-			return
-		}
-		// The SYN-ACK of a simultaneous open: only its ACK is news.
-		g.seq, g.flags, g.window = g.seq+1, g.flags&^wire.SYN, g.window>>c.snd.scale
-		c.ackSoon()
-	}
+	now := c.stack.clock.Now()
 	switch {
-	case g.flags.Has(wire.RST):
+	case g.Flags.Has(wire.RST):
 		c.inputReset(g)
 		return
-	case g.flags.Has(wire.SYN) || c.stamps.stale(g, c.stack.now) || !c.inWindow(g):
+	case g.Flags.Has(wire.SYN) || c.stamps.Stale(g, now) || !c.rcv.InWindow(g):
 		if c.breaksDeadlock(g) {
-			c.inputAck(g)
+			c.inputAck(g, c.mss())
 		}
-		c.challenge(g)
+		c.reject(g)
 		return
-	case !g.flags.Has(wire.ACK):
-		c.stack.drop(DropUnacceptable)
+	case !g.Flags.Has(wire.ACK):
+		c.stack.drops.Add(drop.Unacceptable)
 		return
 	case c.state == SynReceived:
 		if !c.finishPassiveOpen(g) {
 			return
 		}
-	case g.ack.after(c.snd.max) || g.ack.before(c.snd.oldest): // RFC 5961 section 5.2
-		c.challengeSparingly()
+	case !c.snd.AckPlausible(g.Ack):
+		c.challenge()
 		return
 	}
-	c.heardFromPeer()
-	c.stamps.record(g, c.rcv.acked, c.stack.now)
-	if c.ecn.enabled {
-		c.inputECN(g)
+	if c.keepAlive.onHeard(now) {
+		c.schedule()
 	}
-	c.inputAck(g)
-	if c.state != Closed && g.end() != g.seq {
-		c.inputData(g)
+	c.stamps.Record(g, c.rcv.LastAck(), now)
+	mss := c.mss()
+	if flight := c.snd.Flight(); flight.ECN() {
+		if c.rcv.OnECN(g) {
+			c.ackSoon()
+		}
+		flight.OnECNFeedback(g, mss)
 	}
-}
-
-// inWindow is as lenient as Linux: a segment that only touches the window
-// passes, so that its ACK counts even while the window is shut.
-func (c *Conn) inWindow(g *segment) bool {
-	return !g.end().before(c.rcv.nxt) && !g.seq.after(c.rcv.nxt.add(c.rcv.offered()))
+	c.inputAck(g, mss)
+	if c.state != Closed && !g.Empty() {
+		c.inputData(g, mss)
+	}
 }
 
 // breaksDeadlock reports whether g's ACK counts although g lies before the window.
-// An end whose peer has taken its window back numbers ACKs at the new edge, and the peer may
+// An end whose peer has shrunk its window numbers its ACKs at the new edge, and the peer may
 // have kept data beyond that. If both ends are in that state, neither would hear the other again.
-func (c *Conn) breaksDeadlock(g *segment) bool {
-	behind := c.rcv.nxt.since(g.seq)
-	return c.acceptableSeq() != c.snd.max && g.flags&(wire.SYN|wire.ACK) == wire.ACK && !c.stamps.stale(g, c.stack.now) &&
-		behind > 0 && behind <= int(c.rcv.ceiling) && g.ack.after(c.snd.una) && !g.ack.after(c.snd.max)
+func (c *Conn) breaksDeadlock(g *segment.Segment) bool {
+	flight := c.snd.Flight()
+	return c.ackSeq() != flight.Max() && g.Flags&(wire.SYN|wire.ACK) == wire.ACK && !c.stamps.Stale(g, c.stack.clock.Now()) &&
+		c.rcv.JustBehind(g.Seq) && flight.AcksNewData(g.Ack)
 }
 
 // inputReset follows RFC 5961 section 3.2.
-func (c *Conn) inputReset(g *segment) {
+func (c *Conn) inputReset(g *segment.Segment) {
 	// Some stacks number a reset that follows their FIN as they did the FIN.
-	if g.seq != c.rcv.nxt && (!c.rcv.finished || g.seq+1 != c.rcv.nxt) {
-		g.data = nil
-		if c.inWindow(g) {
-			c.challenge(g)
+	if g.Seq != c.rcv.Next() && g.Seq != c.rcv.DataEnd() {
+		g.Data = nil
+		if c.rcv.InWindow(g) {
+			c.challenge()
 		} else {
-			c.stack.drop(DropUnacceptable)
+			c.stack.drops.Add(drop.Unacceptable)
 		}
 		return
 	}
@@ -101,120 +90,139 @@ func (c *Conn) inputReset(g *segment) {
 	}
 }
 
-// challenge drops a segment and tells the peer where we are. Data is always
-// answered: its sender may have missed an ACK.
-func (c *Conn) challenge(g *segment) {
-	if g.end() == g.seq || g.flags.Has(wire.SYN|wire.RST) {
-		c.challengeSparingly()
+// reject drops an unacceptable segment, and tells the peer where we are. Data is
+// always answered, because its sender may have missed an ACK.
+func (c *Conn) reject(g *segment.Segment) {
+	if g.Empty() || g.Flags.Has(wire.SYN) {
+		c.challenge()
 		return
 	}
-	c.stack.drop(DropUnacceptable)
-	c.ackRepeat(!c.state.Opening() && c.noteDuplicate(g))
-}
-
-func (c *Conn) challengeSparingly() {
-	if c.stack.drop(DropUnacceptable); c.stack.now >= c.rcv.quietUntil {
-		c.rcv.quietUntil = c.stack.now.add(challengeInterval)
+	c.stack.drops.Add(drop.Unacceptable)
+	if !c.state.Opening() && c.rcv.NoteDuplicate(g) {
+		c.ackNow()
+	} else {
 		c.ackSoon()
 	}
 }
 
-func (c *Conn) inputAck(g *segment) {
-	snd := &c.snd
-	acked := g.ack.since(snd.una)
+// challenge counts a drop and sends an ACK, unless it has done so lately (RFC 5961 section 7).
+func (c *Conn) challenge() {
+	if c.stack.drops.Add(drop.Unacceptable); c.rcv.AllowChallenge(c.stack.clock.Now()) {
+		c.ackSoon()
+	}
+}
+
+// inputAck takes a segment's acknowledgement and window.
+func (c *Conn) inputAck(g *segment.Segment, mss int) {
+	s, snd, flight := c.stack, &c.snd, c.snd.Flight()
+	una, queued, hadBlobs := flight.Una(), snd.Queue().Len(), snd.Queue().HasBlobs()
+	acked := g.Ack.Since(una)
 	if acked < 0 {
 		return
 	}
-	window := int32(g.window) << snd.scale
-	duplicate := acked == 0 && snd.nxt != snd.una && g.end() == g.seq && window == snd.window // RFC 5681 section 2
-	if acked > 0 || c.rcv.squeezed || g.seq.after(snd.windowSeq) || g.seq == snd.windowSeq && (window > snd.window || window == 0) {
-		snd.setWindow(g, window)
+	// While our window is shrunk, the peer numbers its ACKs before data that it has already sent.
+	outcome := snd.OnAck(g, c.rcv.WindowShrunk(), &s.pool, c.env(mss))
+	if c.stamps.TakeJump() {
+		c.record.SetStampOffset(s.pool.Arena(), c.stamps.Offset(s.clock.Now()))
 	}
-	snd.unanswered = 0
-	if c.recovery.sack && acked < snd.outstanding() && (acked > 0 || len(g.options.SACK) > 0) {
-		c.scoreboard()
-	}
-	switch {
-	case acked > 0:
-		c.onAcked(g, acked)
-	case !c.recovery.sack:
-		if duplicate {
-			c.newRenoDuplicate()
-		}
-	case len(g.options.SACK) > 0 || c.recovery.probe.unjudged:
-		c.rackAck(g, 0)
+	if outcome.TimersChanged {
 		c.schedule()
 	}
-	// What lies beyond a shrunk window was dropped, and goes again when it opens (RFC 9293 section 3.8.6).
-	if edge := snd.edge(); snd.nxt.after(edge) {
-		c.rewind(edge)
+	if acked > 0 {
+		c.record.OnAcked(&s.pool, snd.Queue(), una.Add(min(acked, queued)), hadBlobs)
+		c.path.Confirm(s.clock.Now())
+		c.softErr = 0
+		if snd.WriterWaits() {
+			if snd.Tune(&s.pool); snd.ReleaseWriter(&s.pool) {
+				c.notify(Writable)
+			}
+		}
+		if acked > queued {
+			c.onFINAcked()
+		}
 	}
-	if c.unsent() > 0 || duplicate || c.recovery.hasLost() {
+	if edge, beyond := snd.BeyondWindow(); beyond {
+		flight.Rewind(edge, &s.boards)
+	}
+	if snd.Unsent() > 0 || outcome.MaySend || flight.HasLost() {
 		c.markDue()
 	}
 }
 
-func (c *Conn) onAcked(g *segment, acked int) {
-	snd, s := &c.snd, c.stack
-	finAcked := acked > snd.data.length
-	hadLoans, dropped := snd.data.loans != nil, min(acked, snd.data.length)
-	snd.data.discard(&s.pool, dropped)
-	c.recordAcked(snd.una.add(dropped), hadLoans)
-	snd.notePassed(acked)
-	snd.una = g.ack
-	if old := snd.una.add(-int(snd.maxWindow)); old.after(snd.oldest) {
-		snd.oldest = old
+// inputData takes the data and FIN of an acceptable segment.
+func (c *Conn) inputData(g *segment.Segment, mss int) {
+	s, r := c.stack, &c.rcv
+	got := r.Input(g, c.orphaned, &s.pool, &s.drops, s.clock.Now())
+	if got.Trimmed {
+		c.ackSoon()
 	}
-	if snd.nxt.before(snd.una) {
-		snd.nxt = snd.una
-	}
-	r := &c.recovery
-	if r.board == nil || snd.backoff > 0 {
-		c.sampleRTT(g)
-	}
-	snd.retries, c.softErr, r.probe.spent, r.probe.due, r.alarmAt = 0, 0, false, false, Never
-	snd.deadline = Never
-	if snd.nxt != snd.una { // RFC 6298 sections 5.2 and 5.3
-		c.startSendTimer()
-	}
-	switch {
-	case !r.sack:
-		c.newRenoAck(g, acked)
-	case r.board != nil || r.episode != noEpisode || c.congestion.limited || r.probe.unjudged || len(g.options.SACK) > 0:
-		c.rackAck(g, acked)
-	}
-	c.schedule()
-	if hop := c.path.hop; hop != nil {
-		hop.confirmed = s.now
-	}
-	if snd.writerWaits {
-		c.tuneSendQueue()
-		c.wakeWriter()
-	}
-	if finAcked {
-		c.onFinAcked()
+	switch got.Kind {
+	case receiver.Unwanted: // RFC 1122 section 4.2.2.13
+		c.Abort()
+	case receiver.OutOfOrder:
+		c.ackNow()
+	case receiver.Old:
+		if got.Duplicate {
+			c.ackNow()
+		} else {
+			c.ackSoon()
+		}
+		if c.state == TimeWait && g.Flags.Has(wire.FIN) {
+			c.enterTimeWait()
+		}
+	case receiver.InOrder, receiver.Last:
+		if r.TuneDue() {
+			r.Tune(&s.pool, c.snd.Flight().RTT(), s.clock.Now())
+		}
+		if got.Kind == receiver.Last {
+			c.onFIN()
+		}
+		c.notify(Readable)
+		c.acknowledge(got.FillsHole || got.Duplicate, mss)
 	}
 }
 
-// wakeWriter waits until a third of the queue is free, so that a writer fills it in large steps.
-func (c *Conn) wakeWriter() {
-	if snd, limit := &c.snd, c.sendLimit(); snd.writerWaits && snd.data.length <= limit-limit/3 {
-		snd.writerWaits = false
-		c.notify(Writable)
+// acknowledge records data that has arrived in order, and then arranges for its ACK.
+func (c *Conn) acknowledge(repair bool, mss int) {
+	s, r := c.stack, &c.rcv
+	c.record.OnReceived(s.pool.Arena(), r.DataEnd(), r.Buffered() > 0, r.Finished())
+	switch r.PlanAck(repair, mss, s.clock.Now()) {
+	case receiver.Now:
+		c.ackNow()
+	case receiver.Soon:
+		c.ackSoon()
+	case receiver.Delayed:
+		c.schedule()
 	}
 }
 
-// onTrouble takes an ICMP error about the segment that began at sent. Only a
+// ackSoon sends an ACK at the end of this turn, on data if there is any.
+func (c *Conn) ackSoon() {
+	c.rcv.RequestAck()
+	c.markDue()
+}
+
+func (c *Conn) ackNow() {
+	if !c.send(c.ackSeq(), wire.ACK, payload{}) {
+		c.ackSoon()
+	}
+}
+
+// onError takes an ICMP error about the segment that began at sent. Only a
 // handshake gives up at once (RFC 5927 sections 4.1 and 5.2; RFC 5461 section 4.1).
-func (c *Conn) onTrouble(sent seq, t trouble) {
-	switch {
-	case sent.before(c.snd.una) || !sent.before(c.snd.max):
-		c.stack.drop(DropUnacceptable)
-	case t.mtu != 0:
-		c.onTooBig(t.mtu)
-	case c.state.Opening() && (c.listener == nil || t.err != syscall.EHOSTUNREACH): // a client may have finished its part
-		c.fail(t.err)
+func (c *Conn) onError(sent segment.Seq, e ip.Error) {
+	switch s, flight := c.stack, c.snd.Flight(); {
+	case sent.Before(flight.Una()) || !sent.Before(flight.Max()):
+		s.drops.Add(drop.Unacceptable)
+	case e.MTU != 0: // RFC 1191 section 6.4
+		if !c.state.Opening() && c.snd.LowerMSS(e.MTU-c.path.HeaderLen()-wire.TCPLen, c.sizes(), s.clock.Now()) {
+			flight.Rewind(flight.Una(), &s.boards)
+			c.markDue()
+		}
+	// A listener's handshake outlasts an unreachable host, because the client may already count the connection as open.
+	case c.state.Opening() && (c.listener == nil || e.Errno != syscall.EHOSTUNREACH):
+		c.fail(e.Errno)
 	default:
-		c.softErr = errno(t.err)
+		c.softErr = errno(e.Errno)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/receiver"
 )
 
 func TestResetInEachState(t *testing.T) {
@@ -19,7 +20,7 @@ func TestResetInEachState(t *testing.T) {
 		t.Run(state.String(), func(t *testing.T) {
 			s := reach(t, state)
 			s.events = 0
-			s.in(pkt{flags: rst, seq: s.conn.rcv.nxt.since(s.irs)})
+			s.in(pkt{flags: rst, seq: s.conn.rcv.Next().Since(s.irs)})
 			s.wait(time.Minute)
 			s.silent()
 			assert.Equal(t, want, s.conn.Err())
@@ -70,7 +71,7 @@ func TestChallengesAreLimited(t *testing.T) {
 	s.in(pkt{flags: rst, seq: 2})
 	s.out(pkt{seq: 1, ack: 1})
 	s.in(pkt{flags: rst, seq: 3})
-	s.wait(challengeInterval)
+	s.wait(receiver.ChallengeInterval)
 	s.silent()
 	s.in(pkt{flags: rst, seq: 4})
 	s.out(pkt{seq: 1, ack: 1})

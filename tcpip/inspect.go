@@ -9,7 +9,7 @@ import (
 // steps; one that opens or closes meanwhile may then be left out.
 func (s *Stack) Conns() iter.Seq[*Conn] {
 	return func(yield func(*Conn) bool) {
-		for _, c := range s.conns {
+		for _, c := range s.conns.byKey {
 			if !yield(c) {
 				return
 			}
@@ -33,11 +33,12 @@ type ConnInfo struct {
 
 // Info returns the connection's current figures.
 func (c *Conn) Info() ConnInfo {
+	flight := c.snd.Flight()
 	return ConnInfo{
-		Unread: c.Buffered(), Unacknowledged: c.snd.data.length,
-		RTT: c.rtt.smoothed, RTTVariance: c.rtt.variance,
-		MSS: max(c.mss(), 0), CongestionWindow: c.congestion.cwnd, PeerWindow: int(c.snd.window),
-		Retransmits: uint64(c.snd.resends), Watcher: c.watcher,
+		Unread: c.Buffered(), Unacknowledged: c.snd.Queue().Len(),
+		RTT: flight.RTT().Smoothed(), RTTVariance: flight.RTT().Variance(),
+		MSS: max(c.mss(), 0), CongestionWindow: flight.Congestion().Window(), PeerWindow: c.snd.Window(),
+		Retransmits: uint64(flight.Retransmits()), Watcher: c.watcher,
 	}
 }
 

@@ -66,7 +66,7 @@ func TestIPv6PacketsThatAreDropped(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := overIPv6(t)
-			s.inFrame(s.frameOf(ip6(ip(c.src), ip(c.dst), layers.IPProtocolICMPv6), icmp6(layers.ICMPv6TypeEchoRequest, 0), gopacket.Payload("1234")))
+			s.inFrame(s.frameOf(ip6(addrOf(c.src), addrOf(c.dst), layers.IPProtocolICMPv6), icmp6(layers.ICMPv6TypeEchoRequest, 0), gopacket.Payload("1234")))
 			s.silent()
 			s.dropped(c.want, 1)
 		})
@@ -203,7 +203,7 @@ func TestPacketTooBig(t *testing.T) {
 }
 
 func TestDualStackBinding(t *testing.T) {
-	addrs := []netip.Addr{{}, ip("0.0.0.0"), ourAddr, ip("::"), ourIP6}
+	addrs := []netip.Addr{{}, addrOf("0.0.0.0"), ourAddr, addrOf("::"), ourIP6}
 	clashes := []string{"xxxxx", "xxx..", "xxx..", "x..xx", "x..xx"}
 	for i, first := range addrs {
 		s := overIPv6(t)
@@ -232,14 +232,14 @@ func TestUDPKeepsToItsFamily(t *testing.T) {
 		to   netip.Addr
 		want error
 	}{"0.0.0.0": {peerIP6, syscall.EAFNOSUPPORT}, "::": {peerAddr, syscall.ENETUNREACH}} {
-		u, err := s.BindUDP(netip.AddrPortFrom(ip(local), 80), netip.AddrPort{}, new(inbox))
+		u, err := s.BindUDP(netip.AddrPortFrom(addrOf(local), 80), netip.AddrPort{}, new(inbox))
 		require.NoError(t, err)
 		assert.ErrorIs(t, u.Send(nil, netip.AddrPortFrom(c.to, 9)), c.want)
 	}
 }
 
-func TestATenantHandsBackIPv6WithoutExtensionHeaders(t *testing.T) {
-	s := settled(t, Config{Addrs: dualStack, Sharing: Tenant})
+func TestASharedClientHandsBackIPv6WithoutExtensionHeaders(t *testing.T) {
+	s := settled(t, Config{Addrs: dualStack, Role: RoleClient})
 	datagram := &layers.UDP{SrcPort: 5000, DstPort: 80}
 	want := s.frameOf(ip6(peerIP6, ourIP6, layers.IPProtocolUDP), datagram)
 	s.inFrame(want)

@@ -57,33 +57,34 @@ func (c *Conn) SetKeepAlive(k KeepAlive) {
 	c.schedule()
 }
 
-func (c *Conn) heardFromPeer() {
-	k := &c.keepAlive
-	probing := k.probes > 0
-	k.probes, k.since = 0, c.stack.now
-	if probing {
-		c.schedule()
-	}
+// onHeard is told of each acceptable segment. It reports whether that has answered a probe, so that the deadline has changed.
+func (k *keepAlive) onHeard(now Instant) (wasProbing bool) {
+	wasProbing = k.probes > 0
+	k.probes, k.since = 0, now
+	return wasProbing
 }
 
-func (c *Conn) keepAliveAt() Instant {
-	k := &c.keepAlive
-	switch {
-	case !k.enabled || c.snd.deadline != Never || c.closeAt != Never || c.state.Opening():
-		return Never // another timer is watching the peer
-	case k.probes == 0:
-		return k.since.add(k.idle.duration())
-	}
-	return k.since.add(k.interval.duration())
-}
-
-func (c *Conn) onKeepAlive() {
-	k := &c.keepAlive
+// onSilence is called at the deadline. It reports whether to send a probe, or else to give up.
+func (k *keepAlive) onSilence(now Instant) (probe bool) {
 	if k.probes >= k.count {
-		c.timeOut()
-		return
+		return false
 	}
-	k.probes, k.since = k.probes+1, c.stack.now
-	c.snd.probeDue = true
-	c.markDue()
+	k.probes, k.since = k.probes+1, now
+	return true
+}
+
+func (k *keepAlive) deadline() Instant {
+	wait := k.idle
+	if k.probes > 0 {
+		wait = k.interval
+	}
+	return k.since + Instant(wait)*Instant(time.Millisecond)
+}
+
+// keepAliveAt returns when the peer is next probed. That is never while another timer watches the peer.
+func (c *Conn) keepAliveAt() Instant {
+	if !c.keepAlive.enabled || min(c.snd.Flight().TimeoutAt(), c.closeAt) != Never || c.state.Opening() {
+		return Never
+	}
+	return c.keepAlive.deadline()
 }

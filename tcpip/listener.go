@@ -2,8 +2,13 @@ package tcpip
 
 import (
 	"net/netip"
+	"syscall"
 
 	"github.com/duet/duet/internal/system/fifo"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/ip"
+	"github.com/duet/duet/tcpip/internal/record"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
 // Backlog bounds a listener's unfinished handshakes, and also the connections
@@ -22,18 +27,21 @@ type Listener struct {
 	halfOpen int
 	ready    fifo.Queue[*Conn]
 	closed   bool
-	cookies  *cookieJar
+	cookies  *cookieExpiry
 }
 
 // Listen binds local, whose port may be zero. An invalid address stands for all
 // of both families, 0.0.0.0 for all of IPv4, and :: for all of IPv6.
 func (s *Stack) Listen(local netip.AddrPort, w Watcher) (*Listener, error) {
-	local, err := bind(s, s.listeners, local, func(uint16) bool { return true })
+	if !bindable(&s.ip.Addrs, local.Addr()) {
+		return nil, syscall.EADDRNOTAVAIL
+	}
+	l := &Listener{stack: s, watcher: w, cookies: new(cookieExpiry)}
+	local, err := s.listeners.bind(l, local, func(uint16) bool { return true })
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{stack: s, local: local, watcher: w, cookies: new(cookieJar)}
-	s.listeners[local] = l
+	l.local = local
 	return l, nil
 }
 
@@ -46,18 +54,18 @@ func (l *Listener) Accept() *Conn {
 		return nil
 	}
 	c := l.ready.Pop()
-	c.setResetCause(unaccepted, false)
+	c.record.Set(l.stack.pool.Arena(), record.Unaccepted, false)
 	return c
 }
 
 // Close frees the port and resets the connections that were not accepted.
-// Unfinished handshakes end when they are next heard of.
+// Unfinished handshakes end at their next segment or timeout.
 func (l *Listener) Close() {
 	if l.closed {
 		return
 	}
 	l.closed = true
-	delete(l.stack.listeners, l.local)
+	delete(l.stack.listeners.byAddr, l.local)
 	for l.ready.Len() > 0 {
 		l.ready.Pop().Abort()
 	}
@@ -65,11 +73,12 @@ func (l *Listener) Close() {
 
 func (l *Listener) full() bool { return l.ready.Len() >= Backlog }
 
-func (l *Listener) inputSYN(flow Flow, p path, g *segment, predecessor *Conn) {
-	if (l.halfOpen >= Backlog || l.stack.overload.halfOpen >= maxHalfOpen) && !l.full() {
-		l.sendCookie(flow, &p, g)
+// inputSYN answers a client. If the SYN has just ended an earlier connection of its flow, that is old.
+func (l *Listener) inputSYN(flow Flow, path ip.Path, g *segment.Segment, old *Conn) {
+	if (l.halfOpen >= Backlog || l.stack.stats.HalfOpen >= maxHalfOpen) && !l.full() {
+		l.sendCookie(flow, &path, g)
 	} else if l.admits(flow) {
-		l.open(flow, p, g).succeed(predecessor)
+		startAfter(l.open(flow, path, g), old)
 	}
 }
 
@@ -77,38 +86,36 @@ func (l *Listener) inputSYN(flow Flow, p path, g *segment, predecessor *Conn) {
 func (l *Listener) admits(flow Flow) bool {
 	switch s := l.stack; {
 	case l.full():
-		s.drop(DropBacklogFull)
-	case len(s.conns) >= maxConns:
-		s.drop(DropTableFull)
+		s.drops.Add(drop.BacklogFull)
+	case s.conns.full():
+		s.drops.Add(drop.TableFull)
 	case !s.claim(flow):
-		s.drop(DropUnacceptable) // a sibling got a copy of this segment at the same moment
+		s.drops.Add(drop.Unacceptable) // a sibling got a copy of this segment at the same moment
 	default:
 		return true
 	}
 	return false
 }
 
-func (l *Listener) open(flow Flow, p path, syn *segment) *Conn {
-	c := l.stack.newConn(flow, p, SynReceived)
-	c.listener, c.ecn.enabled = l, syn.asksForECN()
+func (l *Listener) open(flow Flow, path ip.Path, syn *segment.Segment) *Conn {
+	c := l.stack.newConn(flow, path, SynReceived)
+	c.listener = l
+	c.snd.Flight().SetECN(syn.AsksForECN())
 	l.halfOpen++
-	l.stack.overload.halfOpen++
+	l.stack.stats.HalfOpen++
 	c.synchronize(syn)
 	return c
 }
 
-// leaveListener frees the backlog slot of a handshake that has ended.
-func (c *Conn) leaveListener() *Listener {
-	l := c.listener
-	if l != nil {
-		l.halfOpen--
-		l.stack.overload.halfOpen--
-		c.listener = nil
-	}
-	return l
+// endHandshake frees the place in the backlog of a handshake that has succeeded or failed.
+func (l *Listener) endHandshake(c *Conn) {
+	l.halfOpen--
+	l.stack.stats.HalfOpen--
+	c.listener = nil
 }
 
-func (l *Listener) admit(c *Conn) {
+// enqueue makes a connection ready for Accept.
+func (l *Listener) enqueue(c *Conn) {
 	l.ready.Push(c)
 	if l.watcher != nil {
 		l.watcher.Ready(Readable)

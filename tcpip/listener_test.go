@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
 func TestListenerOpensOnlyForAPlainSyn(t *testing.T) {
@@ -31,7 +32,7 @@ func TestFullAcceptQueueDropsWithoutReset(t *testing.T) {
 		s.from(10_000 + i)
 		s.in(pkt{flags: syn})
 		s.Output()
-		s.iss, s.staged = seq(wire.TCP(s.staged[0].data[transportStart:]).Seq()), nil
+		s.iss, s.staged = segment.Seq(wire.TCP(s.staged[0].data[transportStart:]).Seq()), nil
 		s.in(pkt{seq: 1, ack: 1})
 	}
 	s.from(9999)
@@ -49,7 +50,7 @@ func TestFullAcceptQueueDropsWithoutReset(t *testing.T) {
 
 func TestUnfinishedHandshakesExpire(t *testing.T) {
 	s := listening(t)
-	s.Attach(nil, s.link)
+	s.Attach(nil, *s.ip.Link.Info())
 	for i := range Backlog + 100 {
 		s.from(10_000 + i)
 		s.in(pkt{flags: syn})
@@ -59,7 +60,7 @@ func TestUnfinishedHandshakesExpire(t *testing.T) {
 	s.endsAfter(63 * time.Second)
 	s.wait(time.Minute)
 	requireEmpty(t, s.Stack)
-	s.Attach(s, s.link)
+	s.Attach(s, *s.ip.Link.Info())
 	s.handshake(pkt{})
 }
 

@@ -14,7 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
+
+// recordsPerReport fit the smallest packet of either family.
+const recordsPerReport = 60
 
 func (s *script) inIGMPQuery(group netip.Addr, code uint8, v3 bool) {
 	m := append([]byte{0x11, code, 0, 0}, group.AsSlice()...)
@@ -66,10 +70,10 @@ func (s *script) reportsSent() (lines []string) {
 		}
 		src, dst := endsOf(p)
 		if header, ok := p.NetworkLayer().(*layers.IPv4); ok {
-			require.True(s.t, header.TTL == 1 && header.Options[0].OptionType == 148 && s.owns(src), p)
+			require.True(s.t, header.TTL == 1 && header.Options[0].OptionType == 148 && s.ip.Addrs.Owns(src), p)
 		} else {
 			header := p.NetworkLayer().(*layers.IPv6)
-			require.True(s.t, header.HopLimit == 1 && header.HopByHop.Options[0].OptionType == 5 && src == s.linkLocalSource(), p)
+			require.True(s.t, header.HopLimit == 1 && header.HopByHop.Options[0].OptionType == 5 && src == s.ip.Addrs.LinkLocal(), p)
 		}
 		lines = append(lines, fmt.Sprint(dst, ":", text))
 	}
@@ -95,8 +99,8 @@ func TestJoiningQueryingAndLeaving(t *testing.T) {
 	s, u, _ := member(t)
 	require.NoError(t, u.Join(wire.AllHosts))
 	require.NoError(t, u.Join(wire.AllNodes))
-	assert.Equal(t, slices.Repeat([]string{"224.0.0.22: 4 239.129.2.3", "ff02::16: 4 ff05::1:3"}, 2), s.reportsWithin(reportInterval))
-	assert.Equal(t, []netip.Addr{wire.AllHosts, group4, wire.AllNodes, ip("ff02::1:ff00:1"), group6}, s.Filter().Groups)
+	assert.Equal(t, slices.Repeat([]string{"224.0.0.22: 4 239.129.2.3", "ff02::16: 4 ff05::1:3"}, 2), s.reportsWithin(ip.ReportInterval))
+	assert.Equal(t, []netip.Addr{wire.AllHosts, group4, wire.AllNodes, addrOf("ff02::1:ff00:1"), group6}, s.Filter().Groups)
 
 	s.inIGMPQuery(netip.IPv4Unspecified(), 10, true)
 	assert.Equal(t, []string{"224.0.0.22: 2 239.129.2.3"}, s.reportsWithin(time.Second))
@@ -109,7 +113,7 @@ func TestJoiningQueryingAndLeaving(t *testing.T) {
 
 	u.Close()
 	assert.Equal(t, slices.Repeat([]string{"224.0.0.22: 3 239.129.2.3", "ff02::16: 3 ff05::1:3"}, 2), s.reportsWithin(time.Minute))
-	assert.Len(t, s.net.membership.groups, 1)
+	assert.Equal(t, 1, private(&s.ip.Groups, "all").Len())
 	assert.Equal(t, Never, s.NextTimer())
 }
 
@@ -130,7 +134,7 @@ func TestOlderQueriersAreAnsweredInTheirDialect(t *testing.T) {
 		c.query(s)
 		assert.Equal(t, []string{c.answer}, s.reportsWithin(10*time.Second))
 		require.NoError(t, u.Leave(c.group))
-		assert.Equal(t, c.leave, append(s.reportsWithin(oldQuerierTime), "")[0])
+		assert.Equal(t, c.leave, append(s.reportsWithin(ip.OldQuerierTime), "")[0])
 		require.NoError(t, u.Join(c.group))
 		assert.Equal(t, c.later, s.reportsWithin(0)[0])
 	}
@@ -161,12 +165,12 @@ func TestJoinErrors(t *testing.T) {
 		err = u.Join(group)
 	}
 	assert.ErrorIs(t, err, syscall.ENOBUFS)
-	assert.Len(t, s.net.membership.groups, maxGroups)
-	assert.Len(t, s.reportsWithin(time.Minute), 2*(1+maxGroups/maxRecords+1))
+	assert.Equal(t, ip.MaxGroups, private(&s.ip.Groups, "all").Len())
+	assert.Len(t, s.reportsWithin(time.Minute), 2*(1+ip.MaxGroups/recordsPerReport+1))
 	u.Close()
 	assert.ErrorIs(t, u.Join(group4), syscall.EBADF)
 
-	u, _ = scriptOf(t, Config{Addrs: dualStack, Sharing: Tenant}).bindUDP(netip.AddrPort{})
+	u, _ = scriptOf(t, Config{Addrs: dualStack, Role: RoleClient}).bindUDP(netip.AddrPort{})
 	assert.NoError(t, u.Join(group4))
 }
 
@@ -182,11 +186,11 @@ func TestWhichGroupsASocketHears(t *testing.T) {
 		{"198.19.255.255", false}, {"198.18.0.9", false}, {"ff05::1:3", true}, {"ff02::1:3", false}, {"ff02::1", true},
 	} {
 		s.peer = netip.AddrPortFrom(peerAddr, 5000)
-		if ip(c.to).Is6() {
+		if addrOf(c.to).Is6() {
 			s.peer = netip.AddrPortFrom(peerIP6, 5000)
 		}
 		for _, s.port = range []uint16{80, 81} {
-			s.inFrame(s.datagramTo(ip(c.to), c.to))
+			s.inFrame(s.datagramTo(addrOf(c.to), c.to))
 		}
 		if c.heard {
 			want = append(want, fmt.Sprint(s.peer, " ", c.to))
@@ -224,7 +228,7 @@ func TestSendingToGroups(t *testing.T) {
 		"ff02::1":         "333300000001 hops 1 [[fe80::1]:80 x]",
 	} {
 		s, u, in := member(t)
-		require.NoError(t, u.Send([]byte("x"), netip.AddrPortFrom(ip(to), 80)))
+		require.NoError(t, u.Send([]byte("x"), netip.AddrPortFrom(addrOf(to), 80)))
 		sent := s.oneFrame()
 		s.inFrame(sent.Data()) // as some links do
 		hops := sent.NetworkLayer().LayerContents()[7]
@@ -265,7 +269,7 @@ func TestAFloodOfQueriesGetsFewAnswers(t *testing.T) {
 		s.inMLDQuery(netip.IPv6Unspecified(), 0, true)
 		s.wait(5 * time.Millisecond)
 	}
-	assert.InDelta(t, int(time.Second/answerInterval), len(s.reportsSent()), 1)
+	assert.InDelta(t, int(time.Second/ip.AnswerInterval), len(s.reportsSent()), 1)
 }
 
 func TestAStackThatAwaitsItsLinkLosesNoReport(t *testing.T) {

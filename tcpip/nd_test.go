@@ -15,6 +15,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 // discovery ends the turn, and describes the solicitations and advertisements that were sent.
@@ -91,7 +92,7 @@ func TestInvalidSolicitationsAreIgnored(t *testing.T) {
 		change(&m)
 		s.inFrame(s.frameOf(m.IPv6, gopacket.Payload(m.before), m.ICMPv6, gopacket.Payload(slices.Concat(words(0), m.target, m.options))))
 		assert.Equal(t, name == "", len(s.frames()) > 0, name)
-		assert.Equal(t, name == "", len(s.neighbours.byAddr) > 0, name)
+		assert.Equal(t, name == "", neighbourCount(s.Stack) > 0, name)
 	}
 }
 
@@ -99,8 +100,8 @@ func TestInvalidSolicitationsAreIgnored(t *testing.T) {
 func TestDeadIPv6NeighbourFailsADial(t *testing.T) {
 	s := withManualND(t)
 	s.dial()
-	s.endsAfter(maxProbes * probeInterval)
-	assert.Equal(t, slices.Repeat([]string{askForPeer}, maxProbes), s.discovery())
+	s.endsAfter(ip.MaxProbes * ip.ProbeInterval)
+	assert.Equal(t, slices.Repeat([]string{askForPeer}, ip.MaxProbes), s.discovery())
 	assert.ErrorIs(t, s.conn.Err(), syscall.EHOSTUNREACH)
 }
 
@@ -110,7 +111,7 @@ func TestAdvertisementsMoveANeighbour(t *testing.T) {
 	u, _ := s.bindUDP(netip.AddrPort{})
 	send := func() { require.NoError(t, u.Send([]byte("x"), s.peer)) }
 	s.inNA(peerIP6, peerMAC, naOverride)
-	assert.Empty(t, s.neighbours.byAddr, "nobody asked")
+	assert.Empty(t, neighboursOf(s.Stack), "nobody asked")
 	send()
 	s.inNA(peerIP6, nic.MAC{}, naSolicited)
 	assert.Equal(t, []string{askForPeer}, s.discovery())
@@ -124,7 +125,7 @@ func TestAdvertisementsMoveANeighbour(t *testing.T) {
 		send()
 		assert.Equal(t, c.want, dstMAC(s.oneFrame()))
 	}
-	s.wait(2 * trustFor)
+	s.wait(2 * ip.TrustFor)
 	send()
 	assert.Equal(t, []string{"2001:2::1 > 2001:2::2 020000000063: who has 2001:2::2 option 1"}, s.discovery())
 }
@@ -137,7 +138,7 @@ func TestAnAddressIsCheckedBeforeUse(t *testing.T) {
 		":: > ff02::1:ff00:1 3333ff000001: who has 2001:2::1",
 		":: > ff02::1:ff00:1 3333ff000001: who has fe80::1",
 	}, s.discovery())
-	assert.Equal(t, Network{Tentative: []netip.Addr{ourIP6, ip("fe80::1")}}, s.Network())
+	assert.Equal(t, Network{Tentative: []netip.Addr{ourIP6, addrOf("fe80::1")}}, s.Network())
 	_, err := s.Dial(s.peer)
 	assert.ErrorIs(t, err, syscall.EADDRNOTAVAIL)
 	s.listener, err = s.Listen(netip.AddrPortFrom(ourIP6, 80), s)
@@ -146,7 +147,7 @@ func TestAnAddressIsCheckedBeforeUse(t *testing.T) {
 	s.in(pkt{flags: syn})
 	s.silent()
 
-	assert.InDelta(t, checkTime, s.runUntil(time.Minute, func() bool { return s.owns(ourIP6) }), float64(3*time.Millisecond))
+	assert.InDelta(t, ip.CheckTime, s.runUntil(time.Minute, func() bool { return s.ip.Addrs.Owns(ourIP6) }), float64(3*time.Millisecond))
 	s.wait(2 * time.Second)
 	s.frames()
 	s.handshake(pkt{})
@@ -159,11 +160,11 @@ func TestTheCheckWaitsForALinkAndIgnoresItsOwnEcho(t *testing.T) {
 	s.SetNetwork(prefixes("fe80::1/64", "2001:2::1/64"), nil)
 	s.wait(time.Minute)
 	assert.Equal(t, []netip.Addr{ourIP6}, s.Network().Tentative)
-	s.Attach(s, s.link)
-	s.wait(checkTime / 2)
+	s.Attach(s, *s.ip.Link.Info())
+	s.wait(ip.CheckTime / 2)
 	s.inFrame(s.framesWith(layers.LayerTypeICMPv6NeighborSolicitation)[0].Data())
-	s.wait(checkTime)
-	assert.True(t, s.owns(ourIP6))
+	s.wait(ip.CheckTime)
+	assert.True(t, s.ip.Addrs.Owns(ourIP6))
 }
 
 // RFC 4862 sections 5.4.3 to 5.4.5; RFC 7217 section 6.
@@ -182,7 +183,7 @@ func TestDuplicates(t *testing.T) {
 			object(s, linkLocal)
 		}
 		s.wait(time.Minute)
-		assert.Len(t, tried, 1+maxIdentifierRetries, name)
+		assert.Len(t, tried, 1+ip.MaxIdentifierRetries, name)
 		assert.Equal(t, dualStack[:1], s.Network().Addrs, name)
 		assert.Contains(t, s.Network().Duplicates, ourIP6, name)
 		assert.Equal(t, nic.Filter{Addrs: []netip.Addr{ourAddr}}, s.Filter(), name)
@@ -193,7 +194,7 @@ func TestDuplicates(t *testing.T) {
 
 func TestOfSiblingsOneSpeaksAndAllLearn(t *testing.T) {
 	both, deliver := siblingScripts(t, Config{Addrs: prefixes("2001:2::1/64", "2001:2::7/64"), Autoconfigure: true})
-	both[1].inNA(ip("2001:2::7"), peerMAC, naOverride)
+	both[1].inNA(addrOf("2001:2::7"), peerMAC, naOverride)
 	deliver()
 	for index, s := range both {
 		s.wait(3 * time.Second)
@@ -207,7 +208,8 @@ func TestOfSiblingsOneSpeaksAndAllLearn(t *testing.T) {
 	assert.Len(t, both[1].discovery(), 1)
 	for _, s := range both {
 		s.wait(3 * time.Second)
-		assert.True(t, s.neighbour(peerIP6).resolved)
+		_, resolved := s.ip.Neighbours.Lookup(peerIP6)
+		assert.True(t, resolved)
 		assert.Len(t, s.Network().Addrs, 3)
 	}
 	assert.Equal(t, both[0].Network(), both[1].Network())
@@ -218,9 +220,9 @@ func TestStacksThatAnotherSpeaksFor(t *testing.T) {
 		Config
 		answers bool
 	}{
-		"tenant":   {Config{Sharing: Tenant}, false},
-		"borrowed": {Config{Borrowed: true}, false},
-		"leased":   {Config{Leased: true}, true},
+		"client":    {Config{Role: RoleClient}, false},
+		"kernel":    {Config{Role: RoleKernelServer}, false},
+		"dedicated": {Config{Role: RoleDedicated}, true},
 	} {
 		c.Addrs, c.Autoconfigure = dualStack[1:], true
 		s := scriptOf(t, c.Config)
@@ -238,7 +240,7 @@ func TestStacksThatAnotherSpeaksFor(t *testing.T) {
 
 // RFC 4861 section 7.2.6.
 func TestAnnounceAdvertisesAndReports(t *testing.T) {
-	s := settled(t, Config{Addrs: dualStack[1:], Leased: true})
+	s := settled(t, Config{Addrs: dualStack[1:], Role: RoleDedicated})
 	s.Announce()
 	assert.Equal(t, []string{"2001:2::1 > ff02::1 333300000001: here is 2001:2::1 flags 0x20 option 2"}, s.discovery())
 	s.wait(2 * time.Second)
@@ -253,7 +255,7 @@ func TestSiblingsAgreeOnADuplicateThatIsFoundLate(t *testing.T) {
 			s.SetNetwork(prefixes("2001:2::1/64", "fe80::1/64"), nil)
 			s.wait(3 * time.Second)
 		}
-		require.True(t, !both[0].owns(ourIP6) && both[1].owns(ourIP6))
+		require.True(t, !both[0].ip.Addrs.Owns(ourIP6) && both[1].ip.Addrs.Owns(ourIP6))
 		both[landsOn].inNA(ourIP6, peerMAC, naOverride)
 		deliver()
 		for _, s := range both {
@@ -270,5 +272,5 @@ func TestSiblingsKeepAnAddressThatTheLeaderHasChecked(t *testing.T) {
 	deliver()
 	assert.Equal(t, []string{"2001:2::1 > ff02::1 333300000001: here is 2001:2::1 flags 0x20 option 2"}, both[0].discovery())
 	both[1].wait(3 * time.Second)
-	assert.True(t, both[1].owns(ourIP6))
+	assert.True(t, both[1].ip.Addrs.Owns(ourIP6))
 }

@@ -14,13 +14,14 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 func TestDeadNeighbourFailsADial(t *testing.T) {
 	s := withManualARP(t)
 	s.dial()
-	s.endsAfter(maxProbes * probeInterval)
-	for range maxProbes {
+	s.endsAfter(ip.MaxProbes * ip.ProbeInterval)
+	for range ip.MaxProbes {
 		s.outARP(wire.Broadcast, layers.ARPRequest, peerAddr)
 	}
 	assert.ErrorIs(t, s.conn.Err(), syscall.EHOSTUNREACH)
@@ -28,12 +29,12 @@ func TestDeadNeighbourFailsADial(t *testing.T) {
 
 func TestDeadNeighbourDialledInALoopHoldsNobodyUp(t *testing.T) {
 	s := withManualARP(t)
-	for range 4 * maxParkedFrames {
+	for range 4 * ip.MaxQueuedFrames {
 		s.dial()
 	}
 	s.flush()
 	s.outARP(wire.Broadcast, layers.ARPRequest, peerAddr)
-	s.dropped(DropUnresolved, 3*maxParkedFrames)
+	s.dropped(DropUnresolved, 3*ip.MaxQueuedFrames)
 
 	s.peer = netip.AddrPortFrom(farAddr, 80)
 	s.dial()
@@ -47,16 +48,16 @@ func TestNeighboursAndTheirFramesAreBounded(t *testing.T) {
 	s := established(t)
 	u, _ := s.bindUDP(netip.AddrPort{})
 	payload, addr := make([]byte, 1400), netip.MustParseAddr("198.18.1.0")
-	for range maxNeighbours + 100 {
+	for range ip.MaxNeighbours + 100 {
 		for range 3 {
 			require.NoError(t, u.Send(payload, netip.AddrPortFrom(addr, 9)))
 		}
 		addr, s.staged = addr.Next(), nil
 	}
-	assert.Len(t, s.neighbours.byAddr, maxNeighbours)
-	assert.Less(t, s.neighbours.parkedBytes, maxParkedBytes+maxNeighbours*1000)
+	assert.Len(t, neighboursOf(s.Stack), ip.MaxNeighbours)
+	assert.Less(t, s.ip.Neighbours.QueuedBytes(), ip.MaxQueuedBytes+ip.MaxNeighbours*1000)
 
-	require.NotContains(t, s.neighbours.byAddr, peerAddr)
+	require.NotContains(t, neighboursOf(s.Stack), peerAddr)
 	s.write("still here")
 	s.out(pkt{seq: 1, ack: 1, data: "still here"})
 }
@@ -71,12 +72,12 @@ func TestAgedEntryIsPolledThenForgotten(t *testing.T) {
 	send()
 	s.frames()
 	s.manualARP = true
-	s.wait(trustFor + time.Second)
+	s.wait(ip.TrustFor + time.Second)
 	send()
 	s.outARP(peerMAC, layers.ARPRequest, peerAddr)
 	assert.Equal(t, peerMAC, dstMAC(s.oneFrame()))
 	s.wait(time.Minute)
-	assert.Len(t, s.frames(), maxProbes-1)
+	assert.Len(t, s.frames(), ip.MaxProbes-1)
 	send()
 	s.outARP(wire.Broadcast, layers.ARPRequest, peerAddr)
 	s.silent()
@@ -118,8 +119,10 @@ func TestFloodsEvictNeitherRoutersNorNeighboursInUse(t *testing.T) {
 		},
 		"busy hosts": func(s *script, from netip.Addr) {
 			s.SetNeighbour(from, peerMAC)
-			for range busyFrames {
-				s.neighbour(from).use()
+			path, err := s.ip.Route(ourAddr, from)
+			require.NoError(t, err)
+			for range ip.BusyFrames {
+				s.ip.Stage(&path, wire.ProtoUDP, wire.UDPLen, nic.Offload{}, nil, false)
 			}
 		},
 	} {
@@ -128,34 +131,16 @@ func TestFloodsEvictNeitherRoutersNorNeighboursInUse(t *testing.T) {
 		s.frames()
 		s.in(pkt{seq: 1, ack: 2})
 		s.inARP(layers.ARPRequest, peerMAC, gatewayAddr, ourAddr)
-		gateway, peer := s.neighbour(gatewayAddr), s.neighbour(peerAddr)
+		gateway, err := s.ip.Route(ourAddr, gatewayAddr)
+		require.NoError(t, err)
+		peer := s.conn.path
 		from := netip.MustParseAddr("198.18.1.0")
-		for range 2 * maxNeighbours {
+		for range 2 * ip.MaxNeighbours {
 			flood(s, from)
 			from, s.staged = from.Next(), nil
 		}
-		assert.False(t, gateway.evicted || peer.evicted, name)
-		assert.Len(t, s.neighbours.byAddr, maxNeighbours+1, name)
-		assert.Contains(t, s.neighbours.byAddr, from.Prev(), name)
+		assert.False(t, *field[bool](&gateway, "hop.evicted") || *field[bool](&peer, "hop.evicted"), name)
+		assert.Len(t, neighboursOf(s.Stack), ip.MaxNeighbours+1, name)
+		assert.Contains(t, neighboursOf(s.Stack), from.Prev(), name)
 	}
-}
-
-func TestRegularsThatFallIdleGiveWay(t *testing.T) {
-	s := newScript(t)
-	next := netip.MustParseAddr("198.18.1.0")
-	add := func(count int, busy bool) {
-		for range count {
-			if n := s.neighbour(next); busy {
-				n.confirmed = s.now
-			}
-			next = next.Next()
-		}
-	}
-	add(2*maxNeighbours, true)
-	s.wait(busyFor)
-	add(maxNeighbours, false)
-	add(1, true)
-	latecomer := next.Prev()
-	add(2*maxNeighbours, false)
-	assert.Contains(t, s.neighbours.byAddr, latecomer)
 }

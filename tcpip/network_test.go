@@ -13,6 +13,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 // A witness is an Observer.
@@ -30,8 +31,8 @@ func TestOpenConnectionsFollowANewRoute(t *testing.T) {
 		s.listen()
 		s.peer = netip.AddrPortFrom(far, 5000)
 		s.handshake(pkt{})
-		s.SetNeighbour(ip("fe80::99"), otherMAC)
-		s.SetNetwork(dualStack, append([]Route{{To: netip.PrefixFrom(far, far.BitLen()), Via: ip("fe80::99")}}, dualRoutes...))
+		s.SetNeighbour(addrOf("fe80::99"), otherMAC)
+		s.SetNetwork(dualStack, append([]Route{{To: netip.PrefixFrom(far, far.BitLen()), Via: addrOf("fe80::99")}}, dualRoutes...))
 		s.write("x")
 		assert.Equal(t, otherMAC, dstMAC(s.oneFrame()))
 	}
@@ -61,7 +62,7 @@ func TestAChangeOfRoutesKeepsWaitingFrames(t *testing.T) {
 	s.SetNetwork(dualStack[:1], nil)
 	s.inARP(layers.ARPReply, peerMAC, peerAddr, ourAddr)
 	s.out(pkt{flags: syn})
-	assert.Zero(t, s.neighbours.parkedBytes)
+	assert.Zero(t, s.ip.Neighbours.QueuedBytes())
 }
 
 func TestASocketKeepsItsPortWhileItsAddressIsAway(t *testing.T) {
@@ -84,7 +85,7 @@ func TestTheObserverHearsOfEachChangeAndNoOthers(t *testing.T) {
 	for i, step := range []func(){
 		give, give, wait(2 * time.Second), advertise, wait(2 * time.Second), advertise, give, wait(time.Minute), wait(time.Hour),
 		func() { u, _ = s.BindDHCP(new(inbox)) }, func() { _ = u.Join(group4) }, func() { _ = u.Leave(group4) }, func() { u.Close() },
-		func() { s.Attach(s, s.link) }, s.Announce, func() { s.SetNetwork(nil, nil) },
+		func() { s.Attach(s, *s.ip.Link.Info()) }, s.Announce, func() { s.SetNetwork(nil, nil) },
 	} {
 		before := fmt.Sprint(s.Network(), s.Filter())
 		w.changes = 0
@@ -100,10 +101,10 @@ func TestIPv6IsOnOnlyWhileItHasAnAddress(t *testing.T) {
 	assert.Equal(t, nic.Filter{Addrs: []netip.Addr{ourAddr}}, s.Filter())
 }
 
-func TestABorrowedStackAsksItsObserverForNeighbours(t *testing.T) {
+func TestAStackOnKernelAddressesAsksItsObserverForNeighbours(t *testing.T) {
 	for _, peer := range []netip.Addr{peerAddr, peerIP6} {
 		w := new(witness)
-		s := settled(t, Config{Addrs: dualStack, Borrowed: true, Sharing: Tenant, Observer: w})
+		s := settled(t, Config{Addrs: dualStack, Role: RoleKernelClient, Observer: w})
 		s.manualARP, s.peer = true, netip.AddrPortFrom(peer, 5000)
 		s.inARP(layers.ARPRequest, peerMAC, peerAddr, ourAddr)
 		s.in(pkt{flags: syn})
@@ -116,14 +117,14 @@ func TestABorrowedStackAsksItsObserverForNeighbours(t *testing.T) {
 			s.in(pkt{flags: syn})
 			s.out(pkt{flags: rstAck, ack: 1})
 		}
-		assert.Len(t, w.solicited, 1+maxProbes+1, "it asks again, and never forgets by itself")
+		assert.Len(t, w.solicited, 1+ip.MaxProbes+1, "it asks again, and never forgets by itself")
 		s.SetNeighbour(peer, nic.MAC{})
 		s.in(pkt{flags: syn})
 		s.silent()
 
 		s.SetEphemeral([]PortBlock{{40000, 1}})
 		s.listen()
-		s.peer = netip.AddrPortFrom(s.source6(peerIP6), 80)
+		s.peer = netip.AddrPortFrom(s.source(peerIP6), 80)
 		s.dial()
 		for s.Output() == Busy {
 		}

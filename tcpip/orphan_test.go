@@ -21,11 +21,11 @@ func starvedOrphan(t *testing.T) *script {
 
 // playUntilReset answers whatever the stack sends, and returns how long that went on.
 func (s *script) playUntilReset(answer func()) time.Duration {
-	for began := s.now; s.now.since(began) < time.Hour; answer() {
+	for began := s.clock.Now(); s.clock.Now().Since(began) < time.Hour; answer() {
 		s.runUntil(time.Hour, func() bool { return len(s.sent) > 0 })
 		if sent := s.segments(); sent[len(sent)-1].flags == rstAck {
 			assert.Zero(s.t, gauges(s.Stack))
-			return s.now.since(began)
+			return s.clock.Now().Since(began)
 		}
 	}
 	return time.Hour
@@ -39,15 +39,15 @@ func TestOrphanGivesUpOnAWindowThatStaysShut(t *testing.T) {
 func TestOrphanGivesUpOnAWindowThatTrickles(t *testing.T) {
 	s := starvedOrphan(t)
 	lasted := s.playUntilReset(func() {
-		s.in(pkt{seq: 1, ack: s.conn.snd.max.since(s.iss), window: 1})
-		s.Advance(s.now.add(time.Second))
+		s.in(pkt{seq: 1, ack: s.conn.snd.Flight().Max().Since(s.iss), window: 1})
+		s.Advance(s.clock.Now().Add(time.Second))
 	})
 	assert.InEpsilon(t, orphanLife, lasted, 0.01)
 }
 
 func TestStalledOrphanGivesUpMemoryThatIsNeeded(t *testing.T) {
 	s := starvedOrphan(t)
-	s.pool.budget = s.pool.lent
+	*budgetOf(s.Stack) = s.pool.InUse()
 	assert.Less(t, s.playUntilReset(func() { s.in(pkt{seq: 1, ack: 1, window: shut}) }), 15*time.Second)
 	assert.EqualValues(t, 1, s.Stats().Evictions)
 }

@@ -2,6 +2,7 @@ package tcpip
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -64,7 +65,7 @@ type timedFrame struct {
 func (w *lossyWire) Stage(size int, _ nic.Offload) []byte {
 	frame := make([]byte, size)
 	if w.random.Float64() >= w.loss {
-		w.frames = append(w.frames, timedFrame{w.now.add(w.delay), frame})
+		w.frames = append(w.frames, timedFrame{w.now.Add(w.delay), frame})
 	}
 	return frame
 }
@@ -103,7 +104,7 @@ func newStage(t *testing.T, seed uint64, ipv6 bool) *stage {
 	if ipv6 {
 		s.ours, s.theirs = netip.MustParsePrefix("2001:db8::1/64"), netip.MustParsePrefix("2001:db8::2/64")
 	}
-	s.peer = New(Config{Addrs: []netip.Prefix{s.theirs}, Leased: true, Seed: [32]byte{1}})
+	s.peer = New(Config{Addrs: []netip.Prefix{s.theirs}, Role: RoleDedicated, Seed: [32]byte{1}})
 	link := s.link
 	link.MAC = peerMAC
 	s.peer.Attach(&s.up, link)
@@ -115,7 +116,7 @@ func (s *stage) start(config Config, mac nic.MAC) {
 	if config.Memory == nil {
 		config.Memory = newMemory(s.t)
 	}
-	config.Leased, config.Seed = true, [32]byte{byte(s.random.Uint32())}
+	config.Role, config.Seed = cmp.Or(config.Role, RoleDedicated), [32]byte{byte(s.random.Uint32())}
 	s.process, s.memory, s.born = New(config), config.Memory, s.now
 	link := s.link
 	link.MAC = mac
@@ -202,7 +203,7 @@ func (s *stage) readAll(f *stageFlow) {
 
 // runUntil goes from event to event until done holds, for at most a while.
 func (s *stage) runUntil(while time.Duration, done func() bool) {
-	for deadline := s.now.add(while); ; {
+	for deadline := s.now.Add(while); ; {
 		s.peer.Advance(s.now)
 		s.down.deliver(s.peer)
 		next := deadline
@@ -266,7 +267,7 @@ func killAtRandom(t *testing.T, seed uint64) {
 	s.run(oneOf(r, 0, time.Hour)) // so that its clock is far from its successors'
 	for range 1 + r.IntN(6) {
 		f := s.connect(l)
-		f.readsFrom = s.now.add(oneOf(r, 0, 0, 50*time.Millisecond, 3*time.Second))
+		f.readsFrom = s.now.Add(oneOf(r, 0, 0, 50*time.Millisecond, 3*time.Second))
 	}
 	s.loss = oneOf(r, 0, 0.02, 0.02, 0.1)
 	closed, reset := map[*stageFlow]bool{}, map[*stageFlow]bool{}

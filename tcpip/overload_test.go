@@ -13,6 +13,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 var million = flag.Bool("million", false, "give the tests of scale a million connections or SYNs, which takes 3 GiB")
@@ -29,9 +30,9 @@ func millionOr(slice int) int {
 func (p *pair) putSYN(frame []byte, from, to netip.AddrPort, irs uint32) nic.Frame {
 	h := wire.TCPHeader{SrcPort: from.Port(), DstPort: to.Port(), Seq: irs, Flags: wire.SYN, Window: 0xffff}
 	h.MSS, h.SACKPermitted = 1460, true
-	way := path{local: from.Addr(), remote: to.Addr()}
-	frame = frame[:way.transportStart()+h.Len()]
-	h.Put(p.client.putHeaders(frame, ourMAC, &way, wire.ProtoTCP, h.Len(), false), 0)
+	way := ip.Path{Local: from.Addr(), Remote: to.Addr()}
+	frame = frame[:way.TransportStart()+h.Len()]
+	h.Put(p.client.ip.PutHeaders(frame, ourMAC, &way, wire.ProtoTCP, h.Len(), false), 0)
 	return nic.Frame{Data: frame, Checksum: nic.ChecksumGood}
 }
 
@@ -49,9 +50,9 @@ func TestConnectsSucceedAmongSYNsThatNeverComplete(t *testing.T) {
 			const batch = 200
 			count, random := millionOr(60_000), rand.New(rand.NewPCG(1, 0))
 			p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
-			p.client = New(Config{Addrs: []netip.Prefix{c.client}, Leased: true})
+			p.client = New(Config{Addrs: []netip.Prefix{c.client}, Role: RoleDedicated})
 			p.client.Attach(&p.up, nic.Info{MAC: peerMAC, MTU: 1500, Checksum: true})
-			p.server = New(Config{Addrs: []netip.Prefix{c.server}, Gateway: c.client.Addr(), Leased: true})
+			p.server = New(Config{Addrs: []netip.Prefix{c.server}, Gateway: c.client.Addr(), Role: RoleDedicated})
 			p.server.Attach(&p.down, nic.Info{MAC: ourMAC, MTU: 1500, Checksum: true})
 			listeners, frame, source := p.listen(8), make([]byte, 128), netip.MustParseAddr(c.sources).As16()
 			flood := func() {

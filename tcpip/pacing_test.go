@@ -9,17 +9,17 @@ import (
 
 func TestWindowIsSpreadOverALongRoundTrip(t *testing.T) {
 	s := withSACK(t, 100*time.Millisecond)
-	s.conn.congestion.cwnd = 50_000 // in slow start, a segment each millisecond
+	setCwnd(s.conn, 50_000) // in slow start, a segment each millisecond
 	s.write(filler(50_000))
 	assert.InDelta(t, 10, len(s.frames()), 1)
 	s.wait(20 * time.Millisecond)
 	assert.InDelta(t, 20, len(s.frames()), 2)
 	s.wait(22 * time.Millisecond)
-	assert.Zero(t, s.conn.unsent())
+	assert.Zero(t, s.conn.snd.Unsent())
 }
 
 func TestShortRoundTripIsNotPaced(t *testing.T) {
 	s := withSACK(t, time.Millisecond)
-	s.conn.congestion.cwnd = 50_000
+	setCwnd(s.conn, 50_000)
 	s.sends(0, 49)
 }

@@ -83,7 +83,7 @@ func (p *pair) check(err error) {
 }
 
 func (p *pair) advance(d time.Duration) {
-	p.now = p.now.add(d)
+	p.now = p.now.Add(d)
 	p.client.Advance(p.now)
 	p.server.Advance(p.now)
 }

@@ -5,6 +5,9 @@ import (
 
 	"github.com/google/gopacket/layers"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/duet/duet/tcpip/internal/rtt"
+	"github.com/duet/duet/tcpip/internal/sender"
 )
 
 // RFC 2923 section 2.1.
@@ -25,8 +28,8 @@ func TestLowerMTUIsNoCongestionAndExpires(t *testing.T) {
 	s.inICMP(unreachable, layers.ICMPv4CodeFragmentationNeeded, 840, quoteOf(s.oneFrame()))
 	s.out(pkt{seq: 1, ack: 1, data: filler(800)}, pkt{seq: 801, ack: 1, data: filler(200)})
 	s.acks(1)
-	assert.False(t, s.conn.congestion.sawLoss())
-	s.wait(pathMTULifetime)
+	assert.False(t, s.conn.snd.Flight().Congestion().SawLoss())
+	s.wait(sender.PathMTULifetime)
 	s.sends(1, 1)
 }
 
@@ -75,15 +78,15 @@ func TestARealBlackHoleCostsOneTimeoutEachTimeItIsTried(t *testing.T) {
 		s := afterTimeouts(t, timeouts)
 		for round := range 2 {
 			assert.Equal(t, []int{1460}, s.nextSizes())
-			s.runUntil(maxRTO, func() bool { return len(s.sent) > 0 })
+			s.runUntil(rtt.MaxTimeout, func() bool { return len(s.sent) > 0 })
 			assert.Equal(t, []int{small}, s.sizes())
 			s.in(pkt{seq: 1, ack: 1 + 1460*(2+2*round)})
 			assert.Equal(t, small, s.nextSizes()[0])
-			for s.conn.snd.data.length > 0 {
-				s.in(pkt{seq: 1, ack: s.conn.snd.max.since(s.iss)})
+			for s.conn.snd.Queue().Len() > 0 {
+				s.in(pkt{seq: 1, ack: s.conn.snd.Flight().Max().Since(s.iss)})
 				s.frames()
 			}
-			s.wait(pathMTULifetime)
+			s.wait(sender.PathMTULifetime)
 		}
 	}
 }

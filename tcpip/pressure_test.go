@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"testing"
 	"time"
-	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/receiver"
+	"github.com/duet/duet/tcpip/internal/recovery"
+	"github.com/duet/duet/tcpip/internal/rtt"
 )
 
 // A transfer sends a stream one way over a pair, as fast as it is let.
@@ -40,7 +43,7 @@ func (x *transfer) drain(p *pair) (done bool) {
 }
 
 func requireWithinBudget(t testing.TB, s *Stack) {
-	if held, most := s.pool.lent+s.pool.spare, s.pool.budget+2*minShare*len(s.conns); held > most {
+	if held, most := s.pool.InUse()+spareBytes(s), *budgetOf(s)+2*buffer.MinShare*len(s.conns.byKey); held > most {
 		require.LessOrEqual(t, held, most)
 	}
 }
@@ -50,7 +53,7 @@ func TestSlowReadersStayWithinTheBudgetAndAllFinish(t *testing.T) {
 	for name, budgets := range map[string][2]int{"sender": {budget, DefaultBudget}, "receiver": {DefaultBudget, budget}, "both": {budget, budget}} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
-			p.client.pool.budget, p.server.pool.budget = budgets[0], budgets[1]
+			*budgetOf(p.client), *budgetOf(p.server) = budgets[0], budgets[1]
 			listener := p.listen(1)[0]
 			start := func() *transfer {
 				from, to := p.connect(listener)
@@ -84,48 +87,48 @@ func TestSlowReadersStayWithinTheBudgetAndAllFinish(t *testing.T) {
 			for range 200 { // for longer than it takes to time out
 				turn(10*time.Second, all...)
 			}
-			require.True(t, p.client.pool.short() || p.server.pool.short())
+			require.True(t, p.client.pool.Short() || p.server.pool.Short())
 			finish(start())
 			finish(all...)
 
 			turn(time.Second)
 			turn(0)
-			assert.Zero(t, p.client.pool.lent+p.server.pool.lent)
+			assert.Zero(t, p.client.pool.InUse()+p.server.pool.InUse())
 			x := all[0]
-			x.size += 3 * defaultBuffer
+			x.size += 3 * buffer.DefaultLimit
 			turn(time.Second, x)
 			turn(time.Second, x)
-			assert.Greater(t, x.to.Buffered(), defaultBuffer*3/4, "the window has recovered")
-			assert.Greater(t, x.from.snd.data.length, defaultBuffer*3/4, "and so has the send queue")
+			assert.Greater(t, x.to.Buffered(), buffer.DefaultLimit*3/4, "the window has recovered")
+			assert.Greater(t, x.from.snd.Queue().Len(), buffer.DefaultLimit*3/4, "and so has the send queue")
 		})
 	}
 }
 
 func TestWindowWithoutMemoryIsTakenBackAndOpensOnReading(t *testing.T) {
 	s := established(t)
-	s.pool.budget = 0
+	*budgetOf(s.Stack) = 0
 	s.in(full(0, 4)...)
-	assert.Zero(t, s.out(pkt{seq: 1, ack: 1 + minShare}).window)
-	assert.Equal(t, minShare, s.Stats().BufferBytes)
+	assert.Zero(t, s.out(pkt{seq: 1, ack: 1 + buffer.MinShare}).window)
+	assert.Equal(t, buffer.MinShare, s.Stats().BufferBytes)
 
 	s.write("out")
 	s.frames()
 	s.in(pkt{seq: 10_001, ack: 4})
-	assert.Zero(t, s.conn.snd.data.length, "an ACK from beyond the window still counts")
-	s.read(filler(minShare))
-	assert.Equal(t, minShare, s.out(pkt{seq: 4, ack: 1 + minShare}).window)
+	assert.Zero(t, s.conn.snd.Queue().Len(), "an ACK from beyond the window still counts")
+	s.read(filler(buffer.MinShare))
+	assert.Equal(t, buffer.MinShare, s.out(pkt{seq: 4, ack: 1 + buffer.MinShare}).window)
 }
 
 func TestEarlyBytesCannotSpendTheBudget(t *testing.T) {
 	s := listening(t)
-	s.pool.budget = 1 << 20
+	*budgetOf(s.Stack) = 1 << 20
 	for i := range 100 {
 		s.from(10_000 + i)
 		s.handshake(pkt{})
 		s.in(pkt{seq: 60_000, ack: 1, data: "x"})
 		s.frames()
 	}
-	assert.Equal(t, s.pool.budget/2, s.Stats().BufferBytes)
+	assert.Equal(t, *budgetOf(s.Stack)/2, s.Stats().BufferBytes)
 	s.in(pkt{seq: 3, ack: 1, data: "c"}, pkt{seq: 1, ack: 1, data: "ab"})
 	s.read("abc")
 }
@@ -133,7 +136,7 @@ func TestEarlyBytesCannotSpendTheBudget(t *testing.T) {
 func TestQueueThatNeverEmptiesGivesUpItsRing(t *testing.T) {
 	s := established(t)
 	s.in(full(0, 59)...)
-	s.pool.budget = 0
+	*budgetOf(s.Stack) = 0
 	_, err := s.conn.Read(make([]byte, 59_000))
 	require.NoError(t, err)
 	assert.Equal(t, 1024, s.Stats().BufferBytes)
@@ -141,31 +144,15 @@ func TestQueueThatNeverEmptiesGivesUpItsRing(t *testing.T) {
 }
 
 func TestScoreboardsCountAgainstTheBudget(t *testing.T) {
-	require.EqualValues(t, spanBytes, unsafe.Sizeof(span{}))
 	s := withSACK(t, 0)
 	s.sends(0, 9)
-	s.pool.budget = 32 << 10
-	for at := 2; at < 2*maxSpans; at += 2 {
+	*budgetOf(s.Stack) = 32 << 10
+	for at := 2; at < 2*recovery.MaxSpans; at += 2 {
 		s.in(pkt{seq: 1, ack: 1, sack: []int{at, at + 1}})
 	}
-	assert.Less(t, len(s.conn.recovery.board.spans), maxSpans/4)
+	assert.Less(t, private(s.conn.snd.Flight(), "board.spans").Len(), recovery.MaxSpans/4)
 	s.in(pkt{seq: 1, ack: 10_001})
 	assert.Zero(t, s.Stats().BufferBytes)
-}
-
-func TestSpareBuffersMakeWayForOtherSizes(t *testing.T) {
-	p := &newScript(t).pool
-	p.budget = 64 << 10
-	for size := 1 << 10; size <= p.budget; size *= 2 {
-		var lent [][]byte
-		for p.lent < p.budget {
-			lent = append(lent, p.get(size))
-		}
-		for _, b := range lent {
-			p.put(b)
-		}
-		assert.Equal(t, p.budget, p.spare)
-	}
 }
 
 func TestEndsThatBothTookBackTheirWindowsHearEachOther(t *testing.T) {
@@ -179,15 +166,15 @@ func TestEndsThatBothTookBackTheirWindowsHearEachOther(t *testing.T) {
 	p.up.deliver(p.server)
 	p.down.deliver(p.client)
 	for _, c := range []*Conn{client, server} { // as if told of a shut window just before the data got there
-		c.snd.window = 0
-		c.rewind(c.snd.una)
+		c.snd.SetWindow(c.snd.WindowSeq(), 0)
+		c.snd.Flight().Rewind(c.snd.Flight().Una(), &c.stack.boards)
 	}
 	for range 10 {
 		p.settle()
-		p.advance(minVariance)
+		p.advance(rtt.MinVariance)
 	}
-	assert.Zero(t, client.snd.data.length)
-	assert.Zero(t, server.snd.data.length)
+	assert.Zero(t, client.snd.Queue().Len())
+	assert.Zero(t, server.snd.Queue().Len())
 }
 
 // stall opens connections whose program reads a request's header and no more, and lets their peers send all they can.
@@ -226,21 +213,21 @@ func (x *transfer) rounds(p *pair) (rounds int) {
 func TestAnUploadThatNobodyReadsStaysSmall(t *testing.T) {
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	stall(p, p.listen(1)[0], 10)
-	assert.Equal(t, 10*unreadWindow, p.server.Stats().BufferBytes)
+	assert.Equal(t, 10*receiver.UnreadWindow, p.server.Stats().BufferBytes)
 }
 
 func TestStalledUploadsPayForTheMemoryAndOthersDoNot(t *testing.T) {
 	const size = 16 << 20
 	measure := func(stalled int) (download, upload, echo int) {
 		p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
-		p.server.pool.budget = 64 << 20
+		*budgetOf(p.server) = 64 << 20
 		listener := p.listen(1)[0]
 		idleClient, idleServer := p.connect(listener)
 		p.exchange(idleClient, idleServer)
 		_, err := idleServer.Read(p.scratch)
 		require.ErrorIs(t, err, ErrWouldBlock)
 		stall(p, listener, stalled)
-		require.Equal(t, stalled > 0, p.server.pool.short())
+		require.Equal(t, stalled > 0, p.server.pool.Short())
 		before := p.server.Stats().Drops[DropNoMemory]
 
 		client, server := p.connect(listener)

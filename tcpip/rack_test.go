@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/duet/duet/tcpip/internal/recovery"
 )
 
 // RFC 8985 section 6.2, step 4.
@@ -16,7 +18,7 @@ func TestThreeSACKedSegmentsShowEveryHoleAtOnce(t *testing.T) {
 	s.acks(0, 4, 10, 1, 3)
 	s.out(full(0, 0)[0], full(3, 3)[0])
 	s.acks(10)
-	assert.Equal(t, 7000, s.conn.congestion.cwnd)
+	assert.Equal(t, 7000, cwnd(s.conn))
 }
 
 // RFC 8985 section 6.3.
@@ -65,7 +67,7 @@ func TestLostFINIsFoundLikeData(t *testing.T) {
 	s.write(filler(2000))
 	assert.NoError(t, s.conn.CloseWrite())
 	s.frames()
-	s.outAfter(cleanProbeDelay, pkt{flags: fin, seq: 1002, ack: 1, data: filler(999)})
+	s.outAfter(recovery.CleanProbeDelay, pkt{flags: fin, seq: 1002, ack: 1, data: filler(999)})
 }
 
 // RFC 6298 section 3.
@@ -73,8 +75,8 @@ func TestAnOutageIsNoRoundTrip(t *testing.T) {
 	const rtt = 20 * time.Millisecond
 	s := withSACK(t, rtt)
 	s.sends(0, 3)
-	s.outAfter(2*rtt+probeMargin, full(3, 3)...)
+	s.outAfter(2*rtt+recovery.ProbeMargin, full(3, 3)...)
 	s.outAfter(rto+rtt, full(0, 0)...)
 	s.acks(4, 0, 1)
-	assert.Equal(t, rtt, s.conn.rtt.smoothed)
+	assert.Equal(t, rtt, s.conn.Info().RTT)
 }

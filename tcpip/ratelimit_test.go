@@ -22,7 +22,7 @@ func TestResetsAreSentAtALimitedRate(t *testing.T) {
 		return len(s.staged)
 	}
 	assert.Equal(t, resetBurst-1, answers())
-	s.Advance(s.now.add(10 * time.Millisecond))
+	s.Advance(s.clock.Now().Add(10 * time.Millisecond))
 	assert.Equal(t, 100, answers())
 }
 

@@ -9,6 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/duet/duet/tcpip/internal/rapidseed"
+	"github.com/duet/duet/tcpip/internal/receiver"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
 func TestEarlyFinWaitsForData(t *testing.T) {
@@ -25,7 +29,7 @@ func TestEarlyFinThatDataPassesIsForgotten(t *testing.T) {
 	s := established(t)
 	s.in(pkt{flags: fin, seq: 3, ack: 1}, pkt{seq: 1, ack: 1, data: "abc"})
 	s.read("abc")
-	assert.True(t, s.conn.rcv.early.empty())
+	assert.False(t, s.conn.rcv.HasHoles())
 }
 
 func TestReassemblyAcrossTheWrap(t *testing.T) {
@@ -51,7 +55,7 @@ func TestFullWindowOfSmallSegmentsFirstOneLast(t *testing.T) {
 
 func TestHolesAreBounded(t *testing.T) {
 	s := established(t)
-	for i := range mostRuns(1<<minBufferShift) + 10 {
+	for i := range receiver.MostRanges(1<<10) + 10 {
 		s.in(pkt{seq: 2 + 2*i, ack: 1, data: "x"})
 	}
 	s.dropped(DropTableFull, 10)
@@ -60,10 +64,10 @@ func TestHolesAreBounded(t *testing.T) {
 }
 
 func TestReassemblyDeliversTheLongestWholePrefix(t *testing.T) {
-	fixRapidSeed(t)
+	rapidseed.Fix(t)
 	rapid.Check(t, func(r *rapid.T) {
 		s := listening(t)
-		s.irs = seq(rapid.Int32Range(-3000, 10).Draw(r, "irs"))
+		s.irs = segment.Seq(rapid.Int32Range(-3000, 10).Draw(r, "irs"))
 		s.handshake(pkt{})
 		want := string(streamAt(0, rapid.IntRange(1, 3000).Draw(r, "size")))
 		arrived, got := make([]bool, len(want)+1), []byte{}
@@ -86,7 +90,7 @@ func TestReassemblyDeliversTheLongestWholePrefix(t *testing.T) {
 			require.Equal(r, whole, len(got)+s.conn.Buffered())
 			require.Equal(r, want[:len(got)], string(got))
 			require.Equal(r, whole == len(want), s.conn.Ended())
-			require.Empty(r, brokenInvariant(s.conn))
+			require.NoError(r, checkInvariants(s.conn))
 		}
 	})
 }

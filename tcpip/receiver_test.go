@@ -5,6 +5,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/receiver"
 )
 
 func TestAckRidesOnTheAnswer(t *testing.T) {
@@ -21,14 +24,14 @@ func TestAckIsDelayedOnlyWhileAnswersAreQuick(t *testing.T) {
 	s.write("b")
 	s.frames()
 	s.in(pkt{seq: 2, ack: 2, data: "c"})
-	s.outAfter(ackDelay, pkt{seq: 2, ack: 3})
+	s.outAfter(receiver.AckDelay, pkt{seq: 2, ack: 3})
 	s.in(pkt{seq: 3, ack: 2, data: "d"})
 	s.out(pkt{seq: 2, ack: 4})
 }
 
 func TestSecondFullSegmentIsAcknowledged(t *testing.T) {
 	s := established(t)
-	s.conn.rcv.interactive = true
+	*field[bool](&s.conn.rcv, "interactive") = true
 	s.in(full(0, 0)...)
 	s.silent()
 	s.in(full(1, 1)...)
@@ -51,7 +54,7 @@ func (s *script) fillWindow(piece int) int {
 		n := min(piece, edge-next)
 		s.in(pkt{seq: next, ack: 1, data: filler(n)})
 		next += n
-		offered := next + s.out(pkt{seq: 1, ack: next}).window<<s.conn.rcv.scale
+		offered := next + s.out(pkt{seq: 1, ack: next}).window<<*field[uint8](&s.conn.rcv, "scale")
 		require.GreaterOrEqual(s.t, offered, edge, "the right edge moved left")
 		edge = offered
 	}
@@ -59,7 +62,7 @@ func (s *script) fillWindow(piece int) int {
 }
 
 func TestScaledWindowKeepsItsPromises(t *testing.T) {
-	for _, limit := range []int{minBuffer, 100_001} {
+	for _, limit := range []int{buffer.MinLimit, 100_001} {
 		s := establishedBy(t, pkt{scale: 7})
 		s.conn.SetReadBuffer(limit)
 		next := s.fillWindow(1001)
@@ -70,7 +73,7 @@ func TestScaledWindowKeepsItsPromises(t *testing.T) {
 
 func TestTinySegmentsCannotPushTheWindowForEver(t *testing.T) {
 	s := establishedBy(t, pkt{scale: 7})
-	s.conn.SetReadBuffer(minBuffer)
+	s.conn.SetReadBuffer(buffer.MinLimit)
 	next := 1
 	for window := 1; window > 0; {
 		require.Less(t, next, 3*0xffff)
@@ -88,7 +91,7 @@ func TestShutWindowTakesAcksAndReopensInLargeSteps(t *testing.T) {
 	s.frames()
 	s.in(pkt{flags: fin, seq: next, ack: 2, data: "?"})
 	assert.Zero(t, s.out(pkt{seq: 2, ack: next}).window)
-	assert.Zero(t, s.conn.snd.outstanding())
+	assert.Zero(t, s.conn.snd.Flight().Outstanding())
 	s.inState(Established)
 
 	_, err := s.conn.Read(make([]byte, 999))

@@ -20,6 +20,8 @@ import (
 
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
 var stopTime = flag.Duration("stop-time", time.Second, "for how long to stop a writing process at random instructions")
@@ -64,29 +66,29 @@ func writeUntilKilled(t *testing.T) {
 	shown, r := mapProgress(t, 3), rand.New(rand.NewPCG(1, 2))
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	_, c := p.connect(p.listen(1)[0])
-	blob, pool := noiseBlob(), &p.server.pool
-	shown.written.Store(uint32(c.snd.una))
-	shown.acked.Store(uint32(c.snd.una))
+	blob, budget := noiseBlob(), budgetOf(p.server)
+	shown.written.Store(uint32(c.snd.Flight().Una()))
+	shown.acked.Store(uint32(c.snd.Flight().Una()))
 	descriptors := p.server.config.Memory.Descriptors()
 	fmt.Println(descriptors[0], descriptors[1])
 	for {
-		end := c.snd.una.add(c.snd.data.length)
+		end := c.snd.Flight().Una().Add(c.snd.Queue().Len())
 		at, written := int(end%writerPeriod), 0
 		switch op := r.IntN(16); {
 		case op == 0 && r.IntN(4) == 0: // short memory makes queues move to smaller rings
-			pool.budget = oneOf(r, DefaultBudget, 2*pool.lent)
+			*budget = oneOf(r, DefaultBudget, 2*p.server.pool.InUse())
 		case op < 7:
 			written, _ = c.Write(noise()[at:min(at+1+r.IntN(oneOf(r, 50, 50, 50, 700, 9000)), writerPeriod)])
 		case op < 9:
-			written, _ = c.WriteBlob(blob.Slice(at, min(at+minLoan+r.IntN(100), writerPeriod)))
-		case c.snd.data.length > 0:
-			acked := min(1+r.IntN(2*c.snd.data.length), c.snd.data.length)
-			shown.acked.Store(uint32(c.snd.una.add(acked)))
-			c.snd.nxt, c.snd.max = end, end
-			c.onAcked(&segment{ack: c.snd.una.add(acked)}, acked)
-			c.releaseScoreboard()
+			written, _ = c.WriteBlob(blob.Slice(at, min(at+buffer.MinBlobRef+r.IntN(100), writerPeriod)))
+		case c.snd.Queue().Len() > 0:
+			acked := min(1+r.IntN(2*c.snd.Queue().Len()), c.snd.Queue().Len())
+			shown.acked.Store(uint32(c.snd.Flight().Una().Add(acked)))
+			ack := c.snd.Flight().Una().Add(acked)
+			c.snd.Flight().AssumeSent(end)
+			c.inputAck(&segment.Segment{Ack: ack}, c.mss())
 		}
-		shown.written.Store(uint32(end.add(written)))
+		shown.written.Store(uint32(end.Add(written)))
 	}
 }
 
@@ -116,10 +118,10 @@ func TestRecordIsValidAtAnyInstruction(t *testing.T) {
 	ends := map[uint32]bool{}
 	check := func() {
 		stream := onlyStream(t, descriptors)
-		start, end := seq(stream.Start), seq(stream.Start).add(stream.Len)
+		start, end := segment.Seq(stream.Start), segment.Seq(stream.Start).Add(stream.Len)
 		require.Zero(t, stream.Flags&connmem.Reset, "the queue makes sense")
-		require.False(t, start.after(seq(shown.acked.Load())), "it starts within what the peer has")
-		require.False(t, end.before(seq(shown.written.Load())), "it has all that Write accepted")
+		require.False(t, start.After(segment.Seq(shown.acked.Load())), "it starts within what the peer has")
+		require.False(t, end.Before(segment.Seq(shown.written.Load())), "it has all that Write accepted")
 		got := queueOf(t, stream)
 		first := min(len(got), writerPeriod-int(start%writerPeriod))
 		require.True(t, bytes.HasPrefix(noise()[start%writerPeriod:], got[:first]) && bytes.HasPrefix(noise(), got[first:]), "its bytes are right")
@@ -150,7 +152,7 @@ func TestSendQueuesGiveTheirPagesBack(t *testing.T) {
 		f.write(min(500<<(i%10), 100_000), false)
 	}
 	assert.Greater(t, s.memory.Resident(), idle+4<<20)
-	s.run(3 * trimInterval)
+	s.run(3 * buffer.TrimInterval)
 	assert.Equal(t, idle, s.memory.Resident())
 }
 

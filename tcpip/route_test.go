@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 )
 
 func TestRoutes(t *testing.T) {
@@ -20,9 +19,9 @@ func TestRoutes(t *testing.T) {
 		"192.0.2.1":   "192.0.2.0 via 192.0.2.1",
 		"203.0.113.9": "10.1.0.1 via 10.1.0.254",
 	} {
-		p, err := s.route(netip.Addr{}, netip.MustParseAddr(remote))
+		p, err := s.ip.Route(netip.Addr{}, netip.MustParseAddr(remote))
 		require.NoError(t, err)
-		assert.Equal(t, want, fmt.Sprint(p.local, " via ", p.hop.addr))
+		assert.Equal(t, want, fmt.Sprint(p.Local, " via ", hopOf(&p)))
 	}
 	for _, remote := range []string{"10.1.0.255", "255.255.255.255", "224.0.0.1", "0.0.0.0", "127.0.0.1", "2001:db8::1"} {
 		_, err := s.Dial(netip.AddrPortFrom(netip.MustParseAddr(remote), 80))
@@ -32,38 +31,11 @@ func TestRoutes(t *testing.T) {
 	assert.ErrorIs(t, err, syscall.ENETUNREACH, "no gateway")
 }
 
-func TestTheLongestPrefixWins(t *testing.T) {
-	anAddr := rapid.Custom(func(t *rapid.T) netip.Addr {
-		b := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 1, 128, 255}), 4, 4).Draw(t, "bytes")
-		if rapid.Bool().Draw(t, "IPv6") {
-			return netip.AddrFrom16([16]byte(append(b, make([]byte, 12)...)))
-		}
-		return netip.AddrFrom4([4]byte(b))
-	})
-	rapid.Check(t, func(t *rapid.T) {
-		var routes []Route
-		for i, addr := range rapid.SliceOfN(anAddr, 0, 60).Draw(t, "routes") {
-			to := netip.PrefixFrom(addr, rapid.IntRange(0, 32).Draw(t, "bits")).Masked()
-			routes = append(routes, Route{To: to, Via: netip.AddrFrom4([4]byte{3: byte(i)})})
-		}
-		table := newRouteTable(routes)
-		for _, addr := range rapid.SliceOfN(anAddr, 20, 20).Draw(t, "addrs") {
-			var want *Route
-			for _, r := range routes {
-				if r.To.Contains(addr) && (want == nil || r.To.Bits() > want.To.Bits()) {
-					want = &r
-				}
-			}
-			require.Equal(t, want, table.find(addr))
-		}
-	})
-}
-
 func TestStaticRoutes(t *testing.T) {
-	s := New(Config{Leased: true, Addrs: prefixes("198.18.0.1/32", "198.18.0.7/32", "2001:2::1/128"), Routes: []Route{
+	s := New(Config{Role: RoleDedicated, Addrs: prefixes("198.18.0.1/32", "198.18.0.7/32", "2001:2::1/128"), Routes: []Route{
 		{To: netip.MustParsePrefix("0.0.0.0/0"), Via: gatewayAddr},
-		{To: netip.MustParsePrefix("198.19.0.0/16"), Source: ip("198.18.0.7")},
-		{To: netip.MustParsePrefix("198.19.7.0/24"), Via: routerIP6, Source: ip("198.18.0.99")},
+		{To: netip.MustParsePrefix("198.19.0.0/16"), Source: addrOf("198.18.0.7")},
+		{To: netip.MustParsePrefix("198.19.7.0/24"), Via: routerIP6, Source: addrOf("198.18.0.99")},
 		{To: netip.MustParsePrefix("::/0"), Via: routerIP6},
 	}})
 	for remote, want := range map[string]string{
@@ -73,12 +45,12 @@ func TestStaticRoutes(t *testing.T) {
 		"2001:2::2":   "2001:2::1 via fe80::fe",
 		"fe80::9":     "2001:2::1 via fe80::9",
 	} {
-		p, err := s.route(netip.Addr{}, ip(remote))
+		p, err := s.ip.Route(netip.Addr{}, addrOf(remote))
 		require.NoError(t, err)
-		assert.Equal(t, want, fmt.Sprint(p.local, " via ", p.hop.addr))
+		assert.Equal(t, want, fmt.Sprint(p.Local, " via ", hopOf(&p)))
 	}
 	for _, remote := range []string{"::", "::1", "ff02::1", "::ffff:198.18.0.2", "fe80::1%eth0"} {
-		_, err := s.Dial(netip.AddrPortFrom(ip(remote), 80))
+		_, err := s.Dial(netip.AddrPortFrom(addrOf(remote), 80))
 		assert.ErrorIs(t, err, syscall.ENETUNREACH, remote)
 	}
 }
@@ -96,12 +68,12 @@ func TestSourceSelection(t *testing.T) {
 		{"2003::1", "2400::2", "2002::2"},
 	} {
 		for _, addrs := range [][]netip.Prefix{prefixes(c.want+"/64", c.other+"/64"), prefixes(c.other+"/64", c.want+"/64")} {
-			got, err := New(Config{Leased: true, Addrs: addrs, Gateway: routerIP6}).Source(ip(c.remote))
+			got, err := New(Config{Role: RoleDedicated, Addrs: addrs, Gateway: routerIP6}).Source(addrOf(c.remote))
 			require.NoError(t, err)
 			assert.Equal(t, c.want, got.String())
 		}
 	}
-	_, err := New(Config{Leased: true, Addrs: prefixes("fe80::1/64"), Gateway: routerIP6}).Source(farIP6)
+	_, err := New(Config{Role: RoleDedicated, Addrs: prefixes("fe80::1/64"), Gateway: routerIP6}).Source(farIP6)
 	assert.ErrorIs(t, err, syscall.EADDRNOTAVAIL)
 }
 
@@ -115,8 +87,41 @@ func BenchmarkRoute(b *testing.B) {
 		s := New(config)
 		b.Run(fmt.Sprint(count, " routes"), func(b *testing.B) {
 			for b.Loop() {
-				_, _ = s.route(ourAddr, farAddr)
+				_, _ = s.ip.Route(ourAddr, farAddr)
 			}
 		})
 	}
+}
+
+func TestARoutesMTULimitsOnlyWhatTakesIt(t *testing.T) {
+	addrs, everything := prefixes("198.18.0.1/16"), netip.MustParsePrefix("0.0.0.0/0")
+	for mtu, want := range map[int]int{0: 1460, 1300: 1260, 100: 536, 9000: 1460} {
+		s := scriptOf(t, Config{Addrs: addrs, Routes: []Route{{To: everything, Via: gatewayAddr, MTU: mtu}}})
+		s.dial()
+		assert.Equal(t, 1460, s.out(pkt{flags: syn}).mss, "a neighbour, at %d", mtu)
+		s.peer = netip.AddrPortFrom(farAddr, 80)
+		s.dial()
+		assert.Equal(t, want, s.out(pkt{flags: syn}).mss, mtu)
+
+		s.in(pkt{flags: synAck, ack: 1, mss: 1460})
+		s.frames()
+		s.SetNetwork(addrs, []Route{{To: everything, Via: gatewayAddr, MTU: 1040}})
+		s.sends(0, 1)
+		u, _ := s.bindUDP(netip.AddrPort{})
+		require.NoError(t, u.Send(make([]byte, 1100), s.peer))
+		assert.Len(t, s.staged, 2, "fragments")
+	}
+}
+
+func TestAnUnreachableRouteIsNeitherDialledNorAnswered(t *testing.T) {
+	s := scriptOf(t, Config{Addrs: prefixes("198.18.0.1/16"), Routes: []Route{{To: netip.PrefixFrom(peerAddr, 32), Unreachable: true}}})
+	s.listen()
+	_, err := s.Dial(s.peer)
+	assert.ErrorIs(t, err, syscall.ENETUNREACH)
+	s.in(pkt{flags: syn})
+	s.silent()
+	s.dropped(DropNoRoute, 1)
+	s.peer = netip.AddrPortFrom(peerAddr.Next(), 5000)
+	s.in(pkt{flags: syn})
+	s.out(pkt{flags: synAck, ack: 1})
 }

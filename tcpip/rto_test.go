@@ -6,27 +6,18 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-)
 
-func TestEstimatorFollowsRFC6298(t *testing.T) {
-	var e rttEstimator
-	assert.Equal(t, time.Second, e.timeout())
-	e.add(400 * time.Millisecond)
-	assert.Equal(t, 1200*time.Millisecond, e.timeout())
-	e.add(800 * time.Millisecond)
-	assert.Equal(t, (450+4*250)*time.Millisecond, e.timeout())
-	e.add(time.Hour)
-	assert.Equal(t, maxRTO, e.timeout())
-}
+	"github.com/duet/duet/tcpip/internal/rtt"
+)
 
 func TestRetransmissionBacksOffAndGivesUp(t *testing.T) {
 	s := established(t)
 	s.write("abc")
 	s.frames()
 	for i := range maxRetries {
-		s.outAfter(min(rto<<i, maxRTO), pkt{seq: 1, ack: 1, data: "abc"})
+		s.outAfter(min(rto<<i, rtt.MaxTimeout), pkt{seq: 1, ack: 1, data: "abc"})
 	}
-	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 4, ack: 1})
+	s.outAfter(rtt.MaxTimeout, pkt{flags: rstAck, seq: 4, ack: 1})
 	s.readUntil("", syscall.ETIMEDOUT)
 }
 
@@ -69,14 +60,14 @@ func TestLostSynMakesTheFirstTimeoutThreeSeconds(t *testing.T) {
 	s.in(pkt{flags: synAck, ack: 1})
 	s.write("a")
 	s.frames()
-	s.outAfter(lostSynRTO, pkt{seq: 1, ack: 1, data: "a"})
+	s.outAfter(rtt.LostSYNTimeout, pkt{seq: 1, ack: 1, data: "a"})
 }
 
 func TestShutWindowIsProbedForAsLongAsThePeerAnswers(t *testing.T) {
 	s := establishedBy(t, pkt{window: shut})
 	s.write("abc")
 	for i := range 2 * maxRetries {
-		s.outAfter(min(rto<<i, maxRTO), pkt{seq: 0, ack: 1})
+		s.outAfter(min(rto<<i, rtt.MaxTimeout), pkt{seq: 0, ack: 1})
 		s.in(pkt{seq: 1, ack: 1, window: shut})
 	}
 	s.in(pkt{seq: 1, ack: 1})
@@ -96,11 +87,11 @@ func TestOrphanDoesNotProbeForEver(t *testing.T) {
 	s := establishedBy(t, pkt{window: shut})
 	s.write("abc")
 	s.conn.Close()
-	for i := range maxBackoff {
+	for i := range rtt.MaxBackoff {
 		s.outAfter(rto<<i, pkt{seq: 0, ack: 1})
 		s.in(pkt{seq: 1, ack: 1, window: shut})
 	}
-	s.outAfter(maxRTO, pkt{flags: rstAck, seq: 1, ack: 1})
+	s.outAfter(rtt.MaxTimeout, pkt{flags: rstAck, seq: 1, ack: 1})
 }
 
 func TestLostAckDoesNotMakeATimeoutARoundTrip(t *testing.T) {
@@ -109,5 +100,5 @@ func TestLostAckDoesNotMakeATimeoutARoundTrip(t *testing.T) {
 	first := s.out(pkt{seq: 1, ack: 1, data: "a"})
 	s.outAfter(rto, pkt{seq: 1, ack: 1, data: "a"})
 	s.in(pkt{seq: 1, ack: 2, ts: 2, echo: first.ts})
-	assert.Less(t, s.conn.rtt.smoothed, time.Millisecond)
+	assert.Less(t, s.conn.Info().RTT, time.Millisecond)
 }

@@ -15,12 +15,12 @@ import (
 )
 
 var (
-	ourIP6    = ip("2001:2::1")
-	peerIP6   = ip("2001:2::2")
-	routerIP6 = ip("fe80::fe")
-	farIP6    = ip("2001:2:0:99::9")
-	group4    = ip("239.129.2.3")
-	group6    = ip("ff05::1:3")
+	ourIP6    = addrOf("2001:2::1")
+	peerIP6   = addrOf("2001:2::2")
+	routerIP6 = addrOf("fe80::fe")
+	farIP6    = addrOf("2001:2:0:99::9")
+	group4    = addrOf("239.129.2.3")
+	group6    = addrOf("ff05::1:3")
 
 	dualStack  = prefixes("198.18.0.1/16", "2001:2::1/64")
 	dualRoutes = []Route{{To: netip.MustParsePrefix("0.0.0.0/0"), Via: gatewayAddr}, {To: netip.MustParsePrefix("::/0"), Via: routerIP6}}
@@ -32,7 +32,7 @@ const (
 	onLink, autonomous                = 0x80, 0x40
 )
 
-func ip(s string) netip.Addr { return netip.MustParseAddr(s) }
+func addrOf(s string) netip.Addr { return netip.MustParseAddr(s) }
 
 func prefixes(texts ...string) (list []netip.Prefix) {
 	for _, text := range texts {
@@ -106,7 +106,7 @@ func macOption(kind layers.ICMPv6Opt, mac nic.MAC) layers.ICMPv6Options {
 }
 
 func solicitedNodeOf(addr netip.Addr) netip.Addr {
-	return netip.AddrFrom16([16]byte(append(ip("ff02::1:ff00:0").AsSlice()[:13], addr.AsSlice()[13:]...)))
+	return netip.AddrFrom16([16]byte(append(addrOf("ff02::1:ff00:0").AsSlice()[:13], addr.AsSlice()[13:]...)))
 }
 
 func (s *script) inNS(from, target netip.Addr, mac nic.MAC) {
@@ -115,7 +115,7 @@ func (s *script) inNS(from, target netip.Addr, mac nic.MAC) {
 }
 
 func (s *script) inNA(target netip.Addr, mac nic.MAC, flags uint8) {
-	to := ip("ff02::1")
+	to := addrOf("ff02::1")
 	if ours := s.Network().Addrs; flags&naSolicited != 0 && len(ours) > 0 && ours[len(ours)-1].Addr().Is6() {
 		to = ours[len(ours)-1].Addr()
 	}
@@ -130,7 +130,7 @@ func (s *script) raFrame(header *layers.IPv6, flags uint8, lifetime uint16, opti
 }
 
 func (s *script) inRA(from netip.Addr, lifetime uint16, options ...layers.ICMPv6Option) {
-	s.inFrame(s.raFrame(ip6(from, ip("ff02::1"), layers.IPProtocolICMPv6), 0, lifetime, options...))
+	s.inFrame(s.raFrame(ip6(from, addrOf("ff02::1"), layers.IPProtocolICMPv6), 0, lifetime, options...))
 }
 
 func words(values ...uint32) (b []byte) {
@@ -201,4 +201,10 @@ func (passer) CountMembers(netip.Addr, int) int { return 0 }
 func (p passer) Pass(to int, frame nic.Frame) {
 	frame.Data = slices.Clone(frame.Data)
 	p.passed[to] = append(p.passed[to], frame)
+}
+
+func (s *script) source(remote netip.Addr) netip.Addr {
+	addr, err := s.Source(remote)
+	require.NoError(s.t, err)
+	return addr
 }

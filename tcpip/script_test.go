@@ -17,6 +17,8 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/rtt"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
 var (
@@ -35,9 +37,12 @@ const (
 	rst    = wire.RST
 	rstAck = wire.RST | wire.ACK
 
+	// transportStart is where TCP, UDP or ICMP begins in an IPv4 frame without options.
+	transportStart = nic.HeaderLen + wire.IPv4Len
+
 	shut = -1 // a window of zero
 	// rto is the timeout on a script's link, which has no delay.
-	rto = minVariance
+	rto = rtt.MinVariance
 )
 
 // A pkt is a segment in a script. Both streams start at 1.
@@ -66,7 +71,7 @@ type script struct {
 
 	peer     netip.AddrPort
 	port     uint16
-	iss, irs seq
+	iss, irs segment.Seq
 	listener *Listener
 	conn     *Conn
 	events   Events
@@ -194,7 +199,7 @@ func (s *script) tcpFrame(p pkt) []byte {
 	flags := cmp.Or(p.flags, wire.ACK)
 	tcp := &layers.TCP{
 		SrcPort: layers.TCPPort(s.peer.Port()), DstPort: layers.TCPPort(s.port),
-		Seq: uint32(s.irs.add(p.seq)), Ack: uint32(s.iss.add(p.ack)), Window: uint16(max(cmp.Or(p.window, 0xffff), 0)),
+		Seq: uint32(s.irs.Add(p.seq)), Ack: uint32(s.iss.Add(p.ack)), Window: uint16(max(cmp.Or(p.window, 0xffff), 0)),
 		SYN: flags.Has(wire.SYN), ACK: flags.Has(wire.ACK), FIN: flags.Has(wire.FIN), RST: flags.Has(wire.RST),
 	}
 	tcp.ECE, tcp.CWR = flags.Has(wire.ECE), flags.Has(wire.CWR)
@@ -209,7 +214,7 @@ func (s *script) tcpFrame(p pkt) []byte {
 	option(layers.TCPOptionKindSACKPermitted, p.sackOK, nil)
 	var blocks []byte
 	for _, edge := range p.sack {
-		blocks = binary.BigEndian.AppendUint32(blocks, uint32(s.iss.add(edge)))
+		blocks = binary.BigEndian.AppendUint32(blocks, uint32(s.iss.Add(edge)))
 	}
 	option(layers.TCPOptionKindSACK, blocks != nil, blocks)
 	if s.peer.Addr().Is6() {
@@ -257,7 +262,7 @@ func (s *script) flush() {
 // decode checks a frame's lengths and checksums by having gopacket write it again.
 func (s *script) decode(frame []byte) gopacket.Packet {
 	s.t.Helper()
-	require.LessOrEqual(s.t, len(frame), nic.HeaderLen+s.link.MTU)
+	require.LessOrEqual(s.t, len(frame), nic.HeaderLen+s.ip.Link.Info().MTU)
 	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
 	var parts []gopacket.SerializableLayer
 	for _, layer := range packet.Layers() {
@@ -315,11 +320,11 @@ func (s *script) segments() (segments []pkt) {
 			}
 		}
 		if tcp.SYN {
-			s.iss = seq(tcp.Seq)
+			s.iss = segment.Seq(tcp.Seq)
 		}
-		p.seq = seq(tcp.Seq).since(s.iss)
+		p.seq = segment.Seq(tcp.Seq).Since(s.iss)
 		if tcp.ACK {
-			p.ack = seq(tcp.Ack).since(s.irs)
+			p.ack = segment.Seq(tcp.Ack).Since(s.irs)
 		}
 		for _, option := range tcp.Options {
 			switch value := option.OptionData; option.OptionType {
@@ -331,7 +336,7 @@ func (s *script) segments() (segments []pkt) {
 				p.sackOK = true
 			case layers.TCPOptionKindSACK:
 				for edge := range slices.Chunk(value, 4) {
-					p.sack = append(p.sack, seq(binary.BigEndian.Uint32(edge)).since(s.irs))
+					p.sack = append(p.sack, segment.Seq(binary.BigEndian.Uint32(edge)).Since(s.irs))
 				}
 			case layers.TCPOptionKindTimestamps:
 				p.ts, p.echo = binary.BigEndian.Uint32(value), binary.BigEndian.Uint32(value[4:])
@@ -365,11 +370,11 @@ func (s *script) silent() {
 // runUntil runs timers until done says so or limit has passed, and returns how long that took.
 func (s *script) runUntil(limit time.Duration, done func() bool) time.Duration {
 	s.t.Helper()
-	start := s.now
-	for s.flush(); !done() && s.now < start.add(limit); s.flush() {
-		s.Advance(min(s.NextTimer(), start.add(limit)))
+	start := s.clock.Now()
+	for s.flush(); !done() && s.clock.Now() < start.Add(limit); s.flush() {
+		s.Advance(min(s.NextTimer(), start.Add(limit)))
 	}
-	return s.now.since(start)
+	return s.clock.Now().Since(start)
 }
 
 func (s *script) wait(d time.Duration) { s.runUntil(d, func() bool { return false }) }

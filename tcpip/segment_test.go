@@ -1,8 +1,6 @@
 package tcpip
 
-import (
-	"testing"
-)
+import "testing"
 
 func TestClosedPortResets(t *testing.T) {
 	s := newScript(t)

@@ -5,6 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/tcpip/internal/sender"
 )
 
 func TestSegmentSize(t *testing.T) {
@@ -16,7 +18,7 @@ func TestSegmentSize(t *testing.T) {
 		"the peer's":      {pkt{mss: 1200}, 1200},
 		"the link's":      {pkt{mss: 8960}, 1460},
 		"with timestamps": {pkt{mss: 1460, ts: 1}, 1448},
-		"absurdly small":  {pkt{mss: 1}, minMSS},
+		"absurdly small":  {pkt{mss: 1}, sender.MinMSS},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := establishedBy(t, c.options)
@@ -36,7 +38,7 @@ func TestPeersWindowIsScaledExceptInItsSyn(t *testing.T) {
 }
 
 func TestScaleIsAtMost14(t *testing.T) {
-	assert.EqualValues(t, 1<<14, establishedBy(t, pkt{scale: 200, window: 1}).conn.snd.window)
+	assert.EqualValues(t, 1<<14, establishedBy(t, pkt{scale: 200, window: 1}).conn.snd.Window())
 }
 
 func TestSmallWritesDoNotWait(t *testing.T) {

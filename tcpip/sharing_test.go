@@ -26,8 +26,8 @@ type sharer struct {
 	datagrams [][]byte
 }
 
-func newSharer(sharing Sharing) *sharer {
-	s := &sharer{Stack: New(Config{Addrs: []netip.Prefix{netip.PrefixFrom(sharedAddr, 24)}, Sharing: sharing, Seed: [32]byte{byte(sharing)}})}
+func newSharer(role Role) *sharer {
+	s := &sharer{Stack: New(Config{Addrs: []netip.Prefix{netip.PrefixFrom(sharedAddr, 24)}, Role: role, Seed: [32]byte{byte(role)}})}
 	s.Attach(s, nic.Info{MAC: sharedMAC, MTU: 1500})
 	return s
 }
@@ -50,9 +50,9 @@ func (s *sharer) take() (frames []nic.Frame) {
 
 func sharedPort(port uint16) netip.AddrPort { return netip.AddrPortFrom(sharedAddr, port) }
 
-// dialFromTenant returns a connection from port 40000 to port 80.
-func dialFromTenant(t *testing.T) (*sharer, *Conn) {
-	s := newSharer(Tenant)
+// dialFromClient returns a connection from port 40000 to port 80.
+func dialFromClient(t *testing.T) (*sharer, *Conn) {
+	s := newSharer(RoleClient)
 	s.SetEphemeral([]PortBlock{{40000, 1}})
 	c, err := s.Dial(sharedPort(80))
 	require.NoError(t, err)
@@ -60,16 +60,16 @@ func dialFromTenant(t *testing.T) (*sharer, *Conn) {
 }
 
 func TestOnlyTheHostAnnouncesASharedAddress(t *testing.T) {
-	for sharing, want := range map[Sharing]int{Host: 1, Tenant: 0} {
-		s := newSharer(sharing)
+	for role, want := range map[Role]int{RoleServer: 1, RoleClient: 0} {
+		s := newSharer(role)
 		s.Announce()
 		require.Len(t, s.take(), want)
 		require.False(t, s.UsesTCP(80))
 	}
 }
 
-func TestATenantAsksForMorePorts(t *testing.T) {
-	s := newSharer(Tenant)
+func TestASharedClientAsksForMorePorts(t *testing.T) {
+	s := newSharer(RoleClient)
 	_, err := s.Dial(sharedPort(80))
 	require.ErrorIs(t, err, ErrNoPorts)
 	_, err = s.BindUDP(sharedPort(0), netip.AddrPort{}, s)
@@ -87,11 +87,11 @@ func TestATenantAsksForMorePorts(t *testing.T) {
 	require.ErrorIs(t, err, ErrNoPorts)
 }
 
-func TestATenantHandsBackWhatTheHostRefuses(t *testing.T) {
-	client, c := dialFromTenant(t)
-	tenant, host, syn := newSharer(Tenant), newSharer(Host), client.take()
-	tenant.Input(syn)
-	back := tenant.take()
+func TestASharedClientHandsBackWhatTheServerRefuses(t *testing.T) {
+	client, c := dialFromClient(t)
+	other, host, syn := newSharer(RoleClient), newSharer(RoleServer), client.take()
+	other.Input(syn)
+	back := other.take()
 	require.Len(t, back, 1)
 	require.Equal(t, slices.Concat(wire.HandBack[:], syn[0].Data[6:]), back[0].Data)
 
@@ -101,9 +101,9 @@ func TestATenantHandsBackWhatTheHostRefuses(t *testing.T) {
 	require.False(t, client.UsesTCP(40000))
 }
 
-func TestATenantUsesAPortUntilItsLastConnectionEnds(t *testing.T) {
-	client, dialled := dialFromTenant(t)
-	server := newSharer(Tenant)
+func TestASharedClientUsesAPortUntilItsLastConnectionEnds(t *testing.T) {
+	client, dialled := dialFromClient(t)
+	server := newSharer(RoleClient)
 	exchange := func() {
 		for range 4 {
 			server.Input(client.take())
@@ -127,8 +127,8 @@ func TestATenantUsesAPortUntilItsLastConnectionEnds(t *testing.T) {
 	require.False(t, server.UsesTCP(80) || client.UsesTCP(40000))
 	client.AbortAll()
 	accepted.Abort()
-	require.Zero(t, client.portUsers[40000])
-	require.Zero(t, server.portUsers[80])
+	require.Zero(t, client.ports.users[40000])
+	require.Zero(t, server.ports.users[80])
 }
 
 func TestFragmentsMakeADatagram(t *testing.T) {
@@ -159,7 +159,7 @@ func TestFragmentsMakeADatagram(t *testing.T) {
 		"overlapping": {[]nic.Frame{first, piece(8, 3000), middle, last}, nil},
 		"corrupt":     {[]nic.Frame{first, corrupt, last}, nil},
 	} {
-		s := newSharer(Alone)
+		s := newSharer(RoleOwner)
 		_, err := s.BindUDP(sharedPort(53), netip.AddrPort{}, s)
 		require.NoError(t, err)
 		s.Input(c.frames)

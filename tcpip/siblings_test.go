@@ -8,6 +8,8 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 // twoSiblings returns scripts for two stacks that share an address.
@@ -16,7 +18,7 @@ func twoSiblings(t *testing.T) (a, b *script, deliver func()) {
 	scripts := []*script{newScript(t), newScript(t)}
 	for index, s := range scripts {
 		host.queues = append(host.queues, &simQueue{Stack: s.Stack, host: host, index: index})
-		s.config.Siblings = host.queues[index]
+		setSiblings(s.Stack, host.queues[index])
 	}
 	return scripts[0], scripts[1], func() {
 		for _, q := range host.queues {
@@ -47,7 +49,7 @@ func TestOneSiblingAnswersARP(t *testing.T) {
 	deliver()
 	a.oneFrame()
 	b.silent()
-	assert.Contains(t, b.neighbours.byAddr, peerAddr)
+	assert.Contains(t, neighboursOf(b.Stack), peerAddr)
 }
 
 func TestDatagramGoesToTheSiblingThatOwnsItsPort(t *testing.T) {
@@ -74,7 +76,7 @@ func TestOnlyTheLastSiblingToLeaveAGroupSaysSo(t *testing.T) {
 		u, err := s.BindUDP(wildcard(0), netip.AddrPort{}, new(inbox))
 		require.NoError(t, err)
 		require.NoError(t, u.Join(group4))
-		assert.Len(t, s.reportsWithin(time.Minute), reportRepeats)
+		assert.Len(t, s.reportsWithin(time.Minute), ip.ReportRepeats)
 		return u
 	}
 	first, last := join(a), join(b)

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 // noise is what streams are cut from. Its length is odd, so that a byte which
@@ -54,7 +56,7 @@ type simEnd struct {
 	opened, eof   bool
 	shut, closed  bool
 	starved       bool // its window has been seen shut
-	iss           seq
+	iss           segment.Seq
 }
 
 func (e *simEnd) Ready(events Events) { e.events |= events }
@@ -126,7 +128,7 @@ func (s *simulation) run() {
 			}
 			requireEmpty(s.t, q.Stack)
 			s.tally[cookieSent] += int(q.stats.Cookies)
-			s.tally[memoryRanOut] += int(q.stats.Drops[DropNoMemory])
+			s.tally[memoryRanOut] += int(q.drops[DropNoMemory])
 		}
 	}
 }
@@ -136,9 +138,9 @@ func (s *simulation) count(e *simEnd) {
 	require.Equal(s.t, e.peer.size, e.read)
 	h, c := e.queue.host, e.conn
 	for what, happened := range map[happening]bool{
-		sequenceWrapped: c.snd.max < e.iss, windowShut: e.starved,
-		streamOverIPv4: c.path.remote.Is4(), streamOverIPv6: c.path.remote.Is6(),
-		streamOfTenant: h.netd != nil, streamOfSibling: len(h.queues) > 1,
+		sequenceWrapped: c.snd.Flight().Max() < e.iss, windowShut: e.starved,
+		streamOverIPv4: c.path.Remote.Is4(), streamOverIPv6: c.path.Remote.Is6(),
+		streamOfNetdClient: h.netd != nil, streamOfSibling: len(h.queues) > 1,
 	} {
 		if happened {
 			s.tally[what]++
@@ -167,9 +169,9 @@ func (s *simulation) serve(q *simQueue) {
 	if !s.wraps || !q.HasOutput() {
 		return
 	}
-	for _, c := range q.conns {
-		if c.state.Opening() && c.snd.max == c.snd.una {
-			c.snd.startAt(seq(0).add(-1 - int(s.now%9973)))
+	for _, c := range q.conns.byKey {
+		if c.state.Opening() && c.snd.Flight().Max() == c.snd.Flight().Una() {
+			c.snd.StartAt(segment.Seq(0).Add(-1 - int(s.now%9973)))
 		}
 	}
 }
@@ -197,12 +199,12 @@ func (s *simulation) step(e *simEnd) {
 		return
 	}
 	if !e.opened {
-		e.opened, e.iss = true, e.conn.snd.una
+		e.opened, e.iss = true, e.conn.snd.Flight().Una()
 		if e.stall > 0 {
-			e.alarm = s.now.add(e.stall)
+			e.alarm = s.now.Add(e.stall)
 		}
 	}
-	e.starved = e.starved || e.conn.Buffered() > 0 && e.conn.rcv.offered() < e.conn.mss()
+	e.starved = e.starved || e.conn.Buffered() > 0 && e.conn.rcv.Offered() < e.conn.mss()
 	if e.alarm <= s.now || e.alarm == Never && events&Readable != 0 {
 		s.read(e)
 	}
@@ -218,13 +220,13 @@ func (s *simulation) step(e *simEnd) {
 func (s *simulation) dial(e *simEnd) {
 	c, err := e.queue.Dial(e.target)
 	if e.ipv6 && (errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH)) {
-		e.conn, e.alarm = nil, s.now.add(time.Second) // the address is still being checked
+		e.conn, e.alarm = nil, s.now.Add(time.Second) // the address is still being checked
 		return
 	}
 	require.NoError(s.t, err)
 	e.adopt(c)
 	e.alarm = Never
-	s.awaited[flowOf(c.RemoteAddr(), c.LocalAddr())] = e.peer
+	s.awaited[sibling.FlowOf(c.RemoteAddr(), c.LocalAddr())] = e.peer
 }
 
 func (s *simulation) read(e *simEnd) {
@@ -242,7 +244,7 @@ func (s *simulation) read(e *simEnd) {
 		}
 		e.read, s.doneAt = e.read+n, s.now
 		if e.pause > 0 {
-			e.alarm = s.now.add(e.pause)
+			e.alarm = s.now.Add(e.pause)
 			return
 		}
 	}

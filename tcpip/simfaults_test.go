@@ -32,7 +32,7 @@ const (
 	cookieSent
 	streamOverIPv4
 	streamOverIPv6
-	streamOfTenant
+	streamOfNetdClient
 	streamOfSibling
 	happenings
 )
@@ -45,7 +45,7 @@ func (h happening) String() string {
 		"frames lost to a partition", "frames lost with netd", "frames for a released link", "frames passed to a sibling",
 		"partitions", "netd crashes", "switches", "sequence wraps", "windows shut by a slow reader", "segments refused for memory",
 		"SYN cookies",
-		"streams over IPv4", "streams over IPv6", "streams from a tenant", "streams from a sibling",
+		"streams over IPv4", "streams over IPv6", "streams from a other", "streams from a sibling",
 	}[h]
 }
 
@@ -77,25 +77,25 @@ const (
 )
 
 func struggles(c *Conn) bool {
-	return max(c.snd.retries, c.snd.unanswered) >= patience || c.keepAlive.probes >= patience
+	return max(c.snd.Timeouts(), c.snd.Unanswered()) >= patience || c.keepAlive.probes >= patience
 }
 
 func (w *simWire) after(d time.Duration, keep func()) {
-	w.diary = append(w.diary, appointment{w.now.add(d), keep})
+	w.agenda = append(w.agenda, appointment{w.now.Add(d), keep})
 }
 
 // strike runs the faults that are due, one at a time, and returns when the next step is.
 func (w *simWire) strike() Instant {
-	if len(w.diary) == 0 && len(w.faults) > 0 && w.faults[0].after <= w.carried && !w.merciful {
+	if len(w.agenda) == 0 && len(w.faults) > 0 && w.faults[0].after <= w.carried && !w.lossless {
 		w.faults[0].strike()
 		w.faults = w.faults[1:]
 	}
-	for len(w.diary) > 0 {
-		next := w.diary[0]
+	for len(w.agenda) > 0 {
+		next := w.agenda[0]
 		if next.at > w.now {
 			return next.at
 		}
-		w.diary = w.diary[1:]
+		w.agenda = w.agenda[1:]
 		next.keep()
 	}
 	return Never

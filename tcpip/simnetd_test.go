@@ -10,7 +10,7 @@ import (
 
 const (
 	netdDelay = 20 * time.Microsecond
-	// netdRing is how many frames outlive a forwarder in each ring: the link's, and each tenant's.
+	// netdRing is how many frames outlive a forwarder in each ring: the link's, and each other's.
 	netdRing = 32
 )
 
@@ -46,7 +46,7 @@ func (w *simWire) crashNetd(h *simHost, d time.Duration) {
 func (w *simWire) hold(n *simNetd, frame nic.Frame, inbound bool) {
 	switch {
 	case !n.away:
-		n.held = append(n.held, heldFrame{w.now.add(netdDelay), frame, inbound})
+		n.held = append(n.held, heldFrame{w.now.Add(netdDelay), frame, inbound})
 	case len(n.waiting) < netdRing:
 		n.waiting = append(n.waiting, frame)
 	default:

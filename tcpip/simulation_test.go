@@ -11,6 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/congestion"
+	"github.com/duet/duet/tcpip/internal/rtt"
 )
 
 const defaultSeeds = 250
@@ -47,21 +50,21 @@ func randomSimulation(t *testing.T, seed uint64) *simulation {
 	s.flooded = seed%10 == 0 && s.mtu != 600 // a cookie may run out before segments have shrunk that far
 	budget := oneOf(r, 0, 100_000, 600_000, DefaultBudget, DefaultBudget, DefaultBudget, DefaultBudget, DefaultBudget)
 	for range oneOf(r, 1, 2, 2, 2, 2, 3, 3) {
-		sharing := Alone
+		role := RoleOwner
 		if s.chance(0.35) {
-			sharing = Tenant
+			role = RoleClient
 		}
-		h := s.addSharing(randomLink(r), oneOf(r, 1, 1, 2, 4), sharing)
+		h := s.addInRole(randomLink(r), oneOf(r, 1, 1, 2, 4), role)
 		h.veth, h.ring = s.chance(0.3) && s.mtu == 0, oneOf(r, 0, 0, 1, 4, 32)
 		if s.flooded && h.ring > 0 {
 			h.ring = 32 // a cookie cannot wait for room, and a neighbour's question may take a tiny ring's each time
 		}
-		h.lends = s.chance(0.5)
+		h.holdsFrames = s.chance(0.5)
 		steers := len(h.queues) > 1 && s.chance(0.5)
 		for _, q := range h.queues {
-			q.pool.budget = budget
+			*budgetOf(q.Stack) = budget
 			if steers {
-				q.config.Siblings = simSteering{q}
+				setSiblings(q.Stack, simSteering{q})
 			}
 		}
 	}
@@ -111,7 +114,7 @@ func randomEnd(s *simulation) *simEnd {
 		size: r.IntN(oneOf(r, 1, 100, 20_000, 20_000, 100_000, 200_000, 800_000)), origin: r.IntN(1 << 20),
 		chunk: oneOf(r, 700, 5000, 1<<17), pause: oneOf(r, 0, 0, 0, time.Millisecond, 15*time.Millisecond),
 		stall:      oneOf(r, 0, 0, 0, 0, time.Second, 30*time.Second),
-		readBuffer: oneOf(r, 0, 0, minBuffer, 5001, 70_000), writeBuffer: oneOf(r, 0, 0, minBuffer, 30_000),
+		readBuffer: oneOf(r, 0, 0, buffer.MinLimit, 5001, 70_000), writeBuffer: oneOf(r, 0, 0, buffer.MinLimit, 30_000),
 		nagle: s.chance(0.2), hasty: s.chance(0.3),
 	}
 }
@@ -202,7 +205,7 @@ func TestLatePacketsDoNotCollapseTheWindow(t *testing.T) {
 	s.lateEvery, s.lateBy = 10, 20*time.Microsecond
 	s.run()
 	assert.Zero(t, sender.queue.Stats().Timeouts)
-	assert.Greater(t, sender.conn.congestion.cwnd, 4*initialWindow(1448))
+	assert.Greater(t, cwnd(sender.conn), 4*congestion.InitialWindow(1448))
 }
 
 func TestLongPathIsFilled(t *testing.T) {
@@ -218,5 +221,5 @@ func TestSmallWindowOnJumboLinkDoesNotWaitForTimers(t *testing.T) {
 	s, sender := oneWay(t, nic.Info{MTU: 9000}, 1<<20)
 	sender.peer.readBuffer = 4096
 	s.run()
-	assert.Less(t, time.Duration(s.doneAt), 3*minVariance, "virtual time")
+	assert.Less(t, time.Duration(s.doneAt), 3*rtt.MinVariance, "virtual time")
 }

@@ -15,10 +15,11 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
-// weather is what a simulated wire does to frames. The rates are chances per frame.
-type weather struct {
+// impairments are what a simulated wire does to frames. The rates are chances per frame.
+type impairments struct {
 	delay, lateBy                     time.Duration
 	loss, duplication, late, bitFlips float64
 	lateEvery                         int           // also delays every nth frame with data
@@ -31,7 +32,7 @@ type weather struct {
 
 // A simWire joins hosts under a virtual clock.
 type simWire struct {
-	weather
+	impairments
 	t          *testing.T
 	random     *rand.Rand
 	now        Instant
@@ -39,8 +40,8 @@ type simWire struct {
 	ipv6       bool     // hosts have an address of each family
 	flying     []flight // in order of arrival
 	faults     []fault
-	diary      []appointment
-	merciful   bool // see patience
+	agenda     []appointment
+	lossless   bool // see patience
 	tally      tally
 	carried    int
 	dataFrames int
@@ -59,10 +60,10 @@ type simHost struct {
 	link        nic.Info
 	other       nic.Info // while it switches
 	released    nic.MAC
-	netd        *simNetd // if its stacks are tenants
+	netd        *simNetd // if its stacks are netd's clients
 	deaf, mute  bool
 	veth        bool // offloaded work is left undone
-	lends       bool // its stacks may read frames until the application has had its turn
+	holdsFrames bool // its stacks may read frames until the application has had its turn
 	ring        int  // frames that a queue takes in one turn; zero is no bound
 	queues      []*simQueue
 	owners      map[Flow]int
@@ -85,26 +86,26 @@ type stagedFrame struct {
 }
 
 func newSimWire(t *testing.T, seed uint64) *simWire {
-	return &simWire{t: t, random: rand.New(rand.NewPCG(seed, 0)), weather: weather{delay: 50 * time.Microsecond}}
+	return &simWire{t: t, random: rand.New(rand.NewPCG(seed, 0)), impairments: impairments{delay: 50 * time.Microsecond}}
 }
 
 func (w *simWire) addHost(link nic.Info, stacks int) *simHost {
-	return w.addSharing(link, stacks, Alone)
+	return w.addInRole(link, stacks, RoleOwner)
 }
 
-func (w *simWire) addSharing(link nic.Info, stacks int, sharing Sharing) *simHost {
+func (w *simWire) addInRole(link nic.Info, stacks int, role Role) *simHost {
 	number := byte(len(w.hosts) + 1)
 	link.MAC = nic.MAC{2, 0, 0, 0, 0, number}
 	h := &simHost{addr: netip.AddrFrom4([4]byte{198, 18, 0, number}), link: link, owners: map[Flow]int{}}
-	config := Config{Addrs: []netip.Prefix{netip.PrefixFrom(h.addr, 24)}, Sharing: sharing}
+	config := Config{Addrs: []netip.Prefix{netip.PrefixFrom(h.addr, 24)}, Role: role}
 	if w.ipv6 {
 		h.addr6 = netip.AddrFrom16([16]byte{0x20, 0x01, 0, 0x02, 15: number})
 		config.Addrs = append(config.Addrs, netip.PrefixFrom(h.addr6, 64))
 	}
 	binary.BigEndian.PutUint64(config.Seed[:], w.random.Uint64())
-	if sharing == Tenant {
+	if role == RoleClient {
 		own := config
-		own.Sharing = Host
+		own.Role = RoleServer
 		h.netd = &simNetd{own: &simQueue{Stack: New(own), host: h}}
 		h.netd.own.Attach(h.netd.own, link)
 	}
@@ -116,7 +117,7 @@ func (w *simWire) addSharing(link nic.Info, stacks int, sharing Sharing) *simHos
 			config.Siblings = q
 		}
 		q.Stack = New(config)
-		if sharing == Tenant {
+		if role == RoleClient {
 			q.SetEphemeral([]PortBlock{{First: 40_000, Count: 4096}})
 		}
 		q.Attach(q, link)
@@ -127,14 +128,14 @@ func (w *simWire) addSharing(link nic.Info, stacks int, sharing Sharing) *simHos
 
 func (h *simHost) forwarderAway() bool { return h.netd != nil && h.netd.away }
 
-// dirt stands for a link's memory, which is not clean.
-var dirt = bytes.Repeat([]byte{0xa5}, 2*nic.MaxSuperFrame)
+// staleBytes stand for a link's memory, which is not clean.
+var staleBytes = bytes.Repeat([]byte{0xa5}, 2*nic.MaxSuperFrame)
 
 func (q *simQueue) Stage(size int, offload nic.Offload) []byte {
 	if h := q.host; h.ring > 0 && len(q.staged) >= h.ring || h.forwarderAway() && len(q.staged) >= netdRing {
 		return nil
 	}
-	data := bytes.Clone(dirt[:size])[:size:size]
+	data := bytes.Clone(staleBytes[:size])[:size:size]
 	q.staged = append(q.staged, stagedFrame{data, offload})
 	return data
 }
@@ -180,11 +181,11 @@ func (q *simQueue) Pass(to int, frame nic.Frame) {
 type simSteering struct{ *simQueue }
 
 func (q simSteering) Home(flow Flow) int {
-	return int(flow.localPort+flow.remotePort) % len(q.host.queues)
+	return int(flow.LocalPort+flow.RemotePort) % len(q.host.queues)
 }
 
 func (q simSteering) Suits(local, remote netip.AddrPort) bool {
-	return q.Home(flowOf(local, remote)) == q.index
+	return q.Home(sibling.FlowOf(local, remote)) == q.index
 }
 
 func (q simSteering) PassAll(to int, frames []nic.Frame) {
@@ -196,7 +197,7 @@ func (q simSteering) PassAll(to int, frames []nic.Frame) {
 // turn gives every stack a turn, and returns when the next one is due.
 func (w *simWire) turn(application func(*simQueue)) Instant {
 	next := w.strike()
-	w.merciful = w.merciful && w.anyStruggles()
+	w.lossless = w.lossless && w.anyStruggles()
 	for ; len(w.flying) > 0 && w.flying[0].at <= w.now; w.flying = w.flying[1:] {
 		if f := w.flying[0]; f.to.netd != nil {
 			w.hold(f.to.netd, f.frame, true)
@@ -228,7 +229,7 @@ func (w *simWire) turn(application func(*simQueue)) Instant {
 func (w *simWire) anyStruggles() bool {
 	for _, h := range w.hosts {
 		for _, q := range h.queues {
-			for _, c := range q.conns {
+			for _, c := range q.conns.byKey {
 				if struggles(c) {
 					return true
 				}
@@ -249,11 +250,11 @@ func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
 	timers := q.NextTimer() <= w.now
 	stirred := timers || len(q.arrived)+len(q.passed) > 0
 	q.Advance(w.now)
-	if timers && !w.merciful {
-		w.merciful = w.anyStruggles()
+	if timers && !w.lossless {
+		w.lossless = w.anyStruggles()
 	}
 	w.tally[framePassed] += len(q.passed)
-	if q.host.lends {
+	if q.host.holdsFrames {
 		for i := range q.arrived {
 			q.arrived[i].Data = bytes.Clone(q.arrived[i].Data) // a duplicate shares it
 		}
@@ -263,7 +264,7 @@ func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
 	}
 	q.InputPassed(q.passed)
 	application(q)
-	if q.host.lends {
+	if q.host.holdsFrames {
 		q.ReleaseHeld()
 		for _, frame := range q.arrived {
 			clear(frame.Data)
@@ -282,7 +283,7 @@ func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
 	}
 	q.staged = q.staged[:0]
 	if work != Idle {
-		return min(q.NextTimer(), w.now.add(10*time.Microsecond))
+		return min(q.NextTimer(), w.now.Add(10*time.Microsecond))
 	}
 	return q.NextTimer()
 }
@@ -353,7 +354,7 @@ func (w *simWire) carry(from *simHost, frame nic.Frame) {
 			w.tally[frameTooBig]++
 		case from.mute || to.deaf:
 			w.tally[framePartitioned]++
-		case w.merciful || !w.happens(frameLost, w.loss):
+		case w.lossless || !w.happens(frameLost, w.loss):
 			if w.launch(to, frame); w.happens(frameDuplicated, w.duplication) {
 				w.launch(to, frame)
 			}
@@ -364,18 +365,18 @@ func (w *simWire) carry(from *simHost, frame nic.Frame) {
 func (w *simWire) launch(to *simHost, frame nic.Frame) {
 	// One bit only, since the Internet checksum misses some pairs. ARP and
 	// unfinished frames have no checksum to notice even that.
-	if wire.Ethernet(frame.Data).Type() != wire.TypeARP && frame.Checksum == nic.ChecksumUnknown && !w.merciful && w.happens(frameCorrupted, w.bitFlips) {
+	if wire.Ethernet(frame.Data).Type() != wire.TypeARP && frame.Checksum == nic.ChecksumUnknown && !w.lossless && w.happens(frameCorrupted, w.bitFlips) {
 		frame.Data = bytes.Clone(frame.Data)
 		frame.Data[w.random.IntN(len(frame.Data))] ^= 1 << w.random.IntN(8)
 	}
-	at := w.now.add(w.delay)
+	at := w.now.Add(w.delay)
 	if w.megabits > 0 {
-		if to.freeAt.since(w.now) > w.queue {
+		if to.freeAt.Since(w.now) > w.queue {
 			w.tally[frameLost]++
 			return
 		}
-		to.freeAt = max(to.freeAt, w.now).add(time.Duration(len(frame.Data)) * 8 * time.Microsecond / time.Duration(w.megabits))
-		at = to.freeAt.add(w.delay)
+		to.freeAt = max(to.freeAt, w.now).Add(time.Duration(len(frame.Data)) * 8 * time.Microsecond / time.Duration(w.megabits))
+		at = to.freeAt.Add(w.delay)
 	}
 	if w.happens(frameReordered, w.late) {
 		at += Instant(w.random.Int64N(int64(w.lateBy)))
@@ -383,7 +384,7 @@ func (w *simWire) launch(to *simHost, frame nic.Frame) {
 	if w.lateEvery > 0 && len(frame.Data) > 100 {
 		w.dataFrames++
 		if w.dataFrames%w.lateEvery == 0 {
-			at = at.add(w.lateBy)
+			at = at.Add(w.lateBy)
 		}
 	}
 	place := sort.Search(len(w.flying), func(i int) bool { return w.flying[i].at > at })

@@ -1,5 +1,7 @@
 package tcpip
 
+import "github.com/duet/duet/tcpip/internal/drop"
+
 // Stats are a stack's gauges and counters.
 type Stats struct {
 	// Conns counts connections in every state, and TimeWait those in TIME-WAIT.
@@ -14,53 +16,51 @@ type Stats struct {
 	// BufferBytes is the memory that send and receive queues hold.
 	BufferBytes int
 
-	// Retransmits counts segments sent again, tail-loss probes among them, and Timeouts the times that only a timer noticed.
+	// Retransmits counts segments sent again, tail-loss probes among them, and Timeouts the times that the retransmission timer expired.
 	Retransmits, Timeouts uint64
 	// SentFrames and SentBytes count what was staged on the link.
 	SentFrames, SentBytes uint64
 	// Cookies counts SYNs that were answered with one, and Evictions orphans that were ended to keep a bound.
 	Cookies, Evictions uint64
 	// Drops counts lost frames, by reason.
-	Drops [dropReasons]uint64
+	Drops [drop.Reasons]uint64
 }
 
 // Stats returns the current figures.
 func (s *Stack) Stats() Stats {
 	stats := s.stats
-	stats.Conns, stats.BufferBytes = len(s.conns), s.pool.lent
-	stats.HalfOpen, stats.Orphans = s.overload.halfOpen, s.overload.orphans.Len()
-	stats.Adopted, stats.AdoptedBytes = s.adoption.count, s.adoption.bytes
+	stats.Conns, stats.Orphans, stats.BufferBytes = len(s.conns.byKey), s.orphans.conns.Len(), s.pool.InUse()
+	stats.SentFrames, stats.SentBytes = s.ip.Link.Sent()
+	stats.Drops = s.drops
 	return stats
 }
 
+// count adds a connection in some state to the gauges, or with a change of -1 removes it.
+func (s *Stats) count(state State, change int) {
+	if state.Draining() {
+		s.Closing += change
+	} else if state == TimeWait {
+		s.TimeWait += change
+	}
+}
+
 // A DropReason says why a frame was not used or not sent.
-type DropReason uint8
+type DropReason = drop.Reason
 
 // The reasons.
 const (
-	DropMalformed DropReason = iota
-	DropChecksum
-	DropNotForUs
-	DropUnsupported
-	DropNoSocket
-	DropUnacceptable
-	DropBacklogFull
-	DropTableFull
-	DropNoRoute
-	DropUnresolved
-	DropLinkFull
-	DropNoLink
-	DropFragment
-	DropNoMemory
-	dropReasons
+	DropMalformed    = drop.Malformed    // its headers make no sense
+	DropChecksum     = drop.Checksum     // its checksum is wrong
+	DropNotForUs     = drop.NotForUs     // it is for another address or group
+	DropUnsupported  = drop.Unsupported  // the stack does not speak its protocol or option
+	DropNoSocket     = drop.NoSocket     // no socket has its port or flow
+	DropUnacceptable = drop.Unacceptable // it does not fit the state of its connection or address
+	DropBacklogFull  = drop.BacklogFull  // too many connections wait to be accepted
+	DropTableFull    = drop.TableFull    // a table or a rate is at its bound
+	DropNoRoute      = drop.NoRoute      // there is no way to its destination
+	DropUnresolved   = drop.Unresolved   // its neighbour's hardware address was not found
+	DropLinkFull     = drop.LinkFull     // the link had no room for it
+	DropNoLink       = drop.NoLink       // no link was attached
+	DropFragment     = drop.Fragment     // it was a fragment of a packet that was never completed
+	DropNoMemory     = drop.NoMemory     // the memory budget had no room for its data
 )
-
-func (r DropReason) String() string {
-	return [dropReasons]string{
-		"malformed", "checksum", "not_for_us", "unsupported", "no_socket", "unacceptable",
-		"backlog_full", "table_full", "no_route", "unresolved", "link_full", "no_link", "fragment",
-		"no_memory",
-	}[r]
-}
-
-func (s *Stack) drop(reason DropReason) { s.stats.Drops[reason]++ }

@@ -12,14 +12,14 @@ func TestRecentConnectionsAgreeWithTheTable(t *testing.T) {
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	newCrowd(p, 10_000)
 	s := p.server
-	require.NotNil(t, s.overload.recent)
-	for _, c := range s.conns {
-		require.Same(t, c, s.find(new(c.flow())))
+	require.NotNil(t, s.conns.recent)
+	for _, c := range s.conns.byKey {
+		require.Same(t, c, s.conns.find(new(c.flow())))
 	}
-	for _, c := range s.conns {
-		require.Same(t, c, s.find(new(c.flow())))
+	for _, c := range s.conns.byKey {
+		require.Same(t, c, s.conns.find(new(c.flow())))
 		c.Abort()
-		require.Nil(t, s.find(new(c.flow())))
+		require.Nil(t, s.conns.find(new(c.flow())))
 	}
 }
 
@@ -27,13 +27,13 @@ func TestFlowThatSharesAKeyIsNeitherMistakenNorOpened(t *testing.T) {
 	p := newPair(t, nic.Info{MTU: 1500})
 	_, c := p.connect(p.listen(1)[0])
 	for _, change := range []func(*Flow){
-		func(f *Flow) { f.localPort++ }, func(f *Flow) { f.remotePort++ },
-		func(f *Flow) { f.local[0]++ }, func(f *Flow) { f.remote[0]++ },
+		func(f *Flow) { f.LocalPort++ }, func(f *Flow) { f.RemotePort++ },
+		func(f *Flow) { f.Local[0]++ }, func(f *Flow) { f.Remote[0]++ },
 	} {
 		other := c.flow()
 		change(&other)
-		p.server.conns[keyOf(other)] = c
-		require.Nil(t, p.server.find(&other))
+		p.server.conns.byKey[keyOf(other)] = c
+		require.Nil(t, p.server.conns.find(&other))
 		require.False(t, p.server.claim(other))
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/duet/duet/tcpip/internal/recovery"
 )
 
 // RFC 8985 sections 7.2 and 7.3.
@@ -19,7 +21,7 @@ func TestTailLossIsProbedOnceAndThenTimesOut(t *testing.T) {
 func TestProbeShowsTheRestOfTheTailLost(t *testing.T) {
 	s := withSACK(t, 0)
 	s.sends(0, 2)
-	s.outAfter(cleanProbeDelay, full(2, 2)...)
+	s.outAfter(recovery.CleanProbeDelay, full(2, 2)...)
 	s.acks(0, 2, 3)
 	s.out(full(0, 0)...)
 	s.acks(1, 2, 3)
@@ -32,7 +34,7 @@ func TestProbeIsNewDataIfThereIsAny(t *testing.T) {
 	s := withSACK(t, 0)
 	s.write(filler(20_000))
 	s.out(full(0, 9)...)
-	s.outAfter(cleanProbeDelay, full(10, 10)...)
+	s.outAfter(recovery.CleanProbeDelay, full(10, 10)...)
 }
 
 // RFC 8985 section 7.2.
@@ -45,14 +47,14 @@ func TestLoneSegmentAllowsForADelayedAck(t *testing.T) {
 
 // RFC 8985 section 7.4.
 func TestOnlyAProbeThatMendedALossReducesTheWindow(t *testing.T) {
-	for cwnd, duplicate := range map[int][]int{7000: nil, 10_000: {1, 2}} {
+	for window, duplicate := range map[int][]int{7000: nil, 10_000: {1, 2}} {
 		s := withSACK(t, 0)
 		s.sends(0, 1)
-		s.outAfter(cleanProbeDelay, full(1, 1)...)
+		s.outAfter(recovery.CleanProbeDelay, full(1, 1)...)
 		s.acks(2, duplicate...)
 		s.sends(2, 2)
 		s.acks(3)
-		assert.Equal(t, cwnd, s.conn.congestion.cwnd)
+		assert.Equal(t, window, cwnd(s.conn))
 	}
 }
 
@@ -68,14 +70,14 @@ func TestNeedlessProbesComeLaterUntilThereIsALoss(t *testing.T) {
 	s.wait(2 * time.Millisecond)
 	s.out(full(10, 10)...)
 	s.acks(15)
-	assert.InDelta(t, probeMargin, s.conn.probeDelay(), float64(time.Millisecond))
+	assert.InDelta(t, recovery.ProbeMargin, s.conn.snd.Flight().ProbeDelay(), float64(time.Millisecond))
 }
 
 func TestStackThatWasKeptFromRunningReadsBeforeItProbes(t *testing.T) {
 	s := withSACK(t, 0)
 	s.sends(0, 1)
-	s.Advance(s.now.add(50 * time.Millisecond))
+	s.Advance(s.clock.Now().Add(50 * time.Millisecond))
 	s.silent()
-	s.Advance(s.now.add(50 * time.Millisecond))
+	s.Advance(s.clock.Now().Add(50 * time.Millisecond))
 	s.out(full(1, 1)...)
 }

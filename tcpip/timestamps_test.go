@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/duet/duet/tcpip/internal/timestamp"
 )
 
 func TestPAWSDropsOldSegmentsButNotResets(t *testing.T) {
@@ -20,7 +22,7 @@ func TestTimestampsWrapAndExpire(t *testing.T) {
 	s := establishedBy(t, pkt{ts: math.MaxUint32})
 	s.conn.SetKeepAlive(KeepAlive{})
 	s.in(pkt{seq: 1, ack: 1, data: "a", ts: 5})
-	s.wait(stampLifetime)
+	s.wait(timestamp.Lifetime)
 	s.in(pkt{seq: 2, ack: 1, data: "b", ts: 1})
 	s.read("ab")
 }

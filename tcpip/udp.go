@@ -7,6 +7,8 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/ip"
 )
 
 // A Receiver is handed what arrives at a UDP socket. It must not call the stack.
@@ -36,25 +38,24 @@ func (s *Stack) BindUDP(local, remote netip.AddrPort, receiver Receiver) (*UDPSo
 		}
 		local = netip.AddrPortFrom(source, local.Port())
 	}
-	index, count := s.position()
-	take := bind[UDPSocket]
-	if s.isGroup(local.Addr()) {
-		take = reserve
+	if !s.ip.Addrs.IsGroup(local.Addr()) && !bindable(&s.ip.Addrs, local.Addr()) {
+		return nil, syscall.EADDRNOTAVAIL
 	}
-	local, err := take(s, s.udp, local, func(port uint16) bool { return int(port)%count == index })
+	index, count := s.siblings.Position()
+	u := &UDPSocket{stack: s, remote: remote, receiver: receiver}
+	local, err := s.udp.bind(u, local, func(port uint16) bool { return int(port)%count == index })
 	if err != nil {
 		return nil, err
 	}
-	u := &UDPSocket{stack: s, local: local, remote: remote, receiver: receiver}
-	s.udp[local] = u
+	u.local = local
 	if u.hearsBroadcasts() {
-		s.networkChanged()
+		s.ip.NotifyChanged()
 	}
 	return u, nil
 }
 
 // DHCPPort is that of a DHCP client.
-const DHCPPort = 68
+const DHCPPort = ip.DHCPPort
 
 // BindDHCP binds [DHCPPort], on the sibling that owns it. The socket hears
 // replies to any address, and broadcasts from 0.0.0.0 while the stack has none.
@@ -62,22 +63,18 @@ func (s *Stack) BindDHCP(r Receiver) (*UDPSocket, error) {
 	u, err := s.BindUDP(netip.AddrPortFrom(netip.IPv4Unspecified(), DHCPPort), netip.AddrPort{}, r)
 	if err == nil {
 		s.dhcp = u
-		s.networkChanged()
+		s.ip.NotifyChanged()
 	}
 	return u, err
-}
-
-func mayBeDHCP(packet *ipPacket) bool {
-	return packet.proto == wire.ProtoUDP && len(packet.payload) >= wire.UDPLen && wire.UDP(packet.payload).DstPort() == DHCPPort
 }
 
 // LocalAddr returns the address as it was given, and the bound port.
 func (u *UDPSocket) LocalAddr() netip.AddrPort { return u.local }
 
-func (u *UDPSocket) closed() bool { return u.stack.udp[u.local] != u }
+func (u *UDPSocket) closed() bool { return u.stack.udp.byAddr[u.local] != u }
 
 func (u *UDPSocket) hearsBroadcasts() bool {
-	return covers(u.local.Addr(), wire.LimitedBroadcast) || u.stack.isBroadcast(u.local.Addr())
+	return covers(u.local.Addr(), wire.LimitedBroadcast) || u.stack.ip.Addrs.IsBroadcast(u.local.Addr())
 }
 
 // Close frees the port, and leaves the socket's groups.
@@ -86,25 +83,52 @@ func (u *UDPSocket) Close() {
 	if u.closed() {
 		return
 	}
-	delete(s.udp, u.local)
+	delete(s.udp.byAddr, u.local)
 	for len(u.groups) > 0 {
 		_ = u.Leave(u.groups[0]) // it is in that one
 	}
 	if s.dhcp == u {
 		s.dhcp = nil
 	}
-	if s.isGroup(u.local.Addr()) {
-		s.pruneBoundAddrs()
+	if s.ip.Addrs.IsGroup(u.local.Addr()) {
+		s.udp.prune()
 	}
 	if u.hearsBroadcasts() {
-		s.networkChanged()
+		s.ip.NotifyChanged()
 	}
+}
+
+// Join makes the socket hear a multicast group.
+func (u *UDPSocket) Join(addr netip.Addr) error {
+	switch {
+	case u.closed():
+		return syscall.EBADF
+	case !addr.IsMulticast() || addr.Is4In6() || addr.Zone() != "":
+		return syscall.EINVAL
+	case slices.Contains(u.groups, addr):
+		return syscall.EADDRINUSE
+	case !u.stack.ip.Groups.Join(addr):
+		return syscall.ENOBUFS
+	}
+	u.groups = append(u.groups, addr)
+	return nil
+}
+
+// Leave undoes Join, as Close does.
+func (u *UDPSocket) Leave(addr netip.Addr) error {
+	i := slices.Index(u.groups, addr)
+	if i < 0 {
+		return syscall.EADDRNOTAVAIL
+	}
+	u.groups = slices.Delete(u.groups, i, i+1)
+	u.stack.ip.Groups.Leave(addr)
+	return nil
 }
 
 // Send stages one datagram, in fragments if it exceeds the path's MTU. One to a
 // group or a broadcast address also reaches the stack's own sockets.
 func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
-	s, length, toGroup := u.stack, wire.UDPLen+len(payload), u.stack.isGroup(to.Addr())
+	s, length, toGroup := u.stack, wire.UDPLen+len(payload), u.stack.ip.Addrs.IsGroup(to.Addr())
 	if to.Port() == 0 {
 		return syscall.EINVAL
 	}
@@ -114,99 +138,85 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 	switch {
 	case err != nil:
 		return err
-	case length > p.maxPayload():
+	case length > p.MaxPayload():
 		return syscall.EMSGSIZE
-	case toGroup || s.outgoing.waiting() || p.ipLen()+length > s.pathMTU(&p):
-		b = s.startMessage(p, wire.ProtoUDP, length, toGroup)
+	case toGroup || s.ip.MessageWaiting() || length > s.ip.DatagramRoom(&p):
+		b = s.ip.StartMessage(p, wire.ProtoUDP, length, toGroup)
 	default:
-		offload := nic.Offload{ChecksumStart: uint16(p.transportStart()), ChecksumOffset: wire.UDPChecksumOffset}
-		b, offloaded = s.stagePacket(&p, wire.ProtoUDP, length, offload, nil, false)
+		offload := nic.Offload{ChecksumStart: uint16(p.TransportStart()), ChecksumOffset: wire.UDPChecksumOffset}
+		b, offloaded = s.ip.Stage(&p, wire.ProtoUDP, length, offload, nil, false)
 	}
 	if b == nil {
 		return ErrWouldBlock
 	}
-	wire.UDP(b).Put(u.local.Port(), to.Port(), wire.PseudoSum(p.local, p.remote, wire.ProtoUDP, length))
-	s.fetch(payload, b[wire.UDPLen:], nil)
+	wire.UDP(b).Put(u.local.Port(), to.Port(), wire.PseudoSum(p.Local, p.Remote, wire.ProtoUDP, length))
+	fetch(s.cache, payload, b[wire.UDPLen:], nil)
 	if !offloaded {
 		wire.Finish(b, wire.UDPChecksumOffset)
 	}
 	if toGroup {
-		s.loopBack(&p, b)
+		s.ip.LoopMessage()
 	}
-	s.sendMessage()
+	s.ip.SendMessage()
 	return nil
 }
 
-func (u *UDPSocket) route(to netip.Addr, toGroup bool) (p path, err error) {
+func (u *UDPSocket) route(to netip.Addr, toGroup bool) (p ip.Path, err error) {
 	s, from := u.stack, u.local.Addr()
 	switch {
 	case from.Is4() && !to.Is4():
 		return p, syscall.EAFNOSUPPORT
 	case from.Is6() && !to.Is6():
 		return p, syscall.ENETUNREACH
-	case from.IsUnspecified() || s.isGroup(from):
+	case from.IsUnspecified() || s.ip.Addrs.IsGroup(from):
 		from = netip.Addr{}
 	}
 	switch {
 	case !toGroup:
-		return s.route(from, to)
+		return s.ip.Route(from, to)
 	case u == s.dhcp:
-		from = s.sourceOrUnspecified(to)
+		from = s.ip.Addrs.SourceOrUnspecified(to)
 	case !from.IsValid():
 		from, err = s.Source(to)
-	case !s.owns(from):
+	case !s.ip.Addrs.Owns(from):
 		err = syscall.EADDRNOTAVAIL
 	}
-	return path{local: from, remote: to}, err
+	return ip.Path{Local: from, Remote: to}, err
 }
 
-// loopBack gives the stack its own copy of a datagram to a group, if there is room.
-func (s *Stack) loopBack(p *path, datagram []byte) {
-	if frame := s.looped.stage(p.transportStart() + len(datagram)); frame != nil {
-		copy(s.putHeaders(frame, s.link.MAC, p, wire.ProtoUDP, len(datagram), false), datagram)
-	}
-	if p.remote.IsInterfaceLocalMulticast() {
-		s.outgoing.sent = len(datagram)
-	}
-}
-
-func (s *Stack) inputUDP(packet *ipPacket, a *arrival) {
-	datagram, ok := wire.ViewUDP(packet.payload)
-	// RFC 1122 section 4.1.3.6. A host that has no address yet can only ask everyone.
-	if !ok || !s.isHost(packet.src) && !s.owns(packet.src) && (!packet.src.IsUnspecified() || !packet.toGroup) {
-		s.drop(DropMalformed)
+func (s *Stack) inputUDP(p *ip.Packet) {
+	datagram, ok := wire.ViewUDP(p.Payload)
+	// RFC 1122 section 4.1.3.6. A host that has no address yet may send from the unspecified one, but only to a group.
+	if !ok || !s.ip.Addrs.IsUnicast(p.Src) && !s.ip.Addrs.Owns(p.Src) && (!p.Src.IsUnspecified() || !p.ToGroup) {
+		s.drops.Add(drop.Malformed)
 		return
 	}
-	if s.passedUDP(datagram.DstPort(), a) {
+	if s.siblings.PassByPort(datagram.DstPort(), &p.Arrival) {
 		return
 	}
 	// Only IPv4 may do without a checksum (RFC 8200 section 8.1).
-	if sum := datagram.Checksum(); (sum != 0 || packet.src.Is6()) && !a.checksumOK(packet, datagram, sum) {
-		s.drop(DropChecksum)
+	if sum := datagram.Checksum(); (sum != 0 || p.Src.Is6()) && !p.ChecksumOK(datagram, sum) {
+		s.drops.Add(drop.Checksum)
 		return
 	}
-	from := netip.AddrPortFrom(packet.src, datagram.SrcPort())
-	to := netip.AddrPortFrom(packet.dst, datagram.DstPort())
-	switch u := lookup(s.udp, to); {
-	case packet.toGroup:
-		if !s.deliverToGroup(from, to, datagram.Payload()) && !a.looped {
-			s.drop(DropNotForUs)
+	from := netip.AddrPortFrom(p.Src, datagram.SrcPort())
+	to := netip.AddrPortFrom(p.Dst, datagram.DstPort())
+	switch u := s.udp.lookup(to); {
+	case p.ToGroup:
+		if !deliverToGroup(&s.udp, from, to, datagram.Payload()) && !p.Looped {
+			s.drops.Add(drop.NotForUs)
 		}
 	case u != nil && u.hearsFrom(from):
 		u.receiver.Datagram(from, datagram.Payload())
-	case s.handedBack(packet, a):
-	case packet.src.Is4():
-		s.drop(DropNoSocket)
-		s.sendError(packet, wire.ICMPUnreachable, wire.CodePortUnreachable, 0)
-	default:
-		s.drop(DropNoSocket)
-		s.sendError(packet, wire.ICMPv6Unreachable, wire.Code6PortUnreachable, 0)
+	case !s.ip.HandBack(p):
+		s.drops.Add(drop.NoSocket)
+		s.ip.RefusePort(p)
 	}
 }
 
-func (s *Stack) deliverToGroup(from, to netip.AddrPort, payload []byte) (heard bool) {
+func deliverToGroup(sockets *socketTable[UDPSocket], from, to netip.AddrPort, payload []byte) (heard bool) {
 	for _, bound := range [...]netip.Addr{to.Addr(), unspecified(to.Addr()), {}} {
-		if u := s.udp[netip.AddrPortFrom(bound, to.Port())]; u != nil && u.hearsFrom(from) && u.hears(to.Addr()) {
+		if u := sockets.byAddr[netip.AddrPortFrom(bound, to.Port())]; u != nil && u.hearsFrom(from) && u.hears(to.Addr()) {
 			u.receiver.Datagram(from, payload)
 			if heard = true; bound.IsUnspecified() {
 				break
@@ -225,5 +235,5 @@ func (u *UDPSocket) hears(dst netip.Addr) bool {
 	if dst.IsMulticast() {
 		return dst == wire.AllHosts || dst == wire.AllNodes || slices.Contains(u.groups, dst)
 	}
-	return u == u.stack.dhcp || u.stack.isBroadcast(dst)
+	return u == u.stack.dhcp || u.stack.ip.Addrs.IsBroadcast(dst)
 }

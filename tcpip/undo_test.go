@@ -14,10 +14,10 @@ func TestEpisodeIsUndoneWhenEveryRetransmissionCameTwice(t *testing.T) {
 	s.out(full(0, 1)...)
 	s.acks(10)
 	s.acks(10, 0, 1)
-	assert.Equal(t, 7000, s.conn.congestion.cwnd)
+	assert.Equal(t, 7000, cwnd(s.conn))
 	s.acks(10, 1, 2)
-	assert.Equal(t, 10_000, s.conn.congestion.cwnd)
-	assert.True(t, s.conn.congestion.slowStart())
+	assert.Equal(t, 10_000, cwnd(s.conn))
+	assert.True(t, s.conn.snd.Flight().Congestion().InSlowStart())
 }
 
 // RFC 3522 section 3.2.
@@ -31,6 +31,6 @@ func TestEchoSaysWhetherARetransmissionWasNeeded(t *testing.T) {
 			arrived = again
 		}
 		s.in(pkt{seq: 1, ack: 10_001, ts: 2, echo: arrived.ts})
-		assert.Equal(t, needed, s.conn.congestion.cwnd < 10_000)
+		assert.Equal(t, needed, cwnd(s.conn) < 10_000)
 	}
 }

@@ -2,7 +2,7 @@ package tcpip
 
 import "github.com/duet/duet/internal/finisher/connmem"
 
-// maxUnflushed bounds each of the lists of an unflushed.
+// maxUnflushed bounds each of the lists in unflushed.
 const maxUnflushed = 1 << 12
 
 // unflushed is what must last until the frames that are staged have left the process.
@@ -37,7 +37,7 @@ func (u *unflushed) keepRecord(arena *connmem.Arena, id connmem.RecordID) {
 // blobs or has a Memory needs to be told.
 func (s *Stack) Flushed() {
 	if len(s.unflushed.blobs)+len(s.unflushed.records) > 0 {
-		s.unflushed.release(s.pool.arena)
+		s.unflushed.release(s.pool.Arena())
 	}
 }
 

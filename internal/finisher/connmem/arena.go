@@ -109,9 +109,9 @@ type Queue struct {
 	Start, End uint32
 }
 
-// A Loan is a piece of a blob in a queue.
-type Loan struct {
-	// After is the number of the ring's bytes between the loan before and this one.
+// A BlobRef is a piece of a blob in a queue.
+type BlobRef struct {
+	// After is the number of the ring's bytes between the reference before and this one.
 	After int
 	Blob
 }
@@ -123,7 +123,7 @@ func (a *Arena) placeOf(q Queue) place {
 	return ringPlace(offsetIn(a.bytes, q.Ring), len(q.Ring), q.Start-uint32(q.Head))
 }
 
-// Extend records that a queue without loans has grown at its end, or moved to another ring, whose
+// Extend records that a queue without blob references has grown at its end, or moved to another ring, whose
 // first byte is for the sequence number base. The former ring must be left as it was until then.
 func (a *Arena) Extend(id RecordID, ring []byte, base, end uint32) {
 	r := a.Record(id)
@@ -131,23 +131,23 @@ func (a *Arena) Extend(id RecordID, ring []byte, base, end uint32) {
 	r.end = end
 }
 
-// SetLoans records a queue with loans, which must be shared, in one half of a buffer of
+// SetBlobRefs records a queue with blob references, which must be shared, in one half of a buffer of
 // [TableSize] bytes. The caller alternates between the halves.
-func (a *Arena) SetLoans(id RecordID, q Queue, loans []Loan, buffer []byte, secondHalf bool) {
+func (a *Arena) SetBlobRefs(id RecordID, q Queue, refs []BlobRef, buffer []byte, secondHalf bool) {
 	if secondHalf {
 		buffer = buffer[TableSize/2:]
 	}
 	t := (*table)(unsafe.Pointer(&buffer[0]))
-	t.queue, t.count = queue{a.placeOf(q), q.Start, q.End}, uint64(len(loans))
-	for i := range loans {
-		l := &loans[i]
-		t.loans[i] = tableLoan{uint32(l.After), uint32(len(l.Bytes)), uint64(offsetIn(l.Hold.file, l.Bytes))}
+	t.queue, t.count = queue{a.placeOf(q), q.Start, q.End}, uint64(len(refs))
+	for i := range refs {
+		l := &refs[i]
+		t.refs[i] = tableRef{uint32(l.After), uint32(len(l.Bytes)), uint64(offsetIn(l.Hold.file, l.Bytes))}
 	}
 	a.Record(id).setPlace(tablePlace(offsetIn(a.bytes, buffer)))
 }
 
-// EndLoans records a queue that had loans and has none now. Its table may be used again afterwards.
-func (a *Arena) EndLoans(id RecordID, q Queue) {
+// EndBlobRefs records a queue that had blob references and has none now. Its table may be used again afterwards.
+func (a *Arena) EndBlobRefs(id RecordID, q Queue) {
 	r := a.Record(id)
 	r.start, r.end = q.Start, q.End
 	r.setPlace(a.placeOf(q))

@@ -13,7 +13,7 @@ const (
 	maxBlobCopy = 1 << 30
 )
 
-// A blobCopy is our copy of a range of another process's blobs, for all the loans that overlap there.
+// A blobCopy is our copy of a range of another process's blobs, for all the blob references that overlap there.
 type blobCopy struct {
 	from, to   int64
 	affordable bool
@@ -23,18 +23,18 @@ type blobCopy struct {
 	filled []bool // by step
 }
 
-// shareBlobs gives each loan its blobCopy, and cuts the streams for whose loans there is no room.
+// shareBlobs gives each reference its blobCopy, and cuts the streams for whose blob references there is no room.
 func (r *reader) shareBlobs(streams []*Stream) {
-	var loans []*recordedLoan
+	var refs []*recordedRef
 	for _, s := range streams {
-		for i := range s.loans {
-			loans = append(loans, &s.loans[i])
+		for i := range s.refs {
+			refs = append(refs, &s.refs[i])
 		}
 	}
-	slices.SortFunc(loans, func(a, b *recordedLoan) int { return cmp.Compare(a.offset, b.offset) })
+	slices.SortFunc(refs, func(a, b *recordedRef) int { return cmp.Compare(a.offset, b.offset) })
 	var copies []*blobCopy
 	var last *blobCopy
-	for _, l := range loans {
+	for _, l := range refs {
 		end := l.offset + int64(l.length)
 		if last == nil || l.offset >= last.to || end-last.from > maxBlobCopy {
 			last = &blobCopy{from: l.offset}
@@ -46,7 +46,7 @@ func (r *reader) shareBlobs(streams []*Stream) {
 		c.affordable = r.afford(c.to - c.from)
 	}
 	for _, s := range streams {
-		if slices.ContainsFunc(s.loans, func(l recordedLoan) bool { return !l.copy.affordable }) {
+		if slices.ContainsFunc(s.refs, func(l recordedRef) bool { return !l.copy.affordable }) {
 			s.cut()
 		}
 	}

@@ -22,9 +22,9 @@ const (
 	// MinRing and MaxRing bound the size of a ring, which is a power of two.
 	MinRing = 1 << 10
 	MaxRing = 8 << 20
-	// MaxLoans bounds the pieces of blobs in one queue.
-	MaxLoans = 8
-	// TableSize is the size of the buffer that describes a queue with loans.
+	// MaxBlobRefs bounds the pieces of blobs in one queue.
+	MaxBlobRefs = 8
+	// TableSize is the size of the buffer that describes a queue with blob references.
 	TableSize = MinRing
 )
 
@@ -109,10 +109,10 @@ func (p place) ring() (offset, size int64, base uint32) {
 type table struct {
 	queue
 	count uint64
-	loans [MaxLoans]tableLoan
+	refs  [MaxBlobRefs]tableRef
 }
 
-type tableLoan struct {
+type tableRef struct {
 	after, length uint32
 	offset        uint64 // in the file of blobs
 }

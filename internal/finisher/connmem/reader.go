@@ -163,23 +163,23 @@ func (r *reader) newStream(record *Record, clock time.Duration) *Stream {
 // describeQueue reports whether the queue makes sense.
 func (r *reader) describeQueue(s *Stream, q queue) bool {
 	s.Start = q.start
-	var loans []tableLoan
+	var refs []tableRef
 	if q.place.isTable() {
 		var t table
-		if r.streams.read(bytesOf(&t), q.place.tableOffset()) != nil || t.count > MaxLoans || t.place.isTable() {
+		if r.streams.read(bytesOf(&t), q.place.tableOffset()) != nil || t.count > MaxBlobRefs || t.place.isTable() {
 			return false
 		}
-		q, loans, s.Start = t.queue, t.loans[:t.count], t.start
+		q, refs, s.Start = t.queue, t.refs[:t.count], t.start
 	}
 	length := int64(q.end - q.start)
-	own, beforeLoans := length, int64(0)
-	for _, l := range loans {
+	own, beforeRefs := length, int64(0)
+	for _, l := range refs {
 		if l.length == 0 || !r.blobs.holds(int64(l.offset), int64(l.length)) {
 			return false
 		}
-		own, beforeLoans = own-int64(l.length), beforeLoans+int64(l.after)
+		own, beforeRefs = own-int64(l.length), beforeRefs+int64(l.after)
 	}
-	if length > MaxRing || own < beforeLoans || length > 0 && s.Flags&FinAcked != 0 {
+	if length > MaxRing || own < beforeRefs || length > 0 && s.Flags&FinAcked != 0 {
 		return false
 	}
 	if own > 0 {
@@ -190,8 +190,8 @@ func (r *reader) describeQueue(s *Stream, q queue) bool {
 		s.ringOffset, s.ringSize, s.head = offset, int(size), int(q.start-base)&int(size-1)
 	}
 	s.Len, s.OwnLen = int(length), int(own)
-	for _, l := range loans {
-		s.loans = append(s.loans, recordedLoan{after: int(l.after), offset: int64(l.offset), length: int(l.length)})
+	for _, l := range refs {
+		s.refs = append(s.refs, recordedRef{after: int(l.after), offset: int64(l.offset), length: int(l.length)})
 	}
 	return true
 }

@@ -145,20 +145,20 @@ func TestTheLimitCutsTheLongestQueues(t *testing.T) {
 	assert.Len(t, read(t, m, 2*streamCost), 2)
 }
 
-// lend makes a record whose queue is "<", some loans, and ">".
+// lend makes a record whose queue is "<", some blob references, and ">".
 func (a *Arena) lend(blobs ...Blob) (table []byte) {
 	ring, table, length := a.NewBuffer(MinRing), a.NewBuffer(TableSize), 2
 	copy(ring, "<>")
-	var loans []Loan
+	var refs []BlobRef
 	for _, b := range blobs {
-		loans, length = append(loans, Loan{Blob: b}), length+len(b.Bytes)
+		refs, length = append(refs, BlobRef{Blob: b}), length+len(b.Bytes)
 	}
-	loans[0].After = 1
-	a.SetLoans(a.record(nil, 0, 0), Queue{Ring: ring, End: uint32(length)}, loans, table, false)
+	refs[0].After = 1
+	a.SetBlobRefs(a.record(nil, 0, 0), Queue{Ring: ring, End: uint32(length)}, refs, table, false)
 	return table
 }
 
-func TestOverlappingLoansShareOneCopy(t *testing.T) {
+func TestOverlappingBlobRefsShareOneCopy(t *testing.T) {
 	m, blob := newMemory(t, minFileSize), NewBlob(3*copyStep)
 	for i := range blob.Bytes {
 		blob.Bytes[i] = byte(i % 251)
@@ -168,11 +168,11 @@ func TestOverlappingLoansShareOneCopy(t *testing.T) {
 	a.lend(Blob{blob.Bytes[copyStep:], blob.Hold})
 	var holds []*Hold
 	for i, s := range read(t, m, 0) {
-		loans, err := s.Load(make([]byte, 2))
+		refs, err := s.Load(make([]byte, 2))
 		require.NoError(t, err)
-		require.Len(t, loans, 1)
-		assert.True(t, bytes.Equal([][]byte{blob.Bytes[5 : copyStep+9], blob.Bytes[copyStep:]}[i], loans[0].Bytes))
-		holds = append(holds, loans[0].Hold)
+		require.Len(t, refs, 1)
+		assert.True(t, bytes.Equal([][]byte{blob.Bytes[5 : copyStep+9], blob.Bytes[copyStep:]}[i], refs[0].Bytes))
+		holds = append(holds, refs[0].Hold)
 	}
 	assert.Len(t, slices.Compact(holds), 1)
 	count, _ := whole(read(t, m, copyStep))
@@ -202,10 +202,10 @@ func FuzzRead(f *testing.F) {
 		stored, copied := m.Resident()+ResidentBlobs(), 0
 		for _, s := range read(t, m, 0) {
 			require.LessOrEqual(t, s.Len, MaxRing)
-			loans, err := s.Load(make([]byte, s.OwnLen))
+			refs, err := s.Load(make([]byte, s.OwnLen))
 			require.NoError(t, err)
 			length, between := s.OwnLen, 0
-			for _, l := range loans {
+			for _, l := range refs {
 				require.NotEmpty(t, l.Bytes)
 				length, between = length+len(l.Bytes), between+l.After
 			}

@@ -37,7 +37,7 @@ func (r *Record) SetStampOffset(offset uint32) { r.stampOffset = offset }
 // SetOrphanedAt records the arena's time at which the connection was closed.
 func (r *Record) SetOrphanedAt(at time.Duration) { r.orphanedAt = uint8(at >> ageShift) }
 
-// SetStart drops the bytes before a sequence number from a queue without loans.
+// SetStart drops the bytes before a sequence number from a queue without blob references.
 // Their memory may be used again afterwards.
 func (r *Record) SetStart(start uint32) { r.start = start }
 

@@ -8,7 +8,7 @@ type Stream struct {
 	Flags Flags
 	// Start is the sequence number of the queue's first byte. The peer may have had any part of the queue.
 	Start uint32
-	// Len is the length of the queue, and OwnLen the part of it that is not loans.
+	// Len is the length of the queue, and OwnLen the part of it that is not blob references.
 	Len, OwnLen int
 	// Received is the peer's next sequence number, not counting its FIN.
 	Received uint32
@@ -20,10 +20,10 @@ type Stream struct {
 	reader         *reader // nil once the stream is loaded or discarded
 	ringOffset     int64
 	ringSize, head int
-	loans          []recordedLoan
+	refs           []recordedRef
 }
 
-type recordedLoan struct {
+type recordedRef struct {
 	after  int
 	offset int64
 	length int
@@ -35,18 +35,18 @@ func (s *Stream) cost() (bytes int64) {
 	if s.OwnLen > 0 {
 		bytes = int64(max(s.OwnLen, MinRing))
 	}
-	if len(s.loans) > 0 {
+	if len(s.refs) > 0 {
 		bytes += TableSize
 	}
 	return bytes
 }
 
 // cut gives up the queue. A stream that is cut short must not end in a FIN.
-func (s *Stream) cut() { s.Len, s.OwnLen, s.loans, s.Flags = 0, 0, nil, s.Flags|Reset }
+func (s *Stream) cut() { s.Len, s.OwnLen, s.refs, s.Flags = 0, 0, nil, s.Flags|Reset }
 
-// Load fills own, which has OwnLen bytes, and returns the loans that lie between those.
+// Load fills own, which has OwnLen bytes, and returns the blob references that lie between those.
 // Streams that had the same bytes of a blob share one copy of them. Load can be called once.
-func (s *Stream) Load(own []byte) ([]Loan, error) {
+func (s *Stream) Load(own []byte) ([]BlobRef, error) {
 	defer s.Discard()
 	first := min(len(own), s.ringSize-s.head)
 	if err := s.reader.streams.read(own[:first], s.ringOffset+int64(s.head)); err != nil {
@@ -55,21 +55,21 @@ func (s *Stream) Load(own []byte) ([]Loan, error) {
 	if err := s.reader.streams.read(own[first:], s.ringOffset); err != nil {
 		return nil, err
 	}
-	var loans []Loan
-	for _, l := range s.loans {
+	var refs []BlobRef
+	for _, l := range s.refs {
 		blob, err := l.copy.slice(s.reader.blobs, l.offset, l.length)
 		if err != nil {
 			return nil, err
 		}
-		loans = append(loans, Loan{l.after, blob})
+		refs = append(refs, BlobRef{l.after, blob})
 	}
-	return loans, nil
+	return refs, nil
 }
 
 // Discard lets go of a stream that will not be loaded. It does nothing to one that has been.
 func (s *Stream) Discard() {
 	if s.reader != nil {
 		s.reader.release()
-		s.reader, s.loans = nil, nil
+		s.reader, s.refs = nil, nil
 	}
 }

@@ -1,39 +1,41 @@
-//go:build ignore
-
 package buffer
 
 import (
 	"cmp"
+	"math"
 	"math/bits"
 	"slices"
 	"time"
 
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/tcpip/internal/clock"
 )
 
 const (
 	minBufferShift = 10
 	sizeClasses    = 17 // up to 64 MiB, above all that a window can hold
-	trimInterval   = 5 * time.Second
+	// TrimInterval is how often a pool frees the buffers that it has not needed.
+	TrimInterval = 5 * time.Second
 	// Giving shared memory back takes system calls, so a trim frees about this much at a time.
 	// A buffer counts for at least minTrimCost.
 	trimStep    = 4 << 20
 	minTrimCost = 16 << 10
 )
 
-// A pool lends buffers whose sizes are powers of two. It keeps those that come
-// back, and lets go of the ones that a whole trimInterval had no use for.
-type pool struct {
-	stack       *Stack
-	arena       *connmem.Arena // nil unless send queues outlive the process
-	classes     [sizeClasses]sizeClass
-	shared      [sizeClasses]sizeClass // of the arena
-	lent        int                    // bytes
-	spare       int                    // bytes in the free lists
-	budget      int
-	spareLoans  []*loanList
-	spareBoards []*scoreboard
-	trim        timer
+// A Pool hands out buffers whose sizes are powers of two. It keeps those that come
+// back, and lets go of any that stay unused for a whole TrimInterval.
+type Pool struct {
+	clock      *clock.Clock
+	arena      *connmem.Arena // nil unless send queues outlive the process
+	classes    [sizeClasses]sizeClass
+	shared     [sizeClasses]sizeClass // of the arena
+	inUse      int                    // bytes
+	spare      int                    // bytes in the free lists
+	budget     int
+	minRing    int // holds a packet of the link's MTU
+	spareLists []*blobList
+	trim       clock.Timer
+	held       heldData
 }
 
 type sizeClass struct {
@@ -41,20 +43,33 @@ type sizeClass struct {
 	unused int // the fewest that free has held since the last trim
 }
 
-func (p *pool) init(s *Stack) {
-	p.stack, p.trim.owner, p.budget = s, p, cmp.Or(s.config.Budget, DefaultBudget)
-	p.arena = s.config.Memory.NewArena()
+// Init prepares a pool. The arena may be nil. The budget is in bytes, and zero means [DefaultBudget].
+func (p *Pool) Init(c *clock.Clock, arena *connmem.Arena, budget int) {
+	p.clock, p.arena, p.budget = c, arena, cmp.Or(budget, DefaultBudget)
+	p.trim.Init(p)
 }
+
+// Arena returns the memory that outlives the process, or nil if there is none.
+func (p *Pool) Arena() *connmem.Arena { return p.arena }
+
+// InUse returns the bytes that count against the budget.
+func (p *Pool) InUse() int { return p.inUse }
+
+// Charge counts memory that was allocated elsewhere against the budget. A negative amount gives it back.
+func (p *Pool) Charge(bytes int) { p.inUse += bytes }
+
+// ReleaseSpares lets go of every buffer that is not in use.
+func (p *Pool) ReleaseSpares() { p.dropSpares(math.MaxInt) }
 
 func classOf(size int) int { return max(bits.Len(uint(size-1))-minBufferShift, 0) }
 
-// ringSize returns the size of the buffer that is lent for size bytes.
+// ringSize returns the size of the buffer that holds size bytes.
 func ringSize(size int) int { return 1 << (classOf(size) + minBufferShift) }
 
-func (p *pool) get(size int) []byte {
+func (p *Pool) get(size int) []byte {
 	if class := &p.classes[classOf(size)]; len(class.free) > 0 {
 		b := p.pop(class)
-		p.lent += len(b)
+		p.inUse += len(b)
 		return b
 	}
 	p.makeRoom(ringSize(size))
@@ -62,10 +77,10 @@ func (p *pool) get(size int) []byte {
 }
 
 // getShared is get for memory that outlives the process, if there is any to be had.
-func (p *pool) getShared(size int) []byte {
+func (p *Pool) getShared(size int) []byte {
 	if class := &p.shared[classOf(size)]; len(class.free) > 0 {
 		b := p.pop(class)
-		p.lent += len(b)
+		p.inUse += len(b)
 		return b
 	}
 	if p.arena != nil {
@@ -77,7 +92,7 @@ func (p *pool) getShared(size int) []byte {
 	return p.get(size)
 }
 
-func (p *pool) pop(class *sizeClass) []byte {
+func (p *Pool) pop(class *sizeClass) []byte {
 	last := len(class.free) - 1
 	b := class.free[last]
 	class.free[last] = nil
@@ -86,30 +101,30 @@ func (p *pool) pop(class *sizeClass) []byte {
 	return b
 }
 
-// makeRoom counts a new buffer, and keeps those of sizes that are no longer wanted from adding to the budget.
-func (p *pool) makeRoom(size int) {
-	p.lent += size
-	if excess := p.lent + p.spare - p.budget; excess > 0 && p.spare > 0 {
+// makeRoom counts a new buffer. If spare buffers of other sizes would take the total past the budget, it frees them.
+func (p *Pool) makeRoom(size int) {
+	p.inUse += size
+	if excess := p.inUse + p.spare - p.budget; excess > 0 && p.spare > 0 {
 		p.dropSpares(excess)
 	}
 }
 
 // put takes a buffer back. Its bytes stay as they are until the next call of another method.
-func (p *pool) put(b []byte) {
-	p.lent, p.spare = p.lent-len(b), p.spare+len(b)
+func (p *Pool) put(b []byte) {
+	p.inUse, p.spare = p.inUse-len(b), p.spare+len(b)
 	classes := &p.classes
 	if p.arena.Holds(b) {
 		classes = &p.shared
 	}
 	class := &classes[classOf(len(b))]
 	class.free = append(class.free, b)
-	if !p.trim.running() {
+	if !p.trim.Running() {
 		p.trimLater()
 	}
 }
 
 // dropSpares lets go of at least some bytes if it can, the largest buffers first.
-func (p *pool) dropSpares(bytes int) {
+func (p *Pool) dropSpares(bytes int) {
 	for i := sizeClasses - 1; i >= 0; i-- {
 		for class := &p.classes[i]; bytes > 0 && len(class.free) > 0; {
 			bytes -= len(p.pop(class))
@@ -122,11 +137,12 @@ func (p *pool) dropSpares(bytes int) {
 	}
 }
 
-func (p *pool) trimLater() { p.stack.timers.fireBy(&p.trim, p.stack.now.add(trimInterval)) }
+func (p *Pool) trimLater() { p.clock.FireBy(&p.trim, p.clock.Now().Add(TrimInterval)) }
 
-func (p *pool) expire() {
+// Expire implements [clock.Owner]. It frees the buffers that were not needed since it last ran.
+func (p *Pool) Expire() {
 	if !p.trimShared() {
-		p.stack.timers.fireBy(&p.trim, p.stack.now)
+		p.clock.FireBy(&p.trim, p.clock.Now())
 		return
 	}
 	for i := range sizeClasses {
@@ -141,7 +157,7 @@ func (p *pool) expire() {
 }
 
 // trimShared takes one step, and reports whether that was the last.
-func (p *pool) trimShared() (done bool) {
+func (p *Pool) trimShared() (done bool) {
 	cost := 0
 	for i := range sizeClasses {
 		for class := &p.shared[i]; class.unused > 0; class.unused-- {

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package buffer
 
 import (
@@ -7,20 +5,22 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/duet/duet/tcpip/internal/rapidseed"
 )
 
-func TestBufferBehavesLikeASlice(t *testing.T) {
-	fixRapidSeed(t)
+func TestRingBehavesLikeASlice(t *testing.T) {
+	rapidseed.Fix(t)
 	rapid.Check(t, func(t *rapid.T) {
-		p := &New(Config{}).pool
-		var b buffer
+		p := newPool()
+		var b Ring
 		model, origin := []byte{}, 0
 		t.Repeat(map[string]func(*rapid.T){
 			"place": func(t *rapid.T) {
 				offset := rapid.IntRange(0, len(model)).Draw(t, "offset")
 				data := streamAt(origin, rapid.IntRange(1, 3000).Draw(t, "size"))
 				origin += 101
-				b.place(p, offset, data)
+				b.Place(p, offset, data)
 				model = append(model, data[copy(model[offset:], data):]...)
 				b.length = len(model)
 			},
@@ -33,7 +33,7 @@ func TestBufferBehavesLikeASlice(t *testing.T) {
 				got := make([]byte, b.length)
 				b.read(got, 0)
 				require.Equal(t, model, got)
-				require.Equal(t, len(b.ring), p.lent)
+				require.Equal(t, len(b.ring), p.InUse())
 				require.Equal(t, len(model) == 0, b.ring == nil)
 			},
 		})

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package buffer
 
 import (
@@ -8,40 +6,65 @@ import (
 )
 
 const (
-	// minLoan is the shortest piece of a blob that is cheaper to keep than to copy.
-	minLoan = 2 << 10
-	// maxLoans bounds the pieces of blobs in one queue. More are copied.
-	maxLoans = connmem.MaxLoans
-	// maxSpareLoans bounds the empty lists that a stack keeps.
-	maxSpareLoans = 1 << 10
+	// MinBlobRef is the shortest piece of a blob that is cheaper to refer to than to copy.
+	MinBlobRef = 2 << 10
+	// maxSpareLists bounds the empty blobLists that a pool keeps.
+	maxSpareLists = 1 << 10
 )
 
-// A sendQueue is the bytes from the oldest that is not acknowledged to the last
-// that was written: the stack's own copies, with pieces of blobs between them.
-type sendQueue struct {
-	own    buffer
-	loans  *loanList // nil while there are none
+// A SendQueue is the bytes from the oldest that is not acknowledged to the last that was written.
+// They are the stack's own copies, with references to pieces of blobs between them.
+type SendQueue struct {
+	own    Ring
+	blobs  *blobList // nil while there are none
 	length int
 }
 
-type loanList struct {
-	items [maxLoans]connmem.Loan
+type blobList struct {
+	refs  [connmem.MaxBlobRefs]connmem.BlobRef // further pieces are copied
 	count int
-	own   int // own bytes before the last loan
+	own   int // own bytes before the last reference
 
-	table      []byte // where they are recorded, if they are
-	secondHalf bool   // of the table is in force
+	table      []byte // where the references are recorded for a finisher, if they are
+	secondHalf bool   // which half of the table is in force
 }
 
-func (q *sendQueue) borrowed() []connmem.Loan {
-	if q.loans == nil {
+// FixedQueue returns a queue of data, whose length is a power of two. It belongs to no pool, and may only be read.
+func FixedQueue(data []byte) *SendQueue {
+	return &SendQueue{own: Ring{ring: data, length: len(data), extent: int32(len(data))}, length: len(data)}
+}
+
+// Len returns the number of bytes.
+func (q *SendQueue) Len() int { return q.length }
+
+// HasBlobs reports whether any of the bytes are in blobs.
+func (q *SendQueue) HasBlobs() bool { return q.blobs != nil }
+
+// BlobRefs returns the pieces of blobs, in order. The caller must not change them.
+func (q *SendQueue) BlobRefs() []connmem.BlobRef {
+	if q.blobs == nil {
 		return nil
 	}
-	return q.loans.items[:q.loans.count]
+	return q.blobs.refs[:q.blobs.count]
 }
 
-// extend returns the memory for n more bytes, n > 0.
-func (q *sendQueue) extend(p *pool, n int) (first, second []byte) {
+// Memory returns the ring that holds the queue's own bytes, and the index of the first of them.
+func (q *SendQueue) Memory() (ring []byte, head int) { return q.own.ring, int(q.own.head) }
+
+// NextTable returns the buffer in which to record the queue's blobs, and the half
+// of it that is not in force. It is fresh on the first call since the queue had no blobs.
+func (q *SendQueue) NextTable(p *Pool) (table []byte, secondHalf, fresh bool) {
+	l := q.blobs
+	fresh = l.table == nil
+	if fresh {
+		l.table = p.getShared(connmem.TableSize)
+	}
+	l.secondHalf = !l.secondHalf
+	return l.table, l.secondHalf, fresh
+}
+
+// Extend adds n bytes, n > 0, and returns their memory for the caller to fill.
+func (q *SendQueue) Extend(p *Pool, n int) (first, second []byte) {
 	if q.own.ring == nil {
 		first = q.own.start(p.getShared(n), n)
 	} else {
@@ -55,21 +78,21 @@ func (q *sendQueue) extend(p *pool, n int) (first, second []byte) {
 	return first, second
 }
 
-// borrow appends bytes that never change, unless they had better be copied.
-func (q *sendQueue) borrow(p *pool, b connmem.Blob) bool {
-	l, data := q.loans, b.Bytes
+// AppendBlob adds a reference to bytes that never change. It reports false if the caller should copy them instead.
+func (q *SendQueue) AppendBlob(p *Pool, b connmem.Blob) bool {
+	l, data := q.blobs, b.Bytes
 	switch {
-	case l != nil && l.own == q.own.length && continues(l.items[l.count-1].Bytes, data):
-		last := &l.items[l.count-1]
+	case l != nil && l.own == q.own.length && continues(l.refs[l.count-1].Bytes, data):
+		last := &l.refs[l.count-1]
 		last.Bytes = last.Bytes[:len(last.Bytes)+len(data)]
-	case len(data) < minLoan || l != nil && l.count == maxLoans:
+	case len(data) < MinBlobRef || l != nil && l.count == len(l.refs):
 		return false
 	default:
 		if l == nil {
-			l = p.getLoans()
+			l = p.getList()
 		}
-		l.items[l.count] = connmem.Loan{After: q.own.length - l.own, Blob: b}
-		q.loans, l.count, l.own = l, l.count+1, q.own.length
+		l.refs[l.count] = connmem.BlobRef{After: q.own.length - l.own, Blob: b}
+		q.blobs, l.count, l.own = l, l.count+1, q.own.length
 	}
 	q.length += len(data)
 	return true
@@ -78,64 +101,86 @@ func (q *sendQueue) borrow(p *pool, b connmem.Blob) bool {
 // continues reports whether b starts where a ends, in the same blob.
 func continues(a, b []byte) bool { return cap(a)-len(a) >= len(b) && &a[:len(a)+1][len(a)] == &b[0] }
 
-// read fills dst from offset on.
-func (q *sendQueue) read(dst []byte, offset int) {
+// Load fills an empty queue from the record of another process. After an error the queue is still empty.
+func (q *SendQueue) Load(p *Pool, stream *connmem.Stream) error {
+	var own []byte
+	if stream.OwnLen > 0 {
+		own, _ = q.Extend(p, stream.OwnLen) // in one piece, since the ring is new
+	}
+	refs, err := stream.Load(own)
+	if err != nil {
+		q.Release(p)
+		return err
+	}
+	if len(refs) > 0 {
+		q.blobs = p.getList()
+		q.blobs.count = copy(q.blobs.refs[:], refs)
+	}
+	for _, ref := range refs {
+		q.blobs.own += ref.After
+	}
+	q.length = stream.Len
+	return nil
+}
+
+// Read fills dst from offset on.
+func (q *SendQueue) Read(dst []byte, offset int) {
 	own := 0
-	for _, l := range q.borrowed() {
-		if n := min(l.After-offset, len(dst)); n > 0 {
+	for _, ref := range q.BlobRefs() {
+		if n := min(ref.After-offset, len(dst)); n > 0 {
 			q.own.read(dst[:n], own+offset)
 			dst, offset = dst[n:], offset+n
 		}
 		if len(dst) == 0 {
 			return
 		}
-		if own, offset = own+l.After, offset-l.After; offset < len(l.Bytes) {
-			n := copy(dst, l.Bytes[offset:])
+		if own, offset = own+ref.After, offset-ref.After; offset < len(ref.Bytes) {
+			n := copy(dst, ref.Bytes[offset:])
 			dst, offset = dst[n:], offset+n
 		}
-		if offset -= len(l.Bytes); len(dst) == 0 {
+		if offset -= len(ref.Bytes); len(dst) == 0 {
 			return
 		}
 	}
 	q.own.read(dst, own+offset)
 }
 
-// readSum is read, and adds the bytes to a checksum.
-func (q *sendQueue) readSum(dst []byte, offset int, sum uint16) uint16 {
+// ReadSum is Read, and adds the bytes to a checksum.
+func (q *SendQueue) ReadSum(dst []byte, offset int, sum uint16) uint16 {
 	var piece []byte
-	if q.loans == nil {
+	if q.blobs == nil {
 		piece, _ = q.own.span(offset, len(dst))
 	} else {
-		piece = q.borrowedTail(offset, len(dst)).Bytes
+		piece = q.BlobTail(offset, len(dst)).Bytes
 	}
 	if len(piece) == len(dst) {
 		return wire.CopySum(dst, piece, sum)
 	}
-	q.read(dst, offset)
+	q.Read(dst, offset)
 	return wire.Sum(dst, sum)
 }
 
-// borrowedTail returns as much of the end of n bytes at offset as lies in one blob.
-func (q *sendQueue) borrowedTail(offset, n int) connmem.Blob {
+// BlobTail returns as much of the end of n bytes at offset as lies in one blob.
+func (q *SendQueue) BlobTail(offset, n int) connmem.Blob {
 	end := offset + n
-	for _, l := range q.borrowed() {
-		if end -= l.After; end <= 0 {
+	for _, ref := range q.BlobRefs() {
+		if end -= ref.After; end <= 0 {
 			break
 		}
-		if end <= len(l.Bytes) {
-			return connmem.Blob{Bytes: l.Bytes[max(end-n, 0):end], Hold: l.Hold}
+		if end <= len(ref.Bytes) {
+			return connmem.Blob{Bytes: ref.Bytes[max(end-n, 0):end], Hold: ref.Hold}
 		}
-		end -= len(l.Bytes)
+		end -= len(ref.Bytes)
 	}
 	return connmem.Blob{}
 }
 
-// discard drops the first n bytes.
-func (q *sendQueue) discard(p *pool, n int) {
+// Discard drops the first n bytes.
+func (q *SendQueue) Discard(p *Pool, n int) {
 	q.length -= n
 	own := 0
-	for l := q.loans; l != nil && n > 0; l = q.loans {
-		first := &l.items[0]
+	for l := q.blobs; l != nil && n > 0; l = q.blobs {
+		first := &l.refs[0]
 		before := min(n, first.After)
 		within := min(n-before, len(first.Bytes))
 		first.After, first.Bytes, l.own = first.After-before, first.Bytes[within:], l.own-before
@@ -143,40 +188,50 @@ func (q *sendQueue) discard(p *pool, n int) {
 		if len(first.Bytes) > 0 {
 			break
 		}
-		l.count = copy(l.items[:], l.items[1:l.count])
-		l.items[l.count] = (connmem.Loan{})
+		l.count = copy(l.refs[:], l.refs[1:l.count])
+		l.refs[l.count] = connmem.BlobRef{}
 		if l.count == 0 {
-			q.returnLoans(p)
+			q.releaseList(p)
 		}
 	}
 	q.own.discard(p, own+n)
 }
 
-func (q *sendQueue) release(p *pool) {
-	if q.loans != nil {
-		q.returnLoans(p)
+// Shrink is [Ring.Shrink] for the queue's own bytes, and reports whether they moved.
+func (q *SendQueue) Shrink(p *Pool, share int) (moved bool) {
+	moved = q.own.oversized(share)
+	if moved {
+		q.own.move(p, p.getShared(int(q.own.extent)))
 	}
-	q.own.release(p)
+	return moved
+}
+
+// Release drops all the bytes.
+func (q *SendQueue) Release(p *Pool) {
+	if q.blobs != nil {
+		q.releaseList(p)
+	}
+	q.own.Release(p)
 	q.length = 0
 }
 
-func (q *sendQueue) returnLoans(p *pool) {
-	if q.loans.table != nil {
-		p.put(q.loans.table)
+func (q *SendQueue) releaseList(p *Pool) {
+	if q.blobs.table != nil {
+		p.put(q.blobs.table)
 	}
-	*q.loans = (loanList{})
-	if len(p.spareLoans) < maxSpareLoans {
-		p.spareLoans = append(p.spareLoans, q.loans)
+	*q.blobs = blobList{}
+	if len(p.spareLists) < maxSpareLists {
+		p.spareLists = append(p.spareLists, q.blobs)
 	}
-	q.loans = nil
+	q.blobs = nil
 }
 
-func (p *pool) getLoans() *loanList {
-	last := len(p.spareLoans) - 1
+func (p *Pool) getList() *blobList {
+	last := len(p.spareLists) - 1
 	if last < 0 {
-		return new(loanList)
+		return new(blobList)
 	}
-	l := p.spareLoans[last]
-	p.spareLoans = p.spareLoans[:last]
+	l := p.spareLists[last]
+	p.spareLists = p.spareLists[:last]
 	return l
 }

@@ -1,23 +1,15 @@
-//go:build ignore
-
 package clock
 
 import "time"
 
-// Resets for segments that belong to no connection. The burst lets a restarted
-// server answer a backlog's worth of old clients at once.
-const (
-	resetInterval = 100 * time.Microsecond
-	resetBurst    = Backlog
-)
+// A RateLimit is a token bucket, kept as the time at which it is full again.
+type RateLimit struct{ fullAt Instant }
 
-// A rateLimit is a token bucket, kept as the time at which it is full again.
-type rateLimit struct{ fullAt Instant }
-
-func (r *rateLimit) allows(now Instant, interval time.Duration, burst int) bool {
-	if r.fullAt.since(now) >= time.Duration(burst)*interval {
+// Allows takes a token if there is one. The bucket holds burst tokens, and gains one in each interval.
+func (r *RateLimit) Allows(now Instant, interval time.Duration, burst int) bool {
+	if r.fullAt.Since(now) >= time.Duration(burst)*interval {
 		return false
 	}
-	r.fullAt = max(r.fullAt, now).add(interval)
+	r.fullAt = max(r.fullAt, now).Add(interval)
 	return true
 }

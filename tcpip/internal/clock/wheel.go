@@ -1,5 +1,3 @@
-//go:build ignore
-
 package clock
 
 import "math/bits"
@@ -14,15 +12,25 @@ const (
 	maxSweep = 8192
 )
 
-// A timer is embedded in its owner, so that setting it allocates nothing.
-type timer struct {
-	owner interface{ expire() }
-	next  *timer
-	prev  **timer // nil while stopped
+// An Owner is told when its timer fires.
+type Owner interface{ Expire() }
+
+// A Timer is a field of its owner, so that setting it allocates nothing.
+type Timer struct {
+	owner Owner
+	next  *Timer
+	prev  **Timer // nil while stopped
 	tick  uint64
 }
 
-func (t *timer) running() bool { return t.prev != nil }
+// Init names the owner. It must be called before the timer is first set.
+func (t *Timer) Init(owner Owner) { t.owner = owner }
+
+// Running reports whether the timer is set.
+func (t *Timer) Running() bool { return t.prev != nil }
+
+// FiresBy reports whether the timer is set to fire no more than a tick after when.
+func (t *Timer) FiresBy(when Instant) bool { return t.Running() && t.tick <= uint64(when)>>tickShift+1 }
 
 // A wheel is a hierarchical timing wheel. A timer sits at the level of the
 // highest digit in which its tick differs from the wheel's, and moves down as
@@ -31,19 +39,16 @@ type wheel struct {
 	tick     uint64
 	nextTick uint64 // nothing happens before this
 	occupied [levels]uint64
-	sweeping *timer // what is left of the slot that starts at tick
-	heads    [levels][slots]*timer
+	sweeping *Timer // what is left of the slot that starts at tick
+	heads    [levels][slots]*Timer
 }
 
-// fireBy makes sure that t fires no later than when. An owner whose deadline
-// moves later leaves the timer alone and looks again when it fires, so steady
-// traffic does not touch the wheel.
-func (w *wheel) fireBy(t *timer, when Instant) {
+func (w *wheel) fireBy(t *Timer, when Instant) {
 	if when == Never {
 		return
 	}
 	tick := max(uint64(when)>>tickShift, w.tick) + 1
-	if t.running() && t.tick <= tick {
+	if t.Running() && t.tick <= tick {
 		return
 	}
 	w.stop(t)
@@ -52,12 +57,12 @@ func (w *wheel) fireBy(t *timer, when Instant) {
 }
 
 // slotOf gives the same answer for as long as t is in a slot, since the wheel does not pass the slot's start.
-func (w *wheel) slotOf(t *timer) (level int, slot uint64) {
+func (w *wheel) slotOf(t *Timer) (level int, slot uint64) {
 	level = (bits.Len64(t.tick^w.tick|1) - 1) / slotBits
 	return level, t.tick >> (level * slotBits) % slots
 }
 
-func (w *wheel) insert(t *timer) {
+func (w *wheel) insert(t *Timer) {
 	level, slot := w.slotOf(t)
 	head := &w.heads[level][slot]
 	t.next, t.prev = *head, head
@@ -69,8 +74,8 @@ func (w *wheel) insert(t *timer) {
 	w.nextTick = min(w.nextTick, w.slotStart(level, slot))
 }
 
-func (w *wheel) stop(t *timer) {
-	if !t.running() {
+func (w *wheel) stop(t *Timer) {
+	if !t.Running() {
 		return
 	}
 	*t.prev = t.next
@@ -91,7 +96,7 @@ func (w *wheel) slotStart(level int, slot uint64) uint64 {
 const noTick = uint64(Never) >> tickShift
 
 // first finds the earliest occupied slot, and the tick at which it starts.
-func (w *wheel) first() (head **timer, start uint64) {
+func (w *wheel) first() (head **Timer, start uint64) {
 	for level, occupied := range w.occupied {
 		if occupied != 0 {
 			slot := uint64(bits.TrailingZeros64(occupied))
@@ -108,7 +113,7 @@ func (w *wheel) next() Instant {
 	return Instant(w.nextTick << tickShift)
 }
 
-// advance may stop short of now. Then next is not later than now.
+// advance fires the timers that are due. It may stop early, after maxSweep of them; next then returns an instant that has passed.
 func (w *wheel) advance(now Instant) {
 	target := uint64(now) >> tickShift
 	for w.nextTick <= target {
@@ -140,7 +145,7 @@ func (w *wheel) sweep() bool {
 		if w.stop(t); t.tick > w.tick {
 			w.insert(t)
 		} else {
-			t.owner.expire()
+			t.owner.Expire()
 		}
 	}
 	return w.sweeping == nil

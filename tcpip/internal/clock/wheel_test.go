@@ -1,5 +1,3 @@
-//go:build ignore
-
 package clock
 
 import (
@@ -8,25 +6,27 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/duet/duet/tcpip/internal/rapidseed"
 )
 
 type alarm struct {
-	timer
-	due  Instant
-	ring func()
+	timer Timer
+	due   Instant
+	ring  func()
 }
 
-func (a *alarm) expire() { a.ring() }
+func (a *alarm) Expire() { a.ring() }
 
 func TestWheelFiresOnceNeverEarlyAndAtMostATickLate(t *testing.T) {
-	fixRapidSeed(t)
+	rapidseed.Fix(t)
 	rapid.Check(t, func(t *rapid.T) {
 		var w wheel
 		var now Instant
 		alarms := make([]alarm, 8)
 		for i := range alarms {
 			a := &alarms[i]
-			a.owner, a.due = a, Never
+			a.timer.owner, a.due = a, Never
 			a.ring = func() {
 				require.LessOrEqual(t, a.due, now)
 				a.due = Never
@@ -59,8 +59,8 @@ func TestWheelFiresOnceNeverEarlyAndAtMostATickLate(t *testing.T) {
 			"": func(t *rapid.T) {
 				for i := range alarms {
 					a := &alarms[i]
-					require.Equal(t, a.due != Never, a.running())
-					if a.running() {
+					require.Equal(t, a.due != Never, a.timer.Running())
+					if a.timer.Running() {
 						require.Less(t, now, a.due+1<<tickShift)
 						require.LessOrEqual(t, w.next(), a.due+1<<tickShift)
 					}
@@ -76,7 +76,7 @@ func TestCrowdedSlotIsSweptOverSeveralCalls(t *testing.T) {
 	const due = Instant(15 * time.Second)
 	for i := range alarms {
 		a := &alarms[i]
-		a.owner, a.ring = a, func() { rung++ }
+		a.timer.owner, a.ring = a, func() { rung++ }
 		w.fireBy(&a.timer, due)
 	}
 	now := due + 1<<tickShift

@@ -1,20 +1,25 @@
-//go:build ignore
-
 package congestion
 
-import "math"
+import (
+	"math"
+	"time"
 
-// A congestion sizes the congestion window, in bytes. It is told of losses;
-// finding and mending them is the job of a recovery.
-type congestion struct {
-	cwnd, ssthresh int
-	limitedEnd     seq  // ACKs up to here show that the window is in use
-	limited        bool // limitedEnd is valid
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/rtt"
+	"github.com/duet/duet/tcpip/internal/segment"
+)
 
-	curve cubic
-	start hyStart
+// A Controller sizes the congestion window, in bytes. It is told of losses, and takes no part in finding or repairing them.
+type Controller struct {
+	cwnd, ssthresh int32
+	limitedEnd     segment.Seq // ACKs up to here show that the window is in use
+	limited        bool        // limitedEnd is valid
+	nextSend       clock.Instant
 
-	prior struct { // what undo goes back to
+	avoidance cubic
+	start     hyStart
+
+	prior struct { // what Undo goes back to
 		cwnd, ssthresh int32
 		peak           float32
 	}
@@ -22,65 +27,100 @@ type congestion struct {
 
 const noThreshold = math.MaxInt32
 
-// initialWindow is RFC 6928's.
-func initialWindow(mss int) int { return min(10*mss, max(2*mss, 14600)) }
+// InitialWindow follows RFC 6928.
+func InitialWindow(mss int) int { return min(10*mss, max(2*mss, 14600)) }
 
-func newCongestion(mss int, handshakeWasLossy bool) congestion {
+// New returns the controller of a connection whose handshake has just ended.
+func New(mss int, handshakeWasLossy bool) Controller {
 	if handshakeWasLossy { // RFC 6928 section 2
-		return congestion{cwnd: mss, ssthresh: noThreshold}
+		return Controller{cwnd: int32(mss), ssthresh: noThreshold}
 	}
-	return congestion{cwnd: initialWindow(mss), ssthresh: noThreshold}
+	return Controller{cwnd: int32(InitialWindow(mss)), ssthresh: noThreshold}
 }
 
-func (w *congestion) sawLoss() bool   { return w.curve.peak > 0 }
-func (w *congestion) slowStart() bool { return w.cwnd < w.ssthresh }
+// Window returns how many bytes may be in flight.
+func (c *Controller) Window() int { return int(c.cwnd) }
 
-// heldBack notes that the sender had more to send than it was allowed.
-func (c *Conn) heldBack() { c.congestion.limited, c.congestion.limitedEnd = true, c.snd.nxt }
+// InSlowStart reports whether the window is below the slow-start threshold.
+func (c *Controller) InSlowStart() bool { return c.cwnd < c.ssthresh }
 
-// growWindow is told of progress while the window is in use (RFC 9438 section 5.8).
-func (c *Conn) growWindow(delivered int) {
-	w := &c.congestion
+// SawLoss reports whether the connection has met congestion.
+func (c *Controller) SawLoss() bool { return c.avoidance.peak > 0 }
+
+// Limited reports whether the window or the pace has held back data that is not yet acknowledged.
+// Only then does an ACK say anything of the window (RFC 9438 section 5.8).
+func (c *Controller) Limited() bool { return c.limited }
+
+// OnLimited says that the sender, having sent up to next, had more to send than it was allowed.
+func (c *Controller) OnLimited(next segment.Seq) { c.limited, c.limitedEnd = true, next }
+
+// An Ack describes an ACK that shows data to have arrived.
+type Ack struct {
+	Now       clock.Instant
+	Delivered int         // bytes that it acknowledges or SACKs for the first time
+	Una       segment.Seq // the oldest byte that it leaves unacknowledged
+	MSS       int
+	RTT       time.Duration // smoothed
+	Reducing  bool          // a reduction for loss or ECN is still in progress
+}
+
+// OnAck grows the window. It is called only while the connection is [Controller.Limited].
+func (c *Controller) OnAck(a Ack) {
 	switch {
-	case c.recovery.episode == fastRecovery || c.ecn.reduced:
-	case w.slowStart():
-		// All of it counts, as in Linux: receivers that join segments send few ACKs.
-		w.cwnd = min(w.cwnd+w.start.growth(delivered), w.ssthresh, maxBuffer)
+	case a.Reducing:
+	case c.InSlowStart():
+		// Every delivered byte counts, as in Linux, because receivers that join segments send few ACKs.
+		c.cwnd = min(c.cwnd+int32(c.start.growth(a.Delivered)), c.ssthresh, segment.MaxWindow)
 	default:
-		w.cwnd = min(w.curve.grow(w.cwnd, delivered, c.mss(), c.stack.now, c.rtt.smoothed), maxBuffer)
+		c.cwnd = int32(min(c.avoidance.grow(c.Window(), a.Delivered, a.MSS, a.Now, a.RTT), segment.MaxWindow))
 	}
-	if !c.snd.una.before(w.limitedEnd) {
-		w.limited = false
+	if !a.Una.Before(c.limitedEnd) {
+		c.limited = false
 	}
 }
 
-// lowerThreshold answers congestion, once for each window (RFC 9438 section 4.6).
-// The caller brings the window down.
-func (c *Conn) lowerThreshold() {
-	if c.ecn.reduced {
-		return
+// OnRTTSample may end the first slow start. The range is what is outstanding after the ACK that gave the sample.
+func (c *Controller) OnRTTSample(sample time.Duration, outstanding segment.Range) {
+	if c.ssthresh == noThreshold && c.limited && c.start.sample(rtt.ToMicroseconds(sample), outstanding.Start, outstanding.End) {
+		c.ssthresh, c.start = c.cwnd, hyStart{}
 	}
-	w := &c.congestion
-	w.prior.cwnd, w.prior.ssthresh, w.prior.peak = int32(w.cwnd), int32(w.ssthresh), w.curve.peak
-	w.ssthresh, w.start = max(w.curve.reduce(w.cwnd), 2*c.mss()), hyStart{}
-	c.ecn.announce = c.ecn.enabled
 }
 
-// reduceWindow answers congestion that leaves nothing to mend.
-func (c *Conn) reduceWindow() {
-	c.lowerThreshold()
-	c.congestion.cwnd = min(c.congestion.cwnd, c.congestion.ssthresh)
+// OnCongestion lowers the slow-start threshold after a loss or an ECN mark, at most once for each
+// window of data (RFC 9438 section 4.6). The window itself comes down by one of the next four methods.
+func (c *Controller) OnCongestion(mss int) {
+	c.prior.cwnd, c.prior.ssthresh, c.prior.peak = c.cwnd, c.ssthresh, c.avoidance.peak
+	c.ssthresh, c.start = int32(max(c.avoidance.reduce(c.Window()), 2*mss)), hyStart{}
 }
 
-// undo takes back the last reduction: nothing was lost (RFC 9438 section 4.9).
-func (w *congestion) undo() {
-	w.cwnd, w.ssthresh = max(w.cwnd, int(w.prior.cwnd)), max(w.ssthresh, int(w.prior.ssthresh))
-	w.curve = cubic{peak: w.prior.peak}
+// CapAtThreshold brings the window down at once, where there is nothing to retransmit.
+func (c *Controller) CapAtThreshold() { c.cwnd = min(c.cwnd, c.ssthresh) }
+
+// SetToThreshold is called when fast recovery ends or, for a peer without SACK, begins.
+func (c *Controller) SetToThreshold() { c.cwnd = c.ssthresh }
+
+// OnRecoveryAck sets the window after each ACK of fast recovery with SACK. An ACK
+// is safe if it moves the cumulative acknowledgement and shows no new loss.
+func (c *Controller) OnRecoveryAck(p *PRR, inFlight, delivered, mss int, safe bool) {
+	c.cwnd = int32(p.window(inFlight, int(c.ssthresh), delivered, mss, safe))
 }
 
-// restart is called before sending after a pause (RFC 5681 section 4.1). The
+// OnTimeout starts again from one segment (RFC 9438 section 4.8).
+func (c *Controller) OnTimeout(mss int) {
+	c.cwnd = int32(mss)
+	c.avoidance.restart(float32(c.ssthresh))
+}
+
+// Undo takes back the last reduction, because nothing was lost after all (RFC 9438 section 4.9).
+func (c *Controller) Undo() {
+	c.cwnd, c.ssthresh = max(c.cwnd, c.prior.cwnd), max(c.ssthresh, c.prior.ssthresh)
+	c.avoidance.restart(c.prior.peak)
+}
+
+// OnIdle is called before sending after a pause (RFC 5681 section 4.1). The
 // threshold remembers most of the window (RFC 2861 section 3).
-func (w *congestion) restart(mss int) {
-	w.ssthresh = max(w.ssthresh, w.cwnd-w.cwnd/4)
-	w.cwnd, w.curve.running, w.start = min(w.cwnd, initialWindow(mss)), false, hyStart{}
+func (c *Controller) OnIdle(mss int) {
+	c.ssthresh = max(c.ssthresh, c.cwnd-c.cwnd/4)
+	c.cwnd, c.start = min(c.cwnd, int32(InitialWindow(mss))), hyStart{}
+	c.avoidance.pause()
 }

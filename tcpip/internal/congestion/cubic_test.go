@@ -1,5 +1,3 @@
-//go:build ignore
-
 package congestion
 
 import (
@@ -8,14 +6,16 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/duet/duet/tcpip/internal/clock"
 )
 
 // afterLoss returns the window, in segments, some time after a loss at peak segments.
-func afterLoss(peak int, rtt, elapsed time.Duration) float64 {
+func afterLoss(peak int, roundTrip, elapsed time.Duration) float64 {
 	var u cubic
 	cwnd := u.reduce(1000 * peak)
-	for now := time.Duration(0); now < elapsed; now += rtt * 1000 / time.Duration(cwnd) {
-		cwnd = u.grow(cwnd, 1000, 1000, Instant(now), rtt)
+	for now := time.Duration(0); now < elapsed; now += roundTrip * 1000 / time.Duration(cwnd) {
+		cwnd = u.grow(cwnd, 1000, 1000, clock.Instant(now), roundTrip)
 	}
 	return float64(cwnd) / 1000
 }
@@ -47,5 +47,5 @@ func TestSecondLossBelowThePeakMakesRoom(t *testing.T) {
 func TestPauseDoesNotAdvanceTheCubic(t *testing.T) {
 	var u cubic
 	cwnd := u.grow(u.reduce(1e6), 1000, 1000, 0, time.Millisecond)
-	assert.InDelta(t, cwnd, u.grow(cwnd, cwnd, 1000, Instant(time.Hour), time.Millisecond), 1000)
+	assert.InDelta(t, cwnd, u.grow(cwnd, cwnd, 1000, clock.Instant(time.Hour), time.Millisecond), 1000)
 }

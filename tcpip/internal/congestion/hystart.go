@@ -1,8 +1,11 @@
-//go:build ignore
-
 package congestion
 
-import "time"
+import (
+	"time"
+
+	"github.com/duet/duet/tcpip/internal/rtt"
+	"github.com/duet/duet/tcpip/internal/segment"
+)
 
 // RFC 9406 section 4.3.
 const (
@@ -17,20 +20,11 @@ const (
 // hyStart is HyStart++ (RFC 9406): it ends the first slow start when the round
 // trip grows, before the queue overflows. Times are zero until they are known.
 type hyStart struct {
-	least, lastLeast microseconds // of this round and the one before
-	baseline         microseconds // set during conservative slow start
-	roundEnd         seq
+	least, lastLeast rtt.Microseconds // of this round and the one before
+	baseline         rtt.Microseconds // set during conservative slow start
+	roundEnd         segment.Seq
 	samples, rounds  uint8
 }
-
-// microseconds is a round trip in half the room of a time.Duration.
-type microseconds int32
-
-func toMicroseconds(d time.Duration) microseconds {
-	return microseconds(max(min(d, maxRTO)/time.Microsecond, 1))
-}
-
-func (m microseconds) duration() time.Duration { return time.Duration(m) * time.Microsecond }
 
 func (h *hyStart) growth(acked int) int {
 	if h.baseline != 0 {
@@ -40,27 +34,21 @@ func (h *hyStart) growth(acked int) int {
 }
 
 // sample takes an ACK's round trip, and reports whether slow start is over (section 4.2).
-func (h *hyStart) sample(rtt microseconds, una, nxt seq) (over bool) {
-	if h.least == 0 || una.after(h.roundEnd) {
-		h.lastLeast, h.least, h.samples, h.roundEnd = h.least, rtt, 0, nxt
+func (h *hyStart) sample(latest rtt.Microseconds, una, nxt segment.Seq) (over bool) {
+	if h.least == 0 || una.After(h.roundEnd) {
+		h.lastLeast, h.least, h.samples, h.roundEnd = h.least, latest, 0, nxt
 		if h.baseline != 0 {
 			h.rounds++
 		}
 	}
-	h.least, h.samples = min(h.least, rtt), min(h.samples+1, samplesPerRound)
-	rise := min(max(h.lastLeast.duration()/delayRiseDivisor, minDelayRise), maxDelayRise)
+	h.least, h.samples = min(h.least, latest), min(h.samples+1, samplesPerRound)
+	rise := min(max(h.lastLeast.Duration()/delayRiseDivisor, minDelayRise), maxDelayRise)
 	switch {
 	case h.samples < samplesPerRound || h.lastLeast == 0:
-	case h.baseline == 0 && (h.least-h.lastLeast).duration() >= rise:
+	case h.baseline == 0 && (h.least-h.lastLeast).Duration() >= rise:
 		h.baseline = h.least
 	case h.least < h.baseline:
-		h.baseline, h.rounds = 0, 0 // it was only jitter
+		h.baseline, h.rounds = 0, 0 // the rise was only jitter
 	}
 	return h.rounds >= conservativeRounds
-}
-
-func (c *Conn) watchDelay(rtt time.Duration) {
-	if w := &c.congestion; w.ssthresh == noThreshold && w.limited && w.start.sample(toMicroseconds(rtt), c.snd.una, c.snd.nxt) {
-		w.ssthresh, w.start = w.cwnd, hyStart{}
-	}
 }

@@ -1,9 +1,12 @@
-//go:build ignore
-
 package congestion
 
-import "time"
+import (
+	"time"
 
+	"github.com/duet/duet/tcpip/internal/clock"
+)
+
+// Pacing spreads a window over the round trip, so that it does not hit a queue all at once.
 const (
 	// minPacedRTT is the shortest round trip over which millisecond timers can spread a window.
 	minPacedRTT = 4 * time.Millisecond
@@ -11,36 +14,31 @@ const (
 	paceSlack = 3 * time.Millisecond
 )
 
-// A pacer spreads a window over the round trip, so that it does not hit a queue all at once.
-type pacer struct {
-	next Instant // when the next frame may go
-}
+// Paces reports whether a connection with this least round trip is paced.
+func Paces(leastRTT time.Duration) bool { return leastRTT >= minPacedRTT }
 
-func (c *Conn) paceDeadline() Instant {
-	if c.snd.paceWaits {
-		return c.pacer.next
+// NextSend returns when a paced connection may send its next frame.
+func (c *Controller) NextSend() clock.Instant { return c.nextSend }
+
+// SkipPause lets the next frame go at once.
+func (c *Controller) SkipPause() { c.nextSend = 0 }
+
+// windowTime returns how long a whole window takes to send. The gains are Linux's: 2 and 1.2.
+func (c *Controller) windowTime(smoothedRTT time.Duration) time.Duration {
+	if c.InSlowStart() {
+		return smoothedRTT / 2
 	}
-	return Never
+	return smoothedRTT * 5 / 6
 }
 
-func (c *Conn) paced() bool { return c.rtt.least.duration() >= minPacedRTT }
-
-// windowTime is how long a whole window takes to send. The gains are Linux's: 2 and 1.2.
-func (c *Conn) windowTime() time.Duration {
-	if c.congestion.slowStart() {
-		return c.rtt.smoothed / 2
-	}
-	return c.rtt.smoothed * 5 / 6
+// PacedFrame returns the most that one paced frame may carry: a millisecond's worth, and at least two segments.
+func (c *Controller) PacedFrame(mss int, smoothedRTT time.Duration) int {
+	return max(int(time.Duration(c.cwnd)*time.Millisecond/c.windowTime(smoothedRTT)), 2*mss)
 }
 
-// pacedFrame is a millisecond's worth, and at least two segments.
-func (c *Conn) pacedFrame(mss int) int {
-	return max(int(time.Duration(c.congestion.cwnd)*time.Millisecond/c.windowTime()), 2*mss)
-}
-
-// pace charges for n bytes. After a pause, an initial window may go at once.
-func (c *Conn) pace(n, mss int) {
-	whole, cwnd := c.windowTime(), time.Duration(c.congestion.cwnd)
-	credit := max(whole*time.Duration(initialWindow(mss))/cwnd, paceSlack)
-	c.pacer.next = max(c.pacer.next, c.stack.now.add(-credit)).add(whole * time.Duration(n) / cwnd)
+// OnPacedSend delays the next frame by the time that n bytes take. After a pause, an initial window may go at once.
+func (c *Controller) OnPacedSend(n, mss int, smoothedRTT time.Duration, now clock.Instant) {
+	whole, cwnd := c.windowTime(smoothedRTT), time.Duration(c.cwnd)
+	credit := max(whole*time.Duration(InitialWindow(mss))/cwnd, paceSlack)
+	c.nextSend = max(c.nextSend, now.Add(-credit)).Add(whole * time.Duration(n) / cwnd)
 }

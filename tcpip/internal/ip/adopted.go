@@ -1,8 +1,7 @@
-//go:build ignore
-
 package ip
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -12,15 +11,21 @@ import (
 // maxAdoptedAddrs bounds the local addresses of a stack's adopted connections.
 const maxAdoptedAddrs = 64
 
-// An adoptedAddr is the local address of some adopted connections. If the stack does not
-// otherwise have it, it takes only their segments there, and what they need of ARP and ICMP.
+// Adopted holds the local addresses of the connections that a stack has taken over from another process. At one
+// that the stack does not otherwise have, it takes only their segments, and what they need of ARP, ND and ICMP.
+type Adopted struct {
+	layer  *Layer
+	addrs  []adoptedAddr
+	routes routeTable // of that process
+}
+
 type adoptedAddr struct {
 	addr      netip.Addr
 	conns     int
 	announced bool
 }
 
-func (d *adoption) find(addr netip.Addr) *adoptedAddr {
+func (d *Adopted) find(addr netip.Addr) *adoptedAddr {
 	for i := range d.addrs {
 		if d.addrs[i].addr == addr {
 			return &d.addrs[i]
@@ -29,22 +34,17 @@ func (d *adoption) find(addr netip.Addr) *adoptedAddr {
 	return nil
 }
 
-func (d *adoption) hasRoomFor(addr netip.Addr) bool {
-	return len(d.addrs) < maxAdoptedAddrs || d.find(addr) != nil
+// Allows reports whether a connection between two addresses can be adopted.
+func (d *Adopted) Allows(local, remote netip.Addr) bool {
+	l := d.layer
+	sound := wire.IsUnicast(local) && l.Addrs.IsUnicast(remote) && local.Is4() == remote.Is4()
+	// A peer at an address that only this stack has was in the process that has ended.
+	peerGone := l.Addrs.Owns(remote) && l.Neighbours.server == nil
+	return sound && !peerGone && (len(d.addrs) < maxAdoptedAddrs || d.find(local) != nil)
 }
 
-// source6 returns one of the IPv6 addresses, if there is any.
-func (d *adoption) source6() netip.Addr {
-	for _, a := range d.addrs {
-		if a.addr.Is6() {
-			return a.addr
-		}
-	}
-	return netip.Addr{}
-}
-
-func (s *Stack) countAdopted(addr netip.Addr, change int) {
-	d := &s.adoption
+// Count adds change to the number of connections that use a local address.
+func (d *Adopted) Count(addr netip.Addr, change int) {
 	a := d.find(addr)
 	switch {
 	case a == nil:
@@ -55,56 +55,85 @@ func (s *Stack) countAdopted(addr netip.Addr, change int) {
 		a.conns += change
 		return
 	}
-	s.countMembers(addr, change) // a frame for it may land on a sibling that has none of its connections
-	s.net.refresh()
-	s.networkChanged()
+	d.layer.siblings.CountMembers(addr, change) // a frame for it may land on a sibling that has none of its connections
+	d.layer.refresh()
+	d.layer.NotifyChanged()
 }
 
-func (s *Stack) hasAdopted(addr netip.Addr) bool {
-	return s.adoption.find(addr) != nil || wire.IsUnicast(addr) && s.countMembers(addr, 0) > 0
+// source6 returns one of the IPv6 addresses, if there is any.
+func (d *Adopted) source6() netip.Addr {
+	for _, a := range d.addrs {
+		if a.addr.Is6() {
+			return a.addr
+		}
+	}
+	return netip.Addr{}
 }
 
-func (s *Stack) answersForAdopted(addr netip.Addr) bool {
-	return s.config.Role.AnswersForAddrs() && s.hasAdopted(addr)
+// onAnySibling reports whether this stack or a sibling has adopted a connection at addr.
+func (d *Adopted) onAnySibling(addr netip.Addr) bool {
+	return d.find(addr) != nil || wire.IsUnicast(addr) && d.layer.siblings.CountMembers(addr, 0) > 0
 }
 
-// concernsAdopted reports whether a packet to an address that the stack does not have may be for adopted connections.
-func (s *Stack) concernsAdopted(p *ipPacket) bool {
-	return (p.proto == wire.ProtoTCP || p.proto == wire.ProtoICMP || p.proto == wire.ProtoICMPv6) && s.hasAdopted(p.dst)
+func (d *Adopted) answersFor(addr netip.Addr) bool {
+	return d.layer.role.AnswersForAddrs() && d.onAnySibling(addr)
 }
 
-// announceAdopted tells the link once where an address now is.
-func (s *Stack) announceAdopted(addr netip.Addr) {
-	if a := s.adoption.find(addr); !a.announced {
+// Announce tells the link, once, where an address that has been counted now is.
+func (d *Adopted) Announce(addr netip.Addr) {
+	if a, l := d.find(addr), d.layer; !a.announced {
 		a.announced = true
-		if s.config.Role.AnswersForAddrs() && !s.owns(addr) {
-			s.announce(addr)
+		if l.role.AnswersForAddrs() && !l.Addrs.Owns(addr) {
+			l.Neighbours.announce(addr)
 		}
 	}
 }
 
-// SetAdoptedRoutes gives the routes of the process whose connections the stack adopts, for the peers to which it has
-// none of its own. A peer without any route is taken to be on the link. It must be called before [Stack.Adopt].
-func (s *Stack) SetAdoptedRoutes(addrs []netip.Prefix, routes []Route) {
-	all := slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return !r.To.IsValid() })
+// SetRoutes gives the addresses and routes of the other process.
+func (d *Adopted) SetRoutes(addrs []netip.Prefix, routes []Route) {
+	all := validRoutes(routes)
 	for _, prefix := range addrs {
 		if prefix.IsValid() {
 			all = append(all, Route{To: prefix})
 		}
 	}
-	s.adoption.routes = newRouteTable(all)
+	d.routes = newRouteTable(all)
 }
 
-func (s *Stack) adoptedHop(remote netip.Addr) *neighbour {
-	if s.owns(remote) && s.server != nil {
-		return s.server
+// Path returns the path of an adopted connection. It uses the stack's own routes first,
+// and then the other process's. A peer that has neither is taken to be on the link.
+func (d *Adopted) Path(local, remote netip.Addr) Path {
+	l, hop := d.layer, remote
+	if l.Addrs.Owns(remote) && l.Neighbours.server != nil {
+		return Path{local, remote, l.Neighbours.server}
 	}
-	r := s.net.routes.find(remote)
-	if r == nil {
-		r = s.adoption.routes.find(remote)
+	if r := cmp.Or(l.routes.find(remote), d.routes.find(remote)); r != nil && r.Via.IsValid() {
+		hop = r.Via
 	}
-	if r != nil && r.Via.IsValid() {
-		return s.neighbour(r.Via)
+	return Path{local, remote, l.Neighbours.entry(hop)}
+}
+
+// A Waiter is an adopted connection that sends nothing until its neighbour's hardware address is known.
+// There may be too many of them for their frames to be queued.
+type Waiter interface {
+	// LocalAddr returns the address that the neighbour is asked from, so that it also learns where that now is.
+	LocalAddr() netip.Addr
+	// Resume says that the neighbour has answered, or has been given up on.
+	Resume()
+	// Rerouted says that the path may have another neighbour now.
+	Rerouted()
+}
+
+// Await reports whether w must wait for the path's neighbour. If so, w will hear of the outcome.
+func (d *Adopted) Await(p *Path, w Waiter) bool {
+	n := d.layer.nextHop(p)
+	if n.resolved || n == d.layer.Neighbours.unreachable {
+		return false
 	}
-	return s.neighbour(remote)
+	n.waiters = append(n.waiters, w)
+	if len(n.waiters) == 1 {
+		n.probes = 0
+		n.probe(false)
+	}
+	return true
 }

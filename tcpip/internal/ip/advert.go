@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -10,92 +8,96 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
 // Bounds on what advertisements can add. Beyond them, what came first stays.
 const (
-	maxAdvertisedAddrs  = 16
-	maxAdvertisedRoutes = 64 // default routes and prefixes on the link among them
-	maxNameServers      = 8
+	MaxAdvertisedAddrs  = 16
+	MaxAdvertisedRoutes = 64 // default routes and prefixes on the link among them
+	MaxNameServers      = 8
 )
 
 const (
 	// Solicitations back off between these, for as long as no router answers (RFC 7559).
 	minSolicitInterval = 4 * time.Second
 	maxSolicitInterval = time.Hour
-	// Advertisements are limited, since one that changes a route costs a pass over every neighbour.
-	advertInterval = 20 * time.Millisecond
-	advertBurst    = 100
+	// AdvertInterval and AdvertBurst limit advertisements, since one that changes a route costs a pass over every neighbour.
+	AdvertInterval = 20 * time.Millisecond
+	AdvertBurst    = 100
 	// safeLifetime is as far as an advertisement can cut an address's life (RFC 4862 section 5.5.3).
 	safeLifetime = 2 * time.Hour
 )
 
-// adverts is what a stack has from routers, other than addresses.
+// adverts solicits and follows router advertisements, and keeps their routes and name servers.
 type adverts struct {
+	layer   *Layer
 	routes  []advertisedRoute
 	servers []nameServer
 
-	limit           rateLimit
-	solicitAt       Instant
+	limit           clock.RateLimit
+	solicitAt       clock.Instant
 	solicitInterval time.Duration
 }
 
 type advertisedRoute struct {
 	Route
 	preference int8
-	until      Instant
-	silentAt   Instant // when its router last failed to answer, or zero
+	until      clock.Instant
+	silentAt   clock.Instant // when its router last failed to answer, or zero
 }
 
 type nameServer struct {
 	addr  netip.Addr
-	until Instant
+	until clock.Instant
 }
 
-func (s *Stack) autoconfigures() bool { return s.config.Autoconfigure && s.config.Role.ManagesAddrs() }
+func (ads *adverts) enabled() bool {
+	return ads.layer.Addrs.autoconfigure && ads.layer.role.ManagesAddrs()
+}
 
-func (s *Stack) endOf(lifetime time.Duration) Instant {
+func endOf(lifetime time.Duration, now clock.Instant) clock.Instant {
 	if lifetime == wire.Forever {
-		return Never
+		return clock.Never
 	}
-	return s.now.add(lifetime)
+	return now.Add(lifetime)
 }
 
-// inputAdvert follows RFC 4861 sections 6.1.2 and 6.3.4.
-func (s *Stack) inputAdvert(packet *ipPacket, a *arrival) {
-	if !s.autoconfigures() {
-		s.drop(DropUnsupported)
+// input follows RFC 4861 sections 6.1.2 and 6.3.4.
+func (ads *adverts) input(p *Packet) {
+	l := ads.layer
+	if !ads.enabled() {
+		l.drops.Add(drop.Unsupported)
 		return
 	}
-	advert, ok := wire.ParseAdvert(packet.payload)
-	if !ok || !packet.src.IsLinkLocalUnicast() {
-		s.drop(DropMalformed)
+	advert, ok := wire.ParseAdvert(p.Payload)
+	if !ok || !p.Src.IsLinkLocalUnicast() {
+		l.drops.Add(drop.Malformed)
 		return
 	}
-	// Only where it lands, so that siblings all take the same ones.
-	if !a.passed && !s.net.adverts.limit.allows(s.now, advertInterval, advertBurst) {
-		s.drop(DropTableFull)
+	// Only the sibling that the frame landed on applies the limit, so that all take the same advertisements.
+	if !p.Passed && !ads.limit.Allows(l.clock.Now(), AdvertInterval, AdvertBurst) {
+		l.drops.Add(drop.TableFull)
 		return
 	}
-	s.passToAll(a)
-	if advert.MTU >= minMTU6 && advert.MTU <= s.link.MTU {
-		s.advertisedMTU = advert.MTU
-	}
+	l.siblings.PassToAll(&p.Arrival)
+	l.setAdvertisedMTU(advert.MTU)
 	for _, r := range advert.Routes {
-		s.learnRoute(Route{To: r.To, Via: packet.src}, r.Preference, r.Lifetime)
+		ads.learnRoute(Route{To: r.To, Via: p.Src}, r.Preference, r.Lifetime)
 	}
-	for _, p := range advert.Prefixes {
-		s.learnPrefix(p)
+	for _, prefix := range advert.Prefixes {
+		ads.learnPrefix(prefix)
 	}
 	for _, server := range advert.Servers {
-		s.learnServer(server)
+		ads.learnServer(server)
 	}
 	if advert.Routes[0].Lifetime > 0 {
-		s.net.adverts.solicitAt = Never
+		ads.solicitAt = clock.Never
 	}
-	s.net.refresh()
+	l.refresh()
 	if advert.MAC != (nic.MAC{}) {
-		s.neighbour(packet.src).learn(advert.MAC)
+		l.Neighbours.entry(p.Src).learn(advert.MAC)
 	}
 }
 
@@ -112,46 +114,29 @@ func renew[T any](list []T, item T, same func(T) bool, ended bool, bound int) []
 	return list
 }
 
-func (s *Stack) learnRoute(r Route, preference int8, lifetime time.Duration) {
-	ads := &s.net.adverts
+func (ads *adverts) learnRoute(r Route, preference int8, lifetime time.Duration) {
 	same := func(old advertisedRoute) bool { return old.Route == r }
-	ads.routes = renew(ads.routes, advertisedRoute{Route: r, preference: preference, until: s.endOf(lifetime)}, same, lifetime == 0, maxAdvertisedRoutes)
+	route := advertisedRoute{Route: r, preference: preference, until: endOf(lifetime, ads.layer.clock.Now())}
+	ads.routes = renew(ads.routes, route, same, lifetime == 0, MaxAdvertisedRoutes)
 }
 
-func (s *Stack) learnServer(server wire.AdvertServer) {
-	if ads := &s.net.adverts; wire.IsUnicast(server.Addr) {
+func (ads *adverts) learnServer(server wire.AdvertServer) {
+	if wire.IsUnicast(server.Addr) {
 		same := func(old nameServer) bool { return old.addr == server.Addr }
-		ads.servers = renew(ads.servers, nameServer{server.Addr, s.endOf(server.Lifetime)}, same, server.Lifetime == 0, maxNameServers)
+		ads.servers = renew(ads.servers, nameServer{server.Addr, endOf(server.Lifetime, ads.layer.clock.Now())}, same, server.Lifetime == 0, MaxNameServers)
 	}
 }
 
 // learnPrefix follows RFC 4862 section 5.5.3.
-func (s *Stack) learnPrefix(p wire.AdvertPrefix) {
+func (ads *adverts) learnPrefix(p wire.AdvertPrefix) {
 	if addr := p.Prefix.Addr(); !wire.IsUnicast(addr) || addr.IsLinkLocalUnicast() || p.Preferred > p.Valid {
 		return
 	}
 	if p.OnLink {
-		s.learnRoute(Route{To: p.Prefix}, 0, p.Valid)
+		ads.learnRoute(Route{To: p.Prefix}, 0, p.Valid)
 	}
-	if !p.Autonomous || p.Prefix.Bits() != 128-identifierBits {
-		return
-	}
-	count := 0
-	for i := range s.net.addrs {
-		a := &s.net.addrs[i]
-		if a.origin != advertised {
-			continue
-		}
-		if count++; a.prefix.Masked() == p.Prefix {
-			a.preferredUntil = s.endOf(p.Preferred)
-			a.validUntil = max(s.endOf(p.Valid), min(a.validUntil, s.now.add(safeLifetime)))
-			return
-		}
-	}
-	a := s.newAddress(s.stableAddr(p.Prefix, 0), advertised)
-	if p.Valid > 0 && count < maxAdvertisedAddrs && s.address(a.prefix.Addr()) == nil {
-		a.preferredUntil, a.validUntil = s.endOf(p.Preferred), s.endOf(p.Valid)
-		s.net.addrs = append(s.net.addrs, a)
+	if p.Autonomous && p.Prefix.Bits() == 128-identifierBits {
+		ads.layer.Addrs.learnPrefix(p)
 	}
 }
 
@@ -178,7 +163,7 @@ func (ads *adverts) hasRouter() bool {
 	return slices.ContainsFunc(ads.routes, func(r advertisedRoute) bool { return r.To.Bits() == 0 })
 }
 
-func (ads *adverts) deadline() Instant {
+func (ads *adverts) deadline() clock.Instant {
 	at := ads.solicitAt
 	for _, r := range ads.routes {
 		at = min(at, r.until)
@@ -189,51 +174,50 @@ func (ads *adverts) deadline() Instant {
 	return at
 }
 
-// onSilentRouter makes way for another one.
-func (s *Stack) onSilentRouter(router netip.Addr) {
-	for i := range s.net.adverts.routes {
-		if r := &s.net.adverts.routes[i]; r.Via == router {
-			r.silentAt = s.now
+// onSilentRouter puts a router that has not answered behind the others.
+func (ads *adverts) onSilentRouter(router netip.Addr) {
+	for i := range ads.routes {
+		if r := &ads.routes[i]; r.Via == router {
+			r.silentAt = ads.layer.clock.Now()
 		}
 	}
-	s.net.refresh()
+	ads.layer.refresh()
 }
 
-// forgetRouter is for a neighbour that says it is none (RFC 4861 section 7.2.5).
-func (s *Stack) forgetRouter(router netip.Addr) {
-	ads := &s.net.adverts
+// forgetRouter is for a neighbour that says it is not a router (RFC 4861 section 7.2.5).
+func (ads *adverts) forgetRouter(router netip.Addr) {
 	before := len(ads.routes)
 	ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.Via == router })
 	if len(ads.routes) < before {
-		s.net.refresh()
+		ads.layer.refresh()
 	}
 }
 
-// solicitRouters starts asking, if the stack needs a router.
-func (s *Stack) solicitRouters() {
-	if ads := &s.net.adverts; s.autoconfigures() && !ads.hasRouter() {
-		ads.solicitAt, ads.solicitInterval = s.now.add(checkDelay), minSolicitInterval
+// solicit starts asking for a router, if the stack needs one.
+func (ads *adverts) solicit() {
+	if ads.enabled() && !ads.hasRouter() {
+		ads.solicitAt, ads.solicitInterval = ads.layer.clock.Now().Add(checkDelay), minSolicitInterval
 	}
 }
 
-func (s *Stack) ageAdverts() {
-	ads := &s.net.adverts
-	hadRouter := ads.hasRouter()
-	ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.until <= s.now })
+// age ends lifetimes, and sends a solicitation if one is due.
+func (ads *adverts) age() {
+	l, now, hadRouter := ads.layer, ads.layer.clock.Now(), ads.hasRouter()
+	ads.routes = slices.DeleteFunc(ads.routes, func(r advertisedRoute) bool { return r.until <= now })
 	if hadRouter {
-		s.solicitRouters() // the last one may have gone
+		ads.solicit() // the last one may have gone
 	}
-	ads.servers = slices.DeleteFunc(ads.servers, func(server nameServer) bool { return server.until <= s.now })
-	if ads.solicitAt > s.now {
+	ads.servers = slices.DeleteFunc(ads.servers, func(server nameServer) bool { return server.until <= now })
+	if ads.solicitAt > now {
 		return
 	}
-	ads.solicitAt = s.now.add(ads.solicitInterval)
+	ads.solicitAt = now.Add(ads.solicitInterval)
 	ads.solicitInterval = min(2*ads.solicitInterval, maxSolicitInterval)
-	if s.leads() {
-		m, from := wire.ND{Type: wire.RouterSolicitation}, s.linkLocalSource()
+	if l.siblings.IsFirst() {
+		m, from := wire.ND{Type: wire.RouterSolicitation}, l.Addrs.LinkLocal()
 		if !from.IsUnspecified() { // RFC 4861 section 4.1
-			m.MAC = s.link.MAC
+			m.MAC = l.Link.info.MAC
 		}
-		s.sendND(wire.GroupMAC(wire.AllRouters), from, wire.AllRouters, m)
+		l.Neighbours.sendND(wire.GroupMAC(wire.AllRouters), from, wire.AllRouters, m)
 	}
 }

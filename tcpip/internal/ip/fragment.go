@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -7,15 +5,18 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/defrag"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 // maxPacket is what the length field of either family can say.
 const maxPacket = 0xffff
 
-// An outgoing is a finished message on its way out, in fragments if need be. A
-// stack has one, so that a link with less room than it takes still carries it all.
+// outgoing is a finished message on its way out, in fragments if need be. A layer keeps
+// one, so that a link with room for only some of the fragments still carries them all in the end.
 type outgoing struct {
-	path    path
+	path    Path
 	proto   wire.Protocol
 	toGroup bool
 	data    []byte
@@ -23,45 +24,50 @@ type outgoing struct {
 	sent    int
 }
 
-func (o *outgoing) waiting() bool { return o.sent < len(o.data) }
+// MessageWaiting reports whether SendMessage has more to stage.
+func (l *Layer) MessageWaiting() bool { return l.outgoing.sent < len(l.outgoing.data) }
 
-// maxPayload returns the most that a packet on the path can hold, in fragments.
-func (p *path) maxPayload() int {
-	if p.remote.Is4() {
-		return maxPacket - wire.IPv4Len
-	}
-	return maxPacket
-}
-
-// startMessage returns room for a message that sendMessage then sends, or nil while the last one waits.
-func (s *Stack) startMessage(p path, proto wire.Protocol, length int, toGroup bool) []byte {
-	if s.sendMessage(); s.outgoing.waiting() {
+// StartMessage takes the place of Stage for a packet that may need fragments or is for a group. It returns room
+// for the payload, which SendMessage then sends, or nil while the last message waits for the link.
+func (l *Layer) StartMessage(p Path, proto wire.Protocol, length int, toGroup bool) []byte {
+	if l.SendMessage(); l.MessageWaiting() {
 		return nil
 	}
-	// Unpredictable (RFC 7739), and different from those of siblings, which share the seed.
-	index, _ := s.position()
-	id := s.random.Uint32() + uint32(index)
-	s.outgoing = outgoing{path: p, proto: proto, toGroup: toGroup, id: id, data: slices.Grow(s.outgoing.data[:0], length)[:length]}
-	return s.outgoing.data
+	// The identifier is unpredictable (RFC 7739), and differs from those of siblings, which share the seed.
+	index, _ := l.siblings.Position()
+	id := l.random.Uint32() + uint32(index)
+	l.outgoing = outgoing{path: p, proto: proto, toGroup: toGroup, id: id, data: slices.Grow(l.outgoing.data[:0], length)[:length]}
+	return l.outgoing.data
 }
 
-// sendMessage stages as much of the message as the link has room for.
-func (s *Stack) sendMessage() {
-	for o := &s.outgoing; o.waiting(); {
+// LoopMessage gives the stack its own copy of a finished message to a group, if there is room. It comes before SendMessage.
+func (l *Layer) LoopMessage() {
+	o := &l.outgoing
+	if frame := l.Loopback.stage(o.path.TransportStart() + len(o.data)); frame != nil {
+		copy(l.PutHeaders(frame, l.Link.info.MAC, &o.path, o.proto, len(o.data), false), o.data)
+	}
+	if o.path.Remote.IsInterfaceLocalMulticast() {
+		o.sent = len(o.data) // it must not reach the link
+	}
+}
+
+// SendMessage stages as much of the message as the link has room for.
+func (l *Layer) SendMessage() {
+	for o := &l.outgoing; l.MessageWaiting(); {
 		p, proto, piece, extension := &o.path, o.proto, o.data[o.sent:], 0
-		room := s.pathMTU(p) - p.ipLen()
+		room := l.DatagramRoom(p)
 		cut := o.sent > 0 || len(piece) > room
-		if cut && p.remote.Is6() {
+		if cut && p.Remote.Is6() {
 			proto, extension = wire.ProtoFragment, wire.FragmentLen
 		}
 		if room -= extension; len(piece) > room {
 			piece = piece[:room&^7]
 		}
-		frame, to := s.stageMessageFrame(p.transportStart() + extension + len(piece))
+		frame, to := l.stageFragment(p.TransportStart() + extension + len(piece))
 		if frame == nil {
 			return
 		}
-		payload := s.putHeaders(frame, to, p, proto, extension+len(piece), false)
+		payload := l.PutHeaders(frame, to, p, proto, extension+len(piece), false)
 		copy(payload[extension:], piece)
 		place := wire.Fragment{ID: o.id, Offset: o.sent, More: o.sent+len(piece) < len(o.data)}
 		o.sent += len(piece)
@@ -71,8 +77,8 @@ func (s *Stack) sendMessage() {
 			wire.IPv4(frame.Payload()).SetFragment(place)
 		}
 		switch { // multicast stays on the link, as by default everywhere (RFC 1112 section 6.1)
-		case !p.remote.IsMulticast():
-		case p.remote.Is4():
+		case !p.Remote.IsMulticast():
+		case p.Remote.Is4():
 			wire.IPv4(frame.Payload()).SetTTL(1)
 		default:
 			wire.IPv6(frame.Payload()).SetHopLimit(1)
@@ -80,26 +86,35 @@ func (s *Stack) sendMessage() {
 	}
 }
 
-func (s *Stack) stageMessageFrame(size int) (frame wire.Ethernet, to nic.MAC) {
-	o := &s.outgoing
+func (l *Layer) stageFragment(size int) (frame wire.Ethernet, to nic.MAC) {
+	o := &l.outgoing
 	if o.toGroup {
-		return s.stageFrame(size, nic.Offload{}), wire.GroupMAC(o.path.remote)
+		return l.Link.Stage(size, nic.Offload{}), wire.GroupMAC(o.path.Remote)
 	}
-	hop := s.nextHop(&o.path)
+	hop := l.nextHop(&o.path)
 	if hop == nil {
-		return s.looped.stage(size), s.link.MAC
+		return l.Loopback.stage(size), l.Link.info.MAC
 	}
 	if hop.use(); !hop.resolved {
-		return hop.park(size), to
+		return hop.enqueue(size), to
 	}
-	return s.stageFrame(size, nic.Offload{}), hop.mac
+	return l.Link.Stage(size, nic.Offload{}), hop.mac
 }
 
-// inputReassembled takes the result of adding a fragment to the table.
-func (s *Stack) inputReassembled(whole wire.Ethernet) {
-	s.stats.Drops[DropFragment] += s.fragments.Lost() - s.fragmentsLost
-	s.fragmentsLost = s.fragments.Lost()
-	if whole != nil {
-		s.inputFrame(arrival{Frame: nic.Frame{Data: whole}})
+// reassembly holds the fragments that have been received.
+type reassembly struct {
+	table   defrag.Table
+	counted uint64 // of the table's lost fragments, as drops
+}
+
+// inputReassembled takes the result of adding a fragment to the table, which is nil until a packet is whole.
+func (l *Layer) inputReassembled(whole wire.Ethernet, p *Packet) (forTransport bool) {
+	lost := l.fragments.table.Lost()
+	l.drops[drop.Fragment] += lost - l.fragments.counted
+	l.fragments.counted = lost
+	if whole == nil {
+		return false
 	}
+	p.Arrival = sibling.Arrival{Frame: nic.Frame{Data: whole}}
+	return l.Input(p)
 }

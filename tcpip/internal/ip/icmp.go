@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -9,139 +7,129 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
 // ICMP errors are limited to Linux's rate (RFC 1812 section 4.3.2.8).
 const (
-	icmpErrorInterval = time.Millisecond
-	icmpErrorBurst    = 50
+	errorInterval = time.Millisecond
+	// ErrorBurst is how many may be sent at once.
+	ErrorBurst = 50
 )
 
-func (s *Stack) inputICMP(packet *ipPacket, a *arrival) {
-	m, ok := wire.ViewICMP(packet.payload)
+// An Error is what became of a packet that we sent.
+type Error struct {
+	Errno syscall.Errno
+	Hard  bool // trying again will not help (RFC 1122 section 4.2.3.9)
+	MTU   int  // with EMSGSIZE, the largest packet that would have passed
+}
+
+// A Quote identifies that packet.
+type Quote struct {
+	Local, Remote netip.AddrPort
+	Proto         wire.Protocol
+	Seq           uint32 // for TCP
+}
+
+func (l *Layer) inputICMP(p *Packet) {
+	m, ok := wire.ViewICMP(p.Payload)
 	switch {
 	case !ok:
-		s.drop(DropMalformed)
+		l.drops.Add(drop.Malformed)
 	case wire.Sum(m, 0) != 0xffff:
-		s.drop(DropChecksum)
+		l.drops.Add(drop.Checksum)
 	case m.Type() == wire.ICMPEcho:
-		s.sendICMP(packet, wire.ICMPEchoReply, 0, m.Rest(), m.Payload())
+		l.sendICMP(p, wire.ICMPEchoReply, 0, m.Rest(), m.Payload())
 	case m.IsError():
-		s.inputError(packet, troubleOf(m), a)
+		l.inputError(p, errorOf4(m))
 	default:
-		s.drop(DropUnsupported)
+		l.drops.Add(drop.Unsupported)
 	}
 }
 
 // sendICMP answers a packet of either family.
-func (s *Stack) sendICMP(cause *ipPacket, t wire.ICMPType, code uint8, rest uint32, payload []byte) {
-	p, ok := s.replyPath(cause)
+func (l *Layer) sendICMP(cause *Packet, t wire.ICMPType, code uint8, rest uint32, payload []byte) {
+	p, ok := l.ReplyPath(cause)
 	if !ok {
 		return
 	}
 	proto, length := wire.ProtoICMP, wire.ICMPLen+len(payload)
-	if p.remote.Is6() {
+	if p.Remote.Is6() {
 		proto = wire.ProtoICMPv6
 	}
 	var m wire.ICMP
-	if p.ipLen()+length > s.pathMTU(&p) {
-		m = s.startMessage(p, proto, length, false)
+	if length > l.DatagramRoom(&p) {
+		m = l.StartMessage(p, proto, length, false)
 	} else {
-		m, _ = s.stagePacket(&p, proto, length, nic.Offload{}, nil, false)
+		m, _ = l.Stage(&p, proto, length, nic.Offload{}, nil, false)
 	}
 	if m == nil {
-		s.drop(DropLinkFull)
+		l.drops.Add(drop.LinkFull)
 		return
 	}
-	if m.Put(t, code, rest, payload); p.remote.Is6() {
-		m.SetChecksum6(p.local, p.remote)
+	if m.Put(t, code, rest, payload); p.Remote.Is6() {
+		m.SetChecksum6(p.Local, p.Remote)
 	}
-	s.sendMessage()
+	l.SendMessage()
 }
 
-// sendError quotes as much as passes every link (RFC 1812 section 4.3.2.3; RFC 4443 section 2.4).
-func (s *Stack) sendError(cause *ipPacket, t wire.ICMPType, code uint8, rest uint32) {
-	if s.icmpErrors.allows(s.now, icmpErrorInterval, icmpErrorBurst) {
-		back := path{remote: cause.src}
-		room := min(back.minMTU(), s.link.MTU) - back.ipLen() - wire.ICMPLen
-		s.sendICMP(cause, t, code, rest, cause.whole[:min(len(cause.whole), room)])
+// sendError quotes as much of the cause as passes every link (RFC 1812 section 4.3.2.3; RFC 4443 section 2.4).
+func (l *Layer) sendError(cause *Packet, t wire.ICMPType, code uint8, rest uint32) {
+	if l.icmpErrors.Allows(l.clock.Now(), errorInterval, ErrorBurst) {
+		back := Path{Remote: cause.Src}
+		room := min(back.MinRoom(), l.Link.info.MTU-back.HeaderLen()) - wire.ICMPLen
+		l.sendICMP(cause, t, code, rest, cause.Whole[:min(len(cause.Whole), room)])
 	}
 }
 
-// trouble is what became of a packet that we sent.
-type trouble struct {
-	err  syscall.Errno
-	hard bool // trying again will not help (RFC 1122 section 4.2.3.9)
-	mtu  int  // with EMSGSIZE, the largest packet that would have passed
+// RefusePort tells the sender of a datagram that no socket has its port.
+func (l *Layer) RefusePort(p *Packet) {
+	if p.Src.Is4() {
+		l.sendError(p, wire.ICMPUnreachable, wire.CodePortUnreachable, 0)
+	} else {
+		l.sendError(p, wire.ICMPv6Unreachable, wire.Code6PortUnreachable, 0)
+	}
 }
 
-func troubleOf(m wire.ICMP) trouble {
+func errorOf4(m wire.ICMP) Error {
 	if m.Type() != wire.ICMPUnreachable {
-		return trouble{err: syscall.EHOSTUNREACH}
+		return Error{Errno: syscall.EHOSTUNREACH}
 	}
 	switch m.Code() {
 	case wire.CodeNetUnreachable:
-		return trouble{err: syscall.ENETUNREACH}
+		return Error{Errno: syscall.ENETUNREACH}
 	case wire.CodeProtocolUnreachable:
-		return trouble{err: syscall.ENOPROTOOPT, hard: true}
+		return Error{Errno: syscall.ENOPROTOOPT, Hard: true}
 	case wire.CodePortUnreachable:
-		return trouble{err: syscall.ECONNREFUSED, hard: true}
+		return Error{Errno: syscall.ECONNREFUSED, Hard: true}
 	case wire.CodeFragmentationNeeded:
-		return trouble{err: syscall.EMSGSIZE, mtu: max(m.NextHopMTU(), minMTU)}
+		return Error{Errno: syscall.EMSGSIZE, MTU: max(m.NextHopMTU(), minMTU4)}
 	}
-	return trouble{err: syscall.EHOSTUNREACH}
-}
-
-// A quote is what identifies a packet that we sent.
-type quote struct {
-	local, remote netip.AddrPort
-	proto         wire.Protocol
-	seq           seq
+	return Error{Errno: syscall.EHOSTUNREACH}
 }
 
 // quoteIn reads the start of a packet of either family.
-func quoteIn(b []byte) (sent quote, ok bool) {
+func quoteIn(b []byte) (sent Quote, ok bool) {
 	var transport wire.Quote
 	var src, dst netip.Addr
 	if header, is4 := wire.ViewIPv4(b); is4 {
-		src, dst, sent.proto = header.Src(), header.Dst(), header.Protocol()
+		src, dst, sent.Proto = header.Src(), header.Dst(), header.Protocol()
 		transport, ok = wire.ViewQuote(header)
 	} else if header, is6 := wire.ViewIPv6(b); is6 {
 		src, dst = header.Src(), header.Dst()
-		transport, sent.proto, ok = wire.ViewQuote6(header)
+		transport, sent.Proto, ok = wire.ViewQuote6(header)
 	}
 	if ok {
-		sent.local, sent.remote = netip.AddrPortFrom(src, transport.SrcPort()), netip.AddrPortFrom(dst, transport.DstPort())
-		sent.seq = seq(transport.Seq())
+		sent.Local, sent.Remote = netip.AddrPortFrom(src, transport.SrcPort()), netip.AddrPortFrom(dst, transport.DstPort())
+		sent.Seq = transport.Seq()
 	}
 	return sent, ok
 }
 
-func (s *Stack) inputError(packet *ipPacket, t trouble, a *arrival) {
-	if sent, ok := quoteIn(wire.ICMP(packet.payload).Payload()); ok && sent.local.Addr().Is4() == packet.dst.Is4() {
-		s.reportTrouble(sent, t, a)
+func (l *Layer) inputError(p *Packet, e Error) {
+	if sent, ok := quoteIn(wire.ICMP(p.Payload).Payload()); ok && sent.Local.Addr().Is4() == p.Dst.Is4() {
+		l.onError(sent, e, p.Arrival)
 	} else {
-		s.drop(DropMalformed)
-	}
-}
-
-// reportTrouble tells the socket that sent a packet.
-func (s *Stack) reportTrouble(sent quote, t trouble, a *arrival) {
-	switch sent.proto {
-	case wire.ProtoTCP:
-		flow := flowOf(sent.local, sent.remote)
-		if c := s.find(&flow); c != nil {
-			c.onTrouble(sent.seq, t)
-		} else {
-			s.passedTCP(flow, a)
-		}
-	case wire.ProtoUDP:
-		switch u := lookup(s.udp, sent.local); {
-		case s.passedUDP(sent.local.Port(), a) || u == nil || !u.hearsFrom(sent.remote):
-		case t.mtu != 0:
-			s.lowerPathMTU(sent.remote.Addr(), t.mtu)
-		case u.remote.IsValid() && t.hard:
-			u.receiver.Refused(t.err)
-		}
+		l.drops.Add(drop.Malformed)
 	}
 }

@@ -1,69 +1,65 @@
-//go:build ignore
-
 package ip
 
 import (
 	"time"
 
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
-// minMTU is the packet that every host must take (RFC 791 section 3.1).
-const minMTU = 576
+// DHCPPort is that of a DHCP client, which gets its replies before it has an address.
+const DHCPPort = 68
 
-// transportStart is where TCP, UDP or ICMP begins in the IPv4 frames that we send.
-const transportStart = nic.HeaderLen + wire.IPv4Len
+func mayBeDHCP(p *Packet) bool {
+	return p.Proto == wire.ProtoUDP && len(p.Payload) >= wire.UDPLen && wire.UDP(p.Payload).DstPort() == DHCPPort
+}
 
-func (s *Stack) inputIPv4(frame wire.Ethernet, a *arrival) {
+func (l *Layer) inputIPv4(frame wire.Ethernet, p *Packet) (forTransport bool) {
 	header, ok := wire.ViewIPv4(frame.Payload())
 	if !ok || header.TotalLen() > len(header) {
-		s.drop(DropMalformed)
-		return
+		l.drops.Add(drop.Malformed)
+		return false
 	}
-	var p ipPacket // filled in place, which is quicker than a literal
-	p.src, p.dst, p.proto, p.congested = header.Src(), header.Dst(), header.Protocol(), header.Congested()
-	p.whole, p.payload = header[:header.TotalLen()], header.Payload()
-	if !s.owns(p.dst) {
-		p.toAdopted = s.concernsAdopted(&p)
-		p.toGroup = !p.toAdopted
+	p.Src, p.Dst, p.Proto, p.Congested = header.Src(), header.Dst(), header.Protocol(), header.Congested()
+	p.Whole, p.Payload, p.ToGroup, p.ToAdopted = header[:header.TotalLen()], header.Payload(), false, false
+	if !l.Addrs.Owns(p.Dst) {
+		l.classifyForeign(p)
 	}
 	switch {
 	case !header.ChecksumOK():
-		s.drop(DropChecksum)
-	case !p.toGroup && wire.IsGroup(frame.Dst()) && !mayBeDHCP(&p): // RFC 1122 section 3.3.6
-		s.drop(DropNotForUs)
-	case p.toGroup && !s.isGroup(p.dst) && (!mayBeDHCP(&p) || header.IsFragment()):
-		s.drop(DropNotForUs)
-	case s.isForged(&p, a):
-		s.drop(DropMalformed)
+		l.drops.Add(drop.Checksum)
+	case !p.ToGroup && wire.IsGroup(frame.Dst()) && !mayBeDHCP(p): // RFC 1122 section 3.3.6
+		l.drops.Add(drop.NotForUs)
+	case p.ToGroup && !l.Addrs.IsGroup(p.Dst) && (!mayBeDHCP(p) || header.IsFragment()):
+		l.drops.Add(drop.NotForUs)
+	case l.isForged(p):
+		l.drops.Add(drop.Malformed)
 	case header.HeaderLen() > wire.IPv4Len && !header.OptionsOK():
-		s.refuseOptions(&p)
+		l.refuseOptions(p)
 	case header.IsFragment():
-		s.inputReassembled(s.fragments.Add(frame, header, time.Duration(s.now)))
-	case p.proto == wire.ProtoTCP && !p.toGroup:
-		s.inputTCP(&p, a)
-	case p.proto == wire.ProtoUDP:
-		s.inputUDP(&p, a)
-	case p.proto == wire.ProtoIGMP:
-		s.inputIGMP(&p, a)
-	case p.toGroup:
-		s.drop(DropNotForUs)
-	case p.proto == wire.ProtoICMP:
-		s.inputICMP(&p, a)
+		return l.inputReassembled(l.fragments.table.Add(frame, header, time.Duration(l.clock.Now())), p)
+	case p.Proto == wire.ProtoTCP && !p.ToGroup, p.Proto == wire.ProtoUDP:
+		return true
+	case p.Proto == wire.ProtoIGMP:
+		l.Groups.inputIGMP(p)
+	case p.ToGroup:
+		l.drops.Add(drop.NotForUs)
+	case p.Proto == wire.ProtoICMP:
+		l.inputICMP(p)
 	default:
-		s.drop(DropUnsupported)
-		s.sendError(&p, wire.ICMPUnreachable, wire.CodeProtocolUnreachable, 0)
+		l.drops.Add(drop.Unsupported)
+		l.sendError(p, wire.ICMPUnreachable, wire.CodeProtocolUnreachable, 0)
 	}
+	return false
 }
 
-// refuseOptions tells the sender of a malformed one, where RFC 1122 section 3.2.2 allows an error.
-func (s *Stack) refuseOptions(p *ipPacket) {
-	s.drop(DropUnsupported)
-	header := wire.IPv4(p.whole)
-	m, isICMP := wire.ViewICMP(p.payload)
-	isError := p.proto == wire.ProtoICMP && (!isICMP || m.IsError())
-	if _, at := header.CheckOptions(); at != 0 && !p.toGroup && !isError && header.FragmentOffset() == 0 {
-		s.sendError(p, wire.ICMPParameterProblem, 0, uint32(at)<<24)
+// refuseOptions drops a packet for its options. If one is malformed it tells the sender, where RFC 1122 section 3.2.2 allows an error.
+func (l *Layer) refuseOptions(p *Packet) {
+	l.drops.Add(drop.Unsupported)
+	header := wire.IPv4(p.Whole)
+	m, isICMP := wire.ViewICMP(p.Payload)
+	isError := p.Proto == wire.ProtoICMP && (!isICMP || m.IsError())
+	if _, at := header.CheckOptions(); at != 0 && !p.ToGroup && !isError && header.FragmentOffset() == 0 {
+		l.sendError(p, wire.ICMPParameterProblem, 0, uint32(at)<<24)
 	}
 }

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -7,73 +5,70 @@ import (
 	"time"
 
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
-// minMTU6 is the packet that every link must carry (RFC 8200 section 5).
-const minMTU6 = 1280
-
-func (s *Stack) inputIPv6(frame wire.Ethernet, a *arrival) {
+func (l *Layer) inputIPv6(frame wire.Ethernet, p *Packet) (forTransport bool) {
 	header, ok := wire.ViewIPv6(frame.Payload())
 	if !ok || header.TotalLen() > len(header) {
-		s.drop(DropMalformed)
-		return
+		l.drops.Add(drop.Malformed)
+		return false
 	}
-	var p ipPacket
-	p.src, p.dst, p.proto, p.congested = header.Src(), header.Dst(), header.NextHeader(), header.Congested()
-	p.whole, p.payload = header[:header.TotalLen()], header.Payload()
-	if !s.owns(p.dst) {
-		p.toAdopted = s.concernsAdopted(&p)
-		p.toGroup = !p.toAdopted
+	p.Src, p.Dst, p.Proto, p.Congested = header.Src(), header.Dst(), header.NextHeader(), header.Congested()
+	p.Whole, p.Payload, p.ToGroup, p.ToAdopted = header[:header.TotalLen()], header.Payload(), false, false
+	if !l.Addrs.Owns(p.Dst) {
+		l.classifyForeign(p)
 	}
 	switch {
-	case !p.toGroup && wire.IsGroup(frame.Dst()), p.toGroup && (!s.isGroup(p.dst) || !s.runsIPv6()):
-		s.drop(DropNotForUs)
+	case !p.ToGroup && wire.IsGroup(frame.Dst()), p.ToGroup && (!l.Addrs.IsGroup(p.Dst) || !l.runsIPv6()):
+		l.drops.Add(drop.NotForUs)
 	// A mapped source would pass for an IPv4 peer. RFC 4291 section 2.7 rules out the rest.
-	case p.src.Is4In6() || p.src.IsMulticast() || p.src.IsLoopback() || s.isForged(&p, a) && !mayBeClaim(&p):
-		s.drop(DropMalformed)
-	case p.proto == wire.ProtoTCP && !p.toGroup:
-		s.inputTCP(&p, a)
-	case p.dst.IsInterfaceLocalMulticast() && !a.looped && !a.passed:
-		s.drop(DropNotForUs)
+	case p.Src.Is4In6() || p.Src.IsMulticast() || p.Src.IsLoopback() || l.isForged(p) && !mayBeClaim(p):
+		l.drops.Add(drop.Malformed)
+	case p.Proto == wire.ProtoTCP && !p.ToGroup:
+		return true
+	case p.Dst.IsInterfaceLocalMulticast() && !p.Looped && !p.Passed:
+		l.drops.Add(drop.NotForUs)
 	default:
-		s.inputExtended(frame, &p, a)
+		return l.inputExtended(frame, p)
 	}
+	return false
 }
 
-// mayBeClaim is true of a duplicate's answer, which comes from an address that a sibling may still be checking.
-func mayBeClaim(p *ipPacket) bool {
-	m, ok := wire.ViewICMP(p.payload)
-	return ok && p.proto == wire.ProtoICMPv6 && m.Type() == wire.NeighbourAdvertisement
+// mayBeClaim reports whether p may be from another host that has an address of ours. Such a
+// message has that address as its source, and a sibling may still be checking it for duplicates.
+func mayBeClaim(p *Packet) bool {
+	m, ok := wire.ViewICMP(p.Payload)
+	return ok && p.Proto == wire.ProtoICMPv6 && m.Type() == wire.NeighbourAdvertisement
 }
 
-func (s *Stack) runsIPv6() bool {
-	return slices.ContainsFunc(s.net.addrs, address.is6) || s.adoption.source6().IsValid()
+func (l *Layer) runsIPv6() bool {
+	return slices.ContainsFunc(l.Addrs.all, address.is6) || l.Adopted.source6().IsValid()
 }
 
 // inputExtended takes a packet that may have extension headers.
-func (s *Stack) inputExtended(frame wire.Ethernet, p *ipPacket, a *arrival) {
-	chain, ok := wire.IPv6(p.whole).Walk()
-	p.proto, p.payload = chain.Protocol, p.whole[chain.Start:]
+func (l *Layer) inputExtended(frame wire.Ethernet, p *Packet) (forTransport bool) {
+	chain, ok := wire.IPv6(p.Whole).Walk()
+	p.Proto, p.Payload = chain.Protocol, p.Whole[chain.Start:]
 	switch {
 	case !ok:
-		s.drop(DropMalformed)
-		s.sendProblem(p, chain.Problem)
-	case chain.Fragment.More && len(p.payload)%8 != 0: // RFC 8200 section 4.5
+		l.drops.Add(drop.Malformed)
+		l.sendProblem(p, chain.Problem)
+	case chain.Fragment.More && len(p.Payload)%8 != 0: // RFC 8200 section 4.5
 		const payloadLengthAt = 4
-		s.drop(DropFragment)
-		s.sendProblem(p, wire.Problem{Code: wire.CodeBadField, Pointer: payloadLengthAt})
+		l.drops.Add(drop.Fragment)
+		l.sendProblem(p, wire.Problem{Code: wire.CodeBadField, Pointer: payloadLengthAt})
 	case chain.IsFragment():
-		s.inputReassembled(s.fragments.Add6(frame, p.whole, chain, time.Duration(s.now)))
-	case p.proto == wire.ProtoUDP:
-		s.inputUDP(p, a)
-	case p.proto == wire.ProtoICMPv6:
-		s.inputICMPv6(p, &chain, a)
-	case p.toGroup || p.proto == wire.ProtoNone:
-		s.drop(DropNotForUs)
-	case p.proto == wire.ProtoTCP:
-		s.inputTCP(p, a)
+		return l.inputReassembled(l.fragments.table.Add6(frame, p.Whole, chain, time.Duration(l.clock.Now())), p)
+	case p.Proto == wire.ProtoUDP, p.Proto == wire.ProtoTCP && !p.ToGroup:
+		return true
+	case p.Proto == wire.ProtoICMPv6:
+		l.inputICMPv6(p, &chain)
+	case p.ToGroup || p.Proto == wire.ProtoNone:
+		l.drops.Add(drop.NotForUs)
 	default:
-		s.drop(DropUnsupported)
-		s.sendProblem(p, wire.Problem{Code: wire.CodeUnknownHeader, Pointer: chain.NamedAt})
+		l.drops.Add(drop.Unsupported)
+		l.sendProblem(p, wire.Problem{Code: wire.CodeUnknownHeader, Pointer: chain.NamedAt})
 	}
+	return false
 }

@@ -1,81 +1,139 @@
-//go:build ignore
-
 package ip
 
 import (
+	"math/rand/v2"
 	"net/netip"
-	"reflect"
 	"slices"
 
+	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 // An Observer hears what a stack needs from its surroundings. It must not call the stack.
 type Observer interface {
-	// NetworkChanged says that [Stack.Network] or [Stack.Filter] would now answer differently.
+	// NetworkChanged says that the stack's Network or Filter method would now answer differently.
 	NetworkChanged()
-	// Solicit says that a Borrowed stack wants a neighbour's hardware address, or doubts the one that it has.
+	// Solicit says that a stack on the kernel's addresses wants a neighbour's hardware address, or doubts the one that it has.
 	Solicit(addr netip.Addr)
 }
 
-// network is the state behind a [Network]. All of it that has a deadline shares one timer.
-type network struct {
-	stack      *Stack
-	addrs      []address
-	given      []Route
-	adverts    adverts
-	membership membership
-	identity   nic.MAC // the first that the stack had
-	timer      timer
+// Config describes a [Layer]. Its first fields are explained in tcpip.Config.
+type Config struct {
+	Role          Role
+	Addrs         []netip.Prefix
+	Routes        []Route
+	Autoconfigure bool
+	Identity      string
+	Observer      Observer
+
+	// OnError hears what became of a TCP segment or UDP datagram that the stack sent.
+	// The arrival is the ICMP message that said so, for passing to a sibling.
+	OnError func(Quote, Error, sibling.Arrival)
+
+	// These are shared with the rest of the stack.
+	Clock    *clock.Clock
+	Random   *rand.Rand
+	Siblings *sibling.Dispatcher
+	Drops    *drop.Counts
+}
+
+// A Layer is a stack's network layer, on one link.
+type Layer struct {
+	Link       Link
+	Addrs      Addresses
+	Neighbours Neighbours
+	Groups     Groups
+	Adopted    Adopted
+	Loopback   Loopback
+
+	role     Role
+	clock    *clock.Clock
+	random   *rand.Rand
+	siblings *sibling.Dispatcher
+	drops    *drop.Counts
+	observer Observer
+	onError  func(Quote, Error, sibling.Arrival)
+
+	adverts     adverts
+	givenRoutes []Route
+	timer       clock.Timer // for every deadline of Addrs, Groups and adverts
 
 	// These follow from the rest, by refresh.
-	current Network
+	current netconf.Network
 	routes  routeTable
+
+	mtus       mtus
+	outgoing   outgoing
+	fragments  reassembly
+	icmpErrors clock.RateLimit
 }
 
-func (s *Stack) initNetwork() {
-	s.net.stack, s.net.timer.owner, s.net.adverts.solicitAt = s, &s.net, Never
-	routes := slices.Clone(s.config.Routes)
-	if gateway := s.config.Gateway; gateway.IsValid() {
-		routes = append(routes, Route{To: netip.PrefixFrom(unspecified(gateway), 0), Via: gateway})
+// Init prepares a layer that has no link yet. The layer must not be copied afterwards.
+func (l *Layer) Init(config Config) {
+	l.role, l.onError = config.Role, config.OnError
+	l.clock, l.random, l.siblings, l.drops = config.Clock, config.Random, config.Siblings, config.Drops
+	l.Link = Link{drops: l.drops, info: nic.Info{MTU: minMTU4}}
+	l.Addrs = Addresses{layer: l, identity: config.Identity, autoconfigure: config.Autoconfigure}
+	l.Groups.layer, l.Adopted.layer = l, l
+	l.adverts = adverts{layer: l, solicitAt: clock.Never}
+	l.Neighbours.init(l)
+	l.timer.Init(l)
+	l.updateMTUs()
+	l.SetNetwork(config.Addrs, config.Routes)
+	l.observer = config.Observer // only now, because it cannot know the stack yet
+}
+
+// Attach makes the layer send on a link, in place of any other. If the link's MTU is
+// zero, the former link's description stays, so that connections go on sizing their segments.
+func (l *Layer) Attach(sink Sink, info nic.Info) {
+	l.Link.attach(sink, info)
+	if info.MTU == 0 {
+		return
 	}
-	observer := s.config.Observer
-	s.config.Observer = nil // it cannot know the stack yet
-	s.SetNetwork(s.config.Addrs, routes)
-	s.config.Observer = observer
+	l.updateMTUs()
+	if server := l.Neighbours.server; server != nil {
+		server.mac = info.MAC
+	}
+	if l.Addrs.firstMAC == (nic.MAC{}) {
+		l.Addrs.firstMAC = info.MAC
+		l.adverts.solicit()
+		l.refresh()
+	}
 }
 
-// SetNetwork replaces the addresses and routes that the stack was given, and
-// keeps those that it has learnt. Open connections follow the new routes. Those
-// on an address that goes wait, as on Linux, and resume if it returns.
-func (s *Stack) SetNetwork(addrs []netip.Prefix, routes []Route) {
-	s.net.given = slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return !r.To.IsValid() })
-	s.setGivenAddrs(addrs)
-	s.pruneBoundAddrs()
-	s.net.refresh()
+// SetNetwork replaces the addresses and routes that the layer was given, and keeps those that it has learnt.
+func (l *Layer) SetNetwork(addrs []netip.Prefix, routes []Route) {
+	l.givenRoutes = validRoutes(routes)
+	l.Addrs.setGiven(addrs)
+	l.refresh()
 }
 
 // Network returns a copy of the present state.
-func (s *Stack) Network() Network {
-	n := &s.net.current
-	return Network{Addrs: slices.Clone(n.Addrs), Tentative: slices.Clone(n.Tentative), Duplicates: slices.Clone(n.Duplicates), Routes: slices.Clone(n.Routes), DNS: slices.Clone(n.DNS)}
+func (l *Layer) Network() netconf.Network {
+	n := &l.current
+	return netconf.Network{
+		Addrs: slices.Clone(n.Addrs), Tentative: slices.Clone(n.Tentative), Duplicates: slices.Clone(n.Duplicates),
+		Routes: slices.Clone(n.Routes), DNS: slices.Clone(n.DNS), MTU4: l.mtus.leased, MTU6: l.mtus.advertised,
+	}
 }
 
-// Filter returns what the stack needs to receive.
-func (s *Stack) Filter() nic.Filter {
-	f := nic.Filter{DHCP: s.dhcp != nil}
-	for _, a := range s.net.addrs {
+// Filter returns the addresses and groups whose packets the layer needs to receive.
+func (l *Layer) Filter() (f nic.Filter) {
+	for _, a := range l.Addrs.all {
 		if a.state != duplicate {
 			f.Addrs = append(f.Addrs, a.prefix.Addr())
 		}
 	}
-	for _, a := range s.adoption.addrs {
+	for _, a := range l.Adopted.addrs {
 		if !slices.Contains(f.Addrs, a.addr) {
 			f.Addrs = append(f.Addrs, a.addr)
 		}
 	}
-	for _, g := range s.net.membership.groups {
+	for _, g := range l.Groups.all {
 		if g.wanted() {
 			f.Groups = append(f.Groups, g.addr)
 		}
@@ -86,65 +144,46 @@ func (s *Stack) Filter() nic.Filter {
 	if slices.ContainsFunc(f.Addrs, netip.Addr.Is6) {
 		f.Groups = append(f.Groups, wire.AllNodes)
 	}
-	for _, u := range s.udp {
-		if u.hearsBroadcasts() {
-			f.BroadcastPorts = append(f.BroadcastPorts, u.local.Port())
-		}
-	}
 	slices.SortFunc(f.Groups, netip.Addr.Compare)
-	slices.Sort(f.BroadcastPorts)
-	f.Groups, f.BroadcastPorts = slices.Compact(f.Groups), slices.Compact(f.BroadcastPorts)
+	f.Groups = slices.Compact(f.Groups)
 	return f
 }
 
 // Announce tells the link where the stack's addresses and groups now are (RFC
 // 5227 section 2.3; RFC 4861 section 7.2.6). Siblings each have groups of their own.
-func (s *Stack) Announce() {
-	if !s.config.Role.AnswersForAddrs() {
+func (l *Layer) Announce() {
+	if !l.role.AnswersForAddrs() {
 		return
 	}
-	for _, prefix := range s.net.current.Addrs {
-		if s.leads() {
-			s.announce(prefix.Addr())
+	for _, prefix := range l.Addrs.usable {
+		if l.siblings.IsFirst() {
+			l.Neighbours.announce(prefix.Addr())
 		}
 	}
-	for _, a := range s.adoption.addrs {
-		if !s.owns(a.addr) {
-			s.announce(a.addr)
+	for _, a := range l.Adopted.addrs {
+		if !l.Addrs.Owns(a.addr) {
+			l.Neighbours.announce(a.addr)
 		}
 	}
-	s.repeatReports()
-	s.net.expire()
+	l.Groups.repeatReports()
+	l.Expire()
 }
 
-func (s *Stack) announce(addr netip.Addr) {
-	if addr.Is4() {
-		s.sendARP(wire.Broadcast, wire.ARP{Sender: addr, Target: addr})
-	} else {
-		s.advertiseToAll(addr)
-	}
-}
-
-// leads reports whether the stack is the one of its siblings that sends what concerns them all.
-func (s *Stack) leads() bool {
-	index, _ := s.position()
-	return index == 0
-}
-
-func (s *Stack) networkChanged() {
-	if s.config.Observer != nil {
-		s.config.Observer.NetworkChanged()
+// NotifyChanged tells the observer, if there is one, that the stack's network or filter has changed.
+func (l *Layer) NotifyChanged() {
+	if l.observer != nil {
+		l.observer.NetworkChanged()
 	}
 }
 
 // refresh works out what follows from a change of addresses or routes, if there was one.
-func (n *network) refresh() {
-	s := n.stack
-	s.keepLinkLocal()
-	s.joinSolicitedNodes()
-	next := Network{Routes: append(slices.Clone(n.given), n.adverts.bestFirst()...), DNS: n.adverts.serverAddrs()}
-	routes := slices.Clone(n.given)
-	for _, a := range n.addrs {
+func (l *Layer) refresh() {
+	l.Addrs.keepLinkLocal()
+	l.Groups.joinSolicitedNodes()
+	advertised := l.adverts.bestFirst()
+	next := netconf.Network{Routes: append(slices.Clone(l.givenRoutes), advertised...), DNS: l.adverts.serverAddrs()}
+	routes := slices.Clone(l.givenRoutes)
+	for _, a := range l.Addrs.all {
 		switch a.state {
 		case usable:
 			next.Addrs = append(next.Addrs, a.prefix)
@@ -157,28 +196,25 @@ func (n *network) refresh() {
 			routes = append(routes, Route{To: a.prefix})
 		}
 	}
-	if slices.ContainsFunc(n.addrs, address.is6) {
+	if slices.ContainsFunc(l.Addrs.all, address.is6) {
 		routes = append(routes, Route{To: linkLocalPrefix})
 	}
-	if !reflect.DeepEqual(next, n.current) {
-		n.current, n.routes = next, newRouteTable(append(routes, next.Routes[len(n.given):]...))
-		s.reroute()
-		s.networkChanged()
+	if !next.Equal(l.current) {
+		l.current, l.Addrs.usable, l.routes = next, next.Addrs, newRouteTable(append(routes, advertised...))
+		l.Neighbours.invalidatePaths()
+		l.NotifyChanged()
 	}
-	n.schedule()
+	l.schedule()
 }
 
-func (n *network) schedule() {
-	at := min(n.adverts.deadline(), n.membership.deadline())
-	for _, a := range n.addrs {
-		at = min(at, a.stepAt, a.validUntil)
-	}
-	n.stack.timers.fireBy(&n.timer, at)
+func (l *Layer) schedule() {
+	l.clock.FireBy(&l.timer, min(l.adverts.deadline(), l.Groups.deadline(), l.Addrs.deadline()))
 }
 
-func (n *network) expire() {
-	n.stack.sendReports()
-	n.stack.ageAddrs()
-	n.stack.ageAdverts()
-	n.refresh()
+// Expire implements [clock.Owner]. It sends the reports that are due, and ends lifetimes and duplicate checks.
+func (l *Layer) Expire() {
+	l.Groups.sendReports()
+	l.Addrs.age()
+	l.adverts.age()
+	l.refresh()
 }

@@ -1,64 +1,86 @@
-//go:build ignore
-
 package ip
 
 import (
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
-func (s *Stack) inputFrame(a arrival) {
-	frame, ok := wire.ViewEthernet(a.Data)
-	switch {
-	case !ok:
-		s.drop(DropMalformed)
-	case frame.Type() == wire.TypeARP:
-		s.inputARP(frame, &a)
-	case frame.Dst() != s.link.MAC && !wire.IsGroup(frame.Dst()) && (frame.Dst() != s.otherMAC || s.otherMAC == nic.MAC{}):
-		s.drop(DropNotForUs)
-	case frame.Type() == wire.TypeIPv4:
-		s.inputIPv4(frame, &a)
-	case frame.Type() == wire.TypeIPv6:
-		s.inputIPv6(frame, &a)
-	default:
-		s.drop(DropUnsupported)
+// A Sink takes outgoing frames, as [nic.Queue] does.
+type Sink interface {
+	Stage(size int, offload nic.Offload) []byte
+}
+
+// A Link is where a layer's frames go. While it has no sink, they are lost.
+type Link struct {
+	sink     Sink
+	gatherer driver.Gatherer // the sink, if it is one
+	info     nic.Info
+	otherMAC nic.MAC // frames for it are taken too, while the stack moves between links
+	scratch  []byte  // where frames that go nowhere are built
+	drops    *drop.Counts
+
+	sentFrames, sentBytes uint64
+}
+
+func (k *Link) attach(sink Sink, info nic.Info) {
+	k.sink = sink
+	k.gatherer, _ = sink.(driver.Gatherer)
+	if info.MTU > 0 {
+		if info.MAC != k.info.MAC {
+			k.otherMAC = k.info.MAC
+		}
+		k.info = info
 	}
 }
 
-// stageFrame returns room on the link for a frame, or nil if the link is full.
-func (s *Stack) stageFrame(size int, offload nic.Offload) wire.Ethernet {
-	if s.sink == nil {
-		return s.loseFrame(size, DropNoLink)
-	}
-	return s.countSent(s.sink.Stage(size, offload), size)
+// Expect makes the layer take frames for a second hardware address.
+func (k *Link) Expect(mac nic.MAC) { k.otherMAC = mac }
+
+// Info describes the last link that was attached.
+func (k *Link) Info() *nic.Info { return &k.info }
+
+// Gathers reports whether the link can read the end of a frame from the caller's memory.
+func (k *Link) Gathers() bool { return k.gatherer != nil }
+
+// Sent returns what has been staged so far.
+func (k *Link) Sent() (frames, bytes uint64) { return k.sentFrames, k.sentBytes }
+
+func (k *Link) takes(dst nic.MAC) bool {
+	return dst == k.info.MAC || wire.IsGroup(dst) || dst == k.otherMAC && k.otherMAC != nic.MAC{}
 }
 
-func (s *Stack) countSent(frame []byte, size int) []byte {
+// Stage returns room on the link for a frame, or nil if the link is full.
+func (k *Link) Stage(size int, offload nic.Offload) wire.Ethernet {
+	if k.sink == nil {
+		return k.lose(size, drop.NoLink)
+	}
+	return k.countSent(k.sink.Stage(size, offload), size)
+}
+
+func (k *Link) countSent(frame []byte, size int) []byte {
 	if frame != nil {
-		s.stats.SentFrames++
-		s.stats.SentBytes += uint64(size)
+		k.sentFrames++
+		k.sentBytes += uint64(size)
 	}
 	return frame
 }
 
-// sendFrame sends a finished packet, or counts it as lost.
-func (s *Stack) sendFrame(to nic.MAC, t wire.EtherType, packet []byte) (sent bool) {
-	frame := s.stageFrame(nic.HeaderLen+len(packet), nic.Offload{})
-	if frame == nil {
-		s.drop(DropLinkFull)
-		return false
+// send stages a copy of a finished frame, or counts it as lost.
+func (k *Link) send(frame wire.Ethernet) (sent bool) {
+	if sent = copy(k.Stage(len(frame), nic.Offload{}), frame) > 0; !sent {
+		k.drops.Add(drop.LinkFull)
 	}
-	frame.Put(to, s.link.MAC, t)
-	copy(frame.Payload(), packet)
-	return true
+	return sent
 }
 
-// loseFrame returns room for a frame that goes nowhere. To its sender it is a
+// lose returns room for a frame that goes nowhere. To its sender it is a
 // loss like any other, and unlike a full link it holds nobody else up.
-func (s *Stack) loseFrame(size int, reason DropReason) wire.Ethernet {
-	s.drop(reason)
-	if len(s.lost) < size {
-		s.lost = make([]byte, size)
+func (k *Link) lose(size int, reason drop.Reason) wire.Ethernet {
+	k.drops.Add(reason)
+	if len(k.scratch) < size {
+		k.scratch = make([]byte, size)
 	}
-	return s.lost[:size]
+	return k.scratch[:size]
 }

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -8,69 +6,73 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
+	"github.com/duet/duet/tcpip/internal/sibling"
 )
 
 // inputND takes a neighbour solicitation or advertisement (RFC 4861 section 7.2).
-func (s *Stack) inputND(packet *ipPacket, a *arrival) {
-	m, ok := wire.ParseND(packet.payload)
-	sender := wire.Ethernet(a.Data).Src()
-	if !ok || !m.SuitsAddresses(packet.src, packet.dst) || wire.IsGroup(sender) {
-		s.drop(DropMalformed)
+func (t *Neighbours) inputND(p *Packet) {
+	l := t.layer
+	m, ok := wire.ParseND(p.Payload)
+	from := wire.Ethernet(p.Data).Src()
+	if !ok || !m.SuitsAddresses(p.Src, p.Dst) || wire.IsGroup(from) {
+		l.drops.Add(drop.Malformed)
 		return
 	}
-	ours, asks := s.address(m.Target), m.Type == wire.NeighbourSolicitation
+	ours, asks := l.Addrs.find(m.Target), m.Type == wire.NeighbourSolicitation
 	switch {
-	case asks && !s.owns(m.Target) && !packet.src.IsUnspecified() && s.answersForAdopted(m.Target):
-		s.passToAll(a)
-		s.inputSolicitation(packet.src, sender, m, a)
-	case s.config.Role.UsesKernelAddrs(), ours == nil && asks:
-		s.drop(DropNotForUs)
+	case asks && !l.Addrs.Owns(m.Target) && !p.Src.IsUnspecified() && l.Adopted.answersFor(m.Target):
+		t.inputSolicitation(p, from, m)
+	case l.role.UsesKernelAddrs(), ours == nil && asks:
+		l.drops.Add(drop.NotForUs)
 	case ours == nil:
-		s.passToAll(a)
-		s.learnFromAdvertisement(m)
-	case !asks || packet.src.IsUnspecified() && sender != s.link.MAC: // some links bring back our own question
-		s.inputClaim(ours, asks, a)
-	case ours.state == usable && !packet.src.IsUnspecified():
-		s.passToAll(a)
-		s.inputSolicitation(packet.src, sender, m, a)
+		l.siblings.PassToAll(&p.Arrival)
+		t.inputAdvertisement(m)
+	case !asks || p.Src.IsUnspecified() && from != l.Link.info.MAC: // some links bring back our own solicitation
+		t.inputClaim(ours, asks, &p.Arrival)
+	case ours.state == usable && !p.Src.IsUnspecified():
+		t.inputSolicitation(p, from, m)
 	default:
-		s.drop(DropUnacceptable)
+		l.drops.Add(drop.Unacceptable)
 	}
 }
 
 // inputClaim is for another host that has an address of ours, or asks in order to take it (RFC 4862
-// sections 5.4.3 and 5.4.4). Siblings' checks do not end at the same instant, so the one that leads decides for all.
-func (s *Stack) inputClaim(ours *address, asks bool, a *arrival) {
-	switch {
-	case !s.leads() && !a.passed:
-		s.passTo(0, a)
-	case !s.leads() && ours.state != duplicate: // passed on by the leader
-		s.onDuplicate(ours)
+// sections 5.4.3 and 5.4.4). Siblings' checks do not end at the same instant, so the first sibling decides for all.
+func (t *Neighbours) inputClaim(ours *address, asks bool, a *sibling.Arrival) {
+	switch l := t.layer; {
+	case !l.siblings.IsFirst() && !a.Passed:
+		l.siblings.PassTo(0, a)
+	case !l.siblings.IsFirst() && ours.state != duplicate: // the first sibling has decided
+		l.Addrs.onDuplicate(ours)
 	case ours.tentative():
-		s.passToAll(&arrival{Frame: a.Frame})
-		s.onDuplicate(ours)
-	case ours.state == usable && asks && s.config.Role.AnswersForAddrs():
-		s.advertiseToAll(ours.prefix.Addr())
+		l.siblings.PassToAll(&sibling.Arrival{Frame: a.Frame})
+		l.Addrs.onDuplicate(ours)
+	case ours.state == usable && asks && l.role.AnswersForAddrs():
+		t.announce(ours.prefix.Addr())
 	default:
-		s.drop(DropUnacceptable)
+		l.drops.Add(drop.Unacceptable)
 	}
 }
 
 // inputSolicitation follows sections 7.2.3 and 7.2.4.
-func (s *Stack) inputSolicitation(from netip.Addr, sender nic.MAC, m wire.ND, a *arrival) {
-	if m.HasMAC() && s.isNeighbour(from) && !s.owns(from) {
-		s.neighbour(from).learn(m.MAC)
+func (t *Neighbours) inputSolicitation(p *Packet, from nic.MAC, m wire.ND) {
+	l := t.layer
+	l.siblings.PassToAll(&p.Arrival)
+	if m.HasMAC() && l.isOnLink(p.Src) && !l.Addrs.Owns(p.Src) {
+		t.entry(p.Src).learn(m.MAC)
 	}
-	if !a.passed && s.config.Role.AnswersForAddrs() {
-		s.sendND(cmp.Or(m.MAC, sender), m.Target, from, wire.ND{Type: wire.NeighbourAdvertisement, Target: m.Target, MAC: s.link.MAC, Solicited: true, Override: true})
+	if !p.Passed && l.role.AnswersForAddrs() {
+		answer := wire.ND{Type: wire.NeighbourAdvertisement, Target: m.Target, MAC: l.Link.info.MAC, Solicited: true, Override: true}
+		t.sendND(cmp.Or(m.MAC, from), m.Target, p.Src, answer)
 	}
 }
 
-// learnFromAdvertisement follows section 7.2.5.
-func (s *Stack) learnFromAdvertisement(m wire.ND) {
-	n := s.neighbours.byAddr[m.Target]
+// inputAdvertisement follows section 7.2.5.
+func (t *Neighbours) inputAdvertisement(m wire.ND) {
+	n := t.byAddr[m.Target]
 	if n == nil || !n.resolved && !m.HasMAC() {
-		s.drop(DropNotForUs)
+		t.layer.drops.Add(drop.NotForUs)
 		return
 	}
 	mac := cmp.Or(m.MAC, n.mac)
@@ -81,36 +83,29 @@ func (s *Stack) learnFromAdvertisement(m wire.ND) {
 	if !n.resolved || mac != n.mac || m.Solicited {
 		n.learn(mac)
 	}
-	if !m.Router && s.net.routes.routers[m.Target] {
-		s.forgetRouter(m.Target)
+	if !m.Router && t.layer.routes.routers[m.Target] {
+		t.layer.adverts.forgetRouter(m.Target)
 	}
 }
 
-func (s *Stack) advertiseToAll(addr netip.Addr) {
-	s.sendND(wire.GroupMAC(wire.AllNodes), addr, wire.AllNodes, wire.ND{Type: wire.NeighbourAdvertisement, Target: addr, MAC: s.link.MAC, Override: true})
-}
-
-func (s *Stack) askByND(n *neighbour, directly bool) {
-	to, mac := n.addr, n.mac
+func (t *Neighbours) askByND(n *neighbour, directly bool) {
+	l, to, mac := t.layer, n.addr, n.mac
 	if !directly {
 		to = wire.SolicitedNode(n.addr)
 		mac = wire.GroupMAC(to)
 	}
-	if from := cmp.Or(n.waitersAddr(), s.source6(n.addr), s.adoption.source6(), s.linkLocalSource()); !from.IsUnspecified() {
-		s.sendND(mac, from, to, wire.ND{Type: wire.NeighbourSolicitation, Target: n.addr, MAC: s.link.MAC})
+	if from := cmp.Or(n.waitersAddr(), l.Addrs.source6(n.addr), l.Adopted.source6(), l.Addrs.LinkLocal()); !from.IsUnspecified() {
+		t.sendND(mac, from, to, wire.ND{Type: wire.NeighbourSolicitation, Target: n.addr, MAC: l.Link.info.MAC})
 	}
 }
 
-// askForHolder sends the question of duplicate address detection (RFC 4862 section 5.4.2).
-func (s *Stack) askForHolder(addr netip.Addr) (sent bool) {
+// askForDuplicate sends the solicitation of duplicate address detection (RFC 4862 section 5.4.2).
+func (t *Neighbours) askForDuplicate(addr netip.Addr) (sent bool) {
 	group := wire.SolicitedNode(addr)
-	return s.sendND(wire.GroupMAC(group), netip.IPv6Unspecified(), group, wire.ND{Type: wire.NeighbourSolicitation, Target: addr})
+	return t.sendND(wire.GroupMAC(group), netip.IPv6Unspecified(), group, wire.ND{Type: wire.NeighbourSolicitation, Target: addr})
 }
 
-func (s *Stack) sendND(to nic.MAC, src, dst netip.Addr, m wire.ND) (sent bool) {
-	packet := wire.IPv6(m.Append(make([]byte, wire.IPv6Len, 2*wire.IPv6Len)))
-	packet.Put(src, dst, wire.ProtoICMPv6, len(packet))
-	packet.SetHopLimit(wire.NDHopLimit)
-	wire.ICMP(packet.Payload()).SetChecksum6(src, dst)
-	return s.sendFrame(to, wire.TypeIPv6, packet)
+func (t *Neighbours) sendND(to nic.MAC, src, dst netip.Addr, m wire.ND) (sent bool) {
+	var room [nic.HeaderLen + 2*wire.IPv6Len]byte
+	return t.layer.Link.send(wire.AppendNDFrame(room[:0], to, t.layer.Link.info.MAC, src, dst, m))
 }

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -9,105 +7,145 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/system/fifo"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
 const (
-	// maxNeighbours leaves out routers, of which there are no more than routes.
-	maxNeighbours = 4096
-	// maxRegulars leaves new neighbours room to be resolved in, however many are in use.
-	maxRegulars = maxNeighbours * 3 / 4
+	// MaxNeighbours leaves out routers, of which there are no more than routes.
+	MaxNeighbours = 4096
+	// maxProtected leaves room for new neighbours to be resolved, however many are in use.
+	maxProtected = MaxNeighbours * 3 / 4
 
-	// A neighbour is in use for busyFor after TCP got through, or after it was sent
-	// more frames than the retries of a handshake that never ends.
-	busyFor    = time.Minute
-	busyFrames = 8
+	// A neighbour is in use for BusyFor after TCP got through, or after it was sent
+	// BusyFrames, which is more than the retries of a handshake that never ends.
+	BusyFor    = time.Minute
+	BusyFrames = 8
 )
 
-// A neighbourTable evicts its oldest newcomer when it is full. One that is in
-// use by then becomes a regular, and gives way only once it is no longer.
-type neighbourTable struct {
-	byAddr              map[netip.Addr]*neighbour
-	newcomers, regulars fifo.Queue[*neighbour]
-	parkedBytes         int
+// Neighbours finds and remembers the hardware addresses of other hosts on the link, by ARP and neighbour discovery.
+//
+// It is a segmented cache. A new entry is probationary, and when the table is full the oldest of
+// those is evicted. If that one is in use it becomes protected instead, and stays for as long as it is in use.
+type Neighbours struct {
+	layer                   *Layer
+	byAddr                  map[netip.Addr]*neighbour
+	probationary, protected fifo.Queue[*neighbour]
+	queuedBytes             int
+
+	// These two are in no table. Their count of probes is never zero, so they are never probed.
+	server      *neighbour // the hop to other programs on a shared address; nil if there are none
+	unreachable *neighbour // the hop of paths that have lost their route or address
 }
 
-func (s *Stack) initNeighbours() {
-	s.neighbours.byAddr = map[netip.Addr]*neighbour{}
-	// Always in mid-probe, so that it is never probed.
-	s.nowhere = &neighbour{stack: s, evicted: true, probes: 1}
+func (t *Neighbours) init(l *Layer) {
+	t.layer, t.byAddr = l, map[netip.Addr]*neighbour{}
+	t.unreachable = &neighbour{layer: l, evicted: true, probes: 1}
+	if l.role.ReachesItselfByLink() {
+		t.server = &neighbour{layer: l, resolved: true, probes: 1}
+	}
 }
 
-// neighbour finds or makes the entry for addr.
-func (s *Stack) neighbour(addr netip.Addr) *neighbour {
-	table := &s.neighbours
-	if n := table.byAddr[addr]; n != nil {
+// Set gives a neighbour's hardware address. The zero address makes the table forget it.
+func (t *Neighbours) Set(addr netip.Addr, mac nic.MAC) {
+	if n := t.byAddr[addr]; mac != (nic.MAC{}) {
+		t.entry(addr).learn(mac)
+	} else if n != nil {
+		n.resolved = false
+	}
+}
+
+// Lookup returns a neighbour's hardware address, if that is known.
+func (t *Neighbours) Lookup(addr netip.Addr) (mac nic.MAC, found bool) {
+	if n := t.byAddr[addr]; n != nil && n.resolved {
+		return n.mac, true
+	}
+	return mac, false
+}
+
+// QueuedBytes returns the size of the frames that wait for a hardware address.
+func (t *Neighbours) QueuedBytes() int { return t.queuedBytes }
+
+// entry finds or makes the entry for addr.
+func (t *Neighbours) entry(addr netip.Addr) *neighbour {
+	if n := t.byAddr[addr]; n != nil {
 		return n
 	}
-	n := &neighbour{stack: s, addr: addr}
-	n.probeTimer.owner, table.byAddr[addr] = n, n
-	if !s.net.routes.routers[addr] {
-		s.trimNeighbours(maxNeighbours - 1)
-		table.newcomers.Push(n)
+	n := &neighbour{layer: t.layer, addr: addr}
+	n.probeTimer.Init(n)
+	t.byAddr[addr] = n
+	if !t.layer.routes.routers[addr] {
+		t.trim(MaxNeighbours - 1)
+		t.probationary.Push(n)
 	}
 	return n
 }
 
-func (s *Stack) trimNeighbours(keep int) {
-	table := &s.neighbours
-	for table.newcomers.Len()+table.regulars.Len() > keep {
-		n := table.newcomers.Pop()
+func (t *Neighbours) trim(keep int) {
+	for t.probationary.Len()+t.protected.Len() > keep {
+		n := t.probationary.Pop()
 		if n.inUse() {
-			if table.regulars.Len() < maxRegulars {
-				table.regulars.Push(n)
+			if t.protected.Len() < maxProtected {
+				t.protected.Push(n)
 				continue
 			}
-			stays := table.regulars.Pop()
+			stays := t.protected.Pop()
 			if !stays.inUse() {
 				stays, n = n, stays
 			}
-			table.regulars.Push(stays)
+			t.protected.Push(stays)
 		}
 		n.evicted = true
-		s.stats.Drops[DropUnresolved] += uint64(len(n.settle()))
-		delete(table.byAddr, n.addr)
+		t.layer.drops[drop.Unresolved] += uint64(len(n.endProbing()))
+		delete(t.byAddr, n.addr)
 	}
 }
 
 func (n *neighbour) inUse() bool {
-	return (n.confirmed != 0 || n.frames >= busyFrames) && n.stack.now.since(max(n.confirmed, n.usedAt)) < busyFor
+	return (n.confirmedAt != 0 || n.frames >= BusyFrames) && n.layer.clock.Now().Since(max(n.confirmedAt, n.usedAt)) < BusyFor
 }
 
-// reroute makes every path look for its hop again, without a visit to each
-// connection: all entries count as evicted, and copies take their places.
-func (s *Stack) reroute() {
-	table, routers := &s.neighbours, s.net.routes.routers
-	old := table.byAddr
-	table.byAddr = make(map[netip.Addr]*neighbour, len(old))
+// invalidatePaths makes every path look for its neighbour again, without a visit to each
+// connection: it marks all entries as evicted, and puts copies in their places.
+func (t *Neighbours) invalidatePaths() {
+	l, old := t.layer, t.byAddr
+	t.byAddr = make(map[netip.Addr]*neighbour, len(old))
 	move := func(n *neighbour, to *fifo.Queue[*neighbour]) {
-		s.timers.stop(&n.probeTimer)
-		for _, c := range n.waiters { // their hop may be another now
-			c.awaitHopAgain()
+		l.clock.Stop(&n.probeTimer)
+		for _, w := range n.waiters {
+			w.Rerouted()
 		}
 		n.waiters = nil
-		heir := new(*n)
-		n.evicted, n.probes, n.parked = true, 1, nil
-		heir.probeTimer.owner = heir
-		if heir.probes > 0 {
-			s.timers.fireBy(&heir.probeTimer, heir.probeAt)
+		fresh := new(*n)
+		n.evicted, n.probes, n.queued = true, 1, nil
+		fresh.probeTimer.Init(fresh)
+		if fresh.probes > 0 {
+			l.clock.FireBy(&fresh.probeTimer, fresh.probeAt)
 		}
-		table.byAddr[n.addr] = heir
-		if !routers[n.addr] {
-			to.Push(heir)
+		t.byAddr[n.addr] = fresh
+		if !l.routes.routers[n.addr] {
+			to.Push(fresh)
 		}
 		delete(old, n.addr)
 	}
-	for _, queue := range []*fifo.Queue[*neighbour]{&table.regulars, &table.newcomers} {
+	for _, queue := range []*fifo.Queue[*neighbour]{&t.protected, &t.probationary} {
 		for range queue.Len() {
 			move(queue.Pop(), queue)
 		}
 	}
 	for _, formerRouter := range slices.SortedFunc(maps.Keys(old), netip.Addr.Compare) {
-		move(old[formerRouter], &table.newcomers)
+		move(old[formerRouter], &t.probationary)
 	}
-	s.trimNeighbours(maxNeighbours)
+	t.trim(MaxNeighbours)
+}
+
+// announce tells every neighbour that addr is at our hardware address.
+func (t *Neighbours) announce(addr netip.Addr) {
+	if addr.Is4() {
+		t.sendARP(wire.Broadcast, wire.ARP{Sender: addr, Target: addr})
+		return
+	}
+	m := wire.ND{Type: wire.NeighbourAdvertisement, Target: addr, MAC: t.layer.Link.info.MAC, Override: true}
+	t.sendND(wire.GroupMAC(wire.AllNodes), addr, wire.AllNodes, m)
 }

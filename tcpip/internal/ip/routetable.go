@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -15,6 +13,11 @@ import (
 type routeTable struct {
 	entries []routeEntry // by first address, and then from wide to narrow
 	routers map[netip.Addr]bool
+
+	limitsMTU bool // some route has an MTU
+	// A connection asks for its MTU several times for each segment, so the last answer is kept.
+	lastRemote netip.Addr
+	lastMTU    int
 }
 
 type routeEntry struct {
@@ -22,12 +25,17 @@ type routeEntry struct {
 	within int // the index of the narrowest entry that holds this one, or -1
 }
 
-// newRouteTable takes routes of which, for equal prefixes, the first counts.
+func validRoutes(routes []Route) []Route {
+	return slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return !r.To.IsValid() })
+}
+
+// newRouteTable builds a table. If several routes have the same prefix, the first counts.
 func newRouteTable(routes []Route) routeTable {
 	t := routeTable{routers: map[netip.Addr]bool{}}
 	for _, r := range routes {
 		r.To = r.To.Masked()
 		t.entries = append(t.entries, routeEntry{Route: r})
+		t.limitsMTU = t.limitsMTU || r.MTU > 0
 		if r.Via.IsValid() {
 			t.routers[r.Via] = true
 		}
@@ -56,4 +64,18 @@ func (t *routeTable) find(addr netip.Addr) *Route {
 		return &t.entries[i].Route
 	}
 	return nil
+}
+
+// limitRoom lowers the payload of a packet on the path to what its route's MTU allows, but not below the family's minimum.
+func (t *routeTable) limitRoom(p *Path, room int) int {
+	if p.Remote != t.lastRemote {
+		t.lastRemote, t.lastMTU = p.Remote, 0
+		if r := t.find(p.Remote); r != nil {
+			t.lastMTU = r.MTU
+		}
+	}
+	if t.lastMTU <= 0 {
+		return room
+	}
+	return min(room, max(t.lastMTU-p.HeaderLen(), p.MinRoom()))
 }

@@ -1,5 +1,3 @@
-//go:build ignore
-
 package ip
 
 import (
@@ -10,29 +8,15 @@ import (
 	"syscall"
 )
 
-// Source returns the address that the stack would send to remote from.
-func (s *Stack) Source(remote netip.Addr) (netip.Addr, error) {
-	if s.owns(remote) {
-		return remote, nil
-	}
-	if s.isGroup(remote) {
-		return s.sourceOn(&Route{}, remote, remote)
-	}
-	r, hop, err := s.routeTo(remote)
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	return s.sourceOn(r, hop, remote)
-}
-
-func (s *Stack) sourceOn(r *Route, hop, remote netip.Addr) (netip.Addr, error) {
+// sourceOn returns the address to send from on a route.
+func (t *Addresses) sourceOn(r *Route, hop, remote netip.Addr) (netip.Addr, error) {
 	source := r.Source
 	switch {
-	case source.Is4() == remote.Is4() && s.owns(source):
+	case source.Is4() == remote.Is4() && t.Owns(source):
 	case remote.Is4():
-		source = s.source4(hop)
+		source = t.source4(hop)
 	default:
-		source = s.source6(remote)
+		source = t.source6(remote)
 	}
 	if !source.IsValid() {
 		return source, syscall.EADDRNOTAVAIL
@@ -41,11 +25,11 @@ func (s *Stack) sourceOn(r *Route, hop, remote netip.Addr) (netip.Addr, error) {
 }
 
 // source4 returns the address in hop's subnet or else the first, as for the /32 that clouds hand out.
-func (s *Stack) source4(hop netip.Addr) netip.Addr {
-	if subnet, ok := s.subnetOf(hop); ok && hop.Is4() {
+func (t *Addresses) source4(hop netip.Addr) netip.Addr {
+	if subnet, ok := t.subnetOf(hop); ok && hop.Is4() {
 		return subnet.Addr()
 	}
-	for _, prefix := range s.net.current.Addrs {
+	for _, prefix := range t.usable {
 		if prefix.Addr().Is4() {
 			return prefix.Addr()
 		}
@@ -55,11 +39,11 @@ func (s *Stack) source4(hop netip.Addr) netip.Addr {
 
 // source6 follows RFC 6724 section 5. A link-local address is no candidate for
 // a host beyond its scope: failing at once lets a dial try IPv4.
-func (s *Stack) source6(remote netip.Addr) netip.Addr {
+func (t *Addresses) source6(remote netip.Addr) netip.Addr {
 	var best *address
-	for i := range s.net.addrs {
-		a := &s.net.addrs[i]
-		if a.is6() && a.state == usable && (best == nil || s.compareSources(a, best, remote) > 0) {
+	for i := range t.all {
+		a := &t.all[i]
+		if a.is6() && a.state == usable && (best == nil || t.compareSources(a, best, remote) > 0) {
 			best = a
 		}
 	}
@@ -69,16 +53,16 @@ func (s *Stack) source6(remote netip.Addr) netip.Addr {
 	return best.prefix.Addr()
 }
 
-// linkLocalSource returns a link-local address, or :: while there is none.
-func (s *Stack) linkLocalSource() netip.Addr {
-	if addr := s.source6(linkLocalPrefix.Addr()); addr.IsLinkLocalUnicast() {
+// LinkLocal returns a link-local address, or :: while there is none.
+func (t *Addresses) LinkLocal() netip.Addr {
+	if addr := t.source6(linkLocalPrefix.Addr()); addr.IsLinkLocalUnicast() {
 		return addr
 	}
 	return netip.IPv6Unspecified()
 }
 
 // compareSources is positive if a is the better. Rules 4, 5 and 7 have nothing to choose between here.
-func (s *Stack) compareSources(a, b *address, remote netip.Addr) int {
+func (t *Addresses) compareSources(a, b *address, remote netip.Addr) int {
 	prefer := func(good func(*address) bool) int {
 		switch {
 		case good(a) == good(b):
@@ -95,7 +79,7 @@ func (s *Stack) compareSources(a, b *address, remote netip.Addr) int {
 	}
 	return cmp.Or(
 		byScope, // rule 2
-		prefer(func(a *address) bool { return a.preferredUntil > s.now }),                    // rule 3
+		prefer(func(a *address) bool { return a.preferredUntil > t.layer.clock.Now() }),      // rule 3
 		prefer(func(a *address) bool { return labelOf(a.prefix.Addr()) == labelOf(remote) }), // rule 6
 		commonBits(a.prefix, remote)-commonBits(b.prefix, remote),                            // rule 8
 	)
@@ -113,7 +97,7 @@ func scopeOf(addr netip.Addr) int {
 	return global
 }
 
-// labelled are the prefixes that hosts still have of those with a label of their own in section 2.1.
+// labelled are the prefixes with a label of their own in section 2.1, apart from those that are obsolete.
 var labelled = []netip.Prefix{netip.MustParsePrefix("fc00::/7"), netip.MustParsePrefix("2002::/16"), netip.MustParsePrefix("2001::/32")}
 
 func labelOf(addr netip.Addr) netip.Prefix {
@@ -135,7 +119,7 @@ func commonBits(source netip.Prefix, remote netip.Addr) int {
 	return min(common, source.Bits())
 }
 
-// sourceOrUnspecified is source4 for what may be sent before there is an address.
-func (s *Stack) sourceOrUnspecified(hop netip.Addr) netip.Addr {
-	return cmp.Or(s.source4(hop), netip.IPv4Unspecified())
+// SourceOrUnspecified returns the IPv4 address to send to a neighbour from, or 0.0.0.0 while there is none.
+func (t *Addresses) SourceOrUnspecified(hop netip.Addr) netip.Addr {
+	return cmp.Or(t.source4(hop), netip.IPv4Unspecified())
 }

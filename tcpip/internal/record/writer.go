@@ -1,5 +1,3 @@
-//go:build ignore
-
 package record
 
 import (
@@ -7,58 +5,66 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
-// A stack with a Memory keeps a record of each connection there, from its first SYN until
-// TIME-WAIT, for whoever adopts it once the process has ended. A record may be behind in
-// what the peer has acknowledged. It is never behind in what the user was told is written,
-// nor in what the peer was told has arrived.
-
-// resetCauses are why a connection would be reset if the process ended, beside unread data and an unfinished handshake.
-type resetCauses uint8
+// A Cause is a reason why the connection would be reset, and not closed, if the process ended now.
+// Unread data is one too; see [Writer.SetUnread].
+type Cause uint8
 
 const (
-	askedToReset resetCauses = 1 << iota
-	unaccepted
-	// unrecorded is for a queue that is not all in shared memory.
+	// Asked means that the application wants a reset.
+	Asked Cause = 1 << iota
+	// Unaccepted means that the application has not yet taken the connection from its listener.
+	Unaccepted
+	// Opening means that the handshake has not ended.
+	Opening
+	// unrecorded means that the send queue is not all in shared memory.
 	unrecorded
 )
 
-// SetResetOnExit says whether the connection is reset if the process ends, as with SO_LINGER
-// and a time of zero. Otherwise it sends what is queued and then a FIN.
-func (c *Conn) SetResetOnExit(reset bool) { c.setResetCause(askedToReset, reset) }
-
-func (c *Conn) setResetCause(cause resetCauses, holds bool) {
-	c.resetCauses &^= cause
-	if holds {
-		c.resetCauses |= cause
-	}
-	c.recordFlags()
+// A Writer writes one connection's record, which it never reads back. While it
+// has no record, it only remembers the causes of a reset and whether our FIN is acknowledged.
+type Writer struct {
+	id       connmem.RecordID // zero if there is no record
+	flags    connmem.Flags    // those of the record, but for unread data
+	causes   Cause
+	unread   bool
+	finAcked bool
 }
 
-func (c *Conn) itsRecord() *connmem.Record { return c.stack.pool.arena.Record(c.record) }
-
-// openRecord records what is known so far of a connection whose stream begins at start.
-// One to the stack itself needs none: both ends go together.
-func (c *Conn) openRecord(start seq) {
-	if arena := c.stack.pool.arena; c.record == 0 && arena != nil && c.path.hop != nil {
-		c.record = arena.NewRecord()
-	}
-	if c.record != 0 {
-		c.describe(start)
-		c.recordFlags()
-	}
+// A Description is what a record says of a connection whose send queue is empty.
+type Description struct {
+	connmem.Ends
+	// Start is the sequence number of the next byte to be queued.
+	Start segment.Seq
+	// Received is the peer's next sequence number, not counting its FIN.
+	Received                       segment.Seq
+	StampOffset                    uint32
+	SACK, Timestamps, PeerFinished bool
 }
 
-func (c *Conn) describe(start seq) {
-	ends := connmem.Ends{Local: c.LocalAddr(), Remote: c.RemoteAddr(), MSS: c.snd.peerMSS, Scale: c.snd.scale}
-	if c.rcv.scale == 0 {
-		ends.Scale = connmem.NoScale
+// Active reports whether there is a record.
+func (w *Writer) Active() bool { return w.id != 0 }
+
+// Allocate makes a record unless there is one, and reports whether there is one now. The arena may be nil or full.
+func (w *Writer) Allocate(a *connmem.Arena) bool {
+	if w.id == 0 && a != nil {
+		w.id = a.NewRecord()
 	}
-	c.itsRecord().Describe(ends, uint32(start))
-	c.itsRecord().SetReceived(c.received())
-	c.recordStampOffset()
-	c.recorded = flagIf(c.recovery.sack, connmem.SACK) | flagIf(c.stamps.enabled, connmem.Timestamps)
+	return w.id != 0
+}
+
+// Describe fills in an allocated record. A reader ignores a new record until its flags are next
+// written, by [Writer.Set] or [Writer.OnOrphaned].
+func (w *Writer) Describe(a *connmem.Arena, d Description) {
+	r := a.Record(w.id)
+	r.Describe(d.Ends, uint32(d.Start))
+	r.SetReceived(uint32(d.Received))
+	r.SetStampOffset(d.StampOffset)
+	w.flags = flagIf(d.SACK, connmem.SACK) | flagIf(d.Timestamps, connmem.Timestamps) | flagIf(d.PeerFinished, connmem.PeerFinished)
 }
 
 func flagIf(holds bool, flag connmem.Flags) connmem.Flags {
@@ -68,131 +74,140 @@ func flagIf(holds bool, flag connmem.Flags) connmem.Flags {
 	return 0
 }
 
-// recordFlags follows any change that may bear on them.
-func (c *Conn) recordFlags() {
-	c.recorded = c.recorded&^(connmem.Reset|connmem.FinAcked) | connmem.Live |
-		flagIf(c.state == FinWait2 && c.resetCauses&unrecorded == 0, connmem.FinAcked) |
-		flagIf(c.resetCauses != 0 || c.state.Opening(), connmem.Reset)
-	c.recordUnread()
+// Set says whether a cause of a reset holds.
+func (w *Writer) Set(a *connmem.Arena, cause Cause, holds bool) {
+	w.causes &^= cause
+	if holds {
+		w.causes |= cause
+	}
+	w.updateFlags(a)
 }
 
-// recordUnread is recordFlags when only the receive queue has changed.
-func (c *Conn) recordUnread() {
-	if c.record != 0 {
-		c.itsRecord().SetFlags(c.recorded | flagIf(c.rcv.data.length > 0, connmem.Reset))
+// OnFINAcked records that the peer has the whole stream.
+func (w *Writer) OnFINAcked(a *connmem.Arena) {
+	w.finAcked = true
+	w.updateFlags(a)
+}
+
+func (w *Writer) updateFlags(a *connmem.Arena) {
+	w.flags = w.flags&^(connmem.Reset|connmem.FinAcked) | connmem.Live |
+		flagIf(w.finAcked && w.causes&unrecorded == 0, connmem.FinAcked) | flagIf(w.causes != 0, connmem.Reset)
+	w.SetUnread(a, w.unread)
+}
+
+// SetUnread says whether the receive queue has data.
+func (w *Writer) SetUnread(a *connmem.Arena, unread bool) {
+	if w.id != 0 {
+		w.unread = unread
+		a.Record(w.id).SetFlags(w.flags | flagIf(unread, connmem.Reset))
 	}
 }
 
-func (c *Conn) received() uint32 {
-	if c.rcv.finished {
-		return uint32(c.rcv.nxt - 1)
-	}
-	return uint32(c.rcv.nxt)
-}
-
-// recordReceived comes before the ACK of data or a FIN. The data is marked as unread
+// OnReceived must come before the ACK of data or a FIN. The data is marked as unread
 // before it counts as received, and the FIN counts only after all the data.
-func (c *Conn) recordReceived() {
-	if c.record == 0 {
+func (w *Writer) OnReceived(a *connmem.Arena, received segment.Seq, unread, finished bool) {
+	if w.id == 0 {
 		return
 	}
-	r := c.itsRecord()
-	r.SetFlags(c.recorded | flagIf(c.rcv.data.length > 0, connmem.Reset))
-	r.SetReceived(c.received())
-	if c.rcv.finished {
-		c.recorded |= connmem.PeerFinished
-		c.recordUnread()
+	r := a.Record(w.id)
+	w.unread = unread
+	r.SetFlags(w.flags | flagIf(unread, connmem.Reset))
+	r.SetReceived(uint32(received))
+	if finished {
+		w.flags |= connmem.PeerFinished
+		w.SetUnread(a, unread)
 	}
 }
 
-// recordStampOffset allows for a clock that has been moved ahead of the stack's.
-func (c *Conn) recordStampOffset() {
-	if c.record != 0 {
-		c.itsRecord().SetStampOffset(c.stampNow() - uint32(time.Duration(c.stack.now).Milliseconds()))
+// SetStampOffset must come before a segment is sent whose timestamp has jumped ahead of the stack's clock.
+func (w *Writer) SetStampOffset(a *connmem.Arena, offset uint32) {
+	if w.id != 0 {
+		a.Record(w.id).SetStampOffset(offset)
 	}
 }
 
-func (c *Conn) recordOrphaned(at Instant) {
-	if c.record != 0 {
-		c.itsRecord().SetOrphanedAt(time.Duration(at))
-		c.recorded |= connmem.Orphaned
-		c.recordFlags()
+// OnOrphaned records when the application closed the connection.
+func (w *Writer) OnOrphaned(a *connmem.Arena, at clock.Instant) {
+	if w.id != 0 {
+		a.Record(w.id).SetOrphanedAt(time.Duration(at))
+		w.flags |= connmem.Orphaned
+		w.updateFlags(a)
 	}
 }
 
-func (c *Conn) queueFrom(start seq) connmem.Queue {
-	q := &c.snd.data
-	return connmem.Queue{Ring: q.own.ring, Head: int(q.own.head), Start: uint32(start), End: uint32(start.add(q.length))}
-}
-
-// recordWritten follows a write, or a move to another ring. The pool must not have been used since.
-func (c *Conn) recordWritten() {
-	q, arena := &c.snd.data, c.stack.pool.arena
-	switch {
-	case c.record == 0 || c.resetCauses&unrecorded != 0:
-	case q.loans != nil:
-		c.recordLoans(c.snd.una)
-	case arena.Holds(q.own.ring):
-		arena.Extend(c.record, q.own.ring, uint32(c.snd.una)-uint32(q.own.head), uint32(c.snd.una.add(q.length)))
+// OnWritten follows a write to a queue that begins at start, or the queue's move
+// to other memory. No buffer may have been taken from the pool since.
+func (w *Writer) OnWritten(p *buffer.Pool, q *buffer.SendQueue, start segment.Seq) {
+	a := p.Arena()
+	switch ring, head := q.Memory(); {
+	case w.id == 0 || w.causes&unrecorded != 0:
+	case q.HasBlobs():
+		w.recordBlobs(p, q, start)
+	case a.Holds(ring):
+		a.Extend(w.id, ring, uint32(start)-uint32(head), uint32(start.Add(q.Len())))
 	default:
-		c.forgetQueue()
+		w.ForgetQueue(a, start)
 	}
 }
 
-// recordAcked follows the dropping of the bytes before start. The pool must not have been used since.
-func (c *Conn) recordAcked(start seq, hadLoans bool) {
-	switch {
-	case c.record == 0:
-	case c.resetCauses&unrecorded != 0:
-		c.itsRecord().Empty(uint32(start))
-		c.setResetCause(unrecorded, c.snd.data.length > 0)
-	case !hadLoans:
-		c.itsRecord().SetStart(uint32(start))
-	case c.snd.data.loans == nil:
-		c.stack.pool.arena.EndLoans(c.record, c.queueFrom(start))
+// OnAcked follows the dropping of the bytes before start. No buffer may have been taken from the pool since.
+func (w *Writer) OnAcked(p *buffer.Pool, q *buffer.SendQueue, start segment.Seq, hadBlobs bool) {
+	switch a := p.Arena(); {
+	case w.id == 0:
+	case w.causes&unrecorded != 0:
+		a.Record(w.id).Empty(uint32(start))
+		w.Set(a, unrecorded, q.Len() > 0)
+	case !hadBlobs:
+		a.Record(w.id).SetStart(uint32(start))
+	case !q.HasBlobs():
+		a.EndBlobRefs(w.id, queueAt(q, start))
 	default:
-		c.recordLoans(start)
+		w.recordBlobs(p, q, start)
 	}
 }
 
-func (c *Conn) recordLoans(start seq) {
-	p, l, loans := &c.stack.pool, c.snd.data.loans, c.snd.data.borrowed()
-	if ring := c.snd.data.own.ring; ring != nil && !p.arena.Holds(ring) {
-		c.forgetQueue()
+func queueAt(q *buffer.SendQueue, start segment.Seq) connmem.Queue {
+	ring, head := q.Memory()
+	return connmem.Queue{Ring: ring, Head: head, Start: uint32(start), End: uint32(start.Add(q.Len()))}
+}
+
+func (w *Writer) recordBlobs(p *buffer.Pool, q *buffer.SendQueue, start segment.Seq) {
+	a, refs := p.Arena(), q.BlobRefs()
+	if ring, _ := q.Memory(); ring != nil && !a.Holds(ring) {
+		w.ForgetQueue(a, start)
 		return
 	}
-	if l.table == nil {
-		l.table = p.getShared(connmem.TableSize)
-		// Only an adopted queue can start with loans from the heap.
-		if !p.arena.Holds(l.table) || slices.ContainsFunc(loans, func(l connmem.Loan) bool { return l.Hold == nil }) {
-			c.forgetQueue()
-			return
-		}
+	table, secondHalf, fresh := q.NextTable(p)
+	// Only an adopted queue can start with blobs that are on the heap.
+	if fresh && (!a.Holds(table) || slices.ContainsFunc(refs, func(ref connmem.BlobRef) bool { return ref.Hold == nil })) {
+		w.ForgetQueue(a, start)
+		return
 	}
-	l.secondHalf = !l.secondHalf
-	p.arena.SetLoans(c.record, c.queueFrom(start), loans, l.table, l.secondHalf)
+	a.SetBlobRefs(w.id, queueAt(q, start), refs, table, secondHalf)
 }
 
-// forgetQueue lasts until the queue is empty. A stream that would be cut short must not end in a FIN.
-func (c *Conn) forgetQueue() {
-	c.setResetCause(unrecorded, true)
-	c.itsRecord().Empty(uint32(c.snd.una))
-}
-
-// recordReset comes before a reset is staged, and gives up the record, if there is one, which would now repeat it.
-func (c *Conn) recordReset() connmem.RecordID {
-	record := c.record
-	if record != 0 {
-		c.forgetQueue()
-		c.record = 0
+// ForgetQueue leaves the send queue out of the record until the queue is next empty. Meanwhile
+// the record asks for a reset, because a stream that would be cut short must not end in a FIN.
+func (w *Writer) ForgetQueue(a *connmem.Arena, start segment.Seq) {
+	if w.id != 0 {
+		w.Set(a, unrecorded, true)
+		a.Record(w.id).Empty(uint32(start))
 	}
-	return record
 }
 
-// endRecord comes before the queue's memory is let go of.
-func (c *Conn) endRecord() {
-	if c.record != 0 {
-		c.stack.pool.arena.FreeRecord(c.record)
-		c.record = 0
+// DetachForReset must come before a reset is staged. It leaves a record that would repeat the reset, and
+// returns it for the caller to free once the reset has left the process. It returns zero if there is no record.
+func (w *Writer) DetachForReset(a *connmem.Arena, start segment.Seq) connmem.RecordID {
+	w.ForgetQueue(a, start)
+	id := w.id
+	w.id = 0
+	return id
+}
+
+// Free ends the record. It must come before the send queue's memory is released.
+func (w *Writer) Free(a *connmem.Arena) {
+	if w.id != 0 {
+		a.FreeRecord(w.id)
+		w.id = 0
 	}
 }

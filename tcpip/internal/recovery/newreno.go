@@ -1,6 +1,6 @@
-//go:build ignore
-
 package recovery
+
+import "github.com/duet/duet/tcpip/internal/segment"
 
 const (
 	duplicateThreshold    = 3
@@ -14,48 +14,50 @@ const (
 type newReno struct {
 	duplicates uint16
 	threshold  uint8
-	resend     bool
+	resend     bool // the oldest segment is to be sent again
 }
 
-func (c *Conn) newRenoDuplicate() {
-	r, n := &c.recovery, &c.recovery.newReno
-	if r.episode == timeoutRecovery {
-		return // drawn by segments that we sent twice
+func (t *Tracker) newRenoDuplicate(env Env) {
+	n := &t.newReno
+	if t.episode == timeoutRecovery {
+		return // the duplicate may answer a segment that we sent twice
 	}
 	n.duplicates = min(n.duplicates+1, maxDuplicates)
-	if r.episode == noEpisode && n.duplicates >= uint16(n.threshold) && c.snd.una.after(r.recover) { // section 3.2, step 2
-		c.beginEpisode(fastRecovery)
-		c.congestion.cwnd, n.resend = c.congestion.ssthresh, true
+	if t.episode == noEpisode && n.duplicates >= uint16(n.threshold) && t.una.After(t.recover) { // section 3.2, step 2
+		t.beginEpisode(fastRecovery, env)
+		t.congestion.SetToThreshold()
+		n.resend = true
 	}
 }
 
-// newRenoAck is called once snd.una has moved by acked.
-func (c *Conn) newRenoAck(g *segment, acked int) {
-	snd, r, n := &c.snd, &c.recovery, &c.recovery.newReno
-	if c.echoesOriginal(g) {
-		if r.episode == timeoutRecovery {
-			snd.nxt = snd.max
+// newRenoAck is called once una has moved by acked. It reports whether it undid an episode.
+func (t *Tracker) newRenoAck(g *segment.Segment, acked int, env Env) (undone bool) {
+	n := &t.newReno
+	if undone = t.undo.echoesOriginal(g); undone {
+		if t.episode == timeoutRecovery {
+			t.nxt = t.max
 		} else {
 			n.threshold = uint8(min(max(uint16(n.threshold), n.duplicates+1), maxDuplicateThreshold))
 		}
-		c.undoEpisode()
+		t.undoEpisode()
 	}
-	if r.episode == fastRecovery && snd.una.before(r.recover) {
+	if t.episode == fastRecovery && t.una.Before(t.recover) {
 		// A partial ACK shows the next hole (step 3).
-		n.duplicates, n.resend = uint16(max(int(n.duplicates)-(acked-1)/c.mss(), 0)), true
-		return
+		n.duplicates, n.resend = uint16(max(int(n.duplicates)-(acked-1)/env.MSS, 0)), true
+		return undone
 	}
-	if c.congestion.limited {
-		c.growWindow(acked)
+	if t.congestion.Limited() {
+		t.growWindow(acked, env)
 	}
 	n.duplicates, n.resend = 0, false
-	if r.episode == timeoutRecovery && snd.una.before(r.recover) {
-		return
+	if t.episode == timeoutRecovery && t.una.Before(t.recover) {
+		return undone
 	}
-	// Only after a timeout do duplicates of recover itself say nothing. Else
-	// keep it just behind, so that it never seems ahead once the numbers wrap.
-	if r.episode != timeoutRecovery || snd.una != r.recover {
-		r.recover = snd.una - 1
+	// After a timeout, duplicate ACKs of recover itself must not start an episode. At
+	// other times recover is kept just behind una, so that it never seems ahead once the numbers wrap.
+	if t.episode != timeoutRecovery || t.una != t.recover {
+		t.recover = t.una - 1
 	}
-	r.episode = noEpisode
+	t.episode = noEpisode
+	return undone
 }

@@ -1,202 +1,209 @@
-//go:build ignore
-
 package recovery
 
-import "time"
+import (
+	"time"
+
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/congestion"
+	"github.com/duet/duet/tcpip/internal/segment"
+)
 
 const (
 	// reorderingMemory is for how many episodes a widened reordering window lasts.
 	reorderingMemory = 16
-	// minRenegeWait is the least time that a peer has to acknowledge what it has SACKed.
-	minRenegeWait = 10 * time.Millisecond
+	// MinRenegeWait is the least time that a peer has to acknowledge what it has SACKed.
+	MinRenegeWait = 10 * time.Millisecond
 )
 
 // rack is RFC 8985's record of the latest sent segment that has arrived.
 type rack struct {
-	sentAt   Instant
+	sentAt   clock.Instant
 	rtt      time.Duration
-	end      seq
-	furthest seq // RACK.fack
+	end      segment.Seq
+	furthest segment.Seq // RACK.fack
 	valid    bool
 }
 
-// rackMemory is what a connection has learnt of reordering on its path.
-type rackMemory struct {
-	roundEnd   seq   // the window widens once in a round trip
-	widenings  uint8 // each a quarter of the least round trip
-	persist    uint8
-	inRound    bool
-	reordering bool
+// reordering is what a connection has learnt of reordering on its path.
+type reordering struct {
+	roundEnd  segment.Seq // the window widens once in a round trip
+	widenings uint8       // each a quarter of the least round trip
+	persist   uint8
+	inRound   bool
+	seen      bool
 }
 
 // A delivery is what one ACK has shown to have arrived.
 type delivery struct {
-	now       Instant
+	now       clock.Instant
 	leastRTT  time.Duration
-	furthest  seq // before this ACK
+	furthest  segment.Seq // before this ACK
 	bytes     int
 	rtt       time.Duration // of the latest segment that was sent only once
 	timed     bool
-	ambiguous bool // it also covers a retransmission, which may be what drew it (RFC 6298 section 3)
+	ambiguous bool // the ACK also covers a retransmission, which may be what it answers (RFC 6298 section 3)
 	reordered bool
 }
 
 func (k *rack) sentAfter(s *span) bool {
-	return k.valid && (k.sentAt > s.sentAt || k.sentAt == s.sentAt && k.end.after(s.end))
+	return k.valid && (k.sentAt > s.sentAt || k.sentAt == s.sentAt && k.end.After(s.End))
 }
 
 // delivered is steps 2 and 3 of section 6.2.
 func (k *rack) delivered(s span, d *delivery) {
-	d.bytes, d.ambiguous = d.bytes+s.len(), d.ambiguous || s.resent
-	if s.end.after(k.furthest) {
-		k.furthest = s.end
+	d.bytes, d.ambiguous = d.bytes+s.Len(), d.ambiguous || s.resent
+	if s.End.After(k.furthest) {
+		k.furthest = s.End
 	}
-	rtt := d.now.since(s.sentAt)
+	elapsed := d.now.Since(s.sentAt)
 	switch {
 	case !s.resent:
-		d.reordered = d.reordered || s.end.before(d.furthest)
-		if !d.timed || rtt < d.rtt {
-			d.rtt, d.timed = rtt, true
+		d.reordered = d.reordered || s.End.Before(d.furthest)
+		if !d.timed || elapsed < d.rtt {
+			d.rtt, d.timed = elapsed, true
 		}
-	case rtt+time.Microsecond < d.leastRTT:
-		return // too soon to be for the last copy
+	case elapsed+time.Microsecond < d.leastRTT:
+		return // the ACK came too soon to be for the last copy
 	}
-	k.rtt = rtt
+	k.rtt = elapsed
 	if !k.sentAfter(&s) {
-		k.sentAt, k.end, k.valid = s.sentAt, s.end, true
+		k.sentAt, k.end, k.valid = s.sentAt, s.End, true
 	}
 }
 
-// rackAck takes an ACK from a peer with SACK, once snd.una has moved by acked.
-func (c *Conn) rackAck(g *segment, acked int) {
-	snd, r := &c.snd, &c.recovery
-	duplicate, hasDuplicate := c.duplicateIn(g)
-	d := delivery{now: c.stack.now, leastRTT: c.rtt.least.duration(), bytes: acked}
-	if r.board != nil {
-		c.score(g, &d)
+// rackAck takes an ACK from a peer with SACK, once una has moved by acked. It reports whether it undid an episode.
+func (t *Tracker) rackAck(g *segment.Segment, acked, maxWindow int, env Env) (undone bool) {
+	duplicate, hasDuplicate := t.duplicateIn(g, maxWindow)
+	d := delivery{now: env.Now, leastRTT: t.rtt.Least(), bytes: acked}
+	if t.board != nil {
+		t.score(g, &d)
 	}
-	if acked > 0 && c.echoesOriginal(g) || hasDuplicate && r.undo.allReported(duplicate) {
-		r.rack.reordering = r.rack.reordering || r.episode != timeoutRecovery
-		c.undoEpisode()
+	if undone = acked > 0 && t.undo.echoesOriginal(g) || hasDuplicate && t.undo.allReported(duplicate); undone {
+		t.reordering.seen = t.reordering.seen || t.episode != timeoutRecovery
+		t.undoEpisode()
 	}
-	r.rack.inRound = r.rack.inRound && snd.una.before(r.rack.roundEnd)
-	if forProbe := c.judgeProbe(g, acked, duplicate); hasDuplicate && !forProbe {
-		r.rack.widen(snd.nxt)
+	t.reordering.inRound = t.reordering.inRound && t.una.Before(t.reordering.roundEnd)
+	if forProbe := t.judgeProbe(g, acked, duplicate, env.MSS); hasDuplicate && !forProbe {
+		t.reordering.widen(t.nxt)
 	}
-	if snd.nxt == snd.una {
-		c.releaseScoreboard()
+	if t.nxt == t.una {
+		t.ReleaseScoreboard(env.Pool)
 	}
-	reducing := r.episode == fastRecovery
-	if r.episode != noEpisode && !snd.una.before(r.recover) {
-		c.endEpisode()
+	reducing := t.episode == fastRecovery
+	if t.episode != noEpisode && !t.una.Before(t.recover) {
+		t.endEpisode()
 	}
-	if b := r.board; b != nil && (d.bytes > 0 || acked > 0) {
-		c.detectLoss(d.bytes, acked > 0)
-		if b.reneged() {
-			snd.deadline = min(snd.deadline, d.now.add(max(c.rtt.smoothed/2, minRenegeWait)))
+	if t.board != nil && (d.bytes > 0 || acked > 0) {
+		t.detectLoss(d.bytes, acked > 0, env)
+		if t.board.reneged() {
+			t.timeoutAt = min(t.timeoutAt, env.Now.Add(max(t.rtt.Smoothed()/2, MinRenegeWait)))
 		}
 	}
-	if c.congestion.limited && d.bytes > 0 && !reducing { // last, so that an ACK which shows a loss adds nothing
-		c.growWindow(d.bytes)
+	// This comes last, so that an ACK which shows a loss adds nothing to the window.
+	if t.congestion.Limited() && d.bytes > 0 && !reducing {
+		t.growWindow(d.bytes, env)
 	}
+	return undone
+}
+
+// duplicateIn returns the D-SACK block of an ACK, if it has a plausible one (RFC 2883 section 5).
+func (t *Tracker) duplicateIn(g *segment.Segment, maxWindow int) (segment.Range, bool) {
+	count := g.Options.SACK.Len()
+	if count == 0 {
+		return segment.Range{}, false
+	}
+	first := g.SACKBlock(0)
+	if first.Len() <= 0 || first.Len() > maxWindow || first.End.After(t.max) {
+		return segment.Range{}, false
+	}
+	if !first.End.After(g.Ack) || count > 1 && g.SACKBlock(1).Union(first) == g.SACKBlock(1) {
+		return first, true
+	}
+	return segment.Range{}, false
 }
 
 // score enters an ACK on the scoreboard.
-func (c *Conn) score(g *segment, d *delivery) {
-	snd, r, b := &c.snd, &c.recovery, c.recovery.board
-	c.rtt.timing = false
+func (t *Tracker) score(g *segment.Segment, d *delivery) {
+	b := t.board
+	t.rtt.StopTiming()
 	d.bytes, d.furthest = 0, b.rack.furthest
-	b.acknowledge(snd.una, d)
-	for i := range g.options.SACK.Len() {
-		if block := blockAt(g, i); block.len() > 0 && block.start.after(snd.una) && block.start.before(snd.nxt) && !block.end.after(snd.nxt) {
+	b.acknowledge(t.una, d)
+	for i := range g.Options.SACK.Len() {
+		if block := g.SACKBlock(i); block.Len() > 0 && block.Start.After(t.una) && block.Start.Before(t.nxt) && !block.End.After(t.nxt) {
 			b.sack(block, d)
 		}
 	}
-	r.rack.reordering = r.rack.reordering || d.reordered
+	t.reordering.seen = t.reordering.seen || d.reordered
 	if d.timed && !d.ambiguous {
-		c.rtt.add(d.rtt)
-		snd.backoff = 0
-		c.watchDelay(d.rtt)
+		t.rtt.Add(d.rtt)
+		t.rtt.ResetBackoff()
+		t.congestion.OnRTTSample(d.rtt, segment.Range{Start: t.una, End: t.nxt})
 	}
 }
 
-func (c *Conn) endEpisode() {
-	r := &c.recovery
-	if r.episode == fastRecovery {
-		c.congestion.cwnd = c.congestion.ssthresh
+func (t *Tracker) endEpisode() {
+	if t.episode == fastRecovery {
+		t.congestion.SetToThreshold()
 	}
-	r.episode = noEpisode
-	if r.rack.persist > 0 {
-		r.rack.persist--
+	t.episode = noEpisode
+	if t.reordering.persist > 0 {
+		t.reordering.persist--
 	} else {
-		r.rack.widenings = 0
+		t.reordering.widenings = 0
 	}
 }
 
 // widen answers a D-SACK (section 6.2, step 4).
-func (m *rackMemory) widen(nxt seq) {
+func (m *reordering) widen(nxt segment.Seq) {
 	if !m.inRound {
-		*m = rackMemory{roundEnd: nxt, inRound: true, widenings: min(m.widenings, 254) + 1, persist: reorderingMemory, reordering: true}
+		*m = reordering{roundEnd: nxt, inRound: true, widenings: min(m.widenings, 254) + 1, persist: reorderingMemory, seen: true}
 	}
 }
 
-func (c *Conn) reorderingWindow() time.Duration {
-	r := &c.recovery
-	if !r.rack.reordering && (r.episode != noEpisode || r.board.sacked >= duplicateThreshold*c.mss()) {
+func (t *Tracker) reorderingWindow(mss int) time.Duration {
+	if !t.reordering.seen && (t.episode != noEpisode || t.board.sacked >= duplicateThreshold*mss) {
 		return 0
 	}
-	return min(c.rtt.least.duration()*(1+time.Duration(r.rack.widenings))/4, c.rtt.smoothed)
+	return min(t.rtt.Least()*(1+time.Duration(t.reordering.widenings))/4, t.rtt.Smoothed())
 }
 
-// markLost is step 5. It returns how long the segments that are only late have left.
-func (b *scoreboard) markLost(now Instant, window time.Duration) (wait time.Duration) {
+// markLost is step 5. It returns how long to wait for the segments that may only have been reordered.
+func (b *scoreboard) markLost(now clock.Instant, window time.Duration) (wait time.Duration) {
 	for i := range b.spans {
 		s := &b.spans[i]
-		if s.fate != flying {
+		if s.state != inFlight {
 			continue
 		}
 		if !b.rack.sentAfter(s) {
 			if !s.resent {
 				break // all beyond it was sent later still
 			}
-		} else if left := s.sentAt.add(b.rack.rtt + window).since(now); left > 0 {
+		} else if left := s.sentAt.Add(b.rack.rtt + window).Since(now); left > 0 {
 			wait = max(wait, left)
 		} else {
-			b.setFate(s, lost)
+			b.setState(s, lost)
 		}
 	}
 	return wait
 }
 
-// detectLoss follows each ACK with news, and the end of a reordering window.
-func (c *Conn) detectLoss(delivered int, advanced bool) {
-	r, b := &c.recovery, c.recovery.board
+// detectLoss follows each ACK that shows a delivery, and the end of a reordering window.
+func (t *Tracker) detectLoss(delivered int, advanced bool, env Env) {
+	b := t.board
 	lostBefore := b.lost
-	wait := b.markLost(c.stack.now, c.reorderingWindow())
-	if b.lost > 0 && r.episode == noEpisode {
-		c.beginEpisode(fastRecovery)
-		b.prr = prr{flight: c.inFlight() + b.lost + delivered}
+	wait := b.markLost(env.Now, t.reorderingWindow(env.MSS))
+	if b.lost > 0 && t.episode == noEpisode {
+		t.beginEpisode(fastRecovery, env)
+		b.prr = congestion.NewPRR(t.InFlight(env.MSS) + b.lost + delivered)
 	}
-	if r.episode == fastRecovery {
-		c.congestion.cwnd = b.prr.window(c.inFlight(), c.congestion.ssthresh, delivered, c.mss(), advanced && b.lost == lostBefore)
+	if t.episode == fastRecovery {
+		t.congestion.OnRecoveryAck(&b.prr, t.InFlight(env.MSS), delivered, env.MSS, advanced && b.lost == lostBefore)
 	}
-	r.probe.armed = false
+	t.probe.armed = false
 	if wait > 0 {
-		r.alarmAt = c.stack.now.add(wait)
+		t.alarmAt = env.Now.Add(wait)
 	} else {
-		r.alarmAt = Never
-		c.armProbe()
+		t.alarmAt = clock.Never
+		t.ArmProbe(env.Now, env.MSS)
 	}
-}
-
-func (c *Conn) onRecoveryAlarm() {
-	r := &c.recovery
-	late := c.stack.now.since(r.alarmAt)
-	r.alarmAt = Never
-	if r.probe.armed {
-		c.onProbeAlarm(late)
-	} else if r.board != nil {
-		c.detectLoss(0, false)
-	}
-	c.markDue()
 }

@@ -1,61 +1,61 @@
-//go:build ignore
-
 package recovery
+
+import (
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/timestamp"
+)
 
 // undoState is the evidence on whether the last episode was needless.
 type undoState struct {
-	stamp      uint32 // older timestamps are on originals
-	from       seq    // where the episode began
-	unreported int32  // bytes sent again that no D-SACK has called duplicates
-	byStamp    bool   // until the first ACK of progress
-	byDSACK    bool
+	stamp      uint32      // only original transmissions have an older timestamp
+	from       segment.Seq // where the episode began
+	unreported int32       // bytes sent again that no D-SACK has called duplicates
+	byStamp    bool        // the next ACK of new data may show by its timestamp that it was
+	byDSACK    bool        // D-SACKs may show that it was
 }
 
-func (c *Conn) armUndo() {
+func (t *Tracker) armUndo(env Env) {
 	// A reduction for ECN stands, whatever became of the segments.
-	u := undoState{from: c.snd.una, byStamp: c.stamps.enabled && !c.ecn.reduced, byDSACK: !c.ecn.reduced}
-	if b := c.recovery.board; b != nil && b.spans[0].resent {
+	u := undoState{from: t.una, byStamp: env.Stamps.Enabled() && !t.ecn.reduced, byDSACK: !t.ecn.reduced}
+	if t.board != nil && t.board.spans[0].resent {
 		u.byStamp = false // the echo could be of that earlier retransmission
 	}
 	if u.byStamp {
-		u.stamp = c.freshStamp()
+		u.stamp = env.Stamps.Fresh(env.Now)
 	}
-	c.recovery.undo = u
+	t.undo = u
 }
 
-// echoesOriginal reports whether g is an episode's first ACK of progress, and
-// was not drawn by our retransmission (RFC 3522 section 3.2).
-func (c *Conn) echoesOriginal(g *segment) bool {
-	u := &c.recovery.undo
+// echoesOriginal reports whether g is an episode's first ACK of new data, and answers
+// the original segment and not our retransmission (RFC 3522 section 3.2).
+func (u *undoState) echoesOriginal(g *segment.Segment) bool {
 	first := u.byStamp
 	u.byStamp = false
-	return first && g.options.HasTimestamp && stampBefore(g.options.TSEcr, u.stamp)
+	return first && g.Options.HasTimestamp && timestamp.Before(g.Options.TSEcr, u.stamp)
 }
 
-func (u *undoState) noteResent(n int) {
+func (u *undoState) onResent(n int) {
 	u.unreported += int32(n)
-	if u.unreported > maxBuffer {
+	if u.unreported > segment.MaxWindow {
 		*u = undoState{}
 	}
 }
 
 // allReported takes a D-SACK, and reports whether every retransmission of the
 // episode has now arrived twice (RFC 3708 section 3).
-func (u *undoState) allReported(duplicate run) bool {
-	if !u.byDSACK || u.unreported <= 0 || duplicate.start.before(u.from) {
+func (u *undoState) allReported(duplicate segment.Range) bool {
+	if !u.byDSACK || u.unreported <= 0 || duplicate.Start.Before(u.from) {
 		return false
 	}
-	u.unreported -= int32(duplicate.len())
+	u.unreported -= int32(duplicate.Len())
 	return u.unreported <= 0
 }
 
 // undoEpisode follows RFC 4015 section 3.
-func (c *Conn) undoEpisode() {
-	r := &c.recovery
-	c.congestion.undo()
-	if r.board != nil {
-		r.board.forgiveLost()
+func (t *Tracker) undoEpisode() {
+	t.congestion.Undo()
+	if t.board != nil {
+		t.board.unmarkLost()
 	}
-	r.episode, r.undo = noEpisode, undoState{}
-	c.markDue()
+	t.episode, t.undo = noEpisode, undoState{}
 }

@@ -1,53 +1,85 @@
-//go:build ignore
-
 package rtt
 
 import (
-	"cmp"
-	"syscall"
 	"time"
+
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/segment"
+	"github.com/duet/duet/tcpip/internal/timestamp"
 )
 
-// RFC 6298, with Linux's floor in place of one second, and Linux's limits.
 const (
-	initialRTO  = time.Second
-	lostSynRTO  = 3 * time.Second
-	minVariance = 200 * time.Millisecond
-	maxRTO      = 120 * time.Second
-	maxBackoff  = 10
-	staleRetry  = 10 * time.Millisecond
-
-	maxSynRetries    = 6  // about two minutes
-	maxSynAckRetries = 5  // about one
-	maxRetries       = 15 // about fifteen
-	maxOrphanRetries = 8  // about two
+	// InitialTimeout applies until the first sample.
+	InitialTimeout = time.Second
+	// LostSYNTimeout takes its place if a SYN had to be sent again (section 5.7).
+	LostSYNTimeout = 3 * time.Second
+	// MinVariance is the least that the timeout exceeds the round trip by. As in Linux, it replaces the RFC's floor of one second.
+	MinVariance = 200 * time.Millisecond
+	// MaxTimeout is Linux's ceiling.
+	MaxTimeout = 120 * time.Second
+	// MaxBackoff bounds the doublings of the timeout.
+	MaxBackoff = 10
 )
 
-// An rttEstimator times one segment in each round trip. A scoreboard gives it more samples.
-type rttEstimator struct {
-	smoothed, variance time.Duration
-	timedAt            Instant
-	timedEnd           seq
-	least              microseconds // zero before the first sample
-	timing             bool
-	synLost            bool // so the timeout before the first sample is longer (RFC 6298 section 5.7)
+// Microseconds is a round trip in half the room of a time.Duration. Zero means that it is not known.
+type Microseconds int32
+
+// ToMicroseconds converts a sample, and never returns zero.
+func ToMicroseconds(d time.Duration) Microseconds {
+	return Microseconds(max(min(d, MaxTimeout)/time.Microsecond, 1))
 }
 
-func (e *rttEstimator) timeout() time.Duration {
+// Duration converts m back.
+func (m Microseconds) Duration() time.Duration { return time.Duration(m) * time.Microsecond }
+
+// An Estimator times one segment in each round trip, and takes any other samples through [Estimator.Add].
+type Estimator struct {
+	smoothed, variance time.Duration
+	timedAt            clock.Instant // when the segment that is being timed was sent
+	timedEnd           segment.Seq
+	least              Microseconds
+	timing             bool
+	synLost            bool
+	backoff            uint8
+}
+
+// Smoothed is zero before the first sample.
+func (e *Estimator) Smoothed() time.Duration { return e.smoothed }
+
+// Variance returns the mean deviation of the samples.
+func (e *Estimator) Variance() time.Duration { return e.variance }
+
+// Least returns the shortest sample, or zero before the first.
+func (e *Estimator) Least() time.Duration { return e.least.Duration() }
+
+// Timeout returns the retransmission timeout before any backoff.
+func (e *Estimator) Timeout() time.Duration {
 	switch {
 	case e.smoothed != 0:
-		return min(e.smoothed+max(4*e.variance, minVariance), maxRTO)
+		return min(e.smoothed+max(4*e.variance, MinVariance), MaxTimeout)
 	case e.synLost:
-		return lostSynRTO
+		return LostSYNTimeout
 	}
-	return initialRTO
+	return InitialTimeout
 }
 
-// add applies RFC 6298 section 2.
-func (e *rttEstimator) add(sample time.Duration) {
+// Backoff returns how often the timeout is doubled.
+func (e *Estimator) Backoff() uint8 { return e.backoff }
+
+// OnTimeout doubles the timeout (section 5.5).
+func (e *Estimator) OnTimeout() { e.backoff = min(e.backoff+1, MaxBackoff) }
+
+// ResetBackoff undoes the doublings. It should follow a sample.
+func (e *Estimator) ResetBackoff() { e.backoff = 0 }
+
+// OnEstablished is told whether the handshake timed out.
+func (e *Estimator) OnEstablished(synLost bool) { e.synLost, e.backoff = synLost, 0 }
+
+// Add takes a sample (section 2).
+func (e *Estimator) Add(sample time.Duration) {
 	sample = max(sample, time.Microsecond)
-	if e.least == 0 || sample < e.least.duration() {
-		e.least = toMicroseconds(sample)
+	if e.least == 0 || sample < e.least.Duration() {
+		e.least = ToMicroseconds(sample)
 	}
 	if e.smoothed == 0 {
 		e.smoothed, e.variance = sample, sample/2
@@ -57,102 +89,30 @@ func (e *rttEstimator) add(sample time.Duration) {
 	e.smoothed += (sample - e.smoothed) / 8
 }
 
-// sampleRTT learns from an ACK of new data. After a retransmission only the
-// echoed timestamp says which copy arrived. An echo of an earlier copy does not
-// count: if its ACK was lost, each timeout would become a sample and lengthen the next.
-func (c *Conn) sampleRTT(g *segment) {
-	if e := &c.rtt; e.timing {
-		if g.ack.before(e.timedEnd) {
-			return
+// OnSent starts timing a segment of new data, unless another is being timed.
+func (e *Estimator) OnSent(end segment.Seq, now clock.Instant) {
+	if !e.timing {
+		e.timing, e.timedEnd, e.timedAt = true, end, now
+	}
+}
+
+// StopTiming gives up the segment that is being timed, as a retransmission must (Karn's rule, section 3).
+func (e *Estimator) StopTiming() { e.timing = false }
+
+// OnAck learns from an ACK of new data. After a retransmission only the echoed timestamp
+// says which copy arrived. An echo of a copy from before lastSent does not count: if
+// its ACK was lost, each timeout would become a sample and lengthen the next.
+func (e *Estimator) OnAck(g *segment.Segment, stamps *timestamp.State, lastSent, now clock.Instant) {
+	if e.timing {
+		if !g.Ack.Before(e.timedEnd) {
+			e.timing, e.backoff = false, 0
+			e.Add(now.Since(e.timedAt))
 		}
-		e.timing = false
-		e.add(c.stack.now.since(e.timedAt))
-	} else if age, ok := c.echoAge(g); ok && (c.snd.backoff > 0 || e.smoothed == 0) && age <= c.stack.now.since(c.snd.sentAt)+time.Millisecond {
-		e.add(max(age, e.least.duration())) // the clock is too coarse to show a new least
-	} else {
 		return
 	}
-	c.snd.backoff = 0
-}
-
-// startSendTimer times what is in flight or, if nothing is, a shut window.
-func (c *Conn) startSendTimer() {
-	doublings := max(c.snd.backoff, c.snd.probes)
-	c.snd.deadline = c.stack.now.add(min(c.rtt.timeout()<<doublings, maxRTO))
-}
-
-func (c *Conn) onSendTimer() {
-	snd := &c.snd
-	if c.hoards() {
-		c.evict()
-		return
+	age, echoed := stamps.EchoAge(g, now)
+	if echoed && (e.backoff > 0 || e.smoothed == 0) && age <= min(MaxTimeout, now.Since(lastSent)+time.Millisecond) {
+		e.backoff = 0
+		e.Add(max(age, e.Least())) // timestamps are too coarse to show a new least
 	}
-	snd.deadline = Never
-	c.markDue()
-	if snd.nxt == snd.una && !c.state.Opening() {
-		c.onPersistTimer()
-		return
-	}
-	if !c.state.Opening() && c.probeTail() {
-		return
-	}
-	snd.retries++
-	if snd.retries > c.retryLimit() {
-		c.timeOut()
-		return
-	}
-	snd.backoff = min(snd.backoff+1, maxBackoff)
-	c.stack.stats.Timeouts++
-	if hop := c.stack.nextHop(&c.path); hop != nil {
-		hop.doubt()
-	}
-	if c.state.Opening() {
-		snd.nxt = snd.una
-		return
-	}
-	c.suspectBlackHole()
-	c.recoverFromTimeout()
-	snd.overdue = true
-}
-
-// onPersistTimer probes a shut window, for as long as the peer answers (RFC
-// 9293 section 3.8.6.1). An orphan has no user who could give up, so it does
-// so itself once the probes are as far apart as they get (RFC 6429 section 4).
-func (c *Conn) onPersistTimer() {
-	snd := &c.snd
-	snd.unanswered++
-	if snd.unanswered > c.retryLimit() || c.orphaned && snd.probes == maxBackoff {
-		c.timeOut()
-		return
-	}
-	snd.probes = min(snd.probes+1, maxBackoff)
-	snd.overdue, snd.probeDue = snd.window > 0, snd.window == 0
-	if snd.overdue {
-		snd.peerBuffer = snd.window // it may have shrunk below a segment for good
-	}
-}
-
-func (c *Conn) retryLimit() uint8 {
-	switch {
-	case c.listener != nil && c.listener.closed:
-		return 0
-	case c.listener != nil:
-		return maxSynAckRetries
-	case c.state.Opening():
-		return maxSynRetries
-	case c.orphaned:
-		return maxOrphanRetries
-	}
-	return maxRetries
-}
-
-func (c *Conn) timeOut() {
-	if a := c.adoptee(); a != nil {
-		a.reset()
-		return
-	}
-	if !c.state.Opening() {
-		c.sendReset()
-	}
-	c.fail(cmp.Or(syscall.Errno(c.softErr), syscall.ETIMEDOUT))
 }

@@ -1,316 +1,247 @@
-//go:build ignore
-
 package sender
 
 import (
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
+	"github.com/duet/duet/tcpip/internal/buffer"
+	"github.com/duet/duet/tcpip/internal/clock"
+	"github.com/duet/duet/tcpip/internal/congestion"
+	"github.com/duet/duet/tcpip/internal/recovery"
+	"github.com/duet/duet/tcpip/internal/rtt"
+	"github.com/duet/duet/tcpip/internal/segment"
 )
 
-// maxBurst is the most that a connection sends before the others have their
-// turn. With the longest headers it fits one super-frame.
-const maxBurst = nic.MaxSuperFrame - nic.HeaderLen - 120
+const (
+	// MaxBurst is the most that a connection sends before the others have their
+	// turn. With the longest headers it fits one super-frame.
+	MaxBurst = nic.MaxSuperFrame - nic.HeaderLen - 120
+	// MinMSS keeps a peer from making us send mostly headers.
+	MinMSS = 64
+)
 
-// A sender is the outgoing half of a connection.
-type sender struct {
-	data  sendQueue
-	limit int32
+// A Sender is the outgoing half of a connection.
+type Sender struct {
+	queue buffer.SendQueue
+	limit int32 // of the queue
 
-	una seq // the oldest byte that is not acknowledged
-	nxt seq // the next to send; it goes back if all from there must be sent again
-	max seq // the furthest that nxt has been
-	// oldest is the lowest believable ACK: a window behind una, but never before our SYN (CVE-2023-52881).
-	oldest seq
-
-	resends uint32 // segments sent again
-
-	windowSeq  seq // the segment that gave window: SND.WL1
+	// oldestAck is the lowest plausible ACK: a window behind una, but never before our SYN (CVE-2023-52881).
+	oldestAck  segment.Seq
+	windowSeq  segment.Seq // of the segment that gave window: SND.WL1
 	window     int32
 	maxWindow  int32
 	peerBuffer int32 // a guess: the widest window since waiting for a wider one last failed
-	pathMSS    int32 // peerMSS, or less until raiseAt
-	trialStart seq   // where full segments were last tried again
-	raiseAt    Instant
+
+	// These are explained in pathmtu.go.
+	pathMSS    int32       // peerMSS, or less until raiseAt
+	trialStart segment.Seq // where full segments were last tried again
+	raiseAt    clock.Instant
 	peerMSS    uint16
-	scale      uint8
-	blackHole  uint8 // the size of segment that got past one, or zero
+	blackHole  uint8 // the step whose segments got past one, or zero
 
+	scale       uint8
 	nagle       bool
+	finQueued   bool // a FIN follows the queue, and is not yet acknowledged
 	writerWaits bool
-	probeDue    bool
+	probeDue    bool // for a closed window or for keep-alive
 	overdue     bool // the timer has run out, so even a small window is worth using
-	resent      bool // the frame at sentAt was a retransmission
-	limitFixed  bool // by the user
-	paceWaits   bool // for the pacer
+	limitFixed  bool // by the application
+	paceWaits   bool // data waits for the congestion controller's pace
 
-	backoff    uint8 // doublings of the retransmission timeout
-	probes     uint8 // and of the time between window probes
-	retries    uint8 // timeouts since the last progress
+	timeouts   uint8 // since the last ACK of new data
 	unanswered uint8 // window probes since the last ACK
-	passed     uint8 // how many multiples of passedUnit una has passed, as far as they earn room
-	deadline   Instant
-	sentAt     Instant
+	passed     uint8 // how many multiples of passedUnit have been acknowledged, up to 255
+
+	flight recovery.Tracker
 }
 
-func (s *sender) startAt(iss seq) { s.oldest, s.una, s.nxt, s.max = iss, iss, iss, iss }
-
-func (s *sender) setWindow(g *segment, window int32) {
-	s.window, s.windowSeq = window, g.seq
-	s.maxWindow, s.peerBuffer = max(s.maxWindow, window), max(s.peerBuffer, window)
+// Init prepares the sender of a new connection, whose SYN is numbered iss.
+func (s *Sender) Init(iss segment.Seq) {
+	s.limit, s.raiseAt = buffer.DefaultLimit, clock.Never
+	s.flight.Init()
+	s.StartAt(iss)
 }
 
-func (s *sender) outstanding() int { return s.nxt.since(s.una) }
-
-// edge returns the end of the peer's window, and usable how much of it is left.
-func (s *sender) edge() seq   { return s.una.add(int(s.window)) }
-func (s *sender) usable() int { return int(s.window) - s.outstanding() }
-
-// mss returns the payload of a full segment. It is worked out each time,
-// because the link can change (RFC 6691: options come out of it).
-func (c *Conn) mss() int {
-	mss := min(int(c.snd.pathMSS), c.stack.linkMSS(&c.path))
-	if c.stamps.enabled {
-		mss -= wire.TimestampLen
-	}
-	return mss
+// StartAt makes iss the next number to send, with nothing outstanding.
+func (s *Sender) StartAt(iss segment.Seq) {
+	s.oldestAck = iss
+	s.flight.StartAt(iss)
 }
 
-// unsent returns the sequence space from nxt on, a FIN included.
-func (c *Conn) unsent() int {
-	n := c.snd.data.length - c.snd.outstanding()
-	if c.state.Draining() {
+// Synchronize takes the options of the peer's SYN.
+func (s *Sender) Synchronize(mss uint16, scale uint8, sack bool) {
+	s.peerMSS, s.scale = max(mss, MinMSS), scale
+	s.pathMSS = int32(s.peerMSS)
+	s.flight.SetSACK(sack)
+}
+
+// Establish takes the ACK of our SYN.
+func (s *Sender) Establish(g *segment.Segment, env recovery.Env) {
+	s.flight.Establish(g, int(s.timeouts), env)
+	s.timeouts = 0
+}
+
+// Resume takes the place of Establish for a connection that another process opened. The peer's
+// window was not recorded. If it is narrower than the first flight, the ACK of that flight says so.
+func (s *Sender) Resume(mss int, peerNext segment.Seq) {
+	s.flight.Resume(mss)
+	s.SetWindow(peerNext-1, s.flight.Congestion().Window())
+	s.oldestAck = s.flight.Una().Add(-segment.MaxWindow)
+}
+
+// Release drops the queue, and what is known of its delivery.
+func (s *Sender) Release(buffers *buffer.Pool, boards *recovery.Pool) {
+	s.queue.Release(buffers)
+	s.flight.ReleaseScoreboard(boards)
+	s.flight.SetTimeoutAt(clock.Never)
+	s.paceWaits = false
+}
+
+// Flight returns the tracker of what has been sent.
+func (s *Sender) Flight() *recovery.Tracker { return &s.flight }
+
+// PeerOptions returns the MSS and the window scale of the peer's SYN.
+func (s *Sender) PeerOptions() (mss uint16, scale uint8) { return s.peerMSS, s.scale }
+
+// SetNagle turns Nagle's algorithm on or off.
+func (s *Sender) SetNagle(on bool) { s.nagle = on }
+
+// SetFINQueued says whether a FIN follows the queue and has yet to be acknowledged.
+func (s *Sender) SetFINQueued(queued bool) { s.finQueued = queued }
+
+// Unsent returns the sequence space that has yet to be sent, a FIN included.
+func (s *Sender) Unsent() int {
+	n := s.queue.Len() - s.flight.Outstanding()
+	if s.finQueued {
 		n++
 	}
 	return n
 }
 
-// transmit stages what is due, and reports false if the link was full.
-func (c *Conn) transmit() bool {
-	if c.state == Closed {
-		return true
-	}
-	if a := c.adoptee(); a != nil && !a.prepareToSend() {
-		return true
-	}
-	ok := c.sendDue()
-	if snd := &c.snd; snd.deadline == Never && (snd.nxt != snd.una || ok && c.unsent() > 0) {
-		c.startSendTimer()
-	}
-	c.schedule()
-	return ok
-}
-
-func (c *Conn) sendDue() bool {
-	snd := &c.snd
-	if c.state.Opening() {
-		if snd.nxt == snd.una && !c.sendSYN() {
-			return false
-		}
-	} else if c.recovery.hasLost() && !c.resendLost() || c.recovery.probe.due && !c.sendProbe() || !c.sendNew() {
-		return false
-	}
-	if snd.probeDue {
-		// An old sequence number draws an ACK and risks no data.
-		ackDue := c.rcv.ackDue // the peer drops a probe, so it stands for no ACK
-		if !c.sendAck(snd.una - 1) {
-			return false
-		}
-		snd.probeDue, c.rcv.ackDue = false, ackDue
-	}
-	return !c.rcv.ackDue || c.sendAck(c.acceptableSeq())
-}
-
-func (c *Conn) sendNew() bool {
-	snd := &c.snd
-	if c.unsent() <= 0 {
-		return true
-	}
-	c.raiseMSS()
-	mss, paced := c.mss(), c.paced()
-	if snd.nxt == snd.una && c.stack.now.since(snd.sentAt) > c.rtt.timeout() {
-		c.congestion.restart(mss)
-	}
-	for sent := 0; sent < maxBurst; {
-		n := c.nextSpan(mss)
-		if n == 0 {
-			return true
-		}
-		if paced && c.pacer.next > c.stack.now {
-			snd.paceWaits = true
-			c.heldBack()
-			return true
-		}
-		count := 0
-		if n == mss && !paced {
-			count = c.burstLen(mss, maxBurst-sent)
-		}
-		if count > 1 {
-			if n = c.sendBurst(count, mss); n == 0 {
-				return false
-			}
-		} else if !c.sendNext(n) {
-			return false
-		}
-		if sent += n; paced {
-			c.pace(n, mss)
-		}
-		if snd.outstanding() > mss {
-			c.armProbe()
-		}
-		if c.unsent() == 0 {
-			return true
-		}
-	}
-	c.markDue()
-	return true
-}
-
-// sendNext sends n numbers of sequence space from snd.nxt.
-func (c *Conn) sendNext(n int) bool {
-	c.recordFlight()
-	if !c.sendSpan(c.snd.nxt, n) {
-		return false
-	}
-	c.advance(n)
-	return true
-}
-
-// recordFlight comes before sending, while snd.sentAt still tells of the flight so far.
-func (c *Conn) recordFlight() {
-	if snd := &c.snd; c.recovery.sack && snd.nxt != snd.una && (snd.sentAt != c.stack.now || snd.resent) {
-		c.scoreboard()
-	}
-}
-
-// advance moves snd.nxt past n numbers that have gone out.
-func (c *Conn) advance(n int) {
-	snd, r := &c.snd, &c.recovery
-	if r.board != nil {
-		r.board.sent(span{run: run{snd.nxt, snd.nxt.add(n)}, sentAt: snd.sentAt, resent: snd.resent})
-	} else if snd.nxt == snd.una {
-		snd.deadline, snd.probes = Never, 0 // it was timing a shut window
-	}
-	snd.nxt, snd.overdue = snd.nxt.add(n), false
-}
-
-// nextSpan returns how much sequence space to send next in one frame.
-func (c *Conn) nextSpan(mss int) int {
-	snd := &c.snd
-	unsent, usable := c.unsent(), snd.usable()
+// NextSpan returns how much new sequence space to send now, in one frame. That
+// exceeds the MSS only if superFrames says that the link cuts frames into segments.
+func (s *Sender) NextSpan(mss int, superFrames bool, now clock.Instant) int {
+	f, cc := &s.flight, s.flight.Congestion()
+	unsent, usable := s.Unsent(), s.usable()
 	if unsent <= 0 || usable <= 0 {
 		return 0
 	}
-	window := c.congestion.cwnd
-	room := window - c.inFlight()
+	room := cc.Window() - f.InFlight(mss)
 	if room <= 0 {
-		c.heldBack()
+		cc.OnLimited(f.Next())
 		return 0
 	}
-	data, frame := snd.data.length-snd.outstanding(), mss
+	data, frame := s.queue.Len()-f.Outstanding(), mss
 	// CWR belongs on one segment, and not every link that cuts up frames knows that.
-	if data > mss && mss >= nic.MinSegmentSize && !c.ecn.announce && c.stack.segments(&c.path) {
-		frame = min(room+mss-1, maxBurst, mss*nic.MaxSegments)
-		if c.congestion.sawLoss() {
-			frame = min(frame, window/4) // a lost frame needs others behind it to be noticed
-		}
-		if c.paced() {
-			frame = min(frame, c.pacedFrame(mss))
-		}
-		frame = max(frame/mss, 1) * mss
+	if superFrames && data > mss && mss >= nic.MinSegmentSize && !f.OwesCWR() {
+		frame = s.superFrame(room, mss)
 	}
 	n := min(data, usable, frame)
 	switch {
 	case n == data && unsent > data:
-		return min(unsent, usable) // with the FIN, if the window has room for it
+		n = min(unsent, usable) // with the FIN, if the window has room for it
 	case n < data && n >= mss:
-		return n - n%mss
-	case n >= mss || snd.overdue:
-		return n
-	case snd.nagle && snd.nxt != snd.una: // RFC 9293 section 3.7.4
+		n -= n % mss
+	case n >= mss || s.overdue:
+	case s.nagle && f.Outstanding() != 0: // RFC 9293 section 3.7.4
 		return 0
-	case n == data || n >= int(snd.peerBuffer/2): // section 3.8.6.2.1
+	case n != data && n < int(s.peerBuffer/2): // section 3.8.6.2.1
+		return 0
+	}
+	if s.paced() && cc.NextSend() > now {
+		s.paceWaits = true
+		cc.OnLimited(f.Next())
+		return 0
+	}
+	return n
+}
+
+// superFrame returns the most that one frame may carry, given the room in the congestion window.
+func (s *Sender) superFrame(room, mss int) int {
+	cc := s.flight.Congestion()
+	frame := min(room+mss-1, MaxBurst, mss*nic.MaxSegments)
+	if cc.SawLoss() {
+		frame = min(frame, cc.Window()/4) // a lost frame needs others behind it to be noticed
+	}
+	if s.paced() {
+		frame = min(frame, cc.PacedFrame(mss, s.flight.RTT().Smoothed()))
+	}
+	return max(frame/mss, 1) * mss
+}
+
+// BurstLen returns how many full segments with the same flags may go at once, within about budget bytes. NextSpan
+// must just have allowed a full one. The last of the data is left out, because it has flags of its own.
+func (s *Sender) BurstLen(mss, budget int) int {
+	f := &s.flight
+	rest := s.queue.Len() - f.Outstanding() - 1
+	if rest < 2*mss || f.Next() != f.Max() || f.OwesCWR() || s.paced() {
+		return 0
+	}
+	// As with single segments, one may start while there is any room in the congestion window.
+	room := min(f.Congestion().Window()-f.InFlight(mss), budget) + mss - 1
+	return min(rest, s.usable(), room) / mss
+}
+
+// NewDataProbe returns how much new sequence space a tail-loss probe can carry, or zero if it must be a retransmission.
+func (s *Sender) NewDataProbe(mss int) int {
+	if n := min(s.Unsent(), mss); n > 0 && n <= s.usable() {
 		return n
 	}
 	return 0
 }
 
-// sendSpan sends n numbers of sequence space from start, the last of which may be the FIN.
-func (c *Conn) sendSpan(start seq, n int) bool {
-	snd := &c.snd
-	data := payload{from: &snd.data, offset: start.since(snd.una), length: n, mss: c.mss()}
-	flags := wire.ACK
-	if data.offset+n > snd.data.length {
+// Describe returns the part of the queue, and the flags, of n numbers of sequence space from start, the last of which may be the FIN.
+func (s *Sender) Describe(start segment.Seq, n int) (offset, length int, flags wire.Flags, ecnCapable bool) {
+	f := &s.flight
+	offset, length, flags = start.Since(f.Una()), n, wire.ACK
+	if offset+n > s.queue.Len() {
 		flags |= wire.FIN
-		data.length--
+		length--
 	}
-	if data.length > 0 && data.offset+data.length == snd.data.length {
+	if length > 0 && offset+length == s.queue.Len() {
 		flags |= wire.PSH
 	}
 	// Only new data may be marked (RFC 3168 section 6.1.5).
-	data.markable = c.ecn.enabled && data.length > 0 && !start.before(snd.max)
-	if data.markable && c.ecn.announce {
+	ecnCapable = f.ECN() && length > 0 && !start.Before(f.Max())
+	if ecnCapable && f.OwesCWR() {
 		flags |= wire.CWR
 	}
-	if !c.send(start, flags, data) {
-		return false
-	}
-	if flags.Has(wire.CWR) {
-		c.ecn.announce = false
-	}
-	c.noteSent(start, start.add(n))
-	c.rcv.noteAnswer(c.stack.now)
-	return true
+	return offset, length, flags, ecnCapable
 }
 
-func (c *Conn) noteSent(start, end seq) {
-	snd, s := &c.snd, c.stack
-	if b := c.recovery.board; b != nil {
-		b.prr.sent += end.since(start)
-	}
-	snd.sentAt, snd.resent = s.now, start.before(snd.max)
-	if snd.resent {
-		c.recovery.undo.noteResent(end.since(start))
-		s.stats.Retransmits++
-		snd.resends++
-		c.rtt.timing = false // Karn's rule (RFC 6298 section 3)
-	} else if !c.rtt.timing {
-		c.rtt.timing, c.rtt.timedEnd, c.rtt.timedAt = true, end, s.now
-	}
-	if end.after(snd.max) {
-		snd.max = end
+// Advance moves past n numbers of new sequence space that have gone out.
+func (s *Sender) Advance(n int) {
+	s.flight.Advance(n)
+	s.overdue = false
+}
+
+// BeforeFlight must be called before a run of calls of NextSpan. It shrinks the congestion window after a pause.
+func (s *Sender) BeforeFlight(mss int, now clock.Instant) {
+	// No timeout is shorter than MinVariance, and that test is quicker.
+	if f, pause := &s.flight, now.Since(s.flight.SentAt()); pause > rtt.MinVariance && f.Outstanding() == 0 && pause > f.RTT().Timeout() {
+		f.Congestion().OnIdle(mss)
 	}
 }
 
-// acceptableSeq numbers a segment without data so that it is within the peer's window.
-func (c *Conn) acceptableSeq() seq {
-	if edge := c.snd.edge(); c.snd.max.after(edge) && !c.state.Opening() {
-		return edge
+// AfterSpan follows Advance for what NextSpan or BurstLen allowed. It keeps the pace, and arms the tail-loss probe.
+func (s *Sender) AfterSpan(n, mss int, now clock.Instant) {
+	f := &s.flight
+	if s.paced() {
+		f.Congestion().OnPacedSend(n, mss, f.RTT().Smoothed(), now)
 	}
-	return c.snd.max
-}
-
-func (c *Conn) sendAck(at seq) bool { return c.send(at, wire.ACK, payload{}) }
-
-func (c *Conn) send(at seq, flags wire.Flags, data payload) bool {
-	var h wire.TCPHeader
-	r := &c.rcv
-	c.fillHeader(&h, at, flags|c.ecn.echo)
-	h.Window = c.window()
-	if c.recovery.sack && (len(r.early.all()) > 0 || r.report.duplicate.len() > 0) && !flags.Has(wire.RST) {
-		h.SACK = c.sackBlocks(data.length)
-	}
-	if !c.stack.stageSegment(&c.path, &h, data) {
-		return false
-	}
-	if r.noteAckSent(h.Window); len(h.SACK) > 0 {
-		r.report.duplicate = run{}
-	}
-	return true
-}
-
-func (c *Conn) fillHeader(h *wire.TCPHeader, at seq, flags wire.Flags) {
-	h.SrcPort, h.DstPort, h.Seq, h.Ack, h.Flags = c.localPort, c.remotePort, uint32(at), uint32(c.rcv.nxt), flags
-	if c.stamps.enabled {
-		h.HasTimestamp, h.TSVal, h.TSEcr = true, c.stampNow(), c.stamps.recent
+	if f.Outstanding() > mss {
+		f.ArmProbe(now, mss)
 	}
 }
+
+func (s *Sender) paced() bool { return congestion.Paces(s.flight.RTT().Least()) }
+
+// PaceAt returns when data that waits for the pace may go, or [clock.Never].
+func (s *Sender) PaceAt() clock.Instant {
+	if s.paceWaits {
+		return s.flight.Congestion().NextSend()
+	}
+	return clock.Never
+}
+
+// OnPaceTimer is called once that time has come.
+func (s *Sender) OnPaceTimer() { s.paceWaits = false }

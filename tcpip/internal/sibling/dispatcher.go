@@ -1,79 +1,145 @@
-//go:build ignore
-
 package sibling
 
 import (
 	"net/netip"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/tcpip/internal/drop"
 )
 
-// Steering is Siblings that know how the link spreads frames over them.
-type Steering interface {
-	Siblings
-	// Home returns the stack that should take a flow which nobody owns and whose
-	// segment has landed here. It gives the same answer for each of them.
-	Home(Flow) (owner int)
-	// Suits reports false if segments from remote to local are known to land on a queue that is not this stack's.
-	Suits(local, remote netip.AddrPort) bool
-	// PassAll is Pass for several frames.
-	PassAll(to int, frames []nic.Frame)
+// A Dispatcher is one stack's dealings with its siblings. Its methods also work for a stack that has none.
+type Dispatcher struct {
+	siblings Siblings // may be nil
+	steering Steering // the same, if they are that
+	drops    *drop.Counts
+
+	// The frames of one batch are gathered by sibling, so that each sibling is disturbed once.
+	gathered    [][]nic.Frame
+	hasGathered bool
 }
 
-// steering gathers the frames of one batch that are for siblings, so that each sibling is disturbed once.
-type steering struct {
-	leaving [][]nic.Frame // by sibling
-	waiting bool
+// NewDispatcher returns the dispatcher for some siblings, which may be nil.
+func NewDispatcher(siblings Siblings, drops *drop.Counts) Dispatcher {
+	steering, _ := siblings.(Steering)
+	return Dispatcher{siblings: siblings, steering: steering, drops: drops}
 }
 
-// steered passes on a segment for which this stack has no connection, and reports whether it is another's.
-func (s *Stack) steered(flow Flow, a *arrival) bool {
-	if s.config.Siblings == nil {
+// Position returns this stack's index, and the number of stacks.
+func (d *Dispatcher) Position() (index, count int) {
+	if d.siblings == nil {
+		return 0, 1
+	}
+	return d.siblings.Position()
+}
+
+// IsFirst reports whether this is the stack that sends the messages which concern all the siblings.
+func (d *Dispatcher) IsFirst() bool {
+	index, _ := d.Position()
+	return index == 0
+}
+
+// Steering returns nil unless the siblings know how the link spreads frames.
+func (d *Dispatcher) Steering() Steering { return d.steering }
+
+// CountMembers is [Siblings.CountMembers], and zero for a stack without siblings.
+func (d *Dispatcher) CountMembers(group netip.Addr, change int) int {
+	if d.siblings == nil {
+		return 0
+	}
+	return d.siblings.CountMembers(group, change)
+}
+
+// Claim reports whether the flow is now this stack's.
+func (d *Dispatcher) Claim(flow Flow) bool {
+	index, _ := d.Position()
+	return d.siblings == nil || d.siblings.Claim(flow) == index
+}
+
+// Release gives up a claim.
+func (d *Dispatcher) Release(flow Flow) {
+	if d.siblings != nil {
+		d.siblings.Release(flow)
+	}
+}
+
+// PassTo hands a frame to a stack, and reports whether that is another one.
+func (d *Dispatcher) PassTo(owner int, a *Arrival) bool {
+	index, count := d.Position()
+	switch {
+	case owner == index:
 		return false
+	case a.Passed:
+	case d.steering == nil || !a.Batched:
+		d.siblings.Pass(owner, a.Frame)
+	default:
+		if d.gathered == nil {
+			d.gathered = make([][]nic.Frame, count)
+		}
+		d.gathered[owner], d.hasGathered = append(d.gathered[owner], a.Frame), true
 	}
-	if owner, found := s.config.Siblings.Owner(flow); found {
-		return s.passToOwner(owner, a)
-	}
-	// Not only a SYN: the ACK of a cookie must reach the stack that sent it.
-	steering, ok := s.config.Siblings.(Steering)
-	return ok && !a.passed && !a.looped && s.passTo(steering.Home(flow), a)
-}
-
-// gather keeps a frame for passGathered, if it can.
-func (s *Stack) gather(owner int, a *arrival) bool {
-	if _, ok := s.config.Siblings.(Steering); !ok || !a.batched {
-		return false
-	}
-	if s.steering.leaving == nil {
-		_, count := s.position()
-		s.steering.leaving = make([][]nic.Frame, count)
-	}
-	s.steering.leaving[owner], s.steering.waiting = append(s.steering.leaving[owner], a.Frame), true
 	return true
 }
 
-func (s *Stack) passGathered() {
-	s.steering.waiting = false
-	for owner, frames := range s.steering.leaving {
-		if len(frames) > 0 {
-			s.config.Siblings.(Steering).PassAll(owner, frames)
-			clear(frames)
-			s.steering.leaving[owner] = frames[:0]
-		}
+// PassToAll hands a frame to every other stack.
+func (d *Dispatcher) PassToAll(a *Arrival) {
+	_, count := d.Position()
+	for owner := range count {
+		d.PassTo(owner, a)
 	}
 }
 
-// steeredTries, for each sibling, bounds the ports that a dial passes over for landing on another queue.
-const steeredTries = 32
+// passToOwner is PassTo for a frame that no other stack has a copy of. One that was already passed once is dropped.
+func (d *Dispatcher) passToOwner(owner int, a *Arrival) bool {
+	elsewhere := d.PassTo(owner, a)
+	if elsewhere && a.Passed {
+		d.drops.Add(drop.NoSocket)
+	}
+	return elsewhere
+}
 
-// pickDialPort is pickPort, but prefers a port whose answers land on this stack's queue.
-func (s *Stack) pickDialPort(p *path, remote netip.AddrPort, take func(port uint16) bool) (uint16, bool) {
-	if steering, ok := s.config.Siblings.(Steering); ok && p.hop != nil {
-		_, count := s.position()
-		suits := func(port uint16) bool { return steering.Suits(netip.AddrPortFrom(p.local, port), remote) && take(port) }
-		if port, ok := s.searchPorts(steeredTries*count, suits); ok {
-			return port, true
+// PassByPort hands a frame to the stack that has a UDP port, and reports whether that is another one.
+func (d *Dispatcher) PassByPort(port uint16, a *Arrival) bool {
+	_, count := d.Position()
+	return d.passToOwner(int(port)%count, a)
+}
+
+// PassByFlow hands a frame to the stack that has claimed a flow, if another has.
+func (d *Dispatcher) PassByFlow(flow Flow, a *Arrival) {
+	if d.siblings == nil {
+		return
+	}
+	if owner, found := d.siblings.Owner(flow); found {
+		d.passToOwner(owner, a)
+	}
+}
+
+// Steer takes a segment for which this stack has no connection. It hands that to the stack
+// that has claimed the flow or else should take it, and reports whether that is another one.
+func (d *Dispatcher) Steer(flow Flow, a *Arrival) bool {
+	if d.siblings == nil {
+		return false
+	}
+	if owner, found := d.siblings.Owner(flow); found {
+		return d.passToOwner(owner, a)
+	}
+	// This applies to any segment, because the ACK of a SYN cookie must reach the stack that sent the cookie.
+	return d.steering != nil && !a.Passed && !a.Looped && d.PassTo(d.steering.Home(flow), a)
+}
+
+// EndBatch passes on the frames that were gathered during a batch.
+func (d *Dispatcher) EndBatch() {
+	if d.hasGathered {
+		d.passGathered()
+	}
+}
+
+func (d *Dispatcher) passGathered() {
+	d.hasGathered = false
+	for owner, frames := range d.gathered {
+		if len(frames) > 0 {
+			d.steering.PassAll(owner, frames)
+			clear(frames)
+			d.gathered[owner] = frames[:0]
 		}
 	}
-	return s.pickPort(take)
 }

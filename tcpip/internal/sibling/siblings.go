@@ -1,5 +1,3 @@
-//go:build ignore
-
 package sibling
 
 import (
@@ -10,11 +8,12 @@ import (
 
 // A Flow identifies a TCP connection. It holds no pointer, and hashes quickly.
 type Flow struct {
-	local, remote         [16]byte
-	localPort, remotePort uint16
+	Local, Remote         [16]byte
+	LocalPort, RemotePort uint16
 }
 
-func flowOf(local, remote netip.AddrPort) Flow {
+// FlowOf returns the flow between two ends.
+func FlowOf(local, remote netip.AddrPort) Flow {
 	return Flow{local.Addr().As16(), remote.Addr().As16(), local.Port(), remote.Port()}
 }
 
@@ -33,77 +32,26 @@ type Siblings interface {
 	Release(Flow)
 	// CountMembers adds change to the number of all the stacks' sockets that are in a group, and returns it.
 	CountMembers(group netip.Addr, change int) int
-	// Pass copies a frame, for another stack's [Stack.InputPassed]. It may lose it.
+	// Pass copies a frame, for another stack's InputPassed. It may lose it.
 	Pass(to int, frame nic.Frame)
 }
 
-// An arrival is a frame being processed.
-type arrival struct {
+// Steering is Siblings that know how the link spreads frames over them.
+type Steering interface {
+	Siblings
+	// Home returns the stack that should take a flow which nobody owns and whose
+	// segment has landed here. It gives the same answer for each of them.
+	Home(Flow) (owner int)
+	// Suits reports false if segments from remote to local are known to land on a queue that is not this stack's.
+	Suits(local, remote netip.AddrPort) bool
+	// PassAll is Pass for several frames.
+	PassAll(to int, frames []nic.Frame)
+}
+
+// An Arrival is a frame that is being processed, and where it came from.
+type Arrival struct {
 	nic.Frame
-	passed  bool // from a sibling, so it goes no further
-	looped  bool // from this stack
-	batched bool // its memory lasts until the end of a batch
-}
-
-// InputPassed processes frames that siblings passed on.
-func (s *Stack) InputPassed(frames []nic.Frame) { s.inputBatch(frames, true) }
-
-func (s *Stack) position() (index, count int) {
-	if s.config.Siblings == nil {
-		return 0, 1
-	}
-	return s.config.Siblings.Position()
-}
-
-// countMembers is zero for a stack without siblings.
-func (s *Stack) countMembers(group netip.Addr, change int) int {
-	if s.config.Siblings == nil {
-		return 0
-	}
-	return s.config.Siblings.CountMembers(group, change)
-}
-
-// passTo hands a frame to its owner, and reports whether that is another stack.
-func (s *Stack) passTo(owner int, a *arrival) bool {
-	if index, _ := s.position(); owner == index {
-		return false
-	}
-	if !a.passed && !s.gather(owner, a) {
-		s.config.Siblings.Pass(owner, a.Frame)
-	}
-	return true
-}
-
-func (s *Stack) passToAll(a *arrival) {
-	_, count := s.position()
-	for owner := range count {
-		s.passTo(owner, a)
-	}
-}
-
-func (s *Stack) passedTCP(flow Flow, a *arrival) bool {
-	if s.config.Siblings == nil {
-		return false
-	}
-	owner, found := s.config.Siblings.Owner(flow)
-	return found && s.passToOwner(owner, a)
-}
-
-func (s *Stack) passedUDP(port uint16, a *arrival) bool {
-	_, count := s.position()
-	return s.passToOwner(int(port)%count, a)
-}
-
-// passToOwner is passTo for a frame that no other stack has a copy of.
-func (s *Stack) passToOwner(owner int, a *arrival) bool {
-	elsewhere := s.passTo(owner, a)
-	if elsewhere && a.passed {
-		s.drop(DropNoSocket)
-	}
-	return elsewhere
-}
-
-func (s *Stack) claim(flow Flow) bool {
-	index, _ := s.position()
-	return s.conns[keyOf(flow)] == nil && (s.config.Siblings == nil || s.config.Siblings.Claim(flow) == index)
+	Passed  bool // it came from a sibling, so it goes no further
+	Looped  bool // it came from this stack
+	Batched bool // its memory lasts until the end of a batch
 }
