@@ -159,3 +159,25 @@ func TestHostRunOutlivesItsInterface(t *testing.T) {
 	r.addClientAddrs(t)
 	requireEcho(t, session, 100)
 }
+
+func TestHostRunKeepsToARoutesMTUAndToRoutingRules(t *testing.T) {
+	r := newHostRig(t)
+	far, kernel := r.addFarSubnet(t), r.server.Namespace.Netlink()
+	require.NoError(t, kernel.RouteAdd(&netlink.Route{Gw: testnet.ClientAddr.Addr().AsSlice(), MTU: 1300}))
+	echo := netip.AddrPortFrom(farAddr.Addr(), 7)
+	serveEcho(t, far, echo)
+	serveEcho(t, r.server.Namespace, netip.AddrPortFrom(duetIP, 22))
+	r.start(t, "peer")
+	fromFar := &rig{client: testnet.Device{Namespace: far}}
+	linux := sendMSS(t, fromFar.dial(t, "tcp", netip.AddrPortFrom(duetIP, 22)))
+	assert.Equal(t, 1300-headersWithTimestamps, linux)
+	assert.Equal(t, linux, sendMSS(t, fromFar.dialEcho(t, duetIP)))
+
+	require.Contains(t, consult(t, r.server.Namespace, "ask ", echo), "*engine.Conn")
+	rule := netlink.NewRule()
+	rule.Dst, rule.Type = testnet.IPNet(farAddr.Masked()), syscall.RTN_PROHIBIT
+	require.NoError(t, kernel.RuleAdd(rule))
+	require.Eventually(t, func() bool {
+		return strings.Contains(consult(t, r.server.Namespace, "ask ", echo), "permission denied")
+	}, patience, 10*pollStep, "as Linux says")
+}

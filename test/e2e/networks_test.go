@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -165,7 +166,10 @@ func (r *rig) startDnsmasq(t *testing.T, args ...string) *process {
 	if r.onTAP {
 		r.makeTAP(t, 1500)
 	}
-	require.NoError(t, r.client.AddAddr(netip.MustParsePrefix("fe80::1/64"))) // a TAP device has none until it is open
+	// A TAP device has no link-local address until it is open.
+	if err := r.client.AddAddr(netip.MustParsePrefix("fe80::1/64")); !errors.Is(err, syscall.EEXIST) {
+		require.NoError(t, err)
+	}
 	p := spawn(t, r.client.Namespace, exec.Command("dnsmasq", append(args, "--no-daemon", "--conf-file=/dev/null", "--log-facility=-", "--leasefile-ro",
 		"--no-resolv", "--no-hosts", "--no-ping", "--local=/test/", "--interface="+r.client.Name,
 		fmt.Sprintf("--dhcp-range=%[1]s,%[1]s,2m", duetIP), "--dhcp-option=option:T1,3", "--dhcp-range=2001:2::,ra-only", "--enable-ra",

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/testkit/testnet"
+	"github.com/duet/duet/vif/netd/operator"
 )
 
 func TestDnsmasqAloneConfiguresNetd(t *testing.T) {
@@ -140,4 +141,22 @@ func sendMSS(t *testing.T, c net.Conn) (mss int) {
 	require.NoError(t, raw.Control(func(fd uintptr) { mss, err = syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG) }))
 	require.NoError(t, err)
 	return mss
+}
+
+func TestARenewedLeasesMTUAndNameServerReachARunningProgram(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, xdpLink, testnet.VethOptions{IPv6: true})
+	// Nothing answers at the first name server.
+	dnsmasq := r.startDnsmasq(t, "--dhcp-option=option:dns-server,198.18.0.53", "--dhcp-option=option6:dns-server")
+	n := r.startNetd(t, "--addr", "dhcp")
+	n.launch(t, n.app(nil, "peer"))
+	open := r.dialEcho(t, duetIP)
+	serveEcho(t, r.addFarSubnet(t), netip.AddrPortFrom(farAddr.Addr(), 4))
+
+	dnsmasq.kill()
+	r.startDnsmasq(t, "--dhcp-authoritative", "--dhcp-option=option:mtu,1300", "--dhcp-option=option6:dns-server")
+	n.awaitStatus(t, "the new MTU", func(s operator.Status) bool { return s.Netd.MTU == 1300 })
+	require.Eventually(t, func() bool { return sendMSS(t, r.dialEcho(t, duetIP)) == 1300-headersWithTimestamps }, patience, 10*pollStep)
+	requireEcho(t, open, 10_000)
+	assert.Regexp(t, `198.19.0.2:4$`, consult(t, r.server.Namespace, "ask far4.test.:4"))
 }
