@@ -181,3 +181,23 @@ func TestHostRunKeepsToARoutesMTUAndToRoutingRules(t *testing.T) {
 		return strings.Contains(consult(t, r.server.Namespace, "ask ", echo), "permission denied")
 	}, patience, 10*pollStep, "as Linux says")
 }
+
+func TestHostRunAnswersNoClientThatARouteBlocks(t *testing.T) {
+	r := newHostRig(t)
+	kernel, far := r.server.Namespace.Netlink(), r.addFarSubnet(t)
+	require.NoError(t, kernel.RouteAdd(&netlink.Route{Gw: testnet.ClientAddr.Addr().AsSlice()}))
+	blackhole := &netlink.Route{Dst: testnet.IPNet(farAddr.Masked()), Type: syscall.RTN_BLACKHOLE}
+	require.NoError(t, kernel.RouteAdd(blackhole))
+	linux := netip.AddrPortFrom(duetIP, 22)
+	serveEcho(t, r.server.Namespace, linux)
+	r.start(t, "peer")
+	r.requireEchoAt(t, peerAddr)
+	for _, server := range []netip.AddrPort{linux, peerAddr} {
+		assert.ErrorContains(t, far.Do(func() error {
+			_, err := net.DialTimeout("tcp", server.String(), 500*time.Millisecond)
+			return err
+		}), "timeout", server)
+	}
+	require.NoError(t, kernel.RouteDel(blackhole))
+	(&rig{client: testnet.Device{Namespace: far}}).requireEchoAt(t, peerAddr)
+}
