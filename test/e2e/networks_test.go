@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -241,4 +242,16 @@ func TestAnIPv4AddressThatAnotherHostHasIsRefused(t *testing.T) {
 		assert.NotZero(t, p.awaitExit(t))
 		assert.Contains(t, p.stderr.String(), "has 198.18.0.1; give a free address")
 	})
+}
+
+var firewallNotice = regexp.MustCompile(`(?m)^.* INFO duet: this address is a separate machine on the network.*\n`)
+
+// messages is the standard error of a process, without the line that every stack on an address of its own logs.
+func (p *process) messages() string { return firewallNotice.ReplaceAllString(p.stderr.String(), "") }
+
+func TestAnAddressOfDuetsOwnIsSaidToBeOutsideTheFirewall(t *testing.T) {
+	t.Parallel()
+	p := newRig(t, xdpLink, testnet.VethOptions{}).start(t, "peer")
+	assert.Len(t, firewallNotice.FindAllString(p.stderr.String(), -1), 1)
+	assert.NotContains(t, p.messages(), "firewall")
 }
