@@ -3,11 +3,13 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -165,7 +167,10 @@ func (r *rig) startDnsmasq(t *testing.T, args ...string) *process {
 	if r.onTAP {
 		r.makeTAP(t, 1500)
 	}
-	require.NoError(t, r.client.AddAddr(netip.MustParsePrefix("fe80::1/64"))) // a TAP device has none until it is open
+	// A TAP device has no link-local address until it is open.
+	if err := r.client.AddAddr(netip.MustParsePrefix("fe80::1/64")); !errors.Is(err, syscall.EEXIST) {
+		require.NoError(t, err)
+	}
 	p := spawn(t, r.client.Namespace, exec.Command("dnsmasq", append(args, "--no-daemon", "--conf-file=/dev/null", "--log-facility=-", "--leasefile-ro",
 		"--no-resolv", "--no-hosts", "--no-ping", "--local=/test/", "--interface="+r.client.Name,
 		fmt.Sprintf("--dhcp-range=%[1]s,%[1]s,2m", duetIP), "--dhcp-option=option:T1,3", "--dhcp-range=2001:2::,ra-only", "--enable-ra",
@@ -237,4 +242,16 @@ func TestAnIPv4AddressThatAnotherHostHasIsRefused(t *testing.T) {
 		assert.NotZero(t, p.awaitExit(t))
 		assert.Contains(t, p.stderr.String(), "has 198.18.0.1; give a free address")
 	})
+}
+
+var firewallNotice = regexp.MustCompile(`(?m)^.* INFO duet: this address is a separate machine on the network.*\n`)
+
+// messages is the standard error of a process, without the line that every stack on an address of its own logs.
+func (p *process) messages() string { return firewallNotice.ReplaceAllString(p.stderr.String(), "") }
+
+func TestAnAddressOfDuetsOwnIsSaidToBeOutsideTheFirewall(t *testing.T) {
+	t.Parallel()
+	p := newRig(t, xdpLink, testnet.VethOptions{}).start(t, "peer")
+	assert.Len(t, firewallNotice.FindAllString(p.stderr.String(), -1), 1)
+	assert.NotContains(t, p.messages(), "firewall")
 }
