@@ -33,6 +33,7 @@ func newRoot() *cobra.Command {
 	dir := root.PersistentFlags().String("dir", "", "the folder of control sockets (default DUET_DIR, else /run/duet for root and $XDG_RUNTIME_DIR/duet for others)")
 	root.AddCommand(newDoctor(dir), newStatus(dir), newSS(dir), newCapture(dir), newDisk(), newRun(), newVersion())
 	root.AddCommand(newNetd(dir), newForwarder(), newNetdFinisher(), newUpgrade(dir), newSwitch(dir))
+	root.AddCommand(newGo(), newGoTool())
 	root.InitDefaultCompletionCmd()
 	refuseUnknownCommands(root)
 	return root

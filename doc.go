@@ -1,0 +1,4 @@
+// Package duet holds Duet's own source code, which `duet go` compiles into other programs.
+//
+// Applications have no use for it, and import [github.com/duet/duet/libos].
+package duet

@@ -1,0 +1,9 @@
+package duet
+
+import "embed"
+
+// Source holds the part of this module that `duet go` links into a program. It lies at the
+// module's root because a package can embed only what is beneath it.
+//
+//go:embed go.mod go.sum fetchcache internal libos nic switcher tcpip all:unmodified vif
+var Source embed.FS

@@ -1,0 +1,50 @@
+package gocmd
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A program is the set of archives that the go command is about to link.
+type program struct {
+	importConfig
+	importsDuet bool
+}
+
+func readProgram(importcfg string) (program, error) {
+	c, err := readImportConfig(importcfg)
+	return program{c, slices.ContainsFunc(slices.Collect(maps.Keys(c.archives)), inDuet)}, err
+}
+
+func (p program) has(path string) bool { return p.archives[path] != "" }
+
+// supplies reports whether Duet must use the program's archive of a package. There can be only one
+// standard library and one Duet. A program that imports Duet has chosen the versions of Duet's
+// dependencies too, and their types may appear in its API.
+func (p program) supplies(path string) bool {
+	return p.has(path) && (p.importsDuet || !isThirdParty(path))
+}
+
+// duetVersion describes the version of Duet's module that the program requires, for a message.
+func (p program) duetVersion() string {
+	for _, line := range p.otherLines {
+		quoted, isBuildInfo := strings.CutPrefix(line, "modinfo ")
+		if !isBuildInfo {
+			continue
+		}
+		info, _ := strconv.Unquote(quoted)
+		if _, rest, found := strings.Cut(info, "\t"+duetModule+"\t"); found {
+			// The next line names the replacement, if there is one.
+			own, next, _ := strings.Cut(rest, "\n")
+			version, _, _ := strings.Cut(own, "\t")
+			if replacement, replaced := strings.CutPrefix(next, "=>\t"); replaced {
+				replacement, _, _ = strings.Cut(replacement, "\t")
+				version += " => " + replacement
+			}
+			return duetModule + " " + version
+		}
+	}
+	return "a version of " + duetModule
+}

@@ -1,0 +1,2 @@
+// Package hooks lists the changes that `duet go` makes to the standard library.
+package hooks
