@@ -56,7 +56,7 @@ func startConntrackCleaner() (*conntrackCleaner, error) {
 		c.close()
 		return nil, err
 	}
-	// Nobody reads the answers, which only say that an entry was not there.
+	// The answers to deletions only say that an entry was not there, so most may be lost.
 	_ = unix.SetsockoptInt(c.netlink, unix.SOL_SOCKET, unix.SO_RCVBUF, 0)
 	_ = unix.SetsockoptInt(c.netlink, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1)
 	c.running.Go(c.run)
@@ -72,6 +72,7 @@ func (c *conntrackCleaner) run() {
 		if c.sleeper.Err() == nil {
 			time.Sleep(cleaningDelay)
 		}
+		wanted := c.hasEntries()
 		for more := true; more; {
 			requests = requests[:0]
 			for range deletionsPerCall {
@@ -79,7 +80,9 @@ func (c *conntrackCleaner) run() {
 				if more = record != nil; !more {
 					break
 				}
-				requests = appendDeletion(requests, (*flowKey)(record))
+				if wanted {
+					requests = appendDeletion(requests, (*flowKey)(record))
+				}
 				c.ring.consume(record)
 			}
 			if len(requests) > 0 {
@@ -87,6 +90,32 @@ func (c *conntrackCleaner) run() {
 			}
 		}
 	}
+}
+
+// hasEntries reports false if conntrack's table is known to be empty, as it is while no rule uses it.
+func (c *conntrackCleaner) hasEntries() bool {
+	const getStats, entriesAttribute = 5, 1 // IPCTNL_MSG_CT_GET_STATS and CTA_STATS_GLOBAL_ENTRIES
+	const attributeAt = unix.SizeofNlMsghdr + nl.SizeofNfgenmsg
+	var answer [256]byte
+	for {
+		if _, err := unix.Read(c.netlink, answer[:]); err != nil && !errors.Is(err, unix.ENOBUFS) {
+			break
+		}
+	}
+	var request [attributeAt]byte
+	putRequestHeader(request[:], getStats)
+	_, _ = unix.Write(c.netlink, request[:]) // the kernel answers before this returns
+	n, _ := unix.Read(c.netlink, answer[:])
+	ne := binary.NativeEndian
+	return n < attributeAt+8 || ne.Uint16(answer[4:]) != ne.Uint16(request[4:]) ||
+		ne.Uint16(answer[attributeAt+2:]) != entriesAttribute || ne.Uint32(answer[attributeAt+4:]) != 0
+}
+
+// putRequestHeader completes a ctnetlink message.
+func putRequestHeader(message []byte, kind uint16) {
+	binary.NativeEndian.PutUint32(message, uint32(len(message)))
+	binary.NativeEndian.PutUint16(message[4:], unix.NFNL_SUBSYS_CTNETLINK<<8|kind)
+	binary.NativeEndian.PutUint16(message[6:], unix.NLM_F_REQUEST)
 }
 
 // appendDeletion adds a ctnetlink request. The kernel finds an entry by the tuple of either direction.
@@ -120,9 +149,7 @@ func appendDeletion(b []byte, k *flowKey) []byte {
 			attribute(nl.CTA_PROTO_DST_PORT, k[keyLocalPort:keyLocalPort+2])
 		})
 	})
-	ne.PutUint32(b[start:], uint32(len(b)-start))
-	ne.PutUint16(b[start+4:], unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_DELETE)
-	ne.PutUint16(b[start+6:], unix.NLM_F_REQUEST)
+	putRequestHeader(b[start:], nl.IPCTNL_MSG_CT_DELETE)
 	return b
 }
 

@@ -112,6 +112,13 @@ type capturedReader struct {
 
 func (r *capturedReader) waiting() bool { return r != nil && r.ring.waiting() }
 
+// beforeSleep lets the next packet wake the queue's user.
+func (r *capturedReader) beforeSleep() {
+	if r != nil {
+		r.ring.release()
+	}
+}
+
 // receiveInOrder keeps a UDP flow's datagrams in order while it moves between the two paths.
 func (q *queue) receiveInOrder(batch []nic.Frame) (n int) {
 	r := q.captured
@@ -132,7 +139,7 @@ func (q *queue) receiveInOrder(batch []nic.Frame) (n int) {
 			batch[n], space = nic.Frame{Data: frame, Checksum: nic.ChecksumMaybeUnfinished}, space[len(frame):]
 			n++
 		}
-		r.ring.consume(record)
+		r.ring.hold(record)
 	}
 	if !r.ring.waiting() {
 		r.left = 0

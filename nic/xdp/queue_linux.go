@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +21,7 @@ type queue struct {
 	zeroCopy bool
 	readable int              // the socket, or an epoll set of it and the ring buffers
 	sleeper  *sleeper.Sleeper // nil in a holder
+	polled   atomic.Bool      // the user may sleep without calling Arm
 	receiver
 	transmitter
 }
@@ -95,13 +97,17 @@ func (q *queue) watch() (err error) {
 }
 
 func (q *queue) Arm() bool {
+	q.captured.beforeSleep()
 	// The socket does not report its frames while the interface is down.
 	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && !q.captured.waiting() && q.sleeper.Arm()
 }
 
 func (q *queue) Wait() error { return q.sleeper.Wait() }
 
-func (q *queue) Descriptor() int { return q.readable }
+func (q *queue) Descriptor() int {
+	q.polled.Store(true)
+	return q.readable
+}
 
 func (q *queue) close() {
 	if q.sleeper != nil {

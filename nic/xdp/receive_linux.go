@@ -57,6 +57,9 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 		if n > 0 {
 			return n, nil
 		}
+		if q.captured != nil && q.polled.Load() {
+			q.captured.beforeSleep()
+		}
 		if err := q.sleeper.Err(); err != nil {
 			return 0, err
 		}

@@ -17,6 +17,7 @@ type recordRing struct {
 	consumer, producer *atomic.Uintptr
 	records            []byte // mapped twice in a row, so that none wraps
 	mappings           [2][]byte
+	held               uintptr // the size of a record that has been read but not yet consumed; see [recordRing.hold]
 }
 
 // mapRecordRing leaves the descriptor to the caller.
@@ -39,13 +40,13 @@ func mapRecordRing(ring, size int) (*recordRing, error) {
 	return r, nil
 }
 
-func (r *recordRing) waiting() bool { return r.producer.Load() != r.consumer.Load() }
+func (r *recordRing) waiting() bool { return r.producer.Load() != r.consumer.Load()+r.held }
 
 // peek returns the next record, if it is complete and has at least the given length.
 // It empties a ring whose consumer an earlier runner has left in a wrong place.
 func (r *recordRing) peek(least int) []byte {
 	size := uintptr(len(r.records) / 2)
-	next, last := r.consumer.Load(), r.producer.Load()
+	next, last := r.consumer.Load()+r.held, r.producer.Load()
 	if next == last {
 		return nil
 	}
@@ -59,16 +60,34 @@ func (r *recordRing) peek(least int) []byte {
 			return record[unix.BPF_RINGBUF_HDR_SZ:][:length]
 		}
 	}
+	r.held = 0
 	r.consumer.Store(last)
 	return nil
 }
 
 // consume passes the record that peek returned.
 func (r *recordRing) consume(record []byte) {
-	r.consumer.Add(uintptr(unix.BPF_RINGBUF_HDR_SZ+len(record)+7) &^ 7)
+	r.hold(record)
+	r.release()
+}
+
+// hold passes the record that peek returned, but keeps its space until the next hold or release. The
+// kernel interrupts a processor to wake the reader whenever a record enters an empty ring, and this
+// spares it that. Meanwhile the descriptor stays readable, so a reader must release before it sleeps.
+func (r *recordRing) hold(record []byte) {
+	r.release()
+	r.held = uintptr(unix.BPF_RINGBUF_HDR_SZ+len(record)+7) &^ 7
+}
+
+func (r *recordRing) release() {
+	if r.held != 0 {
+		r.consumer.Add(r.held)
+		r.held = 0
+	}
 }
 
 func (r *recordRing) close() {
+	r.release()
 	for _, mapping := range r.mappings {
 		if mapping != nil {
 			_ = unix.Munmap(mapping)
