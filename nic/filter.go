@@ -8,7 +8,7 @@ type Filter struct {
 	// the ARP requests and neighbour solicitations for them, are the stack's alone.
 	Addrs []netip.Addr
 	// Groups are the multicast groups that the stack has joined, all-nodes among
-	// them if it runs IPv6. A host on the same device goes on hearing them.
+	// them if it runs IPv6. The host still receives them too, if it shares the device.
 	Groups []netip.Addr
 	// BroadcastPorts are the UDP ports on which the stack hears IPv4 broadcasts, as the host does.
 	BroadcastPorts []uint16

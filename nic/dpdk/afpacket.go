@@ -20,10 +20,10 @@ import (
 
 const (
 	// packetSlot is the size of a slot in the kernel's ring. The driver cuts
-	// frames to it without a word, and a veth or GRO delivers super-frames,
+	// longer frames to this size silently, and a veth or GRO delivers super-frames,
 	// so it is the largest that the driver will copy into an mbuf.
 	packetSlot = 65424
-	// packetRoom is a slot less its header.
+	// packetRoom is the size of a slot without its header.
 	packetRoom = packetSlot - unix.SizeofTpacket2Hdr
 
 	defaultPacketSlots = 512
@@ -41,7 +41,7 @@ type packetInterface struct {
 var packetInterfaces = map[packetInterface]bool{}
 
 // prepareAFPacket gives the stack a MAC of its own, so that the kernel takes
-// the stack's frames for another host's and neither answers nor forwards them.
+// the stack's frames for another machine's and neither answers nor forwards them.
 func prepareAFPacket(d *device, o driver.Options, p *profile) error {
 	iface, err := packetLink(d)
 	if err != nil {
@@ -146,7 +146,7 @@ func sizePacketRings(d *device, p *profile) error {
 	if err != nil {
 		return err
 	}
-	// One block, because the driver takes slots to lie end to end.
+	// The ring has one block, because the driver takes slots to lie end to end.
 	page := os.Getpagesize()
 	block := (slots*packetSlot + page - 1) / page * page
 	d.args = append(d.args, fmt.Sprintf("qpairs=%d,framesz=%d,framecnt=%d,blocksz=%d",

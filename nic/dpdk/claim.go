@@ -17,7 +17,7 @@ func (l *link) Share() (driver.Handover, error) {
 	return driver.Handover{}, fmt.Errorf("%w: a DPDK port ends with its process", errors.ErrUnsupported)
 }
 
-// Claim is empty, except on net_tap. There it is a queue that takes no frames, and keeps the device and its addresses.
+// Claim returns no descriptors, except on net_tap. There it returns a queue that takes no frames but keeps the device and its addresses.
 func (l *link) Claim() (driver.Handover, error) {
 	l.asking.Lock()
 	defer l.asking.Unlock()
@@ -43,7 +43,7 @@ func (l *link) dropClaim() {
 	}
 }
 
-// detachedQueue adds one to the device that sibling is a queue of (Documentation/networking/tuntap.rst, section 3.3).
+// detachedQueue adds a detached queue to the device that sibling is a queue of (Documentation/networking/tuntap.rst, section 3.3).
 func detachedQueue(sibling int) (int, error) {
 	var request unix.Ifreq
 	if err := unix.IoctlIfreq(sibling, unix.TUNGETIFF, &request); err != nil {

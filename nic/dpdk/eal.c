@@ -104,7 +104,7 @@ enum {
 	REHEARSAL_PASSED = 42, // not 0, with which --help exits
 };
 
-static _Noreturn void rehearse(int argc, char **argv, int log_fd)
+static _Noreturn void dry_run(int argc, char **argv, int log_fd)
 {
 	// Go's handlers cannot run in a child that has none of Go's threads.
 	for (int sig = 1; sig < NSIG; sig++)
@@ -120,11 +120,11 @@ static _Noreturn void rehearse(int argc, char **argv, int log_fd)
 	_exit(rte_eal_init(argc, argv) < 0 ? 1 : REHEARSAL_PASSED);
 }
 
-bool duet_eal_rehearse(int argc, char **argv, int log_fd)
+bool duet_eal_dry_run(int argc, char **argv, int log_fd)
 {
 	pid_t child = fork();
 	if (child == 0)
-		rehearse(argc, argv, log_fd);
+		dry_run(argc, argv, log_fd);
 	if (child < 0)
 		return true; // nothing learnt: let the real start decide
 	int status;

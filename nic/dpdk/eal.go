@@ -33,7 +33,7 @@ import (
 // control path is not safe for two threads.
 var control sync.Mutex
 
-// eal is the state of the environment layer, which gets one try in a process.
+// eal is the state of the environment layer, which a process can try to start only once.
 var eal struct {
 	tried bool
 	err   error
@@ -57,7 +57,7 @@ func startEAL(first bus, onlyHuge bool) error {
 	if eal.tried {
 		return eal.err
 	}
-	// A fresh goroutine, so that DPDK's threads do not inherit, and keep
+	// This runs on a fresh goroutine, so that DPDK's threads do not inherit, and keep
 	// alive, a namespace that the caller's thread is visiting.
 	done := make(chan error)
 	go func() { done <- chooseArgsAndStart(first, onlyHuge, strings.Fields(os.Getenv(argsVariable))) }()
@@ -74,13 +74,13 @@ func chooseArgsAndStart(first bus, onlyHuge bool, extra []string) error {
 
 	// Free huge pages may still be out of this user's or container's reach.
 	args := ealArgs(extra, &cpus, prefix, first, true)
-	if hugeMiB("/sys", freePages) < hugeStartMiB || rehearse(args) != nil {
+	if hugeMiB("/sys", freePages) < hugeStartMiB || dryRun(args) != nil {
 		if onlyHuge {
 			return nil
 		}
 		args = ealArgs(extra, &cpus, prefix, first, false)
 		if len(extra) > 0 {
-			if err := rehearse(args); err != nil {
+			if err := dryRun(args); err != nil {
 				return err
 			}
 		}
@@ -98,9 +98,9 @@ func chooseArgsAndStart(first bus, onlyHuge bool, extra []string) error {
 	return eal.err
 }
 
-// rehearse tries args in a child process. Given bad ones, DPDK prints pages
+// dryRun tries args in a child process. Given bad ones, DPDK prints pages
 // of usage, exits or aborts, depending on its version.
-func rehearse(args []string) error {
+func dryRun(args []string) error {
 	fd, err := unix.MemfdCreate("dpdk-log", unix.MFD_CLOEXEC)
 	if err != nil {
 		return os.NewSyscallError("memfd_create", err)
@@ -112,7 +112,7 @@ func rehearse(args []string) error {
 		argv[i] = C.CString(arg)
 		defer C.free(unsafe.Pointer(argv[i]))
 	}
-	if C.duet_eal_rehearse(C.int(len(args)), &argv[0], C.int(fd)) {
+	if C.duet_eal_dry_run(C.int(len(args)), &argv[0], C.int(fd)) {
 		return nil
 	}
 	text, _ := io.ReadAll(io.NewSectionReader(log, 0, C.DUET_LOG_LEN))
@@ -142,7 +142,7 @@ func removeRuntimeDir(prefix string) {
 	}
 }
 
-// seeLog is the cure when only DPDK knows the cause.
+// seeLog is the advice for when only DPDK knows the cause.
 const seeLog = "set " + argsVariable + "=--log-level=*:debug to see DPDK's log"
 
 // takeLog returns the first line that DPDK logged since the last call.

@@ -41,7 +41,7 @@ func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, first bus, huge b
 			args = append(args, arg)
 		}
 	}
-	// One lcore that may run wherever the process may: nothing gets pinned.
+	// DPDK gets one lcore, which may run on any of the process's CPUs, so that no thread is pinned.
 	add("--lcores=0@("+cpuList(cpus)+")", "-l", "-c")
 	add("--file-prefix=" + prefix)
 	add("--no-telemetry", "--telemetry")

@@ -22,9 +22,9 @@ enum {
 
 // duet_eal_start starts the environment layer on a new thread.
 int duet_eal_start(int argc, char **argv, bool keep_log);
-// duet_eal_rehearse reports whether it starts in a child process, whose
+// duet_eal_dry_run reports whether it starts in a child process, whose
 // standard error is log_fd.
-bool duet_eal_rehearse(int argc, char **argv, int log_fd);
+bool duet_eal_dry_run(int argc, char **argv, int log_fd);
 // duet_log_take moves the kept log to out and returns its length.
 size_t duet_log_take(char out[DUET_LOG_LEN]);
 

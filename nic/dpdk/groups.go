@@ -16,7 +16,7 @@ import (
 
 // SetFilter only lists the groups. The port is the stack's alone and has asked
 // for all multicast, but a NIC denies that to a VF that it does not trust, often
-// without a word. A device that has no list has no filter either.
+// silently. A device that has no list has no filter either.
 func (l *link) SetFilter(f nic.Filter) error {
 	l.asking.Lock()
 	defer l.asking.Unlock()
@@ -28,7 +28,7 @@ func (l *link) SetFilter(f nic.Filter) error {
 	}
 	macs := multicast.MACs(append(multicast.Implied(f), f.Groups...)...)
 	if len(macs) > multicast.MaxListed {
-		// Neighbour discovery comes first.
+		// The groups of neighbour discovery take priority.
 		if macs = multicast.MACs(multicast.Implied(f)...); len(macs) > multicast.MaxListed {
 			return nil
 		}

@@ -75,7 +75,7 @@ func open(text string, o driver.Options, prepare func(*device, driver.Options) (
 		return nil, err
 	}
 	if o.PortsOnly {
-		return nil, fmt.Errorf("%w: the stack is a host of its own on a DPDK port, and cannot share the kernel's address; use an xdp: link, or set DUET_ADDR to an address or dhcp", unix.EINVAL)
+		return nil, fmt.Errorf("%w: the stack is a separate machine on a DPDK port, and cannot share the kernel's address; use an xdp: link, or set DUET_ADDR to an address or dhcp", unix.EINVAL)
 	}
 	if err := vlan.Check(o.VLAN); err != nil {
 		return nil, err
@@ -150,7 +150,7 @@ func (l *link) watch() {
 	err := fmt.Errorf("dpdk:%s was reset or removed: %w", l.port.device.name, unix.ENODEV)
 	l.failure.Store(&err)
 	for _, q := range l.queues {
-		q.sleeper.rouse()
+		q.sleeper.interrupt()
 	}
 }
 
@@ -176,7 +176,7 @@ func (l *link) Up() bool {
 	}
 }
 
-// beginClose reports whether it is the first call. After it, those that hold asking leave the port alone.
+// beginClose reports whether it is the first call. After it, callers that hold the lock asking leave the port alone.
 func (l *link) beginClose() bool {
 	l.asking.Lock()
 	defer l.asking.Unlock()

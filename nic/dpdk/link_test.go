@@ -156,8 +156,8 @@ func TestStageRefusesWhatWouldNotFit(t *testing.T) {
 	assert.Len(t, q.Stage(1514, nic.Offload{}), 1514) // never flushed, and still back at Close
 }
 
-func TestNapGrowsWithIdleTime(t *testing.T) {
-	assert.Equal(t, minNap, napAfter(0))
-	assert.Equal(t, time.Millisecond, napAfter(8*time.Millisecond))
-	assert.Equal(t, maxNap, napAfter(time.Hour))
+func TestIntervalGrowsWithIdleTime(t *testing.T) {
+	assert.Equal(t, minInterval, intervalAfter(0))
+	assert.Equal(t, time.Millisecond, intervalAfter(8*time.Millisecond))
+	assert.Equal(t, maxInterval, intervalAfter(time.Hour))
 }

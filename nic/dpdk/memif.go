@@ -117,7 +117,7 @@ func checkCanListen(address string) error {
 
 // retireListener closes the listening socket that the driver forgets, which
 // holds the address and leads a client to freed memory. Its number stays
-// taken, because DPDK's interrupt thread still has it on file.
+// taken, because DPDK's interrupt thread still refers to it.
 func retireListener(address string) {
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {

@@ -32,7 +32,7 @@ func preparePCI(d *device, o driver.Options, p *profile) error {
 			p.wake = wakeByTimer
 		}
 		// Starting a port resets its link. Until that is back, an announcement
-		// would be lost and a switch refused. No cable is no error, though.
+		// would be lost and a switch refused. A missing cable is not an error, though.
 		for start := time.Now(); !port.hasCarrier() && time.Since(start) < carrierLimit; {
 			time.Sleep(carrierCheck)
 		}
@@ -48,7 +48,7 @@ func usesMSIX(root sysfs.Root, address string) bool {
 	})
 }
 
-// pciCure is for a device that DPDK could not attach. Only its log tells the causes apart.
+// pciCure returns the advice for a device that DPDK could not attach. Only its log tells the causes apart.
 func pciCure(err error) string {
 	if strings.Contains(err.Error(), "DMA remapping") {
 		return "raise ulimit -l or grant CAP_IPC_LOCK; failing that, reserve huge pages or raise vfio_iommu_type1's dma_entry_limit"

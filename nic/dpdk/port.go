@@ -79,7 +79,7 @@ func openPort(d *device, profile *profile) (*port, error) {
 	return p, nil
 }
 
-// plan settles info and config from the profile and what the device states.
+// plan decides info and config from the profile and what the device states.
 func (p *port) plan() error {
 	var can C.struct_duet_abilities
 	if code := C.duet_port_abilities(p.id, &can); code < 0 {
@@ -114,8 +114,8 @@ func (p *port) plan() error {
 	return nil
 }
 
-// start falls back to polling, as asking is the only way to learn whether a
-// device has receive interrupts.
+// start falls back to polling, because the only way to learn whether a
+// device has receive interrupts is to ask for them.
 func (p *port) start() error {
 	err := p.configureAndStart()
 	if err != nil && p.profile.wake == wakeByInterrupt {

@@ -86,7 +86,7 @@ void duet_queue_receive(struct duet_queue *q, bool interrupt)
 	q->received_count = 0;
 	if (duet_port_is_lost(q->port))
 		return;
-	// Devices mask an interrupt as it fires, so "on" is said every time.
+	// Devices mask an interrupt as it fires, so it is switched on again every time.
 	if (interrupt)
 		rte_eth_dev_rx_intr_enable(q->port, q->index);
 	else if (q->interrupt_on)
@@ -95,7 +95,7 @@ void duet_queue_receive(struct duet_queue *q, bool interrupt)
 	if (interrupt)
 		rte_mb(); // a frame is either in this burst or raises the interrupt
 
-	// Always a whole burst: vector drivers return nothing for a short one.
+	// Always ask for a whole burst, because vector drivers return nothing for a short one.
 	q->received_count = rte_eth_rx_burst(q->port, q->index, mbufs(q->held), DUET_RX_BURST);
 	for (unsigned i = 0; i < q->received_count; i++) {
 		struct rte_mbuf *m = q->held[i];
@@ -149,7 +149,7 @@ static void request_offload(const struct duet_queue *q, struct rte_mbuf *m, cons
 
 	m->ol_flags |= RTE_MBUF_F_TX_TCP_SEG;
 	m->tso_segsz = s->segment_size;
-	// Here the conventions part: DPDK's pseudo-header sum has no length.
+	// Unlike ours, DPDK's pseudo-header sum leaves the length out.
 	tcp->cksum = v4 ? rte_ipv4_phdr_cksum(ip, m->ol_flags) : rte_ipv6_phdr_cksum(ip, m->ol_flags);
 	if (v4 && q->ip_checksum) {
 		m->ol_flags |= RTE_MBUF_F_TX_IP_CKSUM;
@@ -177,7 +177,7 @@ static void move_staged_to_backlog(struct duet_queue *q)
 			ok = fill_chain(q, m, q->supers[supers++], s->len);
 		if (ok && s->checksum_start != 0) {
 			request_offload(q, m, s);
-			// Once only: some drivers rewrite the checksum field here.
+			// This must happen only once, because some drivers rewrite the checksum field here.
 			ok = rte_eth_tx_prepare(q->port, q->index, &m, 1) == 1;
 		}
 		if (ok)

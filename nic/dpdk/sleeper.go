@@ -13,24 +13,26 @@ import (
 	"github.com/duet/duet/internal/system/fdwait"
 )
 
-// A queue without interrupts naps for a share of the time that it has been
-// idle, so a frame is late by little more than that share of the gap before it.
+// A queue without interrupts polls on a timer. The interval is a fraction of the time for which
+// the queue has been idle, so a frame is delayed by little more than that fraction of the gap before it.
 const (
-	minNap   = 50 * time.Microsecond
-	maxNap   = 4 * time.Millisecond
-	napShare = 8
+	minInterval = 50 * time.Microsecond
+	maxInterval = 4 * time.Millisecond
+	idleShare   = 8
 )
 
-func napAfter(idle time.Duration) time.Duration { return min(max(idle/napShare, minNap), maxNap) }
+func intervalAfter(idle time.Duration) time.Duration {
+	return min(max(idle/idleShare, minInterval), maxInterval)
+}
 
-// A sleeper is the Arm and Wait of one queue. Only wait and rouse may run
+// A sleeper implements Arm and Wait for one queue. Only wait and interrupt may run
 // beside its other methods.
 type sleeper struct {
 	source wakeSource
 	// signal is the device's descriptor, or a timerfd of ours: Go's own
 	// timers sleep no less than a millisecond in an idle process.
 	signal int
-	alarm  int // an eventfd, for rouse
+	alarm  int // an eventfd, for interrupt
 	either int // an epoll set of signal and alarm
 	owned  []int
 	waiter *fdwait.Waiter
@@ -38,7 +40,7 @@ type sleeper struct {
 
 	traffic     bool // since the last arm
 	lastTraffic time.Time
-	nap         time.Duration
+	interval    time.Duration
 }
 
 // newSleeper returns a sleeper that wakes on fd, unless source is the timer.
@@ -87,11 +89,11 @@ func (s *sleeper) own(fd int, err error) (int, error) {
 
 func (s *sleeper) noteTraffic() { s.traffic = true }
 
-// expectAnswer follows a transmission, and cuts short a long nap under way.
+// expectAnswer is called after a transmission. It shortens the current interval, since an answer may come soon.
 func (s *sleeper) expectAnswer() {
 	s.traffic = true
-	if s.nap > minNap && s.armed.Load() {
-		s.setTimer(minNap)
+	if s.interval > minInterval && s.armed.Load() {
+		s.setTimer(minInterval)
 	}
 }
 
@@ -109,16 +111,16 @@ func (s *sleeper) arm() bool {
 		if s.traffic {
 			s.traffic, s.lastTraffic = false, now
 		}
-		s.setTimer(napAfter(now.Sub(s.lastTraffic)))
+		s.setTimer(intervalAfter(now.Sub(s.lastTraffic)))
 	}
 	s.armed.Store(true)
 	return s.waiter.Arm()
 }
 
 // setTimer also clears an earlier expiry. It cannot fail on a timerfd.
-func (s *sleeper) setTimer(nap time.Duration) {
-	s.nap = nap
-	_ = unix.TimerfdSettime(s.signal, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(nap))}, nil)
+func (s *sleeper) setTimer(interval time.Duration) {
+	s.interval = interval
+	_ = unix.TimerfdSettime(s.signal, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(interval))}, nil)
 }
 
 func (s *sleeper) wait() error {
@@ -127,8 +129,8 @@ func (s *sleeper) wait() error {
 	return err
 }
 
-// rouse ends the armed wait, and every later one.
-func (s *sleeper) rouse() { _, _ = unix.Write(s.alarm, binary.NativeEndian.AppendUint64(nil, 1)) }
+// interrupt ends the armed wait, and every later one.
+func (s *sleeper) interrupt() { _, _ = unix.Write(s.alarm, binary.NativeEndian.AppendUint64(nil, 1)) }
 
 func (s *sleeper) close() {
 	if s.waiter != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/duet/duet/nic/driver/rss"
 )
 
-// steering deals the started device's table out to its queues, and returns what the device then says it does.
+// steering spreads the started device's RSS table evenly over its queues, and returns the settings that the device then reports.
 func (p *port) steering() rss.Table {
 	table := rss.Table{Queues: len(p.rings)}
 	var set C.struct_duet_rss

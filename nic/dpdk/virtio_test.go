@@ -50,7 +50,7 @@ func TestVirtio(t *testing.T) {
 			if early {
 				require.False(t, q.Arm(), "a frame came before the interrupt was on")
 			} else {
-				giveUp := time.AfterFunc(patience, q.sleeper.rouse)
+				giveUp := time.AfterFunc(patience, q.sleeper.interrupt)
 				require.NoError(t, q.Wait())
 				require.True(t, giveUp.Stop(), "no interrupt came")
 			}

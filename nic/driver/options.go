@@ -18,13 +18,13 @@ type Options struct {
 	// VLAN, if not zero, is the 802.1Q network to join. The link adds and strips the tag, and passes no other frames.
 	VLAN uint16
 	// PortsOnly says that the addresses are the host's. The link is a [PortFilterer], and
-	// takes no ARP or neighbour discovery. A driver with no host beside it refuses this.
+	// takes no ARP or neighbour discovery. A driver that cannot share its device with the host refuses this.
 	PortsOnly bool
 	// Claim, if it has descriptors, is what [Sharer.Claim] returned for the last link on
 	// the device, which has been closed. The new link takes its place without a gap: a TAP
 	// device stays, and the host sees none of the diverted flows. The caller keeps the descriptors.
 	Claim Handover
-	// NoWait says that whoever has the device is known to be alive, so that a busy device is an error at once.
+	// NoWait says that whoever has the device is known to be alive, so a busy device is an error at once.
 	NoWait bool
 }
 

@@ -33,14 +33,14 @@ func (n Name) accessRights() (r accessRights) {
 	return r
 }
 
-// admit judges the peer of the socket that has the given name.
+// admit reports whether the peer of the named socket has the right to open the link.
 func (r accessRights) admit(peer credentials, proofs []int, ownName string) bool {
 	owns := (r.owner != 0 || r.group != 0) && (r.owner == 0 || r.owner == peer.Uid) && (r.group == 0 || peer.isIn(r.group))
-	return owns || !r.privileged && isKin(peer) || len(proofs) == 1 && provesPrivilege(proofs[0], ownName)
+	return owns || !r.privileged && isSameUserOrRoot(peer) || len(proofs) == 1 && provesPrivilege(proofs[0], ownName)
 }
 
-// isKin reports whether the peer is this process's user, or root.
-func isKin(peer credentials) bool { return peer.Uid == 0 || int(peer.Uid) == os.Geteuid() }
+// isSameUserOrRoot reports whether the peer is this process's user, or root.
+func isSameUserOrRoot(peer credentials) bool { return peer.Uid == 0 || int(peer.Uid) == os.Geteuid() }
 
 func proofPrefix(verifier string) string { return "@duet/proof/" + digest(verifier) + "/" }
 

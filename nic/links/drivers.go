@@ -11,7 +11,7 @@ import (
 	"github.com/duet/duet/nic/xdp"
 )
 
-// A driver lacks hold and resume if its links die with their process.
+// An opener has the entry points of a driver. It lacks hold and resume if the driver's links cannot outlive their process.
 type opener struct {
 	open   func(device string, o driver.Options) (nic.Link, error)
 	hold   func(device string, o driver.Options) (driver.Holder, error)
@@ -30,7 +30,7 @@ func (n Name) Open(o driver.Options) (nic.Link, error) {
 	if !known {
 		return nil, errNoLink(n.String())
 	}
-	return d.open(n.Device, n.giveWay(o))
+	return d.open(n.Device, n.evictFinisher(o))
 }
 
 // Hold opens the link for runners to resume. If the error matches
@@ -40,7 +40,7 @@ func (n Name) Hold(o driver.Options) (driver.Holder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.hold(n.Device, n.giveWay(o))
+	return d.hold(n.Device, n.evictFinisher(o))
 }
 
 // Resume runs a held link, by the rules of [driver.Holder]. The descriptors in h

@@ -18,7 +18,7 @@ func (n Name) ExpectedMTU() int {
 		case "iface":
 			iface = value
 		case "mtu":
-			// One out of range is for the driver to refuse. It must not spoil the shared link.
+			// The driver will refuse a value that is out of range. Such a value must not lower the shared link's MTU.
 			if mtu, err := strconv.Atoi(value); err == nil && mtu >= leastForIPv4 {
 				return min(mtu, nic.MaxMTU)
 			}

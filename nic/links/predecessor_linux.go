@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/nic/driver"
 )
 
-// A Program is the process whose link a finisher stands by.
+// A Program is the process whose streams a finisher is waiting to take over.
 type Program interface {
 	// Ended is closed once it has ended.
 	Ended() <-chan struct{}
@@ -24,15 +24,15 @@ type Program interface {
 
 // A Listener is how successors find a finisher. It lasts as long as the process.
 type Listener struct {
-	// Successors has those that could open the link, once the program has ended.
+	// Successors delivers the processes that ask for the link and have the right to open it, once the program has ended.
 	Successors chan *Successor
 
-	link      Name
-	options   driver.Options
-	program   Program
-	socket    *net.UnixListener
-	strangers chan struct{}
-	offering  atomic.Bool
+	link       Name
+	options    driver.Options
+	program    Program
+	socket     *net.UnixListener
+	otherUsers chan struct{}
+	offering   atomic.Bool
 }
 
 // Listen serves the successors of a program that has opened the link with those options.
@@ -41,7 +41,7 @@ func (n Name) Listen(o driver.Options, program Program) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{Successors: make(chan *Successor), link: n, options: o, program: program, socket: socket, strangers: make(chan struct{}, maxStrangers)}
+	l := &Listener{Successors: make(chan *Successor), link: n, options: o, program: program, socket: socket, otherUsers: make(chan struct{}, maxOtherUsers)}
 	go l.accept()
 	return l, nil
 }
@@ -57,18 +57,18 @@ func (l *Listener) accept() {
 			continue
 		}
 		peer, err := peerOf(conn)
-		if err == nil && isKin(peer) {
+		if err == nil && isSameUserOrRoot(peer) {
 			go l.serve(conn, peer)
 			continue
 		}
-		if err != nil || len(l.strangers) == cap(l.strangers) {
+		if err != nil || len(l.otherUsers) == cap(l.otherUsers) {
 			_ = conn.Close()
 			continue
 		}
-		l.strangers <- struct{}{}
+		l.otherUsers <- struct{}{}
 		go func() {
 			l.serve(conn, peer)
-			<-l.strangers
+			<-l.otherUsers
 		}()
 	}
 }
@@ -80,7 +80,7 @@ func (l *Listener) serve(conn *net.UnixConn, peer credentials) {
 		_ = s.conn.Send(answer{})
 	case l.offering.Load():
 		_ = s.conn.Send(answer{InUse: true, Passing: true})
-	case !l.awaitEnd(s.request.Patience):
+	case !l.awaitEnd(s.request.Timeout):
 		_ = s.conn.Send(answer{InUse: true})
 	default:
 		l.Successors <- s
@@ -161,6 +161,6 @@ func (s *Successor) Offer(streams Streams, claim driver.Handover) (taken bool) {
 	_ = s.conn.SetReadDeadline(time.Now().Add(teardownLimit))
 	request, descriptors, err := s.conn.Receive()
 	unixmsg.CloseAll(descriptors)
-	// A successor that is only slow has the link by now, and must not be fought for it.
+	// A successor that is only slow has the link by now, so the finisher must not open it again.
 	return err == nil && request.Commit || errors.Is(err, os.ErrDeadlineExceeded)
 }

@@ -30,17 +30,17 @@ type Request struct {
 	Addrs     []netip.Addr
 	VLAN      uint16
 	PortsOnly bool
-	// Patience is how long the successor will wait for a program that is alive to end.
-	Patience time.Duration
-	Commit   bool
+	// Timeout is how long the successor will wait for a program that is alive to end.
+	Timeout time.Duration
+	Commit  bool
 }
 
 // An answer comes with the descriptors of the streams, and then those of the claim. A finisher
 // that gives the link up without streams does not answer, but closes the link and then the connection.
 type answer struct {
-	// InUse says that the link is not the finisher's to give.
+	// InUse says that a living program has the link, so the finisher cannot give it up.
 	InUse bool
-	// Passing says that it is being offered to another successor, whose finisher may soon be the one to ask.
+	// Passing says that it is being offered to another successor, so the caller should try again and ask that one's finisher.
 	Passing    bool
 	Streams    Streams
 	StreamsLen int
@@ -122,8 +122,8 @@ func (i *Inheritance) Close() {
 	*i = Inheritance{}
 }
 
-// giveWay has any finisher reset its streams and close the link.
-func (n Name) giveWay(o driver.Options) driver.Options {
+// evictFinisher has any finisher reset its streams and close the link.
+func (n Name) evictFinisher(o driver.Options) driver.Options {
 	if o.NoWait || len(o.Claim.Descriptors) > 0 {
 		return o // Inherit has asked
 	}

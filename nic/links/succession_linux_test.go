@@ -21,12 +21,12 @@ func TestProofHoldsOnlyForItsVerifier(t *testing.T) {
 	proofs := provePrivilege("@one")
 	defer unixmsg.CloseAll(proofs)
 	require.Len(t, proofs, 1)
-	stranger, rights := credentials{Ucred: unix.Ucred{Uid: testrig.Nobody}}, accessRights{privileged: true}
-	assert.True(t, rights.admit(stranger, proofs, "@one"))
-	assert.False(t, rights.admit(stranger, proofs, "@another"))
+	otherUser, rights := credentials{Ucred: unix.Ucred{Uid: testrig.Nobody}}, accessRights{privileged: true}
+	assert.True(t, rights.admit(otherUser, proofs, "@one"))
+	assert.False(t, rights.admit(otherUser, proofs, "@another"))
 	assert.False(t, rights.admit(credentials{}, nil, "@one"), "the same user without the capability")
 	require.NoError(t, unix.SetsockoptInt(proofs[0], unix.SOL_SOCKET, unix.SO_DEBUG, 0))
-	assert.False(t, rights.admit(stranger, proofs, "@one"), "anyone can choose the name")
+	assert.False(t, rights.admit(otherUser, proofs, "@one"), "anyone can choose the name")
 }
 
 func TestOwnerAndGroupOfATAPDeviceAreAdmitted(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// strangerPatience is all the time that sockets of other users can cost a successor, unless they prove their right to the link.
-	strangerPatience = 500 * time.Millisecond
-	// maxStrangers bounds the connections of other users that either side attends to at once.
-	maxStrangers = 64
+	// otherUsersTimeout bounds the total time that a successor waits on other users' sockets, unless they prove their right to the link.
+	otherUsersTimeout = 500 * time.Millisecond
+	// maxOtherUsers bounds the connections of other users that either side attends to at once.
+	maxOtherUsers = 64
 	// signalGrace lets a program that was signalled a moment ago begin to end.
 	signalGrace = 100 * time.Millisecond
 	// teardownLimit bounds the wait for a program that is ending, which may have much memory to free or a core to dump.
@@ -48,7 +48,7 @@ func (n Name) contactFinishers() (contacts []*contact) {
 	rights := n.accessRights()
 	greeted, late := make(chan *contact), make(chan struct{})
 	defer close(late)
-	strangers := 0
+	otherUsers := 0
 	for _, name := range names {
 		conn, err := net.DialUnix(socketKind, &net.UnixAddr{Name: "@duet/successor/" + randomPart()}, &net.UnixAddr{Name: name})
 		if err != nil {
@@ -56,15 +56,15 @@ func (n Name) contactFinishers() (contacts []*contact) {
 		}
 		c := &contact{UnixConn: conn, name: name}
 		switch peer, err := peerOf(conn); {
-		case err == nil && isKin(peer):
+		case err == nil && isSameUserOrRoot(peer):
 			if c.greet(rights, unixmsg.Timeout) != nil {
 				contacts = append(contacts, c)
 			}
-		case err == nil && strangers < maxStrangers:
-			strangers++
-			go func() { // even closing a stranger's descriptor may block
+		case err == nil && otherUsers < maxOtherUsers:
+			otherUsers++
+			go func() { // even closing another user's descriptor may block
 				select {
-				case greeted <- c.greet(rights, strangerPatience):
+				case greeted <- c.greet(rights, otherUsersTimeout):
 				case <-late:
 					_ = c.Close()
 				}
@@ -73,7 +73,7 @@ func (n Name) contactFinishers() (contacts []*contact) {
 			_ = c.Close()
 		}
 	}
-	for timeout := time.After(strangerPatience); strangers > 0; strangers-- {
+	for timeout := time.After(otherUsersTimeout); otherUsers > 0; otherUsers-- {
 		select {
 		case c := <-greeted:
 			if c != nil {
@@ -112,19 +112,19 @@ func (n Name) succeed(o driver.Options, format int) *Inheritance {
 }
 
 func (n Name) askFinishers(o driver.Options, format int) (heir *Inheritance, passing bool) {
-	request := Request{Link: n, Addrs: o.Addrs, VLAN: o.VLAN, PortsOnly: o.PortsOnly, Patience: signalGrace}
+	request := Request{Link: n, Addrs: o.Addrs, VLAN: o.VLAN, PortsOnly: o.PortsOnly, Timeout: signalGrace}
 	if n.Kind == "xdp" {
-		request.Patience = xdp.ReleaseGrace
+		request.Timeout = xdp.ReleaseGrace
 	}
 	heir = new(Inheritance)
-	var strangersEnd time.Time
+	var otherUsersDeadline time.Time
 	for _, c := range n.contactFinishers() {
 		if !c.trusted {
-			// It may be real all the same, on a device that is open to all. Nothing that it says counts.
-			if strangersEnd.IsZero() {
-				strangersEnd = time.Now().Add(strangerPatience)
+			// On a device that anyone may open, this may still be a real finisher. It is asked to leave, but its answer is ignored.
+			if otherUsersDeadline.IsZero() {
+				otherUsersDeadline = time.Now().Add(otherUsersTimeout)
 			}
-			_, _, _ = c.ask(unixmsg.Wary[Request, answer](c.UnixConn), request, strangersEnd)
+			_, _, _ = c.ask(unixmsg.Wary[Request, answer](c.UnixConn), request, otherUsersDeadline)
 			_ = c.Close()
 			continue
 		}

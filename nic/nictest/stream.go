@@ -12,7 +12,7 @@ import (
 var streamMAC = nic.MAC{0x02, 's', 't', 'r', 'e', 'a'}
 
 // StreamFrame returns a numbered frame of at least 60 bytes, which is IPv4
-// enough to be steered to addr and too broken for any host to answer.
+// enough to be steered to addr and too broken for any stack to answer.
 func StreamFrame(addr netip.Addr, number, size int) []byte {
 	const etherType, destination = 12, nic.HeaderLen + 16
 	frame := append(make([]byte, udpPayload, size), numbered(number, size-udpPayload)...)

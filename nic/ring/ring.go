@@ -1,4 +1,3 @@
-// Package ring joins two stacks in memory. Give each end to one as libos.Config.Device.
 package ring
 
 import (

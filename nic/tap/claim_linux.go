@@ -23,7 +23,7 @@ func claims(claim driver.Handover, existing netlink.Link) bool {
 	return err == nil && len(claim.Descriptors) == 1 && int(index) == existing.Attrs().Index && checkAttached(claim.Descriptors[0]) == nil
 }
 
-// succeed makes the claim's queue the device's first.
+// succeed reuses the claim's queue as the first queue of the new link.
 func (d *device) succeed(claim driver.Handover) (multiQueue bool, err error) {
 	fd, err := handover.Duplicate(claim.Descriptors[0])
 	if err != nil {

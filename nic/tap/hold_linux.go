@@ -17,7 +17,7 @@ const format handover.Format = "tap2"
 
 // The order of a handover's descriptors.
 const (
-	tetherAt = iota
+	endSignalAt = iota
 	queuesAt
 )
 
@@ -58,7 +58,7 @@ func (d *device) share() (driver.Handover, error) {
 		return driver.Handover{}, fmt.Errorf("%w: a link of %d queues cannot be handed over", errors.ErrUnsupported, len(d.queues))
 	}
 	s := state{Index: int32(d.index), MTU: uint16(d.info.MTU), VLAN: d.vlan, MAC: d.info.MAC}
-	return handover.Pack(format, s, append([]int{tetherAt: d.tether.RunnerEnd()}, d.queues...))
+	return handover.Pack(format, s, append([]int{endSignalAt: d.endSignal.RunnerEnd()}, d.queues...))
 }
 
 type holder struct {
@@ -72,7 +72,7 @@ func (h *holder) Handover() driver.Handover { return handover.Clone(h.handover) 
 
 func (h *holder) Close() error {
 	h.closeOnce.Do(func() {
-		h.device.tether.Signal()
+		h.device.endSignal.Signal()
 		if h.remover != nil {
 			// If the device is gone, its index may be another's. If this
 			// fails, the device still goes with its last descriptor.

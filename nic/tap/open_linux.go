@@ -42,7 +42,7 @@ func Open(name string, o driver.Options) (nic.Link, error) {
 	return l, nil
 }
 
-// An opened link is one that no holder has, so that Close is the end of it.
+// An opened link has no holder, so its Close releases the device.
 type opened struct {
 	link
 	device  device
@@ -62,24 +62,24 @@ func (l *opened) Close() error {
 
 // A device is a TAP device that this process has attached to.
 type device struct {
-	info    nic.Info
-	index   int
-	vlan    uint16
-	created bool
-	tether  handover.Tether
-	queues  []int // descriptors
+	info      nic.Info
+	index     int
+	vlan      uint16
+	created   bool
+	endSignal handover.EndSignal
+	queues    []int // descriptors
 }
 
 func openDevice(name string, o driver.Options) (device, error) {
-	// As dev_valid_name, and without the % that asks the kernel to pick a number.
+	// These are the rules of the kernel's dev_valid_name. They also exclude the % that asks the kernel to pick a number.
 	if name == "" || name == "." || name == ".." || len(name) >= unix.IFNAMSIZ || strings.ContainsAny(name, "/:% \t\n\v\f\r\x00") {
 		return device{}, fmt.Errorf("open tap:%q: %w; use a name of 1 to 15 bytes without spaces, '/', ':' or '%%'", name, unix.EINVAL)
 	}
-	tether, err := handover.NewTether()
+	endSignal, err := handover.NewEndSignal()
 	if err != nil {
 		return device{}, fmt.Errorf("open tap:%s: %w", name, err)
 	}
-	d := device{vlan: o.VLAN, tether: tether}
+	d := device{vlan: o.VLAN, endSignal: endSignal}
 	if err := d.open(name, o); err != nil {
 		d.close()
 		return device{}, fmt.Errorf("open tap:%s: %w", name, err)
@@ -89,7 +89,7 @@ func openDevice(name string, o driver.Options) (device, error) {
 
 func (d *device) open(name string, o driver.Options) error {
 	if o.PortsOnly {
-		return fmt.Errorf("%w: the stack is a host of its own on a TAP device, and cannot share the kernel's address; use an xdp: link, or set DUET_ADDR to an address or dhcp", unix.EINVAL)
+		return fmt.Errorf("%w: the stack is a separate machine on a TAP device, and cannot share the kernel's address; use an xdp: link, or set DUET_ADDR to an address or dhcp", unix.EINVAL)
 	}
 	if err := vlan.Check(o.VLAN); err != nil {
 		return err
@@ -142,7 +142,7 @@ func infoFor(mac nic.MAC, mtu int) nic.Info {
 }
 
 func (d *device) close() {
-	d.tether.End()
+	d.endSignal.Close()
 	if len(d.queues) > 0 {
 		disableOffloads(d.queues[0])
 	}

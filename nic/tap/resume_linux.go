@@ -28,12 +28,12 @@ func (l *link) resume(h driver.Handover) error {
 	if len(h.Descriptors) <= queuesAt || s.MTU > nic.MaxMTU || s.VLAN > vlan.MaxID {
 		return handover.ErrState
 	}
-	tether := h.Descriptors[tetherAt]
-	if handover.HasEnded(tether) {
+	endSignal := h.Descriptors[endSignalAt]
+	if handover.HasEnded(endSignal) {
 		return handover.ErrEnded
 	}
 	l.info, l.network.ID = infoFor(s.MAC, int(s.MTU)), s.VLAN
-	l.probe, err = netdev.ProbeThrough(tether, int(s.Index))
+	l.probe, err = netdev.ProbeThrough(endSignal, int(s.Index))
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (l *link) resume(h driver.Handover) error {
 		return err
 	}
 	l.startCounting(int(s.Index))
-	l.listener, err = handover.Listen(tether, func() {
+	l.listener, err = handover.Listen(endSignal, func() {
 		for _, q := range l.queues {
 			q.sleeper.Fail(handover.ErrEnded)
 		}

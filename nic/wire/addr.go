@@ -6,7 +6,7 @@ import (
 	"github.com/duet/duet/nic"
 )
 
-// IsUnicast reports whether addr can be a host's on a link, as far as that shows without its subnet.
+// IsUnicast reports whether addr can be a node's address on a link, as far as that shows without its subnet.
 func IsUnicast(addr netip.Addr) bool {
 	return (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) && !addr.Is4In6()
 }

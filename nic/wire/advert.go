@@ -12,7 +12,7 @@ import (
 // Forever is the lifetime that never ends.
 const Forever = math.MaxUint32 * time.Second
 
-// An Advert is what a host uses of a router advertisement (RFC 4861 section 4.2).
+// An Advert is the part of a router advertisement that an end system uses (RFC 4861 section 4.2).
 type Advert struct {
 	MAC nic.MAC // zero if absent
 	MTU int     // zero if absent

@@ -1,6 +1,6 @@
 package wire
 
-// The extension headers that a host processes (RFC 8200 section 4).
+// The extension headers that an end system processes (RFC 8200 section 4).
 const (
 	ProtoHopByHop    Protocol = 0
 	ProtoRouting     Protocol = 43

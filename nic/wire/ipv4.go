@@ -51,7 +51,7 @@ func (p IPv4) ChecksumOK() bool    { return Sum(p[:p.HeaderLen()], 0) == 0xffff 
 func (p IPv4) Payload() []byte { return p[p.HeaderLen():min(len(p), p.TotalLen())] }
 
 // OptionsOK reports whether the options are well formed and hold no source
-// route, which hosts do not honour (RFC 7126 sections 4.3 and 4.4).
+// route, which end systems do not honour (RFC 7126 sections 4.3 and 4.4).
 func (p IPv4) OptionsOK() bool {
 	ok, _ := p.CheckOptions()
 	return ok

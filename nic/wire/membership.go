@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A Dialect is a generation of the protocols by which hosts report their groups.
+// A Dialect is a version of IGMP or MLD, by which nodes report their groups.
 type Dialect uint8
 
 // The dialects, from the newest.
@@ -58,7 +58,7 @@ func ParseMLDQuery(m ICMP) (Query, bool) {
 	return Query{Records, group, code * time.Millisecond}, len(m) >= 28 && len(m) >= 28+16*int(be.Uint16(m[26:]))
 }
 
-// A RecordType is what a host says of a group, for all sources.
+// A RecordType is what a node says of a group, for all sources.
 type RecordType uint8
 
 // The types (RFC 3376 section 4.2.12).

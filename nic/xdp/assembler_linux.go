@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
-// The registers that outlast a call.
+// These registers keep their values across a call of a kernel helper.
 const (
 	context = asm.R6 // the program's argument, such as struct xdp_md
 	cursor  = asm.R7 // the header being read

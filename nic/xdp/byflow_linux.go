@@ -20,33 +20,33 @@ func keyOf(f driver.Flow) (key flowKey) {
 // byFlow assembles a last look at a frame that is on its way to the host. The connections
 // of a dead process stay diverted one by one, so that its ports can be the host's again.
 func (c *classifier) byFlow() {
-	const hosts = "noFlow"
+	const notKept = "noFlow"
 	c.rewind()
-	c.need(nic.HeaderLen+ipv4Len, hosts)
+	c.need(nic.HeaderLen+ipv4Len, notKept)
 	c.load(asm.R2, etherType, asm.Half)
 	c.advance(nic.HeaderLen)
-	c.emit(asm.JEq.Imm(asm.R2, unix.ETH_P_IPV6, "flow6"), asm.JNE.Imm(asm.R2, unix.ETH_P_IP, hosts))
+	c.emit(asm.JEq.Imm(asm.R2, unix.ETH_P_IPV6, "flow6"), asm.JNE.Imm(asm.R2, unix.ETH_P_IP, notKept))
 	c.load(asm.R2, ipv4Protocol, asm.Byte)
 	c.load(asm.R3, ipv4Fragment, asm.Half)
-	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_TCP, hosts), asm.JSet.Imm(asm.R3, ipv4MoreFragments|ipv4OffsetMask, hosts))
+	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_TCP, notKept), asm.JSet.Imm(asm.R3, ipv4MoreFragments|ipv4OffsetMask, notKept))
 	c.keyAddrs4(ipv4Source, ipv4Destination)
 	c.skipIPv4Header()
 	c.jump("flowPorts")
 
 	c.mark("flow6")
-	c.need(ipv6Len, hosts)
+	c.need(ipv6Len, notKept)
 	c.load(asm.R2, ipv6Next, asm.Byte)
-	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_TCP, hosts))
+	c.emit(asm.JNE.Imm(asm.R2, unix.IPPROTO_TCP, notKept))
 	c.stash(flowKeyAt, ipv6Source, 32)
 	c.advance(ipv6Len)
 
 	c.mark("flowPorts")
-	c.need(portsLen, hosts)
+	c.need(portsLen, notKept)
 	c.stash(flowKeyAt+keyRemotePort, sourcePort, portsLen)
 	c.emit(asm.StoreImm(asm.RFP, flowKeyAt+keyProtocol, unix.IPPROTO_TCP, asm.Word))
-	c.lookUp(c.flows, flowKeyAt, hosts)
+	c.lookUp(c.flows, flowKeyAt, notKept)
 	c.toSocket()
-	c.mark(hosts)
+	c.mark(notKept)
 }
 
 // KeepOnly has the program of a claim divert just these flows, and gives every port back to the

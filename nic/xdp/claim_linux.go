@@ -41,7 +41,7 @@ func (l *link) Claim() (driver.Handover, error) {
 	return handover.Pack(claimFormat, claimState{Index: int32(l.device.index), Generic: l.generic}, descriptors)
 }
 
-func (l *link) KeepClaimed() { l.program.borrowed = true }
+func (l *link) KeepClaimed() { l.program.claimed = true }
 
 // openClaim returns nil for a handover without descriptors. The result is valid while they are.
 func openClaim(h driver.Handover) (*claim, error) {

@@ -27,7 +27,7 @@ const (
 	sourcePort, destinationPort, portsLen = 0, 2, 4
 )
 
-// A classifier assembles the XDP program, which decides each frame's fate from the tables.
+// A classifier assembles the XDP program, which decides from the tables where each frame goes.
 type classifier struct {
 	assembler
 	*tables
@@ -108,7 +108,7 @@ func (c *classifier) ipv4() {
 	c.skipIPv4Header()
 	c.need(portsLen, toHost)
 	c.load(kept, destinationPort, asm.Half)
-	c.ifPortIn(c.ports, overheardPorts, toBoth)
+	c.ifPortIn(c.ports, anyAddrPorts, toBoth)
 
 	c.mark("broadcast")
 	c.rewind()
@@ -175,7 +175,7 @@ func (c *classifier) arp() {
 func (c *classifier) redirect() {
 	c.mark(toStack)
 	if c.vlan != 0 {
-		// Here and not in Receive, which may be given the same frame again after a crash.
+		// The tag is stripped here and not in Receive, which may be given the same frame again after a crash.
 		c.rewind()
 		c.need(nic.HeaderLen+vlan.TagLen, toHost)
 		for offset := int16(etherType - 4); offset >= 0; offset -= 4 {
@@ -200,17 +200,17 @@ func (c *classifier) toSocket() {
 // copyFrame writes a record for a [copyReader], and goes on to the host.
 func (c *classifier) copyFrame() {
 	const size = cursor // which has done its work
-	room := int32(c.copyRoom)
+	maxLen := int32(c.copySize)
 	reserve := func() {
 		c.emit(
-			asm.LoadMapPtr(asm.R1, c.copies.FD()), asm.Mov.Imm(asm.R2, copyLengthLen+room), asm.Mov.Imm(asm.R3, 0),
+			asm.LoadMapPtr(asm.R1, c.copies.FD()), asm.Mov.Imm(asm.R2, copyLengthLen+maxLen), asm.Mov.Imm(asm.R3, 0),
 			asm.FnRingbufReserve.Call(), asm.JEq.Imm(asm.R0, 0, "full"), asm.Mov.Reg(kept, asm.R0),
 		)
 	}
 	c.mark(toBoth)
 	if c.bytewise {
 		c.rewind()
-		c.emit(asm.Mov.Reg(asm.R1, cursor), asm.Add.Imm(asm.R1, room), asm.JLT.Reg(asm.R1, end, "oversize"))
+		c.emit(asm.Mov.Reg(asm.R1, cursor), asm.Add.Imm(asm.R1, maxLen), asm.JLT.Reg(asm.R1, end, "oversize"))
 		reserve()
 		c.rewind()
 		c.emit(asm.Mov.Imm(asm.R3, 0))
@@ -218,14 +218,14 @@ func (c *classifier) copyFrame() {
 		c.need(1, "copied")
 		c.emit(
 			asm.LoadMem(asm.R1, cursor, 0, asm.Byte), asm.StoreMem(asm.R0, copyLengthLen, asm.R1, asm.Byte),
-			asm.Add.Imm(cursor, 1), asm.Add.Imm(asm.R0, 1), asm.Add.Imm(asm.R3, 1), asm.JLT.Imm(asm.R3, room, "nextByte"),
+			asm.Add.Imm(cursor, 1), asm.Add.Imm(asm.R0, 1), asm.Add.Imm(asm.R3, 1), asm.JLT.Imm(asm.R3, maxLen, "nextByte"),
 		)
 		c.mark("copied")
 		c.emit(asm.StoreMem(kept, 0, asm.R3, asm.Word))
 	} else {
 		c.emit(
 			asm.Mov.Reg(asm.R1, context), asm.FnXdpGetBuffLen.Call(), asm.Mov.Reg(size, asm.R0),
-			asm.JGT.Imm(size, room, "oversize"), asm.JLT.Imm(size, nic.HeaderLen, toHost),
+			asm.JGT.Imm(size, maxLen, "oversize"), asm.JLT.Imm(size, nic.HeaderLen, toHost),
 		)
 		reserve()
 		c.emit(

@@ -28,8 +28,8 @@ const (
 
 type lostCopies [lossCounters]atomic.Uint64
 
-// copyRoom is the room for a frame in each record: the program can reserve only a constant size.
-func copyRoom(mtu int) int { return nic.HeaderLen + vlan.TagLen + mtu }
+// copySize is the space for a frame in each record. The program can reserve only a constant size.
+func copySize(mtu int) int { return nic.HeaderLen + vlan.TagLen + mtu }
 
 // copyRingSize has room for at least 230 records.
 func copyRingSize(mtu int) int {
@@ -47,7 +47,7 @@ type copyReader struct {
 	lost     *lostCopies
 	lostPage []byte
 	tagged   bool
-	room     int
+	maxLen   int
 	batch    []byte
 }
 
@@ -64,7 +64,7 @@ func mapCopies(ring, lost, mtu int, tagged bool) (*copyReader, error) {
 	}
 	return &copyReader{
 		ring: records, lost: (*lostCopies)(unsafe.Pointer(&page[0])), lostPage: page,
-		tagged: tagged, room: copyRoom(mtu), batch: make([]byte, copiesPerBatch*copyRoom(mtu)),
+		tagged: tagged, maxLen: copySize(mtu), batch: make([]byte, copiesPerBatch*copySize(mtu)),
 	}, nil
 }
 
@@ -73,11 +73,11 @@ func (r *copyReader) waiting() bool { return r != nil && r.ring.waiting() }
 // receive moves frames out of the ring.
 func (r *copyReader) receive(batch []nic.Frame, checksum nic.ChecksumState) (n int) {
 	for space := r.batch; n < min(len(batch), copiesPerBatch); {
-		record := r.ring.peek(copyLengthLen + r.room)
+		record := r.ring.peek(copyLengthLen + r.maxLen)
 		if record == nil {
 			break
 		}
-		if length := int(min(binary.NativeEndian.Uint32(record), uint32(r.room))); length >= nic.HeaderLen+vlan.TagLen {
+		if length := int(min(binary.NativeEndian.Uint32(record), uint32(r.maxLen))); length >= nic.HeaderLen+vlan.TagLen {
 			frame := space[:length:length]
 			space = space[copy(frame, record[copyLengthLen:]):]
 			if r.tagged {

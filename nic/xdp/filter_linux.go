@@ -75,19 +75,19 @@ func (f *filter) replace(want nic.Filter) error {
 	if err != nil {
 		return err
 	}
-	var heard, overheard portBitmap
+	var broadcasts, anyAddr portBitmap
 	for _, port := range want.BroadcastPorts {
-		heard.set(int(port), true)
-		heard.set(portOfLaterFragments, true)
+		broadcasts.set(int(port), true)
+		broadcasts.set(portOfLaterFragments, true)
 	}
-	overheard.set(dhcpClientPort, want.DHCP)
+	anyAddr.set(dhcpClientPort, want.DHCP)
 	if err := f.writeRoles(roles); err != nil {
 		return err
 	}
-	if err := f.writePorts(broadcastPorts, &heard); err != nil {
+	if err := f.writePorts(broadcastPorts, &broadcasts); err != nil {
 		return err
 	}
-	if err := f.writePorts(overheardPorts, &overheard); err != nil {
+	if err := f.writePorts(anyAddrPorts, &anyAddr); err != nil {
 		return err
 	}
 	return f.members.set(roles)

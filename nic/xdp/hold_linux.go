@@ -17,7 +17,7 @@ const format, portsFormat handover.Format = "xdp2", "xdpports1"
 
 // The order of a handover's descriptors.
 const (
-	tetherAt     = iota
+	endSignalAt  = iota
 	attachmentAt // keeps the program attached if the holder dies
 	copiesAt
 	lostAt
@@ -70,7 +70,7 @@ func Hold(iface string, o driver.Options) (driver.Holder, error) {
 	for _, q := range l.queues {
 		// The holder needs only the rings' counters, to drain them at the end.
 		_ = unix.Munmap(q.frames)
-		q.frames, q.ledger, q.joined = nil, nil, nil
+		q.frames, q.inFlight, q.joined = nil, nil, nil
 	}
 	return h, nil
 }
@@ -88,7 +88,7 @@ func (l *link) Share() (driver.Handover, error) {
 	if err := checkMappable(first.socket); err != nil {
 		return driver.Handover{}, err
 	}
-	descriptors := []int{tetherAt: l.tether.RunnerEnd(), attachmentAt: l.program.attachment.FD(), copiesAt: l.program.copies.FD(), lostAt: l.program.lost.FD()}
+	descriptors := []int{endSignalAt: l.endSignal.RunnerEnd(), attachmentAt: l.program.attachment.FD(), copiesAt: l.program.copies.FD(), lostAt: l.program.lost.FD()}
 	for _, q := range l.queues {
 		descriptors = append(descriptors, q.socket.fd, q.socket.memory)
 	}

@@ -28,8 +28,8 @@ type layout struct {
 func (l layout) transmitChunks() int { return l.receiveChunks / 2 }
 func (l layout) size() int           { return (l.receiveChunks + l.transmitChunks()) * l.chunkSize }
 
-// fileSize is that of the memfd: the chunks, then the [ledger].
-func (l layout) fileSize() int { return l.size() + ledgerSize(l.size()) }
+// fileSize is that of the memfd: the chunks, then the [inFlightTable].
+func (l layout) fileSize() int { return l.size() + inFlightSize(l.size()) }
 
 // shrink halves the memory, if it is not yet the least.
 func (l *layout) shrink() bool {

@@ -36,16 +36,16 @@ type running struct {
 type link struct {
 	running
 	filter
-	device  device
-	program *program
-	capture capture // unused unless ports alone are taken
-	watcher *watcher
-	tether  handover.Tether
+	device    device
+	program   *program
+	capture   capture // unused unless ports alone are taken
+	watcher   *watcher
+	endSignal handover.EndSignal
 }
 
 func newLink() (*link, error) {
-	tether, err := handover.NewTether()
-	return &link{tether: tether}, err
+	endSignal, err := handover.NewEndSignal()
+	return &link{endSignal: endSignal}, err
 }
 
 func (l *running) Info() nic.Info { return l.info }
@@ -80,7 +80,7 @@ func (l *running) start(index, copies, lost int, firewall *firewallDescriptors) 
 		l.offered = append(l.offered, l.network.Join(q))
 	}
 	l.steering.Queues = len(l.queues)
-	// A runner in another network namespace does without these.
+	// A runner in another network namespace cannot find the device, and does without these features.
 	if device, here := netdev.Find(index, l.info.MAC); here {
 		l.offerOffloads(device)
 		l.learnSteering(device.Attrs().Name)
@@ -123,21 +123,21 @@ func (l *running) fail(err error) {
 // Close also undoes an open that stopped half-way.
 func (l *link) Close() (err error) {
 	l.closeOnce.Do(func() {
-		l.tether.End()
+		l.endSignal.Close()
 		if l.watcher != nil {
 			l.watcher.close()
 		}
 		l.probe.Close()
 		l.stopCounting()
 		l.closeFilter()
-		// First, because detaching the program resets many devices.
+		// The queues are drained first, because detaching the program resets many devices.
 		deadline := time.Now().Add(drainLimit)
 		for _, q := range l.queues {
 			q.drain(deadline)
 		}
 		if l.program != nil {
 			err = l.program.close()
-			l.capture.close(l.program.borrowed)
+			l.capture.close(l.program.claimed)
 		}
 		for _, q := range l.queues {
 			q.close()

@@ -22,7 +22,7 @@ func Open(iface string, o driver.Options) (nic.Link, error) {
 	if err != nil {
 		return nil, explainOpen(iface, err)
 	}
-	// Subscribed before any socket is bound, so that no removal goes unheard.
+	// The watcher subscribes before any socket is bound, so that it cannot miss the interface's removal.
 	l.watcher, err = newWatcher()
 	if err == nil {
 		err = l.open(iface, o, math.MaxInt)
@@ -91,7 +91,7 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 			s.close()
 			return err
 		}
-		q.stockFillRing()
+		q.supplyFillRing()
 		q.collectFree()
 		q.zeroCopy, err = s.bind(dev, id, l.generic)
 		if err != nil {
@@ -116,7 +116,7 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 			return fmt.Errorf("prepare to pass new flows through the host's firewall: %w; that needs Linux 5.9 with CONFIG_BPF_STREAM_PARSER", err)
 		}
 	}
-	l.program.borrowed = false
+	l.program.claimed = false
 	return nil
 }
 

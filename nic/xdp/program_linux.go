@@ -15,7 +15,7 @@ import (
 type program struct {
 	*tables
 	attachment attachment // nil until attached
-	borrowed   bool       // the attachment is also a claim's, and must outlast the link
+	claimed    bool       // the attachment is also a claim's, and must outlast the link
 	generic    bool
 }
 
@@ -33,7 +33,7 @@ func loadProgram(c classifier, mtu int) (*ebpf.Program, error) {
 	return ebpf.NewProgram(spec)
 }
 
-// attach drops the stack's traffic until steer gives it a socket.
+// attach puts the program on the device. The stack's traffic is dropped until steer gives its queue a socket.
 func (p *program) attach(dev device, o driver.Options, last *claim) error {
 	c := classifier{tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly}
 	loaded, err := loadProgram(c, dev.mtu)
@@ -48,7 +48,7 @@ func (p *program) attach(dev device, o driver.Options, last *claim) error {
 
 	p.attachment = last.replaceProgram(loaded, dev)
 	if p.attachment != nil {
-		p.generic, p.borrowed = last.Generic, true
+		p.generic, p.claimed = last.Generic, true
 		return nil
 	}
 	attachIn := func(mode bpflink.XDPAttachFlags) error {
@@ -106,7 +106,7 @@ func (p *program) close() error {
 		return nil
 	}
 	// Closing alone would wait for any runner, and any child between fork and exec.
-	if !p.borrowed {
+	if !p.claimed {
 		_ = p.attachment.Detach()
 	}
 	return p.attachment.Close()

@@ -17,7 +17,7 @@ var errRemoved = fmt.Errorf("xdp: the interface is gone: %w", unix.ENODEV)
 // A queue runs one mapped socket.
 type queue struct {
 	socket   socket
-	frames   []byte // the chunks, then the ledger
+	frames   []byte // the chunks, then the [inFlightTable]
 	zeroCopy bool
 	readable int              // the socket, or an epoll set of it and the ring buffers
 	sleeper  *sleeper.Sleeper // nil in a holder

@@ -35,8 +35,8 @@ func (q *queue) initReceiver(checksum nic.ChecksumState) {
 	}
 }
 
-// stockFillRing gives a new socket its receive chunks.
-func (q *queue) stockFillRing() {
+// supplyFillRing gives a new socket its receive chunks.
+func (q *queue) supplyFillRing() {
 	layout := q.socket.layout
 	for i := range layout.receiveChunks {
 		q.fill.put(uint64(i * layout.chunkSize))

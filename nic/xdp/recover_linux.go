@@ -42,7 +42,7 @@ func (q *queue) recoverTransmitter() error {
 		if chunk >= uint64(layout.size()) {
 			return errCorrupt
 		}
-		q.ledger.release(chunk)
+		q.inFlight.release(chunk)
 	}
 	q.completion.next = end
 	q.completion.consumer.Store(end)

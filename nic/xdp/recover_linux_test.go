@@ -127,7 +127,7 @@ func TestResumeRefusesCorruptRings(t *testing.T) {
 		"rx entry":           func(q *queue) { q.rx.at(q.rx.producer.Add(1) - 1).Addr = 1 << 40 },
 		"completion counter": func(q *queue) { q.completion.consumer.Add(1) },
 		"completion entry":   func(q *queue) { *q.completion.at(q.completion.producer.Add(1) - 1) = 1 << 40 },
-		"ledger":             func(q *queue) { q.ledger.lend(q.free[0], q.tx.next-1) },
+		"in flight":          func(q *queue) { q.inFlight.mark(q.free[0], q.tx.next-1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := mustHold(t, testrig.Veth(t, testnet.VethOptions{}).Server, options)

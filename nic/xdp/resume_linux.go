@@ -70,8 +70,8 @@ func (l *resumed) resume(h driver.Handover) error {
 	if count := len(h.Descriptors) - queuesAt; count <= 0 || count%2 != 0 || s.MTU > nic.MaxMTU || s.VLAN > vlan.MaxID || s.Checksum > nic.ChecksumMaybeUnfinished {
 		return handover.ErrState
 	}
-	tether := h.Descriptors[tetherAt]
-	if handover.HasEnded(tether) {
+	endSignal := h.Descriptors[endSignalAt]
+	if handover.HasEnded(endSignal) {
 		return handover.ErrEnded
 	}
 	l.info, l.generic, l.network.ID = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Generic, s.VLAN
@@ -79,7 +79,7 @@ func (l *resumed) resume(h driver.Handover) error {
 	if err != nil {
 		return err
 	}
-	l.probe, err = netdev.ProbeThrough(tether, int(s.Index))
+	l.probe, err = netdev.ProbeThrough(endSignal, int(s.Index))
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (l *resumed) resume(h driver.Handover) error {
 	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt], firewall); err != nil {
 		return err
 	}
-	l.listener, err = handover.Listen(tether, func() { l.fail(handover.ErrEnded) })
+	l.listener, err = handover.Listen(endSignal, func() { l.fail(handover.ErrEnded) })
 	return err
 }
 
@@ -114,7 +114,7 @@ func (l *resumed) resumeQueue(s state, fd, memory int) error {
 	if err = cmp.Or(err, q.recoverReceiver(), q.recoverTransmitter()); err != nil {
 		return err
 	}
-	_, err = q.Flush() // what the last runner published and did not see off
+	_, err = q.Flush() // the last runner may have published frames without sending them
 	return err
 }
 

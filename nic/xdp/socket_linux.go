@@ -17,7 +17,7 @@ type socket struct {
 	layout layout
 }
 
-// createSocket settles for less memory than want if no more can be locked.
+// createSocket uses less memory than want if no more can be locked.
 func createSocket(want layout) (socket, error) {
 	s := socket{layout: want}
 	var err error

@@ -8,7 +8,7 @@ import (
 	"github.com/duet/duet/nic/driver/rss"
 )
 
-// learnSteering follows the attaching of the program, which makes some drivers start afresh.
+// learnSteering reads the device's RSS settings. It must run after the program is attached, which makes some drivers reset them.
 func (l *running) learnSteering(device string) {
 	settings, err := ethtool.Spreading(device)
 	if err != nil || !settings.Toeplitz {

@@ -25,7 +25,7 @@ const (
 	tcpPorts       portSet = iota // taken from the host
 	udpPorts                      // likewise
 	broadcastPorts                // UDP, shared if broadcast
-	overheardPorts                // UDP, shared whatever the address
+	anyAddrPorts                  // UDP, shared whatever the address
 	portSets
 
 	wordsPerSet = 1 << 16 / 64
@@ -40,7 +40,7 @@ type tables struct {
 	ports    *ebpf.Map // the words of the port sets
 	copies   *ebpf.Map // see [copyReader]
 	lost     *ebpf.Map // a [lostCopies]
-	copyRoom int
+	copySize int
 
 	// The rest are there only if ports alone are taken.
 	flows       *ebpf.Map   // see [classifier.byFlow]
@@ -51,7 +51,7 @@ type tables struct {
 
 // newTables shares the tables of flows with the claim, if there is one.
 func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
-	t := &tables{copyRoom: copyRoom(dev.mtu)}
+	t := &tables{copySize: copySize(dev.mtu)}
 	specs := map[**ebpf.Map]ebpf.MapSpec{
 		&t.sockets: {Name: "duet_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(dev.queues)},
 		// An address may bring a solicited-node group, and each family its group of all nodes.

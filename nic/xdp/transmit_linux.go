@@ -17,7 +17,7 @@ import (
 type transmitter struct {
 	tx         ring[unix.XDPDesc]
 	completion ring[uint64]
-	ledger     ledger
+	inFlight   inFlightTable
 	free       []uint64        // a stack, so that the chunks still in the cache go first
 	scratch    []byte          // as long as the longest frame
 	unsplit    int             // the length of a staged frame that is still in scratch
@@ -32,7 +32,7 @@ type transmitter struct {
 func (q *queue) initTransmitter(longestFrame int) {
 	layout := q.socket.layout
 	q.scratch = make([]byte, longestFrame)
-	q.ledger = ledgerIn(q.frames[layout.size():])
+	q.inFlight = inFlightIn(q.frames[layout.size():])
 	q.free = make([]uint64, 0, layout.transmitChunks())
 }
 
@@ -42,8 +42,8 @@ func (q *queue) collectFree() {
 	layout := q.socket.layout
 	q.tx.next, q.free = q.tx.producer.Load(), q.free[:0]
 	for i := range layout.transmitChunks() {
-		if chunk := uint64((layout.receiveChunks + i) * layout.chunkSize); !q.ledger.isPublished(chunk, q.tx.next) {
-			q.ledger.release(chunk)
+		if chunk := uint64((layout.receiveChunks + i) * layout.chunkSize); !q.inFlight.isPublished(chunk, q.tx.next) {
+			q.inFlight.release(chunk)
 			q.free = append(q.free, chunk)
 		}
 	}
@@ -92,7 +92,7 @@ func (q *queue) unstage(head []byte) {
 	default:
 		q.tx.next--
 		chunk := q.tx.at(q.tx.next).Addr
-		q.ledger.release(chunk)
+		q.inFlight.release(chunk)
 		q.free = append(q.free, chunk)
 	}
 }
@@ -135,7 +135,7 @@ func (q *queue) stageOnRing(size int) []byte {
 func (q *queue) stageChunk(size int, options uint32) []byte {
 	chunk := q.free[len(q.free)-1]
 	q.free = q.free[:len(q.free)-1]
-	q.ledger.lend(chunk, q.tx.next)
+	q.inFlight.mark(chunk, q.tx.next)
 	q.tx.put(unix.XDPDesc{Addr: chunk, Len: uint32(size), Options: options})
 	return q.bytes(chunk, size)
 }
@@ -158,7 +158,7 @@ func (q *queue) reclaim() bool {
 	}
 	for ; q.completion.next != end; q.completion.next++ {
 		chunk := *q.completion.at(q.completion.next)
-		q.ledger.release(chunk)
+		q.inFlight.release(chunk)
 		q.free = append(q.free, chunk)
 	}
 	q.completion.consumer.Store(end)

@@ -1,4 +1,3 @@
-// Package doctor says which links a machine can run, and how to mend the others. It changes nothing.
 package doctor
 
 import (

@@ -1,4 +1,7 @@
-// Package handover is what drivers share in passing a held link to a runner: a
-// checked envelope for their state, and a tether by which the holder tells the
-// runner that the link has ended. It needs Linux. Each value has one user.
+// Package handover has what drivers share when they pass an open link to another process. [Pack]
+// and [Unpack] encode a driver's state with a checksum, and an [EndSignal] lets the holder tell the
+// runner that the link has been closed. Package driver defines holders and runners. The package
+// needs Linux, and each value is for one goroutine at a time.
+//
+// This package is part of Duet's implementation. Its API may change in any release.
 package handover

@@ -13,47 +13,47 @@ import (
 // ErrEnded is what a runner gets once the holder has closed the link.
 var ErrEnded = fmt.Errorf("the link's holder has closed it: %w", unix.ENODEV)
 
-// A Tether is a pair of sockets on which the holder says that the link has
+// An EndSignal is a pair of sockets on which the holder says that the link has
 // ended, as a descriptor cannot be taken back. A holder that dies says nothing,
 // and its runner carries on.
 //
 // The runner's end also lets it ask about interfaces in the holder's network
 // namespace. A netlink socket would too, but would carry the holder's privilege.
-type Tether struct{ holder, runner int }
+type EndSignal struct{ holder, runner int }
 
-// NewTether makes one in the calling thread's network namespace.
-func NewTether() (Tether, error) {
+// NewEndSignal makes the pair in the calling thread's network namespace.
+func NewEndSignal() (EndSignal, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return Tether{}, os.NewSyscallError("socketpair", err)
+		return EndSignal{}, os.NewSyscallError("socketpair", err)
 	}
-	// Or a runner could leave descriptors there whose closing blocks the holder.
+	// Without this, a runner could leave descriptors there whose closing blocks the holder.
 	_ = unix.Shutdown(ends[0], unix.SHUT_RD)
-	return Tether{holder: ends[0], runner: ends[1]}, nil
+	return EndSignal{holder: ends[0], runner: ends[1]}, nil
 }
 
 // RunnerEnd is the descriptor to hand over.
-func (t Tether) RunnerEnd() int { return t.runner }
+func (t EndSignal) RunnerEnd() int { return t.runner }
 
 // Signal tells the runner, and any later one, that the link has ended.
-func (t Tether) Signal() {
+func (t EndSignal) Signal() {
 	_ = unix.Sendto(t.holder, []byte{0}, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil)
 }
 
-// End signals the end, and closes the tether.
-func (t Tether) End() {
+// Close signals the end, and closes both sockets.
+func (t EndSignal) Close() {
 	t.Signal()
 	_ = unix.Close(t.holder)
 	_ = unix.Close(t.runner)
 }
 
-// HasEnded reports whether End was called on the tether with this runner's end.
+// HasEnded reports whether the holder has signalled the end to this runner's socket.
 func HasEnded(runnerEnd int) bool {
 	n, _, _ := unix.Recvfrom(runnerEnd, make([]byte, 1), unix.MSG_DONTWAIT|unix.MSG_PEEK)
 	return n == 1
 }
 
-// A Listener waits at the runner's end of a tether.
+// A Listener waits at the runner's end of an end signal.
 type Listener struct {
 	fd      int
 	waiter  *fdwait.Waiter

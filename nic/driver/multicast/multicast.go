@@ -1,5 +1,3 @@
-// Package multicast says which group addresses a device must accept for a
-// stack. Any goroutine may call it.
 package multicast
 
 import (

@@ -1,3 +1,7 @@
-// Package netdev asks Linux whether an interface is up. A Probe needs no
-// privilege, and any goroutine may use it, in any network namespace.
+// Package netdev asks Linux about a network interface. A [Probe] says whether the interface is up.
+// It needs no privilege, and any goroutine may use it, in any network namespace. [Counters] reads
+// the interface's statistics for one goroutine at a time, and [MAC] derives a hardware address for
+// a link that has none.
+//
+// This package is part of Duet's implementation. Its API may change in any release.
 package netdev

@@ -1,5 +1,3 @@
-// Package rss works out the queue that a device's receive-side scaling picks
-// for a TCP connection. Any goroutine may use a [Table].
 package rss
 
 import (
@@ -33,7 +31,7 @@ type Table struct {
 	Queues int
 }
 
-// QueueOf is that of driver.Steerer.
+// QueueOf implements driver.Steerer.
 func (t *Table) QueueOf(local, remote netip.AddrPort) (queue int, known bool) {
 	if t.Queues == 1 {
 		return 0, true

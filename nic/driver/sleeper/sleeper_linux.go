@@ -25,14 +25,14 @@ func New(fd int) (*Sleeper, error) {
 	return &Sleeper{waiter: waiter}, nil
 }
 
-// Arm is that of nic.Queue.
+// Arm implements the method of nic.Queue.
 func (s *Sleeper) Arm() bool {
 	s.arming.Lock()
 	defer s.arming.Unlock()
 	return s.Err() == nil && s.waiter.Arm()
 }
 
-// Wait is that of nic.Queue.
+// Wait implements the method of nic.Queue.
 func (s *Sleeper) Wait() error {
 	if err := s.waiter.Wait(); err != nil && s.closed.Load() {
 		return net.ErrClosed

@@ -1,4 +1,3 @@
-// Package virtio is the header in which Linux's TAP devices and packet sockets carry offloads.
 package virtio
 
 import (
@@ -12,7 +11,7 @@ import (
 // HeaderLen is the length of struct virtio_net_hdr without num_buffers.
 const HeaderLen = 10
 
-// A Header precedes each frame, in the host's byte order (virtio 1.2 section 5.1.6).
+// A Header precedes each frame, in the machine's byte order (virtio 1.2 section 5.1.6).
 type Header [HeaderLen]byte
 
 const (

@@ -94,7 +94,7 @@ func (q *queue) Stage(size int, offload nic.Offload) []byte {
 	if q.tagLast(); size < nic.HeaderLen {
 		return nil
 	}
-	return q.lend(q.Queue.Stage(size+TagLen, shifted(offload)))
+	return q.withoutTag(q.Queue.Stage(size+TagLen, shifted(offload)))
 }
 
 func (q *queue) Flush() (pending bool, err error) {
@@ -102,7 +102,7 @@ func (q *queue) Flush() (pending bool, err error) {
 	return q.Queue.Flush()
 }
 
-func (q *queue) lend(memory []byte) []byte {
+func (q *queue) withoutTag(memory []byte) []byte {
 	q.untagged = memory
 	if memory == nil {
 		return nil
@@ -110,7 +110,7 @@ func (q *queue) lend(memory []byte) []byte {
 	return memory[TagLen:]
 }
 
-// tagLast had to wait until the user had filled the frame.
+// tagLast inserts the tag into the last frame staged, which is possible only once the user has filled it.
 func (q *queue) tagLast() {
 	if q.untagged != nil {
 		copy(q.untagged[:tagAt], q.untagged[TagLen:])
@@ -146,5 +146,5 @@ func (q *fullQueue) StageHead(size int, tail []byte, offload nic.Offload) []byte
 	if q.tagLast(); size < nic.HeaderLen {
 		return nil
 	}
-	return q.lend(q.inner.StageHead(size+TagLen, tail, shifted(offload)))
+	return q.withoutTag(q.inner.StageHead(size+TagLen, tail, shifted(offload)))
 }

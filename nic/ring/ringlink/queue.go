@@ -18,7 +18,7 @@ var errCorrupt = errors.New("ring: the other end wrote a malformed record")
 type Bell interface {
 	// Ring makes the other end's Wait return, now or when it is next called. It never blocks.
 	Ring()
-	// Wait and Close are those of [nic.Queue] and [nic.Link].
+	// Wait and Close behave as the methods of [nic.Queue] and [nic.Link].
 	Wait() error
 	Close() error
 }
@@ -36,7 +36,7 @@ const (
 // a power of two, from 256 KiB to 1 GiB.
 func Size(ringBytes int) int { return ringmem.Size(ringBytes) }
 
-// half is one direction.
+// A half is the ring for one direction.
 type half struct {
 	head, tail, sleeping *atomic.Uint32
 	data                 []byte
