@@ -39,7 +39,11 @@ type prober struct {
 func startProber(t *testing.T, ns *testnet.Namespace, env []string, ports ...string) prober {
 	t.Helper()
 	socket := filepath.Join(publicDir(t), "prober")
-	p := spawn(t, ns, command(env, "prober", append([]string{socket}, ports...)...))
+	// Without CAP_PERFMON the kernel checks BPF programs more strictly.
+	plain := command(env, "prober", append([]string{socket}, ports...)...)
+	limited := exec.Command("setpriv", append([]string{"--bounding-set=-all,+net_admin,+net_raw,+bpf"}, plain.Args...)...)
+	limited.Env = plain.Env
+	p := spawn(t, ns, limited)
 	p.awaitReady(t)
 	return prober{p, socket}
 }
@@ -68,7 +72,7 @@ type firewallRig struct {
 // withEachServer runs a test with the server's prober on the kernel, on DUET_ADDR=host, and behind netd --addr host.
 func withEachServer(t *testing.T, test func(*testing.T, *firewallRig)) {
 	t.Parallel()
-	testenv.NeedPrograms(t, "nft")
+	testenv.NeedPrograms(t, "nft", "setpriv", "sysctl")
 	require.NoError(t, buildProber())
 	for _, server := range []string{"kernel", "host", "netd"} {
 		t.Run(server, func(t *testing.T) {
