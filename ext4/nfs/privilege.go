@@ -29,8 +29,9 @@ func (s *server) trusts(conn net.Conn) bool {
 		uid, err := peercred.UID(socket)
 		return err == nil && (uid == 0 || uid == os.Geteuid())
 	default:
-		port := addrPort(addr).Port()
-		return port != 0 && port < firstUnreservedPort
+		client := addrPort(addr)
+		reserved := client.Port() != 0 && client.Port() < firstUnreservedPort
+		return reserved && (!client.Addr().IsLoopback() || localClientIsPrivileged(client, addrPort(conn.LocalAddr())))
 	}
 }
 

@@ -72,6 +72,17 @@ func TestDiskExportRefusesAnOrdinaryUserWhoClaimsToBeRoot(t *testing.T) {
 	got, err = readAs(0)
 	require.NoError(t, err)
 	assert.Contains(t, got, "synthetic")
+
+	// As in a container, every user of this namespace may now bind a reserved port.
+	require.NoError(t, r.client.Namespace.Do(func() error {
+		return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
+	}))
+	got, err = readAs(testrig.Nobody)
+	require.Error(t, err)
+	assert.NotContains(t, got, "synthetic")
+	got, err = readAs(0)
+	require.NoError(t, err)
+	assert.Contains(t, got, "synthetic")
 	export.stopWith(t, syscall.SIGTERM)
 	assert.Contains(t, export.stderr.String(), "--insecure")
 

@@ -76,7 +76,7 @@ func TestHelloAnswersCurlWrkAndPing(t *testing.T) {
 				start := time.Now()
 				hello.stopWith(t, syscall.SIGTERM)
 				t.Logf("stopped in %v", time.Since(start).Round(time.Millisecond))
-				assert.Regexp(t, `^[^\n]* ready address=\S*:80\n$`, hello.stderr.String())
+				assert.Regexp(t, `^[^\n]* ready address=\S*:80\n$`, hello.messages())
 			})
 		}
 	})

@@ -58,7 +58,7 @@ func TestFailureToStartIsOneLineWithCauseAndCure(t *testing.T) {
 			p := spawn(t, veth.Server.Namespace, cmd)
 			assert.Equal(t, 1, p.awaitExit(t))
 			assert.Empty(t, p.stdout.String())
-			assert.Regexp(t, "^(hello|nginxlike): .*("+c.cause+").*; .*("+c.cure+").*\n$", p.stderr.String())
+			assert.Regexp(t, "^(hello|nginxlike): .*("+c.cause+").*; .*("+c.cure+").*\n$", p.messages())
 			t.Log(strings.TrimSpace(p.stderr.String()))
 		})
 	}
