@@ -197,7 +197,7 @@ func TestAdvertisementsAreLimitedAlikeForSiblings(t *testing.T) {
 }
 
 func TestTheNetworkReportsMTUsAndTheObserverHearsOfARouters(t *testing.T) {
-	w := new(witness)
+	w := new(spyObserver)
 	s := settled(t, Config{Autoconfigure: true, Observer: w})
 	s.SetLeasedMTU(1300)
 	w.changes = 0

@@ -113,8 +113,8 @@ func TestABatchInOrderWakesTheReaderOnceAndDrawsOneACK(t *testing.T) {
 	}
 }
 
-// mendChecksums makes right those of a frame whose headers have been changed.
-func mendChecksums(frame []byte, p *ip.Path) {
+// fixChecksums makes right those of a frame whose headers have been changed.
+func fixChecksums(frame []byte, p *ip.Path) {
 	packet, tcp := frame[nic.HeaderLen:], frame[p.TransportStart():]
 	if p.Remote.Is4() {
 		clear(packet[10:12])
@@ -150,10 +150,10 @@ func disturb(random *rand.Rand, batch []nic.Frame, p *ip.Path) []nic.Frame {
 		if p.Remote.Is4() {
 			frame[nic.HeaderLen+1] = 3
 		}
-		mendChecksums(frame, p)
+		fixChecksums(frame, p)
 	default:
 		frame[random.IntN(headers)] ^= 1 << random.IntN(8)
-		mendChecksums(frame, p)
+		fixChecksums(frame, p)
 	}
 	return batch
 }
@@ -246,7 +246,7 @@ func TestNoChangeToAFollowersHeadersGoesUnseen(t *testing.T) {
 			for bit := range 8 * l.dataAt {
 				frame, offset, mask := bytes.Clone(batch[1].Data), bit/8, byte(1)<<(bit%8)
 				frame[offset] ^= mask
-				mendChecksums(frame, p)
+				fixChecksums(frame, p)
 				if push := offset == l.tcpAt+13 && mask == byte(wire.PSH); !push && !slices.Contains(free, offset) {
 					assert.Nil(t, l.follower(batch[0].Data, frame), "byte %d, bit %#x", offset, mask)
 				}

@@ -30,3 +30,17 @@ func Example() {
 	fmt.Println(string(greeting), err, client.State())
 	// Output: Hello, world <nil> CLOSE-WAIT
 }
+
+func ExampleStack_Source() {
+	stack := tcpip.New(tcpip.Config{
+		Addrs:  []netip.Prefix{netip.MustParsePrefix("198.18.0.1/24"), netip.MustParsePrefix("198.18.1.1/24")},
+		Routes: []tcpip.Route{{To: netip.MustParsePrefix("198.19.0.0/16"), Via: netip.MustParseAddr("198.18.1.254")}},
+	})
+	for _, remote := range []string{"198.18.0.9", "198.19.5.5", "198.18.7.7"} {
+		fmt.Println(stack.Source(netip.MustParseAddr(remote)))
+	}
+	// Output:
+	// 198.18.0.1 <nil>
+	// 198.18.1.1 <nil>
+	// invalid IP network is unreachable
+}

@@ -124,7 +124,7 @@ func (f *fuzzRun) icmpError() {
 	}
 }
 
-// rawFrame mends the IP checksum half of the time, so that the bytes get further.
+// rawFrame corrects the IP checksum half of the time, so that the bytes get further.
 func (f *fuzzRun) rawFrame() {
 	mode := f.byte()
 	frame := f.take(f.byte())

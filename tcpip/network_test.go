@@ -16,14 +16,14 @@ import (
 	"github.com/duet/duet/tcpip/internal/ip"
 )
 
-// A witness is an Observer.
-type witness struct {
+// A spyObserver is an Observer.
+type spyObserver struct {
 	changes   int
 	solicited []netip.Addr
 }
 
-func (w *witness) NetworkChanged()         { w.changes++ }
-func (w *witness) Solicit(addr netip.Addr) { w.solicited = append(w.solicited, addr) }
+func (w *spyObserver) NetworkChanged()         { w.changes++ }
+func (w *spyObserver) Solicit(addr netip.Addr) { w.solicited = append(w.solicited, addr) }
 
 func TestOpenConnectionsFollowANewRoute(t *testing.T) {
 	for _, far := range []netip.Addr{farAddr, farIP6} {
@@ -76,7 +76,7 @@ func TestASocketKeepsItsPortWhileItsAddressIsAway(t *testing.T) {
 }
 
 func TestTheObserverHearsOfEachChangeAndNoOthers(t *testing.T) {
-	w := new(witness)
+	w := new(spyObserver)
 	s := settled(t, Config{Autoconfigure: true, Observer: w})
 	var u *UDPSocket
 	advertise := func() { s.inRA(routerIP6, 1800, prefixOption("2001:2:0:5::/64", autonomous, 600, 600)) }
@@ -103,7 +103,7 @@ func TestIPv6IsOnOnlyWhileItHasAnAddress(t *testing.T) {
 
 func TestAStackOnKernelAddressesAsksItsObserverForNeighbours(t *testing.T) {
 	for _, peer := range []netip.Addr{peerAddr, peerIP6} {
-		w := new(witness)
+		w := new(spyObserver)
 		s := settled(t, Config{Addrs: dualStack, Role: RoleKernelClient, Observer: w})
 		s.manualARP, s.peer = true, netip.AddrPortFrom(peer, 5000)
 		s.inARP(layers.ARPRequest, peerMAC, peerAddr, ourAddr)

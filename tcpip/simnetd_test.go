@@ -14,7 +14,7 @@ const (
 	netdRing = 32
 )
 
-// A simNetd is a forwarder between a host's tenants and the wire.
+// A simNetd is a forwarder between a machine's programs and the wire.
 type simNetd struct {
 	own     *simQueue // answers for the address, and refuses what tenants hand back
 	held    []heldFrame
@@ -70,7 +70,7 @@ func (w *simWire) forward(h *simHost) {
 	}
 }
 
-// shareOut gives tenants their segments and news of neighbours, but no question about the address.
+// shareOut gives the programs their segments and news of neighbours, but no question about the address.
 func (w *simWire) shareOut(h *simHost, frame nic.Frame) {
 	const arpOperation, advertisement = nic.HeaderLen + 7, 136
 	p := viewSimPacket(frame.Data)

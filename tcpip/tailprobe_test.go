@@ -46,7 +46,7 @@ func TestLoneSegmentAllowsForADelayedAck(t *testing.T) {
 }
 
 // RFC 8985 section 7.4.
-func TestOnlyAProbeThatMendedALossReducesTheWindow(t *testing.T) {
+func TestOnlyAProbeThatRepairedALossReducesTheWindow(t *testing.T) {
 	for window, duplicate := range map[int][]int{7000: nil, 10_000: {1, 2}} {
 		s := withSACK(t, 0)
 		s.sends(0, 1)

@@ -1,4 +1,3 @@
-// Package defrag puts fragments together (RFC 791 section 3.2; RFC 8200 section 4.5).
 package defrag
 
 import (

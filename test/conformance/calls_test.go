@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sockets are a host's one listener, one connection and one UDP socket. What would block is EAGAIN.
+// sockets are a subject's one listener, one connection and one UDP socket. What would block is EAGAIN.
 type sockets interface {
 	listen(netip.AddrPort) error
 	backlog() int
@@ -42,41 +42,41 @@ type call struct {
 	do   func(r *run, args []string) string
 }
 
-func plain(f func(host) error) call {
-	return call{0, func(r *run, _ []string) string { return outcome(f(r.host)) }}
+func plain(f func(subject) error) call {
+	return call{0, func(r *run, _ []string) string { return outcome(f(r.subject)) }}
 }
 
 var calls = map[string]call{
-	"listen":   {0, func(r *run, _ []string) string { return outcome(r.host.listen(r.endpoint("nobody", hostPort))) }},
-	"dial":     {0, func(r *run, _ []string) string { return outcome(r.host.dial(r.endpoint("peer", peerPort))) }},
-	"unlisten": plain(host.unlisten),
-	"accept":   plain(host.accept),
-	"shutdown": plain(host.shutdown),
-	"close":    plain(host.close),
-	"abort":    plain(host.abort),
-	"nagle":    plain(host.nagle),
-	"error":    plain(host.pendingError),
-	"state":    {0, func(r *run, _ []string) string { return r.host.state() }},
+	"listen":   {0, func(r *run, _ []string) string { return outcome(r.subject.listen(r.endpoint("nobody", subjectPort))) }},
+	"dial":     {0, func(r *run, _ []string) string { return outcome(r.subject.dial(r.endpoint("peer", peerPort))) }},
+	"unlisten": plain(subject.unlisten),
+	"accept":   plain(subject.accept),
+	"shutdown": plain(subject.shutdown),
+	"close":    plain(subject.close),
+	"abort":    plain(subject.abort),
+	"nagle":    plain(subject.nagle),
+	"error":    plain(subject.pendingError),
+	"state":    {0, func(r *run, _ []string) string { return r.subject.state() }},
 	"read":     {0, (*run).read},
 	"write":    {1, (*run).write},
 	"keepalive": {2, func(r *run, args []string) string {
-		return outcome(r.host.keepAlive(must(time.ParseDuration(args[0])), must(strconv.Atoi(args[1]))))
+		return outcome(r.subject.keepAlive(must(time.ParseDuration(args[0])), must(strconv.Atoi(args[1]))))
 	}},
 	"flood": {0, (*run).flood},
 	"fill":  {0, (*run).fill},
 
 	"bind": {0, func(r *run, _ []string) string {
-		return outcome(r.host.bind(r.endpoint("nobody", hostPort), netip.AddrPort{}))
+		return outcome(r.subject.bind(r.endpoint("nobody", subjectPort), netip.AddrPort{}))
 	}},
 	"connect": {0, func(r *run, _ []string) string {
-		return outcome(r.host.bind(r.endpoint("host", hostPort), r.endpoint("peer", peerPort)))
+		return outcome(r.subject.bind(r.endpoint("subject", subjectPort), r.endpoint("peer", peerPort)))
 	}},
 	"send": {2, func(r *run, args []string) string {
-		return outcome(r.host.send(streamBytes(0, must(strconv.Atoi(r.resolve(args[0])))), r.endpoint(args[1], peerPort)))
+		return outcome(r.subject.send(streamBytes(0, must(strconv.Atoi(r.resolve(args[0])))), r.endpoint(args[1], peerPort)))
 	}},
-	"receive": {0, func(r *run, _ []string) string { return r.fetch(r.host.receive, new(uint32)) }},
-	"join":    {0, func(r *run, _ []string) string { return outcome(r.host.membership(r.family.addr("group"), true)) }},
-	"leave":   {0, func(r *run, _ []string) string { return outcome(r.host.membership(r.family.addr("group"), false)) }},
+	"receive": {0, func(r *run, _ []string) string { return r.fetch(r.subject.receive, new(uint32)) }},
+	"join":    {0, func(r *run, _ []string) string { return outcome(r.subject.membership(r.family.addr("group"), true)) }},
+	"leave":   {0, func(r *run, _ []string) string { return outcome(r.subject.membership(r.family.addr("group"), false)) }},
 	"has":     {1, func(r *run, args []string) string { return strconv.FormatBool(r.has(args[0])) }},
 	"await":   {1, (*run).await},
 }
@@ -98,7 +98,7 @@ func (r *run) endpoint(name string, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(must(netip.ParseAddr(r.resolve(name))), port)
 }
 
-func (r *run) read([]string) string { return r.fetch(r.host.read, &r.readAt) }
+func (r *run) read([]string) string { return r.fetch(r.subject.read, &r.readAt) }
 
 // fetch reads once, checks the bytes against the pattern at a place, and moves that on.
 func (r *run) fetch(read func([]byte) (int, error), at *uint32) string {
@@ -114,7 +114,7 @@ func (r *run) fetch(read func([]byte) (int, error), at *uint32) string {
 
 func (r *run) write(args []string) string {
 	size := must(strconv.Atoi(r.resolve(args[0])))
-	n, err := r.host.write(streamBytes(r.written, size))
+	n, err := r.subject.write(streamBytes(r.written, size))
 	demand(err != nil || n == size, "only %d bytes were taken", n)
 	r.written += uint32(max(n, 0))
 	return outcome(err)
@@ -122,8 +122,8 @@ func (r *run) write(args []string) string {
 
 // flood opens more handshakes than the listener keeps.
 func (r *run) flood([]string) string {
-	for i := range r.host.backlog() + 2 {
-		r.host.inject(r.encode(packet{"kind": "tcp", "flags": "S", "sport": strconv.Itoa(floodPort + i)}))
+	for i := range r.subject.backlog() + 2 {
+		r.subject.inject(r.encode(packet{"kind": "tcp", "flags": "S", "sport": strconv.Itoa(floodPort + i)}))
 	}
 	return "ok"
 }
@@ -134,7 +134,7 @@ func (r *run) fill([]string) string {
 	for i, window := 0, 1000; window > 0; i++ {
 		demand(i < segments, "the window is still open after %d segments", segments)
 		n := min(window, 1000)
-		r.host.inject(r.encode(packet{"kind": "tcp", "flags": "A", "seq": "1", "len": strconv.Itoa(n)}))
+		r.subject.inject(r.encode(packet{"kind": "tcp", "flags": "A", "seq": "1", "len": strconv.Itoa(n)}))
 		r.peerStart += uint32(n)
 		r.expect(step{timed: true, packet: packet{"kind": "tcp", "flags": "A", "ack": "1", "win": "$left"}})
 		left := must(strconv.Atoi(r.variables["$left"]))
@@ -146,13 +146,13 @@ func (r *run) fill([]string) string {
 }
 
 func (r *run) has(pattern string) bool {
-	return slices.ContainsFunc(r.host.addresses(), func(a netip.Addr) bool { return r.matches(pattern, a.String()) })
+	return slices.ContainsFunc(r.subject.addresses(), func(a netip.Addr) bool { return r.matches(pattern, a.String()) })
 }
 
-// await waits until the host can use an address that matches.
+// await waits until the subject can use an address that matches.
 func (r *run) await(args []string) string {
-	for deadline := r.host.now() + *patience; !r.has(args[0]); r.host.sleep(20 * time.Millisecond) {
-		demand(r.host.now() < deadline, "no such address in %v", *patience)
+	for deadline := r.subject.now() + *patience; !r.has(args[0]); r.subject.sleep(20 * time.Millisecond) {
+		demand(r.subject.now() < deadline, "no such address in %v", *patience)
 	}
 	return "ok"
 }

@@ -27,27 +27,27 @@ func decodeAs(layer interface {
 	check(layer.DecodeFromBytes(b, gopacket.NilDecodeFeedback))
 }
 
-// An emission is a packet from the host.
-type emission struct {
+// A sentPacket is a packet from the subject.
+type sentPacket struct {
 	fields packet
 	ip     []byte
 	tcp    *layers.TCP // whose numbers become fields only when a step takes it
 }
 
-// decode checks a frame's lengths and checksums. An MLD report gives one emission for each record.
-func (r *run) decode(frame []byte) []emission {
+// decode checks a frame's lengths and checksums. An MLD report gives one sentPacket for each record.
+func (r *run) decode(frame []byte) []sentPacket {
 	var ethernet layers.Ethernet
 	decodeAs(&ethernet, frame)
-	demand(bytes.Equal(ethernet.SrcMAC, hostMAC) && len(ethernet.Payload) <= linkMTU, "a frame has a wrong source or size: %x", frame)
+	demand(bytes.Equal(ethernet.SrcMAC, subjectMAC) && len(ethernet.Payload) <= linkMTU, "a frame has a wrong source or size: %x", frame)
 	p := packet{"to": ethernet.DstMAC.String()}
-	e := emission{fields: p, ip: ethernet.Payload}
+	e := sentPacket{fields: p, ip: ethernet.Payload}
 	if ethernet.EthernetType == layers.EthernetTypeARP {
 		var arp layers.ARP
 		decodeAs(&arp, e.ip)
 		p["kind"] = map[uint16]string{layers.ARPRequest: "who-has", layers.ARPReply: "is-at"}[arp.Operation]
 		p["sender"], p["target"] = net.IP(arp.SourceProtAddress).String(), net.IP(arp.DstProtAddress).String()
 		p["mac"] = net.HardwareAddr(arp.SourceHwAddress).String()
-		return []emission{e}
+		return []sentPacket{e}
 	}
 	f := ipv6
 	if ethernet.EthernetType == layers.EthernetTypeIPv4 {
@@ -58,7 +58,7 @@ func (r *run) decode(frame []byte) []emission {
 	switch proto {
 	case layers.IPProtocolIPv6Fragment:
 		p["kind"] = "fragment"
-		return []emission{e}
+		return []sentPacket{e}
 	case layers.IPProtocolICMPv4, layers.IPProtocolIGMP:
 		pseudo = nil
 	}
@@ -80,7 +80,7 @@ func (r *run) decode(frame []byte) []emission {
 	default:
 		return r.decodeICMP(f, e, body)
 	}
-	return []emission{e}
+	return []sentPacket{e}
 }
 
 func decodeIPv4(p packet, b []byte) (proto layers.IPProtocol, addrs, body []byte) {
@@ -117,7 +117,7 @@ func decodeIPv6(p packet, b []byte) (proto layers.IPProtocol, addrs, body []byte
 	return proto, slices.Concat(ip.SrcIP, ip.DstIP), body
 }
 
-func (r *run) decodeICMP(f family, e emission, b []byte) []emission {
+func (r *run) decodeICMP(f family, e sentPacket, b []byte) []sentPacket {
 	p := e.fields
 	demand(len(b) >= 8, "a short ICMP message: %x", b)
 	p["kind"] = fmt.Sprintf("icmp-%d-%d", b[0], b[1])
@@ -151,12 +151,12 @@ func (r *run) decodeICMP(f family, e emission, b []byte) []emission {
 	case "report":
 		var m layers.MLDv2MulticastListenerReportMessage
 		decodeAs(&m, b[4:])
-		var records []emission
+		var records []sentPacket
 		for _, record := range m.MulticastAddressRecords {
 			fields := maps.Clone(p)
 			fields["group"] = record.MulticastAddress.String()
 			fields.put("record", int(record.RecordType))
-			records = append(records, emission{fields: fields, ip: e.ip})
+			records = append(records, sentPacket{fields: fields, ip: e.ip})
 		}
 		return records
 	default: // an error, which quotes its cause
@@ -170,13 +170,13 @@ func (r *run) decodeICMP(f family, e emission, b []byte) []emission {
 			p["mac"] = net.HardwareAddr(option.Data).String()
 		}
 	}
-	return []emission{e}
+	return []sentPacket{e}
 }
 
-// describeTCP fills in a segment's fields. The host's first SYN sets the origin of its numbers.
+// describeTCP fills in a segment's fields. The subject's first SYN sets the origin of its numbers.
 func (r *run) describeTCP(p packet, tcp *layers.TCP) {
-	if tcp.SYN && !r.hostStarted {
-		r.hostStart, r.hostStarted, r.port = tcp.Seq, true, int(tcp.SrcPort)
+	if tcp.SYN && !r.subjectStarted {
+		r.subjectStart, r.subjectStarted, r.port = tcp.Seq, true, int(tcp.SrcPort)
 	}
 	p["flags"] = ""
 	for i, set := range []bool{tcp.SYN, tcp.FIN, tcp.RST, tcp.ACK, tcp.URG, tcp.ECE, tcp.CWR} {
@@ -185,7 +185,7 @@ func (r *run) describeTCP(p packet, tcp *layers.TCP) {
 		}
 	}
 	ofPeer := func(n uint32) int { return int(int32(n - r.peerStart)) }
-	p.put("seq", int(int32(tcp.Seq-r.hostStart)))
+	p.put("seq", int(int32(tcp.Seq-r.subjectStart)))
 	if tcp.ACK {
 		p.put("ack", ofPeer(tcp.Ack))
 	}
@@ -195,7 +195,7 @@ func (r *run) describeTCP(p packet, tcp *layers.TCP) {
 	p.put("len", len(tcp.Payload))
 	p.mark("psh", tcp.PSH)
 	demand(!tcp.NS && tcp.Contents[12]&0xf == 0, "reserved bits are set in %v", p)
-	demand(bytes.Equal(tcp.Payload, streamBytes(tcp.Seq-r.hostStart-1, len(tcp.Payload))), "wrong data in %v", p)
+	demand(bytes.Equal(tcp.Payload, streamBytes(tcp.Seq-r.subjectStart-1, len(tcp.Payload))), "wrong data in %v", p)
 	for _, option := range tcp.Options {
 		switch b := option.OptionData; option.OptionType {
 		case layers.TCPOptionKindMSS:
@@ -205,8 +205,8 @@ func (r *run) describeTCP(p packet, tcp *layers.TCP) {
 		case layers.TCPOptionKindSACKPermitted:
 			p.mark("sackok", true)
 		case layers.TCPOptionKindTimestamps:
-			r.hostStamp = be.Uint32(b)
-			p.put("ts", int(r.hostStamp))
+			r.subjectStamp = be.Uint32(b)
+			p.put("ts", int(r.subjectStamp))
 			p.put("ecr", int(be.Uint32(b[4:])))
 		case layers.TCPOptionKindSACK:
 			var blocks []string

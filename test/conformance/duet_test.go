@@ -36,15 +36,15 @@ type duet struct {
 }
 
 func newDuet(s *script, f family) *duet {
-	config := tcpip.Config{Addrs: []netip.Prefix{ipv4.hostPrefix()}, Autoconfigure: s.settings[autoconf]}
+	config := tcpip.Config{Addrs: []netip.Prefix{ipv4.subjectPrefix()}, Autoconfigure: s.settings[autoconf]}
 	if !config.Autoconfigure {
 		config.Routes = []tcpip.Route{{To: netip.PrefixFrom(f.addr("nobody"), 0), Via: f.addr("router")}}
 		if f == ipv6 {
-			config.Addrs = append(config.Addrs, ipv6.hostPrefix())
+			config.Addrs = append(config.Addrs, ipv6.subjectPrefix())
 		}
 	}
 	d := &duet{stack: tcpip.New(config)}
-	d.stack.Attach(d, nic.Info{MAC: nic.MAC(hostMAC), MTU: linkMTU})
+	d.stack.Attach(d, nic.Info{MAC: nic.MAC(subjectMAC), MTU: linkMTU})
 	if !config.Autoconfigure {
 		d.sleep(time.Minute) // its addresses pass duplicate detection
 		d.frames = nil

@@ -50,10 +50,10 @@ func (r *run) encode(p packet) []byte {
 	if p["kind"] == "who-has" || p["kind"] == "is-at" {
 		return r.encodeARP(p)
 	}
-	from, to, ttl := "peer", "host", 64
+	from, to, ttl := "peer", "subject", 64
 	switch p["kind"] {
 	case "ns":
-		to, ttl = solicitedNode(r.address(p, "target", "host")).String(), 255
+		to, ttl = solicitedNode(r.address(p, "target", "subject")).String(), 255
 	case "na", "redirect":
 		ttl = 255
 	case "ra":
@@ -84,14 +84,14 @@ func (r *run) encode(p packet) []byte {
 
 func (r *run) encodeARP(p packet) []byte {
 	operation, to, mac := layers.ARPRequest, "broadcast", r.mac(p, "mac", "peer-mac")
-	wanted := make(net.HardwareAddr, len(hostMAC))
+	wanted := make(net.HardwareAddr, len(subjectMAC))
 	if p["kind"] == "is-at" {
-		operation, to, wanted = layers.ARPReply, "host-mac", hostMAC
+		operation, to, wanted = layers.ARPReply, "subject-mac", subjectMAC
 	}
 	frame := serialize(&layers.Ethernet{SrcMAC: mac, DstMAC: r.mac(p, "to", to), EthernetType: layers.EthernetTypeARP}, &layers.ARP{
 		AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: uint16(operation),
 		SourceHwAddress: mac, SourceProtAddress: r.address(p, "sender", "peer").AsSlice(),
-		DstHwAddress: wanted, DstProtAddress: r.address(p, "target", names["host"][0]).AsSlice(),
+		DstHwAddress: wanted, DstProtAddress: r.address(p, "target", names["subject"][0]).AsSlice(),
 	})
 	poke(frame[14:], p["poke"])
 	return frame
@@ -174,7 +174,7 @@ func (r *run) encodeTransport(p packet, pseudo gopacket.NetworkLayer) (proto lay
 		}
 		proto, sumAt, b = layers.IPProtocolTCP, 16, serialize(tcp, gopacket.Payload(streamBytes(first, len(data))))
 	case "udp":
-		udp := &layers.UDP{SrcPort: layers.UDPPort(r.number(p, "sport", peerPort)), DstPort: layers.UDPPort(r.number(p, "dport", hostPort))}
+		udp := &layers.UDP{SrcPort: layers.UDPPort(r.number(p, "sport", peerPort)), DstPort: layers.UDPPort(r.number(p, "dport", subjectPort))}
 		check(udp.SetNetworkLayerForChecksum(pseudo))
 		proto, sumAt, b = layers.IPProtocolUDP, 6, serialize(udp, data)
 	default:
@@ -202,7 +202,7 @@ func (r *run) encodeTCP(p packet) *layers.TCP {
 		SYN: has("S"), FIN: has("F"), RST: has("R"), ACK: has("A"), URG: has("U"), ECE: has("E"), CWR: has("C"), PSH: p["psh"] != "",
 	}
 	if tcp.ACK {
-		tcp.Ack = r.hostStart + uint32(r.number(p, "ack", 1))
+		tcp.Ack = r.subjectStart + uint32(r.number(p, "ack", 1))
 	}
 	// Each option is padded to a word, which leaves Padding free for raw ones.
 	add := func(key string, kind layers.TCPOptionKind, data []byte) {
@@ -214,12 +214,12 @@ func (r *run) encodeTCP(p packet) *layers.TCP {
 	var blocks []byte
 	for block := range strings.FieldsFuncSeq(p["sack"], func(c rune) bool { return c == ',' }) {
 		from, to := pair(block)
-		blocks = be.AppendUint32(be.AppendUint32(blocks, r.hostStart+uint32(from)), r.hostStart+uint32(to))
+		blocks = be.AppendUint32(be.AppendUint32(blocks, r.subjectStart+uint32(from)), r.subjectStart+uint32(to))
 	}
 	add("mss", layers.TCPOptionKindMSS, be.AppendUint16(nil, uint16(r.number(p, "mss", 0))))
 	add("scale", layers.TCPOptionKindWindowScale, []byte{byte(r.number(p, "scale", 0))})
 	add("sackok", layers.TCPOptionKindSACKPermitted, nil)
-	add("ts", layers.TCPOptionKindTimestamps, be.AppendUint32(be.AppendUint32(nil, uint32(r.number(p, "ts", 0))), uint32(r.number(p, "ecr", int(r.hostStamp)))))
+	add("ts", layers.TCPOptionKindTimestamps, be.AppendUint32(be.AppendUint32(nil, uint32(r.number(p, "ts", 0))), uint32(r.number(p, "ecr", int(r.subjectStamp)))))
 	add("sack", layers.TCPOptionKindSACK, blocks)
 	tcp.Padding = must(hex.DecodeString(p["opts"]))
 	return tcp
@@ -246,11 +246,11 @@ func (r *run) encodeICMP(p packet, pseudo gopacket.NetworkLayer, data []byte) []
 	return serialize(icmp, gopacket.Payload(body))
 }
 
-// quote returns the start of the host's last packet, with quote= as its sequence number.
+// quote returns the start of the subject's last packet, with quote= as its sequence number.
 func (r *run) quote(p packet) []byte {
 	b := slices.Clone(r.lastOut[:min(len(r.lastOut), 128)])
 	if p["quote"] != "" {
-		be.PutUint32(b[pick(r.family, 20, 40)+4:], r.hostStart+uint32(r.number(p, "quote", 0)))
+		be.PutUint32(b[pick(r.family, 20, 40)+4:], r.subjectStart+uint32(r.number(p, "quote", 0)))
 	}
 	return b
 }
@@ -266,7 +266,7 @@ func (r *run) encodeDiscovery(p packet) []byte {
 	switch p["kind"] {
 	case "ns":
 		linkAddress(layers.ICMPv6OptSourceAddress, "peer-mac")
-		message = &layers.ICMPv6NeighborSolicitation{TargetAddress: r.address(p, "target", "host").AsSlice(), Options: options}
+		message = &layers.ICMPv6NeighborSolicitation{TargetAddress: r.address(p, "target", "subject").AsSlice(), Options: options}
 	case "na":
 		linkAddress(layers.ICMPv6OptTargetAddress, "peer-mac")
 		flags := r.number(p, "router", 0)<<7 | r.number(p, "solicited", 0)<<6 | r.number(p, "override", 0)<<5

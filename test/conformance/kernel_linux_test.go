@@ -132,17 +132,17 @@ func (k *kernel) configure(t *testing.T, s *script, f family) {
 	link, err := nl.LinkByName(tapName)
 	require.NoError(t, err)
 	k.link, k.index = link, link.Attrs().Index
-	require.NoError(t, nl.LinkSetHardwareAddr(link, hostMAC))
+	require.NoError(t, nl.LinkSetHardwareAddr(link, subjectMAC))
 	// With room for super-frames, the kernel would hold segments back for a time to fill one.
 	require.NoError(t, nl.LinkSetGSOMaxSegs(link, 1))
-	require.NoError(t, device.AddAddr(ipv4.hostPrefix()))
+	require.NoError(t, device.AddAddr(ipv4.subjectPrefix()))
 	k.start = time.Now()
 	require.NoError(t, device.SetUp(true))
 	if s.settings[autoconf] {
 		return
 	}
 	if f == ipv6 {
-		require.NoError(t, device.AddAddr(ipv6.hostPrefix()))
+		require.NoError(t, device.AddAddr(ipv6.subjectPrefix()))
 		// A worker of the kernel's finishes the global and link-local addresses, with their local routes last.
 		require.Eventually(t, func() bool {
 			local := &netlink.Route{LinkIndex: k.index, Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL}
@@ -172,7 +172,7 @@ func (k *kernel) next(deadline time.Duration) []byte {
 			check(err)
 			return frame[:n]
 		}
-		// Only time after which there was still nothing is surely no lateness, so look often.
+		// Only a look that finds nothing proves that the runner was not late until then, so look often.
 		k.idle, since = k.idle+looked-since, looked
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(k.tap), Events: unix.POLLIN}}, 5) // the read reports any error
 	}

@@ -71,11 +71,11 @@ func withDefaults(want packet) packet {
 	p := packet{}
 	switch kind := want["kind"]; {
 	case kind == "tcp":
-		p = packet{"src": "host", "dst": "peer", "dport": strconv.Itoa(peerPort), "sack": "-"}
+		p = packet{"src": "subject", "dst": "peer", "dport": strconv.Itoa(peerPort), "sack": "-"}
 	case kind == "udp" || kind == "pong":
-		p = packet{"src": "host", "dst": "peer"}
+		p = packet{"src": "subject", "dst": "peer"}
 	case strings.HasSuffix(kind, "-unreachable") || strings.HasPrefix(kind, "bad-"):
-		p = packet{"src": "host", "dst": "peer", "quote": "28.."}
+		p = packet{"src": "subject", "dst": "peer", "quote": "28.."}
 	}
 	maps.Copy(p, want)
 	delete(p, "fresh")

@@ -23,14 +23,14 @@ func pick[T any](f family, four, six T) T {
 }
 
 const (
-	linkMTU   = 1500
-	hostPort  = 8080
-	peerPort  = 5000
-	floodPort = 10000 // and upwards
+	linkMTU     = 1500
+	subjectPort = 8080
+	peerPort    = 5000
+	floodPort   = 10000 // and upwards
 )
 
 var (
-	hostMAC     = net.HardwareAddr{2, 0, 0, 0, 0, 2}
+	subjectMAC  = net.HardwareAddr{2, 0, 0, 0, 0, 2}
 	peerMAC     = net.HardwareAddr{2, 0, 0, 0, 0, 1}
 	routerMAC   = net.HardwareAddr{2, 0, 0, 0, 0, 0xfe}
 	sentinelMAC = net.HardwareAddr{2, 0, 0, 0, 0, 0x5e}
@@ -38,34 +38,36 @@ var (
 
 // names are the words that scripts use for addresses, in IPv4 and in IPv6.
 var names = map[string][2]string{
-	"host":       {"198.18.0.2", "2001:2::2"},
-	"peer":       {"198.18.0.1", "2001:2::1"},
-	"other":      {"198.18.0.7", "2001:2::7"},
-	"router":     {"198.18.0.254", "fe80::fe"},
-	"far":        {"198.19.0.9", "2001:2:0:1::9"},
-	"group":      {"239.1.2.3", "ff02::1:77"},
-	"everyone":   {"198.18.0.255", "ff02::1"},
-	"nobody":     {"0.0.0.0", "::"},
-	"host-mac":   {hostMAC.String(), hostMAC.String()},
-	"peer-mac":   {peerMAC.String(), peerMAC.String()},
-	"router-mac": {routerMAC.String(), routerMAC.String()},
-	"new-mac":    {"02:00:00:00:00:99", "02:00:00:00:00:99"},
-	"broadcast":  {"ff:ff:ff:ff:ff:ff", "ff:ff:ff:ff:ff:ff"},
+	"subject":     {"198.18.0.2", "2001:2::2"},
+	"peer":        {"198.18.0.1", "2001:2::1"},
+	"other":       {"198.18.0.7", "2001:2::7"},
+	"router":      {"198.18.0.254", "fe80::fe"},
+	"far":         {"198.19.0.9", "2001:2:0:1::9"},
+	"group":       {"239.1.2.3", "ff02::1:77"},
+	"everyone":    {"198.18.0.255", "ff02::1"},
+	"nobody":      {"0.0.0.0", "::"},
+	"subject-mac": {subjectMAC.String(), subjectMAC.String()},
+	"peer-mac":    {peerMAC.String(), peerMAC.String()},
+	"router-mac":  {routerMAC.String(), routerMAC.String()},
+	"new-mac":     {"02:00:00:00:00:99", "02:00:00:00:00:99"},
+	"broadcast":   {"ff:ff:ff:ff:ff:ff", "ff:ff:ff:ff:ff:ff"},
 }
 
 func (f family) addr(name string) netip.Addr {
 	return netip.MustParseAddr(pick(f, names[name][0], names[name][1]))
 }
 
-func (f family) hostPrefix() netip.Prefix { return netip.PrefixFrom(f.addr("host"), pick(f, 24, 64)) }
+func (f family) subjectPrefix() netip.Prefix {
+	return netip.PrefixFrom(f.addr("subject"), pick(f, 24, 64))
+}
 
-// macFor returns where a packet to the host or a group goes on the link.
+// macFor returns where a packet to the subject or a group goes on the link.
 func macFor(dst netip.Addr) net.HardwareAddr {
 	switch b := dst.As16(); {
 	case dst == ipv4.addr("everyone") || dst == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
 		return layers.EthernetBroadcast
 	case !dst.IsMulticast():
-		return hostMAC
+		return subjectMAC
 	case dst.Is4():
 		return net.HardwareAddr{1, 0, 0x5e, b[13] & 0x7f, b[14], b[15]}
 	default:
@@ -107,7 +109,7 @@ const noKind = -1
 
 var (
 	plainKinds = []string{"udp", "who-has", "is-at", "raw", "fragment"}
-	// chatter is what a host sends of its own accord. A script sees it only if it watches for it.
+	// chatter is the background traffic that a subject sends of its own accord. A script sees it only if it watches for it.
 	chatter = []string{"who-has", "ns", "rs", "report", "report-v1", "done-v1", "igmp"}
 
 	fieldNames = []string{

@@ -14,12 +14,12 @@ var (
 	dawdle   = flag.Duration("dawdle", 0, "a pause before each check of silence, to find scripts that race a short timer")
 )
 
-// A host is the stack under test. None of its calls blocks.
-type host interface {
+// A subject is the stack under test: Duet or Linux. None of its calls blocks.
+type subject interface {
 	sockets
 
 	inject(frame []byte)
-	// next returns the next frame that the host sends, or nil at the deadline.
+	// next returns the next frame that the subject sends, or nil at the deadline.
 	next(deadline time.Duration) []byte
 	now() time.Duration
 	sleep(time.Duration)
@@ -48,28 +48,28 @@ func demand(ok bool, format string, args ...any) {
 	}
 }
 
-// A run plays the rest of the network to one host, for one script.
+// A run plays one script against one subject, and acts as all the rest of the network.
 type run struct {
-	host   host
-	family family
+	subject subject
+	family  family
 
-	sent      []emission // and not yet taken by a step
+	sent      []sentPacket // and not yet taken by a step
 	watched   []packet
 	variables map[string]string
 	stimulus  time.Duration // when the last one began
 	log       []string
 
-	lastIn, lastOut      []byte // IP packets
-	port                 int
-	peerStart, hostStart uint32
-	hostStarted          bool
-	hostStamp            uint32
-	readAt, written      uint32
+	lastIn, lastOut         []byte // IP packets
+	port                    int
+	peerStart, subjectStart uint32
+	subjectStarted          bool
+	subjectStamp            uint32
+	readAt, written         uint32
 }
 
 // play returns the first departure from the script, with what led up to it.
-func play(s *script, f family, hostName string, h host) (err error) {
-	r := &run{host: h, family: f, port: hostPort, peerStart: 1e9, variables: map[string]string{}}
+func play(s *script, f family, subjectName string, h subject) (err error) {
+	r := &run{subject: h, family: f, port: subjectPort, peerStart: 1e9, variables: map[string]string{}}
 	if s.settings[wrap] {
 		r.peerStart = 1<<32 - 501
 	}
@@ -88,7 +88,7 @@ func play(s *script, f family, hostName string, h host) (err error) {
 		}
 	}()
 	for _, step := range s.steps {
-		if step.only == "" || step.only == hostName {
+		if step.only == "" || step.only == subjectName {
 			where, r.log = step.where, append(r.log, "  "+step.text)
 			r.take(step)
 		}
@@ -105,47 +105,47 @@ func (r *run) take(s step) {
 		r.watched = append(r.watched, s.packet)
 	case "unwatch":
 		r.watched = nil
-		r.sent = slices.DeleteFunc(r.sent, func(e emission) bool { return slices.Contains(chatter, e.fields["kind"]) })
+		r.sent = slices.DeleteFunc(r.sent, func(e sentPacket) bool { return slices.Contains(chatter, e.fields["kind"]) })
 	case "wait":
 		r.demandSilence()
-		r.host.sleep(s.delay)
+		r.subject.sleep(s.delay)
 	case "in":
 		r.demandSilence()
 		frame := r.encode(s.packet)
-		r.stimulus = r.host.now()
-		r.host.inject(frame)
+		r.stimulus = r.subject.now()
+		r.subject.inject(frame)
 	default:
 		r.demandSilence()
-		r.stimulus = r.host.now()
+		r.stimulus = r.subject.now()
 		result := calls[s.verb].do(r, s.args)
 		demand(r.matches(s.result, result), "the result is %s", result)
 	}
 }
 
 func (r *run) demandSilence() {
-	r.host.sleep(*dawdle)
+	r.subject.sleep(*dawdle)
 	r.settle()
-	demand(len(r.sent) == 0, "the host has sent more than the script expects")
+	demand(len(r.sent) == 0, "the subject has sent more than the script expects")
 }
 
 func (r *run) expect(s step) {
 	if len(r.sent) == 0 {
 		r.settle()
 	}
-	for deadline := r.host.now() + *patience; s.timed && len(r.sent) == 0; {
-		frame := r.host.next(deadline)
+	for deadline := r.subject.now() + *patience; s.timed && len(r.sent) == 0; {
+		frame := r.subject.next(deadline)
 		demand(frame != nil, "nothing came in %v", *patience)
 		r.receive(frame)
 	}
-	demand(len(r.sent) > 0, "the host has sent nothing")
+	demand(len(r.sent) > 0, "the subject has sent nothing")
 	if s.packet["fresh"] != "" {
-		r.hostStarted = false
+		r.subjectStarted = false
 	}
 	got := r.pop()
 	field := r.mismatch(withDefaults(s.packet), got)
 	demand(field == "", "wrong %s in %v", field, got)
-	took := r.host.now() - r.stimulus
-	demand(r.host.tolerates(s, took), "it came after %v", took)
+	took := r.subject.now() - r.stimulus
+	demand(r.subject.tolerates(s, took), "it came after %v", took)
 }
 
 func (r *run) pop() packet {
@@ -154,22 +154,22 @@ func (r *run) pop() packet {
 	return r.describe(e)
 }
 
-func (r *run) describe(e emission) packet {
+func (r *run) describe(e sentPacket) packet {
 	if e.tcp != nil {
 		r.describeTCP(e.fields, e.tcp)
 	}
 	return e.fields
 }
 
-// settle collects all that the host has to say without a timer. A host takes
+// settle collects all that the subject has to say without a timer. A subject takes
 // frames in order, so that is whatever precedes its answer to a sentinel: an
 // ARP probe, which changes nothing in it (RFC 5227 section 2.1.1).
 func (r *run) settle() {
 	for again := true; again; {
 		again = false
-		r.host.inject(r.encodeARP(packet{"kind": "who-has", "sender": "0.0.0.0", "mac": sentinelMAC.String()}))
-		for deadline := r.host.now() + *patience; ; {
-			frame := r.host.next(deadline)
+		r.subject.inject(r.encodeARP(packet{"kind": "who-has", "sender": "0.0.0.0", "mac": sentinelMAC.String()}))
+		for deadline := r.subject.now() + *patience; ; {
+			frame := r.subject.next(deadline)
 			demand(frame != nil, "the sentinel got no answer")
 			if slices.Equal(frame[:len(sentinelMAC)], sentinelMAC) {
 				break
@@ -179,7 +179,7 @@ func (r *run) settle() {
 	}
 }
 
-// receive queues a frame for the script, or deals with it. It reports whether it sent the host an answer.
+// receive queues a frame for the script, or deals with it. It reports whether it sent the subject an answer.
 func (r *run) receive(frame []byte) (answered bool) {
 	for _, e := range r.decode(frame) {
 		watched := slices.ContainsFunc(r.watched, func(want packet) bool { return r.mismatch(want, e.fields) == "" })
@@ -205,7 +205,7 @@ func (r *run) answerNeighbour(question packet) bool {
 			answer.mark("router", name == "router")
 		}
 		scripted := r.lastIn
-		r.host.inject(r.encode(answer))
+		r.subject.inject(r.encode(answer))
 		r.lastIn = scripted
 		return true
 	}

@@ -23,14 +23,14 @@ type script struct {
 	steps              []step
 }
 
-// A setting varies the host before a case starts.
+// A setting varies the subject before a case starts.
 type setting string
 
 const (
 	realTimeouts setting = "timeouts"     // Linux keeps its least retransmission timeout
 	tailProbes   setting = "probes"       // Linux sends tail-loss probes
 	delayedACKs  setting = "delayed-acks" // Linux delays ACKs
-	autoconf     setting = "autoconf"     // the host starts with no IPv6 address
+	autoconf     setting = "autoconf"     // the subject starts with no IPv6 address
 	wrap         setting = "wrap"         // the peer's sequence numbers wrap after 500 bytes
 )
 
@@ -74,7 +74,7 @@ type parser struct {
 	scripts     []*script
 	defining    string
 	current     *script
-	differing   bool // the lines since "differs" have all named a host
+	differing   bool // the lines since "differs" have all named a subject
 }
 
 func (p *parser) parseFile(name, text string) error {
@@ -163,7 +163,7 @@ func (p *parser) addStep(where string, words []string) (err error) {
 	if len(words) > 0 && (words[0] == "duet:" || words[0] == "linux:") {
 		s.only, words = strings.TrimSuffix(words[0], ":"), words[1:]
 		if !p.differing {
-			return errors.New(`a step for one host; put "differs NAME" before it`)
+			return errors.New(`a step for one subject; put "differs NAME" before it`)
 		}
 	} else {
 		p.differing = false

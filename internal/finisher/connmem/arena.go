@@ -109,7 +109,7 @@ type Queue struct {
 	Start, End uint32
 }
 
-// A BlobRef is a piece of a blob in a queue.
+// A BlobRef is a piece of a blob that a queue refers to, in place of a copy.
 type BlobRef struct {
 	// After is the number of the ring's bytes between the reference before and this one.
 	After int

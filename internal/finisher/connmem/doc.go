@@ -13,5 +13,5 @@
 // The reader maps nothing. It takes each byte once, with pread, into private
 // memory, so what it has checked cannot change, and a hole costs no page.
 //
-// An Arena or a Stream belongs to one goroutine at a time. Any may call the rest.
+// An Arena or a Stream belongs to one goroutine at a time. Any goroutine may call everything else.
 package connmem

@@ -16,7 +16,7 @@ const (
 	RecordSize    = 64
 	maxRecordArea = 1 << 30
 	minFileSize   = 1 << 20
-	// maxFileSize is what the references of a place can reach.
+	// maxFileSize is the furthest that a place can point.
 	maxFileSize int64 = 1 << (32 + refShift)
 
 	// MinRing and MaxRing bound the size of a ring, which is a power of two.
@@ -30,7 +30,7 @@ const (
 
 func recordArea(fileSize int64) int64 { return min(fileSize/16, maxRecordArea) }
 
-// Flags are the facts of a connection that take one bit.
+// Flags are the yes-or-no facts of a connection.
 type Flags uint8
 
 const (
@@ -64,7 +64,7 @@ type Record struct {
 }
 
 const (
-	// ageShift makes a byte span 36 minutes, which no orphan lasts.
+	// ageShift makes a byte span 36 minutes, which is longer than any orphan lasts.
 	ageShift  = 33
 	scaleBits = 4
 	mssUnit   = 4
@@ -81,10 +81,10 @@ type queue struct {
 
 // A place says where a queue's bytes are, in one word, so that they can move in one store.
 //
-// Its upper half refers to a buffer. An even reference is the middle of a ring,
+// Its upper half locates a buffer. An even value is the middle of a ring,
 // which gives both its size and its offset, since it is aligned to its size. The
 // lower half is then the sequence number that belongs at the ring's first byte.
-// An odd reference is to a table, which overrides the record's queue.
+// An odd value locates a table, which overrides the record's queue.
 type place uint64
 
 const refShift = 8

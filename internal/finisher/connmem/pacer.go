@@ -25,8 +25,8 @@ type collectionPacer struct {
 	collecting chan struct{} // nil between collections
 }
 
-// add counts a new blob, and returns what remove needs. Its caller waits
-// only if it has used up the allowance again before a collection has ended.
+// add counts a new blob, and returns what remove needs. It blocks
+// only if the blobs have grown by the allowance again while a collection is still running.
 func (p *collectionPacer) add(size int) (cycle uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -34,7 +34,7 @@ func (s *source) holds(offset, length int64) bool {
 type reader struct {
 	streams, blobs *source // the second may be nil
 	users          atomic.Int64
-	// stored is how many more bytes may be copied. An honest writer has paid for each with memory of its own.
+	// stored is how many more bytes may be copied. It starts at the memory that the files occupy, which an honest writer's queues cannot exceed.
 	stored int64
 	// limit is the caller's bound, which also counts the streams themselves.
 	limit int64

@@ -145,8 +145,8 @@ func TestTheLimitCutsTheLongestQueues(t *testing.T) {
 	assert.Len(t, read(t, m, 2*streamCost), 2)
 }
 
-// lend makes a record whose queue is "<", some blob references, and ">".
-func (a *Arena) lend(blobs ...Blob) (table []byte) {
+// withRefs makes a record whose queue is "<", some blob references, and ">".
+func (a *Arena) withRefs(blobs ...Blob) (table []byte) {
 	ring, table, length := a.NewBuffer(MinRing), a.NewBuffer(TableSize), 2
 	copy(ring, "<>")
 	var refs []BlobRef
@@ -164,8 +164,8 @@ func TestOverlappingBlobRefsShareOneCopy(t *testing.T) {
 		blob.Bytes[i] = byte(i % 251)
 	}
 	a := m.NewArena()
-	a.lend(Blob{blob.Bytes[5 : copyStep+9], blob.Hold})
-	a.lend(Blob{blob.Bytes[copyStep:], blob.Hold})
+	a.withRefs(Blob{blob.Bytes[5 : copyStep+9], blob.Hold})
+	a.withRefs(Blob{blob.Bytes[copyStep:], blob.Hold})
 	var holds []*Hold
 	for i, s := range read(t, m, 0) {
 		refs, err := s.Load(make([]byte, 2))
@@ -194,7 +194,7 @@ func FuzzRead(f *testing.F) {
 		m := newMemory(t, minFileSize)
 		a := m.NewArena()
 		a.record(a.NewBuffer(2*MinRing), 2000, 100)
-		targets := [][]byte{a.bytes[offsetIn(a.bytes, bytesOf(a.clock)):][:4*RecordSize], a.lend(blob, blob)[:TableSize/2]}
+		targets := [][]byte{a.bytes[offsetIn(a.bytes, bytesOf(a.clock)):][:4*RecordSize], a.withRefs(blob, blob)[:TableSize/2]}
 		for ; len(edits) >= 6; edits = edits[6:] {
 			target := targets[edits[0]%2]
 			copy(target[4*int(edits[1])%len(target):], edits[2:6])

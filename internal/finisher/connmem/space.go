@@ -15,7 +15,7 @@ const (
 )
 
 // A space is a buddy allocator for a range of a file. Each block is aligned to its
-// size, and a free one holds no memory. Its books are private, so that no other
+// size, and a free one holds no memory. Its bookkeeping is private, so that no other
 // holder of the file can mislead it.
 type space struct {
 	file *file

@@ -41,7 +41,7 @@ func (s *Stream) cost() (bytes int64) {
 	return bytes
 }
 
-// cut gives up the queue. A stream that is cut short must not end in a FIN.
+// cut gives up the queue and asks for a reset, because a stream that is cut short must not end in a FIN.
 func (s *Stream) cut() { s.Len, s.OwnLen, s.refs, s.Flags = 0, 0, nil, s.Flags|Reset }
 
 // Load fills own, which has OwnLen bytes, and returns the blob references that lie between those.
