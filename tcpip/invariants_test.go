@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/tcpip/internal/clock"
 	"github.com/duet/duet/tcpip/internal/ip"
 )
 
@@ -25,12 +26,18 @@ func checkInvariants(c *Conn) error {
 		return errors.New("nothing will send what is queued")
 	case c.rcv.AckDue() && !c.queued:
 		return errors.New("nothing will send the ACK")
-	case deadline != Never && !c.queued && !c.timer.FiresBy(max(deadline, c.stack.clock.Now())):
+	case deadline != Never && !c.queued && !firesBy(&c.timer, max(deadline, c.stack.clock.Now())):
 		return errors.New("the timer will miss a deadline")
 	case queue.Len() == 0 && (ring != nil || queue.HasBlobs()):
 		return errors.New("an empty queue holds memory")
 	}
 	return cmp.Or(flight.Check(), c.rcv.Check())
+}
+
+// firesBy reports whether a timer is set to fire no more than one tick of the wheel after when.
+func firesBy(timer *clock.Timer, when Instant) bool {
+	const tickShift = 20
+	return timer.Running() && *field[uint64](timer, "tick") <= uint64(when)>>tickShift+1
 }
 
 func awaitsNeighbour(c *Conn) bool {

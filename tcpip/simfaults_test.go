@@ -77,7 +77,7 @@ const (
 )
 
 func struggles(c *Conn) bool {
-	return max(c.snd.Timeouts(), c.snd.Unanswered()) >= patience || c.keepAlive.probes >= patience
+	return max(c.snd.Timeouts(), int(*field[uint8](&c.snd, "unanswered"))) >= patience || c.keepAlive.probes >= patience
 }
 
 func (w *simWire) after(d time.Duration, keep func()) {

@@ -29,9 +29,6 @@ func (t *Timer) Init(owner Owner) { t.owner = owner }
 // Running reports whether the timer is set.
 func (t *Timer) Running() bool { return t.prev != nil }
 
-// FiresBy reports whether the timer is set to fire no more than a tick after when.
-func (t *Timer) FiresBy(when Instant) bool { return t.Running() && t.tick <= uint64(when)>>tickShift+1 }
-
 // A wheel is a hierarchical timing wheel. A timer sits at the level of the
 // highest digit in which its tick differs from the wheel's, and moves down as
 // its time nears. Timers fire up to a tick late, never early.

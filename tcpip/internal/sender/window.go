@@ -96,9 +96,6 @@ func (s *Sender) OnPersistTimer(limit int) (goOn bool) {
 	return true
 }
 
-// Unanswered returns the number of window probes since the last ACK.
-func (s *Sender) Unanswered() int { return int(s.unanswered) }
-
 // ProbeDue reports whether the caller must send a segment that only asks for an ACK, for a closed window or for keep-alive.
 func (s *Sender) ProbeDue() bool { return s.probeDue }
 
