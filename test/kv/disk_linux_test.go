@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -19,6 +20,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testkit/testenv"
 )
 
 var kills = flag.Int("kills", 4, "how many times kv is killed under load")
@@ -145,6 +148,48 @@ func TestALowerMaxMemoryDeletesNothingUnasked(t *testing.T) {
 	left := count("--max-memory", "4MB", "--evict-at-start")
 	assert.InDelta(t, stored/3, left, float64(stored)/10)
 	assert.Equal(t, left, count("--max-memory", "4MB"))
+}
+
+var outage = flag.Duration("outage", 0, "how long the device is away, with its default timeout of 30 s; 0 is a short form")
+
+func TestKVResumesWhenItsDeviceIsBack(t *testing.T) {
+	testenv.NeedPrograms(t, "qemu-storage-daemon")
+	image, socket := newVolume(t, "64M"), filepath.Join(t.TempDir(), "blk")
+	startBackEnd := func() *process {
+		_ = os.Remove(socket)
+		return launch(t, exec.Command("qemu-storage-daemon", "--blockdev", "driver=file,node-name=disk,filename="+image,
+			"--export", "type=vhost-user-blk,id=e,node-name=disk,writable=on,addr.type=unix,addr.path="+socket,
+		), func(*process) bool { _, err := os.Stat(socket); return err == nil })
+	}
+	url := "vhost-user:" + socket
+	if *outage == 0 {
+		url += "?timeout=2s"
+	}
+	backEnd := startBackEnd()
+	kv := startKV(t, "local", "--disk", url)
+	c := dial(t, kv.resp())
+	backEnd.signal(t, syscall.SIGKILL)
+
+	began, acknowledged := time.Now(), int64(0)
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		c.send(encode("INCR", "n"))
+		require.NoError(t, c.SetReadDeadline(time.Now().Add(2*time.Second)))
+		if _, err := c.r.Peek(1); err != nil && strings.Contains(kv.output.String(), "a commit is overdue") {
+			break
+		}
+		require.NoError(t, c.SetReadDeadline(time.Now().Add(patience)))
+		acknowledged = integer(t, c.reply())
+		require.Less(t, acknowledged, int64(100), "kv goes on acknowledging")
+	}
+	time.Sleep(*outage - time.Since(began))
+	assert.Equal(t, acknowledged+1, integer(t, dial(t, kv.resp()).do("GET", "n")), "reads go on")
+	t.Logf("away for %v, with %d writes acknowledged", time.Since(began), acknowledged)
+
+	startBackEnd()
+	require.NoError(t, c.SetReadDeadline(time.Now().Add(patience)))
+	require.Equal(t, acknowledged+1, integer(t, c.reply()))
+	kv.signal(t, syscall.SIGKILL)
+	assert.Equal(t, acknowledged+1, integer(t, dial(t, startKV(t, "local", "--disk", "vhost-user:"+socket).resp()).do("GET", "n")))
 }
 
 func TestAFullVolumeRefusesWritersAndRecovers(t *testing.T) {
