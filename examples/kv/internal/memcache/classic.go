@@ -61,7 +61,11 @@ func (s *session) retrieveOne(key []byte, exptime int64, touching, withCAS bool)
 	if withCAS {
 		out = strconv.AppendUint(append(out, ' '), e.Version(), 10)
 	}
-	s.w.Out = append(out, '\r', '\n')
+	if out = append(out, '\r', '\n'); len(value) < protocol.MinShared {
+		s.w.Out = append(append(out, value...), '\r', '\n')
+		return ""
+	}
+	s.w.Out = out
 	s.w.AppendValue(e)
 	s.raw("\r\n")
 	return ""

@@ -11,8 +11,8 @@ import (
 const (
 	// MaxCopied is the size of a batch's replies from which large values are shared and not copied.
 	MaxCopied = 4 << 20
-	// minShared is the smallest value that is worth sharing.
-	minShared = 4 << 10
+	// MinShared is the smallest value that is worth sharing. Hot paths append a smaller one to Out themselves.
+	MinShared = 4 << 10
 )
 
 // A SharedValue is a value as it was when a command read it. It never changes,
@@ -74,7 +74,7 @@ type Splice struct {
 
 // AppendValue adds an entry's value to the reply, which must have a byte before it.
 func (w *Worker) AppendValue(e *store.Entry) {
-	if value := e.Value(); len(value) < minShared || len(w.Out)+len(value) <= MaxCopied {
+	if value := e.Value(); len(value) < MinShared || len(w.Out)+len(value) <= MaxCopied {
 		w.Out = append(w.Out, value...)
 		return
 	}

@@ -63,8 +63,11 @@ func (s *session) bulk(b []byte) {
 
 // hasRoom reports whether the reply may grow by size bytes. If not, an error will replace it.
 func (s *session) hasRoom(size int) bool {
-	s.overflowed = s.overflowed || s.w.Size()+size-s.replyStart > protocol.MaxReply
-	return !s.overflowed
+	if s.w.Size()+size-s.replyStart > protocol.MaxReply {
+		s.overflowed = true
+		return false
+	}
+	return true
 }
 
 func (s *session) texts(texts ...string) {
@@ -83,12 +86,15 @@ func (s *session) verbatim(text []byte) {
 }
 
 func (s *session) value(e *store.Entry) {
-	if !e.Exists() {
+	switch w, value := s.w, e.Value(); {
+	case !e.Exists():
 		s.null()
-	} else if w, size := s.w, len(e.Value()); s.hasRoom(size) {
-		w.Out = appendCount(w.Out, '$', int64(size))
+	case len(value) < protocol.MinShared:
+		s.bulk(value)
+	case s.hasRoom(len(value)):
+		w.Out = appendCount(w.Out, '$', int64(len(value)))
 		w.AppendValue(e)
-		w.Out = append(w.Out, '\r', '\n')
+		s.raw("\r\n")
 	}
 }
 

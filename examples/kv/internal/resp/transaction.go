@@ -72,7 +72,7 @@ func (s *session) exec([][]byte) {
 		args, used, _ = s.parse(args[:0], requests, true) // it has passed once
 		s.command, requests = lookup(args[0]), requests[used:]
 		s.command.run(s, args)
-		if !s.hasRoom(0) { // short replies do not check for themselves
+		if s.overflowed || !s.hasRoom(0) { // short replies do not check for themselves
 			s.w.Truncate(s.replyStart)
 		}
 	}

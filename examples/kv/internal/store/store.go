@@ -66,13 +66,19 @@ type partition struct {
 }
 
 func (sh *shard) partition(k keyspace) *partition {
-	if sh.partitions[k%Databases] == nil {
-		sh.partitions[k%Databases] = newPartition(k)
+	if p := sh.partitions[k%Databases]; p != nil { // the remainder saves a bounds check
+		return p
 	}
-	return sh.partitions[k%Databases]
+	return sh.addPartition(k)
 }
 
-func newPartition(k keyspace) *partition { return &partition{index: newIndex(), keyspace: k} }
+// addPartition is kept out of line, so that partition is small enough to be inlined.
+//
+//go:noinline
+func (sh *shard) addPartition(k keyspace) *partition {
+	sh.partitions[k] = &partition{index: newIndex(), keyspace: k}
+	return sh.partitions[k]
+}
 
 // New returns a store that evicts above limit bytes, or never if that is 0.
 func New(limit int64) *Store {

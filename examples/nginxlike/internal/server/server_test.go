@@ -202,7 +202,7 @@ func (c *sizedConn) SetWriteBuffer(bytes int) error {
 	return nil
 }
 
-func TestCrowdGetsShortSendQueues(t *testing.T) {
+func TestManyConnectionsGetShortSendQueues(t *testing.T) {
 	r := newRig(t, configOf(hostOf(t, "site")))
 	r.loaded.ports[0].limits.HeaderTimeout = time.Hour
 	var sizes []int
