@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -16,10 +17,11 @@ var errRemoved = fmt.Errorf("xdp: the interface is gone: %w", unix.ENODEV)
 // A queue runs one mapped socket.
 type queue struct {
 	socket   socket
-	frames   []byte // the chunks, then the ledger
+	frames   []byte // the chunks, then the [inFlightTable]
 	zeroCopy bool
 	readable int              // the socket, or an epoll set of it and the ring buffers
 	sleeper  *sleeper.Sleeper // nil in a holder
+	polled   atomic.Bool      // the user may sleep without calling Arm
 	receiver
 	transmitter
 }
@@ -95,13 +97,17 @@ func (q *queue) watch() (err error) {
 }
 
 func (q *queue) Arm() bool {
+	q.captured.beforeSleep()
 	// The socket does not report its frames while the interface is down.
 	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && !q.captured.waiting() && q.sleeper.Arm()
 }
 
 func (q *queue) Wait() error { return q.sleeper.Wait() }
 
-func (q *queue) Descriptor() int { return q.readable }
+func (q *queue) Descriptor() int {
+	q.polled.Store(true)
+	return q.readable
+}
 
 func (q *queue) close() {
 	if q.sleeper != nil {

@@ -35,8 +35,8 @@ func (q *queue) initReceiver(checksum nic.ChecksumState) {
 	}
 }
 
-// stockFillRing gives a new socket its receive chunks.
-func (q *queue) stockFillRing() {
+// supplyFillRing gives a new socket its receive chunks.
+func (q *queue) supplyFillRing() {
 	layout := q.socket.layout
 	for i := range layout.receiveChunks {
 		q.fill.put(uint64(i * layout.chunkSize))
@@ -56,6 +56,9 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	if end == q.rx.next {
 		if n > 0 {
 			return n, nil
+		}
+		if q.captured != nil && q.polled.Load() {
+			q.captured.beforeSleep()
 		}
 		if err := q.sleeper.Err(); err != nil {
 			return 0, err
