@@ -14,4 +14,6 @@
 //     every key in Go's build cache.
 //
 // On Unix, both functions replace the calling process when they succeed.
+//
+// This package is part of Duet's implementation. Its API may change in any release.
 package gocmd
