@@ -1,0 +1,136 @@
+//go:build linux
+
+package duetgo
+
+import (
+	"encoding/json"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// standardPackages holds, for each package whose tests must pass on Duet, about half the
+// connections that they make. Fewer would mean that sockets had gone to the kernel unnoticed.
+var standardPackages = map[string]int{"net": 500, "net/http": 500, "net/http/httputil": 20, "crypto/tls": 100, "net/rpc": 10}
+
+// exceptionRow matches a row of the table of exceptions in the manual.
+var exceptionRow = regexp.MustCompile("(?m)^\\| `([a-z/]+)` \\| (`Test[^|]*)\\|")
+
+func documentedExceptions(t *testing.T) map[string][]string {
+	exceptions := map[string][]string{}
+	for _, row := range exceptionRow.FindAllStringSubmatch(readFile(t, filepath.Join(moduleRoot, "docs/unmodified.md")), -1) {
+		require.Contains(t, standardPackages, row[1])
+		exceptions[row[1]] = append(exceptions[row[1]], strings.Fields(strings.NewReplacer("`", "", ",", "").Replace(row[2]))...)
+	}
+	return exceptions
+}
+
+func TestGosOwnTestsPassOnDuet(t *testing.T) {
+	if !*stdlib {
+		t.Skip("takes minutes; pass -stdlib")
+	}
+	exceptions := documentedExceptions(t)
+	assert.Empty(t, exceptions["net/http"], "its one exception is the search for leaked goroutines")
+	for _, path := range slices.Sorted(maps.Keys(standardPackages)) {
+		t.Run(path, func(t *testing.T) {
+			p := emptyProject(t)
+			online := p.testsThatNeedTheInternet(path)
+			run := p.runStandardTests(path, "-timeout=15m", "-skip="+anyOf(slices.Concat(online, exceptions[path])))
+			t.Logf("%d passed, %d skipped themselves, %d need the Internet, %d are exceptions; sockets: %+v",
+				len(run.tests["pass"]), len(run.tests["skip"]), len(online), len(exceptions[path]), run.counters)
+			for _, name := range run.tests["fail"] {
+				t.Errorf("%s fails, and docs/unmodified.md does not list it:\n%s", name, run.output[name])
+			}
+			assert.NoError(t, run.err, "%s\nunfinished: %s", run.output[""], run.unfinished())
+			assert.GreaterOrEqual(t, run.counters.Accepts, standardPackages[path])
+			assert.Zero(t, run.counters.Kernel, "TCP and UDP sockets on the kernel")
+
+			// Each runs alone, because it may hang or end the process.
+			for _, name := range exceptions[path] {
+				passed := p.runStandardTests(path, "-timeout=20s", "-run="+anyOf([]string{name})).tests["pass"]
+				assert.False(t, slices.Contains(passed, name), "%s passes, so docs/unmodified.md should not list it", name)
+			}
+		})
+	}
+}
+
+// anyOf returns the pattern for -run or -skip that matches just the named tests and subtests.
+func anyOf(names []string) string {
+	patterns := []string{"^$"}
+	for _, name := range names {
+		patterns = append(patterns, "^"+strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^")+"$")
+	}
+	return strings.Join(patterns, "|")
+}
+
+// testsThatNeedTheInternet lists those that say so. Only -short makes them skip themselves, and it would skip many others.
+func (p *project) testsThatNeedTheInternet(path string) (names []string) {
+	files, err := filepath.Glob(filepath.Join(strings.TrimSpace(p.run(p.command("go", "list", "-f={{.Dir}}", path))), "*_test.go"))
+	require.NoError(p.t, err)
+	for _, file := range files {
+		syntax, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.SkipObjectResolution)
+		require.NoError(p.t, err)
+		for _, decl := range syntax.Decls {
+			fn, isFunc := decl.(*ast.FuncDecl)
+			if !isFunc || !strings.HasPrefix(fn.Name.Name, "Test") {
+				continue
+			}
+			for node := range ast.Preorder(fn) {
+				if name, ok := node.(*ast.Ident); ok && strings.HasSuffix(name.Name, "HaveExternalNetwork") {
+					names = append(names, fn.Name.Name)
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// A standardRun is the result of one run of a package's tests.
+type standardRun struct {
+	// tests lists names by the last action that `go test -json` reported for them.
+	tests map[string][]string
+	// output is by test. What belongs to no test has an empty name.
+	output   map[string]string
+	counters counters
+	err      error
+}
+
+func (r standardRun) unfinished() (report string) {
+	for _, name := range slices.Concat(r.tests["run"], r.tests["cont"]) {
+		report += r.output[name]
+	}
+	return report
+}
+
+func (p *project) runStandardTests(path string, flags ...string) standardRun {
+	// -bench turns off net/http's last check, which takes Duet's own goroutines for leaks.
+	cmd := p.duetGo(slices.Concat([]string{"test", "-json", "-count=1", "-vet=off", "-bench=^$"}, flags, []string{path})...)
+	sum := countOnLoopback(p.t, cmd)
+	out, err := runIsolated(p.t, cmd)
+	run := standardRun{tests: map[string][]string{}, output: map[string]string{}, counters: sum(), err: err}
+	lastAction := map[string]string{}
+	for line := range strings.Lines(out) {
+		var event struct{ Action, Test, Output string }
+		if json.Unmarshal([]byte(line), &event) != nil {
+			event.Output = line
+		}
+		run.output[event.Test] += event.Output
+		if event.Test != "" && event.Action != "output" {
+			lastAction[event.Test] = event.Action
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(lastAction)) {
+		run.tests[lastAction[name]] = append(run.tests[lastAction[name]], name)
+	}
+	return run
+}
