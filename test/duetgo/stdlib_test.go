@@ -20,7 +20,7 @@ import (
 
 // standardPackages holds, for each package whose tests must pass on Duet, about half the
 // connections that they make. Fewer would mean that sockets had gone to the kernel unnoticed.
-var standardPackages = map[string]int{"net": 500, "net/http": 500, "net/http/httputil": 20, "crypto/tls": 100, "net/rpc": 10}
+var standardPackages = map[string]int{"net": 5000, "net/http": 500, "net/http/httputil": 20, "crypto/tls": 100, "net/rpc": 10}
 
 // exceptionRow matches a row of the table of exceptions in the manual.
 var exceptionRow = regexp.MustCompile("(?m)^\\| `([a-z/]+)` \\| (`Test[^|]*)\\|")
@@ -41,12 +41,12 @@ func TestGosOwnTestsPassOnDuet(t *testing.T) {
 	exceptions := documentedExceptions(t)
 	assert.Empty(t, exceptions["net/http"], "its one exception is the search for leaked goroutines")
 	for _, path := range slices.Sorted(maps.Keys(standardPackages)) {
-		t.Run(path, func(t *testing.T) {
+		t.Run(strings.ReplaceAll(path, "/", "-"), func(t *testing.T) {
 			p := emptyProject(t)
-			online := p.testsThatNeedTheInternet(path)
-			run := p.runStandardTests(path, "-timeout=15m", "-skip="+anyOf(slices.Concat(online, exceptions[path])))
-			t.Logf("%d passed, %d skipped themselves, %d need the Internet, %d are exceptions; sockets: %+v",
-				len(run.tests["pass"]), len(run.tests["skip"]), len(online), len(exceptions[path]), run.counters)
+			unfit := p.testsThatCannotRunHere(path)
+			run := p.runStandardTests(path, "-timeout=15m", "-skip="+anyOf(slices.Concat(unfit, exceptions[path])))
+			t.Logf("%d passed, %d skipped themselves, %d cannot run here, %d are exceptions; sockets: %+v",
+				len(run.tests["pass"]), len(run.tests["skip"]), len(unfit), len(exceptions[path]), run.counters)
 			for _, name := range run.tests["fail"] {
 				t.Errorf("%s fails, and docs/unmodified.md does not list it:\n%s", name, run.output[name])
 			}
@@ -72,8 +72,13 @@ func anyOf(names []string) string {
 	return strings.Join(patterns, "|")
 }
 
-// testsThatNeedTheInternet lists those that say so. Only -short makes them skip themselves, and it would skip many others.
-func (p *project) testsThatNeedTheInternet(path string) (names []string) {
+// testsThatCannotRunHere lists those that need the Internet, or a kind of interface that the kernel
+// lacks. Only -short makes them skip themselves, and it would skip many others.
+func (p *project) testsThatCannotRunHere(path string) (names []string) {
+	needs := []string{"MustHaveExternalNetwork", "mustHaveExternalNetwork", "FetchModule"}
+	if _, err := runIsolated(p.t, p.command("ip", "link", "add", "probe", "type", "dummy")); err != nil {
+		needs = append(needs, "setBroadcast", "setLinkLocal")
+	}
 	files, err := filepath.Glob(filepath.Join(strings.TrimSpace(p.run(p.command("go", "list", "-f={{.Dir}}", path))), "*_test.go"))
 	require.NoError(p.t, err)
 	for _, file := range files {
@@ -85,7 +90,7 @@ func (p *project) testsThatNeedTheInternet(path string) (names []string) {
 				continue
 			}
 			for node := range ast.Preorder(fn) {
-				if name, ok := node.(*ast.Ident); ok && strings.HasSuffix(name.Name, "HaveExternalNetwork") {
+				if name, ok := node.(*ast.Ident); ok && slices.Contains(needs, name.Name) {
 					names = append(names, fn.Name.Name)
 				}
 			}
