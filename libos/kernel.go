@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/duet/duet/internal/system/kernelsocket"
 	"github.com/duet/duet/libos/internal/engine"
 )
 
@@ -19,8 +20,12 @@ type kernelBackend struct {
 	sockets kernelSockets
 }
 
+func listenOnKernel(network, address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(kernelsocket.Background(), network, address)
+}
+
 func (b *kernelBackend) listen(network, address string) (net.Listener, error) {
-	ln, err := net.Listen(network, address)
+	ln, err := listenOnKernel(network, address)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +36,7 @@ func (b *kernelBackend) listen(network, address string) (net.Listener, error) {
 }
 
 func (b *kernelBackend) listenPacket(network, address string) (net.PacketConn, error) {
-	c, err := net.ListenPacket(network, address)
+	c, err := new(net.ListenConfig).ListenPacket(kernelsocket.Background(), network, address)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func (b *kernelBackend) listenMulticast(network string, ifi *net.Interface, grou
 }
 
 func (b *kernelBackend) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return (&net.Dialer{Resolver: b.resolver}).DialContext(ctx, network, address)
+	return (&net.Dialer{Resolver: b.resolver}).DialContext(kernelsocket.Context(ctx), network, address)
 }
 
 var errKernelSockets = errors.New("it runs with DUET_LINK=kernel; use the system's ss and tcpdump")

@@ -43,7 +43,7 @@ func (b *localBackend) listen(network, address string) (net.Listener, error) {
 	if !isTCP(network) {
 		return b.kernelBackend.listen(network, address)
 	}
-	kernel, err := net.Listen(network, address)
+	kernel, err := listenOnKernel(network, address)
 	if err != nil {
 		return nil, err
 	}

@@ -151,6 +151,7 @@ func (c *Conn) finish() {
 	}
 	s.clock.Stop(&c.timer)
 	s.conns.remove(c)
+	c.dropOptions()
 	s.siblings.Release(c.flow())
 	c.snd.Release(&s.pool, &s.boards)
 	c.rcv.DropOutOfOrder(&s.pool)

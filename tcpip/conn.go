@@ -32,6 +32,7 @@ type Conn struct {
 	errReported           bool
 	err                   errno // what ended the connection
 	softErr               errno // from ICMP; reported if the connection times out
+	hasOptions            bool  // it is in stack.options
 	record                record.Writer
 	path                  ip.Path
 	watcher               Watcher
@@ -93,6 +94,24 @@ func (c *Conn) Err() error {
 		return nil
 	}
 	return syscall.Errno(c.err)
+}
+
+// TakeErr is Err, but returns an error only if no call has reported it yet, as SO_ERROR does.
+func (c *Conn) TakeErr() error {
+	if c.err == 0 || c.errReported {
+		return nil
+	}
+	c.errReported = true
+	return c.Err()
+}
+
+// Peek copies the bytes that Read would return after the first skip, and leaves them to be read.
+func (c *Conn) Peek(p []byte, skip int) int {
+	n := max(min(len(p), c.rcv.Buffered()-skip), 0)
+	if n > 0 {
+		c.rcv.Peek(&c.stack.pool, p[:n], skip)
+	}
+	return n
 }
 
 // Buffered returns the number of bytes that can be read.

@@ -26,7 +26,12 @@ const (
 // Dial starts an active open from an ephemeral port. The connection is
 // Writable once that has succeeded or failed.
 func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
-	path, err := s.ip.Route(netip.Addr{}, remote.Addr())
+	return s.DialFrom(netip.AddrPort{}, remote)
+}
+
+// DialFrom is Dial from a chosen address, a chosen port, or both. A chosen port may also be a listener's.
+func (s *Stack) DialFrom(from, remote netip.AddrPort) (*Conn, error) {
+	path, err := s.ip.Route(from.Addr(), remote.Addr())
 	if err != nil {
 		return nil, err
 	}
@@ -38,9 +43,9 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 	}
 	var flow Flow
 	var old *Conn
-	if _, ok := s.ports.pickForDial(&path, remote, func(port uint16) bool {
+	take := func(port uint16) bool {
 		local := netip.AddrPortFrom(path.Local, port)
-		if local == remote || s.listeners.lookup(local) != nil {
+		if local == remote || from.Port() == 0 && s.listeners.lookup(local) != nil {
 			return false
 		}
 		flow = sibling.FlowOf(local, remote)
@@ -51,7 +56,12 @@ func (s *Stack) Dial(remote netip.AddrPort) (*Conn, error) {
 			old.finish()
 		}
 		return s.claim(flow)
-	}); !ok {
+	}
+	if from.Port() != 0 {
+		if !take(from.Port()) {
+			return nil, syscall.EADDRNOTAVAIL
+		}
+	} else if _, ok := s.ports.pickForDial(&path, remote, take); !ok {
 		return nil, s.ports.exhausted(syscall.EADDRNOTAVAIL)
 	}
 	c := s.newConn(flow, path, SynSent)

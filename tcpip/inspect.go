@@ -23,6 +23,9 @@ type ConnInfo struct {
 	Unread, Unacknowledged int
 	// RTT is zero before the first sample.
 	RTT, RTTVariance time.Duration
+	MinRTT, Timeout  time.Duration
+	// InFlight is the part of Unacknowledged that has been sent.
+	InFlight         int
 	MSS              int
 	CongestionWindow int
 	PeerWindow       int
@@ -37,6 +40,7 @@ func (c *Conn) Info() ConnInfo {
 	return ConnInfo{
 		Unread: c.Buffered(), Unacknowledged: c.snd.Queue().Len(),
 		RTT: flight.RTT().Smoothed(), RTTVariance: flight.RTT().Variance(),
+		MinRTT: flight.RTT().Least(), Timeout: flight.RTT().Timeout(), InFlight: flight.Outstanding(),
 		MSS: max(c.mss(), 0), CongestionWindow: flight.Congestion().Window(), PeerWindow: c.snd.Window(),
 		Retransmits: uint64(flight.Retransmits()), Watcher: c.watcher,
 	}

@@ -65,8 +65,9 @@ func (k *keepAlive) onHeard(now Instant) (wasProbing bool) {
 }
 
 // onSilence is called at the deadline. It reports whether to send a probe, or else to give up.
-func (k *keepAlive) onSilence(now Instant) (probe bool) {
-	if k.probes >= k.count {
+func (k *keepAlive) onSilence(now Instant, userTimeout time.Duration) (probe bool) {
+	silence := k.idle.duration() + time.Duration(k.probes)*k.interval.duration()
+	if userTimeout == 0 && k.probes >= k.count || userTimeout > 0 && k.probes > 0 && silence >= userTimeout || k.probes == math.MaxInt16 {
 		return false
 	}
 	k.probes, k.since = k.probes+1, now

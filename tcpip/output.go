@@ -17,6 +17,9 @@ func (c *Conn) transmit() bool {
 	if a := c.adoptee(); a != nil && !a.prepareToSend() {
 		return true
 	}
+	if c.hasOptions {
+		c.stack.ip.SetMarks(c.options().marks)
+	}
 	snd, flight := &c.snd, c.snd.Flight()
 	var ok bool
 	if c.state.Opening() {
@@ -25,6 +28,9 @@ func (c *Conn) transmit() bool {
 		ok = (!flight.HasLost() || c.resendLost()) && (!flight.ProbeDue() || c.sendTailProbe()) && c.sendNew()
 	}
 	ok = ok && (!snd.ProbeDue() || c.sendWindowProbe()) && (!c.rcv.AckDue() || c.send(c.ackSeq(), wire.ACK, payload{}))
+	if c.hasOptions {
+		c.stack.ip.SetMarks(Marks{})
+	}
 	if flight.TimeoutAt() == Never && (flight.Outstanding() != 0 || ok && snd.Unsent() > 0) {
 		flight.StartTimer(c.stack.clock.Now())
 	}

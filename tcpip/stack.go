@@ -76,6 +76,7 @@ type Stack struct {
 	conns     connTable
 	orphans   orphanList
 	adoption  adoption
+	options   map[*Conn]*connOptions
 
 	due        fifo.Queue[*Conn] // connections with something to send, each at most once
 	resets     resetter
@@ -93,7 +94,7 @@ func New(config Config) *Stack {
 	s.boards = recovery.NewPool(&s.pool)
 	s.ports = newPortTable(config.Role, random, &s.siblings)
 	s.listeners, s.udp = newSocketTable[Listener](&s.ports), newSocketTable[UDPSocket](&s.ports)
-	s.conns.byKey = map[flowKey]*Conn{}
+	s.conns.byKey, s.options = map[flowKey]*Conn{}, map[*Conn]*connOptions{}
 	s.resets.stack, s.adoption.stack = s, s
 	routes := config.Routes
 	if gateway := config.Gateway; gateway.IsValid() {

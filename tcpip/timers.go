@@ -15,10 +15,13 @@ const (
 	maxOrphanRetries = 8  // about two
 )
 
+// maxTimedRetries takes the place of those under a user timeout. It allows about eight hours.
+const maxTimedRetries = 250
+
 // schedule sets the connection's one timer. It is called whenever a deadline may have moved closer.
 func (c *Conn) schedule() {
 	if flight := c.snd.Flight(); c.state != Closed {
-		c.stack.clock.FireBy(&c.timer, min(flight.TimeoutAt(), flight.AlarmAt(), c.snd.PaceAt(), c.rcv.AckAt(), c.closeAt, c.keepAliveAt()))
+		c.stack.clock.FireBy(&c.timer, min(flight.TimeoutAt(), flight.AlarmAt(), c.snd.PaceAt(), c.rcv.AckAt(), c.closeAt, c.keepAliveAt(), c.userTimeoutAt()))
 	}
 }
 
@@ -46,12 +49,14 @@ func (t *connTimer) Expire() {
 		c.timeOut()
 	case c.closeAt <= now:
 		c.finish()
+	case c.userTimeoutAt() <= now:
+		c.timeOut()
 	case flight.TimeoutAt() <= now && isStalledOrphan(c):
 		evict(c)
 	case flight.TimeoutAt() <= now:
 		c.onSendTimer()
 	case c.keepAliveAt() > now:
-	case c.keepAlive.onSilence(now):
+	case c.keepAlive.onSilence(now, c.userTimeout()):
 		c.snd.SetProbeDue(true)
 		c.markDue()
 	default:
@@ -96,6 +101,8 @@ func (c *Conn) retryLimit() int {
 		return 0
 	case c.listener != nil:
 		return maxSynAckRetries
+	case c.userTimeout() > 0 && !c.orphaned:
+		return maxTimedRetries
 	case c.state.Opening():
 		return maxSynRetries
 	case c.orphaned:

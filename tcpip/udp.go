@@ -1,6 +1,7 @@
 package tcpip
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -24,6 +25,7 @@ type UDPSocket struct {
 	stack         *Stack
 	local, remote netip.AddrPort
 	receiver      Receiver
+	enveloped     EnvelopeReceiver // receiver, if it is one
 	groups        []netip.Addr
 }
 
@@ -43,6 +45,7 @@ func (s *Stack) BindUDP(local, remote netip.AddrPort, receiver Receiver) (*UDPSo
 	}
 	index, count := s.siblings.Position()
 	u := &UDPSocket{stack: s, remote: remote, receiver: receiver}
+	u.enveloped, _ = receiver.(EnvelopeReceiver)
 	local, err := s.udp.bind(u, local, func(port uint16) bool { return int(port)%count == index })
 	if err != nil {
 		return nil, err
@@ -128,19 +131,34 @@ func (u *UDPSocket) Leave(addr netip.Addr) error {
 // Send stages one datagram, in fragments if it exceeds the path's MTU. One to a
 // group or a broadcast address also reaches the stack's own sockets.
 func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
+	return u.SendWith(payload, to, &SendOptions{})
+}
+
+// SendWith is Send with options.
+func (u *UDPSocket) SendWith(payload []byte, to netip.AddrPort, o *SendOptions) error {
 	s, length, toGroup := u.stack, wire.UDPLen+len(payload), u.stack.ip.Addrs.IsGroup(to.Addr())
 	if to.Port() == 0 {
 		return syscall.EINVAL
 	}
-	p, err := u.route(to.Addr(), toGroup)
+	p, err := u.route(o.Source, to.Addr(), toGroup)
+	if err != nil {
+		return err
+	}
+	room, err := o.room(&s.ip, &p, length, toGroup)
+	if err != nil {
+		return err
+	}
+	if s.ip.MessageWaiting() {
+		s.ip.SendMessage()
+	}
+	s.ip.SetMarks(o.Marks)
+	defer s.ip.SetMarks(Marks{})
 	var b []byte
 	var offloaded bool
 	switch {
-	case err != nil:
-		return err
-	case length > p.MaxPayload():
-		return syscall.EMSGSIZE
-	case toGroup || s.ip.MessageWaiting() || length > s.ip.DatagramRoom(&p):
+	case s.ip.MessageWaiting():
+		return ErrWouldBlock
+	case toGroup || length > room:
 		b = s.ip.StartMessage(p, wire.ProtoUDP, length, toGroup)
 	default:
 		offload := nic.Offload{ChecksumStart: uint16(p.TransportStart()), ChecksumOffset: wire.UDPChecksumOffset}
@@ -155,14 +173,16 @@ func (u *UDPSocket) Send(payload []byte, to netip.AddrPort) error {
 		wire.Finish(b, wire.UDPChecksumOffset)
 	}
 	if toGroup {
-		s.ip.LoopMessage()
+		s.ip.LoopMessage(o.NoLoop && to.Addr().IsMulticast())
 	}
-	s.ip.SendMessage()
+	if s.ip.MessageWaiting() {
+		s.ip.SendMessage()
+	}
 	return nil
 }
 
-func (u *UDPSocket) route(to netip.Addr, toGroup bool) (p ip.Path, err error) {
-	s, from := u.stack, u.local.Addr()
+func (u *UDPSocket) route(source, to netip.Addr, toGroup bool) (p ip.Path, err error) {
+	s, from := u.stack, cmp.Or(source, u.local.Addr())
 	switch {
 	case from.Is4() && !to.Is4():
 		return p, syscall.EAFNOSUPPORT
@@ -203,21 +223,21 @@ func (s *Stack) inputUDP(p *ip.Packet) {
 	to := netip.AddrPortFrom(p.Dst, datagram.DstPort())
 	switch u := s.udp.lookup(to); {
 	case p.ToGroup:
-		if !deliverToGroup(&s.udp, from, to, datagram.Payload()) && !p.Looped {
+		if !deliverToGroup(&s.udp, p, from, to, datagram.Payload()) && !p.Looped {
 			s.drops.Add(drop.NotForUs)
 		}
 	case u != nil && u.hearsFrom(from):
-		u.receiver.Datagram(from, datagram.Payload())
+		u.deliver(p, from, datagram.Payload())
 	case !s.ip.HandBack(p):
 		s.drops.Add(drop.NoSocket)
 		s.ip.RefusePort(p)
 	}
 }
 
-func deliverToGroup(sockets *socketTable[UDPSocket], from, to netip.AddrPort, payload []byte) (heard bool) {
+func deliverToGroup(sockets *socketTable[UDPSocket], p *ip.Packet, from, to netip.AddrPort, payload []byte) (heard bool) {
 	for _, bound := range [...]netip.Addr{to.Addr(), unspecified(to.Addr()), {}} {
 		if u := sockets.byAddr[netip.AddrPortFrom(bound, to.Port())]; u != nil && u.hearsFrom(from) && u.hears(to.Addr()) {
-			u.receiver.Datagram(from, payload)
+			u.deliver(p, from, payload)
 			if heard = true; bound.IsUnspecified() {
 				break
 			}

@@ -93,6 +93,15 @@ func (p IPv4) SetTTL(ttl uint8) {
 	p.setChecksum()
 }
 
+// TOS returns the octet that holds the DSCP and ECN fields.
+func (p IPv4) TOS() uint8 { return p[1] }
+
+// SetTOS replaces that octet.
+func (p IPv4) SetTOS(tos uint8) {
+	p[1] = tos
+	p.setChecksum()
+}
+
 // SetFragment makes the packet a fragment, which routers may cut up further.
 func (p IPv4) SetFragment(f Fragment) {
 	field := f.ID<<16 | uint32(f.Offset/8)

@@ -33,6 +33,12 @@ func (p IPv6) Put(src, dst netip.Addr, next Protocol, totalLen int) {
 // SetHopLimit replaces the 64 that Put writes.
 func (p IPv6) SetHopLimit(hops uint8) { p[7] = hops }
 
+// TrafficClass returns the octet that holds the DSCP and ECN fields.
+func (p IPv6) TrafficClass() uint8 { return p[0]<<4 | p[1]>>4 }
+
+// SetTrafficClass replaces that octet.
+func (p IPv6) SetTrafficClass(class uint8) { p[0], p[1] = p[0]&0xf0|class>>4, class<<4|p[1]&0x0f }
+
 // Congested reports whether a router has marked the packet.
 func (p IPv6) Congested() bool { return p[1]>>4&ecnCongested == ecnCongested }
 

@@ -1,4 +1,4 @@
 // Package preload is linked into every program that `duet go` builds, and is initialised first.
+// It connects the hooks in the standard library, which package hooks lists, to package sockets.
+// It links only into such a program.
 package preload
-
-import _ "github.com/duet/duet/libos"

@@ -1,7 +1,6 @@
 package hostnet
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/kernelsocket"
 	"github.com/duet/duet/nic/driver"
 )
 
@@ -195,7 +195,7 @@ func (p *Ports) Listen(network string, local netip.AddrPort) (net.Listener, erro
 	defer p.allowReuse(port{false, local.Port()})()
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	return config.Listen(context.Background(), network, addressOf(local))
+	return config.Listen(kernelsocket.Background(), network, addressOf(local))
 }
 
 // ListenUDP is Listen for UDP. Of two sockets on a port, Linux delivers to the later.
@@ -204,7 +204,7 @@ func (p *Ports) ListenUDP(network string, local netip.AddrPort) (*net.UDPConn, e
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) { setReuse(int(fd), true) })
 	}}
-	c, err := config.ListenPacket(context.Background(), network, addressOf(local))
+	c, err := config.ListenPacket(kernelsocket.Background(), network, addressOf(local))
 	if err != nil {
 		return nil, err
 	}

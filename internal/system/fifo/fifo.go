@@ -21,6 +21,9 @@ func (q *Queue[T]) Push(item T) {
 	q.count++
 }
 
+// Peek returns what Pop would, and keeps it.
+func (q *Queue[T]) Peek() T { return q.items[q.head] }
+
 // Pop takes the item at the front. The queue must not be empty.
 func (q *Queue[T]) Pop() T {
 	var zero T

@@ -73,27 +73,38 @@ func (w *connWatcher) Ready(events tcpip.Events) {
 	}
 }
 
-// Dial opens a connection. The caller wraps its error in a net.OpError.
-func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort) (*Conn, error) {
+// StartDial begins a handshake, and does not wait for it. It calls prepare before the SYN is sent.
+// The caller must hold a port that it chooses, with [Engine.HoldPort].
+func (e *Engine) StartDial(ctx context.Context, network string, local, remote netip.AddrPort, prepare func(*tcpip.Conn)) (c *Conn, err error) {
 	l := e.pickLoop()
-	var c *Conn
-	err := e.ports.take(ctx, 0, func() error {
+	if local.Port() != 0 { // only the loop that has a flow in TIME-WAIT can use it again
+		l = e.loopOfUDP(local.Port())
+	}
+	err = e.ports.take(ctx, local.Port(), func() error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if e.closing.Err() != nil {
 			return net.ErrClosed
 		}
 		l.stack.SetTime(clock())
-		tcp, err := l.stack.Dial(remote)
+		tcp, err := l.stack.DialFrom(local, remote)
 		if err == nil {
+			prepare(tcp)
 			c = l.newConn(tcp, network)
 			l.push()
 		}
 		return err
 	})
+	return c, err
+}
+
+// Dial opens a connection. The caller wraps its error in a net.OpError.
+func (e *Engine) Dial(ctx context.Context, network string, remote netip.AddrPort) (*Conn, error) {
+	c, err := e.StartDial(ctx, network, netip.AddrPort{}, remote, func(*tcpip.Conn) {})
 	if err != nil {
 		return nil, asSyscall("connect", err)
 	}
+	l := c.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	tcp := c.tcp

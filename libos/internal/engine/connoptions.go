@@ -33,7 +33,7 @@ func (c *Conn) CloseWrite() (err error) {
 func (c *Conn) CloseRead() error {
 	if c.set(func() {
 		c.readShut = true
-		c.readers.wake()
+		c.wake(&c.readers)
 	}) != nil {
 		return c.fail("close", net.ErrClosed)
 	}

@@ -5,13 +5,14 @@ import (
 	"net/netip"
 
 	"github.com/duet/duet/internal/system/fifo"
+	"github.com/duet/duet/tcpip"
 )
 
 const (
 	defaultDatagramBytes = 1 << 20
 	maxDatagramBytes     = 64 << 20
 	// datagramOverhead is charged for each datagram, so that empty ones are bounded too.
-	datagramOverhead = 64
+	datagramOverhead = 72
 	// keptDatagramBytes is the most memory that an empty queue keeps.
 	keptDatagramBytes = 128 << 10
 )
@@ -24,26 +25,37 @@ type datagramQueue struct {
 }
 
 type datagramHeader struct {
-	from   netip.AddrPort
-	length int
+	from     netip.AddrPort
+	envelope tcpip.Envelope
+	length   int
 }
 
 func (b *datagramQueue) empty() bool { return b.headers.Len() == 0 }
 
-func (b *datagramQueue) put(from netip.AddrPort, payload []byte) (kept bool) {
+func (b *datagramQueue) put(from netip.AddrPort, envelope tcpip.Envelope, payload []byte) (kept bool) {
 	if kept = b.empty() || b.payloads.Len()+datagramOverhead*b.headers.Len()+len(payload) <= b.limit; kept {
 		b.payloads.Write(payload)
-		b.headers.Push(datagramHeader{from, len(payload)})
+		b.headers.Push(datagramHeader{from, envelope, len(payload)})
 	}
 	return kept
 }
 
 // take removes the first datagram. What does not fit p is lost, as with a kernel socket.
 func (b *datagramQueue) take(p []byte) (int, netip.AddrPort) {
-	h := b.headers.Pop()
-	n := copy(p, b.payloads.Next(h.length))
+	h, payload := b.first()
+	n := copy(p, payload)
+	b.discard()
+	return n, h.from
+}
+
+func (b *datagramQueue) first() (datagramHeader, []byte) {
+	h := b.headers.Peek()
+	return h, b.payloads.Bytes()[:h.length]
+}
+
+func (b *datagramQueue) discard() {
+	b.payloads.Next(b.headers.Pop().length)
 	if b.empty() && b.payloads.Cap() > keptDatagramBytes {
 		b.payloads = bytes.Buffer{}
 	}
-	return n, h.from
 }

@@ -94,6 +94,9 @@ func (c *PacketConn) describe() inspect.Socket {
 	c.loop.mu.Lock()
 	defer c.loop.mu.Unlock()
 	s := inspect.Socket{Proto: "udp", State: "UNCONNECTED", Local: EndpointOf(c.local), ReceiveQueue: c.received.payloads.Len()}
+	for _, share := range c.shares {
+		s.ReceiveQueue += share.received.payloads.Len()
+	}
 	if c.peer.IsValid() {
 		s.State, s.Remote = tcpip.Established.String(), EndpointOf(c.remote)
 	}

@@ -7,12 +7,18 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+
+	"github.com/duet/duet/internal/system/kernelsocket"
+	"github.com/duet/duet/tcpip"
 )
 
 // A KernelUDP is a kernel socket that carries some of the datagrams of a [PacketConn]. A *net.UDPConn is one.
 type KernelUDP interface {
 	io.WriteCloser
+	syscall.Conn
 	LocalAddr() net.Addr
+	ReadMsgUDPAddrPort(p, control []byte) (n, controlLen, flags int, from netip.AddrPort, err error)
+	WriteMsgUDPAddrPort(p, control []byte, to netip.AddrPort) (n, controlLen int, err error)
 	ReadFromUDPAddrPort([]byte) (int, netip.AddrPort, error)
 	WriteToUDPAddrPort([]byte, netip.AddrPort) (int, error)
 }
@@ -23,6 +29,18 @@ type kernelUDPSockets struct {
 	// clients send to loopback, from a port of the kernel's choice, where no included socket can. There is at most one for each family.
 	clients   []KernelUDP
 	alsoClose []io.Closer
+	// reader is nil unless the PacketConn has shares.
+	reader KernelReader
+}
+
+// A KernelReader prepares a kernel socket to report envelopes, and returns the function that receives from it.
+type KernelReader func(KernelUDP) func(p []byte) (int, netip.AddrPort, tcpip.Envelope, error)
+
+func readWithoutEnvelopes(kernel KernelUDP) func([]byte) (int, netip.AddrPort, tcpip.Envelope, error) {
+	return func(p []byte) (int, netip.AddrPort, tcpip.Envelope, error) {
+		n, from, err := kernel.ReadFromUDPAddrPort(p)
+		return n, from, tcpip.Envelope{}, err
+	}
 }
 
 var errNoLoopbackSocket = errors.New("no kernel socket has been opened for loopback")
@@ -52,7 +70,7 @@ func (c *PacketConn) Include(kernel KernelUDP) {
 		_ = kernel.Close()
 		return
 	}
-	go c.receiveFrom(kernel)
+	c.receiveFrom(kernel)
 }
 
 // AlsoClose is that of a [Listener].
@@ -69,14 +87,15 @@ func (c *PacketConn) hasFamilyOf(addr netip.Addr) bool {
 
 // openLoopbackClient lets a socket that has no port on the kernel's loopback send there, and hear the answers.
 func (c *PacketConn) openLoopbackClient(to netip.Addr) (KernelUDP, error) {
-	local := net.IPv6loopback
+	local := "[::1]:0"
 	if to.Is4() {
-		local = net.IP{127, 0, 0, 1}
+		local = "127.0.0.1:0"
 	}
-	opened, err := net.ListenUDP("udp", &net.UDPAddr{IP: local})
+	bound, err := new(net.ListenConfig).ListenPacket(kernelsocket.Background(), "udp", local)
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
+	opened := bound.(*net.UDPConn)
 	var existing KernelUDP // which another goroutine may have opened meanwhile
 	closed := c.set(func() {
 		if existing, _ = c.kernel.toLoopback(to); existing == nil {
@@ -87,14 +106,22 @@ func (c *PacketConn) openLoopbackClient(to netip.Addr) (KernelUDP, error) {
 		_ = opened.Close()
 		return existing, errors.Unwrap(closed)
 	}
-	go c.receiveFrom(opened)
+	c.receiveFrom(opened)
 	return opened, nil
 }
 
-// receiveFrom queues the datagrams of kernel until that is closed.
+// receiveFrom starts a goroutine that queues the datagrams of kernel until that is closed.
 func (c *PacketConn) receiveFrom(kernel KernelUDP) {
+	reader := c.kernel.reader
+	if reader == nil {
+		reader = readWithoutEnvelopes
+	}
+	go c.queueAll(reader(kernel))
+}
+
+func (c *PacketConn) queueAll(read func([]byte) (int, netip.AddrPort, tcpip.Envelope, error)) {
 	for payload := make([]byte, 1<<16); ; {
-		n, from, err := kernel.ReadFromUDPAddrPort(payload)
+		n, from, envelope, err := read(payload)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -105,7 +132,7 @@ func (c *PacketConn) receiveFrom(kernel KernelUDP) {
 				if c.udp != nil { // the stack never reports an IPv4-mapped address
 					from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
 				}
-				(*packetReceiver)(c).deliver(from, payload[:n])
+				(*packetReceiver)(c).deliver(from, envelope, payload[:n])
 			}
 		})
 	}

@@ -31,6 +31,7 @@ type Listener struct {
 	acceptors       waitQueue
 	waiters         waiterPool
 	arrivals        uint64
+	shares          []*ListenerShare
 	closed          bool
 	kernelListeners []net.Listener
 	alsoClose       []io.Closer
@@ -143,7 +144,12 @@ func (ln *Listener) announce() bool {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.arrivals++
-	return ln.acceptors.wake()
+	woke := ln.acceptors.wake()
+	for _, share := range ln.shares {
+		share.acceptors.signalled = true
+		woke = share.acceptors.wake() || woke
+	}
+	return woke
 }
 
 // Accept implements net.Listener.
@@ -220,6 +226,9 @@ func (ln *Listener) Close() error {
 	closed := ln.closed
 	ln.closed = true
 	ln.acceptors.close()
+	for _, share := range ln.shares {
+		share.acceptors.close()
+	}
 	ln.mu.Unlock()
 	// Even a second Close returns only once nothing more can be accepted.
 	for index, bound := range ln.stacks {

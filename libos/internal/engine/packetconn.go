@@ -19,6 +19,7 @@ type PacketConn struct {
 	received datagramQueue
 	refused  syscall.Errno
 	kernel   kernelUDPSockets
+	shares   []*PortShare // if there are any, they get the datagrams
 }
 
 func newPacketConn(l *Loop, network string) *PacketConn {
@@ -69,11 +70,13 @@ func (e *Engine) ListenUDP(network string, local netip.AddrPort) (*PacketConn, e
 func (e *Engine) loopOfUDP(port uint16) *Loop { return e.loops[int(port)%len(e.loops)] }
 
 // Join makes the socket a member of a multicast group. The caller wraps its error in a net.OpError.
-func (c *PacketConn) Join(group netip.Addr) (err error) {
+func (c *PacketConn) Join(group netip.Addr) error { return c.changeGroups(c.udp.Join, group) }
+
+func (c *PacketConn) changeGroups(change func(netip.Addr) error, group netip.Addr) (err error) {
 	if closed := c.set(func() {
 		now := clock()
 		c.loop.stack.SetTime(now)
-		err = c.udp.Join(group)
+		err = change(group)
 		c.loop.pushAt(now)
 	}); closed != nil {
 		return net.ErrClosed
@@ -98,20 +101,37 @@ func (e *Engine) AdoptUDP(kernel *net.UDPConn) (*PacketConn, error) {
 type packetReceiver PacketConn
 
 func (r *packetReceiver) Datagram(from netip.AddrPort, payload []byte) {
-	r.deliver(r.loop.engine.zoned(from), payload)
+	r.Enveloped(from, tcpip.Envelope{}, payload)
 }
 
-func (r *packetReceiver) deliver(from netip.AddrPort, payload []byte) {
-	if !r.received.put(from, payload) {
-		r.loop.countDrop(dropSocketFull)
+func (r *packetReceiver) Enveloped(from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
+	r.deliver(r.loop.engine.zoned(from), envelope, payload)
+}
+
+func (r *packetReceiver) deliver(from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
+	if len(r.shares) == 0 {
+		r.enqueue(&r.received, from, envelope, payload)
+		return
 	}
-	r.arrived()
-	r.wake(&r.readers)
+	for _, share := range (*PacketConn)(r).sharesFor(from, envelope.ToGroup) {
+		share.enqueue(&share.received, from, envelope, payload)
+	}
+}
+
+func (s *socket) enqueue(queue *datagramQueue, from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
+	if !queue.put(from, envelope, payload) {
+		s.loop.countDrop(dropSocketFull)
+	}
+	s.arrived()
+	s.wake(&s.readers)
 }
 
 func (r *packetReceiver) Refused(err syscall.Errno) {
 	r.refused = err
 	r.wake(&r.readers)
+	for _, share := range r.shares {
+		share.wake(&share.readers)
+	}
 }
 
 func (c *PacketConn) takeRefusal() error {
@@ -216,23 +236,31 @@ func (c *PacketConn) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error
 }
 
 func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
+	switch kernel, err := c.sendWith(p, to, &tcpip.SendOptions{}, false); {
+	case kernel != nil && c.peer.IsValid():
+		return kernel.Write(p)
+	case kernel != nil:
+		return kernel.WriteToUDPAddrPort(p, to)
+	case err != nil:
+		return 0, &net.OpError{Op: "write", Net: c.network, Source: c.local, Addr: net.UDPAddrFromAddrPort(to), Err: asSyscall("sendto", err)}
+	}
+	return len(p), nil
+}
+
+// sendWith sends the datagram, or returns the kernel socket that must carry it.
+// With more, the datagram may stay on the link's queue until the next one is sent.
+func (c *PacketConn) sendWith(p []byte, to netip.AddrPort, options *tcpip.SendOptions, more bool) (KernelUDP, error) {
 	for attempt := 0; ; attempt++ {
-		kernel, err := c.trySend(p, to)
-		if errors.Is(err, errNoLoopbackSocket) {
-			kernel, err = c.openLoopbackClient(to.Addr())
-		}
-		switch {
-		case kernel != nil && c.peer.IsValid():
-			return kernel.Write(p)
-		case kernel != nil:
-			return kernel.WriteToUDPAddrPort(p, to)
+		switch kernel, err := c.trySend(p, to, options, more); {
 		case err == nil:
-			return len(p), nil
+			return kernel, nil
+		case errors.Is(err, errNoLoopbackSocket):
+			return c.openLoopbackClient(to.Addr())
 		case !errors.Is(err, tcpip.ErrWouldBlock):
-			return 0, &net.OpError{Op: "write", Net: c.network, Source: c.local, Addr: net.UDPAddrFromAddrPort(to), Err: asSyscall("sendto", err)}
+			return nil, err
 		case attempt == maxSendAttempts:
 			c.loop.countDrop(dropLinkFull)
-			return len(p), nil // lost, as when a kernel's queue overflows
+			return nil, nil // lost, as when a kernel's queue overflows
 		case attempt > 0:
 			time.Sleep(linkRetry)
 		}
@@ -243,7 +271,7 @@ func (c *PacketConn) send(p []byte, to netip.AddrPort) (int, error) {
 const maxSendAttempts = 20
 
 // trySend stages the datagram, or returns the kernel socket that must carry it.
-func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (KernelUDP, error) {
+func (c *PacketConn) trySend(p []byte, to netip.AddrPort, options *tcpip.SendOptions, more bool) (KernelUDP, error) {
 	l := c.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -264,11 +292,11 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (KernelUDP, error) {
 	}
 	now := clock()
 	l.stack.SetTime(now)
-	err := c.udp.Send(p, unzoned(to))
-	if err == nil {
-		l.pushAt(now)
-	} else {
+	err := c.udp.SendWith(p, unzoned(to), options)
+	if err != nil {
 		l.flushNow(now)
+	} else if !more {
+		l.pushAt(now)
 	}
 	return nil, err
 }
@@ -286,6 +314,9 @@ func (c *PacketConn) Close() error {
 	if c.set(func() {
 		c.markClosed()
 		c.received = datagramQueue{}
+		for _, share := range c.shares {
+			share.markClosed()
+		}
 		if c.udp != nil {
 			c.loop.stack.SetTime(clock())
 			c.udp.Close()

@@ -194,3 +194,16 @@ func (p *portClaims) releaseDrained() {
 		p.drainTimer.Reset(drainCheck)
 	}
 }
+
+// HoldPort claims a TCP port of a shared address for a dial from that port. The caller calls release when it has closed the connection.
+func (e *Engine) HoldPort(port uint16) (release func(), err error) {
+	return func() { e.ports.closed("tcp", port) }, e.ports.claim("tcp", port)
+}
+
+// Listens reports whether the stack has a listener on a port.
+func (e *Engine) Listens(port uint16) bool {
+	l := e.loops[0]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stack.Listens(port)
+}

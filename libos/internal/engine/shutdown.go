@@ -42,6 +42,22 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	return err
 }
 
+// Drain is the first half of Shutdown, for a process that is about to exit. If ctx
+// ends first it resets nothing, so that a finisher can still deliver the rest.
+func (e *Engine) Drain(ctx context.Context) error {
+	e.closeSockets()
+	err := e.drain(ctx)
+	// A datagram may be waiting for its neighbour's hardware address.
+	for resolving := true; resolving && err == nil; err = ctx.Err() {
+		resolving = false
+		e.eachLoop(func(l *Loop) { resolving = resolving || l.stack.Resolving() })
+		if resolving {
+			time.Sleep(drainPoll)
+		}
+	}
+	return err
+}
+
 func (e *Engine) closeSockets() {
 	e.close()
 	e.mu.Lock()

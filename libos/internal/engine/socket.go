@@ -97,6 +97,7 @@ func (s *socket) arrived() {
 }
 
 func (s *socket) wake(q *waitQueue) {
+	q.signalled = true
 	if s.loop.waiters.wakeOrDefer(q) {
 		s.loop.shouldYield = true
 	}

@@ -15,6 +15,8 @@ type waitQueue struct {
 	deadline tcpip.Instant
 	waiter   *waiter // nil while nobody waits and no timer was needed, as in most idle connections
 	waiting  bool
+	// signalled is set by each event from the network, for callers that wait as on an edge-triggered epoll.
+	signalled bool
 }
 
 // longPast is a deadline that needs no clock to see that it has passed.

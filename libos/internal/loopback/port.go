@@ -1,7 +1,6 @@
 package loopback
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/duet/duet/internal/system/kernelsocket"
 )
 
 var (
@@ -61,7 +62,7 @@ func TCP(network string, number uint16, include func(net.Listener)) *Port {
 	p := newPort(network, number)
 	p.open = func(config *net.ListenConfig, network, address string) error {
 		config.SetMultipathTCP(false)
-		ln, err := config.Listen(context.Background(), network, address)
+		ln, err := config.Listen(kernelsocket.Background(), network, address)
 		if err == nil {
 			include(ln)
 		}
@@ -75,7 +76,7 @@ func UDP(network string, number uint16, shareable bool, include func(*UDPConn)) 
 	p, sources := newPort(network, number), new(replySources)
 	p.shareable = shareable
 	p.open = func(config *net.ListenConfig, network, address string) error {
-		c, err := config.ListenPacket(context.Background(), network, address)
+		c, err := config.ListenPacket(kernelsocket.Background(), network, address)
 		if err == nil {
 			include(&UDPConn{UDPConn: c.(*net.UDPConn), sources: sources})
 		}

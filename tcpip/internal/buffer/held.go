@@ -87,3 +87,9 @@ func (b *Ring) Take(p *Pool, dst []byte) {
 	}
 	b.discard(p, len(dst))
 }
+
+// Peek copies bytes from an offset to dst, and keeps them. They must lie within [Ring.Len].
+func (b *Ring) Peek(p *Pool, dst []byte, offset int) {
+	p.ReleaseHeld()
+	b.read(dst, offset)
+}

@@ -19,6 +19,7 @@ type outgoing struct {
 	path    Path
 	proto   wire.Protocol
 	toGroup bool
+	marks   Marks
 	data    []byte
 	id      uint32
 	sent    int
@@ -36,23 +37,29 @@ func (l *Layer) StartMessage(p Path, proto wire.Protocol, length int, toGroup bo
 	// The identifier is unpredictable (RFC 7739), and differs from those of siblings, which share the seed.
 	index, _ := l.siblings.Position()
 	id := l.random.Uint32() + uint32(index)
-	l.outgoing = outgoing{path: p, proto: proto, toGroup: toGroup, id: id, data: slices.Grow(l.outgoing.data[:0], length)[:length]}
+	l.outgoing = outgoing{path: p, proto: proto, toGroup: toGroup, marks: l.marks, id: id, data: slices.Grow(l.outgoing.data[:0], length)[:length]}
 	return l.outgoing.data
 }
 
-// LoopMessage gives the stack its own copy of a finished message to a group, if there is room. It comes before SendMessage.
-func (l *Layer) LoopMessage() {
+// LoopMessage gives the stack its own copy of a finished message to a group, if there is room
+// and the sender has not declined it. It comes before SendMessage.
+func (l *Layer) LoopMessage(declined bool) {
 	o := &l.outgoing
-	if frame := l.Loopback.stage(o.path.TransportStart() + len(o.data)); frame != nil {
-		copy(l.PutHeaders(frame, l.Link.info.MAC, &o.path, o.proto, len(o.data), false), o.data)
-	}
 	if o.path.Remote.IsInterfaceLocalMulticast() {
 		o.sent = len(o.data) // it must not reach the link
+	}
+	if declined {
+		return
+	}
+	if frame := l.Loopback.stage(o.path.TransportStart() + len(o.data)); frame != nil {
+		copy(l.PutHeaders(frame, l.Link.info.MAC, &o.path, o.proto, len(o.data), false), o.data)
 	}
 }
 
 // SendMessage stages as much of the message as the link has room for.
 func (l *Layer) SendMessage() {
+	defer l.SetMarks(l.marks)
+	l.marks = l.outgoing.marks
 	for o := &l.outgoing; l.MessageWaiting(); {
 		p, proto, piece, extension := &o.path, o.proto, o.data[o.sent:], 0
 		room := l.DatagramRoom(p)
@@ -77,7 +84,7 @@ func (l *Layer) SendMessage() {
 			wire.IPv4(frame.Payload()).SetFragment(place)
 		}
 		switch { // multicast stays on the link, as by default everywhere (RFC 1112 section 6.1)
-		case !p.Remote.IsMulticast():
+		case !p.Remote.IsMulticast() || o.marks.TTL != 0:
 		case p.Remote.Is4():
 			wire.IPv4(frame.Payload()).SetTTL(1)
 		default:

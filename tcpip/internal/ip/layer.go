@@ -51,6 +51,7 @@ type Layer struct {
 	Loopback   Loopback
 
 	role     Role
+	marks    Marks
 	clock    *clock.Clock
 	random   *rand.Rand
 	siblings *sibling.Dispatcher

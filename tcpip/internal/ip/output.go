@@ -56,12 +56,18 @@ func (l *Layer) PutHeaders(frame wire.Ethernet, to nic.MAC, p *Path, proto wire.
 		if header.Put(p.Local, p.Remote, proto, wire.IPv4Len+length); ecnCapable {
 			header.SetECNCapable()
 		}
+		if l.marks != (Marks{}) {
+			l.mark4(header)
+		}
 		return header[wire.IPv4Len:]
 	}
 	frame.Put(to, l.Link.info.MAC, wire.TypeIPv6)
 	header := wire.IPv6(frame.Payload())
 	if header.Put(p.Local, p.Remote, proto, wire.IPv6Len+length); ecnCapable {
 		header.SetECNCapable()
+	}
+	if l.marks != (Marks{}) {
+		l.mark6(header)
 	}
 	return header[wire.IPv6Len:]
 }

@@ -105,6 +105,9 @@ func (r *Receiver) Read(p *buffer.Pool, dst []byte) {
 	}
 }
 
+// Peek fills dst, which is not empty, from an offset within what is buffered.
+func (r *Receiver) Peek(p *buffer.Pool, dst []byte, offset int) { r.queue.Peek(p, dst, offset) }
+
 // OnReadBlocked says that a reader has found nothing.
 func (r *Receiver) OnReadBlocked() { r.readerWaits = true }
 

@@ -1,0 +1,3 @@
+package sockets
+
+func addLegacyCalls(map[uintptr]CallFlags) {}

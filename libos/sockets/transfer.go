@@ -1,0 +1,191 @@
+//go:build linux && (amd64 || arm64)
+
+package sockets
+
+import (
+	"io"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/libos/internal/engine"
+)
+
+// maxVector bounds the buffers of a message, and the messages of a batch (UIO_MAXIOV).
+const maxVector = 1024
+
+// The flags that Duet cannot honour. Linux ignores those that it does not know, and so does Duet.
+const (
+	refusedSendFlags     = unix.MSG_OOB | unix.MSG_FASTOPEN
+	refusedDatagramFlags = refusedSendFlags | unix.MSG_MORE // which would join several calls into one datagram
+)
+
+// transferBuffer serves the calls that take a single buffer.
+func (s *socket) transferBuffer(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.Errno) {
+	buffer := unix.Iovec{Base: (*byte)(p[1]), Len: uint64(a[2])}
+	m := unix.Msghdr{Iov: &buffer, Iovlen: 1, Name: (*byte)(p[4])}
+	switch trap {
+	case unix.SYS_READ:
+		if a[2] == 0 {
+			return 0, 0
+		}
+		return s.receiveMessage(&m, 0)
+	case unix.SYS_WRITE:
+		return s.sendMessage(&m, 0, false)
+	case unix.SYS_SENDTO:
+		m.Namelen = uint32(a[5])
+		return s.sendMessage(&m, int(a[3]), false)
+	}
+	size := (*uint32)(p[5])
+	if size == nil {
+		return s.receiveMessage(&m, int(a[3]))
+	}
+	m.Namelen = *size
+	n, errno := s.receiveMessage(&m, int(a[3]))
+	*size = m.Namelen
+	return n, errno
+}
+
+// A batchEntry is struct mmsghdr.
+type batchEntry struct {
+	message unix.Msghdr
+	length  uint32
+}
+
+// transferBatch serves recvmmsg and sendmmsg, which fail only if their first message does.
+func (s *socket) transferBatch(sending bool, first *batchEntry, count uint32, flags int) (done int, errno syscall.Errno) {
+	if first == nil && count > 0 {
+		return 0, syscall.EFAULT
+	}
+	batch := unsafe.Slice(first, min(count, maxVector))
+	for ; done < len(batch); done++ {
+		var n int
+		if entry := &batch[done]; sending {
+			n, errno = s.sendMessage(&entry.message, flags, true)
+		} else {
+			n, errno = s.receiveMessage(&entry.message, flags)
+		}
+		if errno != 0 {
+			break
+		}
+		batch[done].length = uint32(n)
+	}
+	if done == 0 {
+		return 0, errno
+	}
+	if sending && s.udp != nil {
+		s.udp.Flush()
+	}
+	return done, 0
+}
+
+func vectorOf(m *unix.Msghdr) (engine.Vector, syscall.Errno) {
+	switch {
+	case m == nil || m.Iov == nil && m.Iovlen > 0:
+		return nil, syscall.EFAULT
+	case m.Iovlen > maxVector:
+		return nil, syscall.EMSGSIZE
+	}
+	v := engine.Vector(unsafe.Slice((*syscall.Iovec)(unsafe.Pointer(m.Iov)), m.Iovlen))
+	for i := range v {
+		if v[i].Len > maxTransfer {
+			return nil, syscall.EINVAL
+		}
+		if v[i].Base == nil && v[i].Len > 0 {
+			return nil, syscall.EFAULT
+		}
+	}
+	return v, 0
+}
+
+func (s *socket) receiveMessage(m *unix.Msghdr, flags int) (int, syscall.Errno) {
+	v, errno := vectorOf(m)
+	switch {
+	case errno != 0:
+		return 0, errno
+	case flags&unix.MSG_ERRQUEUE != 0: // nothing can be queued, since IP_RECVERR cannot be set
+		return 0, syscall.EAGAIN
+	case s.udp != nil:
+		return s.receiveDatagram(m, v, flags)
+	case s.conn == nil:
+		return 0, syscall.ENOTCONN
+	case flags&unix.MSG_OOB != 0:
+		return 0, syscall.EINVAL
+	case flags&unix.MSG_TRUNC != 0:
+		return 0, syscall.EOPNOTSUPP
+	}
+	n, err := s.conn.ReadNow(v, flags&unix.MSG_PEEK != 0)
+	if errno = errnoOf(err); errno == 0 {
+		m.Namelen, m.Controllen, m.Flags = 0, 0, 0
+	}
+	return n, errno
+}
+
+// sendMessage may leave a datagram on the link's queue if more follow.
+func (s *socket) sendMessage(m *unix.Msghdr, flags int, more bool) (int, syscall.Errno) {
+	v, errno := vectorOf(m)
+	switch {
+	case errno != 0:
+		return 0, errno
+	case s.udp != nil && flags&refusedDatagramFlags == 0:
+		return s.sendDatagram(m, v, more)
+	case !s.stream || flags&refusedSendFlags != 0:
+		return 0, syscall.EOPNOTSUPP
+	case s.conn == nil:
+		return 0, syscall.EPIPE
+	case m.Controllen > 0:
+		return 0, syscall.EINVAL
+	case anyOnStack(v):
+		buffer := getScratch()
+		defer buffer.release()
+		v = engine.Vector{iovecOf(buffer[:v.Gather(buffer[:])])}
+	}
+	n, err := s.conn.WriteNow(v)
+	return n, errnoOf(err)
+}
+
+// sendFile is sendfile(2). It copies through a buffer, and leaves the file's position after the last byte that was queued.
+func (s *socket) sendFile(file int, offset *int64, count int) (sent int, errno syscall.Errno) {
+	if s.conn == nil {
+		return 0, syscall.EINVAL
+	}
+	if offset == nil {
+		if _, err := syscall.Seek(file, 0, io.SeekCurrent); err == syscall.ESPIPE { //nolint:errorlint // never wrapped
+			return 0, syscall.EINVAL // bytes that there is no room for could not be put back
+		}
+	}
+	buffer := getScratch()
+	defer buffer.release()
+	for sent < count && errno == 0 {
+		var n int
+		n, errno = s.sendChunk(file, offset, buffer[:min(count-sent, len(buffer))])
+		if sent += n; n < len(buffer) {
+			break
+		}
+	}
+	if sent > 0 {
+		errno = 0
+	}
+	return sent, errno
+}
+
+func (s *socket) sendChunk(file int, offset *int64, chunk []byte) (int, syscall.Errno) {
+	var got int
+	var err error
+	if offset == nil {
+		got, err = syscall.Read(file, chunk)
+	} else {
+		got, err = syscall.Pread(file, chunk, *offset)
+	}
+	if got <= 0 {
+		return 0, errnoOf(err)
+	}
+	n, err := s.conn.WriteNow(engine.Vector{iovecOf(chunk[:got])})
+	if offset != nil {
+		*offset += int64(n)
+	} else if n < got {
+		_, _ = syscall.Seek(file, int64(n-got), io.SeekCurrent) // the file has just been that far back
+	}
+	return n, errnoOf(err)
+}
