@@ -21,6 +21,7 @@ var (
 func Packages() []stdedit.Package {
 	return []stdedit.Package{
 		{Path: "syscall", Edits: syscallEdits(), Files: []stdedit.File{{Name: "duet_syscall.go", Source: syscallSource}}},
+		{Path: "internal/syscall/unix", Edits: unixEdits()},
 		{Path: "internal/poll", Edits: pollEdits(), Files: []stdedit.File{{Name: "duet_poll.go", Source: pollSource}}},
 		{Path: "net", Edits: netEdits(), Files: []stdedit.File{{Name: "duet_net.go", Source: netSource}}},
 		{Path: "runtime", Edits: runtimeEdits(), Files: []stdedit.File{{Name: "duet_runtime.go", Source: runtimeSource}}},
@@ -53,6 +54,19 @@ func syscallEdits() []stdedit.Edit {
 		Func:      "Errno.Is",
 		Signature: "func (e Errno) Is(target error) bool",
 		Prologue:  "if e == duetNeedsKernel { return target == EOPNOTSUPP || EOPNOTSUPP.Is(target) }",
+	}}
+}
+
+func unixEdits() []stdedit.Edit {
+	return []stdedit.Edit{{
+		// It would go to the kernel through the runtime, past package syscall.
+		Func:      "Fcntl",
+		Signature: "func Fcntl(fd int, cmd int, arg int) (int, error)",
+		Prologue: `if fd>>30 == 1 {
+			r, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), uintptr(cmd), uintptr(arg))
+			if errno != 0 { return -1, errno }
+			return int(r), nil
+		}`,
 	}}
 }
 
