@@ -153,6 +153,38 @@ func TestProgramsThatChangeNothingStopNothing(t *testing.T) {
 	testdisk.Check(t, image)
 }
 
+// A call that reads metadata waits for the other program with the volume's lock held.
+func TestCallsResumeAfterAWriterHasLeft(t *testing.T) {
+	t.Parallel()
+	const files = 4000 // their inodes do not fit in the cache
+	image := testdisk.Format(t, 32<<20, 1024, "-N", "5000", "-I", "1024")
+	fsys, err := ext4.Config{CacheBytes: 1 << 20}.Open(openImage(t, image))
+	require.NoError(t, err)
+	for number := range files {
+		require.NoError(t, fsys.WriteFile(fmt.Sprint(number), nil, 0o644))
+	}
+	require.NoError(t, fsys.Sync())
+	var calls atomic.Int64
+	stopped := make(chan error, 1)
+	go func() {
+		for {
+			if _, err := fsys.Stat(fmt.Sprint(calls.Add(1) % files)); err != nil {
+				stopped <- err
+				return
+			}
+		}
+	}()
+	for range 20 {
+		writer, err := os.OpenFile(image, os.O_RDWR, 0)
+		require.NoError(t, err)
+		require.NoError(t, writer.Close())
+		before := calls.Load()
+		require.Eventually(t, func() bool { return calls.Load() > before+100 }, 20*time.Second, time.Millisecond)
+	}
+	require.NoError(t, fsys.Close())
+	require.ErrorIs(t, <-stopped, os.ErrClosed)
+}
+
 // Each tool takes the protocol's 11 seconds.
 func TestMMPAgreesWithE2fsprogs(t *testing.T) {
 	t.Parallel()

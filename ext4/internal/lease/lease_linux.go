@@ -31,6 +31,7 @@ type Lease struct {
 	kind       int
 	signals    chan os.Signal
 	stop, done chan struct{}
+	preparing  sync.WaitGroup
 
 	// calls is held shared from Enter to Leave, and exclusively to change the fields below.
 	calls sync.RWMutex
@@ -96,6 +97,7 @@ func (l *Lease) Close() {
 	if l != nil {
 		close(l.stop)
 		<-l.done
+		l.preparing.Wait()
 	}
 }
 
@@ -134,7 +136,7 @@ func (l *Lease) watch() {
 			case unix.F_RDLCK:
 				l.yield()
 			default:
-				l.prepare(l.yield)
+				l.admitWriter()
 			}
 			pause = firstPause
 		case <-poll:
@@ -144,6 +146,19 @@ func (l *Lease) watch() {
 			pause = min(2*pause, lastPause)
 		}
 	}
+}
+
+// admitWriter returns as soon as the writer has been let in. The rest of prepare may
+// need a lock whose holder waits in Enter, which ends only if watch takes the lease back.
+func (l *Lease) admitWriter() {
+	admitted := make(chan struct{})
+	l.preparing.Go(func() {
+		l.prepare(func() {
+			l.yield()
+			close(admitted)
+		})
+	})
+	<-admitted
 }
 
 // acquire takes the lease unless another program has the file open. An error means that it never will.
