@@ -101,6 +101,10 @@ func TestPathsPassUnchangedUnlessTheyCouldSlipPastARoute(t *testing.T) {
 		// Some server would take each of these to another route.
 		"/admin/../x": "all /x", "/admin/%2e%2e/x": "all /x", "/admin%2F..%2Fx": "all /x", "/a%2Fb/../admin/": "all /a/admin/",
 		"/admin/a%2Fb/../../x": "admin /admin/x", "/admin//../x": "all /x", "/cut/a%2Fb/../../x": "cut /x",
+		// So would one that resolves dots before it decodes or merges slashes.
+		"/x%2Fy/../admin%2Fz": "all /x/admin/z", "/.//admin//../x": "all /x",
+		// Without its prefix, this one would climb above the upstream's root.
+		"/cut/a%2Fb/../../cut/x": "cut /cut/x",
 	} {
 		assert.Equal(t, want, c.send(t, request("GET "+path)).receive(t).text, path)
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -29,7 +30,8 @@ func (h *virtualHost) upstreamPath(r *route, t *target) string {
 		return raw
 	}
 	escapedPrefix, rest := escapePath(prefix), afterElements(raw, strings.Count(prefix, "/"))
-	if !h.isUnambiguous(r, escapedPrefix+rest) {
+	// A stripped path must not climb above the upstream's root either.
+	if _, inside := readings(rest); !inside || !h.isUnambiguous(r, escapedPrefix+rest) {
 		rest = escapePath(string(t.path[len(prefix):]))
 	}
 	if !r.stripPath {
@@ -57,8 +59,9 @@ func escapeIllegal(path string) string {
 }
 
 var (
-	slashDecoder = strings.NewReplacer("%2F", "/", "%2f", "/")
-	dotDecoder   = strings.NewReplacer("%2E", ".", "%2e", ".")
+	slashDecoder   = strings.NewReplacer("%2F", "/", "%2f", "/")
+	slashProtector = strings.NewReplacer("%2F", "%252F", "%2f", "%252F")
+	dotDecoder     = strings.NewReplacer("%2E", ".", "%2e", ".")
 )
 
 // afterElements returns what follows the first count elements of a path, in the
@@ -99,52 +102,66 @@ func separatorLength(text string) int {
 	return 0
 }
 
-// A reading is a set of the steps that a server may take on a path before it routes it.
-type reading uint8
-
-const (
-	decodesSlashes reading = 1 << iota
-	mergesSlashes
-	decodesDots
-	resolvesDots
-	readingCount
-)
+// maxReadings bounds the work on one path. A path with more counts as ambiguous.
+const maxReadings = 32
 
 // isUnambiguous reports whether every reading of an escaped path leads to route r.
 func (h *virtualHost) isUnambiguous(r *route, raw string) bool {
 	if !strings.Contains(raw, "%") && !strings.Contains(raw, "//") && !strings.Contains(raw, "/.") {
 		return true // there is only one reading, and it has been routed
 	}
-	for how := range readingCount {
-		if path, ok := how.apply(raw); !ok || h.routeFor([]byte(path)) != r {
-			return false
-		}
-	}
-	return true
+	paths, ok := readings(raw)
+	return ok && !slices.ContainsFunc(paths, func(path string) bool {
+		// An escaped slash stays escaped, because another reading has it decoded.
+		decoded, _ := url.PathUnescape(slashProtector.Replace(path)) // target.parse has checked the escapes
+		return h.routeFor([]byte(decoded)) != r
+	})
 }
 
-// apply returns the path that such a server routes, or false if it climbs above the root.
-func (how reading) apply(raw string) (path string, ok bool) {
-	if how&decodesSlashes != 0 {
-		raw = slashDecoder.Replace(raw)
+// readings returns the paths that a server may make of an escaped path before it routes it. Servers
+// decode slashes, decode dots, merge slashes and resolve dots in any order, and may leave any step out.
+// It returns false if a reading climbs above the root, or if there are too many.
+func readings(raw string) (paths []string, ok bool) {
+	paths = []string{raw}
+	for i := 0; i < len(paths); i++ {
+		path := paths[i]
+		resolved, inside := resolveDotElements(path)
+		if !inside || len(paths) > maxReadings {
+			return nil, false
+		}
+		for _, next := range []string{slashDecoder.Replace(path), dotDecoder.Replace(path), mergeSlashes(path), resolved} {
+			if !slices.Contains(paths, next) {
+				paths = append(paths, next)
+			}
+		}
 	}
-	if how&decodesDots != 0 {
-		raw = dotDecoder.Replace(raw)
+	return paths, true
+}
+
+func mergeSlashes(path string) string {
+	for strings.Contains(path, "//") {
+		path = strings.ReplaceAll(path, "//", "/")
+	}
+	return path
+}
+
+// resolveDotElements follows RFC 3986 5.2.4, but returns false if the path climbs above the root.
+func resolveDotElements(path string) (_ string, inside bool) {
+	if !strings.Contains(path, "/.") {
+		return path, true
 	}
 	var kept []string
-	elements := strings.Split(raw, "/")[1:]
+	elements := strings.Split(path, "/")[1:]
 	for i, element := range elements {
-		isDots := how&resolvesDots != 0 && (element == "." || element == "..")
-		if isDots && element == ".." {
+		if element == ".." {
 			if len(kept) == 0 {
 				return "", false
 			}
 			kept = kept[:len(kept)-1]
 		}
 		switch {
-		case !isDots && (element != "" || how&mergesSlashes == 0):
-			decoded, _ := url.PathUnescape(element) // target.parse has checked the escapes
-			kept = append(kept, strings.ReplaceAll(decoded, "/", "%2F"))
+		case element != "." && element != "..":
+			kept = append(kept, element)
 		case i == len(elements)-1:
 			kept = append(kept, "") // the path still ends in a slash
 		}
