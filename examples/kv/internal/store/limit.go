@@ -1,5 +1,7 @@
 package store
 
+import "math"
+
 // unknownLimit stands for the limit of a journal that has recorded none. Version 1 of the format could not.
 const unknownLimit = -1
 
@@ -17,11 +19,32 @@ func (s *Store) ExceedsLoweredLimit(crashed bool) bool {
 	if logged != unknownLimit {
 		return s.exceeds(logged, s.Used())
 	}
-	cells, largest := s.cellBytes()
+	needed, largest := s.cellBytes()
 	if crashed {
-		cells -= largest
+		needed -= largest
 	}
-	return s.exceeds(0, cells)
+	for k := range keyspace(Databases) {
+		needed += leastIndexBytes(s.count(k).Items)
+	}
+	return s.exceeds(0, needed)
+}
+
+// leastIndexBytes is a lower bound on what the index of a keyspace took under
+// another seed. Every table that more than splitAt keys hash to was split, and the
+// number of keys for a table is close to normally distributed.
+func leastIndexBytes(items int) int64 {
+	const (
+		full       = splitAt + 2 // leaves room for the error of the normal approximation
+		deviations = 6
+		spare      = 4 // tables, for when there are too few for that approximation
+	)
+	var splits, variance float64
+	for tables := float64(shardCount); tables < float64(items); tables *= 2 {
+		keys := float64(items) / tables
+		chance := math.Erfc((full-keys)/math.Sqrt(2*keys)) / 2
+		splits, variance = splits+tables*chance, variance+tables*chance*(1-chance)
+	}
+	return tableBytes * int64(max(0, splits-deviations*math.Sqrt(variance)-spare))
 }
 
 // exceeds reports whether the limit is below both the former limit and the bytes needed.

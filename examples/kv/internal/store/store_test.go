@@ -218,6 +218,25 @@ func TestOnlyALoweredLimitIsAnObstacle(t *testing.T) {
 	}
 }
 
+// With small items, the index is a large part of the memory.
+func TestVersion1ShowsALimitThatWasLoweredByLessThanTheIndex(t *testing.T) {
+	for _, limit := range []int64{1 << 20, 3 << 19, 2 << 20, 3 << 20, 8 << 20} {
+		s, tx, _ := newStore(t, limit)
+		journal := new(memoryJournal)
+		s.Attach(journal)
+		for i := 0; s.Used() < limit-tableBytes; i++ {
+			set(t, tx, key(i), nil, 0)
+		}
+		for next, want := range map[int64]bool{limit: false, limit * 88 / 100: true} {
+			restarted, _, _ := newStore(t, next)
+			require.NoError(t, restarted.Replay(journal.records))
+			if !want || limit >= 3<<20 { // in a smaller store, chance alone explains such a difference
+				assert.Equal(t, want, restarted.ExceedsLoweredLimit(false), "%d, then %d", limit, next)
+			}
+		}
+	}
+}
+
 func TestScanYieldsEachLastingKeyOnceWhileTablesSplitAndMerge(t *testing.T) {
 	_, tx, _ := newStore(t, 0)
 	const lasting, passing = 2000, 60000
