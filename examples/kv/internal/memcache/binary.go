@@ -204,7 +204,9 @@ func (s *session) binaryGet(r *binaryRequest) {
 		}
 		out := appendHeader(s.w.Out, s.request, statusOK, 4, len(key), len(value), e.Version())
 		s.w.Out = append(binary.BigEndian.AppendUint32(out, e.Attributes().Flags), key...)
-		if len(value) > 0 {
+		if len(value) < protocol.MinShared {
+			s.w.Out = append(s.w.Out, value...)
+		} else {
 			s.w.AppendValue(e)
 		}
 	case r.quiet:

@@ -45,7 +45,10 @@ func (p *parser) parse(args [][]byte, in []byte, trusted bool) (_ [][]byte, used
 			return args, 0, err
 		}
 	}
-	count, next, ok := parseCount(in, 1)
+	count, next, ok := parseShortCount(in, 1)
+	if !ok {
+		count, next, ok = parseCount(in, 1)
+	}
 	switch {
 	case !ok || count > maxArguments:
 		return args, 0, errArgumentCount
@@ -64,7 +67,10 @@ func (p *parser) arguments(args [][]byte, in []byte, trusted, collect bool) (_ [
 		if in[at] != '$' {
 			return args, 0, fmt.Errorf("expected '$', got '%s'", in[at:at+1])
 		}
-		size, start, ok := parseCount(in, at+1)
+		size, start, ok := parseShortCount(in, at+1)
+		if !ok {
+			size, start, ok = parseCount(in, at+1)
+		}
 		switch {
 		case !ok || uint(size) > store.MaxValue:
 			return args, 0, errBulkLength
@@ -88,6 +94,15 @@ func (p *parser) arguments(args [][]byte, in []byte, trusted, collect bool) (_ [
 	}
 	*p = parser{}
 	return args, at, nil
+}
+
+// parseShortCount is parseCount for one digit, as in the number of a command's
+// arguments and the length of its name. It is small enough to be inlined.
+func parseShortCount(in []byte, start int) (count, next int, ok bool) {
+	if start+2 < len(in) && in[start+1] == '\r' && in[start]-'0' <= 9 {
+		return int(in[start] - '0'), start + 3, true
+	}
+	return 0, 0, false
 }
 
 // parseCount reads a number and CRLF at start. If next is 0, they are incomplete.

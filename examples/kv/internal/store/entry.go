@@ -63,8 +63,11 @@ func (e *Entry) Set(value []byte, a Attributes) error {
 		return err
 	}
 	e.tx.work += copy(e.item.value(), value)
-	e.item.header().flags, e.item.header().marks = a.Flags, a.Marks
-	e.expireAt(a.Expires)
+	h := e.item.header()
+	h.flags, h.marks = a.Flags, a.Marks
+	if a.Expires != 0 || h.expires != 0 { // most keys never expire
+		e.expireAt(a.Expires)
+	}
 	if e.shard.changes != nil {
 		e.log(record{kind: setRecord, value: value, Attributes: a})
 	}

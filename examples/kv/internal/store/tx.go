@@ -90,9 +90,11 @@ func (tx *Tx) unlock() {
 	if len(tx.records) > 0 {
 		tx.publish()
 	}
-	for ; tx.held != 0; tx.held &= tx.held - 1 {
-		tx.store.shards[bits.TrailingZeros32(tx.held)].mu.Unlock()
+	shards := &tx.store.shards
+	for held := tx.held; held != 0; held &= held - 1 {
+		shards[bits.TrailingZeros32(held)%shardCount].mu.Unlock() // the remainder saves a bounds check
 	}
+	tx.held = 0
 }
 
 func (tx *Tx) expired(it item) bool {
