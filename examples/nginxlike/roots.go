@@ -4,16 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"runtime"
-	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/duet/duet/examples/nginxlike/internal/config"
 	"github.com/duet/duet/examples/nginxlike/internal/static"
-	"github.com/duet/duet/ext4"
-	"github.com/duet/duet/libos"
-	"github.com/duet/duet/nvme"
 )
 
 // roots opens what virtual hosts serve. A disk stays open across reloads, because
@@ -23,82 +18,71 @@ type roots struct {
 	volumes map[string]*volume // by URL
 }
 
-// A volume is an open file system. Its sites and open files refer to it, so that
-// one that has been replaced is closed by the garbage collector after the last download.
-type volume struct {
-	*ext4.FS
-	image fs.FileInfo // as it was before it was opened; nil if the disk is no image file
-	close func() error
-}
-
-// A volumeFile keeps its volume open.
-type volumeFile struct {
-	*ext4.File
-	volume *volume
-}
-
-func openVolume(url string) (*volume, error) {
-	image := statImage(url)
-	device, err := nvme.Config{Dial: libos.DialContext, ReadOnly: true}.Open(url)
-	if err != nil {
-		return nil, err
-	}
-	fsys, err := ext4.Config{ReadOnly: true}.Open(device)
-	if err != nil {
-		_ = device.Close()
-		return nil, fmt.Errorf("%s: %w", url, err)
-	}
-	v := &volume{FS: fsys, image: image, close: sync.OnceValue(func() error { return errors.Join(fsys.Close(), device.Close()) })}
-	runtime.AddCleanup(v, func(closeVolume func() error) { _ = closeVolume() }, v.close)
-	return v, nil
-}
-
-func (v *volume) Open(name string) (fs.File, error) {
-	file, err := v.OpenFile(name, os.O_RDONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	return &volumeFile{file, v}, nil
-}
-
-// statImage describes the regular file that a URL names, or returns nil.
-func statImage(url string) fs.FileInfo {
-	if options := strings.LastIndexByte(url, '?'); options >= 0 {
-		url = url[:options]
-	}
-	if path, isFile := config.ImageOf(url); isFile {
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-			return info
-		}
-	}
-	return nil
-}
-
-// isCurrent reports whether the URL still names what was opened.
-func (v *volume) isCurrent(url string) bool {
-	now := statImage(url)
-	return v.image == nil || now != nil && static.IsUnchanged(v.image, now)
-}
-
 func (r *roots) open(host config.VirtualHost) (fs.FS, error) {
 	if host.Disk == "" {
 		return openDirectory(host)
 	}
-	volume, err := r.volume(host.Disk)
+	root := &volumeRoot{roots: r, host: host}
+	if _, err := root.reopen(); err != nil {
+		return nil, err
+	}
+	return root, nil
+}
+
+// A volumeRoot is a virtual host's directory on a volume. It opens the volume
+// again when the image file has been written to, since all that was cached of it may be wrong.
+type volumeRoot struct {
+	roots   *roots
+	host    config.VirtualHost
+	current atomic.Pointer[volumeDirectory]
+}
+
+type volumeDirectory struct {
+	fs.FS
+	volume *volume
+}
+
+func (r *volumeRoot) reopen() (fs.FS, error) {
+	volume, err := r.roots.volume(r.host.Disk)
 	if err != nil {
 		return nil, err
 	}
-	root, err := static.Confine(volume, host.Root)
+	dir, err := static.Confine(volume, r.host.Root)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; give %s a directory on the volume, as duet disk ls shows them", host.Disk, err, rootSetting(host))
+		return nil, fmt.Errorf("%s: %w; give %s a directory on the volume, as duet disk ls shows them", r.host.Disk, err, rootSetting(r.host))
 	}
-	return root, nil
+	r.current.Store(&volumeDirectory{dir, volume})
+	return dir, nil
+}
+
+func (r *volumeRoot) directory() (fs.FS, error) {
+	dir := r.current.Load()
+	if now := dir.volume.image.statIfSameFile(); now != nil && !static.IsUnchanged(dir.volume.image.opened, now) {
+		return r.reopen()
+	}
+	return dir.FS, nil
+}
+
+func (r *volumeRoot) Open(name string) (fs.File, error) {
+	dir, err := r.directory()
+	if err != nil {
+		return nil, err
+	}
+	return dir.Open(name)
+}
+
+func (r *volumeRoot) Stat(name string) (fs.FileInfo, error) {
+	dir, err := r.directory()
+	if err != nil {
+		return nil, err
+	}
+	return fs.Stat(dir, name)
 }
 
 func (r *roots) volume(url string) (*volume, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if v := r.volumes[url]; v != nil && v.isCurrent(url) {
+	if v := r.volumes[url]; v != nil && v.image.isCurrent() {
 		return v, nil
 	}
 	v, err := openVolume(url)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -93,6 +94,41 @@ func TestNginxlikeFollowsADeployAsNginxDoes(t *testing.T) {
 	bothAnswer(404, "")
 	putWebFile(t, "v2/index.html", "rebuilt")
 	bothAnswer(200, "rebuilt")
+}
+
+func TestNginxlikeFollowsAnImageThatIsWrittenTo(t *testing.T) {
+	testenv.NeedPrograms(t, "mke2fs")
+	ns, dir := webNamespace(t), t.TempDir()
+	image, tree := filepath.Join(dir, "site.img"), filepath.Join(dir, "www")
+	putWebFile(t, filepath.Join(tree, "index.html"), "old page")
+	putWebFile(t, filepath.Join(tree, "large"), strings.Repeat("old data", 4*mib))
+	require.NoError(t, os.Chtimes(filepath.Join(tree, "index.html"), time.Time{}, time.Unix(1e9, 0)))
+	runTool(t, ns, "mke2fs", "-q", "-t", "ext4", "-d", tree, image, "48M")
+	startWeb(t, ns, "local", webConfig(t, dir, "[cache]\nrecheck = '10ms'\n[[host]]\nlisten = ':80'\ndisk = 'file:site.img'\n"))
+	peer := webPeer{ns, "127.0.0.1:80", false}
+	require.Equal(t, "old page", peer.get(t, "/").Body)
+	client := http.Client{Transport: &http.Transport{DisableCompression: true, Dial: func(network, address string) (net.Conn, error) {
+		return testrig.In(t, ns, func() (net.Conn, error) { return net.Dial(network, address) }), nil
+	}}}
+	download, err := client.Get("http://127.0.0.1/large")
+	require.NoError(t, err)
+	defer download.Body.Close()
+
+	// Only the files' contents change, so neither the superblock nor an inode tells of it.
+	content, err := os.ReadFile(image)
+	require.NoError(t, err)
+	writer, err := os.OpenFile(image, os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = writer.Write(bytes.ReplaceAll(content, []byte("old "), []byte("new ")))
+	require.NoError(t, err)
+	time.Sleep(20 * time.Millisecond)
+	assert.Equal(t, http.StatusInternalServerError, peer.get(t, "/").Status, "the image may be half written")
+	require.NoError(t, writer.Close())
+
+	assert.Equal(t, "new page", peer.get(t, "/").Body)
+	received, err := io.ReadAll(download.Body)
+	assert.Error(t, err)
+	assert.False(t, bytes.Contains(received, []byte("new")), "a download never mixes two images")
 }
 
 func TestNginxlikeReopensAReplacedImage(t *testing.T) {

@@ -28,7 +28,20 @@ type representation struct {
 }
 
 func (f representation) equals(g representation) bool {
-	return IsUnchanged(f.info, g.info) && f.contentType == g.contentType && f.coding == g.coding && f.varies == g.varies
+	return IsUnchanged(f.info, g.info) && generationOf(f.info) == generationOf(g.info) &&
+		f.contentType == g.contentType && f.coding == g.coding && f.varies == g.varies
+}
+
+// A VolumeInfo describes a file on a volume. Another version of the volume may
+// have other contents under the same name, size and time, so each has a Generation of its own.
+type VolumeInfo struct {
+	fs.FileInfo
+	Generation uint64
+}
+
+func generationOf(info fs.FileInfo) uint64 {
+	onVolume, _ := info.(VolumeInfo)
+	return onVolume.Generation
 }
 
 // IsUnchanged reports whether two descriptions show the same file, with no write between them.
