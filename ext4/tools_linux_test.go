@@ -127,6 +127,28 @@ func TestReaderOfAnImageThatAToolChangedGetsAnError(t *testing.T) {
 	require.ErrorIs(t, err, syscall.EBUSY)
 }
 
+func TestReaderOfARemoteDeviceThatAToolChangedGetsAnError(t *testing.T) {
+	image := testdisk.Format(t, 32<<20, 1024)
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		require.NoError(t, cmp.Or(putSynced(fsys, 0), putSynced(fsys, 1)))
+	})
+	dev, err := nvme.Open("file:" + image + "?readonly")
+	require.NoError(t, err)
+	defer dev.Close()
+	fsys, err := ext4.Config{ReadOnly: true}.Open(struct{ ext4.Device }{dev})
+	require.NoError(t, err)
+	defer fsys.Close()
+
+	const pause = 110 * time.Millisecond // longer than a comparison of the superblock lasts
+	time.Sleep(pause)
+	_, err = fsys.ReadFile("0")
+	require.NoError(t, err)
+	testdisk.Tool(t, "resize2fs", "-f", "-M", image)
+	time.Sleep(pause)
+	_, err = fsys.ReadFile("1")
+	require.ErrorIs(t, err, syscall.EBUSY)
+}
+
 func TestProgramsThatChangeNothingStopNothing(t *testing.T) {
 	t.Parallel()
 	image := testdisk.Format(t, 32<<20, 1024)

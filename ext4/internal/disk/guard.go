@@ -30,7 +30,11 @@ type guard struct {
 	blocks    []*watchedBlock
 	lease     *lease.Lease
 	exclusive bool
+	// checksReads is set for a volume without writes or flushes, which would otherwise never compare.
+	checksReads bool
 
+	// renewing lets one read renew an expired comparison for all that come at the same time.
+	renewing sync.Mutex
 	// mu keeps a comparison apart from a write to a watched block.
 	mu      sync.Mutex
 	scratch []byte
@@ -76,6 +80,9 @@ func (d *Disk) ExcludeOthers(prepare func(admit func())) {
 	}
 }
 
+// CheckReads makes a read that follows a pause compare the watched blocks first, as a write does. Call it before the Disk is shared.
+func (d *Disk) CheckReads() { d.guard.checksReads = true }
+
 // Close undoes ExcludeOthers and Watch. No other call may be in progress.
 func (d *Disk) Close() {
 	d.guard.lease.Close()
@@ -91,6 +98,8 @@ func (g *guard) undisturbed(term uint64) bool {
 }
 
 func (g *guard) expire() { g.validUntil.Store(0) }
+
+func (g *guard) expired() bool { return int64(time.Since(epoch)) >= g.validUntil.Load() }
 
 func (d *Disk) compare(term uint64) error {
 	g := &d.guard
@@ -124,10 +133,19 @@ func (w *watchedBlock) matches(found []byte) bool {
 	return true
 }
 
-// checkBeforeRead fails if the blocks may have moved. It compares only after
-// another program is known to have had the image open.
+// checkBeforeRead fails if the blocks may have moved. Without CheckReads, it compares
+// only after another program is known to have had the image open.
 func (d *Disk) checkBeforeRead(term uint64) error {
-	if d.guard.intrusion.Load() == nil && (term == 0 || d.guard.undisturbed(term)) {
+	g := &d.guard
+	switch undisturbed := g.undisturbed(term); {
+	case g.intrusion.Load() != nil, term != 0 && !undisturbed:
+		return d.compare(term)
+	case undisturbed || !g.checksReads || !g.expired():
+		return nil
+	}
+	g.renewing.Lock()
+	defer g.renewing.Unlock()
+	if !g.expired() {
 		return nil
 	}
 	return d.compare(term)
@@ -135,7 +153,7 @@ func (d *Disk) checkBeforeRead(term uint64) error {
 
 func (d *Disk) writeGuarded(p []byte, block, term uint64) error {
 	g := &d.guard
-	if !g.undisturbed(term) && (term != 0 || int64(time.Since(epoch)) >= g.validUntil.Load()) {
+	if !g.undisturbed(term) && (term != 0 || g.expired()) {
 		if err := d.compare(term); err != nil {
 			return err
 		}

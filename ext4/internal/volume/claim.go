@@ -35,9 +35,10 @@ func (c *deviceClaim) acquire(super layout.Super, mmpSecond time.Duration, prepa
 	return err
 }
 
-// acquireToRead makes reads of an image file fail once another program has changed the volume.
+// acquireToRead makes reads of the device fail once another program has changed the volume.
 func (c *deviceClaim) acquireToRead() error {
 	c.disk.ExcludeOthers(func(admit func()) { admit() })
+	c.disk.CheckReads()
 	return c.watchSuper()
 }
 
