@@ -54,9 +54,10 @@ func (e *Engine) reopen() *attachment {
 		}
 		link, err := e.config.Open()
 		if err == nil {
+			primary := e.attachPrimary(link)
+			e.shareLink(link)
 			e.log().Info("duet: the link is back", "link", e.config.Name)
-			defer e.shareLink(link)
-			return e.attachPrimary(link)
+			return primary
 		}
 		if cause := err.Error(); cause != reported {
 			e.log().Warn("duet: the link cannot be opened yet", "link", e.config.Name, "error", cause)

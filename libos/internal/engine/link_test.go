@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -112,6 +114,46 @@ func TestFailedLinkIsOpenedAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A filteredLink notes whether it has been given a filter.
+type filteredLink struct {
+	*fragileLink
+	filtered atomic.Bool
+}
+
+func (l *filteredLink) SetFilter(nic.Filter) error {
+	l.filtered.Store(true)
+	return nil
+}
+
+// A logHook is called with each line of a log.
+type logHook func(line []byte)
+
+func (h logHook) Write(line []byte) (int, error) {
+	h(line)
+	return len(line), nil
+}
+
+// On the host's address, the kernel resets the stack's connections until the link has its filter.
+func TestLinkIsReportedBackOnlyOnceItHasItsFilter(t *testing.T) {
+	t.Parallel()
+	left, _ := ring.Pair(1500, 1)
+	var last atomic.Pointer[filteredLink]
+	filteredWhenReported := make(chan bool, 1)
+	logger := slog.New(slog.NewTextHandler(logHook(func(line []byte) {
+		if bytes.Contains(line, []byte("the link is back")) {
+			filteredWhenReported <- last.Load().filtered.Load()
+		}
+	}), nil))
+	e, err := Start(Config{Name: "test", Logger: logger, Addressing: fixedAddr("198.18.0.2/24"), Open: func() (nic.Link, error) {
+		last.Store(&filteredLink{fragileLink: &fragileLink{left.Queues()[0], left.Info(), "Wait", make(chan struct{}), make(chan struct{})}})
+		return last.Load(), nil
+	}})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = e.Shutdown(t.Context()) })
+	close(last.Load().broken)
+	require.True(t, <-filteredWhenReported)
 }
 
 // A vanishingLink fails with its first long frame, and wipes that frame when it is closed.
