@@ -98,12 +98,14 @@ func (c *classifier) byVerdict() {
 	c.emit(
 		asm.And.Imm(flags, int32(wire.SYN|wire.ACK|wire.RST)),
 		asm.JEq.Imm(flags, int32(wire.SYN), "syn"),
+		asm.JEq.Imm(flags, int32(wire.SYN|wire.ACK), "synAck"),
 		asm.JEq.Imm(verdict, admitted, toStack),
 		asm.JEq.Imm(verdict, kernels, toFirewall),
 		asm.JSet.Imm(flags, int32(wire.RST), toBoth), // nobody answers a reset, so nobody would find its owner
-		asm.JSet.Imm(flags, int32(wire.SYN), "kernels"),
+		asm.JEq.Imm(flags, 0, toFirewall),            // no connection takes a segment without an ACK
 	)
 	// The stack may have this connection. If not, its reset tells the link that the flow is the kernel's.
+	c.mark("unadmitted")
 	c.rewind()
 	c.need(etherType, toKernel)
 	for i := 0; i < len(wire.Unadmitted); i += 2 {
@@ -111,9 +113,14 @@ func (c *classifier) byVerdict() {
 	}
 	c.jump(toStack)
 
+	// On an admitted flow, a SYN-ACK is a repeated one, or else it answers a dial that the kernel has masqueraded to these ports.
+	c.mark("synAck")
+	c.emit(asm.JGT.Imm(verdict, admitted, "kernels"), asm.StoreMem(asm.R0, 0, hash, asm.DWord)) // which is now doubted
+	c.jump("unadmitted")
+
 	// A SYN ends an earlier admission, but leaves an open connection with the stack.
 	c.mark("syn")
-	c.emit(asm.JNE.Imm(verdict, admitted, "kernels"), asm.StoreMem(asm.R0, 0, hash, asm.DWord))
+	c.emit(asm.JNE.Imm(verdict, admitted, "kernels"), asm.StoreMem(asm.R0, 0, hash, asm.DWord)) // which is now doubted
 	c.jump(toFirewall)
 	c.mark("kernels")
 	c.emit(asm.Add.Imm(hash, kernels), asm.StoreMem(asm.R0, 0, hash, asm.DWord))

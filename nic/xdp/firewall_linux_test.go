@@ -1,9 +1,11 @@
 package xdp
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -101,8 +103,15 @@ func TestSegmentsFollowTheirFlowsVerdict(t *testing.T) {
 		b.expect(toHost, segment(to, 81, wire.SYN), segment(to, 81, wire.ACK), segment(to, 82, wire.SYN|wire.ACK), segment(to, 82, wire.ACK))
 
 		b.firewall.flows.admit(b.hashOf(wire.ProtoTCP, to, 80), 80)
-		b.expect(toStack, ack, segment(to, 80, wire.SYN|wire.ACK), segment(to, 80, wire.RST))
+		b.expect(toStack, ack, segment(to, 80, wire.RST))
 		assert.Equal(b, direct, b.firewall.segmentPath(&key, wire.RST))
+
+		// A SYN-ACK may be a repeated one of the stack's dial, or the answer to a later dial of the kernel's.
+		b.requireUnadmitted(segment(to, 80, wire.SYN|wire.ACK))
+		b.requireUnadmitted(segment(to, 80, wire.SYN|wire.ACK))
+		assert.Equal(b, nowhere, b.firewall.segmentPath(&key, wire.RST))
+		b.expect(toHost, segment(to, 80, wire.SYN|wire.ACK))
+		b.firewall.flows.admit(b.hashOf(wire.ProtoTCP, to, 80), 80)
 
 		// A SYN that the firewall drops must not end a connection that is open.
 		b.expect(toHost, segment(to, 80, wire.SYN))
@@ -111,6 +120,38 @@ func TestSegmentsFollowTheirFlowsVerdict(t *testing.T) {
 		assert.Equal(b, direct, b.firewall.segmentPath(&key, wire.ACK))
 		b.expect(toStack, ack)
 	})
+}
+
+// The stack would answer a segment without an ACK with a reset that the link cannot tell from a connection's.
+func TestSegmentThatContinuesNothingPassesTheFirewall(t *testing.T) {
+	withPorts(t, func(b bench, to netip.Addr) {
+		b.expect(toHost, segment(to, 80, 0), segment(to, 80, wire.FIN|wire.PSH))
+		b.requireUnadmitted(segment(to, 80, wire.ACK))
+	})
+}
+
+// A raw socket would give each of these fragments an identifier of its own.
+func TestFragmentsWithIdentifierZeroStayOneDatagram(t *testing.T) {
+	b := newBench(t, driver.Options{Addrs: []netip.Addr{host4}, PortsOnly: true})
+	peer := testrig.In(t, b.rig.Client.Namespace, func() (net.PacketConn, error) { return net.ListenPacket("udp4", ":7") })
+	defer peer.Close()
+	datagram := append(ports(1, 7), "12345678"...)
+	be.PutUint16(datagram[4:], uint16(len(datagram)))
+	q := b.Queues()[0]
+	for offset := 0; offset < len(datagram); offset += 8 {
+		frame := wire.Ethernet(q.Stage(nic.HeaderLen+ipv4Len+8, nic.Offload{}))
+		frame.Put(wire.Broadcast, b.info.MAC, wire.TypeIPv4)
+		wire.IPv4(frame.Payload()).Put(host4, peer4, wire.ProtoUDP, ipv4Len+8)
+		wire.IPv4(frame.Payload()).SetFragment(wire.Fragment{Offset: offset, More: offset == 0})
+		copy(frame.Payload()[ipv4Len:], datagram[offset:])
+	}
+	_, err := q.Flush()
+	require.NoError(t, err)
+	require.NoError(t, peer.SetDeadline(time.Now().Add(5*time.Second)))
+	got := make([]byte, 100)
+	n, _, err := peer.ReadFrom(got)
+	require.NoError(t, err)
+	assert.Equal(t, "12345678", string(got[:n]))
 }
 
 func TestDatagramsBypassTheKernelOnlyWholeAndWithinTheirPeriod(t *testing.T) {
@@ -181,8 +222,12 @@ func FuzzFirewallParsers(f *testing.F) {
 		if len(record) < capturedPayload {
 			return
 		}
-		flowOfOutgoing(new(flowKey), wire.TypeIPv4, record)
-		flowOfOutgoing(new(flowKey), wire.TypeIPv6, record)
+		for _, kind := range []wire.EtherType{wire.TypeIPv4, wire.TypeIPv6} {
+			key, packet := new(flowKey), slices.Clip(slices.Clone(record))
+			if protocol, _ := flowOfOutgoing(key, kind, packet); protocol == unix.IPPROTO_FRAGMENT {
+				(&outboundFilter{firewall: fw}).fragmentPath(key, kind, packet)
+			}
+		}
 		if frame := fw.frameOf(record, space); frame != nil && frame.Type() == wire.TypeIPv4 {
 			packet, ok := wire.ViewIPv4(frame.Payload())
 			require.True(t, ok && packet.ChecksumOK())

@@ -69,6 +69,7 @@ const (
 
 // What a TCP flow's verdict adds to its hash. A UDP flow's verdict adds the number of the period in which it was admitted.
 const (
+	doubted  = 0 // it was admitted, but another flow may have its ports now, so the stack's connections decide
 	admitted = 1 // its segments go straight to the stack
 	kernels  = 2 // its segments go to the kernel
 )

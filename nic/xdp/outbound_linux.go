@@ -17,6 +17,14 @@ type outboundFilter struct {
 	// The last frame staged, which can be read only once the user has filled it.
 	head, tail []byte
 	offload    nic.Offload
+	// fragmented is a cache of the paths that the later fragments of recent datagrams take.
+	fragmented [64]fragmentedDatagram
+}
+
+// A fragmentedDatagram is one whose first fragment has been given to the kernel.
+type fragmentedDatagram struct {
+	hash flowHash
+	rest path
 }
 
 // A path is the way that an outgoing frame takes.
@@ -40,7 +48,8 @@ func (q *queue) filterStaged() {
 	}
 	packet := head[o.ipAt:]
 	var key flowKey
-	protocol, transport := flowOfOutgoing(&key, wire.EtherType(binary.BigEndian.Uint16(head[o.ipAt-2:])), packet)
+	kind := wire.EtherType(binary.BigEndian.Uint16(head[o.ipAt-2:]))
+	protocol, transport := flowOfOutgoing(&key, kind, packet)
 	var way path
 	switch protocol {
 	case wire.ProtoTCP:
@@ -48,7 +57,7 @@ func (q *queue) filterStaged() {
 	case wire.ProtoUDP:
 		way = o.datagramPath(&key)
 	case unix.IPPROTO_FRAGMENT:
-		way = throughKernel // which joins the fragments for its rules
+		way = o.fragmentPath(&key, kind, packet)
 	}
 	if way == direct {
 		return
@@ -73,14 +82,60 @@ func (q *queue) filterStaged() {
 	if errno != 0 {
 		q.unsent.Add(1)
 	}
+	if way != watchedInKernel {
+		return
+	}
 	// A dropped packet may have left a report too, which must not wait for the next.
-	if way == watchedInKernel && o.sender.leftUnchanged(o.firewall, &key) && errno == 0 {
-		o.setDatagramState(o.flows.secret.hash(&key), o.period(), direct)
+	h, accepted := o.flows.secret.hash(&key), o.sender.leftUnchanged(o.firewall, &key) && errno == 0
+	switch {
+	case protocol == wire.ProtoUDP && accepted:
+		o.setDatagramState(h, o.period(), direct)
+	case protocol == wire.ProtoUDP:
+	case accepted:
+		*o.fragmentedSlot(h) = fragmentedDatagram{h, direct}
+	case errno != 0:
+		*o.fragmentedSlot(h) = fragmentedDatagram{h, nowhere}
+	default:
+		*o.fragmentedSlot(h) = fragmentedDatagram{h, throughKernel}
 	}
 }
 
+func (o *outboundFilter) fragmentedSlot(h flowHash) *fragmentedDatagram {
+	return &o.fragmented[uint64(h>>32)%uint64(len(o.fragmented))]
+}
+
+// fragmentPath lets the rules judge a datagram whole. Where conntrack is in use, the kernel keeps the fragments until
+// it has them all. Otherwise the rules see them one by one, so the others share the fate of the first, which has the ports.
+func (o *outboundFilter) fragmentPath(key *flowKey, kind wire.EtherType, packet []byte) path {
+	place := placeOfFragment(kind, packet)
+	// A raw socket would replace the identifier zero, and differently in each fragment.
+	if kind == wire.TypeIPv4 && place.ID == 0 && wire.IPv4(packet).HeaderLen() <= len(packet) {
+		place.ID = 1 << 15
+		wire.IPv4(packet).SetFragment(place)
+		flowOfOutgoing(key, kind, packet)
+	}
+	if place.Offset == 0 {
+		return watchedInKernel
+	}
+	if h := o.flows.secret.hash(key); o.fragmentedSlot(h).hash == h {
+		return o.fragmentedSlot(h).rest
+	}
+	return throughKernel
+}
+
+// placeOfFragment reads a packet that [flowOfOutgoing] has found to be a fragment.
+func placeOfFragment(kind wire.EtherType, packet []byte) wire.Fragment {
+	if ip := wire.IPv4(packet); kind == wire.TypeIPv4 {
+		return wire.Fragment{ID: uint32(ip.ID()), Offset: ip.FragmentOffset(), More: ip.MoreFragments()}
+	}
+	var header [wire.FragmentLen]byte // RFC 8200 section 4.5
+	copy(header[:], packet[ipv6Len:])
+	field := binary.BigEndian.Uint16(header[2:])
+	return wire.Fragment{ID: binary.BigEndian.Uint32(header[4:]), Offset: int(field &^ 7), More: field&1 != 0}
+}
+
 // flowOfOutgoing fills in the key of a TCP or UDP packet. For a fragment it returns
-// IPPROTO_FRAGMENT and fills in only the addresses, and for anything else it returns zero.
+// IPPROTO_FRAGMENT and puts the identifier in place of the ports. For anything else it returns zero.
 func flowOfOutgoing(key *flowKey, kind wire.EtherType, packet []byte) (protocol wire.Protocol, transport []byte) {
 	var src, dst netip.Addr
 	switch {
@@ -98,7 +153,8 @@ func flowOfOutgoing(key *flowKey, kind wire.EtherType, packet []byte) (protocol 
 	case protocol == wire.ProtoTCP && len(transport) >= wire.TCPLen, protocol == wire.ProtoUDP && len(transport) >= wire.UDPLen:
 		key.set(protocol, src, dst, wire.UDP(transport).SrcPort(), wire.UDP(transport).DstPort())
 	case protocol == unix.IPPROTO_FRAGMENT:
-		key.set(protocol, src, dst, 0, 0)
+		id := placeOfFragment(kind, packet).ID
+		key.set(protocol, src, dst, uint16(id>>16), uint16(id))
 	default:
 		return 0, nil
 	}

@@ -434,3 +434,40 @@ func TestFirewallOutlivesForwardersAndPrograms(t *testing.T) {
 		}
 	})
 }
+
+// Rules that do not use conntrack see a raw socket's fragments one by one, and only the first has the ports.
+func TestStatelessRulesJudgeAFragmentedDatagramWhole(t *testing.T) {
+	withEachServer(t, func(t *testing.T, r *firewallRig) {
+		runTool(t, r.client.Namespace, "nft", "table inet count { chain arrivals { type filter hook prerouting priority 0; ip frag-off & 0x3fff != 0 counter; exthdr frag exists counter; }; }")
+		r.nft(t, "table inet filter { chain output { type filter hook output priority 0; udp sport 7001 drop; }; }")
+		for _, ip := range []netip.Addr{duetIP, duetIP6} {
+			require.True(t, echoes(r.dial(t, "udp", netip.AddrPortFrom(ip, 7000)), 10, patience))
+			assert.False(t, echoes(r.dial(t, "udp", netip.AddrPortFrom(ip, 7001)), 5000, silence/3), ip)
+		}
+		assert.Equal(t, 2, strings.Count(runTool(t, r.client.Namespace, "nft", "list", "ruleset"), "packets 0 "), "fragments of a dropped datagram have left")
+
+		r.nft(t, "flush ruleset; table inet filter { chain output { type filter hook output priority 0; policy drop; meta l4proto ipv6-icmp accept; udp sport 7000 accept; }; }")
+		for _, ip := range []netip.Addr{duetIP, duetIP6} {
+			assert.True(t, echoes(r.dial(t, "udp", netip.AddrPortFrom(ip, 7000)), 5000, patience/4), ip)
+		}
+	})
+}
+
+// Masquerading does not know Duet's ports, so it may give a flow of the host's the ports that one of Duet's has had.
+func TestHostsTranslatedDialReusesTheTupleOfAClosedConnection(t *testing.T) {
+	withEachServer(t, func(t *testing.T, r *firewallRig) {
+		remote := netip.AddrPortFrom(testnet.ClientAddr.Addr(), 7400)
+		c := testrig.In(t, r.client.Namespace, func() (net.Conn, error) {
+			return (&net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(remote), Timeout: patience}).Dial("tcp", netip.AddrPortFrom(duetIP, 7000).String())
+		})
+		require.NoError(t, c.SetDeadline(time.Now().Add(patience)))
+		_, err := io.ReadFull(c, make([]byte, len("7000")))
+		require.NoError(t, err)
+		require.NoError(t, c.(*net.TCPConn).SetLinger(0))
+		require.NoError(t, c.Close())
+
+		serveEcho(t, r.client.Namespace, remote)
+		r.nft(t, "table inet nat { chain postrouting { type nat hook postrouting priority srcnat; tcp dport 7400 masquerade to :7000; }; }")
+		requireEcho(t, r.fromHost().dial(t, "tcp", remote), 10_000)
+	})
+}
