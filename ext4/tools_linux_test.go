@@ -127,6 +127,28 @@ func TestReaderOfAnImageThatAToolChangedGetsAnError(t *testing.T) {
 	require.ErrorIs(t, err, syscall.EBUSY)
 }
 
+func TestReaderOfARemoteDeviceThatAToolChangedGetsAnError(t *testing.T) {
+	image := testdisk.Format(t, 32<<20, 1024)
+	testdisk.With(t, image, func(fsys *ext4.FS) {
+		require.NoError(t, cmp.Or(putSynced(fsys, 0), putSynced(fsys, 1)))
+	})
+	dev, err := nvme.Open("file:" + image + "?readonly")
+	require.NoError(t, err)
+	defer dev.Close()
+	fsys, err := ext4.Config{ReadOnly: true}.Open(struct{ ext4.Device }{dev})
+	require.NoError(t, err)
+	defer fsys.Close()
+
+	const pause = 110 * time.Millisecond // longer than a comparison of the superblock lasts
+	time.Sleep(pause)
+	_, err = fsys.ReadFile("0")
+	require.NoError(t, err)
+	testdisk.Tool(t, "resize2fs", "-f", "-M", image)
+	time.Sleep(pause)
+	_, err = fsys.ReadFile("1")
+	require.ErrorIs(t, err, syscall.EBUSY)
+}
+
 func TestProgramsThatChangeNothingStopNothing(t *testing.T) {
 	t.Parallel()
 	image := testdisk.Format(t, 32<<20, 1024)
@@ -151,6 +173,38 @@ func TestProgramsThatChangeNothingStopNothing(t *testing.T) {
 	require.NoError(t, putSynced(fsys, 3))
 	require.NoError(t, fsys.Close())
 	testdisk.Check(t, image)
+}
+
+// A call that reads metadata waits for the other program with the volume's lock held.
+func TestCallsResumeAfterAWriterHasLeft(t *testing.T) {
+	t.Parallel()
+	const files = 4000 // their inodes do not fit in the cache
+	image := testdisk.Format(t, 32<<20, 1024, "-N", "5000", "-I", "1024")
+	fsys, err := ext4.Config{CacheBytes: 1 << 20}.Open(openImage(t, image))
+	require.NoError(t, err)
+	for number := range files {
+		require.NoError(t, fsys.WriteFile(fmt.Sprint(number), nil, 0o644))
+	}
+	require.NoError(t, fsys.Sync())
+	var calls atomic.Int64
+	stopped := make(chan error, 1)
+	go func() {
+		for {
+			if _, err := fsys.Stat(fmt.Sprint(calls.Add(1) % files)); err != nil {
+				stopped <- err
+				return
+			}
+		}
+	}()
+	for range 20 {
+		writer, err := os.OpenFile(image, os.O_RDWR, 0)
+		require.NoError(t, err)
+		require.NoError(t, writer.Close())
+		before := calls.Load()
+		require.Eventually(t, func() bool { return calls.Load() > before+100 }, 20*time.Second, time.Millisecond)
+	}
+	require.NoError(t, fsys.Close())
+	require.ErrorIs(t, <-stopped, os.ErrClosed)
 }
 
 // Each tool takes the protocol's 11 seconds.
