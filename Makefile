@@ -9,21 +9,23 @@ TAGS ?= $(shell pkg-config --exists libdpdk 2>/dev/null && [ "$$($(GO) env CGO_E
 PGO ?= $(CURDIR)/packaging/pgo/duet.pgo
 FUZZTIME ?= 10s
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod test/*/go.mod))
+# test/programs has no tests of its own, and takes long to compile.
+TESTED_MODULES := $(filter-out test/programs,$(MODULES))
 PROGRAMS := $(addprefix ./,$(addsuffix /...,$(wildcard cmd examples)))
 
 # The build tags that gnet offers for speed, so that it is at its best as a peer.
 GNET_TAGS := poll_opt,gc_opt
 
-# Runs a command in each module, and fails at the end if it failed in any.
-each_module = status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
+# Runs a command in each tested module, or in those given, and fails at the end if it failed in any.
+each_module = status=0; for module in $(or $(2),$(TESTED_MODULES)); do (cd $$module && $(1)) || status=1; done; exit $$status
 
 # Gives files back to the user behind sudo, or the next build needs sudo too.
 disown = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(1) 2>/dev/null || true
 
-.PHONY: help build dist bench-programs test race test-guest lint fuzz bench bench-costs bench-parts bench-scale bench-paths bench-faults bench-endings bench-soak pgo bench-plots plot demo demo-switch clean
+.PHONY: help build dist bench-programs unmodified-programs test race test-programs test-guest lint fuzz bench bench-unmodified bench-costs bench-parts bench-scale bench-paths bench-faults bench-endings bench-soak pgo bench-plots plot demo demo-switch clean
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## build every command and example into bin/, with DPDK if it is installed
 	@$(GO) build -pgo '$(PGO)' -tags '$(TAGS)' -o bin/ $(PROGRAMS)
@@ -37,11 +39,20 @@ bench-programs: build
 	@$(GO) build -C bench -pgo '$(PGO)' -tags '$(TAGS)' -o ../bin/bench/ ./cmd/...
 	@$(call disown,bin)
 
+# Other people's programs, built by duet go and by go. With an empty build cache this takes a quarter of an hour on two cores.
+unmodified-programs: build
+	@PATH="$$($(GO) env GOROOT)/bin:$$PATH" test/programs/build bin/duet bin/programs
+	@$(GO) build -C bench -trimpath -o ../bin/programs/libos/ ./cmd/server
+	@$(call disown,bin)
+
 test: ## run the tests of every module; those that need root skip without it
 	@$(call each_module,$(GO) test -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
 
 race: ## run the tests under the race detector
 	@$(call each_module,$(GO) test -race -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
+
+test-programs: unmodified-programs ## test Caddy, nats-server, etcd and four libraries, built unmodified by duet go (root)
+	@$(E2E) -run TestPrograms $(ARGS) -programs '$(CURDIR)/bin/programs'
 
 test-guest: ## run the tests that need a QEMU guest: PCI devices, and Linux as the other side
 	@$(GO) test -tags dpdk,guest -p 1 -count=1 -timeout 30m -v ./test/guest ./nvme/internal/interop ./nvme/internal/pci/emulated
@@ -49,7 +60,7 @@ test-guest: ## run the tests that need a QEMU guest: PCI devices, and Linux as t
 lint: ## check formatting, and run go vet and golangci-lint
 	@command -v golangci-lint >/dev/null || { echo 'golangci-lint is not on PATH; install it from https://golangci-lint.run' >&2; exit 1; }
 	@! "$$($(GO) env GOROOT)/bin/gofmt" -l . | sed 's/^/needs gofmt: /' | grep .
-	@$(call each_module,$(GO) vet -tags '$(TAGS)' ./... && golangci-lint run --allow-parallel-runners)
+	@$(call each_module,$(GO) vet -tags '$(TAGS)' ./... && golangci-lint run --allow-parallel-runners,$(MODULES))
 
 fuzz: ## run each fuzz target for FUZZTIME (10s)
 	@$(call each_module,$(fuzz_module))
@@ -62,13 +73,16 @@ fuzz_module = listing=$$($(GO) test -tags '$(TAGS)' -list '^Fuzz' ./...) || { ec
 		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || exit 1; \
 	done
 
-# Without ARGS, every part runs, one after another.
-bench: bench-programs ## measure all of docs/measurements.md (root); with ARGS, only cases against peers: see ARGS=--list and ARGS=--help
+# Without ARGS, every part runs, one after another. With ARGS, the slow builds of the group programs are left to bench-unmodified.
+bench: bench-programs $(if $(ARGS),,unmodified-programs) ## measure all of docs/measurements.md (root); with ARGS, only cases against peers: see ARGS=--list and ARGS=--help
 	@$(GO) build -C bench -pgo '$(PGO)' -tags $(GNET_TAGS) -o ../bin/bench/server-tuned ./cmd/server
 	@$(GO) build -pgo '$(PGO)' -tags '$(TAGS),nofetchcache' -o bin/bench/nofetchcache/ ./cmd/duet ./examples/nginxlike
 	@$(call disown,bin)
 	@bin/bench/bench $(or $(ARGS),--json bin/bench/results.json)
 	@$(if $(ARGS),,$(MAKE) -k -j1 bench-costs bench-parts bench-scale bench-paths bench-faults bench-endings bench-soak)
+
+bench-unmodified: bench-programs unmodified-programs ## programs built by duet go against the same built by go (root)
+	@bin/bench/bench --cases programs $(ARGS)
 
 bench-costs: bench-programs ## where a request's time goes (root, perf)
 	@bench/costs ring-gnet ring && bench/costs ring-fasthttp ring && bench/costs gnet xdp && bench/costs gnet tap && bench/costs http xdp

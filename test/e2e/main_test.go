@@ -72,7 +72,7 @@ func goBuild(env []string, args ...string) error {
 // dependOnSources keeps go test from reusing a result after the programs have
 // changed. It watches only what a running test opens, and this imports none of them.
 var dependOnSources = sync.OnceFunc(func() {
-	for _, dir := range []string{"cmd", "examples", "ext4", "fetchcache", "internal", "libos", "metrics", "nic", "nvme", "test"} {
+	for _, dir := range []string{"cmd", "examples", "ext4", "fetchcache", "internal", "libos", "metrics", "nic", "nvme", "test", "unmodified"} {
 		_ = filepath.WalkDir(filepath.Join(moduleRoot, dir), func(string, fs.DirEntry, error) error { return nil })
 	}
 })

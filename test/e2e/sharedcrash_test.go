@@ -48,8 +48,14 @@ type busyServer struct {
 
 func startBusyServer(t *testing.T, l link) *busyServer {
 	t.Helper()
-	b := &busyServer{networkServer: newRig(t, l, testnet.VethOptions{}).startNetd(t)}
-	b.hello = b.launch(t, b.app(nil, "hello", "--listen", ":80", "--server", "gnet"))
+	n := newRig(t, l, testnet.VethOptions{}).startNetd(t)
+	return n.keepBusy(t, n.launch(t, n.app(nil, "hello", "--listen", ":80", "--server", "gnet")))
+}
+
+// keepBusy takes any web server that answers as hello does.
+func (n *networkServer) keepBusy(t *testing.T, hello *process) *busyServer {
+	t.Helper()
+	b := &busyServer{networkServer: n, hello: hello}
 	b.launch(t, b.app(nil, "peer"))
 	b.finishWrk, b.stream, b.pulse = b.startWrk(t), b.startStream(t), b.startPulse(t)
 	return b
@@ -99,27 +105,28 @@ func TestSharedForwarderHangs(t *testing.T) {
 }
 
 func TestSharedUpgrades(t *testing.T) {
-	onServerLinks(t, func(t *testing.T, l link) {
-		b := startBusyServer(t, l)
-		for range *netdUpgrades {
-			before := b.status(t).Netd.ForwarderPID
-			after, err := operator.Upgrade(t.Context(), b.dir)
-			require.NoError(t, err)
-			require.NotEqual(t, before, after.Netd.ForwarderPID)
-			b.awaitTraffic(t)
-		}
-		lost, server := b.pulse.lost(), b.status(t).Netd
-		t.Logf("%d upgrades lost %d of %d datagrams", server.Upgrades, lost, b.pulse.sent.Load())
-		assert.EqualValues(t, *netdUpgrades, server.Upgrades)
-		if l == xdpLink { // a DPDK port dies with its process
-			assert.Zero(t, lost)
-			assert.Zero(t, server.Counters["drop_ring_full"]+server.Counters["drop_link_full"]+server.Counters["drop_owner_away"], server.Counters)
-			// On a loaded machine Linux also resends what was only late, and then finds that out.
-			tcp := b.tcpCounters(t)
-			assert.LessOrEqual(t, tcp["RetransSegs"], tcp["TCPLossProbes"]+tcp["TCPDSACKRecvSegs"]+tcp["TCPSpuriousRTOs"]+tcp["TCPLossUndo"], "segments resent")
-		}
-		b.finish(t)
-	})
+	onServerLinks(t, func(t *testing.T, l link) { startBusyServer(t, l).upgradeRepeatedly(t) })
+}
+
+func (b *busyServer) upgradeRepeatedly(t *testing.T) {
+	for range *netdUpgrades {
+		before := b.status(t).Netd.ForwarderPID
+		after, err := operator.Upgrade(t.Context(), b.dir)
+		require.NoError(t, err)
+		require.NotEqual(t, before, after.Netd.ForwarderPID)
+		b.awaitTraffic(t)
+	}
+	lost, server := b.pulse.lost(), b.status(t).Netd
+	t.Logf("%d upgrades lost %d of %d datagrams", server.Upgrades, lost, b.pulse.sent.Load())
+	assert.EqualValues(t, *netdUpgrades, server.Upgrades)
+	if b.link == xdpLink { // a DPDK port dies with its process
+		assert.Zero(t, lost)
+		assert.Zero(t, server.Counters["drop_ring_full"]+server.Counters["drop_link_full"]+server.Counters["drop_owner_away"], server.Counters)
+		// On a loaded machine Linux also resends what was only late, and then finds that out.
+		tcp := b.tcpCounters(t)
+		assert.LessOrEqual(t, tcp["RetransSegs"], tcp["TCPLossProbes"]+tcp["TCPDSACKRecvSegs"]+tcp["TCPSpuriousRTOs"]+tcp["TCPLossUndo"], "segments resent")
+	}
+	b.finish(t)
 }
 
 func TestSharedBrokenUpgradeLeavesTheOldForwarder(t *testing.T) {
@@ -149,23 +156,24 @@ func TestSharedBrokenUpgradeLeavesTheOldForwarder(t *testing.T) {
 }
 
 func TestSharedKeeperIsKilled(t *testing.T) {
-	onServerLinks(t, func(t *testing.T, l link) {
-		b := startBusyServer(t, l)
-		var outages []time.Duration
-		for range *keeperKills {
-			for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
-				b.awaitTraffic(t)
-				start := time.Now()
-				require.NoError(t, b.keeper.cmd.Process.Signal(signal))
-				assert.Equal(t, signal == syscall.SIGTERM, b.keeper.awaitExit(t) == 0, "a clean exit")
-				b.startKeeper(t)
-				b.pulse.await(t, 1)
-				outages = append(outages, time.Since(start))
-			}
+	onServerLinks(t, func(t *testing.T, l link) { startBusyServer(t, l).killKeepers(t) })
+}
+
+func (b *busyServer) killKeepers(t *testing.T) {
+	var outages []time.Duration
+	for range *keeperKills {
+		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+			b.awaitTraffic(t)
+			start := time.Now()
+			require.NoError(t, b.keeper.cmd.Process.Signal(signal))
+			assert.Equal(t, signal == syscall.SIGTERM, b.keeper.awaitExit(t) == 0, "a clean exit")
+			b.startKeeper(t)
+			b.pulse.await(t, 1)
+			outages = append(outages, time.Since(start))
 		}
-		t.Logf("forwarding resumed: %s", medianAndWorst(outages))
-		b.finish(t)
-	})
+	}
+	t.Logf("forwarding resumed: %s", medianAndWorst(outages))
+	b.finish(t)
 }
 
 // webServers are command lines that all answer GET / on port 80.

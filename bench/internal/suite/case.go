@@ -25,6 +25,8 @@ type Case struct {
 	report.Rules
 	Contestants []Contestant
 	load        load
+	// backends run beside the load, for each contestant to call, and are not measured.
+	backends []process.Command
 	// pace is shortTurns if zero.
 	pace pace
 	// serverCores is serverCore if nil.

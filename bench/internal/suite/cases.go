@@ -26,6 +26,7 @@ func Cases(w *Workspace) []Case {
 		group("firewall", w.firewallCases()),
 		group("contention", w.contentionCases()),
 		group("servers", w.webCases(), w.keyValueCases(), w.mixedCases(), w.pingPongCases()),
+		group("programs", w.programCases()),
 		group("storage", w.diskCases(), w.durableCases(), w.nfsCases()),
 	)
 }

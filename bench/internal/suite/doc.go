@@ -10,8 +10,9 @@
 // close in time, and their ratio is little moved by a machine whose speed drifts.
 //
 // Cases come in groups: stack and netd measure Duet's network, contention does
-// so in a busy program, servers repeats LibrettOS's evaluation, and storage
-// works on image files (see [Workspace.UseDisk]).
+// so in a busy program, servers repeats LibrettOS's evaluation, programs
+// compares `duet go build` with `go build`, and storage works on image files
+// (see [Workspace.UseDisk]).
 //
 // [Workspace.Timeline] follows one program through switches and failures.
 //

@@ -32,7 +32,9 @@ type instance struct {
 	// servers include netd, which may be nil.
 	servers []*process.Process
 	netd    *process.Process
-	driver  driver
+	// backends are on the client's side.
+	backends []*process.Process
+	driver   driver
 	// overtime is how much longer than asked a turn or a check may take.
 	overtime time.Duration
 }
@@ -71,6 +73,13 @@ func (s *instance) start(ctx context.Context, c Case, contestant Contestant, wra
 		if err := contestant.prepare(); err != nil {
 			return err
 		}
+	}
+	for _, command := range c.backends {
+		backend, err := withEnv(command, "DUET_DIR="+s.rig.dir).Start(s.rig.client, loadCore)
+		if err != nil {
+			return err
+		}
+		s.backends = append(s.backends, backend)
 	}
 	wrapper := func(suffix string) []string {
 		return strings.Fields(strings.ReplaceAll(wrap, "{name}", c.Name+"-"+contestant.Name+suffix))
@@ -127,9 +136,12 @@ func (s *instance) await(ctx context.Context, complaint string, try func(context
 	}
 }
 
+// processes are in the order in which they were started.
+func (s *instance) processes() []*process.Process { return slices.Concat(s.backends, s.servers) }
+
 // ended reports a server that is no longer running.
 func (s *instance) ended() error {
-	for _, server := range s.servers {
+	for _, server := range s.processes() {
 		if err := server.Ended(); err != nil {
 			return err
 		}
@@ -139,7 +151,7 @@ func (s *instance) ended() error {
 
 // signal reaches every process of the contestant.
 func (s *instance) signal(signal syscall.Signal) {
-	for _, server := range s.servers {
+	for _, server := range s.processes() {
 		server.Signal(signal)
 	}
 	if d, ok := s.driver.(residentDriver); ok {
@@ -211,7 +223,7 @@ func (s *instance) close() {
 	if s.driver != nil {
 		s.driver.close()
 	}
-	for _, server := range slices.Backward(s.servers) {
+	for _, server := range slices.Backward(s.processes()) {
 		server.Stop()
 	}
 	s.rig.close()

@@ -54,7 +54,7 @@ func Installed(all []Case) (cases []Case, leftOut []string) {
 	for _, c := range all {
 		c.Contestants = slices.DeleteFunc(slices.Clone(c.Contestants), func(contestant Contestant) bool {
 			for _, program := range c.programsFor(contestant) {
-				if !filepath.IsAbs(program) && !isInstalled(program) {
+				if isOptional(program) && !isInstalled(program) {
 					lacking[program] = append(lacking[program], c.Name)
 					c.Notes = append(slices.Clip(c.Notes), fmt.Sprintf("%s was left out, as %s is not on PATH", contestant.Name, program))
 					return true
@@ -77,10 +77,17 @@ func (c Case) programsFor(contestant Contestant) []string {
 	if contestant.netd != nil {
 		programs = append(programs, contestant.netd.program)
 	}
-	for _, server := range contestant.servers {
+	for _, server := range slices.Concat(contestant.servers, c.backends) {
 		programs = append(programs, server.Args[0])
 	}
 	return programs
+}
+
+// isOptional reports whether a run goes on without the program: one of the host's, or one that is slow to build.
+func isOptional(program string) bool { return !filepath.IsAbs(program) || isUnmodified(program) }
+
+func isUnmodified(program string) bool {
+	return filepath.Base(filepath.Dir(filepath.Dir(program))) == filepath.Dir(filepath.Clean(duetBuild))
 }
 
 func isInstalled(program string) bool {
@@ -89,6 +96,9 @@ func isInstalled(program string) bool {
 }
 
 func missing(program string) error {
+	if isUnmodified(program) {
+		return fmt.Errorf("%s is not built; run make bench-unmodified, which builds it", program)
+	}
 	if filepath.IsAbs(program) {
 		return fmt.Errorf("%s is not built; run it through make, which builds it", program)
 	}

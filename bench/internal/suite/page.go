@@ -33,8 +33,10 @@ func (p page) fetch(c net.Conn) error {
 	return err
 }
 
-func get(c net.Conn, path string) (string, error) {
-	if err := c.SetDeadline(time.Now().Add(fetchTimeout)); err != nil {
+func get(c net.Conn, path string) (string, error) { return getWithin(c, path, fetchTimeout) }
+
+func getWithin(c net.Conn, path string, timeout time.Duration) (string, error) {
+	if err := c.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return "", err
 	}
 	if _, err := fmt.Fprintf(c, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", path, c.RemoteAddr()); err != nil {
