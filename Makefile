@@ -53,6 +53,7 @@ race: ## run the tests under the race detector
 
 test-programs: unmodified-programs ## test Caddy, nats-server, etcd and four libraries, built unmodified by duet go (root)
 	@$(E2E) -run TestPrograms $(ARGS) -programs '$(CURDIR)/bin/programs'
+	@$(GO) test -C bench -tags '$(TAGS)' -count=1 -run TestProgramCases ./internal/suite -bin '$(CURDIR)/bin'
 
 test-guest: ## run the tests that need a QEMU guest: PCI devices, and Linux as the other side
 	@$(GO) test -tags dpdk,guest -p 1 -count=1 -timeout 30m -v ./test/guest ./nvme/internal/interop ./nvme/internal/pci/emulated
