@@ -51,9 +51,10 @@ test: ## run the tests of every module; those that need root skip without it
 race: ## run the tests under the race detector
 	@$(call each_module,$(GO) test -race -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
 
-test-programs: unmodified-programs ## test Caddy, nats-server, etcd and four libraries, built unmodified by duet go (root)
+test-programs: unmodified-programs ## test duet go at length: Caddy, nats-server, etcd, four libraries and Go's own tests (root)
 	@$(E2E) -run TestPrograms $(ARGS) -programs '$(CURDIR)/bin/programs'
 	@$(GO) test -C bench -tags '$(TAGS)' -count=1 -run TestProgramCases ./internal/suite -bin '$(CURDIR)/bin'
+	@$(GO) test -count=1 -timeout 2h -v ./test/duetgo -all-modes -stdlib
 
 test-guest: ## run the tests that need a QEMU guest: PCI devices, and Linux as the other side
 	@$(GO) test -tags dpdk,guest -p 1 -count=1 -timeout 30m -v ./test/guest ./nvme/internal/interop ./nvme/internal/pci/emulated
