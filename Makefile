@@ -52,7 +52,7 @@ race: ## run the tests under the race detector
 	@$(call each_module,$(GO) test -race -tags '$(TAGS)' -timeout 15m $(ARGS) ./...)
 
 test-programs: unmodified-programs ## test duet go at length: Caddy, nats-server, etcd, four libraries and Go's own tests (root)
-	@$(E2E) -run TestPrograms $(ARGS) -programs '$(CURDIR)/bin/programs'
+	@$(E2E) -run TestUnmodified $(ARGS) -programs '$(CURDIR)/bin/programs'
 	@$(GO) test -C bench -tags '$(TAGS)' -count=1 -run TestProgramCases ./internal/suite -bin '$(CURDIR)/bin'
 	@$(GO) test -count=1 -timeout 2h -v ./test/duetgo -all-modes -stdlib
 

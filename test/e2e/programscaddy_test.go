@@ -170,7 +170,7 @@ func onEachCaddy(t *testing.T, test func(*testing.T, *caddy)) {
 	onEachSite(t, 1, func(t *testing.T, s site) { test(t, startCaddy(t, s.hosts[0], s.client)) })
 }
 
-func TestProgramsCaddyServesAndProxies(t *testing.T) {
+func TestUnmodifiedCaddyServesAndProxies(t *testing.T) {
 	onEachCaddy(t, func(t *testing.T, c *caddy) {
 		served := 0
 		for _, path := range []string{"/file", "/proxied"} {
@@ -187,7 +187,7 @@ func TestProgramsCaddyServesAndProxies(t *testing.T) {
 }
 
 // For each reload Caddy opens its ports a second time, with SO_REUSEPORT, and then closes the old listeners.
-func TestProgramsCaddyReloadsUnderLoad(t *testing.T) {
+func TestUnmodifiedCaddyReloadsUnderLoad(t *testing.T) {
 	const reloads = 10
 	onEachCaddy(t, func(t *testing.T, c *caddy) {
 		if c.host.mode == "" { // By default Linux resets the connections that wait on the old listener.
@@ -215,7 +215,7 @@ func startCaddyOnNetd(t *testing.T, env ...string) (*networkServer, *caddy) {
 }
 
 // These are the scenarios of the TestShared tests, with Caddy in the place of hello.
-func TestProgramsCaddyOutlivesNetd(t *testing.T) {
+func TestUnmodifiedCaddyOutlivesNetd(t *testing.T) {
 	needLargePrograms(t)
 	for name, scenario := range map[string]func(*busyServer, *testing.T){
 		"forwarder is killed": func(b *busyServer, t *testing.T) { b.timeOutages(t, syscall.SIGKILL, *forwarderKills) },
@@ -231,7 +231,7 @@ func TestProgramsCaddyOutlivesNetd(t *testing.T) {
 	}
 }
 
-func TestProgramsCaddyIsReplacedUnderLoad(t *testing.T) {
+func TestUnmodifiedCaddyIsReplacedUnderLoad(t *testing.T) {
 	needLargePrograms(t)
 	_, c := startCaddyOnNetd(t, "DUET_TAKEOVER=1")
 	load := c.startLoad(t)
@@ -245,7 +245,7 @@ func TestProgramsCaddyIsReplacedUnderLoad(t *testing.T) {
 	c.host.requireCarried(t, c.process, len(largePage), c.fetchOverHTTP3(t, "/file"))
 }
 
-func TestProgramsCaddySwitchesUnderLoad(t *testing.T) {
+func TestUnmodifiedCaddySwitchesUnderLoad(t *testing.T) {
 	needLargePrograms(t)
 	r := startSwitchRig(t, xdpVF)
 	h := host{ns: r.server.Namespace}

@@ -53,7 +53,7 @@ func awaitNATSCluster(t *testing.T, s site) {
 	}
 }
 
-func TestProgramsNATSCluster(t *testing.T) {
+func TestUnmodifiedNATSCluster(t *testing.T) {
 	needLargePrograms(t)
 	onEachSite(t, clusterSize, func(t *testing.T, s site) {
 		var members []*process
@@ -91,7 +91,7 @@ func startEtcd(t *testing.T, s site, i int) *process {
 		"--initial-cluster="+strings.Join(peers, ",")))
 }
 
-func TestProgramsEtcdCluster(t *testing.T) {
+func TestUnmodifiedEtcdCluster(t *testing.T) {
 	needLargePrograms(t)
 	onEachSite(t, clusterSize, func(t *testing.T, s site) {
 		var members []*process

@@ -27,7 +27,7 @@ func inBothRoles(t *testing.T, test func(t *testing.T, server, client host)) {
 }
 
 // The client's sockets are connected, so an answer from the server's other address would not reach it.
-func TestProgramsDNSAnswersFromTheAddressThatWasAsked(t *testing.T) {
+func TestUnmodifiedDNSAnswersFromTheAddressThatWasAsked(t *testing.T) {
 	const leastFrame = 60
 	needSmallPrograms(t)
 	onEachSite(t, 1, func(t *testing.T, s site) {
@@ -42,7 +42,7 @@ func TestProgramsDNSAnswersFromTheAddressThatWasAsked(t *testing.T) {
 	})
 }
 
-func TestProgramsQUICUsesECNAndBatches(t *testing.T) {
+func TestUnmodifiedQUICUsesECNAndBatches(t *testing.T) {
 	inBothRoles(t, func(t *testing.T, serverHost, clientHost host) {
 		dir := webDir(t, nil)
 		server := serverHost.start(t, dir, readyLine, "quic", "--trace")
@@ -59,7 +59,7 @@ func TestProgramsQUICUsesECNAndBatches(t *testing.T) {
 	})
 }
 
-func TestProgramsGRPC(t *testing.T) {
+func TestUnmodifiedGRPC(t *testing.T) {
 	inBothRoles(t, func(t *testing.T, serverHost, clientHost host) {
 		dir := t.TempDir()
 		server := serverHost.start(t, dir, readyLine, "grpc")
@@ -73,7 +73,7 @@ func TestProgramsGRPC(t *testing.T) {
 }
 
 // Redis has no port but that for TLS, so a client that had dropped TLS would fail.
-func TestProgramsRedisClientKeepsTLS(t *testing.T) {
+func TestUnmodifiedRedisClientKeepsTLS(t *testing.T) {
 	testenv.NeedPrograms(t, "redis-server")
 	needSmallPrograms(t)
 	onEachSite(t, 1, func(t *testing.T, s site) {
