@@ -117,7 +117,7 @@ func TestStackTracesKeepTheirFilesAndLines(t *testing.T) {
 func (p *project) assertTrueStackTraces() {
 	p.write("trace/main.go", `package main
 
-import ("os"; "runtime"; "runtime/debug"; "strings")
+import (_ "net"; "os"; "runtime"; "runtime/debug"; "strings")
 
 func init() { debug.PrintStack(); pcs := make([]uintptr, 9); frames := runtime.CallersFrames(pcs[:runtime.Callers(0, pcs)])
 	for more := true; more; { var f runtime.Frame; f, more = frames.Next(); println("\t"+f.File+":", f.Line) } }

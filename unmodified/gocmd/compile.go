@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/duet/duet/unmodified/hooks"
@@ -61,13 +62,8 @@ func (t *toolCall) editStandardPackage(path string) error {
 	}
 	changes = changes.For(release)
 
-	// The files are the last arguments.
-	first := len(t.args)
-	for first > 0 && strings.HasSuffix(t.args[first-1], ".go") {
-		first--
-	}
 	sources := map[string][]byte{}
-	for i := first; i < len(t.args); i++ {
+	for i := t.firstFile(); i < len(t.args); i++ {
 		if t.args[i], err = filepath.Abs(t.args[i]); err != nil {
 			return err
 		}
@@ -80,9 +76,9 @@ func (t *toolCall) editStandardPackage(path string) error {
 		return fmt.Errorf("the standard library of %s is not as Duet expects: %w; use an unchanged release of Go, or get a newer duet", version, err)
 	}
 	for original, text := range edited {
-		replacement := t.scratch(filepath.Join("edited", filepath.Base(original)))
-		t.args[slices.Index(t.args, original)] = replacement
-		if err := writeFile(replacement, text); err != nil {
+		i := slices.Index(t.args, original)
+		t.args[i] = t.scratch(filepath.Join(strconv.Itoa(i), filepath.Base(original)))
+		if err := writeFile(t.args[i], text); err != nil {
 			return err
 		}
 	}
@@ -92,6 +88,18 @@ func (t *toolCall) editStandardPackage(path string) error {
 		}
 	}
 	return nil
+}
+
+// firstFile returns the index of the compiler's first source file, which -overlay may have given any name.
+func (t *toolCall) firstFile() int {
+	// Only the go command's own flags follow this one, and all but -pack have a value.
+	i := slices.Index(t.args, "-importcfg")
+	for ; i < len(t.args) && strings.HasPrefix(t.args[i], "-"); i++ {
+		if t.args[i] != "-pack" {
+			i++
+		}
+	}
+	return i
 }
 
 func (t *toolCall) addFile(name, text string) error {

@@ -61,6 +61,9 @@ func (t *toolCall) buildDuetFor(p program) ([]builtPackage, error) {
 		return nil, fmt.Errorf("build Duet for the program: %w\nThe first build needs the modules in %s, from GOPROXY or the module cache",
 			err, filepath.Join(t.Source.Dir, "go.mod"))
 	}
+	if err := p.checkLayout(packages); err != nil {
+		return nil, err
+	}
 	again, err := recompileFlags(packages, p)
 	if err != nil || len(again) == 0 {
 		return packages, err
@@ -68,7 +71,7 @@ func (t *toolCall) buildDuetFor(p program) ([]builtPackage, error) {
 	packages, err = t.buildDuet(append(flags, again...))
 	switch {
 	case err != nil && p.importsDuet:
-		return nil, fmt.Errorf("the program imports %s, which does not fit this duet; require the version that `duet version` prints, or build with the duet of the program's version: %w", p.duetVersion(), err)
+		return nil, p.doesNotFit(err)
 	case err != nil:
 		return nil, fmt.Errorf("build Duet against the program's standard library: %w", err)
 	}

@@ -1,6 +1,7 @@
 package gocmd
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -25,6 +26,24 @@ func (p program) has(path string) bool { return p.archives[path] != "" }
 // dependencies too, and their types may appear in its API.
 func (p program) supplies(path string) bool {
 	return p.has(path) && (p.importsDuet || !isThirdParty(path))
+}
+
+// checkLayout refuses a version of Duet whose packages do without one that ours import. The compiler
+// would not notice, but nothing would then set that package up.
+func (p program) checkLayout(ours []builtPackage) error {
+	for _, built := range ours {
+		for _, imported := range built.Imports {
+			if inDuet(imported) && p.has(built.ImportPath) && !p.has(imported) {
+				return p.doesNotFit(fmt.Errorf("its package %s does not use %s", built.ImportPath, imported))
+			}
+		}
+	}
+	return nil
+}
+
+func (p program) doesNotFit(cause error) error {
+	return fmt.Errorf("the program imports %s, which does not fit this duet; require the version that `duet version` prints, "+
+		"or build with the duet of the program's version: %w", p.duetVersion(), cause)
 }
 
 // duetVersion describes the version of Duet's module that the program requires, for a message.
