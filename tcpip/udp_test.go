@@ -98,3 +98,28 @@ func TestUDPToItself(t *testing.T) {
 	s.silent()
 	assert.Equal(t, inbox{"198.18.0.1:80 me"}, *in)
 }
+
+func TestSendOptionsReachTheHeaderOfOneDatagram(t *testing.T) {
+	s := newScript(t)
+	u, _ := s.bindUDP(netip.AddrPort{})
+	options := SendOptions{Marks: Marks{TOS: 0x29, TTL: 5, RoutersMayFragment: true}}
+	require.NoError(t, u.SendWith(streamAt(0, 2000), s.peer, &options))
+	require.NoError(t, u.SendWith(nil, s.peer, &options))
+	require.NoError(t, u.Send(nil, s.peer))
+	var headers []string
+	for _, frame := range s.frames() {
+		ip := frame.NetworkLayer().(*layers.IPv4)
+		headers = append(headers, fmt.Sprintf("%#x %d %v", ip.TOS, ip.TTL, ip.Flags))
+	}
+	assert.Equal(t, []string{"0x29 5 MF", "0x29 5 ", "0x29 5 ", "0x0 64 DF"}, headers)
+}
+
+func TestProbesOfThePathMTUIgnoreWhatRoutersSaid(t *testing.T) {
+	s := newScript(t)
+	u, _ := s.bindUDP(netip.AddrPort{})
+	s.ip.LowerPathMTU(s.peer.Addr(), 1000)
+	assert.ErrorIs(t, u.SendWith(streamAt(0, 1200), s.peer, &SendOptions{Limit: PathMTU}), syscall.EMSGSIZE)
+	assert.ErrorIs(t, u.SendWith(streamAt(0, 1473), s.peer, &SendOptions{Limit: LinkMTU}), syscall.EMSGSIZE)
+	require.NoError(t, u.SendWith(streamAt(0, 1200), s.peer, &SendOptions{Limit: LinkMTU}))
+	assert.Len(t, s.oneFrame().TransportLayer().LayerPayload(), 1200)
+}

@@ -23,7 +23,7 @@ func (s *socket) setMulticastOption(name optionName, value []byte) syscall.Errno
 		return syscall.ENODEV
 	case !group.IsValid():
 		return 0
-	case s.udp == nil || currentEnvironment().HostAddrs: // on the host's addresses, groups are the kernel's
+	case s.udp == nil || !s.listening || currentEnvironment().HostAddrs: // on the host's addresses, groups are the kernel's
 		return errNeedsKernel
 	}
 	ports.mu.Lock()

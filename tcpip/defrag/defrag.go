@@ -25,9 +25,9 @@ type key struct {
 }
 
 type piece struct {
-	offset    int
-	data      []byte
-	congested bool
+	offset int
+	data   []byte
+	tos    uint8
 }
 
 type partial struct {
@@ -57,15 +57,13 @@ func (t *Table) Lost() uint64 { return t.lost }
 // count, and that has been used to get past filters (RFC 1858 section 4; RFC 5722).
 func (t *Table) Add(frame wire.Ethernet, packet wire.IPv4, now time.Duration) wire.Ethernet {
 	k := key{packet.Src(), packet.Dst(), uint32(packet.ID()), packet.Protocol()}
-	p := t.add(k, piece{packet.FragmentOffset(), packet.Payload(), packet.Congested()}, k.proto, !packet.MoreFragments(), now)
+	p := t.add(k, piece{packet.FragmentOffset(), packet.Payload(), packet.TOS()}, k.proto, !packet.MoreFragments(), now)
 	if p == nil {
 		return nil
 	}
 	whole := p.join(frame, wire.TypeIPv4, wire.IPv4Len)
 	wire.IPv4(whole.Payload()).Put(k.src, k.dst, k.proto, wire.IPv4Len+p.total)
-	if p.congested() {
-		wire.IPv4(whole.Payload()).SetCongested()
-	}
+	wire.IPv4(whole.Payload()).SetTOS(p.tos())
 	return whole
 }
 
@@ -74,16 +72,14 @@ func (t *Table) Add(frame wire.Ethernet, packet wire.IPv4, now time.Duration) wi
 // its hop limit is too low for neighbour discovery (RFC 6980).
 func (t *Table) Add6(frame wire.Ethernet, packet wire.IPv6, chain wire.Chain, now time.Duration) wire.Ethernet {
 	k, f := key{src: packet.Src(), dst: packet.Dst(), id: chain.Fragment.ID}, chain.Fragment
-	p := t.add(k, piece{f.Offset, packet[chain.Start:packet.TotalLen()], packet.Congested()}, chain.Protocol, !f.More, now)
+	p := t.add(k, piece{f.Offset, packet[chain.Start:packet.TotalLen()], packet.TrafficClass()}, chain.Protocol, !f.More, now)
 	if p == nil {
 		return nil
 	}
 	whole := p.join(frame, wire.TypeIPv6, wire.IPv6Len)
 	joined := wire.IPv6(whole.Payload())
 	joined.Put(k.src, k.dst, p.first, wire.IPv6Len+p.total)
-	if p.congested() {
-		joined.SetCongested()
-	}
+	joined.SetTrafficClass(p.tos())
 	if inner, _ := joined.Walk(); inner.Fragmented || p.first == wire.ProtoHopByHop {
 		t.lost += uint64(len(p.pieces))
 		return nil
@@ -141,9 +137,13 @@ func (t *Table) remove(entry *list.Element) *partial {
 	return p
 }
 
-// congested keeps a router's mark on any fragment (RFC 3168 section 5.3).
-func (p *partial) congested() bool {
-	return slices.ContainsFunc(p.pieces, func(p piece) bool { return p.congested })
+// tos returns the first fragment's type of service, with a router's mark on any fragment (RFC 3168 section 5.3).
+func (p *partial) tos() uint8 {
+	const congested = 3
+	if slices.ContainsFunc(p.pieces, func(p piece) bool { return p.tos&congested == congested }) {
+		return p.pieces[0].tos | congested
+	}
+	return p.pieces[0].tos
 }
 
 // maxPayload is what the length field allows. That of IPv4 counts the header too.
@@ -174,7 +174,7 @@ func (p *partial) add(fresh piece, last bool) bool {
 	case last:
 		p.total = fresh.end()
 	}
-	p.pieces = slices.Insert(p.pieces, i, piece{fresh.offset, slices.Clone(fresh.data), fresh.congested})
+	p.pieces = slices.Insert(p.pieces, i, piece{fresh.offset, slices.Clone(fresh.data), fresh.tos})
 	p.have += len(fresh.data)
 	return true
 }

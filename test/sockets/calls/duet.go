@@ -1,0 +1,147 @@
+//go:build linux && (amd64 || arm64)
+
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/net/dns/dnsmessage"
+	"golang.org/x/sys/unix"
+)
+
+// The scenarios in this file show where Duet differs from Linux.
+
+var todo = context.Background()
+
+func refusals() {
+	c, _ := connect()
+	namesCure := func(err error) bool {
+		return errors.Is(err, errors.ErrUnsupported) && strings.Contains(err.Error(), "DUET_EXCEPT")
+	}
+	_, fileErr := c.File()
+	_, listenerErr := must(net.Listen("tcp", ":80")).(*net.TCPListener).File()
+	control(c, func(fd int) {
+		_, dupErr := unix.Dup(fd)
+		_, pollErr := unix.Poll([]unix.PollFd{{Fd: 0}, {Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		epollErr := unix.EpollCtl(must(unix.EpollCreate1(0)), unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN})
+		rawErr := syscall.EpollCtl(must(unix.EpollCreate1(0)), unix.EPOLL_CTL_ADD, fd, &syscall.EpollEvent{Events: unix.EPOLLIN})
+		for _, err := range []error{fileErr, listenerErr, dupErr, pollErr, epollErr, rawErr, unix.SetNonblock(fd, false)} {
+			if !namesCure(err) {
+				show("unclear", err)
+			}
+		}
+		show("options", unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, 1), unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_CORK, 1))
+		show("urgent data", unix.Send(fd, []byte("x"), unix.MSG_OOB))
+	})
+	_, err := net.Listen("tcp", peer4+":81")
+	show("the kernel's address", errors.Is(err, unix.EADDRNOTAVAIL), strings.Contains(err.Error(), "DUET_EXCEPT"))
+}
+
+func isKernels(c any) bool {
+	_, err := c.(interface{ File() (*os.File, error) }).File()
+	return err == nil
+}
+
+func except() {
+	for _, port := range []string{"80", "90", "101", "103"} {
+		show(port, isKernels(must(net.Listen("tcp", ":"+port))), isKernels(listenUDP("udp", ":"+port)))
+	}
+	listeners := []net.Listener{peerListener(peer4 + ":81"), peerListener(peer6 + ":81")}
+	for _, ln := range listeners {
+		show("dial", ln.Addr(), isKernels(must(net.Dial("tcp", ln.Addr().String()))))
+	}
+	c, peer := listenUDP("udp", ":53"), peerUDP(peer4+":1000")
+	sendTo(c, "x", peer4+":1000")
+	_, from, err := peer.ReadFromUDPAddrPort(make([]byte, 1))
+	check(err)
+	sendTo(peer, "answer", from.String())
+	show("datagram from", from.Addr(), readText(c, 6))
+}
+
+func interfaces() {
+	show("addresses", must(net.InterfaceAddrs())[:4])
+	own := must(net.Interfaces())[1]
+	show("interface", own.Name, must(own.Addrs())[:3], must(net.InterfaceByIndex(own.Index)).Name, must(net.InterfaceByName(own.Name)).Flags)
+}
+
+func resolver() {
+	server := peerUDP(peer4 + ":5353")
+	askers := make(chan netip.Addr, 16)
+	go func() {
+		for b := make([]byte, 1500); ; {
+			n, from, err := server.ReadFromUDPAddrPort(b)
+			check(err)
+			var m dnsmessage.Message
+			check(m.Unpack(b[:n]))
+			m.Response, m.RecursionAvailable = true, true
+			if q := m.Questions[0]; q.Type == dnsmessage.TypeA {
+				m.Answers = []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: [4]byte{198, 18, 0, 1}}}}
+			}
+			askers <- from.Addr()
+			must(server.WriteToUDPAddrPort(must(m.Pack()), from))
+		}
+	}()
+	ln := peerListener(peer4 + ":80")
+	defer ln.Close()
+	show("dialled", must(net.Dial("tcp", "peer.test.:80")).RemoteAddr(), "asked by", <-askers)
+}
+
+func multicast() {
+	group := &net.UDPAddr{IP: net.IP{239, 1, 2, 3}, Port: 5353}
+	first, second := must(net.ListenMulticastUDP("udp4", nil, group)), must(net.ListenMulticastUDP("udp4", must(net.InterfaceByName("duet0")), group))
+	peer := peerUDP(peer4 + ":1000")
+	sendTo(first, "own", group.String()) // package net has turned looping off
+	sendTo(peer, "one", group.String())
+	show("both hear", readText(first, 3), readText(second, 3))
+	check(first.Close())
+	sendTo(peer, "two", group.String())
+	show("the other stays a member", readText(second, 3))
+}
+
+func many() {
+	const perListener = 15000 // a dial has some 28,000 ports to choose from
+	count := must(strconv.Atoi(os.Getenv("CONNECTIONS")))
+	var listeners []net.Listener
+	for i := range count/perListener + 1 {
+		listeners = append(listeners, must(net.Listen("tcp", own4+":"+strconv.Itoa(1000+i))))
+	}
+	before := len(must(os.ReadDir("/proc/self/fd")))
+	var conns []net.Conn
+	for i := range count {
+		ln := listeners[i/perListener]
+		conns = append(conns, must(net.Dial("tcp", ln.Addr().String())), must(ln.Accept()))
+	}
+	show("sockets", len(conns), "new kernel descriptors", len(must(os.ReadDir("/proc/self/fd")))-before)
+	show("closed", !slices.ContainsFunc(conns, func(c net.Conn) bool { return c.Close() != nil }))
+}
+
+// localOnly is what a health check does. It then tries the network.
+func localOnly() {
+	ln := must(net.Listen("tcp", "127.0.0.1:80"))
+	show("loopback", must(net.Dial("tcp", "localhost:80")).RemoteAddr(), ln.Close(), len(must(net.InterfaceAddrs())) > 0)
+	_, err := net.Listen("tcp", ":80")
+	show("network", err)
+}
+
+// exit writes to the test without closing, and exits while another goroutine would take a closed listener for a failure.
+func exit() {
+	ln := must(net.Listen("tcp", ":80"))
+	go func() {
+		_, err := ln.Accept()
+		log.Fatal(err)
+	}()
+	c := must(net.Dial("tcp", peer4+":81"))
+	must(io.Copy(c, strings.NewReader(strings.Repeat("x", 300_000))))
+	must(must(net.Dial("udp", peer6+":81")).Write([]byte("last")))
+	os.Exit(7)
+}
