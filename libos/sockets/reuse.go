@@ -73,7 +73,8 @@ func (t *portTable) close(s *socket) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	key := portKey{s.stream, s.local}
-	if t.shared[key] = slices.DeleteFunc(t.shared[key], func(other *socket) bool { return other == s }); len(t.shared[key]) == 0 {
+	t.shared[key] = slices.DeleteFunc(t.shared[key], func(other *socket) bool { return other == s })
+	if len(t.shared[key]) == 0 {
 		delete(t.shared, key)
 	}
 	// These fail only if the stack has been shut down.

@@ -25,7 +25,10 @@ import (
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
-var connections = flag.Int("connections", 5000, "how many connections the program opens to itself")
+var (
+	connections = flag.Int("connections", 5000, "how many connections the program opens to itself")
+	buildEnv    = flag.String("build-env", "", "a variable for the build with Duet, such as GOTOOLCHAIN=go1.27.3 or 'GOFLAGS=-trimpath -race'")
+)
 
 var binDir string
 
@@ -44,6 +47,9 @@ var build = sync.OnceValue(func() error {
 	} {
 		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Env = append(cmd.Environ(), "GOFLAGS=-trimpath -buildvcs=false", "DUET_GO_SOURCE=")
+		if args[0] != "go" && *buildEnv != "" {
+			cmd.Env = append(cmd.Env, *buildEnv)
+		}
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 		}
@@ -147,10 +153,33 @@ func TestWhatDiffersFromLinux(t *testing.T) {
 	} {
 		t.Run(test.scenario, func(t *testing.T) {
 			t.Parallel()
-			assert.Equal(t, strings.ReplaceAll(test.want[1:], "\t", "")+"\n", onDuet(t).run(test.scenario, test.setting))
+			assert.Equal(t, lines(test.want), onDuet(t).run(test.scenario, test.setting))
 		})
 	}
 }
+
+func TestOnTheHostsAddresses(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "on-duet")
+	rig := testrig.Veth(t, testnet.VethOptions{Server: h.ns, KernelAddr: true})
+	ln := testrig.In(t, rig.Client.Namespace, func() (net.Listener, error) { return net.Listen("tcp", ":81") })
+	defer ln.Close()
+	go func() {
+		if c, err := ln.Accept(); err == nil {
+			_, _ = c.Write([]byte("hello"))
+			_ = c.Close()
+		}
+	}()
+	assert.Equal(t, lines(`
+		duet0: route: no such network interface
+		dial: 198.18.0.3:2000 false hello
+		a client on the host: false true local
+		a datagram from the host: 5 local 32 8 127.0.0.1:1000 [0/8=00000000c6120003c6120003]
+		multicast: true`), h.run("host", "DUET_LINK=xdp:"+testnet.ServerDevice, "DUET_ADDR=host"))
+}
+
+// lines removes the indentation of a literal that begins with a line break.
+func lines(text string) string { return strings.ReplaceAll(text[1:], "\t", "") + "\n" }
 
 func TestKernelLinkIsLinux(t *testing.T) {
 	t.Parallel()

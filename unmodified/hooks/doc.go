@@ -10,4 +10,6 @@
 //	runtime        the network stack drains before a normal exit, and can tell if a buffer is on a goroutine's stack
 //
 // Duet's descriptors are the numbers from 2^30 to 2^31-1, which the kernel does not hand out in practice.
+//
+// This package is part of Duet's implementation. Its API may change in any release.
 package hooks

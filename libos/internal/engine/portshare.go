@@ -103,7 +103,8 @@ func (s *PortShare) Leave(group netip.Addr) error {
 	if i < 0 {
 		return syscall.EADDRNOTAVAIL
 	}
-	if s.groups = slices.Delete(s.groups, i, i+1); s.port.hasMember(group) {
+	s.groups = slices.Delete(s.groups, i, i+1)
+	if s.port.hasMember(group) {
 		return nil
 	}
 	return s.port.changeGroups(s.port.udp.Leave, group)

@@ -108,6 +108,22 @@ func multicast() {
 	show("the other stays a member", readText(second, 3))
 }
 
+// hostAddrs runs with DUET_ADDR=host, where the kernel has the second address. The test is its peer.
+func hostAddrs() {
+	_, err := net.InterfaceByName("duet0")
+	show("duet0", err)
+	c := must((&net.Dialer{LocalAddr: &net.TCPAddr{Port: 2000}}).Dial("tcp", peer4+":81"))
+	show("dial", c.LocalAddr(), isKernels(c), readText(c, 5))
+	ln := must(net.Listen("tcp", ":80"))
+	must(peerDial("127.0.0.1:0", second4+":80").Write([]byte("local")))
+	c = must(ln.Accept())
+	show("a client on the host", isKernels(ln), isKernels(c), readText(c, 5))
+	u := askForEverything(listenUDP("udp4", ":53"))
+	sendTo(peerUDP("127.0.0.1:1000"), "local", second4+":53")
+	showMessage("a datagram from the host", u, 100, 32)
+	show("multicast", isKernels(must(net.ListenMulticastUDP("udp4", must(net.InterfaceByName("server0")), &net.UDPAddr{IP: net.IP{239, 1, 2, 3}, Port: 5353}))))
+}
+
 func many() {
 	const perListener = 15000 // a dial has some 28,000 ports to choose from
 	count := must(strconv.Atoi(os.Getenv("CONNECTIONS")))

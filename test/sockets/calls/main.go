@@ -27,7 +27,7 @@ var scenarios = map[string]func(){
 	"receive": receive, "send": send, "batches": batches, "loopback": loopback, "stack": stackBuffers, "allocations": allocations,
 
 	"refusals": refusals, "except": except, "interfaces": interfaces, "resolver": resolver, "multicast": multicast,
-	"many": many, "local": localOnly, "exit": exit,
+	"host": hostAddrs, "many": many, "local": localOnly, "exit": exit,
 }
 
 func main() {
