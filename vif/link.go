@@ -28,8 +28,11 @@ type link struct {
 	closing sync.Once
 
 	canSubscribe bool // netd can deliver broadcast and multicast.
-	subscribing  sync.Mutex
+	answersJoins bool
+	subscribing  sync.Mutex // It guards the fields below.
 	subscribed   control.Subscription
+	joined       []netip.Addr // These are the subscribed groups that netd has found room for.
+	joinID       uint64
 }
 
 // linkFromWelcome makes a link from a keeper's first message, with at least the given number of queues. It closes the
@@ -53,7 +56,7 @@ func linkFromWelcome(s *session, reply control.Reply, descriptors []int, queues 
 // newLink leaves it to the caller to close the descriptors.
 func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, error) {
 	info := nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}
-	l := &link{info: info, session: s, loops: welcome.Loops, canSubscribe: welcome.Subscribes}
+	l := &link{info: info, session: s, loops: welcome.Loops, canSubscribe: welcome.Subscribes, answersJoins: welcome.AnswersJoins}
 	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
 		q := &queue{session: s, doorbell: doorbell{kick: -1}}
 		l.queues = append(l.queues, q)

@@ -13,6 +13,9 @@ type networkState struct {
 	mu      sync.Mutex
 	network netconf.Network
 	dns     []netip.AddrPort
+	waiting bool // A goroutine has been started to call changed, and has yet to read network.
+
+	telling sync.Mutex // It guards changed and is held during each call of that. It is taken before mu.
 	changed func(netconf.Network)
 }
 
@@ -23,6 +26,20 @@ func (f *networkState) set(n netconf.Network) {
 		return
 	}
 	f.network = n
+	if !f.waiting {
+		f.waiting = true
+		go f.tell()
+	}
+}
+
+// tell runs apart from the session's reader, because changed may wait for a lock whose holder waits for an answer from netd.
+func (f *networkState) tell() {
+	f.telling.Lock()
+	defer f.telling.Unlock()
+	f.mu.Lock()
+	n := f.network
+	f.waiting = false
+	f.mu.Unlock()
 	if f.changed != nil {
 		f.changed(n)
 	}
@@ -48,10 +65,10 @@ func (c *Client) Network() netconf.Network { return c.networkState.current() }
 
 // Follow calls changed with the network, now and after each change. changed must not call the client.
 func (c *Client) Follow(changed func(netconf.Network)) {
-	c.networkState.mu.Lock()
-	defer c.networkState.mu.Unlock()
+	c.networkState.telling.Lock()
+	defer c.networkState.telling.Unlock()
 	c.networkState.changed = changed
-	changed(c.networkState.network)
+	changed(c.networkState.current())
 }
 
 // DNS returns the name servers that netd last named. It does not wait for a call to netd that is under way.

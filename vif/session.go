@@ -15,7 +15,8 @@ var errKeeperGone = fmt.Errorf("netd has ended the session (%w); if it has stopp
 // A session is one connection to one keeper.
 type session struct {
 	conn         *control.Client
-	answers      chan answer // It is closed when the connection ends.
+	answers      chan answer             // It is closed when the connection ends.
+	joins        chan control.JoinResult // It holds the latest.
 	orders       chan<- order
 	networkState *networkState
 	steering     atomic.Pointer[control.Steering]
@@ -37,7 +38,7 @@ type answer struct {
 }
 
 func newSession(conn *control.Client, orders chan<- order, f *networkState) *session {
-	s := &session{conn: conn, orders: orders, networkState: f, answers: make(chan answer, 1), done: make(chan struct{})}
+	s := &session{conn: conn, orders: orders, networkState: f, answers: make(chan answer, 1), joins: make(chan control.JoinResult, 1), done: make(chan struct{})}
 	go s.read()
 	return s
 }
@@ -58,6 +59,14 @@ func (s *session) read() {
 			if reply.Welcome == nil {
 				continue
 			}
+		}
+		if reply.Joined != nil {
+			select {
+			case <-s.joins: // Its request has timed out.
+			default:
+			}
+			s.joins <- *reply.Joined
+			continue
 		}
 		if reply.Order != "" {
 			select {

@@ -42,6 +42,9 @@ func (g *Groups) Set(wanted []netip.Addr) (all bool) {
 	return len(g.joined) == len(wanted)
 }
 
+// Has reports whether the stack is in a group.
+func (g *Groups) Has(group netip.Addr) bool { return g.joined[group] }
+
 // Discard is a tcpip.Receiver for a socket that is never read.
 type Discard struct{}
 

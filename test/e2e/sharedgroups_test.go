@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/libos"
 )
 
 // requireHeard repeats a datagram until the program peer echoes it, since netd learns of a socket in the background.
@@ -60,4 +61,70 @@ func TestSharedBroadcastAndMulticast(t *testing.T) {
 			requireAllHeard()
 		})
 	}
+}
+
+// Linux too refuses a join past its bound with ENOBUFS.
+func TestSharedJoinPastNetdsBoundIsRefused(t *testing.T) {
+	const each, inAll = 64, 512
+	n := startXDPNetd(t)
+	groupOf := func(i int) netip.AddrPort {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 255, byte(1 + i>>8), byte(i)}), uint16(21000+i))
+	}
+	join := func(st *libos.Stack, i int) (c libos.UDPConn, err error) {
+		err = n.server.Namespace.Do(func() (err error) { // whose loopback device gets the port
+			c, err = st.ListenMulticastUDP("udp4", nil, net.UDPAddrFromAddrPort(groupOf(i)))
+			return err
+		})
+		return c, err
+	}
+	var st *libos.Stack
+	var member libos.UDPConn
+	for i := range inAll {
+		if i%each == 0 {
+			st = n.attachStack(t)
+		}
+		var err error
+		member, err = join(st, i)
+		require.NoError(t, err)
+	}
+	late := n.attachStack(t)
+	for range 2 {
+		_, err := join(late, inAll)
+		require.ErrorIs(t, err, syscall.ENOBUFS)
+		require.ErrorContains(t, err, "512 multicast groups")
+	}
+	_, err := late.ListenMulticastUDP("udp4", nil, &net.UDPAddr{IP: groupOf(0).Addr().AsSlice()})
+	require.NoError(t, err, "a group that netd is in already")
+
+	require.NoError(t, member.Close())
+	require.Eventually(t, func() bool {
+		member, err = join(late, inAll)
+		return err == nil
+	}, patience, pollStep)
+	go echoDatagrams(member)
+	n.requireHeard(t, groupOf(inAll), 100)
+}
+
+func echoDatagrams(c net.PacketConn) {
+	for buffer := make([]byte, 1500); ; {
+		size, from, err := c.ReadFrom(buffer)
+		if err != nil {
+			return
+		}
+		_, _ = c.WriteTo(buffer[:size], from)
+	}
+}
+
+func TestSharedBroadcastsReachAnyNumberOfPorts(t *testing.T) {
+	const first, count = 23000, 2100
+	n := startXDPNetd(t, "--pool", dedicatedIP.String())
+	st, err := libos.New(libos.Config{Link: "shared:dedicated", Dir: n.dir, Name: "test"})
+	require.NoError(t, err)
+	defer func() { _ = st.Shutdown(t.Context()) }()
+	var last net.PacketConn
+	for port := first; port < first+count; port++ {
+		last = testrig.In(t, n.server.Namespace, func() (net.PacketConn, error) { return st.ListenPacket("udp4", fmt.Sprint(":", port)) })
+	}
+	go echoDatagrams(last)
+	n.requireHeard(t, netip.AddrPortFrom(netip.MustParseAddr("198.18.0.255"), first+count-1), 100)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
@@ -42,7 +43,7 @@ func (a *addressStack) start(nw *network) error {
 		Link: nw.setup.Link.String(), AddrSetting: "--addr", VLANSetting: "--vlan", Logger: nw.log,
 	})
 	a.stack = tcpip.New(a.machine.StackConfig())
-	a.groups = addressing.NewGroups(a.stack, maxGroups)
+	a.groups = addressing.NewGroups(a.stack, control.MaxGroupsInAll)
 	return a.machine.Start(a, a.stack)
 }
 

@@ -56,6 +56,6 @@ func TestNobodyCrowdsOutAnothersBroadcastPort(t *testing.T) {
 		a.network.sessions[slot+1] = &session{subscription: greedy}
 	}
 	a.refilter()
-	assert.Len(t, a.filter.BroadcastPorts, maxBroadcastPorts)
+	assert.Len(t, a.filter.BroadcastPorts, 3*control.MaxPorts+1)
 	assert.True(t, slices.Contains(a.filter.BroadcastPorts, 60000))
 }

@@ -164,7 +164,9 @@ func (fw *forwarders) updateAddressing(c *forwarderProcess) {
 	a := fw.network.addressStack
 	if c.filter != a.filter && c.unanswered == 0 {
 		c.filter = a.filter
-		c.send(orders.Order{Filter: c.filter})
+		order := orders.Order{Filter: new(*a.filter)}
+		order.Filter.BroadcastPorts, order.MorePorts = control.SplitPorts(a.filter.BroadcastPorts)
+		c.send(order)
 	}
 	if count := min(len(a.outbox), orders.MaxFrames); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == fw.activePID {
 		c.send(orders.Order{Frames: a.outbox[:count]})

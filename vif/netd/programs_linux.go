@@ -96,7 +96,10 @@ func (ps *programs) serveRequests(s *session) error {
 		case control.OpLoad, control.OpDone:
 			ps.switches.handleReport(s, request)
 		case control.OpSubscribe:
-			ps.network.subscribe(s, request.Subscription)
+			refused := ps.network.subscribe(s, request.Subscription)
+			if request.JoinID != 0 {
+				err = s.Send(control.Reply{Joined: &control.JoinResult{ID: request.JoinID, Refused: refused}})
+			}
 		case control.OpAcquire:
 			reply, descriptors := ps.direct.acquire(s.tenant)
 			err = s.Send(reply, descriptors...)

@@ -34,25 +34,3 @@ type FinishReport struct {
 	// Failure says why the last order could not be carried out.
 	Failure string `json:"failure,omitzero"`
 }
-
-// A PortSet has a bit for each TCP port, so that any set fits a message. Nil is the empty set.
-type PortSet []byte
-
-// AllPorts returns the set of every port.
-func AllPorts() (all PortSet) {
-	all.Add(0, 1<<16)
-	return all
-}
-
-// Add adds count ports, from first up.
-func (s *PortSet) Add(first uint16, count int) {
-	for port := int(first); port < int(first)+count; port++ {
-		if missing := port/8 + 1 - len(*s); missing > 0 {
-			*s = append(*s, make([]byte, missing)...)
-		}
-		(*s)[port/8] |= 1 << (port % 8)
-	}
-}
-
-// Has reports whether the set has a port.
-func (s PortSet) Has(port uint16) bool { return int(port/8) < len(s) && s[port/8]&(1<<(port%8)) != 0 }

@@ -52,7 +52,7 @@ const (
 
 	// These get no reply.
 	OpLeave     Op = "leave" // The program is about to hang up, and has not died.
-	OpSubscribe Op = "hear"  // It has a Subscription, which replaces any earlier one.
+	OpSubscribe Op = "hear"  // It has a Subscription, which replaces any earlier one. Only with a JoinID does it get a reply.
 	OpLoad      Op = "load"
 	OpDone      Op = "done" // It has the Outcome of an order to switch.
 )
@@ -85,6 +85,7 @@ type Request struct {
 	Port Port `json:"port,omitzero"`
 
 	Subscription *Subscription `json:"interest,omitzero"`
+	JoinID       uint64        `json:"join_id,omitzero"`
 	Report       *FinishReport `json:"report,omitzero"`
 
 	// Name and Mode are for OpSwitch.
@@ -152,6 +153,8 @@ type Reply struct {
 	Grant   *Grant   `json:"grant,omitzero"`
 	// Finish answers OpReport.
 	Finish *FinishOrder `json:"finish,omitzero"`
+	// Joined answers OpSubscribe, and may overtake the answer to another request.
+	Joined *JoinResult `json:"joined,omitzero"`
 	// Outcome answers OpSwitch.
 	Outcome *Outcome `json:"outcome,omitzero"`
 	// Order comes unasked, and tells a program to switch.
@@ -181,6 +184,8 @@ type Welcome struct {
 	Loops int `json:"loops"`
 	// Subscribes says that netd takes OpSubscribe.
 	Subscribes bool `json:"hears,omitzero"`
+	// AnswersJoins says that netd answers a request that has a JoinID.
+	AnswersJoins bool `json:"answers_joins,omitzero"`
 	// Finishes says that netd takes OpRegisterMemory and OpLeave.
 	Finishes bool `json:"finishes,omitzero"`
 	// Inherited is how many descriptors of a predecessor's connection memory follow those of the queues.

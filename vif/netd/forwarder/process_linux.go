@@ -161,6 +161,7 @@ func (p *process) handleOrder() error {
 		})
 	case o.Filter != nil:
 		p.filter = o.Filter
+		p.filter.BroadcastPorts = append(p.filter.BroadcastPorts, o.MorePorts.List()...)
 		p.filterOwnLink()
 	case o.Frames != nil:
 		p.loops[0].betweenTurns(func() {

@@ -39,7 +39,7 @@ func (f *Forwarder) fanOut(frame nic.Frame, p *packet, sender *App) {
 		tell(f.apps[holders.First()])
 	}
 	for slot, subscription := range f.subscriptions {
-		if slices.Contains(subscription.Groups, p.dst) || !control.IsJoinable(p.dst) && slices.Contains(subscription.BroadcastPorts, ports.DstPort()) {
+		if slices.Contains(subscription.Groups, p.dst) || !control.IsJoinable(p.dst) && subscription.HasPort(ports.DstPort()) {
 			tell(f.apps[slot])
 		}
 	}

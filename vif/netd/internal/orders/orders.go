@@ -29,6 +29,7 @@ type Order struct {
 	Network    *netconf.Network       `json:"network,omitzero"`
 	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // The host's kernel has resolved these.
 	Filter     *nic.Filter            `json:"filter,omitzero"`     // It is for a link that the forwarder has opened itself.
+	MorePorts  control.PortSet        `json:"more_ports,omitzero"` // These are the broadcast ports that Filter has no room to list.
 	Frames     [][]byte               `json:"frames,omitzero"`     // These are the keeper's own frames, to be sent on the link.
 	Subscribe  *Subscribe             `json:"hear,omitzero"`
 	Attach     *Attach                `json:"attach,omitzero"` // It comes with control.DescriptorsPerQueue descriptors for each queue.
