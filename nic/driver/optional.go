@@ -50,6 +50,19 @@ type PortFilterer interface {
 	ReturnPorts(PortRange) error
 }
 
+// An Owner is the user and group on whose behalf frames are sent.
+type Owner struct {
+	UID int `json:"uid"`
+	GID int `json:"gid"`
+}
+
+// An OwnerSetter is a [nic.Link] that may pass frames through the host's firewall and routing rules, which can match their owner.
+type OwnerSetter interface {
+	// SetOwner names the owner of the frames that are staged on a queue from now on. Nil, as at first, is the process that
+	// opened the link. Only the queue's user may call it. It needs CAP_NET_RAW, and has no effect without CAP_SETUID and CAP_SETGID.
+	SetOwner(queue int, owner *Owner)
+}
+
 // A Pollable is a [nic.Queue] whose user may sleep in an epoll set of its own, in
 // place of Arm and Wait.
 type Pollable interface {

@@ -1,7 +1,6 @@
 package xdp
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -26,8 +25,8 @@ type capture struct {
 
 	rings     []*ebpf.Map // by receive queue; a queue past the last uses the first
 	lookup    attachment
-	sinks     []int  // the sockets that have the filters
-	senders   [2]int // raw sockets for IPv4 and IPv6; the same one twice on a host without IPv6
+	sinks     []int // the sockets that have the filters
+	senders   rawSockets
 	conntrack *conntrackCleaner
 	opened    []int
 }
@@ -45,13 +44,15 @@ func (c *capture) open(t *tables, rings int) error {
 		c.rings = append(c.rings, ring)
 	}
 	var err error
-	c.conntrack, err = startConntrackCleaner()
+	c.conntrack, err = startConntrackCleaner(t.verdicts)
 	if err != nil {
 		return err
 	}
-	if err := c.openSenders(); err != nil {
+	c.senders, err = openRawSockets()
+	if err != nil {
 		return err
 	}
+	c.opened = append(c.opened, c.senders.distinct()...)
 	sinks, err := ebpf.NewMap(&ebpf.MapSpec{Name: "duet_sinks", Type: ebpf.SockMap, KeySize: 4, ValueSize: 8, MaxEntries: 2})
 	if err != nil {
 		return cause(err)
@@ -81,29 +82,6 @@ func (c *capture) socket(family, kind, protocol int) (int, error) {
 	}
 	c.opened = append(c.opened, fd)
 	return fd, nil
-}
-
-func (c *capture) openSenders() error {
-	for i, f := range [...]struct{ family, level, reportErrors int }{
-		{unix.AF_INET, unix.SOL_IP, unix.IP_RECVERR}, {unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_RECVERR},
-	} {
-		fd, err := c.socket(f.family, unix.SOCK_RAW, unix.IPPROTO_RAW)
-		if f.family == unix.AF_INET6 && errors.Is(err, unix.EAFNOSUPPORT) {
-			c.senders[i] = c.senders[0]
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		c.senders[i] = fd
-		// Without this option a packet that the device's own hooks drop counts as sent.
-		if err := unix.SetsockoptInt(fd, f.level, f.reportErrors, 1); err != nil {
-			return os.NewSyscallError("setsockopt", err)
-		}
-		// One socket stands in for all of the stack's. The default buffer only loses more in a burst.
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4<<20)
-	}
-	return nil
 }
 
 // openSink binds to a loopback address only because a socket must be bound to be assigned packets.

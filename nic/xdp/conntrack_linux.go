@@ -29,12 +29,13 @@ const (
 type conntrackCleaner struct {
 	admissions *ebpf.Map // a ring of flow keys
 	ring       *recordRing
+	flows      *flowMemory
 	sleeper    *sleeper.Sleeper
 	netlink    int // -1 if the kernel has no netfilter
 	running    sync.WaitGroup
 }
 
-func startConntrackCleaner() (*conntrackCleaner, error) {
+func startConntrackCleaner(flows *ebpf.Map) (*conntrackCleaner, error) {
 	c := &conntrackCleaner{netlink: -1}
 	var err error
 	c.admissions, err = ebpf.NewMap(&ebpf.MapSpec{Name: "duet_admissions", Type: ebpf.RingBuf, MaxEntries: admissionsRingSize})
@@ -42,6 +43,9 @@ func startConntrackCleaner() (*conntrackCleaner, error) {
 		return nil, cause(err)
 	}
 	c.ring, err = mapRecordRing(c.admissions.FD(), admissionsRingSize)
+	if err == nil {
+		c.flows, err = mapFlowMemory(flows.FD())
+	}
 	if err == nil {
 		c.sleeper, err = sleeper.New(c.ring.fd)
 	}
@@ -80,8 +84,9 @@ func (c *conntrackCleaner) run() {
 				if more = record != nil; !more {
 					break
 				}
-				if wanted {
-					requests = appendDeletion(requests, (*flowKey)(record))
+				// Conntrack goes on seeing a detoured flow.
+				if key := (*flowKey)(record); wanted && !c.flows.isDetoured(c.flows.multipliers.hash(key)) {
+					requests = appendDeletion(requests, key)
 				}
 				c.ring.consume(record)
 			}
@@ -160,6 +165,9 @@ func (c *conntrackCleaner) close() {
 	c.running.Wait()
 	if c.ring != nil {
 		c.ring.close()
+	}
+	if c.flows != nil {
+		c.flows.unmap()
 	}
 	if c.netlink >= 0 {
 		_ = unix.Close(c.netlink)

@@ -37,8 +37,10 @@
 //
 // In the other direction, Stage and Flush take back the frames that the rules must see
 // (outbound_linux.go), and send them on raw sockets (kernelsender_linux.go). A dial is admitted
-// when its SYN-ACK completes step 3. A flow that the kernel translates is never admitted. It is
-// called routed, and all of its packets take these paths.
+// when its SYN-ACK completes step 3, if its SYN left by the link to the next hop that the stack chose.
+// A flow that the kernel translates or sends another way is never admitted. It is called routed, and
+// all of its packets take these paths. The raw sockets are made with the ids of the frames' owner
+// (rawsockets_linux.go), and a packet that they would route wrongly is refused (portrules_linux.go).
 //
 // The table of verdicts is only a cache, and the stack's connections are the authority on TCP. A
 // segment of an unknown flow goes to the stack with the source address [wire.Unadmitted]. If the

@@ -3,6 +3,7 @@ package xdp
 import (
 	"encoding/binary"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,11 +21,14 @@ import (
 type firewall struct {
 	flows     *flowTable
 	datagrams [1 << datagramBits]atomic.Uint64 // see [firewall.datagramState]
-	senders   [2]int                           // see [capture]
+	senders   rawSockets                       // those of the process that opened the link
 	owned     []int
 	mac       nic.MAC
 	index     int
 	ipAt      int // the offset of an outgoing frame's IP header
+
+	// watching is held from the sending of a watched packet until its report has been read, since queues share sockets.
+	watching sync.Mutex
 
 	opened     time.Time
 	openedMono time.Duration // the same moment, by the clock of the kernel's programs
@@ -70,7 +74,7 @@ func (l *running) startFirewall(d *firewallDescriptors, index int) error {
 		return err
 	}
 	for i, q := range l.queues {
-		q.outbound = &outboundFilter{firewall: f}
+		q.outbound = &outboundFilter{firewall: f, owners: ownerSockets{}}
 		if i < len(d.rings) {
 			ring, err := mapRecordRing(d.rings[i], capturedRingSize)
 			if err != nil {
@@ -205,6 +209,16 @@ func blameRemote(src, dst netip.Addr, message wire.ICMP) netip.Addr {
 	return src
 }
 
+// isDetoured is called for the answer to a dial, which may arrive on one queue before another has read the report on its SYN.
+func (f *firewall) isDetoured(h flowHash) bool {
+	if !f.flows.isDetoured(h) {
+		return false
+	}
+	f.watching.Lock()
+	defer f.watching.Unlock()
+	return f.flows.isDetoured(h)
+}
+
 // learn updates the flow table for a packet that the firewall has accepted, and reports whether
 // it could. The period is zero unless the packet is as it was on the wire.
 func (f *firewall) learn(protocol wire.Protocol, src, dst netip.Addr, transport []byte, period uint64) bool {
@@ -226,7 +240,7 @@ func (f *firewall) learn(protocol wire.Protocol, src, dst netip.Addr, transport 
 		return false
 	}
 	switch flags := wire.TCP(transport).Flags(); {
-	case flags.Has(wire.SYN) && unchanged:
+	case flags.Has(wire.SYN) && unchanged && (!flags.Has(wire.ACK) || !f.isDetoured(h)):
 		f.flows.admit(h, port)
 	case f.flows.isRouted(h, port):
 		f.flows.track(h, flags, receivedFIN, f.period())

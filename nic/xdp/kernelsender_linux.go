@@ -25,19 +25,19 @@ type kernelSender struct {
 }
 
 // address prepares for packets from src to dst. If they are watched, the kernel reports each as it reaches a device.
-func (s *kernelSender) address(f *firewall, src, dst netip.Addr, watched bool) {
+func (s *kernelSender) address(sockets rawSockets, device int, src, dst netip.Addr, watched bool) {
 	s.src, s.dst, s.message = src, dst, unix.Msghdr{Iov: &s.piece, Control: (*byte)(unsafe.Pointer(&s.control))}
 	s.message.SetIovlen(1)
 	var index int // zero leaves the choice to the kernel's routes
 	if !dst.IsGlobalUnicast() || !src.IsGlobalUnicast() {
-		index = f.index
+		index = device
 	}
 	if dst.Is4() {
-		s.fd, s.to4 = f.senders[0], unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: dst.As4()}
+		s.fd, s.to4 = sockets[0], unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: dst.As4()}
 		s.message.Name, s.message.Namelen = (*byte)(unsafe.Pointer(&s.to4)), unix.SizeofSockaddrInet4
 		addControl(&s.message, unix.SOL_IP, unix.IP_PKTINFO, unix.Inet4Pktinfo{Ifindex: int32(index), Spec_dst: src.As4()})
 	} else {
-		s.fd, s.to6 = f.senders[1], unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: dst.As16(), Scope_id: uint32(index)}
+		s.fd, s.to6 = sockets[1], unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: dst.As16(), Scope_id: uint32(index)}
 		s.message.Name, s.message.Namelen = (*byte)(unsafe.Pointer(&s.to6)), unix.SizeofSockaddrInet6
 		addControl(&s.message, unix.SOL_IPV6, unix.IPV6_PKTINFO, unix.Inet6Pktinfo{Ifindex: uint32(index), Addr: src.As16()})
 	}
@@ -96,19 +96,40 @@ func (s *kernelSender) sendInSegments(head, tail []byte, tcpAt, segmentSize int)
 }
 
 // leftUnchanged reads the reports on watched packets, and tells whether one
-// shows this flow leaving by the link's device with its own addresses and ports.
-func (s *kernelSender) leftUnchanged(f *firewall, flow *flowKey) (unchanged bool) {
-	var start [nic.HeaderLen + ipv6Len + wire.UDPLen]byte
-	for range 64 { // other queues may keep adding reports
+// shows p leaving by the device that has this hardware address, with its own addresses, ports and next hop.
+func (s *kernelSender) leftUnchanged(device nic.MAC, p *outgoing) (unchanged bool) {
+	var start [nic.HeaderLen + ipv6Len + wire.TCPLen]byte
+	for range 64 { // a packet that waited in the kernel leaves its report late
 		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&start)), uintptr(len(start)), unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT, 0, 0)
 		if errno != 0 {
 			break
 		}
-		if frame, ok := wire.ViewEthernet(start[:min(int(n), len(start))]); ok && frame.Src() == f.mac {
+		if frame, ok := wire.ViewEthernet(start[:min(int(n), len(start))]); ok && frame.Src() == device && frame.Dst() == p.nextHop {
 			var left flowKey
 			flowOfOutgoing(&left, frame.Type(), frame.Payload())
-			unchanged = unchanged || left == *flow
+			unchanged = unchanged || left == p.key
 		}
 	}
 	return unchanged
+}
+
+// exceededMTU reads the reports that wait, and returns the MTU from the last one about a packet that was too long (ip(7), IP_RECVERR).
+func (s *kernelSender) exceededMTU() (mtu int) {
+	var start [1]byte
+	var control [256]byte
+	for range 64 {
+		_, n, _, _, err := unix.Recvmsg(s.fd, start[:], control[:], unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT)
+		if err != nil {
+			break
+		}
+		messages, _ := unix.ParseSocketControlMessage(control[:n])
+		for _, m := range messages {
+			var report unix.SockExtendedErr
+			if _, err := binary.Decode(m.Data, binary.NativeEndian, &report); err == nil && m.Header.Level != unix.SOL_SOCKET &&
+				report.Origin == unix.SO_EE_ORIGIN_LOCAL && unix.Errno(report.Errno) == unix.EMSGSIZE {
+				mtu = int(report.Info)
+			}
+		}
+	}
+	return mtu
 }

@@ -7,13 +7,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/wire"
 )
 
 // An outboundFilter sends through the kernel those of a queue's frames that the firewall must see.
 type outboundFilter struct {
 	*firewall
-	sender kernelSender
+	sender    kernelSender
+	owner     *driver.Owner // nil for the process that opened the link
+	owners    ownerSockets
+	portRules portRules
+	refusals  refusalQueue
 	// The last frame staged, which can be read only once the user has filled it.
 	head, tail []byte
 	offload    nic.Offload
@@ -27,13 +32,21 @@ type fragmentedDatagram struct {
 	rest path
 }
 
+// SetOwner implements [driver.OwnerSetter].
+func (l *running) SetOwner(queue int, owner *driver.Owner) {
+	if q := l.queues[queue]; q.outbound != nil {
+		q.finishStaged()
+		q.outbound.owner = owner
+	}
+}
+
 // A path is the way that an outgoing frame takes.
 type path uint8
 
 const (
 	direct          path = iota // straight to the device
 	throughKernel               // through the kernel's rules, routes and translation
-	watchedInKernel             // the same, to see whether it comes out unchanged
+	watchedInKernel             // the same, to see whether it comes out as it would have gone directly
 	directOnce                  // as direct, and the flow's next datagram is watched
 	nowhere
 )
@@ -69,34 +82,87 @@ func (q *queue) filterStaged() {
 	if protocol != wire.ProtoTCP {
 		_, _ = q.Flush() // so that this datagram overtakes none; the user's Flush meets any error again
 	}
-	o.sender.address(o.firewall, key.local(), key.remote(), way == watchedInKernel)
-	var errno unix.Errno
-	if o.offload.SegmentSize != 0 {
-		errno = o.sender.sendInSegments(packet, tail, len(packet)-len(transport), int(o.offload.SegmentSize))
-	} else {
-		if o.offload.ChecksumStart != 0 {
-			wire.Finish(head[o.offload.ChecksumStart:], int(o.offload.ChecksumOffset))
-		}
-		errno = o.sender.send(packet)
+	if o.offload.SegmentSize == 0 && o.offload.ChecksumStart != 0 {
+		wire.Finish(head[o.offload.ChecksumStart:], int(o.offload.ChecksumOffset))
 	}
-	if errno != 0 {
+	p := outgoing{key: key, protocol: protocol, nextHop: wire.Ethernet(head).Dst(), head: packet, tail: tail, transport: transport}
+	if !o.sendThroughKernel(&p, way == watchedInKernel) {
 		q.unsent.Add(1)
+		if protocol == unix.IPPROTO_FRAGMENT && way == watchedInKernel {
+			h := o.flows.secret.hash(&key)
+			*o.fragmentedSlot(h) = fragmentedDatagram{h, nowhere}
+		}
 	}
-	if way != watchedInKernel {
-		return
+}
+
+// An outgoing packet is one that has been taken back from the device. Only a super-frame has a tail.
+type outgoing struct {
+	key        flowKey
+	protocol   wire.Protocol
+	nextHop    nic.MAC
+	head, tail []byte
+	transport  []byte // the end of head
+}
+
+func (o *outboundFilter) sendThroughKernel(p *outgoing, watched bool) (sent bool) {
+	sockets := o.senders
+	if o.owner != nil {
+		var err error
+		if sockets, err = o.owners.of(*o.owner); err != nil {
+			return false
+		}
 	}
-	// A dropped packet may have left a report too, which must not wait for the next.
-	h, accepted := o.flows.secret.hash(&key), o.sender.leftUnchanged(o.firewall, &key) && errno == 0
-	switch {
-	case protocol == wire.ProtoUDP && accepted:
-		o.setDatagramState(h, o.period(), direct)
-	case protocol == wire.ProtoUDP:
-	case accepted:
+	// The packets that open a flow are told of a lack of routes. Like Linux, an open connection waits for a route to return.
+	opens := p.protocol != wire.ProtoTCP || watched
+	if opens && o.portRules.divert(p, o.owner, o.period()) {
+		o.refusals.add(o.mac, p, unix.EACCES, 0)
+		return false
+	}
+	errno, mtu := o.transmit(sockets, p, watched)
+	if errno != 0 && (opens || errno == unix.EMSGSIZE) {
+		o.refusals.add(o.mac, p, errno, mtu)
+	}
+	return errno == 0
+}
+
+// transmit sends a packet. With EMSGSIZE it returns the MTU of the device that the kernel chose.
+func (o *outboundFilter) transmit(sockets rawSockets, p *outgoing, watched bool) (errno unix.Errno, mtu int) {
+	o.sender.address(sockets, o.index, p.key.local(), p.key.remote(), watched)
+	if watched {
+		o.watching.Lock()
+		defer o.watching.Unlock()
+	}
+	if o.offload.SegmentSize != 0 {
+		errno = o.sender.sendInSegments(p.head, p.tail, len(p.head)-len(p.transport), int(o.offload.SegmentSize))
+	} else {
+		errno = o.sender.send(p.head)
+	}
+	if errno == unix.EMSGSIZE {
+		if !watched {
+			o.watching.Lock()
+			defer o.watching.Unlock()
+		}
+		return errno, o.sender.exceededMTU()
+	}
+	if watched {
+		// A dropped packet may have left a report too, which must not wait for the next.
+		o.noteOutcome(p, o.sender.leftUnchanged(o.mac, p) && errno == 0)
+	}
+	return errno, 0
+}
+
+// noteOutcome sets the path of the packets that follow a watched one.
+func (o *outboundFilter) noteOutcome(p *outgoing, leftUnchanged bool) {
+	switch h := o.flows.secret.hash(&p.key); {
+	case p.protocol == unix.IPPROTO_FRAGMENT && leftUnchanged:
 		*o.fragmentedSlot(h) = fragmentedDatagram{h, direct}
-	case errno != 0:
-		*o.fragmentedSlot(h) = fragmentedDatagram{h, nowhere}
-	default:
+	case p.protocol == unix.IPPROTO_FRAGMENT:
 		*o.fragmentedSlot(h) = fragmentedDatagram{h, throughKernel}
+	case !leftUnchanged:
+	case p.protocol == wire.ProtoTCP:
+		o.flows.setDetoured(h, false)
+	default:
+		o.setDatagramState(h, o.period(), direct)
 	}
 }
 
@@ -169,7 +235,8 @@ func (f *firewall) segmentPath(key *flowKey, flags wire.Flags) path {
 			return nowhere // the stack sends it again
 		}
 		f.flows.put(h, kernels)
-		return throughKernel
+		f.flows.setDetoured(h, true)
+		return watchedInKernel
 	case f.flows.isRouted(h, port):
 		f.flows.track(h, flags, sentFIN, f.period())
 		return throughKernel

@@ -99,7 +99,7 @@ func (q *queue) watch() (err error) {
 func (q *queue) Arm() bool {
 	q.captured.beforeSleep()
 	// The socket does not report its frames while the interface is down.
-	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && !q.captured.waiting() && q.sleeper.Arm()
+	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && !q.captured.waiting() && !q.hasRefusals() && q.sleeper.Arm()
 }
 
 func (q *queue) Wait() error { return q.sleeper.Wait() }
@@ -118,6 +118,9 @@ func (q *queue) close() {
 	}
 	if q.copies != nil {
 		q.copies.close()
+	}
+	if q.outbound != nil {
+		q.outbound.owners.close()
 	}
 	if q.captured != nil {
 		q.captured.ring.close()

@@ -46,6 +46,9 @@ func (q *queue) supplyFillRing() {
 
 func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	q.fill.publish() // the last batch's chunks
+	if q.hasRefusals() {
+		return q.outbound.refusals.receive(batch), nil
+	}
 	if q.copies.waiting() {
 		n = q.copies.receive(batch, q.checksum)
 	}

@@ -117,6 +117,7 @@ func (ad *admission) admit(ctx context.Context, s *session, attach *control.Atta
 		return control.Reply{}, err
 	}
 	t.Name, t.PID, t.Privileged, t.Takeover = printableText(attach.Name, control.MaxNameLen), s.PID, privileged, attach.Takeover
+	t.GID = s.GID
 	reply := ad.tenants.welcome(s, t)
 	welcome := reply.Welcome
 	if len(inherited.memory) > 0 && slices.Equal(inherited.addrs, t.Addrs()) {

@@ -235,7 +235,7 @@ func (fs *finishers) serve(ctx context.Context, f *finisherProcess, start func()
 		return err
 	}
 	defer func() { _, _ = unix.Munmap(counter), unix.Close(counterFd) }()
-	s := newSession(caller{Conn: callerConn(conn), Peer: control.Peer{UID: f.tenant.UID}}, rings, loops)
+	s := newSession(caller{Conn: callerConn(conn), Peer: control.Peer{UID: f.tenant.UID, GID: f.tenant.GID}}, rings, loops)
 	welcome, attached := fs.attach(f, s, control.CounterIn(counter))
 	if attached {
 		err = s.Send(welcome, append([]int{counterFd}, rings.app...)...)

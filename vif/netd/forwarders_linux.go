@@ -136,7 +136,11 @@ func (fw *forwarders) update(c *forwarderProcess) {
 	for slot, s := range fw.sessions {
 		if c.attached[slot] == nil && c.unanswered < maxUnanswered {
 			c.attached[slot] = s
-			c.send(orders.Order{Attach: &orders.Attach{Slot: slot, Generation: fw.portmap.Generation(slot), Addrs: s.tenant.Addrs()}}, s.rings.netd...)
+			attach := &orders.Attach{Slot: slot, Generation: fw.portmap.Generation(slot), Addrs: s.tenant.Addrs()}
+			if fw.setup.HostAddrs && (s.UID != os.Geteuid() || s.GID != os.Getegid()) {
+				attach.Owner = &driver.Owner{UID: s.UID, GID: s.GID}
+			}
+			c.send(orders.Order{Attach: attach}, s.rings.netd...)
 		}
 	}
 	if fw.network.addressStack != nil {

@@ -23,6 +23,9 @@ func (nw *network) followHost() error {
 	if !ok {
 		return fmt.Errorf("--addr host shares the kernel's interface, which %s cannot; use --link xdp:IFACE", nw.setup.Link)
 	}
+	if !mayActForOthers() {
+		nw.log.Warn("the host's rules on a packet's owner will see netd's user, and not each program's; give netd CAP_SETUID and CAP_SETGID")
+	}
 	// Each program has its own listener on the loopback address.
 	nw.hostShare = &hostShare{network: nw, Share: hostnet.NewShare(hostnet.ShareConfig{Interface: iface, LeaveLoopback: true, Logger: nw.log})}
 	return nw.hostShare.Follow(nw.hostShare)

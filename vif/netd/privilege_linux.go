@@ -32,3 +32,10 @@ func mayBindLowPorts(peer control.Peer) bool {
 	ours, err := os.Readlink("/proc/self/ns/user")
 	return err == nil && theirs == ours
 }
+
+// mayActForOthers reports whether netd can make sockets that belong to other users and groups.
+func mayActForOthers() bool {
+	const needed = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
+	var sets [2]unix.CapUserData
+	return unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil && sets[0].Effective&needed == needed
+}

@@ -14,9 +14,9 @@ type Route struct {
 	Source netip.Addr
 	// MTU, unless zero, is the largest packet that may take the route.
 	MTU int `json:",omitzero"`
-	// Unreachable says that nothing may be sent to the addresses. JSON leaves it out, so behind
-	// netd the route is one to the link, where no machine beyond a router answers.
-	Unreachable bool `json:"-"`
+	// Unreachable says that nothing may be sent to the addresses. A program of the first release
+	// takes the route for one to the link, where no machine beyond a router answers.
+	Unreachable bool `json:",omitzero"`
 }
 
 // A Network is a stack's IP configuration at one time. Its JSON is part of netd's control protocol.

@@ -104,7 +104,7 @@ func TestPeerOf(t *testing.T) {
 	_, keeper := connect(t)
 	peer, err := PeerOf(keeper.UnixConn)
 	require.NoError(t, err)
-	assert.Equal(t, Peer{PID: os.Getpid(), UID: os.Geteuid()}, peer)
+	assert.Equal(t, Peer{PID: os.Getpid(), UID: os.Geteuid(), GID: os.Getegid()}, peer)
 }
 
 func TestWhoMayRunNetd(t *testing.T) {

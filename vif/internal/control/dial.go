@@ -20,7 +20,7 @@ import (
 type Client = unixmsg.Conn[Request, Reply]
 
 // A Peer is the process at the other end of a socket, as the kernel saw it when it connected.
-type Peer struct{ PID, UID int }
+type Peer struct{ PID, UID, GID int }
 
 // Dial connects to the netd in dir, or in the usual folders if dir is empty. It refuses a netd that is not run by
 // root, by this process's user, or by the user that trusted names.

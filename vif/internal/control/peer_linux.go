@@ -16,7 +16,7 @@ func PeerOf(c *net.UnixConn) (peer Peer, err error) {
 	closed := raw.Control(func(fd uintptr) {
 		var cred *unix.Ucred
 		if cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			peer = Peer{PID: int(cred.Pid), UID: int(cred.Uid)}
+			peer = Peer{PID: int(cred.Pid), UID: int(cred.Uid), GID: int(cred.Gid)}
 		}
 	})
 	return peer, cmp.Or(closed, err)

@@ -57,7 +57,7 @@ func (a *attachment) addQueue(memory, kick int, doorbell *doorbell) error {
 // queue, because most programs send on that one only.
 func (p *process) distribute(a *attachment) {
 	for index, l := range p.loops {
-		app := &forward.App{Slot: a.Slot, Generation: a.Generation, Addrs: a.Addrs}
+		app := &forward.App{Slot: a.Slot, Generation: a.Generation, Addrs: a.Addrs, Owner: a.Owner}
 		for i, q := range share(a.queues, index, len(p.loops), int(a.Slot)) {
 			if err := l.events.addKick(q.kick, a.Slot, i); err != nil {
 				p.reject(a, err)

@@ -305,6 +305,9 @@ func (p *process) start(o *orders.Run, descriptors []int) (_ *orders.Running, er
 	}
 	for index, l := range p.loops {
 		queues := share(link.Queues(), index, count, 0)
+		if setter, ok := link.(driver.OwnerSetter); ok {
+			l.forwarder.OnOwnerChange(func(owner *driver.Owner) { setter.SetOwner(index, owner) }) // A loop sends on the first queue of its share.
+		}
 		l.forwarder.Start(link.Info(), queues, time.Since(l.began))
 		if err := l.events.addLink(queues); err != nil {
 			return nil, err

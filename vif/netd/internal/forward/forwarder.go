@@ -8,6 +8,7 @@ import (
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -59,6 +60,9 @@ type Forwarder struct {
 	spent         int      // It is how much of its quantum the queue being served has used.
 	filled        []*Queue // These queues have frames that are not yet published to their program.
 
+	owner         *driver.Owner // It is that of the frames that were last staged.
+	onOwnerChange func(*driver.Owner)
+
 	responder responder
 	state     *sharedState
 	runsStack bool // This sibling runs the timers of the shared stack.
@@ -83,6 +87,16 @@ func newForwarder(config Config, ports *portmap.Map, c *sharedState) *Forwarder 
 	}
 	f.responder = responder{forwarder: f, space: make([]byte, 0, maxAnswerBytes)}
 	return f
+}
+
+// OnOwnerChange sets a function that is called before a frame is staged for another [App.Owner] than the last.
+func (f *Forwarder) OnOwnerChange(changed func(*driver.Owner)) { f.onOwnerChange = changed }
+
+func (f *Forwarder) sendAs(owner *driver.Owner) {
+	if owner != f.owner && f.onOwnerChange != nil {
+		f.owner = owner
+		f.onOwnerChange(owner)
+	}
 }
 
 // Start takes over the queues and the rings. No other forwarder may be using them.

@@ -23,6 +23,7 @@ func (f *Forwarder) serve(q *Queue) (moved, full bool) {
 		return false, false
 	}
 	q.idle = 0
+	f.sendAs(q.app.Owner)
 	start, startOfFrame := q.read, q.sentOfFrame
 	for f.spent = 0; f.spent < quantum && q.read != head && !full; {
 		var size uint32

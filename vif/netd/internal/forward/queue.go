@@ -6,6 +6,7 @@ import (
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/tcpip/defrag"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -18,6 +19,8 @@ type App struct {
 	// Addrs are its own addresses. With none it uses the shared ones.
 	Addrs  []netip.Addr
 	Queues []*Queue
+	// Owner is whose frames the host's rules should take these for. Nil is netd.
+	Owner *driver.Owner
 
 	requests requestLimiter
 	drops    tally

@@ -120,6 +120,7 @@ func (h *responder) send() {
 	f := h.forwarder
 	for h.route(); h.taken < len(h.outgoing); h.taken++ {
 		frame := h.outgoing[h.taken]
+		f.sendAs(nil)
 		if copy(f.nics[0].Stage(len(frame), nic.Offload{}), frame) == 0 {
 			return
 		}

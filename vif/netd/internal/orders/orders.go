@@ -89,6 +89,8 @@ type Attach struct {
 	Slot       portmap.Slot `json:"slot"`
 	Generation uint32       `json:"generation"`
 	Addrs      []netip.Addr `json:"addrs"` // These are the program's dedicated addresses, if it has any.
+	// Owner is set if the host's rules see the program's frames, and it has another user or group than netd.
+	Owner *driver.Owner `json:"owner,omitzero"`
 }
 
 // MaxNeighbours bounds the requests for neighbours that wait, and the answers.

@@ -44,6 +44,7 @@ type Tenant struct {
 	Auto bool   `json:"auto,omitzero"`
 
 	Slot       portmap.Slot `json:"-"`
+	GID        int          `json:"-"`
 	Privileged bool         `json:"-"`
 	Takeover   bool         `json:"-"`
 	// Finisher says that the tenant is a finisher. It holds the ports or addresses of dead programs until their streams
