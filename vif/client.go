@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -44,13 +45,15 @@ type Client struct {
 	config       Config
 	orders       chan order
 	networkState networkState
+	onLoss       atomic.Pointer[func(Loss)]
 	current      atomic.Pointer[session] // Messages that need no answer use it without mu.
 
-	mu     sync.Mutex // It is held for the whole of a call to the keeper.
-	token  string
-	ports  map[control.Port]bool // The value says whether the program listens on the port.
-	blocks map[uint16]struct{}
-	vf     string
+	mu       sync.Mutex // It is held for the whole of a call to the keeper.
+	token    string
+	ports    map[control.Port]bool // The value says whether the program listens on the port.
+	blocks   map[uint16]struct{}
+	vf       string
+	presence []*os.File // See control.MarkPresent.
 
 	memory, inherited []int // These are descriptors of connection memory.
 	warned            bool  // The warning that nothing will finish the streams has been logged.
@@ -66,23 +69,72 @@ func (c *Client) log() *slog.Logger { return cmp.Or(c.config.Logger, slog.Defaul
 // Open attaches to netd, and returns the rings as a link. Closing the link detaches, and the keeper then frees the
 // ports. Open may be called again once the link is closed.
 func (c *Client) Open() (nic.Link, error) {
+	link, loss, err := c.open()
+	if lost := c.onLoss.Load(); lost != nil && len(loss.TCP)+len(loss.UDP)+len(loss.Blocks) > 0 {
+		(*lost)(loss)
+	}
+	return link, err
+}
+
+// A Loss has the ports that a program could not get again from a new keeper, and the first port of each such block.
+type Loss struct{ TCP, UDP, Blocks []uint16 }
+
+// OnLoss has Open call lost before it returns, if ports were lost. The client no longer claims those. lost may call the client.
+func (c *Client) OnLoss(lost func(Loss)) { c.onLoss.Store(&lost) }
+
+// Close says that the program will not attach again, so that a keeper which starts later does not go on holding its ports.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setPresence(nil)
+}
+
+func (c *Client) setPresence(marks []*os.File) {
+	for _, old := range c.presence {
+		_ = old.Close()
+	}
+	c.presence = marks
+}
+
+func (c *Client) open() (_ nic.Link, loss Loss, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	conn, err := control.Dial(c.config.Dir, c.config.NetdUser)
 	if err != nil {
-		return nil, err
+		return nil, loss, err
 	}
 	s := newSession(conn, c.orders, &c.networkState)
-	link, err := c.attach(s)
+	link, welcome, err := c.attach(s)
 	if err != nil {
 		s.close()
-		return nil, fmt.Errorf("attach to netd: %w", err)
+		return nil, loss, fmt.Errorf("attach to netd: %w", err)
 	}
 	c.current.Store(s)
-	return link, nil
+	c.setPresence(control.MarkPresent(c.config.Dir, c.token))
+	return link, c.forgetLost(welcome), nil
 }
 
-func (c *Client) attach(s *session) (nic.Link, error) {
+func (c *Client) forgetLost(welcome *control.Welcome) Loss {
+	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {
+		c.log().Error("duet: other programs took ports while this one was away from netd",
+			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
+	}
+	loss := Loss{Blocks: welcome.LostBlocks}
+	for _, block := range loss.Blocks {
+		delete(c.blocks, block)
+	}
+	for _, port := range welcome.LostPorts {
+		delete(c.ports, port)
+		if port.Proto == wire.ProtoUDP {
+			loss.UDP = append(loss.UDP, port.Number)
+		} else {
+			loss.TCP = append(loss.TCP, port.Number)
+		}
+	}
+	return loss
+}
+
+func (c *Client) attach(s *session) (nic.Link, *control.Welcome, error) {
 	attach := &control.Attach{
 		Name: c.config.Name, Queues: max(c.config.Queues, 1), Takeover: c.config.Takeover,
 		Dedicated: c.config.Dedicated, Addrs: c.config.Addrs, Inherits: c.config.Inherits && c.token == "",
@@ -97,22 +149,18 @@ func (c *Client) attach(s *session) (nic.Link, error) {
 	reply, descriptors, err := s.call(control.Request{Op: control.OpAttach, Attach: attach})
 	if err != nil {
 		unixmsg.CloseAll(descriptors)
-		return nil, err
+		return nil, nil, err
 	}
 	link, inherited, err := linkFromWelcome(s, reply, descriptors, attach.Queues)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	welcome := reply.Welcome
 	s.finishes, c.inherited = welcome.Finishes, append(c.inherited, inherited...)
 	c.networkState.setDNS(welcome.DNS)
 	c.token = welcome.Token
-	if len(welcome.LostPorts)+len(welcome.LostBlocks) > 0 {
-		c.log().Error("duet: other programs took ports while this one was away from netd; restart it",
-			"ports", welcome.LostPorts, "ephemeral_blocks", welcome.LostBlocks)
-	}
 	c.registerMemory(s)
-	return link, nil
+	return link, welcome, nil
 }
 
 func portOf(network string, number uint16) control.Port {

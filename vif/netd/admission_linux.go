@@ -162,15 +162,17 @@ func (ad *admission) restore(ctx context.Context) {
 	ad.expireAbsent(ctx)
 }
 
-// expireAbsent gives up on programs that have died, or have not attached again in time. It cannot tell whether a
-// program in another pid namespace has died, since that has pid zero here.
+// expireAbsent gives up on programs that have died, or have not attached again in time. A program that is
+// outside netd's pid namespace has pid zero here, so its death is noticed only when that time is over.
 func (ad *admission) expireAbsent(ctx context.Context) {
 	before := len(ad.tenants.absent)
 	for t, until := range ad.tenants.absent {
 		// A direct link stays with its holder for as long as that lives, since it may have it open.
 		overdue := time.Now().After(until) && (t.VF == "" || t.PID == 0)
 		dead := t.PID > 0 && errors.Is(syscall.Kill(t.PID, 0), syscall.ESRCH)
-		if overdue && isStopped(t.PID) { // It cannot attach yet, and on the kernel it would keep its ports too.
+		// A program that is stopped or frozen cannot attach yet, and on the kernel it would keep its ports too.
+		// Programs of the first release do not mark themselves present.
+		if overdue && !dead && (control.IsPresent(ad.config.Dir, t.Token) || isStopped(t.PID)) {
 			ad.tenants.absent[t] = time.Now().Add(control.HoldTime)
 		} else if overdue || dead {
 			ad.log.Info("a program did not return", "name", t.Name, "pid", t.PID)

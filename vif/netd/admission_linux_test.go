@@ -2,6 +2,7 @@ package netd
 
 import (
 	"log/slog"
+	"os"
 	"os/exec"
 	"syscall"
 	"testing"
@@ -10,21 +11,46 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/folder"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
 )
 
-func TestAStoppedProgramKeepsItsPortsPastTheHoldTime(t *testing.T) {
-	shared := &common{log: slog.New(slog.DiscardHandler)}
-	dir, err := folder.Open(t.TempDir(), shared.log)
+func idleKeeper(t *testing.T) *keeper {
+	shared := &common{config: Config{Dir: t.TempDir()}, log: slog.New(slog.DiscardHandler)}
+	dir, err := folder.Open(shared.config.Dir, shared.log)
 	require.NoError(t, err)
-	defer dir.Close()
+	t.Cleanup(dir.Close)
 	k := &keeper{
 		common: shared, folder: dir, registry: registry.New(registry.Config{}, new(portmap.Map)),
 		network: &network{common: shared}, forwarders: &forwarders{common: shared},
 	}
 	k.assemble()
+	return k
+}
+
+// A frozen program looks like a running one, and one in another pid namespace has no pid here.
+func TestAProgramThatCannotBeSeenToBeStoppedKeepsItsPorts(t *testing.T) {
+	k := idleKeeper(t)
+	for _, pid := range []int{os.Getpid(), 0} {
+		isKept := func(token string) bool {
+			tenant := &registry.Tenant{PID: pid, Token: token}
+			require.Nil(t, k.registry.Admit(tenant))
+			k.tenants.absent[tenant] = time.Now().Add(-time.Second)
+			k.admission.expireAbsent(t.Context())
+			return k.tenants.absent[tenant].After(time.Now())
+		}
+		marks := control.MarkPresent(k.config.Dir, "frozen")
+		assert.True(t, isKept("frozen"))
+		assert.False(t, isKept("another"))
+		require.NoError(t, marks[0].Close())
+		assert.False(t, isKept("frozen"))
+	}
+}
+
+func TestAStoppedProgramKeepsItsPortsPastTheHoldTime(t *testing.T) {
+	k := idleKeeper(t)
 	overdue := func(signal syscall.Signal) *registry.Tenant {
 		program := exec.Command("sleep", "60")
 		require.NoError(t, program.Start())
