@@ -28,9 +28,14 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	testenv.NeedPrograms(t, "systemd-analyze")
 	path := filepath.Join(t.TempDir(), "duet-netd.service")
 	require.NoError(t, os.WriteFile(path, []byte(strings.ReplaceAll(readUnit(t), "/usr/local/bin", binDir)), 0o644))
-	complaints, err := exec.Command("systemd-analyze", "verify", "--man=no", path).CombinedOutput()
+	mount := filepath.Join(filepath.Dir(path), "run-duet.mount")
+	mountUnit, err := os.ReadFile(filepath.Join(moduleRoot, "packaging/run-duet.mount"))
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(mount, mountUnit, 0o644))
+	complaints, err := exec.Command("systemd-analyze", "verify", "--man=no", path, mount).CombinedOutput()
 	require.NoError(t, err, "%s", complaints)
 	require.NotContains(t, string(complaints), "duet-netd.service")
+	require.NotContains(t, string(complaints), "run-duet.mount")
 }
 
 func TestNetdServesWithTheUnitsCapabilities(t *testing.T) {
