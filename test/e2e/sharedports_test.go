@@ -364,3 +364,23 @@ func TestSharedLoopbackClientFollowsATakeover(t *testing.T) {
 	assert.Equal(t, greeting, curl(t, n.server.Namespace, "--retry", "10", "--retry-connrefused", "--stderr", os.DevNull, "http://127.0.0.1/"))
 	assert.True(t, slices.Contains(appStatus(n.status(t), next).Ports, "tcp/80"))
 }
+
+// The keeper's own tests show that it holds the ports of a program with this lock, however long that is frozen.
+func TestSharedProgramMarksItselfPresentUntilItDies(t *testing.T) {
+	n := startXDPNetd(t)
+	isMarked := func() bool {
+		folder, err := os.Open(n.dir)
+		require.NoError(t, err)
+		defer folder.Close()
+		lock := syscall.Flock_t{Type: syscall.F_WRLCK}
+		require.NoError(t, syscall.FcntlFlock(folder.Fd(), syscall.F_GETLK, &lock))
+		return lock.Type == syscall.F_RDLCK
+	}
+	require.False(t, isMarked())
+	program := n.launch(t, asNobody(n.app(nil, "hello")))
+	n.keeper.kill()
+	program.awaitLog(t, "the link cannot be opened yet")
+	assert.True(t, isMarked())
+	program.kill()
+	assert.False(t, isMarked())
+}
