@@ -131,23 +131,19 @@ route add %v via 2001:2:0:7::1
 
 func TestRulesSeeTheProgramsUserAndGroup(t *testing.T) {
 	withEachServer(t, func(t *testing.T, r *firewallRig) {
-		if !r.onKernel && r.netd == nil {
-			return // A direct link needs a privileged program, whose own sockets the rules see.
-		}
 		r.nft(t, fmt.Sprintf(`table inet filter { chain output { type filter hook output priority 0;
 			meta skuid %d th dport 7001 drop; meta skgid %[1]d th dport 7002 drop; meta skuid 0 th dport 7003 drop; }; }`, firstUser))
-		requireOwners := func(user, root prober) {
-			stopped := "forbidden, or silence"
-			r.near = user
-			r.expect(t, outbound, outcome{7001, "silence", stopped}, outcome{7002, "silence", stopped}, outcome{7003, "7003", "7003"})
-			r.near = root
-			r.expect(t, outbound, outcome{7001, "7001", "7001"}, outcome{7002, "7002", "7002"}, outcome{7003, "silence", stopped})
+		const stopped = "forbidden, or silence"
+		r.expect(t, outbound, outcome{7001, "7001", "7001"}, outcome{7002, "7002", "7002"}, outcome{7003, "silence", stopped})
+		if !r.onKernel && r.netd == nil {
+			return // An ordinary user cannot open a direct link.
 		}
 		dir := publicDir(t)
 		require.NoError(t, os.Chown(dir, firstUser, firstUser))
 		user := prober{socket: filepath.Join(dir, "prober")}
 		user.process = spawn(t, r.server.Namespace, asUser(firstUser, command(r.env, "prober", user.socket)))
 		user.awaitReady(t)
-		requireOwners(user, r.near)
+		r.near = user
+		r.expect(t, outbound, outcome{7001, "silence", stopped}, outcome{7002, "silence", stopped}, outcome{7003, "7003", "7003"})
 	})
 }
