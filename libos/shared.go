@@ -58,15 +58,18 @@ func openShared(s *settings, kernel *kernelBackend) (backend, error) {
 		},
 		// With one processor, netd may be waiting for the very one that a spinning loop would hold.
 		PeerSharesCore: runtime.NumCPU() == 1,
+		Stopped:        client.Close,
 	}
 	if !s.shared.Dedicated {
 		config.Role, config.Ports = tcpip.RoleClient, client
 	}
 	e, err := s.startOnNetd(config, client)
 	if err != nil {
+		client.Close()
 		return nil, err
 	}
 	client.Follow(e.SetNetwork)
+	client.OnLoss(func(lost vif.Loss) { e.LosePorts(lost.TCP, lost.UDP, lost.Blocks) })
 	b := newLinkBackend(e, kernel)
 	b.fixedMode, b.learntDNS = Shared, client.DNS
 	if !s.shared.Dedicated {
@@ -93,7 +96,10 @@ func (s *settings) startOnNetd(config engine.Config, client *vif.Client) (*engin
 		return engine.Start(config)
 	}
 	memory.SetLogger(config.Logger)
-	config.Memory, config.Stopped = memory, func() { _ = memory.Close() }
+	config.Memory, config.Stopped = memory, func() {
+		client.Close()
+		_ = memory.Close()
+	}
 	e, err := engine.Start(config)
 	if err != nil {
 		_ = memory.Close()

@@ -32,6 +32,7 @@ type Listener struct {
 	waiters         waiterPool
 	arrivals        uint64
 	closed          bool
+	portLost        bool
 	kernelListeners []net.Listener
 	alsoClose       []io.Closer
 }
@@ -166,6 +167,8 @@ func (ln *Listener) awaitArrival(seen uint64) (uint64, error) {
 		switch {
 		case ln.closed:
 			return 0, net.ErrClosed
+		case ln.portLost:
+			return 0, errPortLost
 		case ln.acceptors.expired():
 			return 0, os.ErrDeadlineExceeded
 		case ln.arrivals != seen:

@@ -16,6 +16,7 @@ type PacketConn struct {
 	udp      *tcpip.UDPSocket // nil if all its datagrams pass through a kernel socket
 	peer     netip.AddrPort
 	claimed  bool // its port is held with the network server
+	portLost bool
 	received datagramQueue
 	refused  syscall.Errno
 	kernel   kernelUDPSockets
@@ -136,6 +137,9 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 			n, from := c.received.take(p)
 			return n, from, nil
 		}
+		if c.portLost {
+			return 0, netip.AddrPort{}, c.fail("read", errPortLost)
+		}
 		c.await(&c.readers)
 	}
 }
@@ -151,6 +155,8 @@ func (c *PacketConn) TryRead(p []byte) (n int, from netip.AddrPort, err error) {
 	c.events.queued = false
 	if !c.received.empty() {
 		n, from = c.received.take(p)
+	} else if c.portLost {
+		return 0, from, errPortLost
 	}
 	return n, from, nil
 }
@@ -249,6 +255,9 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort) (KernelUDP, error) {
 	defer l.mu.Unlock()
 	if err := c.usable(&c.writers); err != nil {
 		return nil, err
+	}
+	if c.portLost {
+		return nil, errPortLost
 	}
 	if c.refused != 0 {
 		return nil, c.takeRefusal()

@@ -100,7 +100,7 @@ func (p *portClaims) setBlocks(blocks []tcpip.PortBlock) {
 func (p *portClaims) returnUnusedBlocks() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.engine.running.Err() != nil {
+	if p.engine.running.Err() != nil || len(p.blocks) == 0 {
 		return
 	}
 	// The blocks are withdrawn from the loops first, so that no dial starts to use one while it is being checked.
