@@ -25,7 +25,7 @@ type FinisherSession struct {
 // AcceptFinisherSession takes over a connection that a keeper has made, and reads the keeper's first message.
 func AcceptFinisherSession(conn *net.UnixConn) (*FinisherSession, error) {
 	k := new(FinisherSession)
-	s := newSession(unixmsg.Trusting[control.Request, control.Reply](conn), nil, &k.networkState)
+	s := newSession(unixmsg.AcceptingDescriptors[control.Request, control.Reply](conn), nil, &k.networkState)
 	reply, descriptors, err := s.await(nil)
 	if err == nil {
 		err = k.open(s, reply, descriptors)

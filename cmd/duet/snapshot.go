@@ -18,8 +18,8 @@ import (
 	"github.com/duet/duet/vif/netd/operator"
 )
 
-// A survey is what `duet status` shows. Its JSON names are a promise.
-type survey struct {
+// A snapshot is what `duet status` shows. Its JSON names are a promise.
+type snapshot struct {
 	Netd *operator.ServerStatus `json:"netd"` // nil if none is running
 	Apps []program              `json:"apps"`
 
@@ -123,7 +123,7 @@ func sumOf(counts map[string]uint64) (sum uint64) {
 	return sum
 }
 
-func takeSurvey(ctx context.Context, dir string, interval time.Duration) (survey, error) {
+func takeSnapshot(ctx context.Context, dir string, interval time.Duration) (snapshot, error) {
 	var samples []sample
 	var sampling sync.WaitGroup
 	sampling.Go(func() {
@@ -135,7 +135,7 @@ func takeSurvey(ctx context.Context, dir string, interval time.Duration) (survey
 	status, err := operator.QueryStatus(limited, dir)
 	sampling.Wait()
 
-	s := survey{Apps: mergePrograms(status.Apps, samples), netdErr: err}
+	s := snapshot{Apps: mergePrograms(status.Apps, samples), netdErr: err}
 	if err == nil {
 		s.Netd = &status.Netd
 	} else if len(s.Apps) == 0 {

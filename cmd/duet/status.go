@@ -37,7 +37,7 @@ func newStatus(dir *string) *cobra.Command {
 			if interval < 0 || interval > maxInterval {
 				return fmt.Errorf("--interval=%v is out of range; give up to %v, or 0 for no rates", interval, maxInterval)
 			}
-			s, err := takeSurvey(cmd.Context(), *dir, interval)
+			s, err := takeSnapshot(cmd.Context(), *dir, interval)
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ func isAbsence(err error) bool {
 	return runtime.GOOS != "linux" || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)
 }
 
-func printStatus(out io.Writer, s survey) error {
+func printStatus(out io.Writer, s snapshot) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	if s.Netd != nil {
 		printNetd(w, *s.Netd)

@@ -26,8 +26,8 @@ func (s *server) trusts(conn net.Conn) bool {
 		if !ok {
 			return false
 		}
-		uid, err := peercred.UID(socket)
-		return err == nil && (uid == 0 || uid == os.Geteuid())
+		peer, err := peercred.Of(socket)
+		return err == nil && (peer.UID == 0 || peer.UID == os.Geteuid())
 	default:
 		client := addrPort(addr)
 		reserved := client.Port() != 0 && client.Port() < firstUnreservedPort

@@ -1,6 +1,9 @@
 package finisher
 
-import "github.com/duet/duet/nic"
+import (
+	"github.com/duet/duet/internal/system/notify"
+	"github.com/duet/duet/nic"
+)
 
 // waiters merge the readiness of a link's queues into one channel.
 type waiters struct {
@@ -26,7 +29,7 @@ func (w *waiters) watch(q nic.Queue, armed <-chan struct{}) {
 			w.failed <- err
 			return
 		}
-		post(w.woken)
+		notify.Send(w.woken)
 	}
 }
 
@@ -36,7 +39,7 @@ func (w *waiters) arm() bool {
 		if !q.Arm() {
 			return false
 		}
-		post(w.armed[i])
+		notify.Send(w.armed[i])
 	}
 	return true
 }
@@ -45,13 +48,5 @@ func (w *waiters) arm() bool {
 func (w *waiters) stop() {
 	for _, armed := range w.armed {
 		close(armed)
-	}
-}
-
-// post leaves a token in a channel that has room for one.
-func post(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -1,7 +1,6 @@
 package links
 
 import (
-	"cmp"
 	"net"
 	"os"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 )
 
@@ -35,12 +35,12 @@ func (n Name) accessRights() (r accessRights) {
 
 // admit reports whether the peer of the named socket has the right to open the link.
 func (r accessRights) admit(peer credentials, proofs []int, ownName string) bool {
-	owns := (r.owner != 0 || r.group != 0) && (r.owner == 0 || r.owner == peer.Uid) && (r.group == 0 || peer.isIn(r.group))
+	owns := (r.owner != 0 || r.group != 0) && (r.owner == 0 || int(r.owner) == peer.UID) && (r.group == 0 || peer.isIn(r.group))
 	return owns || !r.privileged && isSameUserOrRoot(peer) || len(proofs) == 1 && provesPrivilege(proofs[0], ownName)
 }
 
 // isSameUserOrRoot reports whether the peer is this process's user, or root.
-func isSameUserOrRoot(peer credentials) bool { return peer.Uid == 0 || int(peer.Uid) == os.Geteuid() }
+func isSameUserOrRoot(peer credentials) bool { return peer.UID == 0 || peer.UID == os.Geteuid() }
 
 func proofPrefix(verifier string) string { return "@duet/proof/" + digest(verifier) + "/" }
 
@@ -69,26 +69,25 @@ func provesPrivilege(fd int, verifier string) bool {
 
 // credentials are those of a socket's peer when it connected or listened.
 type credentials struct {
-	unix.Ucred
+	peercred.Peer
 	groups []uint32
 }
 
 func (c credentials) isIn(group uint32) bool {
-	return c.Gid == group || slices.Contains(c.groups, group)
+	return c.GID == int(group) || slices.Contains(c.groups, group)
 }
 
 func peerOf(c *net.UnixConn) (peer credentials, err error) {
+	peer.Peer, err = peercred.Of(c)
+	if err != nil {
+		return peer, err
+	}
 	raw, err := c.SyscallConn()
 	if err != nil {
 		return peer, err
 	}
-	closed := raw.Control(func(fd uintptr) {
-		var found *unix.Ucred
-		if found, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			peer = credentials{*found, peerGroups(fd)}
-		}
-	})
-	return peer, cmp.Or(closed, err)
+	err = raw.Control(func(fd uintptr) { peer.groups = peerGroups(fd) })
+	return peer, err
 }
 
 // peerGroups returns none for a peer that has more than 256.

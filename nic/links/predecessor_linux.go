@@ -74,7 +74,7 @@ func (l *Listener) accept() {
 }
 
 func (l *Listener) serve(conn *net.UnixConn, peer credentials) {
-	s := &Successor{listener: l, conn: unixmsg.Trusting[answer, Request](conn), uid: int(peer.Uid)}
+	s := &Successor{listener: l, conn: unixmsg.AcceptingDescriptors[answer, Request](conn), uid: peer.UID}
 	switch {
 	case !s.admit(peer) || l.coexistsWith(s.request):
 		_ = s.conn.Send(answer{})
@@ -92,7 +92,7 @@ func (l *Listener) serve(conn *net.UnixConn, peer credentials) {
 func (s *Successor) admit(peer credentials) bool {
 	l, conn := s.listener, s.conn.UnixConn
 	own := provePrivilege(conn.RemoteAddr().String())
-	err := unixmsg.Wary[greeting, Request](conn).Send(greeting{Ended: l.program.Ending()}, own...)
+	err := unixmsg.DiscardingDescriptors[greeting, Request](conn).Send(greeting{Ended: l.program.Ending()}, own...)
 	unixmsg.CloseAll(own)
 	if err != nil {
 		return false

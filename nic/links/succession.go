@@ -107,7 +107,7 @@ func (i *Inheritance) Socket() (descriptors []int) {
 
 // Commit is [Inheritance.Commit] for a process that was sent the socket. It closes conn.
 func Commit(conn *net.UnixConn) {
-	i := Inheritance{finisher: unixmsg.Trusting[Request, answer](conn)}
+	i := Inheritance{finisher: unixmsg.AcceptingDescriptors[Request, answer](conn)}
 	defer i.Close()
 	i.Commit()
 }

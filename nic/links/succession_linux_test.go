@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
@@ -21,7 +22,7 @@ func TestProofHoldsOnlyForItsVerifier(t *testing.T) {
 	proofs := provePrivilege("@one")
 	defer unixmsg.CloseAll(proofs)
 	require.Len(t, proofs, 1)
-	otherUser, rights := credentials{Ucred: unix.Ucred{Uid: testrig.Nobody}}, accessRights{privileged: true}
+	otherUser, rights := credentials{Peer: peercred.Peer{UID: testrig.Nobody}}, accessRights{privileged: true}
 	assert.True(t, rights.admit(otherUser, proofs, "@one"))
 	assert.False(t, rights.admit(otherUser, proofs, "@another"))
 	assert.False(t, rights.admit(credentials{}, nil, "@one"), "the same user without the capability")
@@ -30,7 +31,7 @@ func TestProofHoldsOnlyForItsVerifier(t *testing.T) {
 }
 
 func TestOwnerAndGroupOfATAPDeviceAreAdmitted(t *testing.T) {
-	member := credentials{Ucred: unix.Ucred{Uid: 70001, Gid: 70002}, groups: []uint32{70003}}
+	member := credentials{Peer: peercred.Peer{UID: 70001, GID: 70002}, groups: []uint32{70003}}
 	for rights, want := range map[accessRights]bool{
 		{}: false, {owner: 70001}: true, {owner: 5}: false, {group: 70002}: true, {group: 70003}: true, {owner: 70001, group: 5}: false,
 	} {
@@ -50,8 +51,8 @@ func TestStreamsOfAFinisherWithoutRightsAreNotTaken(t *testing.T) {
 	defer mock.Close()
 	go func() {
 		for conn, err := mock.AcceptUnix(); err == nil; conn, err = mock.AcceptUnix() {
-			_ = unixmsg.Wary[greeting, Request](conn).Send(greeting{Ended: true})
-			_ = unixmsg.Wary[answer, Request](conn).Send(answer{InUse: true, StreamsLen: 1}, 0)
+			_ = unixmsg.DiscardingDescriptors[greeting, Request](conn).Send(greeting{Ended: true})
+			_ = unixmsg.DiscardingDescriptors[answer, Request](conn).Send(answer{InUse: true, StreamsLen: 1}, 0)
 			defer conn.Close()
 		}
 	}()

@@ -89,14 +89,14 @@ func (n Name) contactFinishers() (contacts []*contact) {
 // greet returns c, or else closes it and returns nil.
 func (c *contact) greet(rights accessRights, patience time.Duration) *contact {
 	_ = c.SetReadDeadline(time.Now().Add(patience))
-	g, proofs, err := unixmsg.Trusting[Request, greeting](c.UnixConn).Receive()
+	g, proofs, err := unixmsg.AcceptingDescriptors[Request, greeting](c.UnixConn).Receive()
 	defer unixmsg.CloseAll(proofs)
 	peer, peerErr := peerOf(c.UnixConn)
 	if err != nil || peerErr != nil {
 		_ = c.Close()
 		return nil
 	}
-	c.greeting, c.uid, c.trusted = g, int(peer.Uid), rights.admit(peer, proofs, c.LocalAddr().String())
+	c.greeting, c.uid, c.trusted = g, peer.UID, rights.admit(peer, proofs, c.LocalAddr().String())
 	return c
 }
 
@@ -124,7 +124,7 @@ func (n Name) askFinishers(o driver.Options, format int) (heir *Inheritance, pas
 			if otherUsersDeadline.IsZero() {
 				otherUsersDeadline = time.Now().Add(otherUsersTimeout)
 			}
-			_, _, _ = c.ask(unixmsg.Wary[Request, answer](c.UnixConn), request, otherUsersDeadline)
+			_, _, _ = c.ask(unixmsg.DiscardingDescriptors[Request, answer](c.UnixConn), request, otherUsersDeadline)
 			_ = c.Close()
 			continue
 		}
@@ -132,7 +132,7 @@ func (n Name) askFinishers(o driver.Options, format int) (heir *Inheritance, pas
 		if heir.finisher == nil && (c.uid == os.Geteuid() || os.Geteuid() == 0) {
 			wanted.Format = format
 		}
-		conn := unixmsg.Trusting[Request, answer](c.UnixConn)
+		conn := unixmsg.AcceptingDescriptors[Request, answer](c.UnixConn)
 		a, descriptors, err := c.ask(conn, wanted, time.Now().Add(teardownLimit+unixmsg.Timeout))
 		if err != nil || wanted.Format == 0 || a.StreamsLen <= 0 || a.StreamsLen > len(descriptors) {
 			heir.inUse, passing = heir.inUse || a.InUse, passing || a.Passing

@@ -23,7 +23,7 @@ import (
 type emulatedPath struct {
 	client   *pathHost
 	servers  []*pathHost
-	up, down *lane
+	up, down *pathDirection
 }
 
 // A pathServer starts something that obeys as the peer program does.
@@ -39,8 +39,8 @@ func newPath(tb testing.TB, shape pathShape, upSeed, downSeed uint64, servers ..
 		require.NoError(tb, p.servers[i].AwaitCarrier())
 	}
 	require.NoError(tb, p.client.AwaitCarrier())
-	p.up = connectLane(tb, shape, upSeed, []*pathHost{p.client}, p.servers)
-	p.down = connectLane(tb, shape, downSeed, p.servers, []*pathHost{p.client})
+	p.up = connectDirection(tb, shape, upSeed, []*pathHost{p.client}, p.servers)
+	p.down = connectDirection(tb, shape, downSeed, p.servers, []*pathHost{p.client})
 	return p
 }
 

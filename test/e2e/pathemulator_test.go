@@ -21,7 +21,7 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// maxOnTheWay bounds the frames in a lane, far above what any path here holds.
+// maxOnTheWay bounds the frames in a pathDirection, far above what any path here holds.
 const maxOnTheWay = 1 << 14
 
 // A pathShape is what an emulated path does to IP packets, in each direction. Chances are per packet.
@@ -34,8 +34,8 @@ type pathShape struct {
 	mtu        int     // if set, longer packets vanish
 }
 
-// A lane is one direction of a path.
-type lane struct {
+// A pathDirection is one direction of a path.
+type pathDirection struct {
 	pathShape
 	to           []*os.File
 	onTime, slow chan delayedFrame
@@ -51,7 +51,7 @@ type delayedFrame struct {
 	data []byte
 }
 
-func (l *lane) carryFrom(port *os.File) {
+func (l *pathDirection) carryFrom(port *os.File) {
 	for buffer := make([]byte, 1<<16); ; {
 		n, err := port.Read(buffer)
 		if err != nil {
@@ -61,7 +61,7 @@ func (l *lane) carryFrom(port *os.File) {
 	}
 }
 
-func (l *lane) admit(frame wire.Ethernet) {
+func (l *pathDirection) admit(frame wire.Ethernet) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now, line, delay := time.Now(), l.onTime, l.rtt/2
@@ -86,7 +86,7 @@ func (l *lane) admit(frame wire.Ethernet) {
 	}
 }
 
-func (l *lane) mark(packet wire.IPv4) {
+func (l *pathDirection) mark(packet wire.IPv4) {
 	const ecnBits, checksumOffset = 3, 10
 	if tcp, ok := wire.ViewTCP(packet.Payload()); ok && tcp.Flags()&(wire.CWR|wire.SYN) == wire.CWR {
 		l.cwr.Add(1)
@@ -98,7 +98,7 @@ func (l *lane) mark(packet wire.IPv4) {
 	}
 }
 
-func (l *lane) deliver(line <-chan delayedFrame, stop <-chan struct{}) {
+func (l *pathDirection) deliver(line <-chan delayedFrame, stop <-chan struct{}) {
 	for {
 		select {
 		case <-stop:
@@ -137,9 +137,9 @@ func newPathHost(tb testing.TB, number byte) *pathHost {
 	return &pathHost{veth.Server, netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, number}), 24), port}
 }
 
-// connectLane carries frames from some hosts to others. Lanes with the same seed lose the same nth packets.
-func connectLane(tb testing.TB, shape pathShape, seed uint64, from, to []*pathHost) *lane {
-	l := &lane{
+// connectDirection carries frames from some hosts to others. Directions with the same seed lose the same nth packets.
+func connectDirection(tb testing.TB, shape pathShape, seed uint64, from, to []*pathHost) *pathDirection {
+	l := &pathDirection{
 		pathShape: shape, random: rand.New(rand.NewPCG(seed, 0)),
 		onTime: make(chan delayedFrame, maxOnTheWay), slow: make(chan delayedFrame, maxOnTheWay),
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/registry"
@@ -26,19 +27,19 @@ const maxCallers = 2*registry.MaxAppsPerUser + 16
 // none is read, written or closed under the keeper's lock.
 type caller struct {
 	*unixmsg.Conn[control.Reply, control.Request]
-	control.Peer
+	peercred.Peer
 	account *account
 }
 
 func callerConn(conn *net.UnixConn) *unixmsg.Conn[control.Reply, control.Request] {
-	return unixmsg.Limited[control.Reply, control.Request](conn, connmem.MaxDescriptors, closeForeign)
+	return unixmsg.LimitingDescriptors[control.Reply, control.Request](conn, connmem.MaxDescriptors, closeForeign)
 }
 
 // answer reads the first request on a new connection, which says what the caller is.
 func (k *keeper) answer(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	peer, err := control.PeerOf(conn)
+	peer, err := peercred.Of(conn)
 	if err != nil {
 		return
 	}

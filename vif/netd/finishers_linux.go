@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/notify"
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic/driver/handover"
 	"github.com/duet/duet/vif/internal/control"
@@ -79,7 +81,7 @@ func (f *finisherProcess) assign(order control.FinishOrder, memory []int) *task 
 	t := &task{order: order, memory: memory, done: make(chan struct{})}
 	f.tasks = append(f.tasks, t)
 	f.countAdoption(t)
-	post(f.wake)
+	notify.Send(f.wake)
 	return t
 }
 
@@ -189,7 +191,7 @@ func (fs *finishers) end(f *finisherProcess) {
 	delete(fs.byTenant, f.tenant)
 	fs.tenants.evict(f.tenant)
 	fs.state.save()
-	post(f.wake)
+	notify.Send(f.wake)
 }
 
 func (f *finisherProcess) dropTasks() {
@@ -235,7 +237,7 @@ func (fs *finishers) serve(ctx context.Context, f *finisherProcess, start func()
 		return err
 	}
 	defer func() { _, _ = unix.Munmap(counter), unix.Close(counterFd) }()
-	s := newSession(caller{Conn: callerConn(conn), Peer: control.Peer{UID: f.tenant.UID, GID: f.tenant.GID}}, rings, loops)
+	s := newSession(caller{Conn: callerConn(conn), Peer: peercred.Peer{UID: f.tenant.UID, GID: f.tenant.GID}}, rings, loops)
 	welcome, attached := fs.attach(f, s, control.CounterIn(counter))
 	if attached {
 		err = s.Send(welcome, append([]int{counterFd}, rings.app...)...)

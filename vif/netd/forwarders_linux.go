@@ -94,7 +94,7 @@ func (fw *forwarders) spawn(program *os.File) (*forwarderProcess, error) {
 			// Otherwise a stopped forwarder could outlive the keeper, and keep the link from the next.
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
-		conn: unixmsg.Wary[orders.Order, orders.Report](conn.(*net.UnixConn)), attached: map[portmap.Slot]*session{}, slow: true,
+		conn: unixmsg.DiscardingDescriptors[orders.Order, orders.Report](conn.(*net.UnixConn)), attached: map[portmap.Slot]*session{}, slow: true,
 		subscriptions: map[portmap.Slot]*control.Subscription{},
 		ready:         make(chan struct{}), running: make(chan orders.Running, 1), released: make(chan struct{}), exited: make(chan struct{}),
 	}

@@ -7,11 +7,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/internal/system/peercred"
 )
 
 // mayBindLowPorts applies the kernel's rule to a peer: root, or CAP_NET_BIND_SERVICE.
-func mayBindLowPorts(peer control.Peer) bool {
+func mayBindLowPorts(peer peercred.Peer) bool {
 	if peer.UID == 0 || peer.PID == 0 {
 		return peer.UID == 0
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 	"github.com/duet/duet/vif/netd/internal/registry"
@@ -50,7 +51,7 @@ func (t sessionTable) forceReattachAll() {
 // notifyAll has each session send the network and the steering again.
 func (t sessionTable) notifyAll() {
 	for _, s := range t {
-		post(s.changed)
+		notify.Send(s.changed)
 	}
 }
 
@@ -64,12 +65,4 @@ func printableText(name string, limit int) string {
 		}
 		return r
 	}, name)
-}
-
-// post signals on a channel that has room for one signal, and never blocks.
-func post(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

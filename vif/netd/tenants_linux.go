@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/registry"
@@ -55,7 +56,7 @@ func (ts *tenants) closeMemories() {
 }
 
 // tenantFor finds the absent tenant that a program was, or else makes one.
-func (ts *tenants) tenantFor(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
+func (ts *tenants) tenantFor(peer peercred.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
 	t := ts.returning(peer, attach)
 	if t == nil {
 		return ts.newTenant(peer, attach)
@@ -67,7 +68,7 @@ func (ts *tenants) tenantFor(peer control.Peer, attach *control.Attach) (*regist
 	return t, nil
 }
 
-func (ts *tenants) returning(peer control.Peer, attach *control.Attach) *registry.Tenant {
+func (ts *tenants) returning(peer peercred.Peer, attach *control.Attach) *registry.Tenant {
 	for t := range ts.registry.Tenants() {
 		// A program that began as root may have changed its user since.
 		if t.Token == attach.Token && !t.Finisher && (t.UID == peer.UID || t.UID == 0) {
@@ -77,7 +78,7 @@ func (ts *tenants) returning(peer control.Peer, attach *control.Attach) *registr
 	return nil
 }
 
-func (ts *tenants) newTenant(peer control.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
+func (ts *tenants) newTenant(peer peercred.Peer, attach *control.Attach) (*registry.Tenant, *control.Error) {
 	t := &registry.Tenant{Token: rand.Text(), UID: peer.UID}
 	err := ts.registry.Admit(t)
 	if err == nil && attach.Dedicated {

@@ -93,7 +93,7 @@ func spawn(path string, link links.Name) (*child, error) {
 		_ = topmost.Close()
 		return nil, err
 	}
-	c := &child{conn: unixmsg.Wary[order, report](conn), topmost: topmost, exited: make(chan struct{})}
+	c := &child{conn: unixmsg.DiscardingDescriptors[order, report](conn), topmost: topmost, exited: make(chan struct{})}
 	c.process, err = startProcess(path, link, theirs)
 	if err != nil {
 		c.hangUp()

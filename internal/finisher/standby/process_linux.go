@@ -44,7 +44,7 @@ func standBy() error {
 	if err != nil {
 		return err
 	}
-	conn, p := unixmsg.Trusting[report, order](socket), &process{program: watchProgram()}
+	conn, p := unixmsg.AcceptingDescriptors[report, order](socket), &process{program: watchProgram()}
 	if err := conn.Send(report{Protocol: protocol, Format: links.StreamFormat, DPDK: dpdk.Built}); err != nil {
 		return err
 	}

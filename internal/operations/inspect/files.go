@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/rundir"
 )
 
@@ -130,7 +131,7 @@ var ErrGone = errors.New("it has ended")
 var errStale = fmt.Errorf("%w", ErrGone)
 
 // connect connects to the stack. It refuses a socket that is served by another user than the one who owns its file.
-func (t Target) connect() (*net.UnixConn, peer, error) {
+func (t Target) connect() (*net.UnixConn, peercred.Peer, error) {
 	var c *net.UnixConn
 	err := withSocketAddress(t.path, func(address string) (err error) {
 		c, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
@@ -138,17 +139,17 @@ func (t Target) connect() (*net.UnixConn, peer, error) {
 	})
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return nil, peer{}, errStale
+		return nil, peercred.Peer{}, errStale
 	case errors.Is(err, syscall.ENOENT):
-		return nil, peer{}, ErrGone
+		return nil, peercred.Peer{}, ErrGone
 	case errors.Is(err, syscall.EAGAIN):
-		return nil, peer{}, errNoAnswer
+		return nil, peercred.Peer{}, errNoAnswer
 	case err != nil:
-		return nil, peer{}, err
+		return nil, peercred.Peer{}, err
 	}
-	p, err := peerOf(c)
-	if err == nil && p.uid != t.UID {
-		err = fmt.Errorf("its socket belongs to user %d and is served by user %d; remove %s", t.UID, p.uid, t.path)
+	p, err := peercred.Of(c)
+	if err == nil && p.UID != t.UID {
+		err = fmt.Errorf("its socket belongs to user %d and is served by user %d; remove %s", t.UID, p.UID, t.path)
 	}
 	if err != nil {
 		_ = c.Close()
@@ -165,7 +166,7 @@ func probeFolder(folder string) (living []Target, stale []string) {
 		if err == nil {
 			_ = c.Close()
 		}
-		t.PID = p.pid
+		t.PID = p.PID
 		if errors.Is(err, errStale) {
 			stale = append(stale, t.path)
 		} else if !errors.Is(err, ErrGone) {

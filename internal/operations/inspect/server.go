@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/rundir"
 )
 
@@ -153,7 +154,7 @@ func (s *Server) accept(listener *net.UnixListener) {
 func (s *Server) admits(uid int) bool { return uid == 0 || uid == s.uid || uid == os.Geteuid() }
 
 func (s *Server) answer(l *messageConn) error {
-	if p, err := peerOf(l.UnixConn); err != nil || !s.admits(p.uid) {
+	if p, err := peercred.Of(l.UnixConn); err != nil || !s.admits(p.UID) {
 		return errors.New("permission denied; run as the program's user or as root")
 	}
 	_ = l.SetReadDeadline(time.Now().Add(requestTimeout))

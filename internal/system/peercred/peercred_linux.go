@@ -2,10 +2,10 @@ package peercred
 
 import "golang.org/x/sys/unix"
 
-func peerUID(fd int) (int, error) {
+func peerOf(fd int) (Peer, error) {
 	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
-		return -1, err
+		return Peer{}, err
 	}
-	return int(cred.Uid), nil
+	return Peer{PID: int(cred.Pid), UID: int(cred.Uid), GID: int(cred.Gid)}, nil
 }

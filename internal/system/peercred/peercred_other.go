@@ -4,4 +4,4 @@ package peercred
 
 import "errors"
 
-func peerUID(int) (int, error) { return -1, errors.ErrUnsupported }
+func peerOf(int) (Peer, error) { return Peer{}, errors.ErrUnsupported }

@@ -28,19 +28,19 @@ type Conn[Out, In any] struct {
 	discard        func(descriptors []int) // those of a message that is refused
 }
 
-// Trusting returns a Conn that accepts descriptors.
-func Trusting[Out, In any](c *net.UnixConn) *Conn[Out, In] {
-	return Limited[Out, In](c, maxDescriptors, CloseAll)
+// AcceptingDescriptors returns a Conn that accepts descriptors.
+func AcceptingDescriptors[Out, In any](c *net.UnixConn) *Conn[Out, In] {
+	return LimitingDescriptors[Out, In](c, maxDescriptors, CloseAll)
 }
 
-// Limited returns a Conn that refuses a message with more than about limit descriptors.
+// LimitingDescriptors returns a Conn that refuses a message with more than about limit descriptors.
 // It gives discard the descriptors of any message that it refuses.
-func Limited[Out, In any](c *net.UnixConn, limit int, discard func([]int)) *Conn[Out, In] {
+func LimitingDescriptors[Out, In any](c *net.UnixConn, limit int, discard func([]int)) *Conn[Out, In] {
 	return &Conn[Out, In]{UnixConn: c, rights: make([]byte, syscall.CmsgSpace(4*limit)), discard: discard}
 }
 
-// Wary returns a Conn on which the kernel discards descriptors.
-func Wary[Out, In any](c *net.UnixConn) *Conn[Out, In] {
+// DiscardingDescriptors returns a Conn on which the kernel discards descriptors.
+func DiscardingDescriptors[Out, In any](c *net.UnixConn) *Conn[Out, In] {
 	return &Conn[Out, In]{UnixConn: c, discard: CloseAll}
 }
 

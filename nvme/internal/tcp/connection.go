@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/spec"
 )
@@ -95,15 +96,7 @@ func (c *connection) start(r *request) {
 // flush wakes the writer if there is output. The caller holds mu.
 func (c *connection) flush() {
 	if c.stream != nil && c.stream.hasOutput() {
-		signal(c.wake)
-	}
-}
-
-// signal sends on a channel with a buffer of one, unless that is full.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		notify.Send(c.wake)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/nvme/internal/block"
 )
 
@@ -32,7 +33,7 @@ func (h *handle) Wait() error {
 	}
 	select {
 	case <-h.closed:
-		signal(h.wakeup) // in case we took the wake-up that was meant for the next handle
+		notify.Send(h.wakeup) // in case we took the wake-up that was meant for the next handle
 		return os.ErrClosed
 	default:
 		return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/system/fifo"
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/writelog"
 )
@@ -208,7 +209,7 @@ func (q *queue) end(t *task, err error) {
 	q.ended.Push(block.Completion{Tag: t.Tag, Err: err})
 	if q.armed {
 		q.armed = false
-		signal(q.wakeup)
+		notify.Send(q.wakeup)
 	}
 }
 

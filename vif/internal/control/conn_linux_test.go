@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic/wire"
 )
@@ -32,7 +33,7 @@ func connect(t testing.TB) (*Client, *unixmsg.Conn[Reply, Request]) {
 	server, err := l.AcceptUnix()
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _ = client.Close(), server.Close() })
-	return client, unixmsg.Wary[Reply, Request](server)
+	return client, unixmsg.DiscardingDescriptors[Reply, Request](server)
 }
 
 func TestDescriptorsGoOnlyToTheApplication(t *testing.T) {
@@ -102,19 +103,19 @@ func TestDialSaysWhatToDo(t *testing.T) {
 
 func TestPeerOf(t *testing.T) {
 	_, keeper := connect(t)
-	peer, err := PeerOf(keeper.UnixConn)
+	peer, err := peercred.Of(keeper.UnixConn)
 	require.NoError(t, err)
-	assert.Equal(t, Peer{PID: os.Getpid(), UID: os.Geteuid(), GID: os.Getegid()}, peer)
+	assert.Equal(t, peercred.Peer{PID: os.Getpid(), UID: os.Geteuid(), GID: os.Getegid()}, peer)
 }
 
 func TestWhoMayRunNetd(t *testing.T) {
-	other := Peer{UID: 54321}
-	assert.NoError(t, Peer{UID: 0}.mayServe(""))
-	assert.NoError(t, Peer{UID: os.Geteuid()}.mayServe(""))
-	assert.NoError(t, other.mayServe(" 54321 "))
-	assert.ErrorIs(t, other.mayServe(""), syscall.EPERM)
-	assert.ErrorIs(t, other.mayServe("root"), syscall.EPERM)
-	assert.ErrorContains(t, other.mayServe("no such user"), "give an existing name")
+	other := peercred.Peer{UID: 54321}
+	assert.NoError(t, mayServe(peercred.Peer{UID: 0}, ""))
+	assert.NoError(t, mayServe(peercred.Peer{UID: os.Geteuid()}, ""))
+	assert.NoError(t, mayServe(other, " 54321 "))
+	assert.ErrorIs(t, mayServe(other, ""), syscall.EPERM)
+	assert.ErrorIs(t, mayServe(other, "root"), syscall.EPERM)
+	assert.ErrorContains(t, mayServe(other, "no such user"), "give an existing name")
 }
 
 func FuzzRequests(f *testing.F) {

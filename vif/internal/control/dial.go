@@ -12,15 +12,13 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/rundir"
 	"github.com/duet/duet/internal/system/unixmsg"
 )
 
 // A Client is a connection to the keeper.
 type Client = unixmsg.Conn[Request, Reply]
-
-// A Peer is the process at the other end of a socket, as the kernel saw it when it connected.
-type Peer struct{ PID, UID, GID int }
 
 // Dial connects to the netd in dir, or in the usual folders if dir is empty. It refuses a netd that is not run by
 // root, by this process's user, or by the user that trusted names.
@@ -31,7 +29,7 @@ func Dial(dir, trusted string) (*Client, error) {
 		c, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: path})
 		if err == nil {
 			if err = checkKeeper(c, trusted); err == nil {
-				return unixmsg.Trusting[Request, Reply](c), nil
+				return unixmsg.AcceptingDescriptors[Request, Reply](c), nil
 			}
 			_ = c.Close()
 			return nil, fmt.Errorf("netd at %s: %w", path, err)
@@ -52,14 +50,14 @@ func Dial(dir, trusted string) (*Client, error) {
 }
 
 func checkKeeper(c *net.UnixConn, trusted string) error {
-	peer, err := PeerOf(c)
+	peer, err := peercred.Of(c)
 	if err != nil {
 		return err
 	}
-	return peer.mayServe(trusted)
+	return mayServe(peer, trusted)
 }
 
-func (peer Peer) mayServe(trusted string) error {
+func mayServe(peer peercred.Peer, trusted string) error {
 	if peer.UID == 0 || peer.UID == os.Geteuid() {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/fdwait"
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -102,16 +103,9 @@ func (s *eventSet) watch(w waiter) {
 			if w.Wait() != nil {
 				return
 			}
-			post(s.woken)
+			notify.Send(s.woken)
 		}
 	}()
-}
-
-func post(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // linkRetry is how soon a full link is tried again.
@@ -147,7 +141,7 @@ func (s *eventSet) sleep() {
 		if !sleeper.Arm() {
 			return
 		}
-		post(sleeper.armed)
+		notify.Send(sleeper.armed)
 	}
 	<-s.woken
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/vif/netd/internal/forward"
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
@@ -64,7 +65,7 @@ func (l *loop) betweenTurns(do func()) {
 }
 
 // wake makes the loop take another turn soon.
-func (l *loop) wake() { post(l.events.woken) }
+func (l *loop) wake() { notify.Send(l.events.woken) }
 
 // share returns one loop's part of items. Item i belongs to loop i + offset, modulo count.
 func share[T any](items []T, loop, count, offset int) (some []T) {

@@ -75,7 +75,7 @@ func RunOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole process group, but it is for the keeper to stop a forwarder.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &process{open: open, keeper: unixmsg.Trusting[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p := &process{open: open, keeper: unixmsg.AcceptingDescriptors[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
 	p.end(p.run())
 	p.others.Wait()
 	var last orders.Report
