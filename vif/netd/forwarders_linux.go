@@ -94,7 +94,7 @@ func (fw *forwarders) spawn(program *os.File) (*forwarderProcess, error) {
 			// Otherwise a stopped forwarder could outlive the keeper, and keep the link from the next.
 			SysProcAttr: &unix.SysProcAttr{Pdeathsig: unix.SIGKILL},
 		},
-		conn: unixmsg.Wary[orders.Order, orders.Report](conn.(*net.UnixConn)), attached: map[portmap.Slot]*session{}, slow: true,
+		conn: unixmsg.DiscardingDescriptors[orders.Order, orders.Report](conn.(*net.UnixConn)), attached: map[portmap.Slot]*session{}, slow: true,
 		subscriptions: map[portmap.Slot]*control.Subscription{},
 		ready:         make(chan struct{}), running: make(chan orders.Running, 1), released: make(chan struct{}), exited: make(chan struct{}),
 	}
@@ -136,7 +136,11 @@ func (fw *forwarders) update(c *forwarderProcess) {
 	for slot, s := range fw.sessions {
 		if c.attached[slot] == nil && c.unanswered < maxUnanswered {
 			c.attached[slot] = s
-			c.send(orders.Order{Attach: &orders.Attach{Slot: slot, Generation: fw.portmap.Generation(slot), Addrs: s.tenant.Addrs()}}, s.rings.netd...)
+			attach := &orders.Attach{Slot: slot, Generation: fw.portmap.Generation(slot), Addrs: s.tenant.Addrs()}
+			if fw.setup.HostAddrs && (s.UID != os.Geteuid() || s.GID != os.Getegid()) {
+				attach.Owner = &driver.Owner{UID: s.UID, GID: s.GID}
+			}
+			c.send(orders.Order{Attach: attach}, s.rings.netd...)
 		}
 	}
 	if fw.network.addressStack != nil {
@@ -164,7 +168,9 @@ func (fw *forwarders) updateAddressing(c *forwarderProcess) {
 	a := fw.network.addressStack
 	if c.filter != a.filter && c.unanswered == 0 {
 		c.filter = a.filter
-		c.send(orders.Order{Filter: c.filter})
+		order := orders.Order{Filter: new(*a.filter)}
+		order.Filter.BroadcastPorts, order.MorePorts = control.SplitPorts(a.filter.BroadcastPorts)
+		c.send(order)
 	}
 	if count := min(len(a.outbox), orders.MaxFrames); count > 0 && c.unanswered == 0 && c.cmd.Process.Pid == fw.activePID {
 		c.send(orders.Order{Frames: a.outbox[:count]})

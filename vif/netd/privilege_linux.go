@@ -7,11 +7,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/vif/internal/control"
+	"github.com/duet/duet/internal/system/peercred"
 )
 
 // mayBindLowPorts applies the kernel's rule to a peer: root, or CAP_NET_BIND_SERVICE.
-func mayBindLowPorts(peer control.Peer) bool {
+func mayBindLowPorts(peer peercred.Peer) bool {
 	if peer.UID == 0 || peer.PID == 0 {
 		return peer.UID == 0
 	}
@@ -31,4 +31,11 @@ func mayBindLowPorts(peer control.Peer) bool {
 	theirs, _ := os.Readlink(folder + "/ns/user")
 	ours, err := os.Readlink("/proc/self/ns/user")
 	return err == nil && theirs == ours
+}
+
+// mayActForOthers reports whether netd can make sockets that belong to other users and groups.
+func mayActForOthers() bool {
+	const needed = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
+	var sets [2]unix.CapUserData
+	return unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil && sets[0].Effective&needed == needed
 }

@@ -33,6 +33,7 @@ type Listener struct {
 	arrivals        uint64
 	shares          []*ListenerShare
 	closed          bool
+	portLost        bool
 	kernelListeners []net.Listener
 	alsoClose       []io.Closer
 }
@@ -172,6 +173,8 @@ func (ln *Listener) awaitArrival(seen uint64) (uint64, error) {
 		switch {
 		case ln.closed:
 			return 0, net.ErrClosed
+		case ln.portLost:
+			return 0, errPortLost
 		case ln.acceptors.expired():
 			return 0, os.ErrDeadlineExceeded
 		case ln.arrivals != seen:

@@ -16,6 +16,7 @@ type PacketConn struct {
 	udp      *tcpip.UDPSocket // nil if all its datagrams pass through a kernel socket
 	peer     netip.AddrPort
 	claimed  bool // its port is held with the network server
+	portLost bool
 	received datagramQueue
 	refused  syscall.Errno
 	kernel   kernelUDPSockets
@@ -156,6 +157,9 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 			n, from := c.received.take(p)
 			return n, from, nil
 		}
+		if c.portLost {
+			return 0, netip.AddrPort{}, c.fail("read", errPortLost)
+		}
 		c.await(&c.readers)
 	}
 }
@@ -171,6 +175,8 @@ func (c *PacketConn) TryRead(p []byte) (n int, from netip.AddrPort, err error) {
 	c.events.queued = false
 	if !c.received.empty() {
 		n, from = c.received.take(p)
+	} else if c.portLost {
+		return 0, from, errPortLost
 	}
 	return n, from, nil
 }
@@ -277,6 +283,9 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort, options *tcpip.SendOpt
 	defer l.mu.Unlock()
 	if err := c.usable(&c.writers); err != nil {
 		return nil, err
+	}
+	if c.portLost {
+		return nil, errPortLost
 	}
 	if c.refused != 0 {
 		return nil, c.takeRefusal()

@@ -75,7 +75,7 @@ func RunOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("duet-forwarder"), 0)
 	// A terminal or a service manager signals the whole process group, but it is for the keeper to stop a forwarder.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	p := &process{open: open, keeper: unixmsg.Trusting[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
+	p := &process{open: open, keeper: unixmsg.AcceptingDescriptors[orders.Report, orders.Order](unixConn), attached: map[portmap.Slot]*attachment{}}
 	p.end(p.run())
 	p.others.Wait()
 	var last orders.Report
@@ -161,6 +161,7 @@ func (p *process) handleOrder() error {
 		})
 	case o.Filter != nil:
 		p.filter = o.Filter
+		p.filter.BroadcastPorts = append(p.filter.BroadcastPorts, o.MorePorts.List()...)
 		p.filterOwnLink()
 	case o.Frames != nil:
 		p.loops[0].betweenTurns(func() {
@@ -304,6 +305,9 @@ func (p *process) start(o *orders.Run, descriptors []int) (_ *orders.Running, er
 	}
 	for index, l := range p.loops {
 		queues := share(link.Queues(), index, count, 0)
+		if setter, ok := link.(driver.OwnerSetter); ok {
+			l.forwarder.OnOwnerChange(func(owner *driver.Owner) { setter.SetOwner(index, owner) }) // A loop sends on the first queue of its share.
+		}
 		l.forwarder.Start(link.Info(), queues, time.Since(l.began))
 		if err := l.events.addLink(queues); err != nil {
 			return nil, err

@@ -29,6 +29,7 @@ type Order struct {
 	Network    *netconf.Network       `json:"network,omitzero"`
 	Neighbours map[netip.Addr]nic.MAC `json:"neighbours,omitzero"` // The host's kernel has resolved these.
 	Filter     *nic.Filter            `json:"filter,omitzero"`     // It is for a link that the forwarder has opened itself.
+	MorePorts  control.PortSet        `json:"more_ports,omitzero"` // These are the broadcast ports that Filter has no room to list.
 	Frames     [][]byte               `json:"frames,omitzero"`     // These are the keeper's own frames, to be sent on the link.
 	Subscribe  *Subscribe             `json:"hear,omitzero"`
 	Attach     *Attach                `json:"attach,omitzero"` // It comes with control.DescriptorsPerQueue descriptors for each queue.
@@ -88,6 +89,8 @@ type Attach struct {
 	Slot       portmap.Slot `json:"slot"`
 	Generation uint32       `json:"generation"`
 	Addrs      []netip.Addr `json:"addrs"` // These are the program's dedicated addresses, if it has any.
+	// Owner is set if the host's rules see the program's frames, and it has another user or group than netd.
+	Owner *driver.Owner `json:"owner,omitzero"`
 }
 
 // MaxNeighbours bounds the requests for neighbours that wait, and the answers.
