@@ -3,6 +3,7 @@
 package sockets
 
 import (
+	"errors"
 	"io"
 	"syscall"
 	"unsafe"
@@ -151,7 +152,7 @@ func (s *socket) sendFile(file int, offset *int64, count int) (sent int, errno s
 		return 0, syscall.EINVAL
 	}
 	if offset == nil {
-		if _, err := syscall.Seek(file, 0, io.SeekCurrent); err == syscall.ESPIPE { //nolint:errorlint // never wrapped
+		if _, err := syscall.Seek(file, 0, io.SeekCurrent); errors.Is(err, syscall.ESPIPE) {
 			return 0, syscall.EINVAL // bytes that there is no room for could not be put back
 		}
 	}
