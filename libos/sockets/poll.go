@@ -36,10 +36,30 @@ func waitableOf(fd int) waitable {
 
 // Prepare comes before the first try of a call that may have to wait.
 func Prepare(fd, mode int) error {
-	if w := waitableOf(fd); w != nil {
-		return unlessExiting(w.Prepare(mode == 'w'))
+	w := waitableOf(fd)
+	if w == nil {
+		return syscall.EBADF
 	}
-	return syscall.EBADF
+	if _, isUDP := w.(*engine.PortShare); isUDP && mode == 'w' {
+		growStackForSend(-1)
+	}
+	return unlessExiting(w.Prepare(mode == 'w'))
+}
+
+// sendStackBytes is about what the calls that send a datagram need of a goroutine's stack.
+const sendStackBytes = 3 << 10
+
+// growStackForSend has a large frame, which it does not touch if index is negative. Servers often answer each datagram
+// from a new goroutine, whose stack is too small for a send. Growing it costs time for every frame that is on it, so
+// it is cheaper here than at the bottom of those calls.
+//
+//go:noinline
+func growStackForSend(index int) byte {
+	if index < 0 {
+		return 0
+	}
+	var frame [sendStackBytes]byte
+	return frame[index]
 }
 
 // Wait blocks until the call is worth trying again.
