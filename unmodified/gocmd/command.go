@@ -133,7 +133,8 @@ func settingsFor(flags []goFlag, dir string) (s settings, err error) {
 	}
 	// The go command takes commas, and spaces as it did before Go 1.13.
 	s.Tags = strings.FieldsFunc(last["tags"].value, func(r rune) bool { return strings.ContainsRune(`, '"`, r) })
-	if s.UserToolexec, err = splitQuoted(last["toolexec"].value); err != nil {
+	s.UserToolexec, err = splitQuoted(last["toolexec"].value)
+	if err != nil {
 		return s, fmt.Errorf("-toolexec: %w", err)
 	}
 	if len(s.UserToolexec) > 0 && strings.ContainsRune(s.UserToolexec[0], filepath.Separator) && !filepath.IsAbs(s.UserToolexec[0]) {

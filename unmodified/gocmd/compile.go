@@ -64,10 +64,12 @@ func (t *toolCall) editStandardPackage(path string) error {
 
 	sources := map[string][]byte{}
 	for i := t.firstFile(); i < len(t.args); i++ {
-		if t.args[i], err = filepath.Abs(t.args[i]); err != nil {
+		t.args[i], err = filepath.Abs(t.args[i])
+		if err != nil {
 			return err
 		}
-		if sources[t.args[i]], err = os.ReadFile(t.args[i]); err != nil {
+		sources[t.args[i]], err = os.ReadFile(t.args[i])
+		if err != nil {
 			return err
 		}
 	}
@@ -117,7 +119,8 @@ func (t *toolCall) importPreload() error {
 	if err != nil || imports.archives[preloadPackage] != "" {
 		return err
 	}
-	if imports.archives[preloadPackage], err = t.compilePlaceholder(); err != nil {
+	imports.archives[preloadPackage], err = t.compilePlaceholder()
+	if err != nil {
 		return fmt.Errorf("compile a placeholder for %s: %w", preloadPackage, err)
 	}
 	if err := t.addFile("preload.go", fmt.Sprintf("package main\n\nimport _ %q\n", preloadPackage)); err != nil {

@@ -130,7 +130,8 @@ func recompileFlags(packages []builtPackage, p program) (flags []string, err err
 func (t *toolCall) buildDuet(flags []string) (packages []builtPackage, err error) {
 	s := t.settings
 	s.BuildsDuet = true
-	if s.ProgramImports, err = filepath.Abs(t.flag("-importcfg")); err != nil {
+	s.ProgramImports, err = filepath.Abs(t.flag("-importcfg"))
+	if err != nil {
 		return nil, err
 	}
 	toolexec, err := s.toolexecFlag()

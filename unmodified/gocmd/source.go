@@ -128,7 +128,8 @@ func removeUnused(cache string) {
 
 // useCheckout takes the module from dir, whose edits must be the ones that this program makes.
 func useCheckout(embedded fs.FS, dir string) (s source, err error) {
-	if s.Dir, err = filepath.Abs(dir); err != nil {
+	s.Dir, err = filepath.Abs(dir)
+	if err != nil {
 		return s, err
 	}
 	theirs, err := readSource(embedded, os.DirFS(s.Dir))

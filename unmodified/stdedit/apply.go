@@ -46,7 +46,8 @@ func (p Package) Apply(sources map[string][]byte) (map[string][]byte, error) {
 			}
 		}
 		if len(f.splices) > 0 {
-			if edited[path], err = f.result(); err != nil {
+			edited[path], err = f.result()
+			if err != nil {
 				return nil, err
 			}
 		}
