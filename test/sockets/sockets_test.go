@@ -27,7 +27,7 @@ import (
 
 var (
 	connections = flag.Int("connections", 5000, "how many connections the program opens to itself")
-	buildEnv    = flag.String("build-env", "", "a variable for the build with Duet, such as GOTOOLCHAIN=go1.27.3 or 'GOFLAGS=-trimpath -race'")
+	buildEnv    = flag.String("build-env", "", "a variable for the build with Duet, such as GOTOOLCHAIN=go1.27.3")
 )
 
 var binDir string
