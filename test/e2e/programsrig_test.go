@@ -46,7 +46,7 @@ var providePrograms = sync.OnceValue(func() error {
 // buildSmallPrograms compiles each once, to save time. The other end of each
 // test is then the same file with DUET_LINK=kernel.
 func buildSmallPrograms() error {
-	cmd := command(nil, "duet", "go", "build", "-buildvcs=false", "-o", filepath.Join(binDir, duetBuild)+"/", "./cmd/dns", "./cmd/quic", "./cmd/grpc", "./cmd/redis")
+	cmd := command(nil, "duet", "go", "build", "-trimpath", "-buildvcs=false", "-o", filepath.Join(binDir, duetBuild)+"/", "./cmd/dns", "./cmd/quic", "./cmd/grpc", "./cmd/redis")
 	cmd.Dir = filepath.Join(moduleRoot, "test/programs")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%v: %w\n%s", cmd, err, output)
