@@ -25,14 +25,14 @@ func parseExceptions(text string) (e exceptions, _ error) {
 		} else if prefix, ok := parseDestination(item); ok {
 			e.destinations = append(e.destinations, prefix)
 		} else {
-			return exceptions{}, fmt.Errorf("duet: DUET_EXCEPT: %q is neither a listening port nor a destination; give a list such as 9090,8000-8100,10.0.0.0/8,2001:db8::1", item)
+			return exceptions{}, fmt.Errorf("duet: DUET_EXCEPT: %q is neither a listening port nor a destination; give a list such as :9090,:8000-8100,10.0.0.0/8,2001:db8::1", item)
 		}
 	}
 	return e, nil
 }
 
 func parsePortRange(text string) (_ portRange, ok bool) {
-	from, to, isRange := strings.Cut(text, "-")
+	from, to, isRange := strings.Cut(strings.TrimPrefix(text, ":"), "-")
 	if !isRange {
 		to = from
 	}

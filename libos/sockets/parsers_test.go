@@ -16,15 +16,15 @@ import (
 // The calls themselves are compared with Linux's in test/sockets.
 
 func TestExceptions(t *testing.T) {
-	e, err := parseExceptions(" 80,8000-8100 10.0.0.0/8,,2001:db8::1\r")
+	e, err := parseExceptions(" :80,8000-8100 :9-10 ::1 10.0.0.0/8,,2001:db8::1\r")
 	require.NoError(t, err)
-	for port, want := range map[uint16]bool{80: true, 81: false, 8000: true, 8100: true, 8101: false} {
+	for port, want := range map[uint16]bool{80: true, 81: false, 10: true, 1: false, 8000: true, 8100: true, 8101: false} {
 		assert.Equal(t, want, e.hasPort(port), port)
 	}
-	for addr, want := range map[string]bool{"10.9.8.7": true, "11.0.0.0": false, "2001:db8::1": true, "2001:db8::2": false} {
+	for addr, want := range map[string]bool{"10.9.8.7": true, "::1": true, "11.0.0.0": false, "2001:db8::1": true, "2001:db8::2": false} {
 		assert.Equal(t, want, e.hasDestination(netip.MustParseAddr(addr)), addr)
 	}
-	for _, bad := range []string{"http", "65536", "9-1", "-1", "10.0.0.1:80", "10.0.0.0/33", "fe80::1%eth0", "::ffff:10.0.0.1"} {
+	for _, bad := range []string{"http", "65536", ":", "9-1", "-1", "10.0.0.1:80", "10.0.0.0/33", "fe80::1%eth0", "::ffff:10.0.0.1"} {
 		_, err := parseExceptions("80," + bad)
 		assert.ErrorContains(t, err, `DUET_EXCEPT: "`+bad+`"`)
 	}

@@ -131,7 +131,7 @@ func TestWhatDiffersFromLinux(t *testing.T) {
 			options: protocol not available protocol not available
 			urgent data: operation not supported
 			the kernel's address: true true`},
-		{"except", "DUET_EXCEPT=90, 100-102,198.18.0.0/31", `
+		{"except", "DUET_EXCEPT=:90, 100-102,198.18.0.0/31", `
 			80: false false
 			90: true true
 			101: true true

@@ -48,6 +48,8 @@ func (s *ListenerShare) usable() error {
 	switch {
 	case s.closed || s.listener.closed:
 		return net.ErrClosed
+	case s.listener.portLost:
+		return errPortLost
 	case s.acceptors.expired():
 		return os.ErrDeadlineExceeded
 	}

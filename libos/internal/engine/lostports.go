@@ -60,6 +60,9 @@ func (ln *Listener) losePort() {
 	defer ln.mu.Unlock()
 	ln.portLost = true
 	ln.acceptors.wake()
+	for _, share := range ln.shares {
+		share.acceptors.wake()
+	}
 }
 
 func (c *PacketConn) losePort() {
@@ -67,5 +70,9 @@ func (c *PacketConn) losePort() {
 		c.portLost = true
 		c.readers.wake()
 		c.events.fire(c.loop)
+		for _, share := range c.shares {
+			share.portLost = true
+			share.readers.wake()
+		}
 	})
 }

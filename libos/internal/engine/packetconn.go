@@ -16,7 +16,6 @@ type PacketConn struct {
 	udp      *tcpip.UDPSocket // nil if all its datagrams pass through a kernel socket
 	peer     netip.AddrPort
 	claimed  bool // its port is held with the network server
-	portLost bool
 	received datagramQueue
 	refused  syscall.Errno
 	kernel   kernelUDPSockets
@@ -157,9 +156,6 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 			n, from := c.received.take(p)
 			return n, from, nil
 		}
-		if c.portLost {
-			return 0, netip.AddrPort{}, c.fail("read", errPortLost)
-		}
 		c.await(&c.readers)
 	}
 }
@@ -283,9 +279,6 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort, options *tcpip.SendOpt
 	defer l.mu.Unlock()
 	if err := c.usable(&c.writers); err != nil {
 		return nil, err
-	}
-	if c.portLost {
-		return nil, errPortLost
 	}
 	if c.refused != 0 {
 		return nil, c.takeRefusal()

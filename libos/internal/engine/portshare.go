@@ -33,7 +33,7 @@ func (c *PacketConn) addShare() *PortShare {
 	share.ends = c.ends
 	c.loop.mu.Lock()
 	defer c.loop.mu.Unlock()
-	c.shares, share.closed = append(c.shares, share), c.closed
+	c.shares, share.closed, share.portLost = append(c.shares, share), c.closed, c.portLost
 	return share
 }
 

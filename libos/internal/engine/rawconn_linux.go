@@ -129,6 +129,8 @@ func (s *PortShare) ReadNow(v Vector, peek bool) (Datagram, error) {
 	switch {
 	case s.closed:
 		return Datagram{}, net.ErrClosed
+	case s.portLost:
+		return Datagram{}, errPortLost
 	case s.port.refused != 0:
 		return Datagram{}, s.port.takeRefusal()
 	case s.received.empty():

@@ -17,6 +17,7 @@ type socket struct {
 	lastEvent        tcpip.Instant
 	readers, writers waitQueue
 	closed           bool
+	portLost         bool   // only a UDP socket's is ever set
 	bytesSinceBlock  uint16 // bytes read since it last wrote or blocked; it saturates
 	network          string
 	*ends            // a Conn fills these in when they are first wanted
@@ -115,6 +116,8 @@ func (s *socket) usable(q *waitQueue) error {
 	switch {
 	case s.closed:
 		return net.ErrClosed
+	case s.portLost:
+		return errPortLost
 	case q.expired():
 		return os.ErrDeadlineExceeded
 	}
