@@ -27,11 +27,33 @@ var readmePages = map[string]struct {
 }{
 	"127.0.0.1:8080":   {"http://127.0.0.1:8080/", "Hello, world\n", true},
 	"xdp:eth1":         {"http://198.18.0.2:8080/", "Hello from Duet\n", false},
-	"DUET_ADDR=host":   {"http://198.18.2.2:8080/", "Hello from Duet\n", false},
-	"DUET_LINK=kernel": {"http://127.0.0.1:8080/", "Hello from Duet\n", true},
+	"host ./server":    {"http://198.18.2.2:8080/", "Hello from Duet\n", false},
+	"kernel ./server":  {"http://127.0.0.1:8080/", "Hello from Duet\n", true},
+	"host ./app":       {"http://198.18.2.2:8080/", "unmodified", false},
+	"kernel ./app":     {"http://127.0.0.1:8080/", "unmodified", true},
 	"DUET_LINK=shared": {"http://198.18.1.2:8081/", "Hello, world\n", false},
 	"--disk":           {"http://127.0.0.1:8082/", "hello\n", true},
 }
+
+// readmeApp stands for the program that the README's reader already has.
+const readmeApp = `package main
+
+import (
+	"context"
+	"io"
+	"log"
+	"net/http"
+	"os/signal"
+	"syscall"
+)
+
+func main() {
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	http.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "unmodified") })
+	go func() { log.Fatal(http.ListenAndServe(":8080", nil)) }()
+	<-ctx.Done()
+}
+`
 
 func readmeBlocks(t *testing.T, language string) (blocks []string) {
 	readme, err := os.ReadFile(filepath.Join(moduleRoot, "README.md"))
@@ -65,6 +87,12 @@ func TestReadmeCommands(t *testing.T) {
 			}
 			cmd := exec.Command("sh", "-c", line)
 			cmd.Dir, cmd.Env = dir, []string{"DUET_DIR=" + dir, "PATH=" + os.Getenv("PATH")}
+			if strings.HasPrefix(line, "duet go ") { // It needs Go's caches and settings, and may take minutes.
+				cmd.Env = append(os.Environ(), "PATH="+binDir+":"+os.Getenv("PATH"), "GOPROXY=off", "GOFLAGS=-trimpath -buildvcs=false")
+				output, err := cmd.CombinedOutput()
+				require.NoError(t, err, "%s", output)
+				continue
+			}
 			p := spawn(t, host, cmd)
 			if !background {
 				require.Zero(t, p.awaitExit(t), line)
@@ -79,7 +107,12 @@ func TestReadmeCommands(t *testing.T) {
 					served++
 				}
 			}
-			if strings.Contains(line, "./server") { // these lines are alternatives
+			if strings.Contains(line, "host ./app") { // The kernel would answer on that address too.
+				status, err := host.Run(command([]string{"DUET_DIR=" + dir}, "duet", "status", "--json", "--interval", "0"))
+				require.NoError(t, err, status)
+				require.Regexp(t, `"sent_frames": *[1-9]`, status)
+			}
+			if strings.Contains(line, "./server") || strings.Contains(line, "./app") { // these lines are alternatives
 				p.stopWith(t, syscall.SIGTERM)
 			} else {
 				running = append(running, p)
@@ -111,17 +144,19 @@ func readmeNetwork(t *testing.T) (host, client *testnet.Namespace) {
 	return host, client
 }
 
-// buildReadmeServer builds the README's program as a module of its own.
+// buildReadmeServer builds the README's program in a module of its own, which also has readmeApp.
 func buildReadmeServer(t *testing.T, dir string) {
 	const module = "github.com/duet/duet"
 	root, err := filepath.Abs(moduleRoot)
 	require.NoError(t, err)
 	sums, err := os.ReadFile(filepath.Join(root, "go.sum"))
 	require.NoError(t, err)
+	require.NoError(t, os.MkdirAll(filepath.Join(dir, "cmd/app"), 0o755))
 	for name, content := range map[string]string{
-		"main.go": readmeBlocks(t, "go")[0],
-		"go.sum":  string(sums),
-		"go.mod":  "module server\n\nrequire " + module + " v0.0.0\n\nreplace " + module + " => " + root + "\n",
+		"cmd/app/main.go": readmeApp,
+		"main.go":         readmeBlocks(t, "go")[0],
+		"go.sum":          string(sums),
+		"go.mod":          "module server\n\nrequire " + module + " v0.0.0\n\nreplace " + module + " => " + root + "\n",
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
