@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -97,6 +98,14 @@ func TestTheUsersFlagsApply(t *testing.T) {
 	assert.Contains(t, p.buildAndProbe("-tags", "mine", "-ldflags", "-s -X main.stamp=stamped"), "stamped")
 	assert.Regexp(t, `/compile .* -p main `, log())
 	assert.Contains(t, log(), "/link ")
+}
+
+func TestNoCachedResultStandsInForARunOnDuet(t *testing.T) {
+	p := probeProject(t)
+	plain := p.duetGo("test", "./aaa")
+	plain.Env = slices.DeleteFunc(append(plain.Env, "PROBE_ADDR=127.0.0.1:0"), func(entry string) bool { return strings.HasPrefix(entry, "DUET_") })
+	p.run(plain)
+	assert.NotContains(t, p.assertOnDuet(p.duetGo("test", "./aaa")), "(cached)")
 }
 
 func TestCoverage(t *testing.T) {

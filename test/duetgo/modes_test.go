@@ -61,6 +61,11 @@ func TestModeRace(t *testing.T) {
 	p.assertOnDuet(p.duetGo("test", "-race", "./aaa"))
 }
 
+// Without optimisation, the hooks' frames are largest, and must still fit the linker's limit for nosplit functions.
+func TestModeForDebuggers(t *testing.T) {
+	modeProject(t).buildAndProbe("-gcflags=all=-N -l")
+}
+
 func TestModeCrossCompiled(t *testing.T) {
 	p := modeProject(t)
 	arch, machine := "arm64", elf.EM_AARCH64

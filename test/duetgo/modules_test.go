@@ -30,6 +30,11 @@ func (p *project) useOldSys() {
 func TestTheProgramKeepsItsVersions(t *testing.T) {
 	p := probeProject(t)
 	p.useOldSys()
+	// A module under Duet's path, such as that of the benchmarks, is not Duet.
+	p.write("nested/go.mod", "module "+duetModule+"/nested\n")
+	p.write("nested/nested.go", "package nested\n")
+	p.write("nested.go", "package main\n\nimport _ \""+duetModule+"/nested\"\n")
+	p.run(p.command("go", "mod", "edit", "-require="+duetModule+"/nested@v0.0.0", "-replace="+duetModule+"/nested=./nested"))
 	assert.Contains(t, p.buildAndProbe(), "the old sys")
 	assert.Contains(t, p.run(p.command("go", "version", "-m", "probe")), "golang.org/x/sys\tv0.1.0")
 }

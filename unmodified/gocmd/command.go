@@ -54,7 +54,11 @@ func Run(c Config, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := settingsFor(append(flags, line.flags...), line.dir)
+	flags = append(flags, line.flags...)
+	if line.verb == "test" && mustRunAfresh(flags, os.Environ()) {
+		line.rest = slices.Insert(line.rest, 0, "-count=1")
+	}
+	s, err := settingsFor(flags, line.dir)
 	if err != nil {
 		return err
 	}
@@ -72,6 +76,16 @@ func Run(c Config, args []string) error {
 		return err
 	}
 	return replaceProcess(append([]string{goProgram}, line.with(toolexec)...))
+}
+
+// mustRunAfresh reports whether go test needs -count=1. Its cache watches only the variables that are
+// read while tests run, and Duet may read its own before that.
+func mustRunAfresh(flags []goFlag, environ []string) bool {
+	isCount := func(f goFlag) bool { return f.name == "count" || f.name == "test.count" }
+	isSetting := func(entry string) bool {
+		return strings.HasPrefix(entry, "DUET_") && !strings.HasPrefix(entry, "DUET_GO_SOURCE=")
+	}
+	return slices.ContainsFunc(environ, isSetting) && !slices.ContainsFunc(flags, isCount)
 }
 
 // goEnv holds what `go env` says of the variables that the fields are named after.

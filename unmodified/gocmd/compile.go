@@ -38,6 +38,10 @@ func (t *toolCall) prepareCompile() error {
 			return err
 		}
 	}
+	if path == "syscall" {
+		// Unoptimised, the hooks pass the linker's limit for nosplit functions. The compiler ignores -N for the runtime likewise.
+		t.args = slices.DeleteFunc(t.args, func(arg string) bool { return arg == "-N" })
+	}
 	if path == "main" {
 		return t.importPreload()
 	}

@@ -23,12 +23,13 @@ func (t *toolCall) prepareLink() error {
 	if t.flag("-importcfg") == "" {
 		return nil
 	}
-	p, err := readProgram(t.flag("-importcfg"))
+	imports, err := readImportConfig(t.flag("-importcfg"))
 	if err != nil {
 		return err
 	}
+	p := program{importConfig: imports}
 	if !p.has(preloadPackage) {
-		packages, err := t.buildDuetFor(p)
+		packages, err := t.buildDuetFor(&p)
 		if err != nil {
 			return err
 		}
@@ -47,7 +48,8 @@ func (t *toolCall) prepareLink() error {
 }
 
 // buildDuetFor returns archives of preload and all that it needs, which fit those of the program.
-func (t *toolCall) buildDuetFor(p program) ([]builtPackage, error) {
+// It also finds out whether the program imports Duet.
+func (t *toolCall) buildDuetFor(p *program) ([]builtPackage, error) {
 	// The go command links several programs at once, and each would compile the same packages.
 	defer lockFolder(t.Source.Dir)()
 
@@ -55,16 +57,18 @@ func (t *toolCall) buildDuetFor(p program) ([]builtPackage, error) {
 	if err != nil {
 		return nil, err
 	}
-	flags = append(flags, "-tags="+strings.Join(t.tagsFor(p), ","))
+	flags = append(flags, "-tags="+strings.Join(t.tagsFor(*p), ","))
 	packages, err := t.buildDuet(flags)
 	if err != nil {
 		return nil, fmt.Errorf("build Duet for the program: %w\nThe first build needs the modules in %s, from GOPROXY or the module cache",
 			err, filepath.Join(t.Source.Dir, "go.mod"))
 	}
+	p.importsDuet = slices.ContainsFunc(packages, func(built builtPackage) bool { return inDuet(built.ImportPath) && p.has(built.ImportPath) })
+	t.ProgramImportsDuet = p.importsDuet
 	if err := p.checkLayout(packages); err != nil {
 		return nil, err
 	}
-	again, err := recompileFlags(packages, p)
+	again, err := recompileFlags(packages, *p)
 	if err != nil || len(again) == 0 {
 		return packages, err
 	}

@@ -60,10 +60,11 @@ func (t *toolCall) makePackagePrivate() {
 // redirectImports points the imports of one of Duet's packages at the archives that will be linked.
 func (t *toolCall) redirectImports() error {
 	isAgainstProgram := func(arg string) bool { return strings.HasPrefix(arg, againstProgramFlag) }
-	var p program
+	p := program{importsDuet: t.ProgramImportsDuet}
 	if slices.ContainsFunc(t.args, isAgainstProgram) {
 		var err error
-		if p, err = readProgram(t.ProgramImports); err != nil {
+		p.importConfig, err = readImportConfig(t.ProgramImports)
+		if err != nil {
 			return err
 		}
 	}

@@ -2,8 +2,6 @@ package gocmd
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -11,12 +9,8 @@ import (
 // A program is the set of archives that the go command is about to link.
 type program struct {
 	importConfig
+	// importsDuet is set if it has one of the packages of Duet's that preload needs.
 	importsDuet bool
-}
-
-func readProgram(importcfg string) (program, error) {
-	c, err := readImportConfig(importcfg)
-	return program{c, slices.ContainsFunc(slices.Collect(maps.Keys(c.archives)), inDuet)}, err
 }
 
 func (p program) has(path string) bool { return p.archives[path] != "" }

@@ -25,7 +25,8 @@ type settings struct {
 
 	// ProgramImports names the import configuration of the program's link, while some of Duet's
 	// packages are compiled against the archives in it.
-	ProgramImports string `json:",omitempty"`
+	ProgramImports     string `json:",omitempty"`
+	ProgramImportsDuet bool   `json:",omitempty"`
 }
 
 // toolexecFlag returns the flag that makes the go command call RunTool with these settings.
