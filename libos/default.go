@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
+
+	"github.com/duet/duet/libos/internal/defaultstack"
 )
 
 var defaultStack = newLazyStack(ConfigFromEnv)
@@ -42,6 +45,9 @@ func (l *lazyStack) get() (*Stack, error) {
 	config, err := l.config()
 	if err != nil {
 		return nil, err
+	}
+	if defaultstack.Hooked {
+		config.Logger = slog.New(boundedHandler{})
 	}
 	l.warning.Do(config.warnOfMistakes)
 	st, err := newStack(l.closing, config)

@@ -48,7 +48,7 @@ func (s *socket) bind(local netip.AddrPort) syscall.Errno {
 	switch {
 	case s.listening:
 		local, err = ports.open(s, local)
-	case !addr.IsUnspecified() && !slices.ContainsFunc(e.Addrs(), func(p netip.Prefix) bool { return p.Addr() == addr }):
+	case !addr.IsUnspecified() && !s.stackOwns(addr):
 		err = syscall.EADDRNOTAVAIL
 	case s.stream && local.Port() != 0 && o[optReusePort] == 0 && e.Listens(local.Port()):
 		err = syscall.EADDRINUSE
@@ -60,6 +60,10 @@ func (s *socket) bind(local netip.AddrPort) syscall.Errno {
 		s.local, s.bound = local, true
 	}
 	return s.failOpen("bind", err)
+}
+
+func (s *socket) stackOwns(addr netip.Addr) bool {
+	return s.stack != nil && slices.ContainsFunc(s.stack.Engine().Addrs(), func(p netip.Prefix) bool { return p.Addr() == addr })
 }
 
 func (s *socket) listen() syscall.Errno {

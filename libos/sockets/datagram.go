@@ -125,9 +125,9 @@ func (s *socket) sendOne(payload []byte, out *outgoing, more bool) syscall.Errno
 	var kernel engine.KernelUDP
 	var err error
 	to, source := out.to.Addr(), out.Source
-	if except := &currentEnvironment().except; len(except.destinations) > 0 && !to.IsLoopback() && except.hasDestination(to) {
+	// A server's answer must come from the address and port that were asked.
+	if isClient := s.anyPort && !source.IsValid(); isClient && !to.IsLoopback() && currentEnvironment().except.hasDestination(to) {
 		kernel, err = s.exceptedSocket()
-		source = netip.Addr{}
 	} else {
 		kernel, err = s.udp.Send(payload, out.to, &out.SendOptions, more)
 	}

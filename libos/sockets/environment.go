@@ -23,6 +23,8 @@ type environment struct {
 	localNotice atomic.Bool
 }
 
+func init() { defaultstack.Hooked = true }
+
 // currentEnvironment reads the variables on first use, as libos does, so that a program may set them as it starts.
 var currentEnvironment = sync.OnceValue(func() *environment {
 	env := new(environment)

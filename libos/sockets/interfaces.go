@@ -3,16 +3,20 @@
 package sockets
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
+
+	"github.com/duet/duet/internal/system/kernelsocket"
 )
 
 // The stack's own addresses are listed on an interface that the kernel does not have.
 const (
 	interfaceName  = "duet0"
-	interfaceIndex = 1<<20 - 1 // far above the indexes that the kernel counts up
+	interfaceIndex = kernelsocket.DuetInterfaceIndex
 	interfaceMTU   = 1500
 	loopbackIndex  = 1
 )
@@ -21,7 +25,7 @@ func (env *environment) hasInterface() bool {
 	return testStack == nil && env.err == nil && !env.KernelSockets && !env.HostAddrs
 }
 
-// kernelIndex returns the index of an xdp: link's interface, or zero.
+// kernelIndex returns the index of an xdp: or tap: link's interface, or zero.
 var kernelIndex = sync.OnceValue(func() uint32 {
 	if name := currentEnvironment().Interface; name != "" {
 		if found, err := net.InterfaceByName(name); err == nil {
@@ -30,6 +34,20 @@ var kernelIndex = sync.OnceValue(func() uint32 {
 	}
 	return 0
 })
+
+// isOwnIndex reports whether an interface's index, which may be zero for any, names the stack's link.
+func isOwnIndex(index uint32) bool {
+	return index == 0 || index == interfaceIndex || index == kernelIndex()
+}
+
+// isOnOtherLink reports whether an address has the zone of one of the kernel's other interfaces.
+func (env *environment) isOnOtherLink(addr netip.Addr) bool {
+	zone := addr.Zone()
+	if index, err := strconv.ParseUint(cmp.Or(zone, "0"), 10, 32); err == nil {
+		return !isOwnIndex(uint32(index))
+	}
+	return zone != interfaceName && zone != env.Interface
+}
 
 // indexOf returns the index of the interface that has an address of a socket's.
 func indexOf(addr netip.Addr) uint32 {

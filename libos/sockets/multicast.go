@@ -19,7 +19,7 @@ func (s *socket) setMulticastOption(name optionName, value []byte) syscall.Errno
 	switch {
 	case errno != 0:
 		return errno
-	case index != 0 && index != interfaceIndex && index != kernelIndex():
+	case !isOwnIndex(index) || index == 0 && s.namesForeignAddr(name, value):
 		return syscall.ENODEV
 	case !group.IsValid():
 		return 0
@@ -32,6 +32,18 @@ func (s *socket) setMulticastOption(name optionName, value []byte) syscall.Errno
 		return errnoOf(s.udp.Join(group))
 	}
 	return errnoOf(s.udp.Leave(group))
+}
+
+// namesForeignAddr reports whether an IPv4 option chooses its interface by an address that is not the stack's.
+func (s *socket) namesForeignAddr(name optionName, value []byte) bool {
+	if name.level != unix.IPPROTO_IP || name.name == unix.MCAST_JOIN_GROUP || name.name == unix.MCAST_LEAVE_GROUP {
+		return false
+	}
+	if len(value) >= unix.SizeofIPMreq { // the group comes first
+		value = value[4:]
+	}
+	addr := netip.AddrFrom4([4]byte(value))
+	return !addr.IsUnspecified() && !s.stackOwns(addr)
 }
 
 // parseMulticastOption returns no group for the options that only name an interface.

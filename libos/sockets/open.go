@@ -66,6 +66,8 @@ func stackFor(r request, proto int) (defaultstack.Stack, error) {
 		return nil, nil
 	case r.listening && env.except.hasPort(r.local.Port()), !r.listening && env.except.hasDestination(r.remote.Addr()):
 		return nil, nil
+	case env.isOnOtherLink(r.local.Addr()) || env.isOnOtherLink(r.remote.Addr()):
+		return nil, nil
 	case proto == unix.IPPROTO_MPTCP: // package net then asks for plain TCP, so a link that fails is not tried twice
 		return nil, os.NewSyscallError("socket", syscall.EPROTONOSUPPORT)
 	}
@@ -77,7 +79,7 @@ func stackFor(r request, proto int) (defaultstack.Stack, error) {
 }
 
 func openOn(ctx context.Context, stack defaultstack.Stack, sotype int, r request, open func(proto int) error) error {
-	s := &socket{stream: sotype == syscall.SOCK_STREAM, options: defaultOptions, binding: &binding{stack: stack, listening: r.listening, ctx: ctx}}
+	s := &socket{stream: sotype == syscall.SOCK_STREAM, options: defaultOptions, binding: &binding{stack: stack, listening: r.listening, anyPort: r.local.Port() == 0, ctx: ctx}}
 	fd, errno := descriptors.add(s)
 	if errno != 0 {
 		return os.NewSyscallError("socket", errno)

@@ -32,6 +32,10 @@ func (s *socket) parseSockaddr(b []byte) (netip.AddrPort, syscall.Errno) {
 		return netip.AddrPort{}, syscall.EINVAL
 	case family == syscall.AF_INET6 && s.ipv6:
 		addr = netip.AddrFrom16([16]byte(b[addr6At:])).Unmap()
+		scoped := addr.Is6() && (addr.IsLinkLocalUnicast() || addr.IsLinkLocalMulticast()) && len(b) >= unix.SizeofSockaddrInet6
+		if scoped && !isOwnIndex(binary.NativeEndian.Uint32(b[scopeAt:])) {
+			return netip.AddrPort{}, syscall.ENETUNREACH
+		}
 	default:
 		return netip.AddrPort{}, syscall.EAFNOSUPPORT
 	}

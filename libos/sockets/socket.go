@@ -40,6 +40,7 @@ type socket struct {
 type binding struct {
 	stack     defaultstack.Stack
 	listening bool // it was opened by Listen or ListenPacket
+	anyPort   bool // it has not asked for a particular port
 	// These are as the stack knows them. The local address is invalid for the wildcard of both families.
 	local, remote netip.AddrPort
 	bound         bool

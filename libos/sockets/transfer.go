@@ -77,6 +77,8 @@ func (s *socket) transferBatch(sending bool, first *batchEntry, count uint32, fl
 	}
 	if sending && s.udp != nil {
 		s.udp.Flush()
+	} else if s.udp != nil && (errno == syscall.ECONNREFUSED || errno == syscall.EHOSTUNREACH || errno == syscall.ENETUNREACH) {
+		s.udp.KeepErr(errno) // for the next call
 	}
 	return done, 0
 }

@@ -3,6 +3,7 @@
 package sockets
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"flag"
@@ -114,7 +115,7 @@ func (h host) run(scenario string, env ...string) string {
 
 func TestCallsAnswerAsOnLinux(t *testing.T) {
 	t.Parallel()
-	for scenario := range strings.FieldsSeq("stream options dial reuse copy timeout receive send batches loopback stack allocations") {
+	for scenario := range strings.FieldsSeq("stream options dial reuse copy timeout receive send batches loopback stack allocations goroutines") {
 		t.Run(scenario, func(t *testing.T) {
 			t.Parallel()
 			want := onLinux(t).run(scenario)
@@ -130,6 +131,7 @@ func TestWhatDiffersFromLinux(t *testing.T) {
 		{"refusals", "DUET_EXCEPT=", `
 			options: protocol not available protocol not available
 			urgent data: operation not supported
+			another interface: no such device network is unreachable
 			the kernel's address: true true`},
 		{"except", "DUET_EXCEPT=:90, 100-102,198.18.0.0/31", `
 			80: false false
@@ -138,7 +140,10 @@ func TestWhatDiffersFromLinux(t *testing.T) {
 			103: false false
 			dial: 198.18.0.1:81 true
 			dial: [2001:2::1]:81 false
-			datagram from: 198.18.0.1 answer`},
+			datagram from :0: 198.18.0.1 answer
+			datagram from :53: 198.18.0.2 answer`},
+		{"logger", "DUET_MISSPELT=1", `
+			logged: first WARN`},
 		{"interfaces", "DUET_EXCEPT=", `
 			addresses: [127.0.0.1/8 198.18.0.2/24 198.18.0.3/24 2001:2::2/64]
 			interface: duet0 [198.18.0.2/24 198.18.0.3/24 2001:2::2/64] duet0 up|broadcast|multicast|running`},
@@ -176,6 +181,33 @@ func TestOnTheHostsAddresses(t *testing.T) {
 		a client on the host: false true local
 		a datagram from the host: 5 local 32 8 127.0.0.1:1000 [0/8=00000000c6120003c6120003]
 		multicast: true`), h.run("host", "DUET_LINK=xdp:"+testnet.ServerDevice, "DUET_ADDR=host"))
+}
+
+func TestALeaseIsTakenAndRenewed(t *testing.T) {
+	t.Parallel()
+	h := onDuet(t)
+	testenv.NeedPrograms(t, "dnsmasq")
+	server := exec.Command("dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--port=0", "--no-ping", "--leasefile-ro", "--interface=tap0",
+		"--dhcp-range=198.18.0.50,198.18.0.50,2m", "--dhcp-option=option:T1,3")
+	log, err := server.StderrPipe()
+	require.NoError(t, err)
+	testrig.Start(t, h.ns, server)
+	var stdout bytes.Buffer
+	cmd := h.command("lease", "DUET_ADDR=dhcp")
+	cmd.Stdout = &stdout
+	stdin, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	testrig.Start(t, h.ns, cmd)
+	defer time.AfterFunc(time.Minute, func() { _ = server.Process.Kill() }).Stop()
+	acks := 0
+	for messages := bufio.NewScanner(log); acks < 3 && messages.Scan(); {
+		require.NotContains(t, messages.Text(), "DHCPDECLINE")
+		acks += strings.Count(messages.Text(), "DHCPACK")
+	}
+	require.Equal(t, 3, acks)
+	require.NoError(t, stdin.Close())
+	require.NoError(t, cmd.Wait())
+	assert.Equal(t, "address: 198.18.0.50/24\n", stdout.String())
 }
 
 // lines removes the indentation of a literal that begins with a line break.

@@ -7,7 +7,7 @@
 //	syscall        a system call on one of Duet's descriptors goes to a handler
 //	internal/poll  reads, writes, waiting and deadlines go to Duet in place of the netpoller
 //	net            a new socket may be Duet's; so may the resolver's servers and an interface
-//	runtime        the network stack drains before a normal exit, and can tell if a buffer is on a goroutine's stack
+//	runtime        the network stack drains before a normal exit, and runtime.Stack leaves its goroutines out
 //
 // Duet's descriptors are the numbers from 2^30 to 2^31-1, which the kernel does not hand out in practice.
 //

@@ -141,5 +141,9 @@ func runtimeEdits() []stdedit.Edit {
 		Func:      "runExitHooks",
 		Signature: "func runExitHooks(code int)",
 		Prologue:  "if duetBeforeExit != nil { duetBeforeExit() }",
+	}, {
+		Func:      "Stack",
+		Signature: "func Stack(buf []byte, all bool) int",
+		Calls:     map[string]string{"tracebackothers": "duetTracebackOthers"},
 	}}
 }

@@ -2,6 +2,9 @@ package kernelsocket
 
 import "context"
 
+// DuetInterfaceIndex is that of the interface which `duet go` adds to net.Interfaces. It is far above those that the kernel counts up.
+const DuetInterfaceIndex = 1<<20 - 1
+
 type key struct{}
 
 // Context returns a context under which a Dialer or a ListenConfig opens a kernel socket.

@@ -23,6 +23,9 @@ var Access interface {
 	Drain(ctx context.Context)
 }
 
+// Hooked is set, before any socket is opened, in a program whose package net runs on the default stack.
+var Hooked bool
+
 // A DialFunc is [net.Dialer.DialContext].
 type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -30,7 +33,7 @@ type DialFunc = func(ctx context.Context, network, address string) (net.Conn, er
 type Settings struct {
 	// KernelSockets is true for the links local and kernel, and Local for the first.
 	KernelSockets, Local bool
-	// Interface names the kernel's interface that is an xdp: link, and HostAddrs says that the stack shares its addresses.
+	// Interface names the kernel's interface that is an xdp: or tap: link, and HostAddrs says that the stack shares its addresses.
 	Interface string
 	HostAddrs bool
 	// Addrs is nil unless all of the stack's addresses are given.

@@ -146,6 +146,9 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 	defer c.loop.mu.Unlock()
 	for {
 		err := c.usable(&c.readers)
+		if errors.Is(err, errPortLost) && !c.received.empty() {
+			err = nil // what came before the loss is read first
+		}
 		if err == nil && c.refused != 0 {
 			err = c.takeRefusal()
 		}

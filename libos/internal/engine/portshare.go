@@ -83,6 +83,9 @@ func (s *PortShare) TakeErr() (err syscall.Errno) {
 	return err
 }
 
+// KeepErr puts back such an error, which the caller has taken and cannot report.
+func (s *PortShare) KeepErr(err syscall.Errno) { _ = s.set(func() { s.port.refused = err }) }
+
 // Join makes the port a member of a multicast group, for as long as any of its shares is.
 func (s *PortShare) Join(group netip.Addr) error {
 	if slices.Contains(s.groups, group) {

@@ -43,6 +43,11 @@ func refusals() {
 		show("options", unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, 1), unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_CORK, 1))
 		show("urgent data", unix.Send(fd, []byte("x"), unix.MSG_OOB))
 	})
+	u := listenUDP("udp", ":53")
+	control(u, func(fd int) {
+		show("another interface", unix.SetsockoptInet4Addr(fd, unix.IPPROTO_IP, unix.IP_MULTICAST_IF, [4]byte{127, 0, 0, 1}),
+			unix.Sendto(fd, nil, 0, &unix.SockaddrInet6{Addr: [16]byte{0xfe, 0x80, 15: 1}, Port: 9, ZoneId: 1}))
+	})
 	_, err := net.Listen("tcp", peer4+":81")
 	show("the kernel's address", errors.Is(err, unix.EADDRNOTAVAIL), strings.Contains(err.Error(), "DUET_EXCEPT"))
 }
@@ -60,12 +65,37 @@ func except() {
 	for _, ln := range listeners {
 		show("dial", ln.Addr(), isKernels(must(net.Dial("tcp", ln.Addr().String()))))
 	}
-	c, peer := listenUDP("udp", ":53"), peerUDP(peer4+":1000")
-	sendTo(c, "x", peer4+":1000")
-	_, from, err := peer.ReadFromUDPAddrPort(make([]byte, 1))
-	check(err)
-	sendTo(peer, "answer", from.String())
-	show("datagram from", from.Addr(), readText(c, 6))
+	peer := peerUDP(peer4 + ":1000")
+	for _, local := range []string{":0", ":53"} {
+		c := listenUDP("udp", local)
+		sendTo(c, "x", peer4+":1000")
+		_, from, err := peer.ReadFromUDPAddrPort(make([]byte, 1))
+		check(err)
+		sendTo(peer, "answer", from.String())
+		show("datagram from "+local, from.Addr(), readText(c, 6))
+	}
+}
+
+type remoteLog struct{}
+
+func (remoteLog) Write(p []byte) (int, error) {
+	return must(net.Dial("udp", peer4+":514")).Write(p)
+}
+
+// dialingLogger opens the stack from inside the logger, to which the stack then logs.
+func dialingLogger() {
+	server := peerUDP(peer4 + ":514")
+	log.SetFlags(0)
+	log.SetOutput(remoteLog{})
+	log.Print("first")
+	show("logged", readText(server, 5), readText(server, 4))
+}
+
+// lease shows the address that DHCP has supplied, for as long as the test leaves its input open.
+func lease() {
+	must(net.Listen("tcp", ":80"))
+	must(io.Copy(io.Discard, os.Stdin))
+	show("address", must(net.InterfaceAddrs())[1])
 }
 
 func interfaces() {

@@ -318,3 +318,19 @@ func allocations() {
 		check(err)
 	}))
 }
+
+// goroutines looks for leaked goroutines, as tests do.
+func goroutines() {
+	must(net.Listen("tcp", ":80"))
+	listenUDP("udp", ":53")
+	connect()
+	go func() { select {} }()
+	count := func() int {
+		b := make([]byte, 1<<20)
+		return bytes.Count(b[:runtime.Stack(b, true)], []byte("\n\ngoroutine ")) + 1
+	}
+	for tries := 0; count() > 2 && tries < 100; tries++ {
+		time.Sleep(10 * time.Millisecond)
+	}
+	show("goroutines", count())
+}
