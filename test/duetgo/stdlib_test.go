@@ -50,13 +50,7 @@ func TestGosOwnTestsPassOnDuet(t *testing.T) {
 			for _, name := range run.tests["fail"] {
 				t.Errorf("%s fails, and docs/unmodified.md does not list it:\n%s", name, run.output[name])
 			}
-			if leaked := run.leakedGoroutines(); leaked != nil {
-				for _, stack := range leaked {
-					assert.Contains(t, stack, "created by "+duetModule, "a goroutine that is not Duet's has leaked")
-				}
-			} else {
-				assert.NoError(t, run.err, "%s\nunfinished: %s", run.output[""], run.unfinished())
-			}
+			assert.NoError(t, run.err, "%s\nunfinished: %s", run.output[""], run.unfinished())
 			assert.GreaterOrEqual(t, run.counters.Accepts, standardPackages[path])
 
 			// Each runs alone, because it may hang or end the process.
@@ -113,15 +107,6 @@ type standardRun struct {
 	output   map[string]string
 	counters counters
 	err      error
-}
-
-// leakedGoroutines returns the stacks that net/http's TestMain finds once all its tests have passed.
-func (r standardRun) leakedGoroutines() []string {
-	_, report, found := strings.Cut(r.output[""], "Too many goroutines running after net/http test(s).")
-	if !found {
-		return nil
-	}
-	return strings.Split(report, " instances of:\n")[1:]
 }
 
 func (r standardRun) unfinished() (report string) {
