@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/duet/duet/tcpip"
+import (
+	"github.com/duet/duet/internal/system/notify"
+	"github.com/duet/duet/tcpip"
+)
 
 // A handoff wakes ready goroutines one after another, while the loop holds a time slice (rule 2 of package
 // schedule).
@@ -25,7 +28,7 @@ func (h *handoff) start() {
 	h.resumed, h.watch = make(chan struct{}, 1), make(chan struct{}, 1)
 	go func() {
 		for range h.watch {
-			post(h.resumed)
+			notify.Send(h.resumed)
 		}
 	}()
 }
@@ -42,7 +45,7 @@ func (l *Loop) serveInOrder() {
 		case <-h.resumed: // from an earlier wait
 		default:
 		}
-		post(h.watch)
+		notify.Send(h.watch)
 		if !l.wakeNext() {
 			return
 		}
@@ -72,7 +75,7 @@ func (l *Loop) passOn() {
 	h.passedAt = clock()
 	if l.policy.MayPassOn(h.passedAt) && !l.wakeNext() {
 		h.active = false
-		post(h.resumed)
+		notify.Send(h.resumed)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
@@ -90,15 +91,7 @@ func stoppedTimer(f func()) *time.Timer {
 	return t
 }
 
-func (l *Loop) signal() { post(l.wake) }
-
-// post leaves a token in a channel that has room for one.
-func post(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (l *Loop) signal() { notify.Send(l.wake) }
 
 // run takes turns, and between them does as the policy says.
 func (l *Loop) run() {
@@ -302,7 +295,7 @@ func (l *Loop) arm() bool {
 		if !p.Arm() {
 			return false
 		}
-		post(p.armed)
+		notify.Send(p.armed)
 	}
 	return true
 }

@@ -3,6 +3,8 @@ package engine
 import (
 	"fmt"
 	"os"
+
+	"github.com/duet/duet/internal/system/notify"
 )
 
 // A netpollProbe tells whether Go has polled the kernel's sockets. Go does that only when a processor has
@@ -24,7 +26,7 @@ func newNetpollProbe() (*netpollProbe, error) {
 	go func() {
 		defer close(p.returned)
 		defer r.Close()
-		for token := make([]byte, 1); ; post(p.returned) {
+		for token := make([]byte, 1); ; notify.Send(p.returned) {
 			if _, err := r.Read(token); err != nil {
 				return
 			}
