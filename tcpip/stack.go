@@ -94,7 +94,7 @@ func New(config Config) *Stack {
 	s.boards = recovery.NewPool(&s.pool)
 	s.ports = newPortTable(config.Role, random, &s.siblings)
 	s.listeners, s.udp = newSocketTable[Listener](&s.ports), newSocketTable[UDPSocket](&s.ports)
-	s.conns.byKey, s.options = map[flowKey]*Conn{}, map[*Conn]*connOptions{}
+	s.conns, s.options = newConnTable(), map[*Conn]*connOptions{}
 	s.resets.stack, s.adoption.stack = s, s
 	routes := config.Routes
 	if gateway := config.Gateway; gateway.IsValid() {

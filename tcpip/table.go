@@ -3,6 +3,7 @@ package tcpip
 import (
 	"encoding/binary"
 	"hash/maphash"
+	"math/bits"
 )
 
 // maxConns bounds the connections of a stack, in all states.
@@ -17,28 +18,32 @@ var flowSeed = maphash.MakeSeed()
 
 func keyOf(flow Flow) flowKey { return flowKey(maphash.Comparable(flowSeed, flow)) }
 
+// The cache of recent connections has at least slotsPerConn slots for each connection, up to maxRecentSlots.
 const (
-	// largeTable is the number of connections past which their map no longer stays in the processor's caches.
-	largeTable = 1 << 13
-	recentBits = 15
+	slotsPerConn   = 4
+	maxRecentSlots = 1 << 15
 )
 
 // A connTable finds a stack's connections, in any state, by their flows.
 type connTable struct {
 	byKey  map[flowKey]*Conn
-	recent *recentConns // nil until the table is large
-	last   *Conn        // stands in for recent until then
+	recent recentConns
 }
 
-// recentConns remembers the connections last heard from, so that the busy few
-// among very many are found without the map. Its hash needs no key: a
-// collision costs only the lookup that would have been made anyway.
-type recentConns [1 << recentBits]*Conn
+func newConnTable() connTable {
+	return connTable{byKey: map[flowKey]*Conn{}, recent: make(recentConns, slotsPerConn)}
+}
 
-func (r *recentConns) slot(flow *Flow) **Conn {
+// recentConns remembers the connections last heard from, so that busy ones are found without
+// the map and its two hashes. Its own hash needs no key: a collision costs only the lookup
+// that would have been made anyway. Its length is a power of two.
+type recentConns []*Conn
+
+func (r recentConns) slot(flow *Flow) **Conn {
 	const golden = 0x9e3779b97f4a7c15
 	key := uint64(binary.BigEndian.Uint32(flow.Remote[12:]))<<32 | uint64(flow.LocalPort)<<16 | uint64(flow.RemotePort)
-	return &r[key*golden>>(64-recentBits)]
+	index, _ := bits.Mul64(key*golden, uint64(len(r))) // the product's top bits, which are the best mixed
+	return &r[index]
 }
 
 // carries reports whether c, which may be nil, is the connection of a flow.
@@ -49,10 +54,7 @@ func carries(c *Conn, flow *Flow) bool {
 
 // find returns a flow's connection, or nil.
 func (t *connTable) find(flow *Flow) *Conn {
-	slot := &t.last
-	if t.recent != nil {
-		slot = t.recent.slot(flow)
-	}
+	slot := t.recent.slot(flow)
 	if carries(*slot, flow) {
 		return *slot
 	}
@@ -71,18 +73,15 @@ func (t *connTable) free(flow Flow) bool { return t.byKey[keyOf(flow)] == nil }
 
 func (t *connTable) add(c *Conn) {
 	t.byKey[keyOf(c.flow())] = c
-	if len(t.byKey) > largeTable && t.recent == nil {
-		t.recent = new(recentConns)
+	if slots := len(t.recent); slots < slotsPerConn*len(t.byKey) && slots < maxRecentSlots {
+		t.recent = make(recentConns, 2*slots)
 	}
 }
 
 func (t *connTable) remove(c *Conn) {
 	flow := c.flow()
 	delete(t.byKey, keyOf(flow))
-	t.last = nil
-	if t.recent != nil {
-		*t.recent.slot(&flow) = nil
-	}
+	*t.recent.slot(&flow) = nil
 }
 
 // abandon ends the connections that match.

@@ -12,7 +12,7 @@ func TestRecentConnectionsAgreeWithTheTable(t *testing.T) {
 	p := newPair(t, nic.Info{MTU: 1500, Checksum: true})
 	newCrowd(p, 10_000)
 	s := p.server
-	require.NotNil(t, s.conns.recent)
+	require.Len(t, s.conns.recent, maxRecentSlots)
 	for _, c := range s.conns.byKey {
 		require.Same(t, c, s.conns.find(new(c.flow())))
 	}
