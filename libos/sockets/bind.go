@@ -117,6 +117,7 @@ func (s *socket) destination(to netip.AddrPort) netip.AddrPort {
 
 func (s *socket) setUDP(share *engine.PortShare) {
 	s.udp = share
+	startWithLargerStacks()
 	s.applyOptions(&defaultOptions)
 	count(&counters.UDP)
 }

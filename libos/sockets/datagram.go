@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -18,6 +19,13 @@ import (
 
 // maxSegments bounds the datagrams of one call with UDP_SEGMENT, as in Linux.
 const maxSegments = 128
+
+// LeastStack is a lower bound for the stacks of new goroutines. Package preload points it at the one that the runtime reads.
+var LeastStack = new(uint32)
+
+// startWithLargerStacks is called when a UDP socket is opened. Servers often answer each datagram from a new
+// goroutine. Duet's send runs on that goroutine's stack, and growing the stack would cost more than the send does.
+func startWithLargerStacks() { atomic.StoreUint32(LeastStack, 8<<10) }
 
 func (s *socket) receiveDatagram(m *unix.Msghdr, v engine.Vector, flags int) (int, syscall.Errno) {
 	d, err := s.udp.ReadNow(v, flags&unix.MSG_PEEK != 0)

@@ -4,6 +4,7 @@ package sockets
 
 import (
 	"net"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,8 +22,8 @@ type waitable interface {
 	SetWriteDeadline(time.Time) error
 }
 
-func waitableOf(fd int) waitable {
-	switch s := descriptors.get(fd); {
+func waitableOf(s *socket) waitable {
+	switch {
 	case s == nil:
 	case s.conn != nil:
 		return s.conn
@@ -36,43 +37,29 @@ func waitableOf(fd int) waitable {
 
 // Prepare comes before the first try of a call that may have to wait.
 func Prepare(fd, mode int) error {
-	w := waitableOf(fd)
+	w := waitableOf(descriptors.get(fd))
 	if w == nil {
 		return syscall.EBADF
-	}
-	if _, isUDP := w.(*engine.PortShare); isUDP && mode == 'w' {
-		growStackForSend(-1)
 	}
 	return unlessExiting(w.Prepare(mode == 'w'))
 }
 
-// sendStackBytes is about what the calls that send a datagram need of a goroutine's stack.
-const sendStackBytes = 3 << 10
-
-// growStackForSend has a large frame, which it does not touch if index is negative. Servers often answer each datagram
-// from a new goroutine, whose stack is too small for a send. Growing it costs time for every frame that is on it, so
-// it is cheaper here than at the bottom of those calls.
-//
-//go:noinline
-func growStackForSend(index int) byte {
-	if index < 0 {
-		return 0
-	}
-	var frame [sendStackBytes]byte
-	return frame[index]
-}
-
 // Wait blocks until the call is worth trying again.
 func Wait(fd, mode int) error {
-	if w := waitableOf(fd); w != nil {
+	if w := waitableOf(descriptors.get(fd)); w != nil {
 		return unlessExiting(w.Wait(mode == 'w'))
 	}
 	return syscall.EBADF
 }
 
-// SetDeadline bounds the waiting.
-func SetDeadline(fd int, t time.Time, mode int) (err error) {
-	w := waitableOf(fd)
+// SetDeadline bounds the waiting. The caller holds no reference to the descriptor, and the lowest bit of state says that it is being closed.
+func SetDeadline(fd int, state *uint64, t time.Time, mode int) (err error) {
+	s := descriptors.get(fd)
+	// That bit is set before the number is given up. So if it is clear after the lookup, the number still had its socket.
+	if atomic.LoadUint64(state)&1 != 0 {
+		return net.ErrClosed
+	}
+	w := waitableOf(s)
 	if w == nil {
 		return syscall.EBADF
 	}

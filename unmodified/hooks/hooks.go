@@ -145,5 +145,9 @@ func runtimeEdits() []stdedit.Edit {
 		Func:      "Stack",
 		Signature: "func Stack(buf []byte, all bool) int",
 		Calls:     map[string]string{"tracebackothers": "duetTracebackOthers"},
+	}, {
+		Func:      "gcComputeStartingStackSize",
+		Signature: "func gcComputeStartingStackSize()",
+		Rename:    "gcAverageStartingStackSize",
 	}}
 }

@@ -29,7 +29,7 @@ var read func(int, []byte) (int, error)
 var write func(int, []byte) (int, error)
 
 //go:linkname setDeadline internal/poll.duetSetDeadline
-var setDeadline func(int, time.Time, int) error
+var setDeadline func(int, *uint64, time.Time, int) error
 
 //go:linkname prepare internal/poll.duetPrepare
 var prepare func(int, int) error
@@ -58,11 +58,14 @@ var interfaceAddrs func(*net.Interface, []net.Addr) []net.Addr
 //go:linkname beforeExit runtime.duetBeforeExit
 var beforeExit func()
 
+//go:linkname leastStack runtime.duetLeastStack
+var leastStack uint32
+
 //go:linkname onStack runtime.duetOnStack
 func onStack(unsafe.Pointer) bool
 
 func init() {
-	sockets.OnStack, handler = onStack, sockets.Syscall
+	sockets.OnStack, sockets.LeastStack, handler = onStack, &leastStack, sockets.Syscall
 	for trap, flags := range sockets.Calls() {
 		calls[trap] = flags
 	}
