@@ -1,5 +1,5 @@
 // Package driver defines what Duet's own drivers offer beyond package nic. [Options] are the
-// settings with which a link is opened. Interfaces such as [Carrier], [Steerer] and [DropCounter]
+// settings with which a link is opened. Interfaces such as [StateReporter], [Steerer] and [DropCounter]
 // are abilities that a link may have. The drivers themselves are the packages xdp, tap and dpdk,
 // and the packages beneath this one are helpers that they share.
 //

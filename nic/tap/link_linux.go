@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/driver/handover"
 	"github.com/duet/duet/nic/driver/netdev"
 	"github.com/duet/duet/nic/driver/vlan"
@@ -19,11 +20,13 @@ import (
 const drainLimit = 250 * time.Millisecond
 
 type link struct {
+	driver.StateVar
 	info      nic.Info
 	network   vlan.Network
 	queues    []*queue
 	offered   []nic.Queue // queues, as the user sees them
 	probe     *netdev.Probe
+	watcher   *netdev.Watcher
 	listener  *handover.Listener // nil unless the link was resumed
 	closeOnce sync.Once
 
@@ -55,6 +58,17 @@ func (l *link) addQueues(descriptors []int) error {
 	return nil
 }
 
+// watch follows the device's MTU, and whether it is up. The queues have room for any MTU. The device's hardware
+// address is that of the kernel's end of the wire, and not the link's.
+func (l *link) watch() {
+	l.SetState(driver.State{Info: l.info})
+	l.watcher = l.probe.Watch(func(s netdev.Settings) {
+		if !s.Gone { // The queues report that.
+			l.SetState(s.State(l.info))
+		}
+	})
+}
+
 func (l *link) Info() nic.Info { return l.info }
 
 func (l *link) Up() bool { return l.probe.Up() && l.queues[0].sleeper.Err() == nil }
@@ -66,6 +80,7 @@ func (l *link) Close() (err error) {
 	l.closeOnce.Do(func() {
 		l.stopCounting()
 		l.listener.Close()
+		l.watcher.Close()
 		l.probe.Close()
 		deadline := time.Now().Add(drainLimit)
 		for _, q := range l.queues {

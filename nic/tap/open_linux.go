@@ -39,6 +39,7 @@ func Open(name string, o driver.Options) (nic.Link, error) {
 		return nil, fmt.Errorf("open tap:%s: %w", name, err)
 	}
 	l.startCounting(d.index)
+	l.watch()
 	return l, nil
 }
 

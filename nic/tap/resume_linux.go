@@ -41,6 +41,7 @@ func (l *link) resume(h driver.Handover) error {
 		return err
 	}
 	l.startCounting(int(s.Index))
+	l.watch()
 	l.listener, err = handover.Listen(endSignal, func() {
 		for _, q := range l.queues {
 			q.sleeper.Fail(handover.ErrEnded)

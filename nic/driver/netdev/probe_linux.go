@@ -9,9 +9,10 @@ import (
 
 // A Probe follows one interface by its index, so through a change of name.
 type Probe struct {
-	index  uint32
-	mu     sync.RWMutex
-	socket int // of any family, in the interface's namespace; -1 once closed
+	index    uint32
+	borrowed bool // The socket came from elsewhere, perhaps from another namespace.
+	mu       sync.RWMutex
+	socket   int // of any family, in the interface's namespace; -1 once closed
 }
 
 // NewProbe follows an interface of the calling thread's network namespace.
@@ -29,7 +30,7 @@ func ProbeThrough(socket, index int) (*Probe, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("duplicate a descriptor", err)
 	}
-	return &Probe{index: uint32(index), socket: own}, nil
+	return &Probe{index: uint32(index), borrowed: true, socket: own}, nil
 }
 
 // Up reports IFF_RUNNING (netdevice(7)), which the kernel may update up to a
