@@ -20,12 +20,14 @@ const (
 	netdSlot
 	virtioSlot
 	e1000Slot
+	igbSlot
+	secondIGBSlot
 )
 
 func TestMain(m *testing.M) { guest.Main(m) }
 
-// networkMachine has four NICs on a hub, and Duet's programs built with DPDK.
-func networkMachine(t *testing.T) guest.Machine {
+// networkMachine has the client's NIC and the given ones on a hub, and Duet's programs built with DPDK.
+func networkMachine(t *testing.T, kernel guest.Kernel, modules []string, nics ...[]string) guest.Machine {
 	files := map[string]string{}
 	// DPDK loads every driver in this folder. The bus drivers come along as
 	// libraries, and a second copy here would register itself twice.
@@ -50,11 +52,11 @@ func networkMachine(t *testing.T) guest.Machine {
 	}
 
 	return guest.Machine{
-		Timeout: 8 * time.Minute,
-		Files:   files,
-		Modules: append([]string{"virtio_pci", "virtio_net"}, guest.VFIOModules...),
-		Devices: slices.Concat(
-			guest.NIC(guest.VirtioNet, clientSlot), guest.NIC(guest.VirtioNet, netdSlot),
-			guest.NIC(guest.VirtioNet, virtioSlot), guest.NIC("e1000", e1000Slot)),
+		Kernel:   kernel,
+		Timeout:  30 * time.Minute,
+		Files:    files,
+		Programs: []string{"sh", "ip", "ethtool"},
+		Modules:  append([]string{"virtio_pci", "virtio_net"}, modules...),
+		Devices:  append(guest.NIC(guest.VirtioNet, clientSlot), slices.Concat(nics...)...),
 	}
 }

@@ -19,15 +19,21 @@ import (
 	"github.com/duet/duet/nic/xdp"
 )
 
-const hugePages = 64
+const (
+	hugePages = 64
+	netdNIC   = "netd0"
+)
 
 // TestPCI is one test so that the guest boots once.
 func TestPCI(t *testing.T) {
 	if !guest.Inside() {
-		guest.Run(t, networkMachine(t))
+		guest.Run(t, networkMachine(t, guest.StableKernel, guest.VFIOModules,
+			guest.NIC(guest.VirtioNet, netdSlot), guest.NIC(guest.VirtioNet, virtioSlot), guest.NIC("e1000", e1000Slot)))
 		return
 	}
 	r := newRig(t)
+	r.adopt(t, netdSlot, netdNIC)
+	r.shell(t, "ip link set "+netdNIC+" up")
 	t.Run("xdp-by-port", r.loadsProgramForHostAddress)
 	t.Run("refused-on-kernel-driver", func(t *testing.T) { r.refuses(t, root, clientSlot, "--bind=vfio-pci") })
 
@@ -53,8 +59,8 @@ func TestPCI(t *testing.T) {
 
 // The guest's verifier is older than the host's, and the switches show it only the program for whole addresses.
 func (r *rig) loadsProgramForHostAddress(t *testing.T) {
-	require.NoError(t, r.netd.Namespace.Do(func() error {
-		link, err := xdp.Open(r.netd.Name, driver.Options{PortsOnly: true})
+	require.NoError(t, r.servers.Do(func() error {
+		link, err := xdp.Open(netdNIC, driver.Options{PortsOnly: true})
 		if err != nil {
 			return err
 		}

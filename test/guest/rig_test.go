@@ -23,7 +23,7 @@ import (
 
 const (
 	// patience bounds each step, on an emulated processor of a busy host.
-	patience = 30 * time.Second
+	patience = time.Minute
 	retry    = 200 * time.Millisecond
 
 	root, nobody user = 0, 65534
@@ -32,10 +32,11 @@ const (
 type user uint32
 
 // A rig is the guest's network. The test is the client, on the kernel's
-// stack. Duet's programs run in a namespace that has only netd's NIC, so
+// stack. Duet's programs run in a namespace that lacks the client's NIC, so
 // whatever passes between the two crosses the hub.
 type rig struct {
-	client, netd testnet.Device
+	client  testnet.Device
+	servers *testnet.Namespace
 }
 
 func newRig(t *testing.T) *rig {
@@ -44,19 +45,30 @@ func newRig(t *testing.T) *rig {
 	servers, err := testnet.NewNamespace()
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, servers.Close()) })
-	r := &rig{client: here.Device(interfaceIn(t, clientSlot)), netd: servers.Device(interfaceIn(t, netdSlot))}
+	r := &rig{client: here.Device(interfaceIn(t, clientSlot)), servers: servers}
 
-	link, err := netlink.LinkByName(r.netd.Name)
-	require.NoError(t, err)
-	require.NoError(t, servers.Do(func() error { return here.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
 	require.NoError(t, r.client.AddAddr(testnet.ClientAddr))
-	for _, device := range []testnet.Device{r.client, r.netd} {
-		require.NoError(t, device.SetUp(true))
-		require.NoError(t, device.AwaitCarrier())
-	}
+	require.NoError(t, r.client.SetUp(true))
+	require.NoError(t, r.client.AwaitCarrier())
 	require.NoError(t, os.MkdirAll("/etc", 0o755))
 	require.NoError(t, os.WriteFile("/etc/passwd", []byte("root:x:0:0::/:\nnobody:x:65534:65534::/:\n"), 0o644))
 	return r
+}
+
+// adopt moves the slot's NIC to the servers' namespace, and names it.
+func (r *rig) adopt(t *testing.T, slot guest.Slot, name string) {
+	link, err := netlink.LinkByName(interfaceIn(t, slot))
+	require.NoError(t, err)
+	require.NoError(t, netlink.LinkSetName(link, name))
+	require.NoError(t, r.servers.Do(func() error { return r.client.Namespace.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
+}
+
+// shell runs a script as root among the servers, and returns what it printed.
+func (r *rig) shell(t *testing.T, script string) string {
+	t.Helper()
+	output, err := r.run(t, root, nil, "sh", "-ec", script)
+	require.NoError(t, err, "%s\n%s", script, output)
+	return output
 }
 
 func interfaceIn(t *testing.T, slot guest.Slot) string {
@@ -92,7 +104,7 @@ func command(ctx context.Context, as user, env []string, args ...string) *exec.C
 func (r *rig) run(t *testing.T, as user, env []string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	return r.netd.Namespace.Run(command(ctx, as, env, args...))
+	return r.servers.Run(command(ctx, as, env, args...))
 }
 
 // A server is a program that runs until it is stopped or the test ends.
@@ -106,7 +118,7 @@ func (r *rig) start(t *testing.T, as user, env []string, args ...string) *server
 	s.cmd.Stdout, s.cmd.Stderr = os.Stdout, os.Stdout
 	s.cmd.Cancel = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }
 	s.cmd.WaitDelay = patience
-	require.NoError(t, r.netd.Namespace.Start(s.cmd))
+	require.NoError(t, r.servers.Start(s.cmd))
 	go func() {
 		defer close(s.ended)
 		_ = s.cmd.Wait()
@@ -161,4 +173,11 @@ func (r *rig) requireNeighbour(t *testing.T, host string, slot guest.Slot, want 
 		require.NotEmpty(c, mac)
 		require.Equal(c, want, mac == slot.MAC(), "%s is at %s", host, mac)
 	}, patience, retry)
+}
+
+// clientShell runs a script in the client's namespace.
+func (r *rig) clientShell(t *testing.T, script string) {
+	t.Helper()
+	output, err := command(t.Context(), root, nil, "sh", "-ec", script).CombinedOutput()
+	require.NoError(t, err, "%s\n%s", script, output)
 }

@@ -15,5 +15,6 @@
 //	}
 //
 // It needs Debian on amd64, with qemu-system-x86, cpio and kmod. The first
-// run unpacks Debian's kernel into the user's cache folder; nothing is installed.
+// run unpacks Debian's kernel into the user's cache folder, and a newer QEMU too
+// if the machine has an [IGB] and the installed one lacks it. Nothing is installed.
 package guest

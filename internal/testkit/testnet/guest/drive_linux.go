@@ -30,7 +30,7 @@ func Namespace(s Slot, n int, id string, blockSize int, options ...string) []str
 	return []string{"-device", strings.Join(append([]string{device}, options...), ",")}
 }
 
-// ID is QEMU's name for the slot's controller.
+// ID is QEMU's name for the slot's controller or NIC.
 func (s Slot) ID() string { return fmt.Sprintf("slot%d", s) }
 
 // AwaitFile waits for a device file, which a driver makes some time after it has loaded.

@@ -12,56 +12,101 @@ import (
 	"strings"
 )
 
-// kernelPackage depends on the package of the present kernel.
+// A Kernel is one of Debian's kernels, named by its suite.
+type Kernel string
+
+const (
+	// StableKernel is that of this machine's own release: Linux 6.1 on Debian 12.
+	StableKernel Kernel = ""
+	// CurrentKernel is the newest that Debian had built when it was first used. Remove it from the cache to get a later one.
+	CurrentKernel Kernel = "trixie-backports"
+)
+
+// kernelPackage depends on the package of a suite's present kernel.
 const kernelPackage = "linux-image-amd64"
 
-var kernelDependency = regexp.MustCompile(`Depends: linux-image-(\S+)`)
+var (
+	kernelDependency = regexp.MustCompile(`Depends: linux-image-(\S+)`)
+	// Later kernels come in several packages.
+	partDependency = regexp.MustCompile(`Depends: (linux-(?:base|binary|modules)-\d\S+)`)
+)
 
 // A kernel is an unpacked kernel package.
 type kernel struct{ root, release string }
 
 // cachedKernel downloads and unpacks the kernel, unless the cache has it.
-func cachedKernel() (kernel, error) {
-	depends, err := output(exec.Command("apt-cache", "depends", kernelPackage))
-	match := kernelDependency.FindStringSubmatch(depends)
-	if match == nil {
-		return kernel{}, errors.Join(fmt.Errorf("apt does not know %s; run apt-get update, on Debian", kernelPackage), err)
+func cachedKernel(which Kernel) (kernel, error) {
+	var a archive
+	name := string(which)
+	if which == StableKernel {
+		release, err := a.kernelRelease()
+		if err != nil {
+			return kernel{}, err
+		}
+		name = release
 	}
-	cache, err := os.UserCacheDir()
+	root, err := cached("linux-"+name, func(root string) (err error) {
+		if which != StableKernel {
+			if a, err = backports(filepath.Dir(root), string(which)); err != nil {
+				return err
+			}
+		}
+		return a.unpackKernel(root)
+	})
 	if err != nil {
 		return kernel{}, err
 	}
-	k := kernel{root: filepath.Join(cache, "duet", "linux-"+match[1]), release: match[1]}
-	if _, err := os.Stat(k.image()); err == nil {
-		return k, nil
+	releases, err := os.ReadDir(filepath.Join(root, "lib/modules"))
+	if len(releases) != 1 {
+		return kernel{}, errors.Join(fmt.Errorf("%s does not hold one kernel; remove it", root), err)
 	}
-	return k, k.unpack()
+	return kernel{root: root, release: releases[0].Name()}, nil
 }
 
-// unpack works beside root and renames, so that root is never half made.
-func (k kernel) unpack() error {
-	if err := os.MkdirAll(filepath.Dir(k.root), 0o755); err != nil {
-		return err
+func (a archive) kernelRelease() (string, error) {
+	depends, err := output(a.command("apt-cache", "depends", kernelPackage))
+	match := kernelDependency.FindStringSubmatch(depends)
+	if match == nil {
+		return "", errors.Join(fmt.Errorf("apt does not know %s; run apt-get update, on Debian", kernelPackage), err)
 	}
-	work, err := os.MkdirTemp(filepath.Dir(k.root), "unpack-")
+	return match[1], nil
+}
+
+func (a archive) unpackKernel(root string) error {
+	release, err := a.kernelRelease()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(work)
+	packages := []string{"linux-image-" + release}
+	depends, err := output(a.command("apt-cache", "depends", packages[0]))
+	if err != nil {
+		return err
+	}
+	for _, match := range partDependency.FindAllStringSubmatch(depends, -1) {
+		packages = append(packages, match[1])
+	}
+	if err := a.unpack(root, packages...); err != nil {
+		return err
+	}
 	// Later packages have only usr/lib, and kmod looks in lib.
-	script := exec.Command("sh", "-ec", `apt-get download "linux-image-$0"; dpkg -x ./*.deb root
-		[ -e root/lib ] || ln -s usr/lib root/lib; "$1" -b root "$0"`, k.release, systemProgram("depmod"))
-	script.Dir = work
-	if _, err := output(script); err != nil {
+	if err := os.Symlink("usr/lib", filepath.Join(root, "lib")); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	if err := os.Rename(filepath.Join(work, "root"), k.root); !errors.Is(err, os.ErrExist) { // or another run won
-		return err
-	}
-	return nil
+	_, err = output(exec.Command(systemProgram("depmod"), "-b", root, release))
+	return err
 }
 
-func (k kernel) image() string { return filepath.Join(k.root, "boot", "vmlinuz-"+k.release) }
+// image is beside the modules in later packages, which copy it to /boot when they are installed.
+func (k kernel) image() string {
+	path := filepath.Join(k.root, "boot", "vmlinuz-"+k.release)
+	if _, err := os.Stat(path); err != nil {
+		return filepath.Join(k.root, k.modules(), "vmlinuz")
+	}
+	return path
+}
+
+// modules is the folder of the kernel's modules, under root as in the guest.
+func (k kernel) modules() string { return "/lib/modules/" + k.release }
 
 // moduleFiles returns the named modules and those that they need, in the order of loading.
 func (k kernel) moduleFiles(names []string) ([]string, error) {

@@ -1,0 +1,155 @@
+//go:build guest && linux
+
+package guest
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/testkit/testnet/guest"
+	"github.com/duet/duet/internal/testkit/testnet/testrig"
+)
+
+// An xdpCase is an interface that Duet shares with the host.
+type xdpCase struct {
+	name            string
+	setUp, tearDown string // scripts
+	link            string
+	host            string // the interface of the host's own address, if not link
+	env             []string
+	subnet          int  // 198.18.subnet.0/24; that of the VLAN is 100
+	zeroCopy        bool // on the current kernel
+	queues          int  // the fewest that must be served
+}
+
+const (
+	addVLAN    = "ip link set igb0 up; ip link add link igb0 name vlan100 up type vlan id 100"
+	removeVLAN = "ip link del vlan100; ip link set igb0 down"
+)
+
+var xdpCases = []xdpCase{
+	{name: "igb", link: "igb0", zeroCopy: true, queues: 1, setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
+	{name: "virtio", link: "virtio0", zeroCopy: true, queues: 2,
+		setUp: "ethtool -L virtio0 combined 2; ip link set virtio0 up", tearDown: "ip link set virtio0 down"},
+	{name: "bond", link: "bond1", queues: 1, tearDown: "ip link del bond1",
+		setUp: `ip link add bond1 type bond mode active-backup miimon 100
+			ip link set igb0 master bond1; ip link set igb1 master bond1; ip link set bond1 up`},
+	{name: "vlan-device", link: "vlan100", subnet: 100, queues: 1, setUp: addVLAN, tearDown: removeVLAN},
+	{name: "vlan-tagged", link: "igb0", host: "vlan100", env: []string{"DUET_VLAN=100"}, subnet: 100, zeroCopy: true, queues: 1,
+		setUp: "ethtool -K igb0 rxvlan off; " + addVLAN, tearDown: removeVLAN},
+}
+
+func TestXDPOnCurrentKernel(t *testing.T) { testXDP(t, guest.CurrentKernel) }
+
+// Linux 6.1 has no zero-copy mode for igb or virtio-net.
+func TestXDPOnStableKernel(t *testing.T) { testXDP(t, guest.StableKernel) }
+
+func testXDP(t *testing.T, kernel guest.Kernel) {
+	if !guest.Inside() {
+		virtio, network := guest.MultiQueueNIC(t, virtioSlot, 4)
+		m := networkMachine(t, kernel, []string{"igb", "bonding", "8021q"}, virtio, guest.IGB(igbSlot), guest.IGB(secondIGBSlot))
+		m.Network = network
+		guest.Run(t, m)
+		return
+	}
+	r := newRig(t)
+	r.adopt(t, virtioSlot, "virtio0")
+	r.adopt(t, igbSlot, "igb0")
+	r.adopt(t, secondIGBSlot, "igb1")
+	r.clientShell(t, "ip link add link "+r.client.Name+" name tagged up type vlan id 100; ip addr add 198.18.100.1/24 dev tagged")
+	for i, c := range xdpCases {
+		c.zeroCopy = c.zeroCopy && kernel == guest.CurrentKernel
+		// The hub keeps frames for a NIC that is down, so each case has addresses of its own.
+		t.Run(c.name, func(t *testing.T) {
+			r.sharesWithHost(t, c, fmt.Sprintf("198.18.%d.%d", c.subnet, 30+i), fmt.Sprintf("198.18.%d.%d", c.subnet, 40+i))
+		})
+	}
+}
+
+// sharesWithHost moves bulk data through Duet, while a stream of the host's own lasts from before Duet starts until after it has ended.
+func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string) {
+	useDir(t)
+	host := cmp.Or(c.host, c.link)
+	r.shell(t, c.setUp+"; ip addr add "+hostAddr+"/24 dev "+host)
+	defer r.shell(t, "ip addr flush dev "+host+"; "+c.tearDown)
+	hosts := startTransfer(t, r.dialKernelEcho(t, hostAddr), retry)
+	hosts.awaitProgress(t)
+
+	peer := r.start(t, root, append(c.env, "DUET_LINK=xdp:"+c.link, "DUET_ADDR="+duetAddr+"/24"), "peer")
+	conn := dialEcho(t, peer, duetAddr)
+	sockets, zeroCopy := xdpSockets(t, peer.cmd.Process.Pid)
+	t.Logf("%d AF_XDP sockets, %d of them in zero-copy mode", sockets, zeroCopy)
+	assert.GreaterOrEqual(t, sockets, c.queues)
+	assert.Equal(t, c.zeroCopy, zeroCopy >= c.queues, "zero-copy mode")
+	echoBulk(t, conn)
+	// So many flows reach every queue.
+	for n := range 16 {
+		other := dialEcho(t, peer, duetAddr)
+		require.NoError(t, echo(other, chunk(n)))
+		require.NoError(t, other.Close())
+	}
+	hosts.awaitProgress(t)
+
+	require.NoError(t, conn.Close())
+	peer.stop(t, syscall.SIGTERM)
+	require.Eventually(t, func() bool {
+		attrs, err := r.servers.Device(c.link).Attrs()
+		return err == nil && (attrs.Xdp == nil || !attrs.Xdp.Attached)
+	}, patience, retry, "the XDP program stays")
+	hosts.awaitProgress(t)
+	hosts.finish(t)
+}
+
+// dialKernelEcho returns a connection to the kernel's stack in the servers' namespace, which echoes it.
+func (r *rig) dialKernelEcho(t *testing.T, host string) (conn net.Conn) {
+	listener := testrig.In(t, r.servers, func() (net.Listener, error) { return net.Listen("tcp", host+":0") })
+	defer listener.Close()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		var err error
+		conn, err = net.DialTimeout("tcp", listener.Addr().String(), 5*time.Second)
+		require.NoError(c, err)
+	}, patience, retry)
+	far, err := listener.Accept()
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = conn.Close(), far.Close() })
+	go func() { _, _ = io.Copy(struct{ io.Writer }{far}, struct{ io.Reader }{far}) }()
+	return conn
+}
+
+// xdpSockets asks the kernel how many AF_XDP sockets a process has, and how many of those are in zero-copy mode.
+func xdpSockets(t *testing.T, pid int) (all, zeroCopy int) {
+	process, err := unix.PidfdOpen(pid, 0)
+	require.NoError(t, err)
+	defer unix.Close(process)
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	require.NoError(t, err)
+	seen := map[uint64]bool{}
+	for _, entry := range entries {
+		number, _ := strconv.Atoi(entry.Name())
+		fd, err := unix.PidfdGetfd(process, number, 0)
+		if err != nil {
+			continue // it has been closed
+		}
+		var file unix.Stat_t
+		require.NoError(t, unix.Fstat(fd, &file))
+		if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_XDP && !seen[file.Ino] {
+			seen[file.Ino] = true
+			options, err := unix.GetsockoptInt(fd, unix.SOL_XDP, unix.XDP_OPTIONS)
+			require.NoError(t, err)
+			zeroCopy += options & unix.XDP_OPTIONS_ZEROCOPY
+		}
+		require.NoError(t, unix.Close(fd))
+	}
+	return len(seen), zeroCopy
+}
