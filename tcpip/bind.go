@@ -1,7 +1,6 @@
 package tcpip
 
 import (
-	"math"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -73,7 +72,7 @@ func (t *socketTable[S]) bind(socket *S, at netip.AddrPort, suits func(uint16) b
 	}
 	if port == 0 {
 		var ok bool
-		if port, ok = t.ports.pick(math.MaxInt, free); !ok {
+		if port, ok = t.ports.pickForBind(free); !ok {
 			return at, t.ports.exhausted(syscall.EADDRINUSE)
 		}
 	} else if !free(port) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/duet/duet/tcpip/internal/ip"
@@ -26,6 +27,10 @@ const (
 // steeredTries, for each sibling, bounds the ports that a dial passes over for landing on another queue.
 const steeredTries = 32
 
+// restingPorts is how many of the UDP ports that were closed last are picked only if no other is free.
+// It is half of the smallest range that a stack picks from.
+const restingPorts = 32
+
 // ErrNoPorts says that a stack whose role has only some ports needs more ephemeral ones; see [Stack.SetEphemeral].
 var ErrNoPorts = errors.New("no ephemeral port is free")
 
@@ -35,6 +40,8 @@ type portTable struct {
 	siblings  *sibling.Dispatcher
 	ephemeral []PortBlock
 	users     []int32 // by local port; nil if the stack has all ports
+	resting   [restingPorts]uint16
+	rested    int // how many ports have entered resting
 }
 
 func newPortTable(role Role, random *rand.Rand, siblings *sibling.Dispatcher) portTable {
@@ -95,6 +102,21 @@ func (t *portTable) pick(tries int, take func(port uint16) bool) (uint16, bool) 
 		}
 	}
 	return 0, false
+}
+
+// rest notes that a UDP socket has left a port. A new socket there would get the late answers of
+// the old one, and firewalls would take its datagrams for those of a flow that they had accepted.
+func (t *portTable) rest(port uint16) {
+	t.resting[t.rested%restingPorts] = port
+	t.rested++
+}
+
+// pickForBind is pick, but prefers a port that is not resting.
+func (t *portTable) pickForBind(take func(port uint16) bool) (uint16, bool) {
+	if port, ok := t.pick(math.MaxInt, func(port uint16) bool { return !slices.Contains(t.resting[:], port) && take(port) }); ok {
+		return port, true
+	}
+	return t.pick(math.MaxInt, take)
 }
 
 // pickForDial is pick, but prefers a port whose answers land on this stack's queue.

@@ -43,3 +43,24 @@ func TestEphemeralPortsAreRandomAndRunOut(t *testing.T) {
 	s.from(5001)
 	s.dial()
 }
+
+// A program behind netd may have only one block of ports.
+func TestANewUDPSocketAvoidsThePortsThatWereJustClosed(t *testing.T) {
+	s := newScript(t)
+	s.SetEphemeral([]PortBlock{{40000, 2 * restingPorts}})
+	bind := func() *UDPSocket {
+		u, err := s.BindUDP(netip.AddrPort{}, s.peer, new(inbox))
+		require.NoError(t, err)
+		return u
+	}
+	var ports []uint16
+	for range 1000 {
+		u := bind()
+		require.NotContains(t, ports[max(len(ports)-restingPorts, 0):], u.LocalAddr().Port())
+		ports = append(ports, u.LocalAddr().Port())
+		u.Close()
+	}
+	for range 2 * restingPorts {
+		bind() // the resting ports are used when no other is left
+	}
+}

@@ -87,6 +87,7 @@ func (u *UDPSocket) Close() {
 		return
 	}
 	delete(s.udp.byAddr, u.local)
+	s.ports.rest(u.local.Port())
 	for len(u.groups) > 0 {
 		_ = u.Leave(u.groups[0]) // it is in that one
 	}
