@@ -72,6 +72,43 @@ func testChecksumOffload(f *fixture) {
 	}
 }
 
+// A link may hand a run of one flow's datagrams to the kernel as one frame. The wire must not show it.
+func testRunsOfDatagrams(f *fixture) {
+	if !f.Link.Info().Checksum || f.InMemory {
+		f.Skip("the link does not finish checksums")
+	}
+	type run struct{ flow, size, count int }
+	runs := []run{
+		{0, 1200, 3}, {0, 700, 1}, {0, 1200, 2}, {1, 1200, 1}, {0, 1200, 1}, {0, 1201, 2}, {0, 100, 3},
+		{1, 400, nic.MaxSegments + 2}, {0, f.maxFrame, nic.MaxSuperFrame/f.maxFrame + 2},
+	}
+	offload := f.checksumOffload(udpField)
+	var want, staged [][]byte
+	for _, r := range runs {
+		for range r.count {
+			frame := f.outbound(r.flow, len(want), r.size)
+			want, staged = append(want, frame), append(staged, f.unfinished(frame, offload))
+		}
+	}
+	f.send(offload, staged...)
+	got := f.capture(len(want))
+	require.Len(f, got, len(want))
+	for i, frame := range got {
+		f.requireSameButForID(want[i], frame)
+	}
+}
+
+// requireSameButForID allows for the IPv4 identifier, which the kernel counts up as it cuts a frame.
+func (f *fixture) requireSameButForID(want, got []byte) {
+	start := f.transportStart()
+	require.Equal(f, want[start:], got[start:])
+	if f.near.addr.Is6() {
+		require.Equal(f, want[:start], got[:start])
+	} else {
+		f.requireSoundIPHeader(got)
+	}
+}
+
 func testSegmentationOffload(f *fixture) {
 	if !f.Link.Info().Segmentation {
 		f.Skip("the link does not offer it")
@@ -97,13 +134,7 @@ func testSegmentationOffload(f *fixture) {
 		require.Len(f, got, segments)
 		for i, frame := range got {
 			start := i * c.segment
-			want := f.tcp(firstSeq+uint32(start), payload[start:min(start+c.segment, c.size)])
-			require.Equal(f, want[transportStart:], frame[transportStart:], "segment %d of %v", i, c)
-			if f.near.addr.Is6() {
-				require.Equal(f, want[:transportStart], frame[:transportStart])
-			} else {
-				f.requireSoundIPHeader(frame)
-			}
+			f.requireSameButForID(f.tcp(firstSeq+uint32(start), payload[start:min(start+c.segment, c.size)]), frame)
 		}
 	}
 }

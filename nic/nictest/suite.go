@@ -87,6 +87,7 @@ func Run(t *testing.T, open Opener) {
 		{"CorruptFrameIsNotGood", plain, testCorruptFrameIsNotGood},
 		{"ChecksumOffload", plain, testChecksumOffload},
 		{"SegmentationOffload", plain, testSegmentationOffload},
+		{"RunsOfDatagrams", plain, testRunsOfDatagrams},
 		{"IPv6", config6(1500), testEverythingOnce},
 		{"AddressComesLater", Config{MTU: 1500, Options: driver.Options{Queues: 1}}, testAddressComesLater},
 		{"NoAllocation", plain, testNoAllocation},

@@ -83,7 +83,7 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 func (q *queue) Stage(size int, offload nic.Offload) []byte { return q.StageHead(size, nil, offload) }
 
 func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
-	if len(q.staged) == maxStaged {
+	if q.joinLast(); len(q.staged) == maxStaged {
 		return nil
 	}
 	record, head := virtio.Append(&q.outgoing, q.longest, size, tail, offload)
@@ -93,7 +93,14 @@ func (q *queue) StageHead(size int, tail []byte, offload nic.Offload) []byte {
 	return head
 }
 
+func (q *queue) joinLast() {
+	if virtio.JoinLast(&q.outgoing, q.staged[q.flushed:]) {
+		q.staged = q.staged[:len(q.staged)-1]
+	}
+}
+
 func (q *queue) Flush() (pending bool, err error) {
+	q.joinLast()
 	for q.flushed = len(q.staged); q.sent < len(q.staged); q.sent++ {
 		q.staged[q.sent].Finish()
 		_, errno := q.transfer(unix.SYS_WRITEV, unsafe.Pointer(&q.staged[q.sent]), q.staged[q.sent].Pieces())

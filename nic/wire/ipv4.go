@@ -87,6 +87,12 @@ func (p IPv4) Put(src, dst netip.Addr, proto Protocol, totalLen int) {
 	be.PutUint32(p, first)
 }
 
+// SetTotalLen changes the packet's length.
+func (p IPv4) SetTotalLen(length int) {
+	be.PutUint16(p[2:], uint16(length))
+	p.setChecksum()
+}
+
 // SetTTL replaces the 64 that Put writes.
 func (p IPv4) SetTTL(ttl uint8) {
 	p[8] = ttl

@@ -30,6 +30,9 @@ func (p IPv6) Put(src, dst netip.Addr, next Protocol, totalLen int) {
 	be.PutUint64(p, 6<<60|uint64(totalLen-IPv6Len)<<16|uint64(next)<<8|defaultTTL)
 }
 
+// SetTotalLen changes the packet's length, which includes the header.
+func (p IPv6) SetTotalLen(length int) { be.PutUint16(p[4:], uint16(length-IPv6Len)) }
+
 // SetHopLimit replaces the 64 that Put writes.
 func (p IPv6) SetHopLimit(hops uint8) { p[7] = hops }
 

@@ -78,7 +78,7 @@ func newBulkSender(index, longest int) (*bulkSender, error) {
 func (b *bulkSender) waiting() bool { return b.staged > 0 }
 
 func (b *bulkSender) stage(size int, tail []byte, offload nic.Offload) []byte {
-	if b.staged == bulkFrames {
+	if b.joinLast(); b.staged == bulkFrames {
 		return nil
 	}
 	record, head := virtio.Append(&b.space, b.longest, size, tail, offload)
@@ -90,8 +90,15 @@ func (b *bulkSender) stage(size int, tail []byte, offload nic.Offload) []byte {
 	return head
 }
 
+func (b *bulkSender) joinLast() {
+	if virtio.JoinLast(&b.space, b.records[b.sent:b.staged]) {
+		b.staged--
+	}
+}
+
 // flush loses a frame that the kernel refuses. If the device has gone, the AF_XDP socket says so.
 func (b *bulkSender) flush(unsent *atomic.Uint64) (pending bool) {
+	b.joinLast()
 	for i := b.sent; i < b.staged; i++ {
 		b.records[i].Finish()
 	}

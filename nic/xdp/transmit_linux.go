@@ -25,6 +25,7 @@ type transmitter struct {
 	outbound   *outboundFilter // nil unless ports alone are taken
 	unsummed   []byte          // the staged frame's transport packet, if its checksum is yet to be finished
 	sumAt      int
+	run        datagramRun
 	down       bool // as of the last kick
 	unsent     atomic.Uint64
 }
@@ -59,6 +60,9 @@ func (q *queue) Stage(size int, offload nic.Offload) []byte {
 		return q.toFilter(q.bulk.stage(size, nil, offload), nil, offload)
 	}
 	frame := q.stageOnRing(size)
+	if frame != nil && q.bulk != nil && !q.down {
+		q.run.stagedOnRing(frame, offload)
+	}
 	if frame != nil && offload.ChecksumStart != 0 {
 		q.unsummed, q.sumAt = frame[offload.ChecksumStart:], int(offload.ChecksumOffset)
 	}
@@ -82,7 +86,7 @@ func (q *queue) toFilter(head, tail []byte, offload nic.Offload) []byte {
 
 // unstage takes back the last frame staged. Its memory stays as it is until the next Stage.
 func (q *queue) unstage(head []byte) {
-	q.unsummed = nil
+	q.unsummed, q.run = nil, datagramRun{}
 	switch {
 	case q.bulk != nil && q.bulk.waiting():
 		q.bulk.staged--
@@ -102,7 +106,7 @@ func (q *queue) finishStaged() {
 	if q.outbound != nil && q.outbound.head != nil {
 		q.filterStaged()
 	}
-	if q.unsummed != nil {
+	if q.unsummed != nil && !q.moveRunToBulk() {
 		wire.Finish(q.unsummed, q.sumAt)
 		q.unsummed = nil
 	}
@@ -175,6 +179,7 @@ func (q *queue) Flush() (pending bool, err error) {
 
 func (q *queue) flushRing() (pending bool, err error) {
 	q.tx.publish()
+	q.run = datagramRun{}
 	// In copy mode one kick sends at most 32 descriptors, so kick for as long
 	// as that helps. Every round takes or completes one, which bounds the loop.
 	for taken := q.tx.consumer.Load(); taken != q.tx.next; {

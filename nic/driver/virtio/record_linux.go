@@ -40,17 +40,27 @@ func Append(space *[]byte, longest, size int, tail []byte, offload nic.Offload) 
 	return r, first[HeaderLen:]
 }
 
+// first returns the header, and the frame without its tail.
+func (r *Record) first() (*Header, []byte) {
+	piece := unsafe.Slice(r[0].Base, r[0].Len)
+	return (*Header)(piece), piece[HeaderLen:]
+}
+
 // Finish completes the header, once the frame has been filled.
 func (r *Record) Finish() {
-	if first := unsafe.Slice(r[0].Base, r[0].Len); first[gsoTypeField] != unix.VIRTIO_NET_HDR_GSO_NONE && isIPv6(first[HeaderLen:]) {
-		first[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV6
+	if header, frame := r.first(); header[gsoTypeField] == unix.VIRTIO_NET_HDR_GSO_TCPV4 && isIPv6(frame) {
+		header[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV6
 	}
 }
 
-func isIPv6(frame []byte) bool {
-	etherType := frame[nic.HeaderLen-2:]
-	if binary.BigEndian.Uint16(etherType) == unix.ETH_P_8021Q && len(etherType) >= vlan.TagLen+2 {
-		etherType = etherType[vlan.TagLen:]
+// networkStart returns the offset of a frame's IP header.
+func networkStart(frame []byte) int {
+	if binary.BigEndian.Uint16(frame[nic.HeaderLen-2:]) == unix.ETH_P_8021Q && len(frame) >= nic.HeaderLen+vlan.TagLen {
+		return nic.HeaderLen + vlan.TagLen
 	}
-	return binary.BigEndian.Uint16(etherType) == unix.ETH_P_IPV6
+	return nic.HeaderLen
+}
+
+func isIPv6(frame []byte) bool {
+	return binary.BigEndian.Uint16(frame[networkStart(frame)-2:]) == unix.ETH_P_IPV6
 }
