@@ -52,6 +52,20 @@ func (c *Cache) StoreUint32(m Memory, off int, v uint32) error {
 	return nil
 }
 
+// CompareAndSwapUint32 is StoreUint32 if the word in memory is old, as one atomic
+// step, and reports whether it was. A swap that fails fetches and changes nothing.
+//
+// It fails as StoreUint32 does, but after an error that wraps ErrLimit the swap has been made.
+func (c *Cache) CompareAndSwapUint32(m Memory, off int, old, v uint32) (swapped bool, err error) {
+	word, err := m.word(off)
+	if err != nil || !atomic.CompareAndSwapUint32((*uint32)(word.base), old, v) {
+		return false, err
+	}
+	var written [wordSize]byte
+	binary.NativeEndian.PutUint32(written[:], v)
+	return true, c.keepCoherent(word, written[:])
+}
+
 // word checks alignment on every machine, since arm64 may fault without it.
 func (m Memory) word(off int) (Memory, error) {
 	if !m.holds(off, wordSize) {

@@ -16,6 +16,8 @@ type Adopted struct {
 	loop         *Loop
 	conn         net.Conn
 	stream       nonblock.Stream
+	notifier     nonblock.Notifier // nil unless the stream is one
+	onReadable   func()
 	postedWrites atomic.Int32
 	writer       sync.WaitGroup // the goroutine in AwaitWrite
 	done         chan struct{}  // closed when conn is
@@ -33,6 +35,8 @@ type Adopted struct {
 func (e *Engine) Adopt(c net.Conn) (*Adopted, error) {
 	_ = c.SetDeadline(time.Time{}) // a task has no deadlines
 	a := &Adopted{loop: e.pickLoop(), conn: c, stream: nonblock.Of(c), done: make(chan struct{}), linger: -1}
+	a.notifier, _ = a.stream.(nonblock.Notifier)
+	a.onReadable = func() { a.update(func() { a.awaitingRead = false }) }
 	e.backgroundWriters.Add(1)
 	if err := e.track((*shutdownCloser)(a)); err != nil {
 		_ = a.Close()
@@ -85,13 +89,15 @@ func (a *Adopted) TryRead(p []byte) (int, error) {
 	}
 	n, err := a.stream.TryRead(p)
 	if err != nil || n == len(p) {
-		a.update(func() { a.awaitingRead = false })
+		a.onReadable()
 		return n, bare(err)
 	}
-	go func() {
-		a.stream.AwaitRead()
-		a.update(func() { a.awaitingRead = false })
-	}()
+	if a.notifier == nil || !a.notifier.NotifyRead(a.onReadable) {
+		go func() {
+			a.stream.AwaitRead()
+			a.onReadable()
+		}()
+	}
 	return n, nil
 }
 

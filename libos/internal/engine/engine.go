@@ -136,7 +136,7 @@ func Start(config Config) (*Engine, error) {
 // abandon undoes a Start that has failed with err.
 func (e *Engine) abandon(link nic.Link, err error) error {
 	for _, l := range e.loops {
-		l.netpoll.close()
+		l.netpoll.Close()
 	}
 	_ = link.Close()
 	return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/duet/duet/internal/operations/capture"
 	"github.com/duet/duet/internal/system/notify"
+	"github.com/duet/duet/libos/internal/netpoll"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/tcpip"
@@ -36,7 +37,7 @@ type Loop struct {
 	engine    *Engine
 	wake      chan struct{}
 	mailbox   mailbox
-	netpoll   *netpollProbe
+	netpoll   *netpoll.Probe
 	requeue   func()
 	yield     func()      // to the goroutines that were woken all at once
 	alarm     *time.Timer // wakes the sleeping loop for the stack's timers
@@ -71,11 +72,11 @@ type Loop struct {
 }
 
 func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
-	netpoll, err := newNetpollProbe()
+	probe, err := netpoll.NewProbe()
 	if err != nil {
 		return nil, err
 	}
-	l := &Loop{engine: e, wake: make(chan struct{}, 1), netpoll: netpoll, stack: tcpip.New(config)}
+	l := &Loop{engine: e, wake: make(chan struct{}, 1), netpoll: probe, stack: tcpip.New(config)}
 	l.waiters.lock, l.policy.Mode = &l.mu, e.config.Polling
 	l.requeue, l.yield = newRequeuer().requeue, runtime.Gosched
 	if config.Siblings != nil {
@@ -95,7 +96,7 @@ func (l *Loop) signal() { notify.Send(l.wake) }
 
 // run takes turns, and between them does as the policy says.
 func (l *Loop) run() {
-	defer l.netpoll.close()
+	defer l.netpoll.Close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.handoff.start()
@@ -159,8 +160,8 @@ func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work)
 	case schedule.Yield:
 		return l.yieldBy(polling, runtime.Gosched)
 	case schedule.PollKernel:
-		if !l.netpoll.renew() {
-			return l.yieldBy(paused, l.netpoll.await)
+		if !l.netpoll.Renew() {
+			return l.yieldBy(paused, l.netpoll.Await)
 		}
 	case schedule.ShortSleep:
 		l.withoutLock(paused, shortSleep)

@@ -1,4 +1,4 @@
-package engine
+package netpoll
 
 import (
 	"fmt"
@@ -7,22 +7,23 @@ import (
 	"github.com/duet/duet/internal/system/notify"
 )
 
-// A netpollProbe tells whether Go has polled the kernel's sockets. Go does that only when a processor has
+// A Probe tells whether Go has polled the kernel's sockets. Go does that only when a processor has
 // nothing to run, or else every 10 ms, and a loop that yields is still something to run. So the loop writes a
 // byte to a pipe, which a goroutine reads. The byte arrives only once some processor has polled.
-type netpollProbe struct {
+type Probe struct {
 	pipe     *os.File
 	returned chan struct{}
 	inFlight bool
 	token    [1]byte
 }
 
-func newNetpollProbe() (*netpollProbe, error) {
+// NewProbe returns a probe with no byte on its way.
+func NewProbe() (*Probe, error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, fmt.Errorf("%w; raise the limit on open files", err)
 	}
-	p := &netpollProbe{pipe: w, returned: make(chan struct{}, 1)}
+	p := &Probe{pipe: w, returned: make(chan struct{}, 1)}
 	go func() {
 		defer close(p.returned)
 		defer r.Close()
@@ -35,10 +36,11 @@ func newNetpollProbe() (*netpollProbe, error) {
 	return p, nil
 }
 
-func (p *netpollProbe) close() { _ = p.pipe.Close() }
+// Close ends the probe's goroutine.
+func (p *Probe) Close() { _ = p.pipe.Close() }
 
-// renew writes the next byte, or reports false if the last one has not arrived.
-func (p *netpollProbe) renew() bool {
+// Renew writes the next byte, or reports false if the last one has not arrived.
+func (p *Probe) Renew() bool {
 	if p.inFlight {
 		select {
 		case <-p.returned:
@@ -50,13 +52,13 @@ func (p *netpollProbe) renew() bool {
 	return true
 }
 
-// await blocks until the last byte has arrived, and writes the next.
-func (p *netpollProbe) await() {
+// Await blocks until the last byte has arrived, and writes the next.
+func (p *Probe) Await() {
 	<-p.returned
 	p.send()
 }
 
-func (p *netpollProbe) send() {
+func (p *Probe) send() {
 	_, err := p.pipe.Write(p.token[:])
 	p.inFlight = err == nil
 }

@@ -21,6 +21,13 @@ type Stream interface {
 	AwaitWrite()
 }
 
+// A Notifier is a [Stream] that can sometimes wait to read without a goroutine.
+type Notifier interface {
+	// NotifyRead takes the place of AwaitRead, unless it reports false. It calls
+	// ready once, which must not block, on any goroutine and perhaps before it returns.
+	NotifyRead(ready func()) bool
+}
+
 // A Provider is a connection that has a Stream of its own.
 type Provider interface {
 	// Stream hands the connection over to the caller, who must close it.
