@@ -81,9 +81,8 @@ func prepareAFPacket(d *device, o driver.Options, p *profile) error {
 		return fmt.Errorf("%w; raise ulimit -n", err)
 	}
 	packetInterfaces[id] = true
-	p.up = probe.Up
+	p.kernel = probe
 	p.release = func() {
-		probe.Close()
 		delete(packetInterfaces, id)
 		_ = unix.Close(fd)
 	}

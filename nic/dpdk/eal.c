@@ -16,6 +16,7 @@
 
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_timer.h>
 
 static struct {
 	pthread_mutex_t lock;
@@ -61,6 +62,13 @@ struct launch {
 	sem_t done;
 };
 
+static sem_t timers_due;
+
+void duet_eal_run_timers(void)
+{
+	sem_post(&timers_due);
+}
+
 // rte_eal_init pins its thread and makes it the main lcore, whose mempool
 // caches no goroutine may come upon. So the thread is not one of Go's.
 static void *main_lcore(void *arg)
@@ -69,8 +77,10 @@ static void *main_lcore(void *arg)
 	if (rte_eal_init(launch->argc, launch->argv) < 0)
 		launch->result = rte_errno > 0 ? -rte_errno : -EINVAL;
 	sem_post(&launch->done);
+	// Only an lcore can run timers. DPDK gives the first one those that other threads set.
 	for (;;)
-		pause();
+		if (sem_wait(&timers_due) == 0)
+			rte_timer_manage();
 	return NULL;
 }
 
@@ -80,6 +90,7 @@ int duet_eal_start(int argc, char **argv, bool keep_log)
 	launch.argc = argc;
 	launch.argv = argv;
 	sem_init(&launch.done, 0, 0);
+	sem_init(&timers_due, 0, 0);
 	log_to(keep_log ? fopencookie(NULL, "w", (cookie_io_functions_t){.write = keep}) : stderr);
 
 	// DPDK's threads inherit this mask, which leaves the process's signals to
@@ -97,6 +108,11 @@ int duet_eal_start(int argc, char **argv, bool keep_log)
 	while (sem_wait(&launch.done) != 0)
 		;
 	return launch.result;
+}
+
+bool duet_eal_is_physical(void)
+{
+	return rte_eal_iova_mode() == RTE_IOVA_PA;
 }
 
 enum {

@@ -10,13 +10,14 @@ package dpdk
 #cgo CFLAGS: -I/usr/include/dpdk -include rte_config.h -D_GNU_SOURCE -DALLOW_EXPERIMENTAL_API
 #cgo amd64 CFLAGS: -I/usr/include/x86_64-linux-gnu/dpdk -march=corei7
 #cgo arm64 CFLAGS: -I/usr/include/aarch64-linux-gnu/dpdk -march=armv8-a+crc
-#cgo LDFLAGS: -lrte_ethdev -lrte_mbuf -lrte_mempool -lrte_eal -ldl
+#cgo LDFLAGS: -lrte_ethdev -lrte_mbuf -lrte_mempool -lrte_timer -lrte_eal -ldl
 #include <stdlib.h>
 #include "glue.h"
 */
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -27,6 +28,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/sysfs"
 )
 
 // control is held around every call into DPDK but those of a queue: its
@@ -35,8 +38,9 @@ var control sync.Mutex
 
 // eal is the state of the environment layer, which a process can try to start only once.
 var eal struct {
-	tried bool
-	err   error
+	tried    bool
+	physical bool // Devices are given physical addresses.
+	err      error
 }
 
 // Warm does the part of Open that needs no device, while another process may still have that. Most of it
@@ -47,14 +51,18 @@ func Warm(device string) {
 		control.Lock()
 		defer control.Unlock()
 		// Huge pages that are taken now may be free by the time of Open.
-		_ = startEAL(d.bus, hugeMiB("/sys", allPages) >= hugeStartMiB)
+		_ = startEAL(needsOf(sysfs.Host, d), hugeMiB("/sys", allPages) >= hugeStartMiB)
 	}
 }
 
 // startEAL starts the environment layer if it has not been. With onlyHuge it does
 // nothing if that would be without huge pages. The caller holds control.
-func startEAL(first bus, onlyHuge bool) error {
+func startEAL(first needs, onlyHuge bool) error {
 	if eal.tried {
+		if eal.err == nil && first.physical && !eal.physical {
+			return errors.New("the device has no IOMMU and needs physical addresses, but DPDK has started with virtual ones; " +
+				"restart the program, and have it open this device first")
+		}
 		return eal.err
 	}
 	// This runs on a fresh goroutine, so that DPDK's threads do not inherit, and keep
@@ -64,7 +72,7 @@ func startEAL(first bus, onlyHuge bool) error {
 	return <-done
 }
 
-func chooseArgsAndStart(first bus, onlyHuge bool, extra []string) error {
+func chooseArgsAndStart(first needs, onlyHuge bool, extra []string) error {
 	var cpus unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &cpus); err != nil {
 		return os.NewSyscallError("sched_getaffinity", err)
@@ -74,10 +82,17 @@ func chooseArgsAndStart(first bus, onlyHuge bool, extra []string) error {
 
 	// Free huge pages may still be out of this user's or container's reach.
 	args := ealArgs(extra, &cpus, prefix, first, true)
-	if hugeMiB("/sys", freePages) < hugeStartMiB || dryRun(args) != nil {
-		if onlyHuge {
-			return nil
+	switch {
+	case hugeMiB("/sys", freePages) >= hugeStartMiB && dryRun(args) == nil:
+	case onlyHuge:
+		return nil
+	case first.physical: // The kernel may move ordinary pages.
+		if len(extra) > 0 && hugeMiB("/sys", freePages) >= hugeStartMiB {
+			return dryRun(args)
 		}
+		return fmt.Errorf("the device has no IOMMU, so DPDK needs %d MiB of free huge pages that this process may use; "+
+			"run echo 128 > /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", hugeStartMiB)
+	default:
 		args = ealArgs(extra, &cpus, prefix, first, false)
 		if len(extra) > 0 {
 			if err := dryRun(args); err != nil {
@@ -95,8 +110,12 @@ func chooseArgsAndStart(first bus, onlyHuge bool, extra []string) error {
 	if code := C.duet_eal_start(C.int(len(args)), &argv[0], C.bool(!hasOption(extra, "--log-level"))); code < 0 {
 		eal.err = fmt.Errorf("start DPDK: %w; %s", dpdkError(code), seeLog)
 	}
+	eal.physical = eal.err == nil && bool(C.duet_eal_is_physical())
 	return eal.err
 }
+
+// runTimers runs the drivers' timers that are due, on DPDK's own thread.
+func runTimers() { C.duet_eal_run_timers() }
 
 // dryRun tries args in a child process. Given bad ones, DPDK prints pages
 // of usage, exits or aborts, depending on its version.

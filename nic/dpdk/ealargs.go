@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/sysfs"
 )
 
 const (
@@ -30,10 +32,20 @@ const (
 	noDevice = "ffff:ff:1f.7"
 )
 
-// ealArgs returns DPDK's command line, given the bus of the first device. A
+// needs is what a device asks of the environment layer, which starts before it has seen any.
+type needs struct {
+	pinned   bool // A PCI device pins all of DPDK's memory.
+	physical bool // No IOMMU translates for it.
+}
+
+func needsOf(root sysfs.Root, d *device) needs {
+	return needs{pinned: d.bus == pciBus, physical: d.bus == pciBus && root.NeedsPhysicalAddresses(d.name)}
+}
+
+// ealArgs returns DPDK's command line, given the needs of the first device. A
 // default gives way to an extra argument on the same subject, as DPDK 25.11
 // refuses an option given twice.
-func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, first bus, huge bool) []string {
+func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, first needs, huge bool) []string {
 	args := []string{"duet"}
 	add := func(arg string, rivals ...string) {
 		name, _, _ := strings.Cut(arg, "=")
@@ -47,11 +59,15 @@ func ealArgs(extra []string, cpus *unix.CPUSet, prefix string, first bus, huge b
 	add("--no-telemetry", "--telemetry")
 	add("--log-level=error")
 	add("--allow="+noDevice, "-b", "--block", "--no-pci")
+	if first.physical {
+		// Left to itself, DPDK picks virtual addresses on any machine that has an IOMMU group, even a made-up one.
+		add("--iova-mode=pa")
+	}
 
 	sized := []string{"--socket-mem", "--numa-mem", "--memory-size"}
 	huge = huge || hasOption(extra, "--in-memory", "--huge-dir", "--socket-mem", "--numa-mem")
 	size := plainMiB
-	if first == pciBus {
+	if first.pinned {
 		size = pinnedMiB
 	}
 	if huge && !hasOption(extra, "--no-huge") {

@@ -34,13 +34,13 @@ func TestEALArgs(t *testing.T) {
 		{"--huge-dir /h", false, lcores + always + " --no-shconf -m 64 --huge-dir /h"},
 		{"-l 3 --socket-mem=0,512", false, "duet " + always + " --in-memory -l 3 --socket-mem=0,512"},
 	} {
-		assert.Equal(t, c.want, strings.Join(ealArgs(strings.Fields(c.extra), &cpus, "p", virtualBus, c.huge), " "))
+		assert.Equal(t, c.want, strings.Join(ealArgs(strings.Fields(c.extra), &cpus, "p", needs{}, c.huge), " "))
 	}
 }
 
 func TestSmallPagesForAPCIDeviceFitVFIOsMappings(t *testing.T) {
 	const pagesPerMiB, defaultEntryLimit = 256, 65535
-	args := ealArgs(nil, &unix.CPUSet{}, "p", pciBus, false)
+	args := ealArgs(nil, &unix.CPUSet{}, "p", needs{pinned: true}, false)
 	size, err := strconv.Atoi(args[slices.Index(args, "-m")+1])
 	require.NoError(t, err)
 	assert.LessOrEqual(t, size*pagesPerMiB, defaultEntryLimit)

@@ -25,12 +25,17 @@ int duet_eal_start(int argc, char **argv, bool keep_log);
 // duet_eal_dry_run reports whether it starts in a child process, whose
 // standard error is log_fd.
 bool duet_eal_dry_run(int argc, char **argv, int log_fd);
+// duet_eal_is_physical reports whether devices are given physical addresses.
+bool duet_eal_is_physical(void);
+// duet_eal_run_timers has that thread run the rte_timers that are due, and does not wait for it.
+void duet_eal_run_timers(void);
 // duet_log_take moves the kept log to out and returns its length.
 size_t duet_log_take(char out[DUET_LOG_LEN]);
 
 // port.c
 
 struct duet_abilities {
+	const char *driver;
 	uint8_t mac[6];
 	uint16_t mtu, max_mtu, max_queues;
 	bool rss, checksum, segmentation;
@@ -64,6 +69,8 @@ void duet_port_list_groups(uint16_t port, void *macs, uint32_t count);
 // duet_port_drops leaves out alone if the driver does not count.
 void duet_port_drops(uint16_t port, struct duet_drops *out);
 int duet_port_interrupt_fd(uint16_t port, uint16_t queue);
+// duet_port_mac leaves mac alone if the driver cannot say.
+void duet_port_mac(uint16_t port, uint8_t mac[6]);
 bool duet_port_has_carrier(uint16_t port);
 // duet_port_is_lost reports whether the device was reset or removed.
 bool duet_port_is_lost(uint16_t port);

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/sysfs"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/driver/rss"
@@ -22,8 +23,6 @@ import (
 )
 
 const (
-	// watchPeriod is how long the loss of a device may go unnoticed.
-	watchPeriod = 200 * time.Millisecond
 	// Close offers the last frames for up to drainLimit, and then gives the
 	// device lingerTime to fetch them.
 	drainLimit = 200 * time.Millisecond
@@ -54,19 +53,19 @@ func Open(device string, o driver.Options) (nic.Link, error) {
 }
 
 type link struct {
+	driver.StateVar
 	port     *port
 	queues   []*queue
 	offered  []nic.Queue // queues, as the user sees them
 	network  vlan.Network
 	steering rss.Table
 
-	failure  atomic.Pointer[error] // set once the device is lost
-	closing  atomic.Bool
-	asking   sync.Mutex // held by the calls that use the port beside the queues
-	claim    []int      // see [link.Claim]
-	counts   portDrops  // as last read
-	stop     chan struct{}
-	watching sync.WaitGroup
+	failure atomic.Pointer[error] // set once the device is lost
+	closing atomic.Bool
+	asking  sync.Mutex // held by the calls that use the port beside the queues
+	claim   []int      // see [link.Claim]
+	counts  portDrops  // as last read
+	monitor *monitor
 }
 
 func open(text string, o driver.Options, prepare func(*device, driver.Options) (*profile, error)) (*link, error) {
@@ -89,8 +88,8 @@ func open(text string, o driver.Options, prepare func(*device, driver.Options) (
 	if err != nil {
 		return nil, err
 	}
-	l := &link{network: vlan.Network{ID: o.VLAN}, stop: make(chan struct{})}
-	if err = startEAL(d.bus, false); err == nil {
+	l := &link{network: vlan.Network{ID: o.VLAN}}
+	if err = startEAL(needsOf(sysfs.Host, d), false); err == nil {
 		l.port, err = openPort(d, profile)
 	}
 	if err == nil {
@@ -104,7 +103,7 @@ func open(text string, o driver.Options, prepare func(*device, driver.Options) (
 		_ = l.release(profile)
 		return nil, err
 	}
-	l.watching.Go(l.watch)
+	l.monitor = startMonitor(l)
 	return l, nil
 }
 
@@ -136,19 +135,9 @@ func (l *link) wakeDescriptors() (wakeSource, []int) {
 	return source, fds
 }
 
-// watch turns the loss of the device into an error on every queue.
-func (l *link) watch() {
-	ticker := time.NewTicker(watchPeriod)
-	defer ticker.Stop()
-	for !l.port.isLost() {
-		select {
-		case <-l.stop:
-			return
-		case <-ticker.C:
-		}
-	}
-	err := fmt.Errorf("dpdk:%s was reset or removed: %w", l.port.device.name, unix.ENODEV)
-	l.failure.Store(&err)
+// fail gives every queue an error, unless they have one.
+func (l *link) fail(err error) {
+	l.failure.CompareAndSwap(nil, &err)
 	for _, q := range l.queues {
 		q.sleeper.interrupt()
 	}
@@ -163,14 +152,27 @@ func (l *link) err() error {
 
 func (l *link) Info() nic.Info { return l.port.info }
 
+// String says how the port is driven.
+func (l *link) String() string {
+	wake := map[wakeSource]string{
+		wakeByTimer:      "polled on a timer when idle",
+		wakeByInterrupt:  "polled on a timer when idle, until its interrupt is seen to work",
+		wakeByDescriptor: "woken by the kernel",
+	}
+	return fmt.Sprintf("DPDK's %s, %s", l.port.driver, wake[l.queues[0].sleeper.source])
+}
+
 func (l *link) Up() bool {
 	l.asking.Lock()
 	defer l.asking.Unlock()
 	switch {
 	case l.closing.Load() || l.err() != nil:
 		return false
-	case l.port.profile.up != nil:
-		return l.port.profile.up()
+	case l.port.profile.kernel != nil:
+		return l.port.profile.kernel.Up()
+	case l.port.device.bus == pciBus: // Each question to such a driver may be a message to firmware or to the host.
+		state, _ := l.State()
+		return !state.Down
 	default:
 		return l.port.hasCarrier()
 	}
@@ -189,8 +191,7 @@ func (l *link) Close() error {
 	if !l.beginClose() {
 		return net.ErrClosed
 	}
-	close(l.stop)
-	l.watching.Wait()
+	l.monitor.close()
 	l.dropClaim()
 	if l.err() == nil {
 		l.drain()
@@ -223,6 +224,7 @@ func (l *link) release(profile *profile) (err error) {
 	if l.port != nil {
 		err = l.port.close()
 	}
+	profile.kernel.Close()
 	if profile.release != nil {
 		profile.release()
 	}

@@ -3,6 +3,7 @@
 package dpdk
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -38,7 +39,8 @@ func preparePCI(d *device, o driver.Options, p *profile) error {
 		}
 		return nil
 	}
-	return checkPCI(sysfs.Host, d.name)
+	p.virtualFunction = sysfs.Host.LinkName(sysfs.PCIDevices, d.name, "physfn") != ""
+	return cmp.Or(checkPCI(sysfs.Host, d.name), checkPrivilege(sysfs.Host, d, hasCapability))
 }
 
 // usesMSIX reports whether the device at address has MSI-X vectors in use.
@@ -67,6 +69,8 @@ func checkPCI(root sysfs.Root, address string) error {
 		return fmt.Errorf("%s is not a network device; list those with dpdk-devbind.py --status", address)
 	case bound == sysfs.VFIODriver:
 		return checkVFIOGroup(root, address)
+	case sysfs.IsUIO(bound) && root.IsTranslated(address):
+		return fmt.Errorf("%s is bound to %s, which cannot program the IOMMU that blocks the device's DMA; %s, or boot with iommu=pt", address, bound, bind)
 	case sysfs.NeedsNoVFIO(bound):
 		return nil
 	case bound == "":
@@ -74,6 +78,22 @@ func checkPCI(root sysfs.Root, address string) error {
 	default:
 		return fmt.Errorf("%s is bound to %s, not vfio-pci; %s", address, bound, bind)
 	}
+}
+
+// checkPrivilege names the capability that the device's driver needs and the process lacks. DPDK would only say that it found no device.
+func checkPrivilege(root sysfs.Root, d *device, has func(capability int) bool) error {
+	switch bound := root.Driver(d.name); {
+	case root.NeedsPhysicalAddresses(d.name) && !has(unix.CAP_SYS_ADMIN):
+		// Without it, /proc/self/pagemap shows zeros.
+		return fmt.Errorf("the device has no IOMMU, so DPDK must read physical addresses: %w", missingCapability("CAP_SYS_ADMIN"))
+	case !sysfs.IsBifurcated(bound):
+		return nil
+	case !has(unix.CAP_NET_RAW):
+		return fmt.Errorf("%s gives out raw Ethernet queues only with privilege: %w", bound, missingCapability("CAP_NET_RAW"))
+	case d.mtu != 0 && !has(unix.CAP_NET_ADMIN):
+		return fmt.Errorf("mtu= changes the kernel's interface on %s: %w", bound, missingCapability("CAP_NET_ADMIN"))
+	}
+	return nil
 }
 
 func checkVFIOGroup(root sysfs.Root, address string) error {

@@ -3,10 +3,12 @@
 package dpdk
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/sysfs"
 	"github.com/duet/duet/internal/system/sysfs/sysfstest"
@@ -25,6 +27,7 @@ func fakeRoot(t *testing.T, class, driver, vfioNode string) sysfs.Root {
 	}
 	if vfioNode == "noiommu-7" {
 		tree[sysfs.PCIDevices+"/7/name"] = "vfio-noiommu\n"
+		tree["/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"] = "Y\n"
 	}
 	return sysfstest.New(t, tree)
 }
@@ -54,4 +57,37 @@ func TestOnlyMSIXVectorsCount(t *testing.T) {
 		root := sysfstest.New(t, sysfstest.Tree{fakeDevice + "/msi_irqs/31": kind})
 		assert.Equal(t, want, usesMSIX(root, fakeAddress), kind)
 	}
+}
+
+func TestDevicesWithoutAnIOMMUGetPhysicalAddresses(t *testing.T) {
+	d := &device{bus: pciBus, name: fakeAddress}
+	for _, c := range []struct {
+		driver, node string
+		physical     bool
+	}{
+		{"vfio-pci", "7", false}, {"mlx5_core", "vfio", false},
+		{"vfio-pci", "noiommu-7", true}, {"uio_pci_generic", "vfio", true}, {"igb_uio", "vfio", true},
+	} {
+		root := fakeRoot(t, "0x020000", c.driver, c.node)
+		args := ealArgs(nil, &unix.CPUSet{}, "p", needsOf(root, d), true)
+		assert.Equal(t, c.physical, slices.Contains(args, "--iova-mode=pa"), "%+v", c)
+		if c.physical {
+			assertExplains(t, checkPrivilege(root, d, granted(unix.CAP_NET_RAW)), "physical addresses", "CAP_SYS_ADMIN")
+			assert.NoError(t, checkPrivilege(root, d, granted(unix.CAP_SYS_ADMIN)))
+		}
+	}
+}
+
+func granted(capabilities ...int) func(int) bool {
+	return func(capability int) bool { return slices.Contains(capabilities, capability) }
+}
+
+func TestMellanoxNeedsCapabilities(t *testing.T) {
+	root, d := fakeRoot(t, "0x020000", "mlx5_core", "vfio"), &device{bus: pciBus, name: fakeAddress}
+	assert.NoError(t, checkPrivilege(fakeRoot(t, "0x020000", "vfio-pci", "7"), d, granted()))
+	assertExplains(t, checkPrivilege(root, d, granted()), "mlx5_core", "CAP_NET_RAW")
+	assert.NoError(t, checkPrivilege(root, d, granted(unix.CAP_NET_RAW)))
+	d.mtu = 9000
+	assertExplains(t, checkPrivilege(root, d, granted(unix.CAP_NET_RAW)), "mtu=", "CAP_NET_ADMIN")
+	assert.NoError(t, checkPrivilege(root, d, granted(unix.CAP_NET_RAW, unix.CAP_NET_ADMIN)))
 }

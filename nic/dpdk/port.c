@@ -65,7 +65,11 @@ int duet_port_abilities(uint16_t port, struct duet_abilities *out)
 	    (err = rte_eth_dev_get_mtu(port, &out->mtu)) != 0)
 		return err;
 	memcpy(out->mac, mac.addr_bytes, sizeof(out->mac));
-	out->max_mtu = RTE_MIN((uint32_t)info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+	out->driver = info.driver_name;
+	// This is rte_eth_dev_configure's own rule. A driver that states both limits may leave the FCS out of a frame, as gve does.
+	out->max_mtu = info.max_mtu;
+	if (info.max_mtu == UINT16_MAX || info.max_rx_pktlen <= info.max_mtu)
+		out->max_mtu = RTE_MIN((uint32_t)info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
 	out->max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues);
 	out->rss = (info.flow_type_rss_offloads & RSS_FIELDS) != 0;
 	out->checksum = (info.tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS;
@@ -169,6 +173,13 @@ void duet_port_drops(uint16_t port, struct duet_drops *out)
 int duet_port_interrupt_fd(uint16_t port, uint16_t queue)
 {
 	return rte_eth_dev_rx_intr_ctl_q_get_fd(port, queue);
+}
+
+void duet_port_mac(uint16_t port, uint8_t mac[6])
+{
+	struct rte_ether_addr now;
+	if (rte_eth_macaddr_get(port, &now) == 0)
+		memcpy(mac, now.addr_bytes, sizeof(now.addr_bytes));
 }
 
 bool duet_port_has_carrier(uint16_t port)

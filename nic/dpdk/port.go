@@ -45,6 +45,8 @@ type port struct {
 	id      C.uint16_t
 	device  *device
 	profile *profile
+	quirks  quirks
+	driver  string
 	info    nic.Info
 	config  C.struct_duet_port_config
 	rings   []*C.struct_duet_queue
@@ -85,15 +87,19 @@ func (p *port) plan() error {
 	if code := C.duet_port_abilities(p.id, &can); code < 0 {
 		return fmt.Errorf("query the device: %w; %s", dpdkError(code), seeLog)
 	}
-	if p.device.mtu > int(can.max_mtu) {
-		return fmt.Errorf("mtu=%d is too much for the device; give at most %d", p.device.mtu, can.max_mtu)
+	p.driver = C.GoString(can.driver)
+	p.quirks = driverQuirks[p.driver]
+	maxMTU := min(int(can.max_mtu), cmp.Or(p.quirks.maxMTU, nic.MaxMTU))
+	if p.device.mtu > maxMTU {
+		return fmt.Errorf("mtu=%d is too much for the device; give at most %d", p.device.mtu, maxMTU)
 	}
-	portMTU := cmp.Or(p.device.mtu, min(int(can.mtu), nic.MaxMTU))
+	// A port starts with an MTU of 1500 even if it cannot carry that, as on Google's networks.
+	portMTU := cmp.Or(p.device.mtu, min(int(can.mtu), maxMTU))
 	p.info = nic.Info{
 		MAC:          cmp.Or(p.profile.mac, *(*nic.MAC)(unsafe.Pointer(&can.mac))),
 		MTU:          cmp.Or(p.profile.mtu, portMTU),
 		Checksum:     bool(can.checksum) && !p.profile.noOffloads,
-		Segmentation: bool(can.segmentation) && !p.profile.noOffloads,
+		Segmentation: bool(can.segmentation) && !p.profile.noOffloads && !p.quirks.segmentsOnlyIPv4,
 	}
 	queues := min(p.profile.queues, int(can.max_queues))
 	if !bool(can.rss) && !p.profile.spreadsFlows {
@@ -177,6 +183,15 @@ func (p *port) interruptFD(queue int) int {
 }
 
 func (p *port) hasCarrier() bool { return bool(C.duet_port_has_carrier(p.id)) }
+
+// mac returns the address that the stack has on the port now.
+func (p *port) mac() nic.MAC {
+	mac := p.info.MAC
+	if p.profile.mac == (nic.MAC{}) {
+		C.duet_port_mac(p.id, (*C.uint8_t)(&mac[0]))
+	}
+	return mac
+}
 
 // isLost reports whether the device was reset or removed.
 func (p *port) isLost() bool {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/netdev"
 )
 
 // maxQueues bounds the queues of one link.
@@ -45,12 +46,28 @@ type profile struct {
 	unchecked nic.ChecksumState // of a frame that the device did not vouch for
 
 	closeOnInterruptThread bool
+	virtualFunction        bool
+	// kernel follows the interface behind a virtual device, whose driver follows neither its carrier nor its MTU.
+	kernel *netdev.Probe
 
 	// The hooks may be nil.
 	started func(*port) error // has the last word on Open
 	gone    func(*port) bool  // finds a loss for which DPDK has no event
-	up      func() bool       // stands in for a driver that does not follow its carrier
 	release func()            // runs once the port is closed, or failed to open
+}
+
+// quirks are what a driver's source shows and its stated abilities do not.
+type quirks struct {
+	maxMTU           int
+	segmentsOnlyIPv4 bool // A link offers segmentation for both families or for none.
+	needsTimers      bool
+}
+
+var driverQuirks = map[string]quirks{
+	// Its watchdog, which alone reports a reset, is an rte_timer.
+	"net_ena": {segmentsOnlyIPv4: true, needsTimers: true},
+	// The device writes at most 2 KiB to a buffer, starting with two bytes of padding.
+	"net_gve": {maxMTU: 2048 - 2 - nic.HeaderLen},
 }
 
 // prepare checks what it can before DPDK sees the device, because DPDK's own

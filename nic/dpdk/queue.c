@@ -157,6 +157,36 @@ static void request_offload(const struct duet_queue *q, struct rte_mbuf *m, cons
 	}
 }
 
+// finish_checksum does the device's work for a frame in one mbuf whose checksum field holds pseudo_sum.
+static void finish_checksum(struct rte_mbuf *m, const struct duet_staged *s, uint16_t pseudo_sum)
+{
+	uint8_t *segment = rte_pktmbuf_mtod_offset(m, uint8_t *, s->checksum_start);
+	memcpy(segment + s->checksum_offset, &pseudo_sum, sizeof(pseudo_sum));
+	uint16_t sum = ~rte_raw_cksum(segment, s->len - s->checksum_start);
+	if (sum == 0 && s->checksum_offset == offsetof(struct rte_udp_hdr, dgram_cksum))
+		sum = 0xffff; // RFC 768
+	memcpy(segment + s->checksum_offset, &sum, sizeof(sum));
+	m->ol_flags = 0;
+}
+
+// offload reports whether the frame can be sent. DPDK has one flag for the checksums of both families, and
+// ENA sets it if the device can do either. So a driver may refuse a frame, which is then summed here.
+static bool offload(const struct duet_queue *q, struct rte_mbuf *m, const struct duet_staged *s)
+{
+	uint16_t pseudo_sum;
+	if ((uint32_t)s->checksum_start + s->checksum_offset + sizeof(pseudo_sum) > m->data_len)
+		return false;
+	memcpy(&pseudo_sum, rte_pktmbuf_mtod_offset(m, uint8_t *, s->checksum_start + s->checksum_offset), sizeof(pseudo_sum));
+	request_offload(q, m, s);
+	// This must happen only once, because some drivers rewrite the checksum field here.
+	if (rte_eth_tx_prepare(q->port, q->index, &m, 1) == 1)
+		return true;
+	if (m->nb_segs > 1 || (m->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0)
+		return false;
+	finish_checksum(m, s, pseudo_sum);
+	return true;
+}
+
 static void drop(struct duet_queue *q, struct rte_mbuf **frames, unsigned count)
 {
 	rte_pktmbuf_free_bulk(frames, count);
@@ -175,11 +205,8 @@ static void move_staged_to_backlog(struct duet_queue *q)
 			m->data_len = s->len;
 		else
 			ok = fill_chain(q, m, q->supers[supers++], s->len);
-		if (ok && s->checksum_start != 0) {
-			request_offload(q, m, s);
-			// This must happen only once, because some drivers rewrite the checksum field here.
-			ok = rte_eth_tx_prepare(q->port, q->index, &m, 1) == 1;
-		}
+		if (ok && s->checksum_start != 0)
+			ok = offload(q, m, s);
 		if (ok)
 			q->backlog[q->backlog_count++] = m;
 		else

@@ -72,9 +72,7 @@ func (q *queue) Receive(batch []nic.Frame) (int, error) {
 func (q *queue) fetch(interrupt bool) {
 	C.duet_queue_receive(q.ring, C.bool(interrupt))
 	q.delivered = 0
-	if q.ring.received_count > 0 {
-		q.sleeper.noteTraffic()
-	}
+	q.sleeper.noteBurst(int(q.ring.received_count))
 }
 
 // isOurs does a NIC's address filtering for a port that sees all that passes

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic/driver"
+	"github.com/duet/duet/nic/driver/netdev"
 )
 
 func prepareTAP(d *device, o driver.Options, p *profile) error {
@@ -37,6 +38,17 @@ func prepareTAP(d *device, o driver.Options, p *profile) error {
 	// full segments, counting the Ethernet header into the MTU, and in 25.11
 	// loses an mbuf for each frame that it sums while the interface is down.
 	p.noOffloads = true
+	p.started = func(port *port) error {
+		var request unix.Ifreq
+		if err := unix.IoctlIfreq(port.interruptFD(0), unix.TUNGETIFF, &request); err != nil {
+			return fmt.Errorf("find the TAP device's name: %w", err)
+		}
+		iface, err := netlink.LinkByName(request.Name())
+		if err == nil {
+			p.kernel, err = netdev.NewProbe(iface.Attrs().Index)
+		}
+		return err
+	}
 	p.gone = func(port *port) bool {
 		var request unix.Ifreq
 		return errors.Is(unix.IoctlIfreq(port.interruptFD(0), unix.TUNGETIFF, &request), unix.EBADFD)

@@ -18,7 +18,6 @@ import (
 	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/nic"
-	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/nictest"
 )
 
@@ -85,15 +84,7 @@ func ipFrame(t *testing.T, id uint16, protocol layers.IPProtocol, transport tran
 // net_tap's offloads, which Open leaves off, stand in for a NIC's. They work
 // for segments well below the MTU, and ignore what the checksum field holds.
 func TestOffloadsReachTheDriver(t *testing.T) {
-	tap := testrig.Namespace(t).Device("tap0")
-	l := testrig.In(t, tap.Namespace, func() (*link, error) {
-		return open(tapDevice, options, func(d *device, o driver.Options) (*profile, error) {
-			p, err := prepare(d, o)
-			p.noOffloads = false
-			return p, err
-		})
-	})
-	t.Cleanup(func() { assert.NoError(t, l.Close()) })
+	l, tap := openWithOffloads(t)
 	require.True(t, l.Info().Segmentation)
 	wire, q := nictest.PacketWire(t, tap), l.Queues()[0]
 

@@ -56,6 +56,7 @@ func TestVirtio(t *testing.T) {
 			}
 			require.Equal(t, frame, nextFrame(t, q).Data)
 		}
+		assert.False(t, q.sleeper.polls(), "the interrupt has proved itself")
 	})
 
 	// nic.Offload is in virtio's terms, so the way through DPDK's must lead back to them.

@@ -80,6 +80,24 @@ func (r Root) BindCommands(address string) string {
 }
 
 // NeedsNoVFIO reports whether DPDK can use a NIC that is bound to a driver: one of UIO's, or one that it works beside.
-func NeedsNoVFIO(driver string) bool {
-	return slices.Contains([]string{"igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core", "mana"}, driver)
+func NeedsNoVFIO(driver string) bool { return IsUIO(driver) || IsBifurcated(driver) }
+
+// IsUIO reports whether a driver hands a device to a program without the IOMMU's protection.
+func IsUIO(driver string) bool { return driver == "igb_uio" || driver == "uio_pci_generic" }
+
+// IsBifurcated reports whether a driver keeps its device while DPDK uses some of the queues.
+func IsBifurcated(driver string) bool {
+	return slices.Contains([]string{"mlx4_core", "mlx5_core", "mana"}, driver)
+}
+
+// NeedsPhysicalAddresses reports whether DPDK must give a PCI device physical addresses. It
+// does so for every device on VFIO once the no-IOMMU mode is allowed.
+func (r Root) NeedsPhysicalAddresses(address string) bool {
+	driver := r.Driver(address)
+	return IsUIO(driver) || driver == VFIODriver && r.Read("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "Y"
+}
+
+// IsTranslated reports whether the kernel has an IOMMU translate a PCI device's DMA, so that physical addresses do not work.
+func (r Root) IsTranslated(address string) bool {
+	return strings.HasPrefix(r.Read(PCIDevices, address, "iommu_group/type"), "DMA")
 }
