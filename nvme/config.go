@@ -34,6 +34,8 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// ReadOnly makes every write fail with an error that matches syscall.EROFS.
 	ReadOnly bool
+	// NoDiscard keeps discards from the device, so that an image keeps the space that it has.
+	NoDiscard bool
 	// Timeout bounds the opening, and each command with any resets and
 	// reconnects that it needs. The default is 30 s. On file: the kernel's own
 	// timeouts apply instead.
@@ -63,6 +65,10 @@ func (c *Config) takeOptions(options url.Values) error {
 			// A URL cannot grant what the program has given up.
 			c.ReadOnly = c.ReadOnly || on
 			example = "true"
+		case "discard":
+			var on bool
+			on, err = strconv.ParseBool(cmp.Or(value, "true"))
+			c.NoDiscard, example = !on, "false"
 		case "memory":
 			var size uint64
 			size, err = humanize.ParseBytes(value)

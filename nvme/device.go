@@ -25,12 +25,15 @@ const (
 
 // A Device is an open drive, target or file. Any goroutine may call it.
 type Device struct {
+	labelled
 	url     string
 	driver  block.Driver
 	info    Info
 	zeroes  []byte
 	shared  *sharedQueue
 	flushes flushHistory
+	// partition is zero for a whole disk.
+	partition Partition
 	// partialWrites serialise the writes that cover only part of a block. A block's number selects its lock.
 	partialWrites [64]sync.Mutex
 
@@ -93,7 +96,11 @@ func (d *Device) BlockSize() int { return d.info.BlockSize }
 
 // SyscallConn gives access to the descriptor of a file: device, for example to
 // take a lease on the file. On other transports the error matches errors.ErrUnsupported.
+// So it does for a partition, because other programs may be using the same file.
 func (d *Device) SyscallConn() (syscall.RawConn, error) {
+	if d.partition.Number != 0 {
+		return nil, fmt.Errorf("a partition has no file descriptor of its own: %w", errors.ErrUnsupported)
+	}
 	if conn, ok := d.driver.(syscall.Conn); ok {
 		return conn.SyscallConn()
 	}
@@ -186,7 +193,9 @@ func (d *Device) newSplitter() (*splitter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSplitter(transport, d.info, d.zeroes, &d.flushes), nil
+	s := newSplitter(transport, d.info, d.zeroes, &d.flushes)
+	s.base = d.partition.Offset
+	return s, nil
 }
 
 // forget is called when q has been closed.

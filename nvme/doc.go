@@ -13,7 +13,8 @@
 //	vhost-user:SOCKET      a vhost-user-blk target, such as SPDK's
 //
 // Options follow the last '?', joined by '&'. Every transport takes timeout=5s,
-// readonly, memory=64MiB, queues=N and depth=N, which override the [Config].
+// readonly, discard=false, memory=64MiB, queues=N and depth=N, which override
+// the [Config], and partition=N, which opens one [Partition] of the disk.
 //
 // # Blocking calls and queues
 //

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/duet/duet/nvme/internal/block"
 	"github.com/duet/duet/nvme/internal/file"
+	"github.com/duet/duet/nvme/internal/partition"
 	"github.com/duet/duet/nvme/internal/pci"
 	"github.com/duet/duet/nvme/internal/tcp"
 	"github.com/duet/duet/nvme/internal/vhostuser"
@@ -34,14 +36,15 @@ func Open(url string) (*Device, error) { return Config{}.Open(url) }
 
 // Open opens the device at url. The package comment lists the forms.
 func (c Config) Open(url string) (*Device, error) {
-	d, err := c.open(url)
+	d, err := c.open(url, true)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: url, Err: err}
 	}
 	return d, nil
 }
 
-func (c Config) open(url string) (*Device, error) {
+// open keeps other programs from the device if claim is set.
+func (c Config) open(url string, claim bool) (*Device, error) {
 	at, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -53,17 +56,34 @@ func (c Config) open(url string) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.Unclaimed = !claim || at.partition != 0
 	driver, err := transports[at.scheme](at.target, at.options, config)
 	if err != nil {
 		return nil, err
 	}
-	return newDevice(url, driver, config.ReadOnly)
+	d, err := newDevice(url, driver, config.ReadOnly)
+	if err != nil {
+		return nil, err
+	}
+	if at.partition != 0 {
+		if err := d.narrow(at.partition, claim); err != nil {
+			_ = d.Close()
+			return nil, err
+		}
+	}
+	if c.NoDiscard {
+		d.info.Discard, d.shared.splitter.info.Discard = false, false
+	}
+	d.attachLabel(at)
+	return d, nil
 }
 
 // A location is a parsed URL. Its scheme is in transports, and each option has one value.
 type location struct {
 	scheme, target string
 	options        url.Values
+	// partition is zero for the whole disk.
+	partition int
 }
 
 // parseURL takes the target literally, unlike url.Parse, since paths and NQNs
@@ -91,6 +111,14 @@ func parseURL(s string) (location, error) {
 	}
 	if at.target == "" {
 		return location{}, errors.New("no device is named; use " + urlForms)
+	}
+	if options.Has("partition") {
+		at.partition, err = strconv.Atoi(options.Get("partition"))
+		if err != nil || at.partition < 1 || at.partition > partition.MaxNumber {
+			return location{}, fmt.Errorf("partition=%q is no partition; give its number, from 1 to %d, as duet disk info lists it",
+				options.Get("partition"), partition.MaxNumber)
+		}
+		options.Del("partition")
 	}
 	return at, nil
 }

@@ -14,14 +14,15 @@ import (
 func TestParseURL(t *testing.T) {
 	none := url.Values{}
 	for text, want := range map[string]location{
-		"disk.img":                           {"file", "disk.img", none},
-		"/dev/disk/by-path/pci-0000:01:00.0": {"file", "/dev/disk/by-path/pci-0000:01:00.0", none},
-		"file:///a/100%#.img":                {"file", "/a/100%#.img", none},
-		"file:what?.img?":                    {"file", "what?.img", none},
-		"./a:b?io=plain":                     {"file", "./a:b", url.Values{"io": {"plain"}}},
-		"pci:0000:01:00.0?ns=2":              {"pci", "0000:01:00.0", url.Values{"ns": {"2"}}},
-		"tcp://[::1]:4420/nqn.x:y?digests":   {"tcp", "[::1]:4420/nqn.x:y", url.Values{"digests": {""}}},
-		"vhost-user:/run/blk":                {"vhost-user", "/run/blk", none},
+		"disk.img":                           {"file", "disk.img", none, 0},
+		"/dev/disk/by-path/pci-0000:01:00.0": {"file", "/dev/disk/by-path/pci-0000:01:00.0", none, 0},
+		"file:///a/100%#.img":                {"file", "/a/100%#.img", none, 0},
+		"file:what?.img?":                    {"file", "what?.img", none, 0},
+		"./a:b?io=plain":                     {"file", "./a:b", url.Values{"io": {"plain"}}, 0},
+		"pci:0000:01:00.0?ns=2":              {"pci", "0000:01:00.0", url.Values{"ns": {"2"}}, 0},
+		"tcp://[::1]:4420/nqn.x:y?digests":   {"tcp", "[::1]:4420/nqn.x:y", url.Values{"digests": {""}}, 0},
+		"vhost-user:/run/blk":                {"vhost-user", "/run/blk", none, 0},
+		"disk.img?partition=2":               {"file", "disk.img", none, 2},
 	} {
 		got, err := parseURL(text)
 		require.NoError(t, err, text)
@@ -36,6 +37,8 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		"rdma://host/nqn":     `unknown scheme "rdma"`,
 		"a?x=%zz":             "write options like",
 		"a?depth=1&depth=2":   "given 2 times",
+		"a?partition=0":       "from 1 to 255",
+		"a?discard=never":     "like discard=false",
 		"a?timeout=5":         "like timeout=5s",
 		"a?timeout=-1s":       "make it positive",
 		"a?readonly=perhaps":  "like readonly=true",

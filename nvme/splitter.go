@@ -17,6 +17,8 @@ type splitter struct {
 	info      Info // with the limits in whole blocks, and less what the device has since refused
 	zeroes    []byte
 	flushes   *flushHistory
+	// base is where the device starts on its disk, which is not zero for a partition.
+	base int64
 
 	requests []request
 	unused   []*request
@@ -111,7 +113,7 @@ func (s *splitter) nextPiece(r *request) (more bool) {
 	c := &s.batch[len(s.batch)-1]
 	c.Op = block.Op(r.op)
 	c.FUA = r.fua
-	c.Offset = r.next
+	c.Offset = s.base + r.next
 	c.Tag = tag
 	n := r.end - r.next
 	switch {

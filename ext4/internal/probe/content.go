@@ -8,7 +8,7 @@ const (
 	convertImage = "convert it with: qemu-img convert -O raw IMAGE NEW-IMAGE"
 	openInside   = "open the device that the kernel makes of it instead"
 	unpack       = "unpack it first"
-	openPart     = "name a partition, as in file:/dev/nvme0n1p1; an image's partitions appear after: losetup --find --show --partscan IMAGE"
+	openPart     = "name a partition, as in URL?partition=1; duet disk info URL lists them"
 )
 
 // signatures lists the contents that have a magic number at one of a few offsets from the start.

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Config is what every transport is opened with. Nothing in it is left zero but ReadOnly.
+// Config is what every transport is opened with. Nothing in it is left zero but ReadOnly and Unclaimed.
 type Config struct {
 	// Memory is the size of the DMA memory, a multiple of the page size.
 	Memory int
@@ -17,6 +17,8 @@ type Config struct {
 	// Timeout bounds a command, with any resets and reconnects that it needs, and the opening.
 	Timeout  time.Duration
 	ReadOnly bool
+	// Unclaimed asks a PartitionClaimer to open the device without keeping other programs out.
+	Unclaimed bool
 	// Dial opens the connections of NVMe/TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -68,6 +70,12 @@ type Driver interface {
 // A HealthReporter is a Driver that has a SMART log.
 type HealthReporter interface {
 	Health() (Health, error)
+}
+
+// A PartitionClaimer is a Driver whose partitions different programs can hold.
+type PartitionClaimer interface {
+	// ClaimPartition keeps others from the partition, and from the device as a whole, until Close.
+	ClaimPartition(number int, off, size int64) error
 }
 
 // A Queue carries commands. One goroutine at a time calls Submit, Poll and

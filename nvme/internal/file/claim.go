@@ -12,39 +12,54 @@ import (
 
 var errInUse = fmt.Errorf("it is open elsewhere: %w; close it there, or make every opener read-only", unix.EBUSY)
 
+// lockLimit is how long to wait for another's lock to end.
+func lockLimit(isImage bool) time.Duration {
+	if isImage {
+		return time.Second // The lock of a process that was killed lasts until its last writes have ended.
+	}
+	return 5 * time.Second // Another reader holds a device for an instant, and udev locks it for a while after each close.
+}
+
+// examine refuses what cannot be a disk, and an image that the kernel uses.
+func examine(path string) (isImage bool, err error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return false, explainOpen(err)
+	case info.Mode().IsRegular():
+		return true, refuseLoopBacking(info)
+	case info.Mode().Type() != fs.ModeDevice:
+		return false, errors.New("it is not a file or a block device; name a disk or its image")
+	}
+	return false, nil
+}
+
 // claim opens path for one writer, or for any number of readers.
 func claim(path string, readOnly bool) (*os.File, error) {
-	info, err := os.Stat(path)
+	isImage, err := examine(path)
 	if err != nil {
-		return nil, explainOpen(err)
+		return nil, err
 	}
 	access := os.O_RDWR
 	if readOnly {
 		access = os.O_RDONLY
 	}
-	switch info.Mode().Type() {
-	case 0:
-		if err := refuseLoopBacking(info); err != nil {
-			return nil, err
-		}
-		// The lock of a process that was killed lasts until its last writes have ended.
-		return retryWhileBusy(time.Second, func() (*os.File, error) { return claimImage(path, access) })
-	case fs.ModeDevice:
-		// Another reader holds a device for an instant, and udev locks it for a while after each close.
-		return retryWhileBusy(5*time.Second, func() (*os.File, error) { return claimDevice(path, access) })
+	open := claimDevice
+	if isImage {
+		open = claimImage
 	}
-	return nil, errors.New("it is not a file or a block device; name a disk or its image")
+	return retryWhileBusy(lockLimit(isImage), func() (*os.File, error) { return open(path, access) })
 }
 
-// retryWhileBusy tries again while a device is busy, for a second, or is locked, for lockLimit.
+// retryWhileBusy tries again while a device is busy, for a second, or is locked, for patience.
 // Only our own pauses count, so that a stall of the machine does not use up the limit.
-func retryWhileBusy(lockLimit time.Duration, open func() (*os.File, error)) (*os.File, error) {
+func retryWhileBusy(patience time.Duration, open func() (*os.File, error)) (*os.File, error) {
 	const pause = 25 * time.Millisecond
 	for waited := time.Duration(0); ; waited += pause {
 		f, err := open()
 		limit := time.Second
 		if errors.Is(err, errInUse) {
-			limit = lockLimit
+			limit = patience
 		}
 		if !errors.Is(err, unix.EBUSY) || waited >= limit {
 			return f, err
@@ -80,21 +95,33 @@ func openLocked(path string, flags int) (*os.File, error) {
 	if err != nil {
 		return nil, explainOpen(err)
 	}
-	exclusive, how := flags&os.O_RDWR != 0, unix.LOCK_SH
+	exclusive := flags&os.O_RDWR != 0
+	if err = lockFile(f, exclusive); err == nil {
+		err = lockBytes(f, exclusive)
+	}
+	if err != nil {
+		release(f)
+		return nil, explainLock(err)
+	}
+	return f, nil
+}
+
+func lockFile(f *os.File, exclusive bool) error {
+	how := unix.LOCK_SH
 	if exclusive {
 		how = unix.LOCK_EX
 	}
-	if err = unix.Flock(int(f.Fd()), how|unix.LOCK_NB); err == nil {
-		err = lockBytes(f, exclusive)
+	return unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
+}
+
+func explainLock(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EACCES):
+		return errInUse
 	}
-	if err == nil {
-		return f, nil
-	}
-	release(f)
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		return nil, errInUse
-	}
-	return nil, fmt.Errorf("lock it against other openers: %w; move it to a file system that has locks", err)
+	return fmt.Errorf("lock it against other openers: %w; move it to a file system that has locks", err)
 }
 
 // release unlocks f by hand, since a child between fork and exec keeps it open.

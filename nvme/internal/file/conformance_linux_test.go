@@ -2,6 +2,8 @@ package file_test
 
 import (
 	"bytes"
+	"errors"
+	"log"
 	"os"
 	"os/exec"
 	"runtime"
@@ -107,7 +109,12 @@ func TestCommandsOutliveTheirThread(t *testing.T) {
 	}
 }
 
-func TestForbiddenUringNamesTheWayOut(t *testing.T) {
+// logged lasts as long as the process, as the promise to say it once does.
+var logged strings.Builder
+
+func TestForbiddenUringFallsBackAndSaysSoOnce(t *testing.T) {
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&logged)
 	path := directImage(t)
 	// What a container's seccomp profile does, on one thread.
 	filter := []unix.SockFilter{
@@ -117,21 +124,30 @@ func TestForbiddenUringNamesTheWayOut(t *testing.T) {
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
 	var (
-		errno unix.Errno
-		err   error
+		errno         unix.Errno
+		err, insisted error
 	)
 	onDyingThread(func() {
 		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 		program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 		_, _, errno = unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program)))
-		_, err = nvme.Open(path)
+		_, insisted = nvme.Open(path + "?io=uring")
+		for range 2 {
+			dev, failure := nvme.Open(path)
+			if failure == nil {
+				_, failure = dev.WriteAt([]byte("plain"), 0)
+				failure = errors.Join(failure, dev.Sync(), dev.Close())
+			}
+			err = errors.Join(err, failure)
+		}
 	})
 	if errno != 0 {
 		t.Skip("no seccomp:", errno)
 	}
-	assert.ErrorIs(t, err, syscall.EPERM)
-	assert.ErrorContains(t, err, "?io=plain")
-	open(t, path+"?io=plain")
+	require.NoError(t, err)
+	assert.ErrorIs(t, insisted, syscall.EPERM)
+	assert.ErrorContains(t, insisted, "?io=plain")
+	assert.Equal(t, 1, strings.Count(logged.String(), "plain reads and writes"))
 }
 
 // newLoop puts the test's own image behind a new loop device.

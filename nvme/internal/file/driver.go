@@ -20,6 +20,8 @@ type driver struct {
 	plain  bool
 	info   block.Info
 	memory []byte
+	// kernelPartitions keep the kernel from mounting the partition that was claimed.
+	kernelPartitions []*os.File
 }
 
 // Open opens the file or block device at path, which must exist.
@@ -28,11 +30,15 @@ func Open(path string, values url.Values, config block.Config) (block.Driver, er
 	if err != nil {
 		return nil, err
 	}
-	f, err := claim(path, config.ReadOnly)
+	open := claim
+	if config.Unclaimed {
+		open = openUnclaimed
+	}
+	f, err := open(path, config.ReadOnly)
 	if err != nil {
 		return nil, err
 	}
-	d := &driver{file: f, fd: int(f.Fd()), plain: o.plain}
+	d := &driver{file: f, fd: int(f.Fd()), plain: o.io == plainIO || o.io == anyIO && !canUseUring()}
 	if err := d.setUp(o, config); err != nil {
 		release(f)
 		return nil, err
@@ -85,6 +91,7 @@ func (d *driver) NewQueue() (block.Queue, error) {
 }
 
 func (d *driver) Close() error {
+	d.releaseKernelPartitions()
 	release(d.file)
 	return unix.Munmap(d.memory)
 }

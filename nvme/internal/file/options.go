@@ -5,8 +5,17 @@ import (
 	"net/url"
 )
 
+// An ioMode says how commands reach the kernel.
+type ioMode uint8
+
+const (
+	anyIO ioMode = iota // io_uring where it is allowed
+	uringIO
+	plainIO
+)
+
 type options struct {
-	plain     bool
+	io        ioMode
 	cached    bool
 	blockSize int // 0 for the smallest that works
 }
@@ -15,9 +24,11 @@ func parseOptions(values url.Values) (options, error) {
 	var o options
 	for name := range values {
 		switch option := name + "=" + values.Get(name); option {
-		case "io=uring", "direct=true":
+		case "direct=true":
+		case "io=uring":
+			o.io = uringIO
 		case "io=plain":
-			o.plain = true
+			o.io = plainIO
 		case "direct=false":
 			o.cached = true
 		case "block=512":

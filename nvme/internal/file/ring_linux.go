@@ -3,6 +3,8 @@ package file
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -96,6 +98,21 @@ func newRing(depth int) (*ring, error) {
 
 func noUring(cause error) error {
 	return fmt.Errorf("io_uring is forbidden or missing here: %w; add the option io=plain, as in PATH?io=plain", cause)
+}
+
+var saidNoUring sync.Once
+
+// canUseUring tries to make a ring. The first time that this fails in a process, it logs why.
+func canUseUring() bool {
+	r, err := newRing(1)
+	if err == nil {
+		r.close()
+		return true
+	}
+	saidNoUring.Do(func() {
+		slog.Info("io_uring is forbidden or missing here, so file: uses plain reads and writes, which cost more CPU", "cause", errors.Unwrap(err))
+	})
+	return false
 }
 
 func (r *ring) mapRings(p *ringParams) (err error) {

@@ -75,9 +75,10 @@ func (d *driver) open(namespace uint32) error {
 	}
 	d.first = first
 	first.info.ReadOnly = first.info.ReadOnly || d.config.ReadOnly
-	d.releaseClaim, err = claim(d.endpoint.subsystem + " " + first.identity)
-	if err != nil {
-		return err
+	if !d.config.Unclaimed {
+		if d.releaseClaim, err = claimWhole(d.claimName()); err != nil {
+			return err
+		}
 	}
 	d.memory, err = unix.Mmap(-1, 0, d.config.Memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {

@@ -66,6 +66,13 @@ func parse(target string, options url.Values, config block.Config) (e endpoint, 
 	return e, namespace, nil
 }
 
+// Normalize spells out the port of a target.
+func Normalize(target string) (string, error) {
+	address, subsystem, _ := strings.Cut(target, "/")
+	address, err := withPort(address)
+	return strings.ToLower(address) + "/" + subsystem, err
+}
+
 func withPort(address string) (string, error) {
 	full := address
 	if !strings.Contains(address, ":") || strings.HasSuffix(address, "]") {
