@@ -29,6 +29,15 @@ func (fsys *FS) Lchown(name string, uid, gid int) error {
 
 // Chtimes is [os.Chtimes]: a zero time leaves that time as it is.
 func (fsys *FS) Chtimes(name string, atime, mtime time.Time) error {
+	return fsys.chtimes("chtimes", name, follow, atime, mtime)
+}
+
+// Lchtimes is [FS.Chtimes], but changes a symbolic link itself.
+func (fsys *FS) Lchtimes(name string, atime, mtime time.Time) error {
+	return fsys.chtimes("lchtimes", name, noFollow, atime, mtime)
+}
+
+func (fsys *FS) chtimes(op, name string, f following, atime, mtime time.Time) error {
 	var c volume.Change
 	if !atime.IsZero() {
 		c.Atime = &atime
@@ -36,7 +45,7 @@ func (fsys *FS) Chtimes(name string, atime, mtime time.Time) error {
 	if !mtime.IsZero() {
 		c.Mtime = &mtime
 	}
-	return fsys.onFile("chtimes", name, follow, func(attr volume.Attr) error { return fsys.change(attr, c) })
+	return fsys.onFile(op, name, f, func(attr volume.Attr) error { return fsys.change(attr, c) })
 }
 
 // Truncate is [os.Truncate].

@@ -140,10 +140,11 @@ func (f *File) syncIfRequested(err error) error {
 }
 
 // Seek implements [io.Seeker]. On a directory, it starts ReadDir afresh.
+// Besides the values of package io, whence may be [SeekData] or [SeekHole].
 func (f *File) Seek(offset int64, whence int) (int64, error) {
 	f.position.Lock()
 	defer f.position.Unlock()
-	err := f.use("seek", func() error {
+	err := f.use("seek", func() (err error) {
 		switch whence {
 		case io.SeekStart:
 		case io.SeekCurrent:
@@ -154,8 +155,15 @@ func (f *File) Seek(offset int64, whence int) (int64, error) {
 				return err
 			}
 			offset += attr.Size
+		case SeekData:
+			offset, err = f.fsys.volume.SeekData(f.node, offset)
+		case SeekHole:
+			offset, err = f.fsys.volume.SeekHole(f.node, offset)
 		default:
-			return syscall.EINVAL
+			err = syscall.EINVAL
+		}
+		if err != nil {
+			return err
 		}
 		if offset < 0 {
 			return syscall.EINVAL

@@ -107,20 +107,22 @@ func TestToolBehindARemoteDeviceIsNoticed(t *testing.T) {
 	}
 }
 
-func TestReaderOfAnImageThatAToolChangedGetsAnError(t *testing.T) {
-	image := testdisk.Format(t, 32<<20, 1024)
+// openToRead makes an image with two files of putSynced, and opens it read-only on the device that wrap returns.
+func openToRead(t *testing.T, wrap func(ext4.Device) ext4.Device) (image string, fsys *ext4.FS) {
+	image = testdisk.Format(t, 32<<20, 1024)
 	testdisk.With(t, image, func(fsys *ext4.FS) {
 		require.NoError(t, cmp.Or(putSynced(fsys, 0), putSynced(fsys, 1)))
 	})
-	dev, err := nvme.Open("file:" + image + "?readonly")
+	fsys, err := ext4.Config{ReadOnly: true}.Open(wrap(openImage(t, image+"?readonly")))
 	require.NoError(t, err)
-	defer dev.Close()
-	fsys, err := ext4.Config{ReadOnly: true}.Open(dev)
-	require.NoError(t, err)
-	defer fsys.Close()
+	t.Cleanup(func() { _ = fsys.Close() })
+	return image, fsys
+}
 
+func TestReaderOfAnImageThatAToolChangedGetsAnError(t *testing.T) {
+	image, fsys := openToRead(t, func(dev ext4.Device) ext4.Device { return dev })
 	testdisk.Check(t, image)
-	_, err = fsys.ReadFile("0")
+	_, err := fsys.ReadFile("0")
 	require.NoError(t, err)
 	testdisk.Tool(t, "resize2fs", "-f", "-M", image)
 	_, err = fsys.ReadFile("1")
@@ -128,20 +130,10 @@ func TestReaderOfAnImageThatAToolChangedGetsAnError(t *testing.T) {
 }
 
 func TestReaderOfARemoteDeviceThatAToolChangedGetsAnError(t *testing.T) {
-	image := testdisk.Format(t, 32<<20, 1024)
-	testdisk.With(t, image, func(fsys *ext4.FS) {
-		require.NoError(t, cmp.Or(putSynced(fsys, 0), putSynced(fsys, 1)))
-	})
-	dev, err := nvme.Open("file:" + image + "?readonly")
-	require.NoError(t, err)
-	defer dev.Close()
-	fsys, err := ext4.Config{ReadOnly: true}.Open(struct{ ext4.Device }{dev})
-	require.NoError(t, err)
-	defer fsys.Close()
-
+	image, fsys := openToRead(t, func(dev ext4.Device) ext4.Device { return struct{ ext4.Device }{dev} })
 	const pause = 110 * time.Millisecond // longer than a comparison of the superblock lasts
 	time.Sleep(pause)
-	_, err = fsys.ReadFile("0")
+	_, err := fsys.ReadFile("0")
 	require.NoError(t, err)
 	testdisk.Tool(t, "resize2fs", "-f", "-M", image)
 	time.Sleep(pause)

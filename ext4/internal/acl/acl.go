@@ -108,6 +108,15 @@ func (l List) modeEntries() (offsets [3]int, hasMask bool) {
 	return offsets, hasMask
 }
 
+// Mode returns the permissions of a file whose list is l, which must not be empty.
+func (l List) Mode() (mode fs.FileMode) {
+	offsets, _ := l.modeEntries()
+	for digit, at := range offsets {
+		mode |= fs.FileMode(l[at]) << (3 * digit)
+	}
+	return mode
+}
+
 // Chmod returns the list of a file after chmod(2). It is empty if the mode says all that the list would.
 func (l List) Chmod(mode fs.FileMode) List {
 	offsets, hasMask := l.modeEntries()
@@ -124,10 +133,7 @@ func (l List) Chmod(mode fs.FileMode) List {
 // Inherit returns the list and the mode of a file that is created with the given
 // mode in a directory whose default list is l, which must not be empty.
 func (l List) Inherit(mode fs.FileMode) (List, fs.FileMode) {
-	offsets, _ := l.modeEntries()
-	for digit, at := range offsets {
-		mode &^= fs.FileMode(^l[at]&7) << (3 * digit)
-	}
+	mode &^= fs.ModePerm &^ l.Mode()
 	return l.Chmod(mode), mode
 }
 

@@ -27,3 +27,15 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func FuzzImport(f *testing.F) {
+	f.Add(OwnerOnly.Export())
+	f.Add(OwnerOnly.Export()[:15])
+	f.Fuzz(func(t *testing.T, value []byte) {
+		if list, err := Import(value); err == nil {
+			again, err := Import(list.Export())
+			require.NoError(t, err)
+			require.Equal(t, list, again)
+		}
+	})
+}

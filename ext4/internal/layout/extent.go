@@ -22,13 +22,18 @@ func (e Extent) Slice(from, to uint64) Extent {
 
 // Joins reports that e and next can be stored as one extent.
 func (e Extent) Joins(next Extent) bool {
-	return !e.Unwritten && !next.Unwritten && e.LogicalEnd() == next.Logical && e.End() == next.Start &&
-		e.Count+next.Count <= MaxExtentBlocks
+	longest := uint64(MaxExtentBlocks)
+	if e.Unwritten {
+		longest = MaxUnwrittenBlocks
+	}
+	return e.Unwritten == next.Unwritten && e.LogicalEnd() == next.Logical && e.End() == next.Start && e.Count+next.Count <= longest
 }
 
 const (
 	// MaxExtentBlocks is the longest extent. A longer length marks an unwritten one.
 	MaxExtentBlocks = 1 << 15
+	// MaxUnwrittenBlocks is the longest unwritten extent.
+	MaxUnwrittenBlocks = MaxExtentBlocks - 1
 	// MaxTreeDepth is enough for a file with an extent per block.
 	MaxTreeDepth = 5
 

@@ -17,6 +17,7 @@ type ROCompat uint32
 // The features that this module acts on.
 const (
 	HasJournal   Compat = 0x4
+	ExtAttr      Compat = 0x8
 	DirIndex     Compat = 0x20
 	SparseSuper2 Compat = 0x200
 	OrphanFile   Compat = 0x1000

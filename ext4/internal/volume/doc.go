@@ -13,7 +13,7 @@
 //	commit      when and how changes become durable
 //	orphan      inodes whose truncation or deletion must outlast a crash
 //	directory   names
-//	xattr       access control lists
+//	xattr       extended attributes and access control lists
 //	extent      where a file's blocks lie
 //	inode       the inode tables
 //	alloc       free blocks and inodes

@@ -1,10 +1,6 @@
 package volume
 
-import (
-	"syscall"
-
-	"github.com/duet/duet/ext4/internal/metacache"
-)
+import "syscall"
 
 // resizeUnlocking is Change with a size.
 func (v *Volume) resizeUnlocking(n Node, c Change) (Attr, error) {
@@ -79,14 +75,5 @@ func (v *Volume) shrinkUnlocking(n Node, c Change, cutsData bool) error {
 	if err := v.committer.CommitUnlocking(); err != nil {
 		return err
 	}
-	if err := v.zeroTailUnlocking(n.Ino); err != nil {
-		return err
-	}
-	return v.updateUnlocking(func() error { // so that the next commit or sync covers the zeroes
-		in, err := v.loadFile(n)
-		if err == nil {
-			v.inodes.EditAs(in, metacache.OnlyTimes)
-		}
-		return err
-	})
+	return v.zeroTailUnlocking(n.Ino)
 }

@@ -146,7 +146,13 @@ func (w *workload) onDirectory(name string, names []string) {
 
 func (w *workload) onName(name, other string) {
 	n, to := w.names[name], w.newName()
-	switch w.random.IntN(7) {
+	switch w.random.IntN(8) {
+	case 7:
+		if m := w.names[other]; !slices.Contains(w.dirs, other) && m != n {
+			require.NoError(w.t, w.RenameAs(w.dirOf(name), path.Base(name), w.dirOf(other), path.Base(other), RenameExchange))
+			w.gainName(name, m)
+			w.gainName(other, n)
+		}
 	case 0:
 		if w.ok(w.Link(n, w.dirOf(to), path.Base(to))) {
 			w.gainName(to, n)
@@ -199,7 +205,14 @@ func (w *workload) onContents(n Node) {
 			copy(file.data[off:], p[:written])
 		}
 	}
-	switch choice := w.random.IntN(20); {
+	switch choice := w.random.IntN(24); {
+	case choice == 23:
+		w.ok(w.SetXattr(n, fmt.Sprint("user.", w.random.IntN(3)), noise(w.random.Uint64(), w.random.IntN(300)), 0))
+		if err := w.RemoveXattr(n, fmt.Sprint("user.", w.random.IntN(6))); !errors.Is(err, syscall.ENODATA) {
+			require.NoError(w.t, err)
+		}
+	case choice >= 20:
+		file.data = w.allocate(n, file.data)
 	case choice < 4:
 		p := noise(w.random.Uint64(), w.length())
 		written, _, err := w.Append(n, p)
@@ -228,6 +241,24 @@ func (w *workload) onContents(n Node) {
 		}
 	}
 	w.files[n] = file
+}
+
+// allocate makes a random call of Allocate on a file that holds data, and returns what the file holds afterwards.
+func (w *workload) allocate(n Node, data []byte) []byte {
+	mode := []AllocateMode{0, KeepSize, PunchHole | KeepSize, PunchHole | KeepSize, ZeroRange, ZeroRange | KeepSize}[w.random.IntN(6)]
+	off, length := w.random.IntN(len(data)+w.length()), w.length()
+	size := len(data)
+	if !w.ok(w.Allocate(n, mode, int64(off), int64(length))) {
+		return w.contents(n) // a full disk has stopped it part of the way
+	}
+	if mode&KeepSize == 0 {
+		size = max(size, off+length)
+	}
+	data = resized(data, size)
+	if mode&^KeepSize != 0 {
+		clear(data[min(off, size):min(off+length, size)])
+	}
+	return data
 }
 
 func (w *workload) matches(f fixture) {

@@ -129,15 +129,22 @@ func (v *Volume) writePieceUnlocking(ino uint32, p []byte, off int64) (int, erro
 		defer v.alloc.Unbusy(m.Run)
 	}
 	p = p[:min(int64(len(p)), v.geo.Bytes(m.LogicalEnd())-off)]
-	err = v.runUnlocking(func() error { return v.data.Write(p, v.geo.Bytes(m.Start)+off-v.geo.Bytes(m.Logical), !m.HasData()) })
-	if err == nil {
-		err = v.updateUnlocking(func() error { return v.recordWrite(ino, m, off+int64(len(p))) })
-	}
-	if err != nil {
-		v.data.InvalidateSnapshot() // the blocks may be free again, and data journaling must not log them
+	if err := v.storeUnlocking(p, m, off, func() error { return v.recordWrite(ino, m, off+int64(len(p))) }); err != nil {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// storeUnlocking writes p at an offset of a file that m maps, and then runs record as a step.
+func (v *Volume) storeUnlocking(p []byte, m extent.Mapping, off int64, record func() error) error {
+	err := v.runUnlocking(func() error { return v.data.Write(p, v.geo.Bytes(m.Start)+off-v.geo.Bytes(m.Logical), !m.HasData()) })
+	if err == nil {
+		err = v.updateUnlocking(record)
+	}
+	if err != nil {
+		v.data.InvalidateSnapshot() // the blocks may be free again, and data journaling must not log them
+	}
+	return err
 }
 
 // planWrite maps the start of a range of a file's blocks. If that is a hole, it reserves blocks for it.
@@ -161,16 +168,22 @@ func (v *Volume) planWrite(ino uint32, from, to uint64) (extent.Mapping, error) 
 	return m, err
 }
 
-// recordWrite is the step that follows a write of contents: it sets the times and the size, and adds new blocks to the file.
-func (v *Volume) recordWrite(ino uint32, m extent.Mapping, end int64) error {
+// loadToModify loads a file in a step that changes its contents, and makes the changes to the inode that go with any such step.
+func (v *Volume) loadToModify(ino uint32) (inode.Inode, error) {
 	in, err := v.inodes.Load(ino)
 	if err != nil {
-		return err
+		return in, err
 	}
 	v.inodes.EditAs(in, metacache.OnlyTimes)
 	in.SetTime(layout.Mtime, v.cache.Now())
 	in.SetTime(layout.Ctime, v.cache.Now())
-	if err := v.xattrs.DropCapabilities(in); err != nil {
+	return in, v.xattrs.DropCapabilities(in)
+}
+
+// recordWrite is the step that follows a write of contents: it sets the times and the size, and adds new blocks to the file.
+func (v *Volume) recordWrite(ino uint32, m extent.Mapping, end int64) error {
+	in, err := v.loadToModify(ino)
+	if err != nil {
 		return err
 	}
 	if end > in.Size() {
@@ -196,15 +209,24 @@ func (v *Volume) zeroTailUnlocking(ino uint32) error {
 	if err != nil {
 		return err
 	}
-	used := in.Size() % int64(v.geo.BlockSize)
-	if used == 0 {
-		return nil
+	return v.zeroUnlocking(ino, in.Size(), v.geo.Bytes(v.geo.BlocksFor(in.Size())))
+}
+
+// zeroUnlocking clears a range of bytes within one of a file's blocks, which the caller has locked.
+func (v *Volume) zeroUnlocking(ino uint32, off, end int64) error {
+	in, err := v.inodes.Load(ino)
+	if err != nil || off == end {
+		return err
 	}
-	m, err := v.extents.Map(in, v.geo.BlockOf(in.Size()))
+	m, err := v.extents.Map(in, v.geo.BlockOf(off))
 	if err != nil || !m.HasData() {
 		return err
 	}
-	return v.runUnlocking(func() error {
-		return v.data.Write(make([]byte, int64(v.geo.BlockSize)-used), v.geo.Bytes(m.Start)+used, false)
+	return v.storeUnlocking(make([]byte, end-off), m, off, func() error {
+		in, err := v.inodes.Load(ino)
+		if err == nil {
+			v.inodes.EditAs(in, metacache.OnlyTimes) // so that the next commit or sync covers the zeroes
+		}
+		return err
 	})
 }

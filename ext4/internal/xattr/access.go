@@ -71,11 +71,8 @@ func (s *Store) Inherit(in, dir inode.Inode, mode, umask fs.FileMode) error {
 // DropCapabilities takes away a program's privileges (capabilities(7)), as
 // Linux does when the file's contents or owner change.
 func (s *Store) DropCapabilities(in inode.Inode) error {
-	list, err := s.list(in)
-	if !slices.ContainsFunc(list, xattrNamed(layout.Capabilities)) {
-		return err
-	}
-	return s.replace(in, slices.DeleteFunc(list, xattrNamed(layout.Capabilities)))
+	_, err := s.drop(in, layout.Capabilities)
+	return err
 }
 
 // Copy replaces an inode's extended attributes with another's, except for those
