@@ -38,7 +38,8 @@ type Device interface {
 type Config struct {
 	// ReadOnly keeps every write from the device. Changes fail with EROFS.
 	ReadOnly bool
-	// CacheBytes bounds the cache. Zero means 128 MiB, and the least is 1 MiB.
+	// CacheBytes bounds the cache, and is at least 2 MiB. If it is zero, the volume shares
+	// a cache that grows with use to a quarter of the memory that the process may have.
 	CacheBytes int64
 	// MaxOutage is how long a call on a writable volume waits for a device that
 	// is away, beyond the device's own timeout. After that the volume takes no

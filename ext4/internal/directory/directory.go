@@ -12,6 +12,9 @@ import (
 
 // Directories gives access to any directory of a volume.
 type Directories struct {
+	// OnEditName runs before a name is added, removed or repointed. Set it before the first of those.
+	OnEditName func(dir uint32, name string)
+
 	geo     *layout.Geometry
 	disk    *disk.Disk
 	cache   *metacache.Cache
@@ -21,7 +24,7 @@ type Directories struct {
 
 // New returns a volume's directories.
 func New(geo *layout.Geometry, d *disk.Disk, cache *metacache.Cache, inodes *inode.Table, extents *extent.Trees) *Directories {
-	return &Directories{geo, d, cache, inodes, extents}
+	return &Directories{geo: geo, disk: d, cache: cache, inodes: inodes, extents: extents}
 }
 
 // A Place is where a name is stored in a directory. Adding another name may move it.
@@ -178,12 +181,14 @@ func (ds *Directories) Touch(dir inode.Inode) {
 
 // Repoint makes a name refer to another inode.
 func (ds *Directories) Repoint(p Place, to inode.Inode) {
+	ds.OnEditName(p.buffer.Role.Owner, string(p.Name))
 	ds.cache.Edit(p.buffer)
 	leafOf(p.buffer).Point(p.Offset, to.Ino, to.Kind())
 }
 
 // Remove removes a name. It does not change the inode that the name refers to.
 func (ds *Directories) Remove(dir inode.Inode, p Place) {
+	ds.OnEditName(dir.Ino, string(p.Name))
 	ds.Touch(dir)
 	ds.cache.Edit(p.buffer)
 	leafOf(p.buffer).Remove(p.Offset)
@@ -191,6 +196,7 @@ func (ds *Directories) Remove(dir inode.Inode, p Place) {
 
 // Add adds a name that is not there yet. It does not change the inode in.
 func (ds *Directories) Add(dir inode.Inode, name string, in inode.Inode) error {
+	ds.OnEditName(dir.Ino, name)
 	ds.Touch(dir)
 	d := layout.Dirent{Ino: in.Ino, Kind: in.Kind(), Name: []byte(name)}
 	if ds.indexed(dir) {

@@ -12,6 +12,9 @@ import (
 // A Cache is the metadata of one volume. The newest version of a block is the first that is found in: the
 // recently used buffers, the running transaction, the committing one, the logged blocks, and the disk.
 type Cache struct {
+	// OnEditInode runs before a step first changes an inode. Set it before the first step.
+	OnEditInode func(ino uint32)
+
 	geo   *layout.Geometry
 	disk  *disk.Disk
 	limit int

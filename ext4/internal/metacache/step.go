@@ -139,6 +139,7 @@ func (c *Cache) EditInode(b *Buffer, in layout.Inode, ino uint32, sum layout.Sum
 		s.inodes[i].change = max(s.inodes[i].change, change)
 		return
 	}
+	c.OnEditInode(ino)
 	c.Edit(b)
 	s.inodes = append(s.inodes, editedInode{in, ino, sum, change})
 }

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"math"
 	"syscall"
 
 	"github.com/duet/duet/ext4/internal/extent"
@@ -46,7 +47,11 @@ func (v *Volume) Allocate(n Node, mode AllocateMode, off, length int64) error {
 		return syscall.EOPNOTSUPP
 	}
 	locked := new(wholeFile)
-	v.open.lockRangeUnlocking(n.Ino, locked)
+	locked.keepsBefore = math.MaxInt64
+	if mode&(PunchHole|ZeroRange) != 0 {
+		locked.keepsBefore = off
+	}
+	v.lockRangeUnlocking(n.Ino, locked)
 	defer v.releaseRangeUnlocking(n.Ino, locked)
 
 	before, err := v.stat(n)

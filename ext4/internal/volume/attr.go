@@ -62,12 +62,19 @@ func (v *Volume) attr(in inode.Inode) (Attr, error) {
 }
 
 // Stat gives a file's attributes.
-func (v *Volume) Stat(n Node) (Attr, error) {
+func (v *Volume) Stat(n Node) (a Attr, err error) {
+	if v.warm.stat(n, &a) {
+		return a, nil
+	}
 	if err := v.lockForCall(); err != nil {
 		return Attr{}, err
 	}
 	defer v.unlockAfterCall()
-	return v.stat(n)
+	in, err := v.load(n)
+	if err != nil {
+		return Attr{}, err
+	}
+	return v.attrAndRemember(in)
 }
 
 func (v *Volume) stat(n Node) (Attr, error) {

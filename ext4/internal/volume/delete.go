@@ -15,6 +15,7 @@ func (v *Volume) dropLink(in inode.Inode) (unfinished uint32, err error) {
 		return 0, nil
 	}
 	in.SetLinks(0)
+	v.adoptHolds(in.Node())
 	if f := v.open.files[in.Ino]; f != nil {
 		v.orphans.Add(in)
 		f.unlinked = true
@@ -48,6 +49,7 @@ func (v *Volume) freeExcess(in inode.Inode) (done bool, err error) {
 	if err := v.xattrs.ReleaseBlock(in); err != nil {
 		return true, err
 	}
+	v.forgetContents(in.Ino, in.Size())
 	return true, v.inodes.Free(in)
 }
 

@@ -11,6 +11,7 @@
 // only on those that are listed after it.
 //
 //	commit      when and how changes become durable
+//	readcache   copies of contents, attributes and names, for readers that take no lock
 //	orphan      inodes whose truncation or deletion must outlast a crash
 //	directory   names
 //	xattr       extended attributes and access control lists
@@ -18,7 +19,7 @@
 //	inode       the inode tables
 //	alloc       free blocks and inodes
 //	metacache   metadata in memory, and its changes in steps and transactions
-//	datacache   file contents in memory
+//	datacache   file contents that are yet to be written
 //	jbd2, mmp   the journal's format; the claim against other machines
 //	disk        the device, its outages and its other users
 //	layout      the on-disk format
@@ -26,7 +27,7 @@
 // # Locking
 //
 // One mutex, the volume's lock, guards all metadata. Each exported method takes
-// it. The lock is held while a block of metadata is read, but never while file
+// it, unless the read cache has the answer. The lock is held while a block of metadata is read, but never while file
 // contents move or the device flushes.
 //
 // A method whose name ends in Unlocking is called with the lock held, may release
@@ -41,4 +42,12 @@
 // A call that reads or writes a file's contents also locks their range of blocks
 // (openfile.go). It keeps the range while the volume's lock is released, so
 // calls on other ranges and files overlap with it.
+//
+// # Reads without the lock
+//
+// Lookup, Stat, Readlink, ReadAt, Hold and Release first ask the read cache
+// (cached.go, holds.go). Three rules keep it true. A step makes it forget each inode
+// and name before changing that. An exclusive range hides its pages for as long as
+// it is locked. And the cache learns only under the lock or the range that keeps such a
+// change out, or from a prefetch, which such a change cancels (readahead.go).
 package volume

@@ -18,12 +18,8 @@ import (
 	"github.com/duet/duet/ext4/internal/metacache"
 	"github.com/duet/duet/ext4/internal/orphan"
 	"github.com/duet/duet/ext4/internal/probe"
+	"github.com/duet/duet/ext4/internal/readcache"
 	"github.com/duet/duet/ext4/internal/xattr"
-)
-
-const (
-	defaultCacheBytes = 128 << 20
-	minCacheBytes     = 1 << 20
 )
 
 var errAskedReadOnly = errors.New("the volume was opened read-only")
@@ -31,8 +27,8 @@ var errAskedReadOnly = errors.New("the volume was opened read-only")
 // Options say how a volume is opened.
 type Options struct {
 	ReadOnly bool
-	// CacheBytes is shared equally by metadata and file contents. It is 128 MiB
-	// if zero, and at least 1 MiB.
+	// CacheBytes bounds all of the volume's caches, and is at least 2 MiB. If it
+	// is zero, the volume uses the shared pool of package readcache.
 	CacheBytes int64
 	// MaxOutage is how long a call on a writable volume goes on trying while the
 	// device is away. Zero means without limit, and a negative value not at all.
@@ -74,7 +70,11 @@ func Open(device Device, options Options) (*Volume, error) {
 		}
 		readOnly = obstacle(super, geo, device)
 	}
-	v := assemble(geo, disk.New(device, geo.BlockSize), max(cmp.Or(options.CacheBytes, defaultCacheBytes), minCacheBytes))
+	budget, err := newCacheBudget(options.CacheBytes)
+	if err != nil {
+		return nil, err
+	}
+	v := assemble(geo, disk.New(device, geo.BlockSize), budget)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.readOnly, v.closed = readOnly, true // prepareForWriter must not use a volume that is not ready
@@ -86,15 +86,17 @@ func Open(device Device, options Options) (*Volume, error) {
 }
 
 // assemble makes the parts of a volume. It reads nothing.
-func assemble(geo *layout.Geometry, d *disk.Disk, cacheBytes int64) *Volume {
-	v := &Volume{geo: geo, disk: d, data: datacache.New(d, cacheBytes/2), claim: deviceClaim{geo: geo, disk: d}}
-	v.cache = metacache.New(geo, d, int(cacheBytes/2)/geo.BlockSize)
+func assemble(geo *layout.Geometry, d *disk.Disk, budget cacheBudget) *Volume {
+	v := &Volume{geo: geo, disk: d, data: datacache.New(d, budget.write), claim: deviceClaim{geo: geo, disk: d}}
+	v.cache = metacache.New(geo, d, int(budget.metadata)/geo.BlockSize)
 	v.alloc = alloc.New(geo, d, v.cache)
 	v.inodes = inode.New(geo, d, v.cache, v.alloc)
 	v.extents = extent.New(geo, d, v.cache, v.inodes)
 	v.xattrs = xattr.New(geo, d, v.cache, v.inodes)
 	v.dirs = directory.New(geo, d, v.cache, v.inodes, v.extents)
 	v.orphans = orphan.New(d, v.cache, v.inodes)
+	v.warm = warmCache{readcache.New(budget.read), geo}
+	v.cache.OnEditInode, v.dirs.OnEditName = v.warm.ForgetInode, v.warm.ForgetName
 	v.open = openFiles{mu: &v.mu, files: map[uint32]*openFile{}}
 	v.callEnded.L = &v.mu
 	return v

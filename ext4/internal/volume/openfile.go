@@ -4,7 +4,9 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"syscall"
+
+	"github.com/duet/duet/ext4/internal/datacache"
+	"github.com/duet/duet/ext4/internal/readcache"
 )
 
 // openFiles is the table of the files that are held, or whose contents a call is using.
@@ -22,13 +24,18 @@ type openFile struct {
 	unlinked bool
 }
 
-// A blockRange is a lock on some of a file's blocks.
+// A blockRange is a lock on some of a file's blocks. Whatever changes a file's contents holds an exclusive one.
 type blockRange struct {
 	from, to  uint64
 	exclusive bool
+	// keepsBefore is an offset before which an exclusive range changes nothing, so that those pages stay cached.
+	keepsBefore int64
+
+	// update hides the pages of an exclusive range from the readers that take no lock.
+	update readcache.Update
 }
 
-var wholeFile = blockRange{0, math.MaxUint64, true}
+var wholeFile = blockRange{to: math.MaxUint64, exclusive: true}
 
 // get returns a file's entry, which it adds if need be.
 func (t *openFiles) get(ino uint32) *openFile {
@@ -54,18 +61,62 @@ func (f *openFile) blocked(s *blockRange) bool {
 	return false
 }
 
-// lockRangeUnlocking waits for the earlier calls whose ranges conflict with r.
-func (t *openFiles) lockRangeUnlocking(ino uint32, r *blockRange) {
-	f := t.get(ino)
+// changing reports that a call has or wants an exclusive range among some of a file's blocks.
+func (t *openFiles) changing(ino uint32, from, to uint64) bool {
+	f := t.files[ino]
+	return f != nil && f.blocked(&blockRange{from: from, to: to})
+}
+
+// lockRangeUnlocking widens r to whole pages of the read cache, and waits for the earlier calls whose ranges conflict with it.
+func (v *Volume) lockRangeUnlocking(ino uint32, r *blockRange) {
+	perPage := v.geo.BlockOf(pageSize)
+	from, to := r.from/perPage, (min(r.to, math.MaxInt64)+perPage-1)/perPage
+	r.from, r.to = from*perPage, to*perPage
+	f := v.open.get(ino)
 	f.ranges = append(f.ranges, r)
 	for f.blocked(r) {
 		f.released.Wait()
 	}
+	if !r.exclusive {
+		return
+	}
+	v.ahead.cancel(ino, from, to)
+	// Looking for a few pages that cannot be there costs less than loading the inode.
+	const few = 8
+	if to-from > few {
+		if in, err := v.inodes.LoadIfAllocated(ino); err == nil {
+			to = min(to, readcache.PagesFor(in.Size()))
+		}
+	}
+	r.update = v.warm.BeginUpdate(ino, max(from, readcache.PageOf(r.keepsBefore)), to)
+}
+
+// cacheWriteUnlocking gives the read cache the bytes of a write, which were all that changed in an
+// exclusive range. A large write only updates pages that were cached, so that a stream of them is not copied again.
+func (v *Volume) cacheWriteUnlocking(r *blockRange, p []byte, off int64) {
+	switch {
+	case len(p) < datacache.Large:
+		r.update.Wrote(p, off, true)
+	case r.update.Cached():
+		_ = v.runUnlocking(func() error {
+			r.update.Wrote(p, off, false)
+			return nil
+		})
+	}
+}
+
+// forgetContents must come before an inode is freed.
+func (v *Volume) forgetContents(ino uint32, size int64) {
+	v.ahead.cancel(ino, 0, math.MaxUint64)
+	v.warm.ForgetContents(ino, size)
 }
 
 // releaseRangeUnlocking undoes lockRangeUnlocking, and deletes the file if nothing else keeps
 // it. A failure to delete is not the error of the call; it stays in the disk's Fault.
 func (v *Volume) releaseRangeUnlocking(ino uint32, s *blockRange) {
+	if s.exclusive {
+		s.update.End()
+	}
 	f := v.open.files[ino]
 	f.ranges = slices.DeleteFunc(f.ranges, func(other *blockRange) bool { return other == s })
 	f.released.Broadcast()
@@ -83,34 +134,4 @@ func (v *Volume) closeIfIdleUnlocking(ino uint32) error {
 		return nil
 	}
 	return v.freeExcessUnlocking(ino)
-}
-
-// Hold keeps a file from being deleted with its last name, until as many calls of Release.
-func (v *Volume) Hold(n Node) error {
-	if err := v.lockForCall(); err != nil {
-		return err
-	}
-	defer v.unlockAfterCall()
-	_, err := v.load(n)
-	if err == nil {
-		v.open.get(n.Ino).holds++
-	}
-	return err
-}
-
-// Release undoes a Hold, or gives EINVAL.
-func (v *Volume) Release(n Node) error {
-	if err := v.lockForCall(); err != nil {
-		return err
-	}
-	defer v.unlockAfterCall()
-	if _, err := v.load(n); err != nil {
-		return err
-	}
-	f := v.open.files[n.Ino]
-	if f == nil || f.holds == 0 {
-		return syscall.EINVAL
-	}
-	f.holds--
-	return v.closeIfIdleUnlocking(n.Ino)
 }

@@ -1,7 +1,7 @@
 package volume
 
 import (
-	"io"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -9,22 +9,26 @@ import (
 	"github.com/duet/duet/ext4/internal/datacache"
 	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/inode"
+	"github.com/duet/duet/ext4/internal/readcache"
 )
 
-// smallFile is the size up to which even large reads of a file are cached.
-const smallFile = 1 << 20
+const (
+	pageSize = readcache.PageSize
+	// A fill reads at most maxFill bytes. Most read no more than smallFill.
+	maxFill, smallFill = 512 << 10, 32 << 10
+)
 
-// A readPiece is a part of a read that is contiguous on the disk.
-type readPiece struct {
-	p []byte
-	// off is on the disk, and zero for a hole.
-	off int64
-	// ahead is how much more of the file follows there.
-	ahead int
-}
+var (
+	smallBuffers = sync.Pool{New: func() any { return new(make([]byte, smallFill)) }}
+	largeBuffers = sync.Pool{New: func() any { return new(make([]byte, maxFill)) }}
+)
 
 // ReadAt follows the rules of io.ReaderAt. It sees all or nothing of each write.
 func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
+	r := v.warm.readAt(n, p, off)
+	if r.whole && r.mark == 0 {
+		return readResult(p, r.count)
+	}
 	if err := v.lockForCall(); err != nil {
 		return 0, err
 	}
@@ -35,78 +39,151 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 		return 0, err
 	case off < 0:
 		return 0, syscall.EINVAL
-	case len(p) == 0:
-		return 0, nil
-	case off >= in.Size():
-		return 0, io.EOF
 	}
-	locked := &blockRange{from: v.geo.BlockOf(off), to: v.geo.BlocksFor(off + int64(len(p)) + datacache.ReadAhead)}
-	v.open.lockRangeUnlocking(n.Ino, locked)
-	defer v.releaseRangeUnlocking(n.Ino, locked)
+	v.continueReadAhead(in, off+int64(r.count), r.mark)
+	if r.whole {
+		return readResult(p, r.count)
+	}
+	_, _ = v.attrAndRemember(in) // damage to its attributes does not keep a file from being read
+	if len(within(p, off, in.Size())) == 0 {
+		return readResult(p, 0)
+	}
+	return v.readLockedUnlocking(n, p, off, r)
+}
 
-	for done := 0; done < len(p); {
-		if in, err = v.loadFile(n); err != nil {
-			return done, err
-		}
-		at := off + int64(done)
-		if at >= in.Size() {
-			return done, io.EOF
-		}
-		pieces, count, err := v.planRead(in, p[done:][:min(int64(len(p)-done), in.Size()-at)], at)
+// readLockedUnlocking finishes a read that the cache could not answer alone.
+func (v *Volume) readLockedUnlocking(n Node, p []byte, off int64, r cachedRead) (int, error) {
+	// Whoever reads the start of a file is likely to go on, so a miss there brings a little more.
+	end := max(off+int64(len(p)), smallFill)
+	locked := &blockRange{from: v.geo.BlockOf(off), to: v.geo.BlocksFor(end)}
+	v.lockRangeUnlocking(n.Ino, locked)
+	defer v.releaseRangeUnlocking(n.Ino, locked)
+	in, err := v.loadFile(n)
+	if err != nil {
+		return 0, err
+	}
+	size, done := in.Size(), r.count
+	if v.warm.Version(n.Ino) != r.version {
+		done = 0
+	}
+	for want := within(p, off, size); done < len(want); {
+		count, err := v.readSomeUnlocking(n, want[done:], off+int64(done), size)
 		if err != nil {
-			return done, err
-		}
-		stream := len(p) >= datacache.Large && in.Size() > smallFile
-		if err := v.runUnlocking(func() error { return readPieces(v.data, pieces, count, stream) }); err != nil {
 			return done, err
 		}
 		done += count
 	}
-	return len(p), nil
+	return readResult(p, done)
 }
 
-// planRead maps the start of p to at most as many pieces as the disk reads in parallel.
-func (v *Volume) planRead(in inode.Inode, p []byte, off int64) (pieces []readPiece, count int, err error) {
-	for count < len(p) && len(pieces) < disk.Parallel {
-		m, err := v.extents.Map(in, v.geo.BlockOf(off))
-		if err != nil {
-			return nil, 0, err
-		}
-		left := min(v.geo.Bytes(m.LogicalEnd()), in.Size()) - off
-		size := min(left, int64(len(p)-count))
-		piece := readPiece{p: p[count:][:size], ahead: int(min(left-size, datacache.ReadAhead))}
-		if m.HasData() {
-			piece.off = v.geo.Bytes(m.Start) + off - v.geo.Bytes(m.Logical)
-		}
-		pieces, count, off = append(pieces, piece), count+int(size), off+size
+// readSomeUnlocking reads the start of p, in a locked range of a file of at least the given size. It may read nothing.
+func (v *Volume) readSomeUnlocking(n Node, p []byte, off, size int64) (count int, err error) {
+	from, end := off/pageSize*pageSize, off+int64(len(p))
+	if coming := v.ahead.covering(n.Ino, from); coming != nil {
+		return 0, v.runUnlocking(coming.wait)
 	}
-	return pieces, count, nil
-}
-
-// readPieces runs without the volume's lock. With stream, it does not keep what it reads in the cache.
-func readPieces(data *datacache.Cache, pieces []readPiece, count int, stream bool) error {
-	if len(pieces) > 1 && count >= datacache.Large {
-		var reads errgroup.Group
-		for _, piece := range pieces {
-			reads.Go(func() error { return piece.read(data, stream) })
-		}
-		return reads.Wait()
+	if from == 0 {
+		end = max(end, min(size, smallFill))
 	}
-	for _, piece := range pieces {
-		if err := piece.read(data, stream); err != nil {
+	to := from
+	for to < min(end, from+maxFill) && v.isMissing(n.Ino, to, size) {
+		to += pageSize
+	}
+	var mark uint8
+	if to == from {
+		_ = v.runUnlocking(func() error {
+			count, mark = v.warm.Read(n.Ino, p, off)
+			return nil
+		})
+	}
+	in, err := v.loadFile(n)
+	if err != nil || to == from {
+		if err == nil {
+			v.continueReadAhead(in, off+int64(count), mark)
+		}
+		return count, err
+	}
+	f, err := v.planFill(in, from, min(to, size))
+	if err != nil {
+		return 0, err
+	}
+	defer f.free()
+	v.readAheadOfMiss(in, from, to, off+int64(len(p)))
+	err = v.runUnlocking(func() error {
+		if err := f.read(v.data); err != nil {
 			return err
 		}
-	}
-	return nil
+		// The cache is not filled from p, which the caller may be using for another read as well.
+		count = copy(p, f.contents[off-from:])
+		v.warm.Fill(n.Ino, f.contents, from, off+int64(count), 0)
+		return nil
+	})
+	return count, err
 }
 
-func (piece readPiece) read(data *datacache.Cache, stream bool) error {
-	switch {
-	case piece.off == 0:
+// isMissing reports that the page at off is neither cached nor on its way.
+func (v *Volume) isMissing(ino uint32, off, size int64) bool {
+	return !v.warm.Has(ino, off, size) && v.ahead.covering(ino, off) == nil
+}
+
+// A fill reads a range of a file from the disk into a buffer of its own.
+type fill struct {
+	contents []byte
+	pieces   []readPiece
+	buffer   *[]byte
+	pool     *sync.Pool
+}
+
+// A readPiece is whole blocks that are contiguous on the disk.
+type readPiece struct {
+	p []byte
+	// off is on the disk, and zero for a hole.
+	off int64
+}
+
+// planFill maps up to maxFill bytes that start at a page. Unless it fails, the caller must free the fill.
+func (v *Volume) planFill(in inode.Inode, from, to int64) (*fill, error) {
+	f := &fill{pool: &largeBuffers}
+	if to-from <= smallFill {
+		f.pool = &smallBuffers
+	}
+	f.buffer = f.pool.Get().(*[]byte)
+	f.contents = (*f.buffer)[:to-from]
+	for block, end := v.geo.BlockOf(from), v.geo.BlocksFor(to); block < end; {
+		m, err := v.extents.Map(in, block)
+		if err != nil {
+			f.free()
+			return nil, err
+		}
+		next := min(m.LogicalEnd(), end)
+		piece := readPiece{p: (*f.buffer)[v.geo.Bytes(block)-from : v.geo.Bytes(next)-from]}
+		if m.HasData() {
+			piece.off = v.geo.Bytes(m.Start)
+		}
+		f.pieces, block = append(f.pieces, piece), next
+	}
+	return f, nil
+}
+
+func (f *fill) free() { f.pool.Put(f.buffer) }
+
+// read runs without the volume's lock.
+func (f *fill) read(data *datacache.Cache) error {
+	if len(f.pieces) == 1 {
+		return f.pieces[0].read(data)
+	}
+	var reads errgroup.Group
+	reads.SetLimit(disk.Parallel)
+	for _, piece := range f.pieces {
+		reads.Go(func() error { return piece.read(data) })
+	}
+	return reads.Wait()
+}
+
+func (piece readPiece) read(data *datacache.Cache) error {
+	if piece.off == 0 {
 		clear(piece.p)
 		return nil
-	case stream:
-		return data.Stream(piece.p, piece.off)
 	}
-	return data.Read(piece.p, piece.off, piece.ahead)
+	return data.Stream(piece.p, piece.off)
 }

@@ -27,6 +27,9 @@ func (v *Volume) storeTarget(in inode.Inode, target string) error {
 
 // Readlink gives a symbolic link's target, and EINVAL for any other file.
 func (v *Volume) Readlink(n Node) (string, error) {
+	if target := v.warm.Target(n); target != "" {
+		return target, nil
+	}
 	if err := v.lockForCall(); err != nil {
 		return "", err
 	}
@@ -45,7 +48,9 @@ func (v *Volume) Readlink(n Node) (string, error) {
 	if size := in.Size(); size == 0 || size >= int64(len(stored)) || bytes.IndexByte(stored[:size], 0) >= 0 {
 		return "", v.disk.Damaged("symbolic link %d has an impossible target", in.Ino)
 	}
-	return string(stored[:in.Size()]), nil
+	target := string(stored[:in.Size()])
+	v.warm.StoreTarget(n, target)
+	return target, nil
 }
 
 func (v *Volume) targetBytes(in inode.Inode) ([]byte, error) {

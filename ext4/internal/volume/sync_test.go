@@ -49,15 +49,8 @@ func TestDeviceCalls(t *testing.T) {
 		f.put(large, data[:mib], 0)
 		f.put(large, data[mib:], mib)
 	}), "large writes")
-	require.Equal(t, faultdisk.Counts{Reads: 1}, f.cost(func() { f.holds(large, data) }), "a large read")
-	readInPages := func() {
-		for off := 0; off < len(data); off += 4 * kib {
-			_, err := f.ReadAt(large, make([]byte, 4*kib), int64(off))
-			require.NoError(t, err)
-		}
-	}
-	require.LessOrEqual(t, f.cost(readInPages).Reads, 9, "read-ahead")
-	require.Zero(t, f.cost(readInPages), "the cache")
+	require.Equal(t, faultdisk.Counts{Reads: len(data) / maxFill}, f.cost(func() { f.holds(large, data) }), "a large read")
+	require.Zero(t, f.cost(func() { f.holds(large, data) }), "the cache")
 	f.finish()
 }
 

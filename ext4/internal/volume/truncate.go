@@ -15,7 +15,8 @@ func (v *Volume) resizeUnlocking(n Node, c Change) (Attr, error) {
 		return Attr{}, syscall.EFBIG
 	}
 	locked := new(wholeFile)
-	v.open.lockRangeUnlocking(n.Ino, locked)
+	locked.keepsBefore = *c.Size
+	v.lockRangeUnlocking(n.Ino, locked)
 	defer v.releaseRangeUnlocking(n.Ino, locked)
 
 	before, err := v.stat(n)

@@ -50,10 +50,13 @@ type Volume struct {
 	geo      *layout.Geometry
 	disk     *disk.Disk
 	data     *datacache.Cache
+	warm     warmCache
 	claim    deviceClaim
 	root     Node
 	readOnly error // why the volume was not opened for writing
 	maxDirty int   // the blocks in a transaction, give or take a step
+
+	holds warmHolds
 
 	// mu is the volume's lock. It guards all that follows.
 	mu        sync.Mutex
@@ -67,6 +70,7 @@ type Volume struct {
 	committer *commit.Committer // nil if the volume was never writable
 	timer     *time.Timer       // nil while there is nothing to commit
 	open      openFiles
+	ahead     readAhead
 
 	calls     int
 	callEnded sync.Cond
@@ -147,6 +151,8 @@ func (v *Volume) Close() error {
 	for v.calls > 0 {
 		v.callEnded.Wait()
 	}
+	v.warm.Close()
+	v.holds.clear()
 	if v.readOnly != nil {
 		return v.runUnlocking(v.claim.release)
 	}

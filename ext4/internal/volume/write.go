@@ -68,15 +68,18 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 	if err == nil && written < len(p) {
 		err = syscall.EFBIG
 	}
+	if err == nil {
+		v.cacheWriteUnlocking(locked, p, off)
+	}
 	return written, off + int64(written), err
 }
 
 // rangeOfWrite is the range that a write must lock. It includes the file's last block if the tail of that may have to be zeroed.
 func (v *Volume) rangeOfWrite(size, off int64, count int) blockRange {
 	if off == atEnd {
-		return blockRange{v.geo.BlockOf(size), math.MaxUint64, true}
+		return blockRange{from: v.geo.BlockOf(size), to: math.MaxUint64, exclusive: true}
 	}
-	s := blockRange{v.geo.BlockOf(off), v.geo.BlocksFor(off + int64(count)), true}
+	s := blockRange{from: v.geo.BlockOf(off), to: v.geo.BlocksFor(off + int64(count)), exclusive: true}
 	if size%int64(v.geo.BlockSize) != 0 {
 		s.from = min(s.from, v.geo.BlockOf(size))
 	}
@@ -87,7 +90,7 @@ func (v *Volume) rangeOfWrite(size, off int64, count int) blockRange {
 // The caller must release the range even after an error.
 func (v *Volume) lockForWriteUnlocking(in inode.Inode, off int64, count int) (*blockRange, int64, error) {
 	n, locked := in.Node(), new(v.rangeOfWrite(in.Size(), off, count))
-	v.open.lockRangeUnlocking(n.Ino, locked)
+	v.lockRangeUnlocking(n.Ino, locked)
 	in, err := v.loadFile(n)
 	if err != nil {
 		return locked, 0, err
@@ -104,7 +107,7 @@ func (v *Volume) widenRangeUnlocking(in inode.Inode, narrow *blockRange) (*block
 	f.holds++ // keeps the file while no range is locked
 	v.releaseRangeUnlocking(n.Ino, narrow)
 	locked := new(wholeFile)
-	v.open.lockRangeUnlocking(n.Ino, locked)
+	v.lockRangeUnlocking(n.Ino, locked)
 	f.holds--
 	in, err := v.loadFile(n)
 	if err != nil {
