@@ -9,6 +9,7 @@ import (
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/links"
 )
 
 // openDirect starts a stack that has a link and addresses of its own, and waits until it has those addresses.
@@ -48,10 +49,16 @@ func (s *settings) startOnDirectLink(config engine.Config, prepare func(nic.Link
 	inheritance := name.Inherit(options)
 	defer inheritance.Close()
 	next := inheritance.Apply(options)
+	var kept links.KeptClaim
+	config.KeepClaim, config.Stopped = kept.Keep, func() { kept.Abandon(name) }
 	config.Open = func() (nic.Link, error) {
-		link, err := name.Open(next)
+		link, err := name.Open(kept.Apply(next))
 		next = options
-		if err == nil && prepare != nil {
+		if err != nil {
+			return nil, err
+		}
+		kept.Drop()
+		if prepare != nil {
 			if err = prepare(link); err != nil {
 				_ = link.Close()
 			}
@@ -66,7 +73,10 @@ func (s *settings) startOnDirectLink(config engine.Config, prepare func(nic.Link
 	if err == nil {
 		config.Memory, config.Finisher = memory, standby.New(name, options, memory.Descriptors(), config.Logger)
 		memory.SetLogger(config.Logger)
-		config.Stopped = func() { _ = memory.Close() }
+		config.Stopped = func() {
+			kept.Abandon(name)
+			_ = memory.Close()
+		}
 		config.Finisher.SetPredecessor(inheritance.Socket())
 		defer config.Finisher.SetPredecessor(nil)
 	} else {
@@ -74,9 +84,7 @@ func (s *settings) startOnDirectLink(config engine.Config, prepare func(nic.Link
 	}
 	e, err := engine.Start(config)
 	if err != nil {
-		if config.Stopped != nil {
-			config.Stopped()
-		}
+		config.Stopped()
 		return nil, err
 	}
 	inheritance.Commit()

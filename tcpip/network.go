@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 // Attach makes the stack send on a link, in place of any other. Connections
@@ -12,6 +13,13 @@ import (
 // nil sink, frames are lost until the next Attach.
 func (s *Stack) Attach(sink Sink, link nic.Info) {
 	s.ip.Attach(sink, link)
+	s.pool.SetMTU(s.ip.Link.Info().MTU)
+}
+
+// SetLinkState follows a change of the attached link: its hardware address, MTU, offloads or carrier. Connections
+// carry on. The stack announces its addresses when the network may have lost sight of it.
+func (s *Stack) SetLinkState(state driver.State) {
+	s.ip.SetLinkState(state)
 	s.pool.SetMTU(s.ip.Link.Info().MTU)
 }
 
@@ -54,6 +62,7 @@ func (s *Stack) Filter() nic.Filter {
 func (s *Stack) Announce() { s.ip.Announce() }
 
 // Probe asks whether another host has an IPv4 address, without claiming it (RFC 5227 section 2.1.1).
+// It sends nothing while a stack that has just started waits for a carrier.
 func (s *Stack) Probe(addr netip.Addr) { s.ip.Neighbours.Probe(addr) }
 
 // Holder returns the other host that has shown itself at an address since the last Probe for it.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/ring/ringlink"
 	"github.com/duet/duet/vif/internal/control"
 )
@@ -21,7 +22,6 @@ import (
 const drainTimeout = 250 * time.Millisecond
 
 type link struct {
-	info    nic.Info
 	session *session
 	queues  []*queue
 	loops   int // It is the number of the forwarder's loops.
@@ -55,8 +55,7 @@ func linkFromWelcome(s *session, reply control.Reply, descriptors []int, queues 
 
 // newLink leaves it to the caller to close the descriptors.
 func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, error) {
-	info := nic.Info{MAC: welcome.MAC, MTU: welcome.MTU, Checksum: true, Segmentation: true}
-	l := &link{info: info, session: s, loops: welcome.Loops, canSubscribe: welcome.Subscribes, answersJoins: welcome.AnswersJoins}
+	l := &link{session: s, loops: welcome.Loops, canSubscribe: welcome.Subscribes, answersJoins: welcome.AnswersJoins}
 	for ; len(descriptors) > 0; descriptors = descriptors[control.DescriptorsPerQueue:] {
 		q := &queue{session: s, doorbell: doorbell{kick: -1}}
 		l.queues = append(l.queues, q)
@@ -74,7 +73,13 @@ func newLink(s *session, welcome *control.Welcome, descriptors []int) (*link, er
 	return l, nil
 }
 
-func (l *link) Info() nic.Info { return l.info }
+func (l *link) Info() nic.Info {
+	state, _ := l.State()
+	return state.Info
+}
+
+// State implements [driver.StateReporter]. Only the count of reconnects changes, because netd ends the session for any other change.
+func (l *link) State() (driver.State, <-chan struct{}) { return l.session.link.State() }
 
 func (l *link) Queues() []nic.Queue {
 	queues := make([]nic.Queue, len(l.queues))

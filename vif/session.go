@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/vif/internal/control"
 )
 
@@ -20,6 +22,7 @@ type session struct {
 	orders       chan<- order
 	networkState *networkState
 	steering     atomic.Pointer[control.Steering]
+	link         driver.StateVar // It is the state of the session's link. Only read sets it.
 	ended        atomic.Bool
 	done         chan struct{}
 	finishes     bool // The keeper finishes the streams of a program that dies.
@@ -55,6 +58,7 @@ func (s *session) read() {
 		}
 		if reply.Network != nil {
 			s.steering.Store(reply.Steering)
+			s.setLinkState(reply)
 			s.networkState.set(*reply.Network)
 			if reply.Welcome == nil {
 				continue
@@ -82,6 +86,15 @@ func (s *session) read() {
 			return
 		}
 	}
+}
+
+func (s *session) setLinkState(reply control.Reply) {
+	state, _ := s.link.State()
+	if reply.Welcome != nil {
+		state.Info = nic.Info{MAC: reply.Welcome.MAC, MTU: reply.Welcome.MTU, Checksum: true, Segmentation: true}
+	}
+	state.Reconnects = reply.Reconnects
+	s.link.SetState(state)
 }
 
 // call sends a request and returns the answer. Only one goroutine at a time may call it. Except for OpAttach it waits

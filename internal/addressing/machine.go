@@ -13,7 +13,7 @@ import (
 	"github.com/duet/duet/internal/addressing/arpprobe"
 	"github.com/duet/duet/internal/addressing/dhcp"
 	"github.com/duet/duet/internal/addressing/netconf"
-	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -65,7 +65,8 @@ type Machine struct {
 	probes map[netip.Addr]*arpprobe.Check
 	// candidates are the addresses between BeginCheck and EndCheck.
 	candidates []netip.Addr
-	linked     bool // SetMAC has been called
+	linked     bool // SetLink has been called
+	link       driver.State
 
 	socket *tcpip.UDPSocket // nil without DHCP
 	client *dhcp.Client     // nil until there is a link, and after Release
@@ -97,24 +98,13 @@ func (m *Machine) StackConfig() tcpip.Config {
 
 // Start publishes the first state. Of the driver's stacks, main is the one that owns
 // [tcpip.DHCPPort]. Nothing else may be using the stacks yet.
-func (m *Machine) Start(driver Driver, main *tcpip.Stack) (err error) {
-	m.driver, m.main = driver, main
+func (m *Machine) Start(d Driver, main *tcpip.Stack) (err error) {
+	m.driver, m.main = d, main
 	if m.config.Asked.DHCP {
 		m.socket, err = main.BindDHCP(dhcpReceiver{m})
 	}
 	m.refresh()
 	return err
-}
-
-// SetMAC says that the stacks have a link, which is the first or a new one.
-func (m *Machine) SetMAC(mac nic.MAC) {
-	if m.client != nil {
-		m.client.SetMAC(mac)
-	} else if m.socket != nil && !m.linked {
-		m.client = m.newDHCPClient(mac)
-	}
-	m.linked = true
-	m.Wake()
 }
 
 // SetGiven replaces the addresses and routes that the stacks were given, and keeps those that they have learnt.

@@ -16,6 +16,7 @@ import (
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
 )
@@ -28,13 +29,17 @@ var (
 
 // A cable holds the frames that one side has sent.
 type cable struct {
-	frames []nic.Frame
-	full   bool
+	frames    []nic.Frame
+	full      bool
+	unplugged bool
 }
 
 func (c *cable) Stage(size int, _ nic.Offload) []byte {
 	if c.full {
 		return nil
+	}
+	if c.unplugged {
+		return make([]byte, size)
 	}
 	c.frames = append(c.frames, nic.Frame{Data: make([]byte, size)})
 	return c.frames[len(c.frames)-1].Data
@@ -77,7 +82,7 @@ func newLAN(t *testing.T, addr, gateway string, change ...func(*addressing.Confi
 	l.stack = tcpip.New(l.StackConfig())
 	require.NoError(t, l.Start(l, l.stack))
 	l.stack.Attach(&l.out, nic.Info{MAC: ourMAC, MTU: 1500})
-	l.SetMAC(ourMAC)
+	l.SetLink(driver.State{Info: nic.Info{MAC: ourMAC}})
 	return l
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -33,6 +34,7 @@ type loop struct {
 	timer       *time.Timer
 	filterStale bool
 	linkErr     error
+	linkChanged <-chan struct{}
 }
 
 // NetworkChanged implements tcpip.Observer.
@@ -46,6 +48,14 @@ func (l *loop) Solicit(addr netip.Addr) {
 }
 
 func (l *loop) now() tcpip.Instant { return tcpip.Instant(time.Since(l.epoch)) }
+
+// linkState returns the link's present state, and renews linkChanged.
+func (l *loop) linkState() (state driver.State) {
+	state, l.linkChanged = driver.StateOf(l.link)
+	// This stack takes no router advertisements, so it keeps both families to the MTU that the program was told.
+	state.MTU = min(state.MTU, cmp.Or(l.config.Network.MTU6, state.MTU))
+	return state
+}
 
 func (l *loop) start() {
 	l.waiters, l.timer = newWaiters(l.queues), time.NewTimer(time.Hour)
@@ -94,6 +104,11 @@ func (l *loop) runUntil(ctx context.Context, done func() bool) error {
 // turn receives and sends once. It returns Busy while frames arrive, and Blocked until all that is due has been flushed.
 func (l *loop) turn() (tcpip.Work, error) {
 	l.stack.SetTime(l.now())
+	select {
+	case <-l.linkChanged:
+		l.stack.SetLinkState(l.linkState())
+	default:
+	}
 	more, err := l.receive()
 	if err != nil {
 		return tcpip.Idle, err
@@ -156,6 +171,7 @@ func (l *loop) pause(ctx context.Context, work tcpip.Work) {
 	case change, open := <-l.config.Changes:
 		l.apply(change, open)
 	case <-l.waiters.woken:
+	case <-l.linkChanged:
 	case l.linkErr = <-l.waiters.failed:
 	case <-l.timer.C:
 	case <-ctx.Done():

@@ -93,10 +93,9 @@ func newLoop(link nic.Link, config Config) *loop {
 	_, _ = rand.Read(stack.Seed[:]) // never fails
 	l.stack = tcpip.New(stack)
 	addressing.Configure(l.stack, config.Network)
-	info := link.Info()
-	// This stack takes no router advertisements, so it keeps both families to the MTU that the program was told.
-	info.MTU = min(info.MTU, cmp.Or(config.Network.MTU6, info.MTU))
-	l.stack.Attach(l.queues[0], info)
+	state := l.linkState()
+	l.stack.Attach(l.queues[0], state.Info)
+	l.stack.SetLinkState(state)
 	return l
 }
 

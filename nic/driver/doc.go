@@ -8,7 +8,7 @@
 //   - A holder ([Holder]) keeps a link open, but moves no frames. netd's keeper is one.
 //   - A runner moves the frames of a link that another process has opened. netd's forwarder is one, and so is a finisher.
 //   - A handover ([Handover]) is the descriptors and the state from which a runner resumes the link.
-//   - A claim ([Sharer.Claim]) is a set of descriptors that keeps the device configured while no process has the link open.
+//   - A claim ([Claimer.Claim]) is a set of descriptors that keeps the device configured while no process has the link open.
 //
 // Each interface says which goroutines may call it.
 //

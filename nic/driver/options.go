@@ -20,7 +20,7 @@ type Options struct {
 	// PortsOnly says that the addresses are the host's. The link is a [PortFilterer], and
 	// takes no ARP or neighbour discovery. A driver that cannot share its device with the host refuses this.
 	PortsOnly bool
-	// Claim, if it has descriptors, is what [Sharer.Claim] returned for the last link on
+	// Claim, if it has descriptors, is what [Claimer.Claim] returned for the last link on
 	// the device, which has been closed. The new link takes its place without a gap: a TAP
 	// device stays, and the host sees none of the diverted flows. The caller keeps the descriptors.
 	Claim Handover

@@ -8,6 +8,11 @@ type Sharer interface {
 	// Share returns what the driver's Resume needs, by the rules of [Holder]. If the
 	// error matches [errors.ErrUnsupported], the other process must open the link afresh.
 	Share() (Handover, error)
+	Claimer
+}
+
+// A Claimer is a [nic.Link] or a [Holder] whose device can be kept for the next link. The descriptors stay the link's, and are valid until Close.
+type Claimer interface {
 	// Claim returns descriptors that keep the device as it is while nobody has the link
 	// open. See [Options.Claim]. They carry the privilege of this process.
 	Claim() (Handover, error)

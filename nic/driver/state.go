@@ -9,7 +9,7 @@ import (
 
 // ErrReconfigured is matched by a queue's error when the device's settings have changed further than the open link
 // can follow, as when the MTU has outgrown its buffers. The user opens the link again at once, with the old link's
-// claim if it is a [Sharer], and reports no failure.
+// claim if it is a [Claimer], and reports no failure.
 var ErrReconfigured = errors.New("the device's settings have changed")
 
 // State is what a link is like now.
@@ -20,6 +20,12 @@ type State struct {
 	// Reconnects counts the events after which the network may not know where the link is: a carrier that came back,
 	// a reset, a bond's failover, a virtual machine's migration. The user announces its addresses after each.
 	Reconnects uint32 `json:",omitzero"`
+}
+
+// ReconnectedSince reports whether the link is up, and the network may not know where it is, although it did in the last state.
+// It is false if the last state has no hardware address, which stands for none.
+func (s State) ReconnectedSince(last State) bool {
+	return !s.Down && last.MAC != nic.MAC{} && (last.Down || s.Reconnects != last.Reconnects || s.MAC != last.MAC)
 }
 
 // A StateReporter is a [nic.Link] that follows changes of its device.

@@ -246,8 +246,12 @@ func TestAnIPv4AddressThatAnotherHostHasIsRefused(t *testing.T) {
 
 var firewallNotice = regexp.MustCompile(`(?m)^.* INFO duet: this address is a separate machine on the network.*\n`)
 
-// messages is the standard error of a process, without the line that every stack on an address of its own logs.
-func (p *process) messages() string { return firewallNotice.ReplaceAllString(p.stderr.String(), "") }
+var linkNotice = regexp.MustCompile(`(?m)^.* INFO duet: the link (is open|has no carrier yet|has a carrier).*\n`)
+
+// messages is the standard error of a process, without the lines that any stack on a link of its own may log.
+func (p *process) messages() string {
+	return linkNotice.ReplaceAllString(firewallNotice.ReplaceAllString(p.stderr.String(), ""), "")
+}
 
 func TestAnAddressOfDuetsOwnIsSaidToBeOutsideTheFirewall(t *testing.T) {
 	t.Parallel()

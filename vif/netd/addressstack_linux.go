@@ -9,6 +9,7 @@ import (
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/tcpip"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/orders"
@@ -84,10 +85,14 @@ func (a *addressStack) sharedAddrs(n netconf.Network) []netip.Prefix {
 	return append(addrs, linkLocal...)
 }
 
-// attach is called each time that a forwarder has started.
-func (a *addressStack) attach(link nic.Info) {
-	a.ChangeStacks(func(s *tcpip.Stack) { s.Attach(a, nic.Info{MAC: link.MAC, MTU: link.MTU}) })
-	a.machine.SetMAC(link.MAC)
+// setLink is called each time that a forwarder has started, or has reported a change.
+func (a *addressStack) setLink(link driver.State) {
+	link.Info = nic.Info{MAC: link.MAC, MTU: link.MTU} // The stack's frames are relayed without offloads.
+	a.ChangeStacks(func(s *tcpip.Stack) {
+		s.Attach(a, nic.Info{})
+		s.SetLinkState(link)
+	})
+	a.machine.SetLink(link)
 }
 
 // Stage implements tcpip.Sink. While no forwarder runs it reports a full link, so that no address passes its duplicate

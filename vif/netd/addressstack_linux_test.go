@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/orders"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -40,7 +41,7 @@ func TestDHCPAsksFromTheDeviceThatIsThere(t *testing.T) {
 		return nil
 	}
 	for _, mac := range []nic.MAC{{2, 5: 1}, {2, 5: 2}} {
-		a.attach(nic.Info{MAC: mac, MTU: 1500})
+		a.setLink(driver.State{Info: nic.Info{MAC: mac, MTU: 1500}})
 		require.Equal(t, net.HardwareAddr(mac[:]), nextAsker())
 	}
 }

@@ -64,14 +64,15 @@ type forwarderProcess struct {
 	next          *orders.Order          // It is sent once the forwarder has all the programs' rings.
 	unanswered    int
 	missedBeats   int
-	slow          bool // It is starting up or opening the link, and so has longer to answer.
+	link          *driver.State // It is the last change of the link that it has reported.
+	slow          bool          // It is starting up or opening the link, and so has longer to answer.
 
-	ready      chan struct{} // It is closed when the forwarder has first answered every order.
-	running    chan orders.Running
-	released   chan struct{} // It is closed once another forwarder may run the link.
-	exited     chan struct{}
-	failure    error // It and linkFailed may be read once exited is closed.
-	linkFailed bool
+	ready                    chan struct{} // It is closed when the forwarder has first answered every order.
+	running                  chan orders.Running
+	released                 chan struct{} // It is closed once another forwarder may run the link.
+	exited                   chan struct{}
+	failure                  error // It and the fields below may be read once exited is closed.
+	linkFailed, reconfigured bool
 }
 
 // spawn starts a forwarder from an open program file, which may no longer be on disk.
@@ -209,6 +210,8 @@ func (fw *forwarders) readReports(c *forwarderProcess) {
 			fw.network.hostShare.Solicit(r.Solicit)
 		case r.Frame != nil:
 			fw.network.addressStack.input(*r.Frame)
+		case r.State != nil:
+			fw.setLinkState(c, r.State)
 		default:
 			fw.handleReport(c, r)
 		}
@@ -245,7 +248,7 @@ func (fw *forwarders) handleReport(c *forwarderProcess, r orders.Report) {
 		}
 	}
 	if r.Failure != "" {
-		c.failure, c.linkFailed = errors.New(r.Failure), r.LinkFailed
+		c.failure, c.linkFailed, c.reconfigured = errors.New(r.Failure), r.LinkFailed, r.Reconfigured
 		return
 	}
 	if r.Unusable != nil {
@@ -309,7 +312,20 @@ func (fw *forwarders) setActive(c *forwarderProcess, info orders.Running) {
 	fw.mu.Lock()
 	defer fw.mu.Unlock()
 	fw.activePID = c.cmd.Process.Pid
+	if c.link != nil {
+		info.State = *c.link
+	}
 	fw.network.setLink(info)
+}
+
+// setLinkState takes a change of the link, which may be reported before the supervisor has made its forwarder the active one.
+func (fw *forwarders) setLinkState(c *forwarderProcess, state *driver.State) {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	c.link = state
+	if c.cmd.Process.Pid == fw.activePID {
+		fw.network.setLinkState(*state)
+	}
 }
 
 func (fw *forwarders) isRunning() bool { return fw.activePID != 0 }

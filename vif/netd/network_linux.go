@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
@@ -29,9 +30,11 @@ type network struct {
 	heldLink nic.Filterer // It is nil unless the keeper holds a link that has a filter.
 
 	// The running forwarder has reported these.
-	info  nic.Info
+	link  driver.State
 	loops int
 	hash  *rss.Table // It picks a flow's loop, and may be nil. It is replaced, never changed.
+
+	reconnects uint32 // It counts those of the link, under all forwarders.
 }
 
 // A forwarderNotifier is what the network needs of [forwarders], which otherwise depend on it.
@@ -88,7 +91,7 @@ func (nw *network) setWelcomeSettings(n netconf.Network) {
 }
 
 // mtu is the link's, or the lower one that a lease, a router or a route of the kernel's has set.
-func (nw *network) mtu() int { return min(nw.info.MTU, nw.welcomed.mtu) }
+func (nw *network) mtu() int { return min(nw.link.MTU, nw.welcomed.mtu) }
 
 // identifyingAddr is the address that is saved with the leases, by which the next keeper tells whether they are for
 // its network. It is never one from DHCP or a router, which the next keeper would learn too late.
@@ -109,7 +112,7 @@ func (nw *network) forTenant(t *registry.Tenant) netconf.Network {
 
 // updateFor returns what a program is told when it attaches, and again after each change.
 func (nw *network) updateFor(t *registry.Tenant) control.Reply {
-	update := control.Reply{Network: new(nw.forTenant(t))}
+	update := control.Reply{Network: new(nw.forTenant(t)), Reconnects: nw.reconnects}
 	if nw.hash != nil {
 		update.Steering = &control.Steering{Hash: *nw.hash, FirstLoop: int(t.Slot) % nw.loops} // The forwarder distributes queues in the same way.
 	}
@@ -138,21 +141,37 @@ func (nw *network) sendUpdates(s *session) {
 
 // setLink takes what a new forwarder has found out about the link.
 func (nw *network) setLink(link orders.Running) {
-	if link.MAC != nw.info.MAC || link.MTU != nw.info.MTU || link.Loops != nw.loops {
+	if link.Loops != nw.loops {
 		nw.sessions.forceReattachAll()
 	}
-	nw.info, nw.loops = link.Info, link.Loops
+	nw.loops = link.Loops
 	if !reflect.DeepEqual(nw.hash, link.Hash) { // A device may choose a new key when it is opened.
 		nw.hash = link.Hash
 		nw.sessions.notifyAll()
 	}
+	nw.setLinkState(link.State)
+}
+
+// setLinkState passes on a change of the link. Programs learn a hardware address or an MTU by attaching again.
+func (nw *network) setLinkState(state driver.State) {
+	last, lastMTU := nw.link, nw.mtu()
+	nw.link = state
+	addressing.LogLinkChange(nw.log, nw.setup.Link.String(), last, state)
+	if state.ReconnectedSince(last) {
+		nw.reconnects++
+		nw.sessions.notifyAll()
+	}
+	if state.MAC != last.MAC || nw.mtu() != lastMTU {
+		nw.sessions.forceReattachAll()
+	}
 	if nw.addressStack != nil {
-		nw.addressStack.attach(link.Info)
+		nw.addressStack.setLink(state)
 	}
 }
 
 // useLink sets the filters of a link that the keeper has just opened.
 func (nw *network) useLink(holder driver.Holder) error {
+	addressing.LogLinkMode(nw.log, nw.setup.Link.String(), holder)
 	nw.heldLink, _ = holder.(nic.Filterer)
 	if nw.hostShare != nil {
 		return nw.hostShare.divertPorts(holder)

@@ -14,7 +14,7 @@ func (k *keeper) status() operator.Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	status := operator.Status{Netd: operator.ServerStatus{
-		Link: k.network.setup.Link.String(), Addr: k.network.current.First(), Addrs: k.network.current.Addrs, MAC: k.network.info.MAC.String(), MTU: k.network.mtu(),
+		Link: k.network.setup.Link.String(), Addr: k.network.current.First(), Addrs: k.network.current.Addrs, MAC: k.network.link.MAC.String(), MTU: k.network.mtu(),
 		KeeperPID: os.Getpid(), ForwarderPID: k.forwarders.activePID, Restarts: k.supervisor.restarts, Upgrades: k.supervisor.upgraded, Loops: k.network.loops,
 		Counters: maps.Clone(k.forwarders.counters), VFs: []operator.VFStatus{}, Duplicates: slices.SortedFunc(maps.Keys(k.admission.duplicates), netip.Addr.Compare),
 	}}

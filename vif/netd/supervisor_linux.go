@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/vif/netd/internal/orders"
 )
 
@@ -35,6 +36,7 @@ type supervisor struct {
 
 	program       *os.File // It is the latest program file that is known to work.
 	active, spare *forwarderProcess
+	kept          links.KeptClaim
 	cannotHold    bool
 	hasHeld       bool
 }
@@ -92,6 +94,11 @@ func (s *supervisor) recover(ctx context.Context) {
 	s.retire()
 	err := s.restart(ctx)
 	<-dead.exited
+	if dead.reconfigured {
+		s.log.Info("the link is opened again for new settings", "link", s.setup.Link.String(), "cause", dead.failure)
+		s.retry(ctx, err)
+		return
+	}
 	s.log.Warn("the forwarder has gone", "pid", dead.cmd.Process.Pid, "cause", dead.failure)
 	s.retry(ctx, err)
 	s.mu.Lock()
@@ -120,6 +127,9 @@ func (s *supervisor) retire() {
 	s.mu.Lock()
 	s.forwarders.activePID = 0
 	s.mu.Unlock()
+	if s.active.reconfigured {
+		s.kept.Keep(s.forwarders.holder)
+	}
 	if s.active.linkFailed {
 		s.releaseLink()
 	}
@@ -234,7 +244,7 @@ func (s *supervisor) holdLink() error {
 	if !s.hasHeld { // This is done only once, because later on programs have the ports that a dead program's streams might need.
 		hold, s.hasHeld = s.finishers.holdAsSuccessor, true
 	}
-	holder, err := hold(options)
+	holder, err := hold(s.kept.Apply(options))
 	if errors.Is(err, errors.ErrUnsupported) && s.network.hostShare != nil {
 		return fmt.Errorf("--addr host needs a link that the keeper can hold (%w); use Linux 6.4 or later, or give fixed addresses", err)
 	}
@@ -245,6 +255,7 @@ func (s *supervisor) holdLink() error {
 	if err != nil {
 		return err
 	}
+	s.kept.Drop()
 	s.mu.Lock()
 	s.forwarders.holder = holder
 	err = s.network.useLink(holder)
@@ -282,6 +293,7 @@ func (s *supervisor) close() {
 		<-c.exited
 	}
 	s.releaseLink()
+	s.kept.Abandon(s.setup.Link)
 	_ = s.program.Close()
 }
 

@@ -94,7 +94,7 @@ func (ts *tenants) welcome(s *session, t *registry.Tenant) control.Reply {
 	s.tenant, ts.sessions[t.Slot] = t, s
 	reply := ts.network.updateFor(t)
 	reply.Welcome = &control.Welcome{
-		Token: t.Token, Loops: s.loops, MAC: ts.network.info.MAC, MTU: ts.network.mtu(), DNS: ts.network.welcomed.dns,
+		Token: t.Token, Loops: s.loops, MAC: ts.network.link.MAC, MTU: ts.network.mtu(), DNS: ts.network.welcomed.dns,
 		Subscribes: ts.network.addressStack != nil, AnswersJoins: true, Finishes: len(ts.config.FinisherArgs) > 0, Dedicated: t.Addr.IsValid(),
 	}
 	if t.Addr.IsValid() {

@@ -107,6 +107,18 @@ var ErrNoAnswer = errors.New("no server answered")
 // the client names. Its identifier stays, and with it the lease (section 4.2).
 func (c *Client) SetMAC(mac nic.MAC) { c.config.MAC = mac }
 
+// Reconnect says that the link has come back. The client asks at once: for an address if it has none, since its
+// messages may have been lost, and otherwise to renew the lease, since the network may be another (section 3.7).
+func (c *Client) Reconnect() {
+	switch c.state {
+	case selecting, requesting, probing:
+		c.state, c.sent, c.next = selecting, 0, 0
+	case bound, renewing:
+		c.next = 0
+	case released:
+	}
+}
+
 // Lease returns the present lease, or nil.
 func (c *Client) Lease() *Lease { return c.lease }
 

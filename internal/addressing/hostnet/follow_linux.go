@@ -36,7 +36,9 @@ type Follower struct {
 	observer Observer
 	logger   *slog.Logger
 	kernel   *netlink.Handle
+	requests nl.SocketHandle // for those that kernel has no method for
 	events   *nl.NetlinkSocket
+	present  atomic.Pointer[string] // the interface's name, which may have changed
 	table    atomic.Pointer[table]
 	asker    routeAsker
 
@@ -47,7 +49,8 @@ type Follower struct {
 	running  sync.WaitGroup
 
 	// Only the goroutine of run uses the rest.
-	index      int
+	iface      kernelInterface
+	announcer  announcer
 	neighbours map[netip.Addr]neighbour // as many as the kernel keeps
 }
 
@@ -82,10 +85,14 @@ func (f *Follower) open() (err error) {
 	if err != nil {
 		return err
 	}
+	f.requests.Socket, err = nl.Subscribe(unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
 	// Links too: the kernel says nothing of the IPv4 routes that go down with one.
 	f.events, err = nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_NEIGH,
 		unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE,
-		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE)
+		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_IPV6_IFINFO)
 	if err != nil {
 		return err
 	}
@@ -106,10 +113,14 @@ func (f *Follower) Close() {
 	}
 	f.running.Wait()
 	f.asker.close()
+	f.requests.Close()
 	if f.kernel != nil {
 		f.kernel.Close()
 	}
 }
+
+// Name returns the name that the interface has now.
+func (f *Follower) Name() string { return *f.present.Load() }
 
 // Reaches reports whether the kernel would send to addr through the interface, as the stack would. It is
 // false for the host's own addresses, for groups and broadcasts, and without a route.
@@ -182,6 +193,10 @@ func (f *Follower) run() {
 			f.note(n)
 		case addr := <-f.wanted:
 			f.solicit(addr)
+		case <-f.announcer.due:
+			if err := f.announcer.announce(f.iface, f.table.Load().addrs); err != nil {
+				cmp.Or(f.logger, slog.Default()).Warn("duet: the new hardware address cannot be announced, so neighbours may take a minute to find it", "interface", f.Name(), "error", err)
+			}
 		case <-rested:
 			outdated = f.outdated
 		case <-outdated:
@@ -199,26 +214,29 @@ func (f *Follower) run() {
 }
 
 func (f *Follower) reload() error {
-	link, err := f.kernel.LinkByName(f.name)
+	iface, err := f.readInterface()
 	if err != nil {
 		return err
 	}
-	f.index = link.Attrs().Index
+	f.iface = iface
+	f.present.Store(&iface.name)
 	for len(f.heard) > 0 {
 		<-f.heard // older than what is about to be read
 	}
 	addrs, addrErr := f.kernel.AddrList(nil, netlink.FAMILY_ALL)
 	routes, routeErr := f.kernel.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 	rules, ruleErr := listRules(f.kernel)
-	neighbours, neighbourErr := f.kernel.NeighList(f.index, netlink.FAMILY_ALL)
+	neighbours, neighbourErr := f.kernel.NeighList(f.iface.index, netlink.FAMILY_ALL)
 	if err := errors.Join(addrErr, routeErr, ruleErr, neighbourErr); err != nil {
 		return err
 	}
-	t := newTable(f.index, addrs, routes, rules)
+	iface.limitRoutes(routes)
+	t := newTable(f.iface.index, addrs, routes, rules)
 	if old := f.table.Load(); old == nil || !slices.Equal(old.addrs, t.addrs) || !slices.Equal(old.own, t.own) {
 		f.observer.SetNetwork(netconf.Network{Addrs: t.addrs, Routes: t.own})
 	}
 	f.table.Store(t)
+	f.announcer.follow(iface)
 	gone := maps.Clone(f.neighbours)
 	for _, n := range neighbours {
 		delete(gone, addrOf(n.IP))
@@ -287,7 +305,7 @@ func (t *table) canFollow(r netlink.Route) bool {
 func (f *Follower) note(n *netlink.Neigh) {
 	const fixed, answered = netlink.NUD_PERMANENT | netlink.NUD_NOARP, netlink.NUD_REACHABLE | netlink.NUD_STALE | netlink.NUD_DELAY | netlink.NUD_PROBE
 	addr := addrOf(n.IP)
-	if n.LinkIndex != f.index || !addr.IsValid() || addr.IsMulticast() || n.Flags&netlink.NTF_PROXY != 0 {
+	if n.LinkIndex != f.iface.index || !addr.IsValid() || addr.IsMulticast() || n.Flags&netlink.NTF_PROXY != 0 {
 		return
 	}
 	was, known := f.neighbours[addr]
@@ -314,6 +332,6 @@ func (f *Follower) solicit(addr netip.Addr) {
 	}
 	// NTF_USE acts as a packet of the kernel's own would, but would also unpin a permanent entry.
 	if !n.fixed {
-		_ = f.kernel.NeighSet(&netlink.Neigh{LinkIndex: f.index, IP: addr.AsSlice(), Flags: netlink.NTF_USE}) // the stack asks again
+		_ = f.kernel.NeighSet(&netlink.Neigh{LinkIndex: f.iface.index, IP: addr.AsSlice(), Flags: netlink.NTF_USE}) // the stack asks again
 	}
 }

@@ -30,3 +30,6 @@ func (*Follower) Hold(bool, netip.AddrPort) (io.Closer, error) { return nil, err
 func (*Follower) Solicit(netip.Addr) {}
 
 func bindToDevice(int, string) error { return errors.ErrUnsupported }
+
+// Name is never called.
+func (*Follower) Name() string { return "" }

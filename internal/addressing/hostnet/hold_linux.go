@@ -26,7 +26,7 @@ func (f *Follower) Hold(udp bool, local netip.AddrPort) (io.Closer, error) {
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0) // nobody reads it
 	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1)   // the address may just have gone
 	setReuse(fd, !udp)
-	err = bindToDevice(fd, f.name)
+	err = bindToDevice(fd, f.Name())
 	if err == nil {
 		err = unix.Bind(fd, addr)
 	}

@@ -33,9 +33,9 @@ type port struct {
 // Ports reserves ports on all of the host's addresses, each with a socket that is bound
 // but never used. The kernel frees them when the process ends. The zero value holds none.
 type Ports struct {
-	// device, unless empty, is the interface that the sockets are bound to. They then conflict with
+	// device, unless nil, names the interface that the sockets are bound to. They then conflict with
 	// the kernel's ordinary sockets, but not with those that are bound to the loopback device.
-	device string
+	device func() string
 
 	mu     sync.Mutex
 	held   map[port]int // descriptors
@@ -157,8 +157,8 @@ func (p *Ports) hold(at port, reuse bool) (fd int, err error) {
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0) // nobody reads it
 	setReuse(fd, reuse)
-	if p.device != "" {
-		err = bindToDevice(fd, p.device)
+	if p.device != nil {
+		err = bindToDevice(fd, p.device())
 	}
 	if err == nil {
 		err = unix.Bind(fd, addr)

@@ -50,13 +50,18 @@ type Share struct {
 func NewShare(config ShareConfig) *Share {
 	s := &Share{config: config, taken: map[driver.PortRange]map[netip.Addr]io.Closer{}}
 	if config.LeaveLoopback {
-		s.Ports.device = config.Interface
+		s.Ports.device = s.Interface
 	}
 	return s
 }
 
-// Interface returns the name of the kernel's interface.
-func (s *Share) Interface() string { return s.config.Interface }
+// Interface returns the name that the kernel's interface has now.
+func (s *Share) Interface() string {
+	if follower := s.follower.Load(); follower != nil {
+		return follower.Name()
+	}
+	return s.config.Interface
+}
 
 // Follow tells observer the interface's state, before it returns and after each change. Call it once, before any port is taken.
 func (s *Share) Follow(observer Observer) error {
@@ -89,7 +94,7 @@ func (s *Share) Solicit(addr netip.Addr) {
 
 // Reaches is [Follower.Reaches], for an address that may have a zone.
 func (s *Share) Reaches(addr netip.Addr) bool {
-	return (addr.Zone() == "" || addr.Zone() == s.config.Interface) && s.follower.Load().Reaches(addr.WithZone(""))
+	return (addr.Zone() == "" || addr.Zone() == s.config.Interface || addr.Zone() == s.Interface()) && s.follower.Load().Reaches(addr.WithZone(""))
 }
 
 // SetLink diverts the ports on a link that has just been opened. With nil it says that the link has been closed.

@@ -3,25 +3,32 @@ package engine
 import (
 	"bytes"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 // An attachment is a link whose queues have been given to the loops.
 type attachment struct {
 	link      nic.Link
-	info      nic.Info
+	isPrimary bool
 	tx        []nic.Queue // by loop
 	failures  chan error  // holds the first error
 	unfilter  func()
 	lastFrame atomic.Int64 // when it last received while the stack sent on another
+
+	state     atomic.Pointer[driver.State]
+	outdated  <-chan struct{} // closed when the first state is out of date; nil if the link reports no changes
+	unfollow  func()
+	following sync.WaitGroup
 }
 
 // isAddressee reports whether a frame was sent to this link's own hardware address. Broadcasts do not count,
 // since they arrive whether or not peers still use the link.
 func (a *attachment) isAddressee(frame nic.Frame) bool {
-	return bytes.HasPrefix(frame.Data, a.info.MAC[:])
+	return bytes.HasPrefix(frame.Data, a.state.Load().MAC[:])
 }
 
 // An rxQueue is a queue from which a loop receives.
@@ -32,9 +39,12 @@ type rxQueue struct {
 }
 
 // attach divides a link's queues among the loops. Each loop will send on the first queue that it gets.
-func (e *Engine) attach(link nic.Link) *attachment {
+func (e *Engine) attach(link nic.Link, isPrimary bool) *attachment {
 	queues := shareQueues(link.Queues(), len(e.loops))
-	a := &attachment{link: link, info: link.Info(), tx: queues[:len(e.loops)], failures: make(chan error, 1)}
+	a := &attachment{link: link, isPrimary: isPrimary, tx: queues[:len(e.loops)], failures: make(chan error, 1), unfollow: func() {}}
+	state, outdated := driver.StateOf(link)
+	a.state.Store(&state)
+	a.outdated = outdated
 	a.unfilter = e.keepFiltered(link)
 	for index, l := range e.loops {
 		l.mu.Lock()
@@ -44,7 +54,7 @@ func (e *Engine) attach(link nic.Link) *attachment {
 			go p.watch(l)
 		}
 		if l.sending != nil {
-			l.stack.Expect(a.info.MAC)
+			l.stack.Expect(state.MAC)
 		}
 		l.mu.Unlock()
 		l.signal()
@@ -54,6 +64,8 @@ func (e *Engine) attach(link nic.Link) *attachment {
 
 // detach undoes attach, after which the link may be closed.
 func (e *Engine) detach(a *attachment) {
+	a.unfollow()
+	a.following.Wait()
 	e.eachLoop(func(l *Loop) { l.detach(a) })
 	a.unfilter()
 }
@@ -88,7 +100,9 @@ func (l *Loop) sendOn(a *attachment) {
 	}
 	index := slices.Index(l.engine.loops, l)
 	l.tx = l.txQueue(a.tx[index])
-	l.stack.Attach(l.tx, a.info)
+	state := l.engine.sendingState(a)
+	l.stack.Attach(l.tx, state.Info)
+	l.stack.SetLinkState(state)
 	l.stack.Announce()
 	l.signal()
 }

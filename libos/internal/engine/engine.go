@@ -26,6 +26,8 @@ type Config struct {
 	Name string
 	// Open opens the link, at first and again whenever it has failed.
 	Open func() (nic.Link, error)
+	// KeepClaim, if set, is called before a link is closed in order to be opened again with new settings.
+	KeepClaim func(io.Closer)
 	// Logger gets the engine's messages. If it is nil, they go to slog.Default().
 	Logger *slog.Logger
 	// Zone is that of link-local addresses.
@@ -66,12 +68,13 @@ type Engine struct {
 	// BeforeDetach, if set, is called by Shutdown between the last frame and the closing of the link.
 	BeforeDetach func()
 
-	config   Config
-	loops    []*Loop
-	nextLoop atomic.Uint32
-	ports    *portClaims // nil unless the address is shared
-	network  network
-	members  memberCount
+	config     Config
+	loops      []*Loop
+	nextLoop   atomic.Uint32
+	ports      *portClaims // nil unless the address is shared
+	network    network
+	members    memberCount
+	primaryMTU atomic.Int32
 
 	// closing ends when Shutdown begins, and running when it is done with the link.
 	closing, running  context.Context

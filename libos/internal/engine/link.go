@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"errors"
 	"time"
 
+	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 const (
@@ -13,7 +16,8 @@ const (
 
 // attachPrimary makes link the one that the stack sends on unless it is told otherwise.
 func (e *Engine) attachPrimary(link nic.Link) *attachment {
-	primary := e.attach(link)
+	addressing.LogLinkMode(e.log(), e.config.Name, link)
+	primary := e.attach(link, true)
 	e.eachLoop(func(l *Loop) {
 		l.primary = primary
 		if l.sending == nil {
@@ -21,7 +25,8 @@ func (e *Engine) attachPrimary(link nic.Link) *attachment {
 		}
 		l.signal()
 	})
-	e.network.setLink(link)
+	e.applyState(primary)
+	e.followLink(primary)
 	return primary
 }
 
@@ -32,21 +37,31 @@ func (e *Engine) supervise(primary *attachment) {
 		defer e.config.Stopped()
 	}
 	for primary != nil {
+		var cause error
 		select {
-		case err := <-primary.failures:
-			e.log().Warn("duet: the link failed; connections wait while it is opened again", "link", e.config.Name, "error", err)
+		case cause = <-primary.failures:
 		case <-e.running.Done():
 		}
 		e.detach(primary)
+		delay := firstReopenDelay
+		if errors.Is(cause, driver.ErrReconfigured) {
+			e.log().Info("duet: the link is opened again for new settings", "link", e.config.Name, "cause", cause)
+			delay = 0
+			if e.config.KeepClaim != nil {
+				e.config.KeepClaim(primary.link)
+			}
+		} else if cause != nil {
+			e.log().Warn("duet: the link failed; connections wait while it is opened again", "link", e.config.Name, "error", cause)
+		}
 		e.closePrimary(primary.link)
-		primary = e.reopen()
+		primary = e.reopen(delay)
 	}
 }
 
 // reopen tries until it succeeds, or returns nil once the engine has stopped.
-func (e *Engine) reopen() *attachment {
+func (e *Engine) reopen(delay time.Duration) *attachment {
 	var reported string
-	for delay := firstReopenDelay; ; delay = min(2*delay, maxReopenDelay) {
+	for ; ; delay = min(max(2*delay, firstReopenDelay), maxReopenDelay) {
 		select {
 		case <-e.running.Done():
 			return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -23,7 +24,8 @@ type network struct {
 	engine  *Engine
 	machine *addressing.Machine
 
-	mu     sync.Mutex // the machine's lock, which is taken before a loop's
+	mu     sync.Mutex   // the machine's lock, which is taken before a loop's
+	link   driver.State // the primary link's
 	filter nic.Filter
 	links  []nic.Filterer
 	// refusal is a link's answer to filter, kept for whoever caused it.
@@ -115,11 +117,6 @@ func (n *network) run() {
 		now := time.Duration(clock())
 		return n.machine.Step(now) - now
 	})
-}
-
-// setLink tells the machine of a link that the loops have begun to send on.
-func (n *network) setLink(link nic.Link) {
-	n.locked(func(m *addressing.Machine) { m.SetMAC(link.Info().MAC) })
 }
 
 // stopDHCP ends the DHCP client, if there is one, and may give its lease back.

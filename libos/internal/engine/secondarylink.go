@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/tcpip"
 )
@@ -42,11 +43,12 @@ func (e *Engine) Join(link nic.Link) (switcher.SecondaryLink, error) {
 	if primary == nil {
 		return nil, errNoPrimary
 	}
-	if mtu := link.Info().MTU; mtu < primary.info.MTU {
-		return nil, fmt.Errorf("its MTU of %d is below the %d that peers were promised; raise it, or restart netd and this program", mtu, primary.info.MTU)
+	state, _ := driver.StateOf(link)
+	if promised := primary.state.Load().MTU; state.MTU < promised {
+		return nil, fmt.Errorf("its MTU of %d is below the %d that peers were promised; raise it, or restart netd and this program", state.MTU, promised)
 	}
-	d := &secondaryLink{e, e.attach(link)}
-	d.info.MTU = primary.info.MTU
+	d := &secondaryLink{e, e.attach(link, false)}
+	e.followLink(d.attachment)
 	return d, nil
 }
 

@@ -27,7 +27,7 @@ func (l *Loop) setRecorders(recorders []*capture.Recorder) {
 	l.recorders = recorders
 	if queue != nil {
 		l.tx = l.tapped(queue)
-		l.stack.Attach(l.tx, l.sending.info)
+		l.stack.Attach(l.tx, nic.Info{}) // The link is the same, so its description stays.
 	}
 }
 

@@ -23,6 +23,7 @@ type Watcher struct {
 	changed  func(Settings)
 	settings Settings
 	notices  *os.File // It is nil if the watcher polls.
+	datagram []byte
 	stop     chan struct{}
 	running  sync.WaitGroup
 	stopOnce sync.Once
@@ -34,8 +35,12 @@ type Watcher struct {
 //
 // The watcher needs no privilege. Close it before the probe.
 func (p *Probe) Watch(changed func(Settings)) *Watcher {
-	w := &Watcher{probe: p, changed: changed, notices: p.subscribe(), stop: make(chan struct{})}
+	w := &Watcher{probe: p, changed: changed, notices: p.subscribe(), datagram: make([]byte, maxNotice), stop: make(chan struct{})}
 	p.read(&w.settings)
+	if w.settings.Down && w.notices != nil { // The probe's answer lags behind a carrier that has just come.
+		w.catchUp()
+		w.settings.Reconnects = 0
+	}
 	changed(w.settings)
 	w.running.Go(func() {
 		if w.notices != nil {
@@ -74,27 +79,33 @@ func (p *Probe) sharesNamespace(socket int) bool {
 // listen follows the notices until the interface is gone or the socket fails.
 func (w *Watcher) listen() {
 	w.ask()
-	for datagram := make([]byte, maxNotice); !w.settings.Gone; {
-		switch n, err := w.notices.Read(datagram); {
+	for !w.settings.Gone {
+		switch n, err := w.notices.Read(w.datagram); {
 		case errors.Is(err, unix.ENOBUFS): // Notices were lost, and the queue must be empty before it has room for an answer.
-			w.discardNotices(datagram)
+			w.applyWaiting()
 			w.probe.read(&w.settings)
+			w.catchUp()
 			w.settings.Reconnects++
 			w.changed(w.settings)
-			w.ask()
 		case err != nil:
 			return
-		case w.settings.applyNotices(datagram[:n], w.probe.index):
+		case w.settings.applyNotices(w.datagram[:n], w.probe.index):
 			w.changed(w.settings)
 		}
 	}
 }
 
-func (w *Watcher) discardNotices(room []byte) {
+// catchUp brings the settings up to date without waiting for a notice. The kernel answers within the request's system call.
+func (w *Watcher) catchUp() {
+	w.ask()
+	w.applyWaiting()
+}
+
+func (w *Watcher) applyWaiting() {
 	if raw, err := w.notices.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
-			for err == nil {
-				_, err = unix.Read(int(fd), room)
+			for n, err := 0, error(nil); err == nil; n, err = unix.Read(int(fd), w.datagram) {
+				w.settings.applyNotices(w.datagram[:n], w.probe.index)
 			}
 		})
 	}

@@ -208,6 +208,8 @@ func (t *Addresses) age() {
 	for i := range t.all {
 		switch a := &t.all[i]; {
 		case a.stepAt > now:
+		case l.awaitsCarrier():
+			a.state, a.stepAt = unchecked, now.Add(CheckTime/10)
 		case a.state == checking:
 			a.state, a.stepAt = usable, clock.Never
 			if a.prefix.Addr().IsLinkLocalUnicast() {
@@ -218,6 +220,15 @@ func (t *Addresses) age() {
 			a.state, a.stepAt = checking, now.Add(CheckTime)
 		default:
 			a.stepAt = now.Add(CheckTime / 10)
+		}
+	}
+}
+
+// restartChecks begins the unfinished checks again, since their solicitations may have been lost.
+func (t *Addresses) restartChecks() {
+	for i := range t.all {
+		if a := &t.all[i]; a.tentative() {
+			a.state, a.stepAt = unchecked, t.layer.clock.Now().Add(checkDelay)
 		}
 	}
 }

@@ -38,6 +38,9 @@ func (t *Neighbours) inputARP(frame wire.Ethernet, a *sibling.Arrival) {
 
 // Probe asks whether another host has an IPv4 address, without claiming it (RFC 5227 section 2.1.1). Lookup gives the answer.
 func (t *Neighbours) Probe(addr netip.Addr) {
+	if t.layer.awaitsCarrier() {
+		return
+	}
 	t.entry(addr).resolved = false
 	t.sendARP(wire.Broadcast, wire.ARP{Sender: netip.IPv4Unspecified(), Target: addr})
 }

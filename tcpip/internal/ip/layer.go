@@ -60,8 +60,9 @@ type Layer struct {
 	onError  func(Quote, Error, sibling.Arrival)
 
 	adverts     adverts
+	carrier     carrier
 	givenRoutes []Route
-	timer       clock.Timer // for every deadline of Addrs, Groups and adverts
+	timer       clock.Timer // for every deadline of Addrs, Groups, adverts and carrier
 
 	// These follow from the rest, by refresh.
 	current netconf.Network
@@ -81,6 +82,7 @@ func (l *Layer) Init(config Config) {
 	l.Addrs = Addresses{layer: l, identity: config.Identity, autoconfigure: config.Autoconfigure}
 	l.Groups.layer, l.Adopted.layer = l, l
 	l.adverts = adverts{layer: l, solicitAt: clock.Never}
+	l.carrier.repeatAt = clock.Never
 	l.Neighbours.init(l)
 	l.timer.Init(l)
 	l.updateMTUs()
@@ -100,7 +102,7 @@ func (l *Layer) Attach(sink Sink, info nic.Info) {
 		server.mac = info.MAC
 	}
 	if l.Addrs.firstMAC == (nic.MAC{}) {
-		l.Addrs.firstMAC = info.MAC
+		l.Addrs.firstMAC, l.carrier.waitUntil = info.MAC, l.clock.Now().Add(CarrierWait)
 		l.adverts.solicit()
 		l.refresh()
 	}
@@ -152,9 +154,16 @@ func (l *Layer) Filter() (f nic.Filter) {
 
 // Announce tells the link where the stack's addresses and groups now are (RFC
 // 5227 section 2.3; RFC 4861 section 7.2.6). Siblings each have groups of their own.
+// Without a carrier it does nothing, since its return brings an announcement.
 func (l *Layer) Announce() {
-	if !l.role.AnswersForAddrs() {
-		return
+	if l.announce() {
+		l.Expire()
+	}
+}
+
+func (l *Layer) announce() (done bool) {
+	if !l.role.AnswersForAddrs() || l.carrier.down {
+		return false
 	}
 	for _, prefix := range l.Addrs.usable {
 		if l.siblings.IsFirst() {
@@ -167,7 +176,7 @@ func (l *Layer) Announce() {
 		}
 	}
 	l.Groups.repeatReports()
-	l.Expire()
+	return true
 }
 
 // NotifyChanged tells the observer, if there is one, that the stack's network or filter has changed.
@@ -209,11 +218,12 @@ func (l *Layer) refresh() {
 }
 
 func (l *Layer) schedule() {
-	l.clock.FireBy(&l.timer, min(l.adverts.deadline(), l.Groups.deadline(), l.Addrs.deadline()))
+	l.clock.FireBy(&l.timer, min(l.adverts.deadline(), l.Groups.deadline(), l.Addrs.deadline(), l.carrier.repeatAt))
 }
 
-// Expire implements [clock.Owner]. It sends the reports that are due, and ends lifetimes and duplicate checks.
+// Expire implements [clock.Owner]. It sends the announcements and reports that are due, and ends lifetimes and duplicate checks.
 func (l *Layer) Expire() {
+	l.repeatAnnouncement()
 	l.Groups.sendReports()
 	l.Addrs.age()
 	l.adverts.age()

@@ -53,7 +53,8 @@ func (k *Link) takes(dst nic.MAC) bool {
 
 // Stage returns room on the link for a frame, or nil if the link is full.
 func (k *Link) Stage(size int, offload nic.Offload) wire.Ethernet {
-	if k.sink == nil {
+	// A link never has room for a frame that is too long, so waiting for that would hold up every other sender.
+	if k.sink == nil || size > nic.HeaderLen+k.info.MTU && offload.SegmentSize == 0 {
 		return k.lose(size, drop.NoLink)
 	}
 	return k.countSent(k.sink.Stage(size, offload), size)

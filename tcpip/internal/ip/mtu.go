@@ -14,6 +14,8 @@ const (
 	minMTU4 = 576
 	// minMTU6 is the packet that every link must carry (RFC 8200 section 5).
 	minMTU6 = 1280
+	// minRoom is what IPv4 has at the least MTU of 68. IPv6 would have too little there for a segment with data.
+	minRoom = 48
 	// PathMTULifetime is how long datagrams keep to an MTU that a router has named (RFC 1191 section 6.3).
 	PathMTULifetime = 10 * time.Minute
 	// MaxPathMTUs bounds the hosts for which such an MTU is kept.
@@ -37,7 +39,7 @@ type pathMTU struct {
 func (l *Layer) updateMTUs() {
 	m, link := &l.mtus, l.Link.info.MTU
 	m.room4 = min(link, cmp.Or(m.leased, link)) - wire.IPv4Len
-	m.room6 = min(link, cmp.Or(m.advertised, link)) - wire.IPv6Len
+	m.room6 = max(min(link, cmp.Or(m.advertised, link))-wire.IPv6Len, minRoom)
 }
 
 // SetLeasedMTU limits IPv4 packets to what a DHCP server has said. Zero, or any size that is too small, lifts the limit.

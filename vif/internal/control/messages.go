@@ -164,6 +164,9 @@ type Reply struct {
 	// Steering, if there is any, comes with each Network. It is never sent alone, because a program of an earlier
 	// release would mistake that message for an answer.
 	Steering *Steering `json:"steering,omitzero"`
+	// Reconnects comes with each Network too. It changes whenever the network may have lost sight of netd's link, and
+	// a program then announces its dedicated addresses.
+	Reconnects uint32 `json:"reconnects,omitzero"`
 
 	// OpStatus is answered with an App for each program, and then Netd.
 	App  *AppStatus  `json:"app,omitzero"`

@@ -89,8 +89,8 @@ func RunOn(open func(links.Name, driver.Options) (nic.Link, error)) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		return nil
 	}
-	_, ofLink := errors.AsType[linkError](err)
-	return p.keeper.Send(orders.Report{Failure: err.Error(), LinkFailed: ofLink})
+	cause, ofLink := errors.AsType[linkError](err)
+	return p.keeper.Send(orders.Report{Failure: err.Error(), LinkFailed: ofLink, Reconfigured: errors.Is(cause.error, driver.ErrReconfigured)})
 }
 
 // leaveLink gives up the link. It does not close a held link, because the next forwarder would have to wait for that,
@@ -303,12 +303,13 @@ func (p *process) start(o *orders.Run, descriptors []int) (_ *orders.Running, er
 	if err := p.addLoops(count); err != nil {
 		return nil, err
 	}
+	state, outdated := driver.StateOf(link)
 	for index, l := range p.loops {
 		queues := share(link.Queues(), index, count, 0)
 		if setter, ok := link.(driver.OwnerSetter); ok {
 			l.forwarder.OnOwnerChange(func(owner *driver.Owner) { setter.SetOwner(index, owner) }) // A loop sends on the first queue of its share.
 		}
-		l.forwarder.Start(link.Info(), queues, time.Since(l.began))
+		l.forwarder.Start(state, queues, time.Since(l.began))
 		if err := l.events.addLink(queues); err != nil {
 			return nil, err
 		}
@@ -319,7 +320,8 @@ func (p *process) start(o *orders.Run, descriptors []int) (_ *orders.Running, er
 	for _, l := range p.loops[1:] {
 		p.others.Go(func() { p.end(p.drive(l)) })
 	}
-	running := &orders.Running{Info: link.Info(), Loops: count}
+	go p.followLink(outdated)
+	running := &orders.Running{State: state, Loops: count}
 	if hasher, ok := link.(driver.Hasher); ok {
 		running.Hash = control.HashOverLoops(hasher.Hash(), count)
 	}

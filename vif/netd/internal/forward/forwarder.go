@@ -100,11 +100,11 @@ func (f *Forwarder) sendAs(owner *driver.Owner) {
 }
 
 // Start takes over the queues and the rings. No other forwarder may be using them.
-func (f *Forwarder) Start(info nic.Info, queues []nic.Queue, now time.Duration) {
-	f.info, f.nics, f.now = info, queues, now
+func (f *Forwarder) Start(link driver.State, queues []nic.Queue, now time.Duration) {
+	f.info, f.nics, f.now = link.Info, queues, now
 	f.runsStack = f.state.stack == nil
 	if f.runsStack {
-		f.responder.start()
+		f.responder.start(link)
 	}
 	f.joinSolicitedNodes()
 	for _, app := range f.apps {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/wire"
 )
 
@@ -50,7 +51,7 @@ func TestAdvertisementsReachOnlyWhoAsked(t *testing.T) {
 func TestAnAnswerMayArriveAtASibling(t *testing.T) {
 	r := newRig(t, true)
 	other := &rig{TB: t, Forwarder: r.Sibling(), link: &fakeLink{info: r.link.info}}
-	other.Start(other.link.info, other.link.Queues(), 0)
+	other.Start(driver.State{Info: other.link.info}, other.link.Queues(), 0)
 	first, second := r.attach(1, shared, 80), other.attach(1, shared)
 	first.send(solicitation(ourMAC, shared6, peer6))
 	other.arrive(inward(advertisement(peerMAC, peer6, shared6, peer6, solicited)))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/duet/duet/internal/addressing/netconf"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
 )
@@ -22,6 +23,14 @@ func (f *Forwarder) SetNetwork(n netconf.Network) {
 			s.Announce()
 		}
 	})
+}
+
+// SetLinkState follows a change of the link, between turns. Each sibling must be told.
+func (f *Forwarder) SetLinkState(link driver.State) {
+	f.info = link.Info
+	if f.runsStack {
+		f.responder.setLinkState(link)
+	}
 }
 
 func (f *Forwarder) isShared(addr netip.Addr) bool { return slices.Contains(f.shared, addr) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -28,7 +29,7 @@ type responder struct {
 	sendsFirst bool
 }
 
-func (h *responder) start() {
+func (h *responder) start(link driver.State) {
 	f := h.forwarder
 	config := tcpip.Config{Addrs: f.network.Addrs, Routes: f.network.Routes, Role: tcpip.RoleServer, Observer: observer(f.config.Solicit)}
 	if f.usesHostAddrs() {
@@ -41,7 +42,14 @@ func (h *responder) start() {
 	}
 	f.state.caller = h
 	f.state.stack.Attach(f.state, nic.Info{MAC: f.info.MAC, MTU: f.info.MTU})
+	h.setLinkState(link)
 	h.use((*tcpip.Stack).Announce)
+}
+
+// setLinkState leaves the offloads out, because the stack's frames are copied to the link as they are.
+func (h *responder) setLinkState(link driver.State) {
+	link.Info = nic.Info{MAC: link.MAC, MTU: link.MTU}
+	h.use(func(s *tcpip.Stack) { s.SetLinkState(link) })
 }
 
 // use brings the stack's clock up to date and calls do. This responder gets the frames that the stack sends meanwhile.

@@ -15,6 +15,7 @@ import (
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/ring/ringlink"
 	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/nic/wire"
@@ -126,7 +127,7 @@ func (r *rig) start(ports *portmap.Map) {
 	for _, e := range r.ends {
 		r.admit(e)
 	}
-	r.Start(r.link.info, r.link.Queues(), r.time)
+	r.Start(driver.State{Info: r.link.info}, r.link.Queues(), r.time)
 }
 
 // An end is a program with one queue.

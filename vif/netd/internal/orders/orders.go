@@ -108,6 +108,8 @@ type Report struct {
 	Solicit netip.Addr `json:"solicit,omitzero"`
 	// Frame is a frame for the keeper's own stack. It too comes in a report of its own.
 	Frame *nic.Frame `json:"frame,omitzero"`
+	// State is that of the link, after a change. It too comes in a report of its own.
+	State *driver.State `json:"state,omitzero"`
 
 	Running    *Running          `json:"running,omitzero"`
 	Counters   map[string]uint64 `json:"counters,omitzero"`
@@ -115,11 +117,13 @@ type Report struct {
 	Unusable   *Unusable         `json:"unfit,omitzero"`
 	Failure    string            `json:"failure,omitzero"`
 	LinkFailed bool              `json:"link_failed,omitzero"`
+	// Reconfigured says that the link has failed only because it must be opened again for new settings.
+	Reconfigured bool `json:"reconfigured,omitzero"`
 }
 
 // Running answers Run, and describes the link.
 type Running struct {
-	nic.Info
+	driver.State
 	Loops int `json:"loops"`
 	// Hash picks a flow's loop, if that is known.
 	Hash *rss.Table `json:"hash,omitzero"`
