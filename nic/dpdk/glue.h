@@ -43,7 +43,7 @@ struct duet_abilities {
 
 struct duet_port_config {
 	uint16_t queues, mtu, vlan;
-	bool rss, checksum, segmentation, interrupts, promiscuous;
+	bool rss, checksum, segmentation, interrupts, promiscuous, vlan_filter;
 	uint16_t rx_ring, tx_ring; // wishes, which duet_port_configure adjusts
 };
 
@@ -74,6 +74,9 @@ void duet_port_mac(uint16_t port, uint8_t mac[6]);
 bool duet_port_has_carrier(uint16_t port);
 // duet_port_is_lost reports whether the device was reset or removed.
 bool duet_port_is_lost(uint16_t port);
+// duet_port_register returns one 32-bit word of the driver's dump of its registers, or zero.
+uint32_t duet_port_register(uint16_t port, unsigned index);
+int duet_port_leave_vlan(uint16_t port, uint16_t vlan);
 int duet_port_close(uint16_t port);
 int duet_port_close_on_interrupt_thread(uint16_t port);
 int duet_port_detach(const char *bus, const char *name);

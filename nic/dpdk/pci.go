@@ -39,7 +39,6 @@ func preparePCI(d *device, o driver.Options, p *profile) error {
 		}
 		return nil
 	}
-	p.virtualFunction = sysfs.Host.LinkName(sysfs.PCIDevices, d.name, "physfn") != ""
 	return cmp.Or(checkPCI(sysfs.Host, d.name), checkPrivilege(sysfs.Host, d, hasCapability))
 }
 

@@ -8,6 +8,7 @@
 
 #include <rte_alarm.h>
 #include <rte_dev.h>
+#include <rte_dev_info.h>
 #include <rte_ethdev.h>
 
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
@@ -90,7 +91,7 @@ int duet_port_configure(uint16_t port, struct duet_port_config *config)
 	conf.rxmode.mtu = config->mtu;
 	conf.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_CHECKSUM;
 	// Tags stay in the frames, but a VF hears only the networks that it names.
-	if (config->vlan != 0)
+	if (config->vlan_filter)
 		conf.rxmode.offloads |= info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
 	if (config->rss) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
@@ -186,6 +187,22 @@ bool duet_port_has_carrier(uint16_t port)
 {
 	struct rte_eth_link link;
 	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
+uint32_t duet_port_register(uint16_t port, unsigned index)
+{
+	uint32_t words[256];
+	struct rte_dev_reg_info dump = {0}; // without data, which asks for the size
+	if (rte_eth_dev_get_reg_info(port, &dump) != 0 || dump.width != sizeof(*words) || dump.length > RTE_DIM(words) ||
+	    index >= dump.length)
+		return 0;
+	dump.data = words;
+	return rte_eth_dev_get_reg_info(port, &dump) == 0 ? words[index] : 0;
+}
+
+int duet_port_leave_vlan(uint16_t port, uint16_t vlan)
+{
+	return rte_eth_dev_vlan_filter(port, vlan, 0);
 }
 
 int duet_port_close(uint16_t port)

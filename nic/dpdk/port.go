@@ -71,6 +71,9 @@ func openPort(d *device, profile *profile) (*port, error) {
 	if err == nil {
 		err = p.start()
 	}
+	if err == nil && p.quirks.started != nil {
+		err = p.quirks.started(p)
+	}
 	if err == nil && profile.started != nil {
 		err = profile.started(p)
 	}
@@ -109,6 +112,7 @@ func (p *port) plan() error {
 		queues:       C.uint16_t(queues),
 		mtu:          C.uint16_t(portMTU),
 		vlan:         C.uint16_t(p.profile.vlan),
+		vlan_filter:  p.profile.vlan != 0 || C.bool(p.quirks.filtersVLANs),
 		rss:          C.bool(queues > 1 && !p.profile.spreadsFlows),
 		checksum:     C.bool(p.info.Checksum),
 		segmentation: C.bool(p.info.Segmentation),

@@ -46,7 +46,6 @@ type profile struct {
 	unchecked nic.ChecksumState // of a frame that the device did not vouch for
 
 	closeOnInterruptThread bool
-	virtualFunction        bool
 	// kernel follows the interface behind a virtual device, whose driver follows neither its carrier nor its MTU.
 	kernel *netdev.Probe
 
@@ -61,12 +60,17 @@ type quirks struct {
 	maxMTU           int
 	segmentsOnlyIPv4 bool // A link offers segmentation for both families or for none.
 	needsTimers      bool
+	// started may add to the profile, and has the last word on Open.
+	started func(*port) error
+	// filtersVLANs asks for the VLAN filter even without a VLAN.
+	filtersVLANs bool
 }
 
 var driverQuirks = map[string]quirks{
 	// Its watchdog, which alone reports a reset, is an rte_timer.
-	"net_ena": {segmentsOnlyIPv4: true, needsTimers: true},
-	// The device writes at most 2 KiB to a buffer, starting with two bytes of padding.
+	"net_ena":          {segmentsOnlyIPv4: true, needsTimers: true},
+	"net_e1000_igb_vf": {started: watchIGBFunction, filtersVLANs: true},
+	// It rounds a buffer down to 2 KiB, starts it with two bytes of padding, and does not join buffers.
 	"net_gve": {maxMTU: 2048 - 2 - nic.HeaderLen},
 }
 

@@ -32,7 +32,7 @@ func TestPCI(t *testing.T) {
 		return
 	}
 	r := newRig(t)
-	r.adopt(t, netdSlot, netdNIC)
+	r.adopt(t, map[guest.Slot]string{netdSlot: netdNIC})
 	r.shell(t, "ip link set "+netdNIC+" up")
 	t.Run("xdp-by-port", r.loadsProgramForHostAddress)
 	t.Run("refused-on-kernel-driver", func(t *testing.T) { r.refuses(t, root, clientSlot, "--bind=vfio-pci") })
@@ -83,7 +83,14 @@ func (r *rig) refuses(t *testing.T, as user, slot guest.Slot, cure string) {
 func (r *rig) servesHTTP(t *testing.T, as user, slot guest.Slot, host string) {
 	useDir(t)
 	hello := r.start(t, as, onDevice(slot, host), "hello", "--listen", ":8080")
-	conn := hello.dial(t, host+":8080")
+	requireHello(t, hello, host+":8080")
+	r.requireNeighbour(t, host, true, slot.MAC())
+	require.Zero(t, hello.stop(t, syscall.SIGTERM))
+}
+
+// requireHello sends a hundred requests on one connection.
+func requireHello(t *testing.T, hello *server, address string) {
+	conn := hello.dial(t, address)
 	responses := bufio.NewReader(conn)
 	for i := range 100 {
 		if i%25 == 0 {
@@ -99,7 +106,5 @@ func (r *rig) servesHTTP(t *testing.T, as user, slot guest.Slot, host string) {
 		require.NoError(t, response.Body.Close())
 		require.Equal(t, "Hello, world\n", string(body))
 	}
-	r.requireNeighbour(t, host, slot, true)
 	require.NoError(t, conn.Close())
-	require.Zero(t, hello.stop(t, syscall.SIGTERM))
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -26,7 +27,7 @@ const (
 	patience = time.Minute
 	retry    = 200 * time.Millisecond
 
-	root, nobody user = 0, 65534
+	root, web, nobody user = 0, 1000, 65534
 )
 
 type user uint32
@@ -51,16 +52,19 @@ func newRig(t *testing.T) *rig {
 	require.NoError(t, r.client.SetUp(true))
 	require.NoError(t, r.client.AwaitCarrier())
 	require.NoError(t, os.MkdirAll("/etc", 0o755))
-	require.NoError(t, os.WriteFile("/etc/passwd", []byte("root:x:0:0::/:\nnobody:x:65534:65534::/:\n"), 0o644))
+	require.NoError(t, os.WriteFile("/etc/passwd", []byte("root:x:0:0::/:\nweb:x:1000:1000::/:\nnobody:x:65534:65534::/:\n"), 0o644))
 	return r
 }
 
-// adopt moves the slot's NIC to the servers' namespace, and names it.
-func (r *rig) adopt(t *testing.T, slot guest.Slot, name string) {
-	link, err := netlink.LinkByName(interfaceIn(t, slot))
-	require.NoError(t, err)
-	require.NoError(t, netlink.LinkSetName(link, name))
-	require.NoError(t, r.servers.Do(func() error { return r.client.Namespace.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
+// adopt moves NICs to the servers' namespace, under the given names. From then on /sys shows that namespace.
+func (r *rig) adopt(t *testing.T, names map[guest.Slot]string) {
+	for slot, name := range names {
+		link, err := netlink.LinkByName(interfaceIn(t, slot))
+		require.NoError(t, err)
+		require.NoError(t, netlink.LinkSetName(link, name))
+		require.NoError(t, r.servers.Do(func() error { return r.client.Namespace.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
+	}
+	require.NoError(t, r.servers.Do(func() error { return unix.Mount("sysfs", "/sys", "sysfs", 0, "") }))
 }
 
 // shell runs a script as root among the servers, and returns what it printed.
@@ -81,6 +85,7 @@ func interfaceIn(t *testing.T, slot guest.Slot) string {
 func useDir(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Chmod(dir+"/..", 0o755))
+	require.NoError(t, os.Chmod(dir, 0o777|os.ModeSticky))
 	t.Setenv("DUET_DIR", dir)
 }
 
@@ -159,8 +164,8 @@ func (s *server) dial(t *testing.T, address string) (conn net.Conn) {
 	return conn
 }
 
-// requireNeighbour checks which NIC the client sends to for an address.
-func (r *rig) requireNeighbour(t *testing.T, host string, slot guest.Slot, want bool) {
+// requireNeighbour checks whether the client sends to one of the given hardware addresses for host.
+func (r *rig) requireNeighbour(t *testing.T, host string, want bool, macs ...string) {
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		neighbours, err := r.client.Namespace.Netlink().NeighList(0, netlink.FAMILY_V4)
 		require.NoError(c, err)
@@ -171,7 +176,7 @@ func (r *rig) requireNeighbour(t *testing.T, host string, slot guest.Slot, want 
 			}
 		}
 		require.NotEmpty(c, mac)
-		require.Equal(c, want, mac == slot.MAC(), "%s is at %s", host, mac)
+		require.Equal(c, want, slices.Contains(macs, mac), "%s is at %s", host, mac)
 	}, patience, retry)
 }
 

@@ -25,21 +25,14 @@ func (r *rig) switches(t *testing.T, as user, slot guest.Slot, host string) {
 	useDir(t)
 	netd := r.start(t, root, nil, "duet", "netd", "--link", "xdp:"+netdNIC, "--addr", testnet.DuetAddr.String(),
 		"--pool", host+"-"+host, "--vf", "dpdk:"+slot.Address(), "--vf-user", "nobody")
-	netd.await(t, func() error {
-		_, err := r.run(t, root, nil, "duet", "status")
-		return err
-	})
+	r.awaitStatus(t, netd, slot.Address()+", free")
 	peer := r.start(t, as, []string{"DUET_LINK=shared:dedicated"}, "peer")
 	idle, busy := dialEcho(t, peer, host), dialEcho(t, peer, host)
 	transfer := startTransfer(t, busy, 0)
 
 	move := func(mode string) {
-		start := time.Now()
-		output, err := r.run(t, root, nil, "duet", "switch", "peer", mode)
-		require.NoError(t, err, output)
-		require.Contains(t, output, "is now "+mode)
-		t.Logf("after %.1f s: %s", time.Since(start).Seconds(), strings.TrimSpace(output))
-		r.requireNeighbour(t, host, slot, mode == "direct")
+		r.move(t, "peer", mode)
+		r.requireNeighbour(t, host, mode == "direct", slot.MAC())
 	}
 	transfer.awaitProgress(t)
 	for range roundTrips {
@@ -55,17 +48,32 @@ func (r *rig) switches(t *testing.T, as user, slot guest.Slot, host string) {
 	// A holder that dies leaves the device running, and the next must get it all the same.
 	move("direct")
 	peer.stop(t, syscall.SIGKILL)
-	netd.await(t, func() error {
-		if status, _ := r.run(t, root, nil, "duet", "status"); !strings.Contains(status, slot.Address()+", free") {
-			return fmt.Errorf("the device is not free:\n%s", status)
-		}
-		return nil
-	})
+	r.awaitStatus(t, netd, slot.Address()+", free")
 	peer = r.start(t, as, []string{"DUET_LINK=shared:dedicated"}, "peer")
 	conn := dialEcho(t, peer, host)
 	move("direct")
 	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
 	require.NoError(t, echo(conn, []byte("the next holder")))
+}
+
+// awaitStatus waits until duet status prints text.
+func (r *rig) awaitStatus(t *testing.T, netd *server, text string) {
+	netd.await(t, func() error {
+		if status, _ := r.run(t, root, nil, "duet", "status"); !strings.Contains(status, text) {
+			return fmt.Errorf("the status lacks %q:\n%s", text, status)
+		}
+		return nil
+	})
+}
+
+// move switches a program, which its address or its name identifies.
+func (r *rig) move(t *testing.T, program, mode string) {
+	t.Helper()
+	start := time.Now()
+	output, err := r.run(t, root, nil, "duet", "switch", program, mode)
+	require.NoError(t, err, output)
+	require.Contains(t, output, "is now "+mode)
+	t.Logf("after %.1f s: %s", time.Since(start).Seconds(), strings.TrimSpace(output))
 }
 
 func dialEcho(t *testing.T, peer *server, host string) net.Conn {

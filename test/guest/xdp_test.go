@@ -64,9 +64,7 @@ func testXDP(t *testing.T, kernel guest.Kernel) {
 		return
 	}
 	r := newRig(t)
-	r.adopt(t, virtioSlot, "virtio0")
-	r.adopt(t, igbSlot, "igb0")
-	r.adopt(t, secondIGBSlot, "igb1")
+	r.adopt(t, map[guest.Slot]string{virtioSlot: "virtio0", igbSlot: "igb0", secondIGBSlot: "igb1"})
 	r.clientShell(t, "ip link add link "+r.client.Name+" name tagged up type vlan id 100; ip addr add 198.18.100.1/24 dev tagged")
 	for i, c := range xdpCases {
 		c.zeroCopy = c.zeroCopy && kernel == guest.CurrentKernel

@@ -1,0 +1,186 @@
+//go:build guest && linux
+
+package guest
+
+import (
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/testkit/testnet/guest"
+)
+
+var switchCount = flag.Int("switches", 100, "switches between netd and the virtual functions")
+
+// These are the names in docs/sriov.md.
+const (
+	physicalFunction = "eth1"
+	firstVF          = "0000:01:10.0"
+	firstVFHost      = "198.18.0.10"
+)
+
+var vfMACs = []string{"02:00:00:00:01:00", "02:00:00:00:01:01"}
+
+// TestSRIOV follows docs/sriov.md on an igb, and runs each of the page's shell blocks as it is written.
+func TestSRIOV(t *testing.T) {
+	if !guest.Inside() {
+		m := networkMachine(t, guest.CurrentKernel, append([]string{"igb", "igbvf"}, guest.VFIOModules...), guest.IGB(igbSlot))
+		m.Programs = append(m.Programs, "bash", "basename", "chown", "modprobe", "readlink")
+		m.Files["/sriov.md"] = "../../docs/sriov.md"
+		guest.Run(t, m)
+		return
+	}
+	r, page := newRig(t), readManual(t, "/sriov.md")
+	r.adopt(t, map[guest.Slot]string{igbSlot: physicalFunction})
+	require.NoError(t, os.MkdirAll("/etc/security", 0o755))
+	require.Contains(t, r.shell(t, page.block(t, "sriov_numvfs")), firstVF)
+	r.shell(t, page.block(t, "spoofchk"))
+	r.shell(t, page.block(t, "trust on"))
+	r.shell(t, page.block(t, "driver_override"))
+	r.shell(t, page.block(t, "nr_hugepages"))
+	r.shell(t, page.block(t, "chown web"))
+	limitLockedMemory(t, unix.RLIM_INFINITY) // as a login would, after that block
+	r.awaitCarrier(t, true)
+
+	hello := page.command(t, "DUET_LINK=dpdk:")
+	netd, leased := page.command(t, "duet netd"), page.command(t, "shared:dedicated")
+	switchHello := page.block(t, "duet switch")
+	require.Empty(t, page.untaken(), "this test must run every block of the page")
+
+	t.Run("http", func(t *testing.T) {
+		useDir(t)
+		program := r.start(t, root, nil, hello...)
+		requireHello(t, program, firstVFHost+":80")
+		r.requireNeighbour(t, firstVFHost, true, vfMACs[0])
+		require.Zero(t, program.stop(t, syscall.SIGTERM))
+	})
+	t.Run("own", r.ownsVF)
+	t.Run("leased-http", func(t *testing.T) {
+		useDir(t)
+		r.awaitStatus(t, r.start(t, root, nil, netd...), firstVF+", free")
+		const host = "198.18.0.19" // the pool's highest
+		program := r.start(t, web, nil, leased...)
+		requireHello(t, program, host+":8080")
+		require.Contains(t, r.shell(t, switchHello), "is now direct")
+		r.requireNeighbour(t, host, true, vfMACs...)
+		requireHello(t, program, host+":8080")
+		require.Zero(t, program.stop(t, syscall.SIGTERM))
+	})
+	t.Run("leased-three", func(t *testing.T) {
+		useDir(t)
+		r.awaitStatus(t, r.start(t, root, nil, netd...), firstVF+", free")
+		r.leasesVFs(t)
+	})
+}
+
+// A tenant is a program with one connection that is idle and another that is busy.
+type tenant struct {
+	host string
+	idle net.Conn
+	busy *transfer
+}
+
+func (r *rig) startTenant(t *testing.T, link, host, addr string) *tenant {
+	peer := r.start(t, web, []string{"DUET_LINK=" + link, "DUET_ADDR=" + addr}, "peer")
+	return &tenant{host: host, idle: dialEcho(t, peer, host), busy: startTransfer(t, dialEcho(t, peer, host), retry)}
+}
+
+func (p *tenant) finish(t *testing.T) {
+	p.busy.finish(t)
+	require.NoError(t, p.idle.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, echo(p.idle, []byte("still open")))
+}
+
+func (r *rig) ownsVF(t *testing.T) {
+	useDir(t)
+	p := r.startTenant(t, "dpdk:"+firstVF, firstVFHost, firstVFHost+"/24")
+	p.busy.awaitProgress(t)
+	for _, upset := range r.upsets() {
+		upset(t)
+		p.busy.awaitProgress(t)
+	}
+	p.finish(t)
+}
+
+// leasesVFs passes two VFs round three programs, so that each program has each VF in turn.
+func (r *rig) leasesVFs(t *testing.T) {
+	var tenants []*tenant
+	for i := range 3 {
+		host := fmt.Sprintf("198.18.0.%d", 11+i)
+		tenants = append(tenants, r.startTenant(t, "shared:dedicated", host, host))
+	}
+	move := func(p *tenant, mode string) {
+		r.move(t, p.host, mode)
+		r.requireNeighbour(t, p.host, mode == "direct", vfMACs...)
+		p.busy.awaitProgress(t)
+	}
+	move(tenants[0], "direct")
+	move(tenants[1], "direct")
+	output, err := r.run(t, root, nil, "duet", "switch", tenants[2].host, "direct")
+	require.Error(t, err, "both VFs are taken: %s", output)
+	for done := 2; done < *switchCount; done += 2 {
+		move(tenants[0], "shared")
+		move(tenants[2], "direct")
+		tenants = slices.Concat(tenants[1:], tenants[:1])
+	}
+
+	for _, upset := range r.upsets() {
+		upset(t)
+		for _, p := range tenants {
+			p.busy.awaitProgress(t)
+		}
+		// A program whose VF has failed is back on netd, and can have a VF again.
+		for _, p := range tenants[:2] {
+			move(p, "shared")
+			move(p, "direct")
+		}
+	}
+	for _, p := range tenants {
+		p.finish(t)
+	}
+}
+
+// upsets returns what can befall a VF. Each returns once the NIC has its carrier again.
+func (r *rig) upsets() []func(*testing.T) {
+	flap := func(t *testing.T) {
+		t.Log("the cable is pulled")
+		igbSlot.SetCarrier(false)
+		r.awaitCarrier(t, false)
+		time.Sleep(time.Second)
+		igbSlot.SetCarrier(true)
+		r.awaitCarrier(t, true)
+	}
+	// The kernel's driver resets the NIC, and with it every VF, when the interface goes down.
+	reset := func(pause time.Duration) func(*testing.T) {
+		return func(t *testing.T) {
+			t.Logf("the NIC is reset, and stays down for %v", pause)
+			r.shell(t, "ip link set "+physicalFunction+" down")
+			time.Sleep(pause)
+			r.shell(t, "ip link set "+physicalFunction+" up")
+			r.awaitCarrier(t, true)
+		}
+	}
+	resetFunctions := func(t *testing.T) {
+		t.Log("each VF is reset")
+		r.shell(t, "for vf in /sys/class/net/"+physicalFunction+"/device/virtfn*; do echo 1 > $vf/reset; done")
+	}
+	return []func(*testing.T){flap, resetFunctions, reset(0), reset(5 * time.Second)}
+}
+
+func (r *rig) awaitCarrier(t *testing.T, want bool) {
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		state, err := os.ReadFile("/sys/class/net/" + physicalFunction + "/carrier")
+		require.NoError(c, err)
+		require.Equal(c, want, strings.TrimSpace(string(state)) == "1")
+	}, patience, retry)
+}
