@@ -31,7 +31,7 @@ func (a defaultAccess) Settings() (defaultstack.Settings, error) {
 	s, err := a.parse()
 	found := defaultstack.Settings{KernelSockets: s.link.usesKernelSockets(), Local: s.link.kind == localLink, HostAddrs: s.network.Host}
 	if s.link.kind == xdpLink || s.link.kind == tapLink {
-		found.Interface = s.link.device
+		found.Interface = s.link.iface()
 	}
 	if !s.learnsNameServers() { // the networks that supply name servers are those that supply addresses
 		found.Addrs = s.network.Addrs

@@ -20,7 +20,7 @@ import (
 
 // openOnHostAddrs starts a stack that shares the addresses which the kernel has on an interface (DUET_ADDR=host).
 func openOnHostAddrs(s *settings, kernel *kernelBackend) (backend, error) {
-	share := hostnet.NewShare(hostnet.ShareConfig{Interface: s.link.device, Logger: s.logger})
+	share := hostnet.NewShare(hostnet.ShareConfig{Interface: s.link.iface(), Logger: s.logger})
 	config := s.engineConfig()
 	config.Role, config.Ports, config.Addressing.Solicit, config.Reaches = tcpip.RoleKernelClient, share, share.Solicit, share.Reaches
 	e, err := s.startOnDirectLink(config, func(link nic.Link) error {

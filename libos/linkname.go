@@ -48,10 +48,13 @@ func (n linkName) String() string {
 	return n.kind + ":" + n.device
 }
 
+// iface returns the name of the interface of a tap: or xdp: link.
+func (n linkName) iface() string { return links.Name{Kind: n.kind, Device: n.device}.Interface() }
+
 // zone returns the zone of the link's link-local addresses, which is its interface if it has one.
 func (n linkName) zone() string {
 	if n.kind == tapLink || n.kind == xdpLink {
-		return n.device
+		return n.iface()
 	}
 	return n.kind
 }

@@ -24,6 +24,9 @@ type Options struct {
 	// the device, which has been closed. The new link takes its place without a gap: a TAP
 	// device stays, and the host sees none of the diverted flows. The caller keeps the descriptors.
 	Claim Handover
+	// Lent says that the link is held for a program that is trusted with this device
+	// alone, so its descriptors must give no access to any other.
+	Lent bool
 	// NoWait says that whoever has the device is known to be alive, so a busy device is an error at once.
 	NoWait bool
 }

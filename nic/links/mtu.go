@@ -11,7 +11,7 @@ import (
 // ExpectedMTU returns the MTU that the link would have, without opening it.
 func (n Name) ExpectedMTU() int {
 	const ethernet, leastForIPv4 = 1500, 68
-	iface := n.Device
+	iface := n.Interface()
 	for argument := range strings.SplitSeq(n.Device, ",") {
 		key, value, _ := strings.Cut(argument, "=")
 		switch value = strings.TrimSpace(value); strings.TrimSpace(key) {

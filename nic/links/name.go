@@ -3,6 +3,8 @@ package links
 import (
 	"fmt"
 	"strings"
+
+	"github.com/duet/duet/nic/xdp"
 )
 
 // A Name is a kind of link, in lower case, and the device that its driver opens.
@@ -20,6 +22,14 @@ func Parse(text string) (Name, error) {
 }
 
 func (n Name) String() string { return n.Kind + ":" + n.Device }
+
+// Interface returns the name of the interface of a tap: or xdp: link, without the options that may follow it.
+func (n Name) Interface() string {
+	if n.Kind == "xdp" {
+		return xdp.Interface(n.Device)
+	}
+	return n.Device
+}
 
 func errNoLink(text string) error {
 	return fmt.Errorf("%q names no link; write tap:NAME, xdp:INTERFACE, dpdk:PCI-ADDRESS or dpdk:VDEV,ARGS", text)

@@ -39,7 +39,7 @@ func (n Name) kernelInterface() string {
 	if n.Kind == "dpdk" {
 		return n.argument("iface")
 	}
-	return n.Device
+	return n.Interface()
 }
 
 // socketPrefix is the same for all the names of one device.

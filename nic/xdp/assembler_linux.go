@@ -12,7 +12,7 @@ import (
 const (
 	context = asm.R6 // the program's argument, such as struct xdp_md
 	cursor  = asm.R7 // the header being read
-	end     = asm.R8 // of the frame's first buffer
+	end     = asm.R8 // of the frame's first buffer; in a socket filter, the number of bytes from the cursor on
 	kept    = asm.R9 // whatever the step at hand must keep
 )
 
@@ -25,6 +25,7 @@ const (
 	indexAt    = -24 // of an array
 	flowKeyAt  = indexAt - flowKeyLen
 	sightingAt = flowKeyAt - sightingLen
+	noteAt     = sightingAt - 8 // a pointer, in the classifier of the tc hook
 )
 
 // mappedPrefix makes an IPv4 address 16 bytes long (RFC 4291 section 2.5.5.2).
@@ -37,6 +38,7 @@ type label = string
 type assembler struct {
 	code   asm.Instructions
 	labels int
+	notes  *ebpf.Map // if set, the program reads the copy that [classifier.copyHeaders] makes, and not the frame
 }
 
 func (a *assembler) emit(code ...asm.Instruction) { a.code = append(a.code, code...) }
@@ -55,15 +57,28 @@ func (a *assembler) jump(to label) { a.emit(asm.Ja.Label(to)) }
 
 // rewind puts the cursor at the start of the frame.
 func (a *assembler) rewind() {
+	if a.notes != nil {
+		a.emit(asm.LoadMem(cursor, asm.RFP, noteAt, asm.DWord), asm.Add.Imm(cursor, noteHeaders), asm.LoadMem(end, context, lengthField, asm.Word))
+		return
+	}
 	a.emit(asm.LoadMem(cursor, context, dataField, asm.Word), asm.LoadMem(end, context, endField, asm.Word))
 }
 
 // need jumps unless the frame has size bytes at the cursor.
 func (a *assembler) need(size int32, otherwise label) {
+	if a.notes != nil {
+		a.emit(asm.JSLT.Imm(end, size, otherwise))
+		return
+	}
 	a.emit(asm.Mov.Reg(asm.R1, cursor), asm.Add.Imm(asm.R1, size), asm.JGT.Reg(asm.R1, end, otherwise))
 }
 
-func (a *assembler) advance(size int32) { a.emit(asm.Add.Imm(cursor, size)) }
+func (a *assembler) advance(size int32) {
+	a.emit(asm.Add.Imm(cursor, size))
+	if a.notes != nil {
+		a.emit(asm.Sub.Imm(end, size))
+	}
+}
 
 // load reads a field in network byte order.
 func (a *assembler) load(to asm.Register, offset int16, size asm.Size) {

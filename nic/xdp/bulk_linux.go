@@ -66,13 +66,18 @@ func newBulkSender(index, longest int) (*bulkSender, error) {
 		_ = unix.Close(fd)
 		return nil, err
 	}
+	return bulkSenderOn(fd, index, longest), nil
+}
+
+// bulkSenderOn takes over a packet socket that has PACKET_VNET_HDR.
+func bulkSenderOn(fd, index, longest int) *bulkSender {
 	b := &bulkSender{fd: fd, longest: longest, space: make([]byte, 0, bulkBytes)}
 	b.to = unix.RawSockaddrLinklayer{Family: unix.AF_PACKET, Ifindex: int32(index)} // the kernel reads the protocol from each frame
 	for i := range b.messages {
 		m := &b.messages[i].Msghdr
 		m.Name, m.Namelen, m.Iov = (*byte)(unsafe.Pointer(&b.to)), unix.SizeofSockaddrLinklayer, &b.records[i][0]
 	}
-	return b, nil
+	return b
 }
 
 func (b *bulkSender) waiting() bool { return b.staged > 0 }

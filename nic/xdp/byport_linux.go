@@ -105,6 +105,7 @@ func (c *classifier) byVerdict() {
 		asm.JEq.Imm(flags, 0, toFirewall),            // no connection takes a segment without an ACK
 	)
 	// The stack may have this connection. If not, its reset tells the link that the flow is the kernel's.
+	// A socket filter changes only its copy, so on the tc hook [firewall.markUnadmitted] does this.
 	c.mark("unadmitted")
 	c.rewind()
 	c.need(etherType, toKernel)
@@ -128,10 +129,9 @@ func (c *classifier) byVerdict() {
 
 func (c *classifier) sight() {
 	c.mark(toFirewall)
-	c.emit(
-		asm.FnKtimeGetNs.Call(), asm.StoreMem(asm.RFP, sightingAt+sightingTime, asm.R0, asm.DWord),
-		asm.LoadMem(asm.R1, context, queueField, asm.Word), asm.StoreMem(asm.RFP, sightingAt+sightingQueue, asm.R1, asm.Word),
-	)
+	c.emit(asm.FnKtimeGetNs.Call(), asm.StoreMem(asm.RFP, sightingAt+sightingTime, asm.R0, asm.DWord))
+	c.loadQueue()
+	c.emit(asm.StoreMem(asm.RFP, sightingAt+sightingQueue, asm.R1, asm.Word))
 	c.mapAndKey(c.sightings, flowKeyAt)
 	c.emit(asm.Mov.Reg(asm.R3, asm.RFP), asm.Add.Imm(asm.R3, sightingAt), asm.Mov.Imm(asm.R4, unix.BPF_ANY), asm.FnMapUpdateElem.Call())
 	c.jump(toKernel)

@@ -189,7 +189,6 @@ func (s *sinkFilter) compareWithSighting() {
 
 func (s *sinkFilter) copyPacket() {
 	const size, ring, record = end, cursor, kept
-	const lengthField = 0 // of struct __sk_buff
 	s.emit(asm.LoadMem(asm.R2, asm.RFP, queueAt, asm.Word))
 	for queue := len(s.rings) - 1; queue > 0; queue-- {
 		s.emit(asm.LoadMapPtr(ring, s.rings[queue].FD()), asm.JEq.Imm(asm.R2, int32(queue), "ringChosen"))

@@ -27,17 +27,21 @@ const (
 	sourcePort, destinationPort, portsLen = 0, 2, 4
 )
 
-// A classifier assembles the XDP program, which decides from the tables where each frame goes.
+// A classifier assembles the XDP program, or the socket filter of the tc hook, which decides from the tables where each frame goes.
 type classifier struct {
 	assembler
 	*tables
 	vlan      uint16
 	portsOnly bool
 	bytewise  bool // copy without the helpers of Linux 5.18
+	queues    int  // of the tc hook
 }
 
 func (c classifier) assemble() asm.Instructions {
 	c.emit(asm.Mov.Reg(context, asm.R1))
+	if c.notes != nil {
+		c.copyHeaders()
+	}
 	c.ethernet()
 	c.ipv4()
 	c.ipv6()
@@ -48,19 +52,24 @@ func (c classifier) assemble() asm.Instructions {
 	}
 	c.redirect()
 	c.copyFrame()
-	const pass = 2 // of enum xdp_action
 	c.mark(toHost)
 	if c.portsOnly {
 		c.byFlow()
-		c.mark(toKernel)
+	}
+	c.mark(toKernel)
+	pass := int32(2) // of enum xdp_action
+	if c.notes != nil {
+		pass = 0 // bytes for the socket
 	}
 	c.emit(asm.Mov.Imm(asm.R0, pass), asm.Return())
 	return c.code
 }
 
+func (c *classifier) hasTagsInFrames() bool { return c.vlan != 0 && c.notes == nil }
+
 func (c *classifier) ethernet() {
 	c.rewind()
-	if c.vlan != 0 {
+	if c.hasTagsInFrames() {
 		c.need(nic.HeaderLen+vlan.TagLen, toHost)
 		c.load(asm.R2, etherType, asm.Word)
 		c.emit(asm.And.Imm32(asm.R2, ^0xf000), asm.Xor.Imm32(asm.R2, int32(unix.ETH_P_8021Q<<16|uint32(c.vlan))), asm.JNE.Imm(asm.R2, 0, toHost))
@@ -174,7 +183,7 @@ func (c *classifier) arp() {
 
 func (c *classifier) redirect() {
 	c.mark(toStack)
-	if c.vlan != 0 {
+	if c.hasTagsInFrames() {
 		// The tag is stripped here and not in Receive, which may be given the same frame again after a crash.
 		c.rewind()
 		c.need(nic.HeaderLen+vlan.TagLen, toHost)
@@ -187,13 +196,37 @@ func (c *classifier) redirect() {
 }
 
 func (c *classifier) toSocket() {
+	if c.notes != nil {
+		c.takeFrame()
+		return
+	}
 	const drop = 1 // of enum xdp_action
+	reported, done := c.newLabel(), c.newLabel()
 	c.emit(
 		asm.LoadMem(asm.R2, context, queueField, asm.Word),
 		asm.LoadMapPtr(asm.R1, c.sockets.FD()),
 		asm.Mov.Imm(asm.R3, drop), // if the queue has no socket
 		asm.FnRedirectMap.Call(),
-		asm.Return(),
+		asm.JNE.Imm(asm.R0, drop, done),
+	)
+	// A record without a frame tells the [copyReader] of the queue.
+	c.reserveCopy(reported)
+	c.emit(
+		asm.StoreImm(kept, 0, 0, asm.Word), asm.LoadMem(asm.R1, context, queueField, asm.Word), asm.StoreMem(kept, copyLengthLen, asm.R1, asm.Word),
+		asm.Mov.Reg(asm.R1, kept), asm.Mov.Imm(asm.R2, 0), asm.FnRingbufSubmit.Call(),
+	)
+	c.mark(reported)
+	c.emit(asm.Mov.Imm(asm.R0, drop))
+	c.countLoss(c.lost, lostToNoSocket, done)
+	c.mark(done)
+	c.emit(asm.Return())
+}
+
+// reserveCopy points R0 and kept at a new record for a [copyReader], or jumps.
+func (c *classifier) reserveCopy(full label) {
+	c.emit(
+		asm.LoadMapPtr(asm.R1, c.copies.FD()), asm.Mov.Imm(asm.R2, copyLengthLen+int32(c.copySize)), asm.Mov.Imm(asm.R3, 0),
+		asm.FnRingbufReserve.Call(), asm.JEq.Imm(asm.R0, 0, full), asm.Mov.Reg(kept, asm.R0),
 	)
 }
 
@@ -201,17 +234,15 @@ func (c *classifier) toSocket() {
 func (c *classifier) copyFrame() {
 	const size = cursor // which has done its work
 	maxLen := int32(c.copySize)
-	reserve := func() {
-		c.emit(
-			asm.LoadMapPtr(asm.R1, c.copies.FD()), asm.Mov.Imm(asm.R2, copyLengthLen+maxLen), asm.Mov.Imm(asm.R3, 0),
-			asm.FnRingbufReserve.Call(), asm.JEq.Imm(asm.R0, 0, "full"), asm.Mov.Reg(kept, asm.R0),
-		)
-	}
 	c.mark(toBoth)
+	if c.notes != nil {
+		c.shareFrame()
+		return
+	}
 	if c.bytewise {
 		c.rewind()
 		c.emit(asm.Mov.Reg(asm.R1, cursor), asm.Add.Imm(asm.R1, maxLen), asm.JLT.Reg(asm.R1, end, "oversize"))
-		reserve()
+		c.reserveCopy("full")
 		c.rewind()
 		c.emit(asm.Mov.Imm(asm.R3, 0))
 		c.mark("nextByte")
@@ -227,7 +258,7 @@ func (c *classifier) copyFrame() {
 			asm.Mov.Reg(asm.R1, context), asm.FnXdpGetBuffLen.Call(), asm.Mov.Reg(size, asm.R0),
 			asm.JGT.Imm(size, maxLen, "oversize"), asm.JLT.Imm(size, nic.HeaderLen, toHost),
 		)
-		reserve()
+		c.reserveCopy("full")
 		c.emit(
 			asm.StoreMem(kept, 0, size, asm.Word),
 			asm.Mov.Reg(asm.R1, context), asm.Mov.Imm(asm.R2, 0), asm.Mov.Reg(asm.R3, kept), asm.Add.Imm(asm.R3, copyLengthLen),

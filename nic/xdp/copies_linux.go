@@ -19,10 +19,11 @@ const (
 	copiesPerBatch = 8
 )
 
-// The counters of copies that the program could not make.
+// The counters of frames that the program could not deliver.
 const (
 	lostToFullRing = iota
 	lostToSize
+	lostToNoSocket
 	lossCounters
 )
 
@@ -49,10 +50,11 @@ type copyReader struct {
 	tagged   bool
 	maxLen   int
 	batch    []byte
+	unserved func(queue uint32) // hears of the frames that arrived on a queue without a socket
 }
 
 // mapCopies leaves the two descriptors to the caller.
-func mapCopies(ring, lost, mtu int, tagged bool) (*copyReader, error) {
+func mapCopies(ring, lost, mtu int, tagged bool, unserved func(queue uint32)) (*copyReader, error) {
 	records, err := mapRecordRing(ring, copyRingSize(mtu))
 	if err != nil {
 		return nil, err
@@ -63,7 +65,7 @@ func mapCopies(ring, lost, mtu int, tagged bool) (*copyReader, error) {
 		return nil, os.NewSyscallError("map the counters of lost frames", err)
 	}
 	return &copyReader{
-		ring: records, lost: (*lostCopies)(unsafe.Pointer(&page[0])), lostPage: page,
+		ring: records, lost: (*lostCopies)(unsafe.Pointer(&page[0])), lostPage: page, unserved: unserved,
 		tagged: tagged, maxLen: copySize(mtu), batch: make([]byte, copiesPerBatch*copySize(mtu)),
 	}, nil
 }
@@ -85,6 +87,8 @@ func (r *copyReader) receive(batch []nic.Frame, checksum nic.ChecksumState) (n i
 			}
 			batch[n] = nic.Frame{Data: frame, Checksum: checksum}
 			n++
+		} else if length == 0 {
+			r.unserved(binary.NativeEndian.Uint32(record[copyLengthLen:]))
 		}
 		r.ring.consume(record)
 	}

@@ -19,7 +19,7 @@ func numberedCopy(number int) []byte { return udp(netip.IPv6LinkLocalAllNodes(),
 
 // Twice over, so that the ring wraps.
 func TestStormOfCopiesIsBoundedAndCounted(t *testing.T) {
-	b := newBench(t, driver.Options{Addrs: []netip.Addr{own6}})
+	b := newBench(t, nativeHook, driver.Options{Addrs: []netip.Addr{own6}})
 	const storm = 500
 	for range 2 {
 		before := b.Drops()[driver.DropRingFull]
@@ -49,7 +49,7 @@ func TestStormOfCopiesIsBoundedAndCounted(t *testing.T) {
 }
 
 func TestOversizeFramesAreCounted(t *testing.T) {
-	b := newBench(t, driver.Options{Addrs: []netip.Addr{own6}})
+	b := newBench(t, nativeHook, driver.Options{Addrs: []netip.Addr{own6}})
 	for _, d := range []testnet.Device{b.rig.Server, b.rig.Client} {
 		require.NoError(t, d.SetMTU(3000))
 	}
@@ -57,12 +57,12 @@ func TestOversizeFramesAreCounted(t *testing.T) {
 		require.NoError(t, b.wire.Inject(append(frame, make([]byte, 2500)...)))
 	}
 	until(t, "both drops", func() bool { return b.Drops()[driver.DropOversize] == 2 })
-	assert.Empty(t, received(t, b.link))
+	assert.False(t, b.queues[0].hasArrivals() || b.queues[0].copies.waiting())
 }
 
 func TestCopiesWaitForTheNextRunner(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
-	h, wire := mustHold(t, rig.Server, driver.Options{Addrs: []netip.Addr{own6}}), nictest.PacketWire(t, rig.Client)
+	h, wire := mustHold(t, on(nativeHook, rig.Server), driver.Options{Addrs: []netip.Addr{own6}}), nictest.PacketWire(t, rig.Client)
 	for i := range 3 {
 		require.NoError(t, wire.Inject(numberedCopy(i)))
 		l := mustResume(t, h)

@@ -18,7 +18,7 @@ func (l *running) Drops() map[driver.DropReason]uint64 {
 	drops := map[driver.DropReason]uint64{
 		driver.DropRingFull: lost[lostToFullRing].Load(),
 		driver.DropOversize: lost[lostToSize].Load(),
-		driver.DropNoBuffer: device.RxMissedErrors,
+		driver.DropNoBuffer: device.RxMissedErrors + lost[lostToNoSocket].Load(),
 	}
 	for _, q := range l.queues {
 		s := q.socket.statistics()
@@ -35,6 +35,11 @@ func (l *running) Drops() map[driver.DropReason]uint64 {
 		drops[driver.DropRingFull] += s.Rx_ring_full
 		drops[driver.DropReceiveError] += s.Rx_invalid_descs
 		drops[driver.DropTransmitError] += s.Tx_invalid_descs + q.unsent.Load()
+		if r := q.packets; r != nil {
+			drops[driver.DropRingFull] += r.countRingFull()
+			drops[driver.DropNoBuffer] += r.noBuffer.Load()
+			drops[driver.DropOversize] += r.oversize.Load()
+		}
 	}
 	return drops
 }

@@ -6,7 +6,9 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -29,6 +31,10 @@ type filter struct {
 	members *membership
 	roles   map[netip.Addr]role // as in the tables
 	ports   [portSets]portBitmap
+
+	// inherited are the ports that the last link had. The table has them too, until expiry.
+	inherited [portSets]portBitmap
+	expiry    *time.Timer
 }
 
 type portBitmap [wordsPerSet]uint64
@@ -172,13 +178,54 @@ func (f *filter) writeRoles(roles map[netip.Addr]role) error {
 func (f *filter) writePorts(set portSet, want *portBitmap) error {
 	for i, word := range want {
 		if f.ports[set][i] != word {
-			if err := f.tables.ports.Put(uint32(int(set)*wordsPerSet+i), word); err != nil {
+			if err := f.tables.ports.Put(uint32(int(set)*wordsPerSet+i), word|f.inherited[set][i]); err != nil {
 				return fmt.Errorf("change the XDP program's ports: %w", err)
 			}
 			f.ports[set][i] = word
 		}
 	}
 	return nil
+}
+
+// inheritedPortsLife is how long the user of a link that replaces another has to take its ports again.
+const inheritedPortsLife = 2 * time.Second
+
+// inheritPorts diverts the claim's ports for a while. The host would reset their connections, were it to see them before TakePorts.
+func (f *filter) inheritPorts(last *claim) (err error) {
+	if last == nil || last.ports == nil || !f.portsOnly {
+		return nil
+	}
+	taken, err := readPorts(last.ports)
+	if err != nil {
+		return err
+	}
+	f.inherited[tcpPorts], f.inherited[udpPorts] = taken[tcpPorts], taken[udpPorts]
+	if f.inherited == [portSets]portBitmap{} {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.expiry = time.AfterFunc(inheritedPortsLife, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.inherited = [portSets]portBitmap{}
+		if f.tables != nil {
+			_ = replacePorts(f.tables.ports, &f.ports) // the same call has worked before
+		}
+	})
+	return replacePorts(f.tables.ports, &f.inherited)
+}
+
+func readPorts(table *ebpf.Map) (sets [portSets]portBitmap, err error) {
+	const count = int(portSets) * wordsPerSet
+	words := make([]uint64, count)
+	if _, err := table.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, count), words, nil); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return sets, fmt.Errorf("read the last link's ports: %w", err)
+	}
+	for set := range sets {
+		copy(sets[set][:], words[set*wordsPerSet:])
+	}
+	return sets, nil
 }
 
 func (f *filter) TakePorts(r driver.PortRange) error   { return f.divert(r, true) }
@@ -211,6 +258,9 @@ func (f *filter) closeFilter() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.tables = nil
+	if f.expiry != nil {
+		f.expiry.Stop()
+	}
 	if f.host != nil {
 		f.host.Close()
 	}

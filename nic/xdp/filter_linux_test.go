@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/ethtool"
@@ -109,16 +110,54 @@ func tagged(tag uint16, frame []byte) []byte {
 type bench struct {
 	*testing.T
 	*link
-	rig        *testnet.Veth
-	wire, host nictest.Wire
+	rig  *testnet.Veth
+	wire nictest.Wire
+	host hostView
 }
 
-func newBench(t *testing.T, o driver.Options) bench {
+func newBench(t *testing.T, h hook, o driver.Options) bench {
 	rig := testrig.Veth(t, testnet.VethOptions{KernelAddr: true})
-	if o.VLAN != 0 {
+	if o.VLAN != 0 && h != tcHook {
 		keepTagsInFrames(t, rig)
 	}
-	return bench{t, mustOpen(t, rig.Server, o), rig, nictest.PacketWire(t, rig.Client), nictest.PacketWire(t, rig.Server)}
+	return bench{t, mustOpen(t, on(h, rig.Server), o), rig, nictest.PacketWire(t, rig.Client), newHostView(t, rig.Server)}
+}
+
+const markerType = 0x88b5
+
+// A hostView captures the frames that have passed every hook, as the host's protocols get them. Markers come after all else.
+type hostView []int
+
+func newHostView(t *testing.T, d testnet.Device) (v hostView) {
+	attrs, err := d.Attrs()
+	require.NoError(t, err)
+	for _, kind := range []uint16{unix.ETH_P_IP, unix.ETH_P_IPV6, unix.ETH_P_ARP, markerType} {
+		fd := testrig.In(t, d.Namespace, func() (int, error) {
+			return unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		})
+		t.Cleanup(func() { go unix.Close(fd) }) // which takes a grace period
+		require.NoError(t, unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: nl.Swap16(kind), Ifindex: attrs.Index}))
+		v = append(v, fd)
+	}
+	return v
+}
+
+func (v hostView) Capture() ([]byte, error) {
+	ready := make([]unix.PollFd, len(v))
+	for i := range v { // the marker's socket is asked first, so that no frame can arrive unseen before it
+		ready[i] = unix.PollFd{Fd: int32(v[len(v)-1-i]), Events: unix.POLLIN}
+	}
+	if _, err := unix.Poll(ready, 0); err != nil && !errors.Is(err, unix.EINTR) {
+		return nil, err
+	}
+	for _, socket := range slices.Backward(ready) {
+		if socket.Revents != 0 {
+			frame := make([]byte, 4096)
+			n, err := unix.Read(int(socket.Fd), frame)
+			return frame[:max(n, 0)], err
+		}
+	}
+	return nil, nil
 }
 
 func keepTagsInFrames(t *testing.T, rig *testnet.Veth) {
@@ -132,7 +171,7 @@ func (b bench) fateOf(frame []byte) label { return b.fateAs(frame, frame) }
 
 // fateAs is fateOf for a frame that the program changes.
 func (b bench) fateAs(frame, delivered []byte) label {
-	marker, sent := ethernet(0x88b5, []byte("marker")), frame
+	marker, sent := ethernet(markerType, []byte("marker")), frame
 	if b.network.ID != 0 && be.Uint16(frame[etherType:]) != unix.ETH_P_8021Q {
 		sent = tagged(0xe000|b.network.ID, frame)
 	}
@@ -170,7 +209,7 @@ func withAndWithoutVLAN(t *testing.T, o driver.Options, test func(bench)) {
 	for name, id := range map[string]uint16{"untagged": 0, "VLAN": 100} {
 		t.Run(name, func(t *testing.T) {
 			o.VLAN = id
-			test(newBench(t, o))
+			onHooks(t, func(t *testing.T, h hook) { test(newBench(t, h, o)) })
 		})
 	}
 }
@@ -208,7 +247,7 @@ func TestFilterDividesFrames(t *testing.T) {
 }
 
 func TestFilterRefusals(t *testing.T) {
-	b := newBench(t, options)
+	b := newBench(t, tcHook, options)
 	require.NoError(t, b.rig.Server.Namespace.Device("lo").AddAddr(netip.PrefixFrom(other4, 32)))
 	assert.ErrorIs(t, b.SetFilter(nic.Filter{Addrs: []netip.Addr{other4}}), unix.EADDRINUSE)
 	assert.ErrorIs(t, b.SetFilter(nic.Filter{Groups: []netip.Addr{other4}}), unix.EINVAL)
@@ -220,7 +259,7 @@ func TestFilterRefusals(t *testing.T) {
 	assert.ErrorIs(t, b.SetFilter(nic.Filter{}), net.ErrClosed)
 	assert.ErrorIs(t, b.TakePorts(driver.PortRange{First: 1, Count: 1}), net.ErrClosed)
 
-	b = newBench(t, driver.Options{PortsOnly: true})
+	b = newBench(t, tcHook, driver.Options{PortsOnly: true})
 	for _, r := range []driver.PortRange{{Count: 1}, {First: 1, Count: -1}, {First: 65535, Count: 2}} {
 		assert.ErrorIs(t, b.TakePorts(r), unix.EINVAL)
 	}
@@ -234,7 +273,7 @@ func run(first netip.Addr, count int) (addrs []netip.Addr) {
 }
 
 func TestLargestFilterAndTheDevicesGroups(t *testing.T) {
-	b := newBench(t, options)
+	b := newBench(t, tcHook, options)
 	listed := func() string {
 		return string(testrig.In(t, b.rig.Server.Namespace, func() ([]byte, error) { return os.ReadFile("/proc/thread-self/net/dev_mcast") }))
 	}
@@ -266,11 +305,11 @@ func TestDeviceThatFiltersMulticast(t *testing.T) {
 			return slices.ContainsFunc(received(t, l), func(f nic.Frame) bool { return bytes.Equal(f.Data, frame) })
 		})
 	}
-	nictest.RequireRefusal(t, unix.EINVAL, "the interface beneath it", opener(device, driver.Options{VLAN: 1}))
+	nictest.RequireRefusal(t, unix.EINVAL, "the interface beneath it", opener(on(genericHook, device), driver.Options{VLAN: 1}))
 }
 
 func TestChangingTheFilterLosesNothing(t *testing.T) {
-	b := newBench(t, options)
+	b := newBench(t, tcHook, options)
 	done := make(chan struct{})
 	var changer sync.WaitGroup
 	defer changer.Wait()
@@ -300,7 +339,7 @@ func TestChangingTheFilterLosesNothing(t *testing.T) {
 
 // Kernels before 5.18 get a program that copies in a loop.
 func TestBytewiseCopy(t *testing.T) {
-	b := newBench(t, driver.Options{Addrs: []netip.Addr{own6}})
+	b := newBench(t, nativeHook, driver.Options{Addrs: []netip.Addr{own6}})
 	old, err := loadProgram(classifier{tables: b.program.tables, bytewise: true}, 1500)
 	require.NoError(t, err)
 	defer old.Close()
@@ -313,7 +352,7 @@ func TestBytewiseCopy(t *testing.T) {
 // FuzzClassifier runs the program on any frame: one that names no address of the stack's stays the host's.
 func FuzzClassifier(f *testing.F) {
 	rig := testrig.Veth(f, testnet.VethOptions{})
-	l, err := opener(rig.Server, driver.Options{Addrs: []netip.Addr{own4, own6}, PortsOnly: true})()
+	l, err := opener(on(nativeHook, rig.Server), driver.Options{Addrs: []netip.Addr{own4, own6}, PortsOnly: true})()
 	require.NoError(f, err)
 	defer l.Close()
 	require.NoError(f, l.(driver.PortFilterer).TakePorts(driver.PortRange{First: 1, Count: 1000}))

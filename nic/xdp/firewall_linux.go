@@ -23,7 +23,7 @@ type firewall struct {
 	datagrams [1 << datagramBits]atomic.Uint64 // see [firewall.datagramState]
 	senders   rawSockets                       // those of the process that opened the link
 	owned     []int
-	mac       nic.MAC
+	device    atomic.Pointer[nic.MAC] // its present address
 	index     int
 	ipAt      int // the offset of an outgoing frame's IP header
 
@@ -61,7 +61,8 @@ func firewallDescriptorsIn(list []int, rings int) *firewallDescriptors {
 func (l *running) startFirewall(d *firewallDescriptors, index int) error {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // never fails
-	f := &firewall{mac: l.info.MAC, index: index, ipAt: nic.HeaderLen + l.network.Overhead(), opened: time.Now(), openedMono: time.Duration(now.Nano())}
+	f := &firewall{index: index, ipAt: nic.HeaderLen + l.network.Overhead(), opened: time.Now(), openedMono: time.Duration(now.Nano())}
+	f.device.Store(new(l.info.MAC))
 	l.firewall = f
 	var err error
 	f.owned, err = handover.DuplicateAll(append(d.senders[:], d.anchors...))
@@ -96,6 +97,29 @@ func (f *firewall) close() {
 	unixmsg.CloseAll(f.owned)
 }
 
+func (f *firewall) mac() nic.MAC { return *f.device.Load() }
+
+// markUnadmitted gives the segments of flows that the table does not admit the source address [wire.Unadmitted].
+func (f *firewall) markUnadmitted(frames []nic.Frame) {
+	for _, received := range frames {
+		frame := wire.Ethernet(received.Data)
+		protocol, transport := transportOf(frame)
+		if protocol != wire.ProtoTCP || len(transport) < wire.TCPLen {
+			continue
+		}
+		var key flowKey
+		packet, segment := frame.Payload(), wire.TCP(transport)
+		if frame.Type() == wire.TypeIPv4 {
+			key.set(protocol, wire.IPv4(packet).Dst(), wire.IPv4(packet).Src(), segment.DstPort(), segment.SrcPort())
+		} else {
+			key.set(protocol, wire.IPv6(packet).Dst(), wire.IPv6(packet).Src(), segment.DstPort(), segment.SrcPort())
+		}
+		if !segment.Flags().Has(wire.RST) && !f.flows.has(f.flows.secret.hash(&key), admitted) {
+			frame.Put(frame.Dst(), wire.Unadmitted, frame.Type())
+		}
+	}
+}
+
 func (f *firewall) period() uint64 { return uint64(f.openedMono+time.Since(f.opened)) >> periodShift }
 
 const (
@@ -127,9 +151,9 @@ func (r *capturedReader) beforeSleep() {
 func (q *queue) receiveInOrder(batch []nic.Frame) (n int) {
 	r := q.captured
 	if r.left == 0 {
-		r.after, r.left = q.rx.producer.Load(), capturedPerRound
+		r.after, r.left = q.arrived(), capturedPerRound
 	}
-	if n = q.receiveUpTo(r.after, batch); q.rx.next != r.after {
+	if n = q.receiveUpTo(r.after, batch); q.taken() != r.after {
 		return n
 	}
 	for space := r.space; n < len(batch) && r.left > 0 && len(space) >= longestCaptured; r.left-- {
@@ -169,7 +193,7 @@ func (f *firewall) frameOf(record, space []byte) wire.Ethernet {
 		return nil
 	}
 	frame := wire.Ethernet(space[:size:size])
-	frame.Put(f.mac, nic.MAC{}, kind)
+	frame.Put(f.mac(), nic.MAC{}, kind)
 	packet := frame.Payload()
 	transport := packet[ipLen:]
 	copy(transport, payload)

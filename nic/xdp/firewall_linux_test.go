@@ -132,7 +132,7 @@ func TestSegmentThatContinuesNothingPassesTheFirewall(t *testing.T) {
 
 // A raw socket would give each of these fragments an identifier of its own.
 func TestFragmentsWithIdentifierZeroStayOneDatagram(t *testing.T) {
-	b := newBench(t, driver.Options{Addrs: []netip.Addr{host4}, PortsOnly: true})
+	b := newBench(t, tcHook, driver.Options{Addrs: []netip.Addr{host4}, PortsOnly: true})
 	peer := testrig.In(t, b.rig.Client.Namespace, func() (net.PacketConn, error) { return net.ListenPacket("udp4", ":7") })
 	defer peer.Close()
 	datagram := append(ports(1, 7), "12345678"...)
@@ -213,6 +213,7 @@ func TestAFullSetOfRoutedFlowsEvictsNoneThatIsOpen(t *testing.T) {
 func FuzzFirewallParsers(f *testing.F) {
 	table, _ := newFlowTable(f)
 	fw, space := &firewall{flows: table}, make([]byte, longestCaptured)
+	fw.device.Store(&peerMAC)
 	for _, protocol := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6} {
 		for _, to := range []netip.Addr{own4, own6} {
 			f.Add(slices.Concat([]byte{0: 60, 4: protocol, capturedHeader - 1: 0}, packet(to, protocol, piece{}, 0, make([]byte, 100))))

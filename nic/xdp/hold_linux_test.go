@@ -55,7 +55,7 @@ func TestOnlyTheHolderDetachesTheProgram(t *testing.T) {
 
 func TestRunnerOutlivesItsHolder(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
-	h := mustHold(t, rig.Server, options)
+	h := mustHold(t, on(nativeHook, rig.Server), options)
 	l, wire := mustResume(t, h), nictest.PacketWire(t, rig.Client)
 	h.link.closeOnce.Do(func() { // as death would: with no detaching
 		require.NoError(t, h.link.program.attachment.Close())
@@ -77,7 +77,7 @@ func TestRunnerOutlivesItsHolder(t *testing.T) {
 func TestHoldRefusesMoreQueuesThanFitOneMessage(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{Queues: maxHeldQueues + 1})
 	err := rig.Server.Namespace.Do(func() error {
-		_, err := Hold(rig.Server.Name, options)
+		_, err := Hold(on(nativeHook, rig.Server).Name, options)
 		return err
 	})
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
@@ -86,7 +86,7 @@ func TestHoldRefusesMoreQueuesThanFitOneMessage(t *testing.T) {
 
 func TestResumeKeepsTheMode(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
-	h := mustHold(t, testrig.Bridge(t, rig.Server), options)
+	h := mustHold(t, on(genericHook, testrig.Bridge(t, rig.Server)), options)
 	l := mustResume(t, h)
 	assert.Equal(t, "generic XDP, copy mode", l.String())
 	assert.Equal(t, h.link.info, l.Info())
@@ -97,13 +97,15 @@ func TestResumeKeepsTheMode(t *testing.T) {
 // These come with a digest that is right.
 func TestResumeRefusesImpossibleState(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
-	fds := mustHold(t, rig.Server, options).Handover().Descriptors
+	fds := mustHold(t, on(nativeHook, rig.Server), options).Handover().Descriptors
 	for _, c := range []struct {
 		state
 		descriptors []int
 	}{
 		{state{MTU: nic.MaxMTU + 1}, fds},
 		{state{MTU: 1500, Checksum: 99}, fds},
+		{state{MTU: 1500, Hook: 9}, fds},
+		{state{MTU: 1500, Hook: tcHook}, fds},
 		{state{MTU: 1500}, nil},
 		{state{MTU: 1500}, fds[:queuesAt+1]},
 		{state{MTU: 1500}, append(fds[:queuesAt:queuesAt], fds[queuesAt+1], fds[queuesAt])},

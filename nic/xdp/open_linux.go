@@ -1,12 +1,15 @@
 package xdp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
@@ -14,50 +17,48 @@ import (
 	"github.com/duet/duet/nic/driver/netdev"
 )
 
-// Open takes the traffic for o.Addrs from every receive queue of an interface
-// in the calling thread's network namespace. The interface's queues decide how
-// many the link has, whatever o.Queues says. The link is a [nic.Filterer].
-func Open(iface string, o driver.Options) (nic.Link, error) {
-	l, err := newLink()
+// carrierLimit bounds the wait for a carrier that a driver's reset has taken. 10GBASE-T needs about 6 s to negotiate.
+const carrierLimit = 15 * time.Second
+
+// Open takes the traffic for o.Addrs from every receive queue of an interface in the calling thread's network
+// namespace. The device is IFACE[,hook=native|tc|generic][,copy]. The interface's queues decide how
+// many the link has, whatever o.Queues says. The link is a [nic.Filterer] and a [driver.StateReporter].
+func Open(device string, o driver.Options) (nic.Link, error) { return openOn(linux{}, device, o) }
+
+func openOn(k kernel, device string, o driver.Options) (nic.Link, error) {
+	l, err := newLink(k)
 	if err != nil {
-		return nil, explainOpen(iface, err)
+		return nil, explainOpen(device, err)
 	}
-	// The watcher subscribes before any socket is bound, so that it cannot miss the interface's removal.
-	l.watcher, err = newWatcher()
-	if err == nil {
-		err = l.open(iface, o, math.MaxInt)
-	}
-	if err == nil {
-		err = l.start(l.device.index, l.program.copies.FD(), l.program.lost.FD(), l.firewallDescriptors())
+	if err = l.open(device, o, math.MaxInt); err == nil {
+		err = l.start(l.device.index, l.program.copies.FD(), l.program.lost.FD(), l.program.packetSockets(), l.firewallDescriptors())
 	}
 	if err != nil {
 		_ = l.Close()
-		return nil, explainOpen(iface, err)
+		return nil, explainOpen(device, err)
 	}
-	l.watcher.start(l)
 	return l, nil
 }
 
-func explainOpen(iface string, err error) error {
+func explainOpen(device string, err error) error {
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
 		err = fmt.Errorf("%w; run as root or grant CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF (before Linux 6.6, CAP_PERFMON too)", err)
 	}
-	quoted := strconv.Quote(iface) // keeps any name on one line
+	quoted := strconv.Quote(device) // keeps any name on one line
 	return fmt.Errorf("open xdp:%s: %w", quoted[1:len(quoted)-1], err)
 }
 
-func (l *link) open(iface string, o driver.Options, mostQueues int) error {
-	dev, err := findDevice(iface)
-	if err != nil {
-		return err
-	}
-	if err := dev.checkVLAN(o.VLAN); err != nil {
-		return err
-	}
-	if dev.queues > mostQueues && !dev.queuesGuessed {
-		return errTooManyQueues
-	}
-	l.probe, err = netdev.NewProbe(dev.index)
+// An opening is one attempt to open a link.
+type opening struct {
+	*link
+	name       deviceName
+	options    driver.Options
+	last       *claim
+	mostQueues int
+}
+
+func (l *link) open(device string, o driver.Options, mostQueues int) error {
+	name, err := parseDeviceName(device)
 	if err != nil {
 		return err
 	}
@@ -66,34 +67,206 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 		return err
 	}
 	defer last.close()
-	tables, err := newTables(dev, o.PortsOnly, last)
+	l.device, err = l.kernel.findDevice(cmp.Or(last.interfaceName(), name.iface))
 	if err != nil {
 		return err
 	}
-	l.program = &program{tables: tables}
-	if err := l.filter.open(tables, dev, o); err != nil {
+	// Before Linux 5.11, BPF maps and programs count as locked memory, and running out of that is EPERM.
+	chargesMaps := l.kernel.isBefore(5, 11)
+	if chargesMaps {
+		l.kernel.raiseLockLimit()
+	}
+	err = (&opening{link: l, name: name, options: o, last: last, mostQueues: mostQueues}).run()
+	if chargesMaps && errors.Is(err, unix.EPERM) && isPrivileged() {
+		return fmt.Errorf("%w: before Linux 5.11, BPF maps count as locked memory (%s); raise `ulimit -l`, or grant CAP_SYS_RESOURCE", unix.ENOBUFS, err.Error())
+	}
+	return err
+}
+
+func isPrivileged() bool {
+	return hasCapability(unix.CAP_NET_ADMIN) && hasCapability(unix.CAP_NET_RAW) && (hasCapability(unix.CAP_BPF) || hasCapability(unix.CAP_SYS_ADMIN))
+}
+
+func (o *opening) run() (err error) {
+	dev := o.device
+	if err := dev.checkVLANFilter(o.options.VLAN); err != nil {
 		return err
 	}
-	if err := l.program.attach(dev, o, last); err != nil {
+	o.probe, err = netdev.NewProbe(dev.index)
+	if err != nil {
 		return err
 	}
-	l.network.ID = o.VLAN
-	l.device, l.info, l.generic = dev, nic.Info{MAC: dev.mac, MTU: dev.mtu}, l.program.generic
-	want := planLayout(dev, l.generic, lockBudget())
-	for id := range dev.queues {
+	tables, err := newTables(o.kernel, dev, o.options.PortsOnly, o.last)
+	if err != nil {
+		return err
+	}
+	o.program = &program{tables: tables}
+	if err := o.filter.open(tables, dev, o.options); err != nil {
+		return err
+	}
+	if err := o.filter.inheritPorts(o.last); err != nil {
+		return err
+	}
+	o.network.ID, o.info = o.options.VLAN, nic.Info{MAC: dev.mac, MTU: dev.mtu}
+	if err := o.useBestHook(); err != nil {
+		return err
+	}
+	if o.options.PortsOnly {
+		// A queue has a ring of its own as far as a handover has room for the descriptors.
+		rings := min(len(o.queues), max(2*(maxHeldQueues-len(o.queues))+1, 1))
+		if err := o.capture.open(tables, rings); err != nil {
+			return fmt.Errorf("prepare to pass new flows through the host's firewall: %w; that needs Linux 5.9 with CONFIG_BPF_STREAM_PARSER", err)
+		}
+	}
+	if !o.program.claimed {
+		o.last.release()
+	}
+	o.program.claimed = false
+	o.awaitCarrier()
+	return nil
+}
+
+// useBestHook tries each hook that suits the device, and notes why it has the one that works.
+func (o *opening) useBestHook() error {
+	hasTCX := o.kernel.hasTCX(o.device.index)
+	hooks, reason, err := hooksToTry(o.name, o.device, o.options.Lent, hasTCX)
+	if err != nil {
+		return err
+	}
+	var refusals []string
+	for _, h := range hooks {
+		o.hook, o.remarks = h, nil
+		if h == tcHook {
+			err = o.useTC(hasTCX)
+		} else {
+			err = o.useXDP()
+		}
+		if err == nil {
+			if refusals == nil {
+				refusals = []string{reason}
+			}
+			o.remarks = append(refusals, o.remarks...)
+			return nil
+		}
+		if stopsEveryHook(err) {
+			return err
+		}
+		if h == hooks[len(hooks)-1] {
+			break
+		}
+		refusals = append(refusals, fmt.Sprintf("the %s hook cannot be used: %v", h, err))
+		o.undoHook()
+	}
+	if refusals != nil {
+		return fmt.Errorf("%w (%s)", err, strings.Join(refusals, "; "))
+	}
+	return err
+}
+
+func (o *opening) undoHook() {
+	_ = o.program.detach()
+	for _, q := range o.queues {
+		q.close()
+	}
+	o.queues, o.senders, o.program.claimed = nil, 0, false
+}
+
+func (o *opening) useXDP() error {
+	dev := o.device
+	strips, err := dev.checkXDP(o.options)
+	if err != nil {
+		return err
+	}
+	if dev.queues > o.mostQueues && !dev.queuesGuessed {
+		return errTooManyQueues
+	}
+	if err := o.awaitFreeInterface(); err != nil {
+		return err
+	}
+	if err := o.program.attachXDP(o.kernel, o.hook, dev, o.options, o.last); err != nil {
+		return err
+	}
+	if strips {
+		if err := dev.stopStripping(); err != nil {
+			return err
+		}
+		o.remarks = append(o.remarks, "rxvlan was turned off, so that XDP sees VLAN tags")
+	}
+	// virtio-net adds a queue for each processor when it gets a program. Those receive, but only XDP_TX can send on them.
+	count := dev.queues
+	if now, err := o.kernel.findDevice(dev.name); err == nil && now.queues > count {
+		count = now.queues
+	}
+	if cpus, _ := ebpf.PossibleCPU(); dev.kind == "virtio_net" && o.hook == nativeHook && o.program.claimed && count > cpus {
+		dev.queues = count - cpus // they may have been added for the last link
+	}
+	copyMode := o.name.copyMode || o.hook == genericHook
+	if err := o.bindQueues(count, planLayout(dev, o.hook, copyMode).fit(count, lockBudget()), copyMode); err != nil {
+		return err
+	}
+	if !dev.queuesGuessed && dev.queues < count {
+		o.senders = dev.queues
+	}
+	for id, q := range o.queues {
+		if err := o.program.steer(id, q.socket); err != nil {
+			return err
+		}
+	}
+	if o.hook == nativeHook && !copyMode && !o.queues[0].zeroCopy {
+		o.remarks = append(o.remarks, "the driver has no zero-copy mode as it is set up")
+	}
+	return nil
+}
+
+// useTC receives on packet sockets. The queues still have AF_XDP sockets, which send small frames more cheaply.
+func (o *opening) useTC(hasTCX bool) error {
+	dev := o.device
+	if err := o.awaitFreeInterface(); err != nil {
+		return err
+	}
+	if dev.sendsByPacketSocket() {
+		o.senders = noSenders
+	}
+	count := dev.queuesOn(tcHook)
+	if err := o.bindQueues(count, planLayout(dev, tcHook, true).fit(count, lockBudget()), true); err != nil {
+		return err
+	}
+	return o.program.attachTC(o.kernel, dev, o.options, o.members.fd, len(o.queues), hasTCX)
+}
+
+// awaitFreeInterface refuses an interface on which another program takes frames in a way that would not make the attach fail.
+func (o *opening) awaitFreeInterface() error {
+	return whileBusy(!o.options.NoWait, func() error {
+		if !o.last.keeps(o.device, tcHook) && InUse(o.device.index) {
+			return fmt.Errorf("%w: another Duet program has the interface; stop it, or share the interface through netd", unix.EBUSY)
+		}
+		if o.hook != tcHook || o.last.keeps(o.device, nativeHook) || o.last.keeps(o.device, genericHook) {
+			return nil
+		}
+		if now, err := o.kernel.findDevice(o.device.name); err != nil || !now.hasProgram {
+			return err
+		}
+		return hasProgramError(unix.EBUSY, o.device)
+	})
+}
+
+// bindQueues gives the link a socket on each of the device's first queues.
+func (o *opening) bindQueues(count int, want layout, copyMode bool) error {
+	dev := o.device
+	for id := range count {
 		s, err := createSocket(want)
 		if err != nil {
 			return err
 		}
 		// Before Linux 6.4 the rings of a bound socket cannot be mapped.
-		q, err := mapQueue(s, l.longestFrame(), dev.checksumState(l.generic), unix.MAP_POPULATE)
+		q, err := mapQueue(s, o.longestFrame(), dev.checksumState(o.hook), unix.MAP_POPULATE)
 		if err != nil {
 			s.close()
 			return err
 		}
 		q.supplyFillRing()
 		q.collectFree()
-		q.zeroCopy, err = s.bind(dev, id, l.generic)
+		q.zeroCopy, err = s.bind(o.kernel, dev, id, copyMode)
 		if err != nil {
 			q.close()
 			if id > 0 && dev.queuesGuessed && errors.Is(err, unix.EINVAL) {
@@ -101,23 +274,32 @@ func (l *link) open(iface string, o driver.Options, mostQueues int) error {
 			}
 			return err
 		}
-		l.queues = append(l.queues, q)
-		if len(l.queues) > mostQueues {
+		o.queues = append(o.queues, q)
+		if len(o.queues) > o.mostQueues {
 			return errTooManyQueues
 		}
-		if err := l.program.steer(id, s); err != nil {
-			return err
-		}
 	}
-	if o.PortsOnly {
-		// A queue has a ring of its own as far as a handover has room for the descriptors.
-		rings := min(len(l.queues), max(2*(maxHeldQueues-len(l.queues))+1, 1))
-		if err := l.capture.open(tables, rings); err != nil {
-			return fmt.Errorf("prepare to pass new flows through the host's firewall: %w; that needs Linux 5.9 with CONFIG_BPF_STREAM_PARSER", err)
-		}
-	}
-	l.program.claimed = false
 	return nil
+}
+
+// awaitCarrier waits for a port that its driver has reset, so that the stack's first frames are not lost.
+func (o *opening) awaitCarrier() {
+	isDown := func() bool {
+		now, err := o.kernel.findDevice(o.device.name)
+		return err == nil && !now.carrier
+	}
+	if !o.device.carrier || !isDown() {
+		return
+	}
+	began := time.Now()
+	for isDown() && time.Since(began) < carrierLimit {
+		time.Sleep(10 * time.Millisecond)
+	}
+	outcome := "was back"
+	if isDown() {
+		outcome = "was not yet back"
+	}
+	o.remarks = append(o.remarks, fmt.Sprintf("the driver reset the port, and its carrier %s after %v", outcome, time.Since(began).Round(10*time.Millisecond)))
 }
 
 // whileBusy repeats try for as long as it says EBUSY, within ReleaseGrace, if it may wait.

@@ -35,6 +35,19 @@ func opener(d testnet.Device, o driver.Options) func() (nic.Link, error) {
 	}
 }
 
+// on names a device with the option that forces a hook.
+func on(h hook, d testnet.Device) testnet.Device {
+	d.Name += ",hook=" + h.String()
+	return d
+}
+
+// onHooks runs a test on the hook of a veth and on that of a NIC.
+func onHooks(t *testing.T, test func(t *testing.T, h hook)) {
+	for _, h := range []hook{tcHook, nativeHook} {
+		t.Run(h.String(), func(t *testing.T) { test(t, h) })
+	}
+}
+
 func mustOpen(t *testing.T, d testnet.Device, o driver.Options) *link {
 	t.Helper()
 	l, err := opener(d, o)()
@@ -46,7 +59,7 @@ func mustOpen(t *testing.T, d testnet.Device, o driver.Options) *link {
 func hasProgram(t *testing.T, d testnet.Device) bool {
 	attrs, err := d.Attrs()
 	require.NoError(t, err)
-	return attrs.Xdp != nil && attrs.Xdp.Attached
+	return attrs.Xdp != nil && attrs.Xdp.Attached || testrig.In(t, d.Namespace, func() (bool, error) { return InUse(attrs.Index), nil })
 }
 
 func TestOpenTakesTheInterfaceAsItIs(t *testing.T) {
@@ -56,7 +69,7 @@ func TestOpenTakesTheInterfaceAsItIs(t *testing.T) {
 	l := mustOpen(t, rig.Server, driver.Options{Addrs: options.Addrs, Queues: 1})
 	assert.Equal(t, nic.Info{MAC: nic.MAC(attrs.HardwareAddr), MTU: nic.MaxMTU, Checksum: true, Segmentation: true}, l.Info())
 	assert.Len(t, l.Queues(), 4)
-	assert.Equal(t, "native XDP, copy mode", l.String())
+	assert.Equal(t, "tc hook, packet socket", l.running.String())
 	assert.True(t, hasProgram(t, rig.Server))
 	require.NoError(t, l.Close())
 	assert.False(t, hasProgram(t, rig.Server))
@@ -68,10 +81,13 @@ func TestOpenRefusesBadInterfaces(t *testing.T) {
 	for _, name := range []string{"absent0", "", "two\nlines", "much-longer-than-any-name", strings.Repeat("x", 200)} {
 		nictest.RequireRefusal(t, unix.ENODEV, "`ip link` lists", opener(ns.Device(name), options))
 	}
+	for _, option := range []string{"", "hook=", "hook=fast", "zerocopy", "hook=tc,hook=native"} {
+		nictest.RequireRefusal(t, unix.EINVAL, "xdp:IFACE[,hook=", opener(ns.Device(rig.Server.Name+","+option), options))
+	}
 	nictest.RequireRefusal(t, unix.EMEDIUMTYPE, "name an Ethernet interface", opener(ns.Device("lo"), options))
 
 	require.NoError(t, rig.Client.SetMTU(9000))
-	nictest.RequireRefusal(t, unix.ERANGE, "lower MTU", opener(rig.Server, options))
+	nictest.RequireRefusal(t, unix.ERANGE, "lower MTU", opener(on(nativeHook, rig.Server), options))
 
 	require.NoError(t, rig.SetUp(false))
 	nictest.RequireRefusal(t, unix.ENETDOWN, "ip link set server0 up", opener(rig.Server, options))
@@ -105,8 +121,9 @@ func TestOpenLeavesAnotherProgramAlone(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, rig.Server.Namespace.Do(func() error { return netlink.LinkSetXdpFdWithFlags(server, other.FD(), mode) }))
 
-			cause := map[string]error{"native": unix.EBUSY, "generic": unix.EEXIST}[name]
-			nictest.RequireRefusal(t, cause, "already has an XDP program", opener(rig.Server, options))
+			cause, atOnce := map[string]error{"native": unix.EBUSY, "generic": unix.EEXIST}[name], driver.Options{NoWait: true}
+			nictest.RequireRefusal(t, cause, "already has an XDP program", opener(on(nativeHook, rig.Server), atOnce))
+			nictest.RequireRefusal(t, unix.EBUSY, "already has an XDP program", opener(rig.Server, atOnce))
 			assert.True(t, hasProgram(t, rig.Server))
 		})
 	}
@@ -117,9 +134,9 @@ func holdQueue(t *testing.T, d testnet.Device, queue int) socket {
 	return testrig.In(t, d.Namespace, func() (socket, error) {
 		dev, err := findDevice(d.Name)
 		require.NoError(t, err)
-		s, err := createSocket(planLayout(dev, false, 0))
+		s, err := createSocket(planLayout(dev, nativeHook, true).fit(1, 0))
 		require.NoError(t, err)
-		_, err = s.bind(dev, queue, false)
+		_, err = s.bind(linux{}, dev, queue, false)
 		return s, err
 	})
 }
@@ -205,7 +222,7 @@ func TestCapabilities(t *testing.T) {
 				return
 			}
 			// The verifier is stricter without CAP_PERFMON, and this is the largest program.
-			l, err := Open(testnet.ServerDevice, driver.Options{PortsOnly: true})
+			l, err := Open(testnet.ServerDevice+",hook=native", driver.Options{PortsOnly: true})
 			require.NoError(t, err)
 			defer l.Close()
 			whole, err := loadProgram(classifier{tables: l.(*link).program.tables, vlan: 1}, 1500)
@@ -213,6 +230,12 @@ func TestCapabilities(t *testing.T) {
 			defer whole.Close()
 			require.Len(t, l.Queues(), 4)
 			assert.Equal(t, c.chunks, l.(*link).queues[0].socket.layout.receiveChunks)
+			require.NoError(t, l.Close())
+
+			l, err = Open(testnet.ServerDevice, driver.Options{PortsOnly: true})
+			require.NoError(t, err)
+			defer l.Close()
+			assert.Equal(t, tcHook, l.(*link).hook)
 		})
 	}
 }

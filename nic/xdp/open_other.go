@@ -11,15 +11,18 @@ import (
 )
 
 // Open fails: AF_XDP exists only on Linux.
-func Open(iface string, _ driver.Options) (nic.Link, error) {
-	return nil, fmt.Errorf("open xdp:%s: %w: AF_XDP is Linux only; set DUET_LINK=local", iface, errors.ErrUnsupported)
+func Open(device string, _ driver.Options) (nic.Link, error) {
+	return nil, fmt.Errorf("open xdp:%s: %w: AF_XDP is Linux only; set DUET_LINK=local", device, errors.ErrUnsupported)
 }
 
 // Hold fails as Open does.
-func Hold(iface string, o driver.Options) (driver.Holder, error) {
-	_, err := Open(iface, o)
+func Hold(device string, o driver.Options) (driver.Holder, error) {
+	_, err := Open(device, o)
 	return nil, err
 }
+
+// InUse reports false.
+func InUse(int) bool { return false }
 
 // KeepOnly fails as Open does.
 func KeepOnly(driver.Handover, []driver.Flow) error { return errors.ErrUnsupported }

@@ -115,12 +115,12 @@ func (o *outboundFilter) sendThroughKernel(p *outgoing, watched bool) (sent bool
 	// The packets that open a flow are told of a lack of routes. Like Linux, an open connection waits for a route to return.
 	opens := p.protocol != wire.ProtoTCP || watched
 	if opens && o.portRules.divert(p, o.owner, o.period()) {
-		o.refusals.add(o.mac, p, unix.EACCES, 0)
+		o.refusals.add(o.mac(), p, unix.EACCES, 0)
 		return false
 	}
 	errno, mtu := o.transmit(sockets, p, watched)
 	if errno != 0 && (opens || errno == unix.EMSGSIZE) {
-		o.refusals.add(o.mac, p, errno, mtu)
+		o.refusals.add(o.mac(), p, errno, mtu)
 	}
 	return errno == 0
 }
@@ -146,7 +146,7 @@ func (o *outboundFilter) transmit(sockets rawSockets, p *outgoing, watched bool)
 	}
 	if watched {
 		// A dropped packet may have left a report too, which must not wait for the next.
-		o.noteOutcome(p, o.sender.leftUnchanged(o.mac, p) && errno == 0)
+		o.noteOutcome(p, o.sender.leftUnchanged(o.mac(), p) && errno == 0)
 	}
 	return errno, 0
 }

@@ -11,12 +11,12 @@ import (
 	"github.com/duet/duet/nic/driver"
 )
 
-// A program is the XDP program and its tables.
+// A program is the classifier on its hook, and its tables.
 type program struct {
 	*tables
-	attachment attachment // nil until attached
+	attachment attachment // nil until attached, and on the tc hook before Linux 6.6
+	ingress    *ingress   // nil but on the tc hook
 	claimed    bool       // the attachment is also a claim's, and must outlast the link
-	generic    bool
 }
 
 // An attachment is a BPF link, which keeps a program on its interface.
@@ -27,17 +27,17 @@ type attachment interface {
 
 func loadProgram(c classifier, mtu int) (*ebpf.Program, error) {
 	spec := &ebpf.ProgramSpec{Name: "duet", Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Instructions: c.assemble()}
-	if isJumbo(mtu) {
+	if mtu > maxSingleBufferMTU {
 		spec.Flags = unix.BPF_F_XDP_HAS_FRAGS
 	}
 	return ebpf.NewProgram(spec)
 }
 
-// attach puts the program on the device. The stack's traffic is dropped until steer gives its queue a socket.
-func (p *program) attach(dev device, o driver.Options, last *claim) error {
+// attachXDP puts the program on the device. The stack's traffic is dropped until steer gives its queue a socket.
+func (p *program) attachXDP(k kernel, h hook, dev device, o driver.Options, last *claim) error {
 	c := classifier{tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly}
 	loaded, err := loadProgram(c, dev.mtu)
-	if errors.Is(err, unix.EINVAL) && !isJumbo(dev.mtu) { // an unknown helper
+	if errors.Is(err, unix.EINVAL) && dev.mtu <= maxSingleBufferMTU { // an unknown helper
 		c.bytewise = true
 		loaded, err = loadProgram(c, dev.mtu)
 	}
@@ -46,36 +46,29 @@ func (p *program) attach(dev device, o driver.Options, last *claim) error {
 	}
 	defer loaded.Close() // the attachment holds it
 
-	p.attachment = last.replaceProgram(loaded, dev)
+	p.attachment = last.replaceProgram(loaded, dev, h)
 	if p.attachment != nil {
-		p.generic, p.claimed = last.Generic, true
+		p.claimed = true
 		return nil
 	}
-	attachIn := func(mode bpflink.XDPAttachFlags) error {
-		return whileBusy(!o.NoWait, func() error {
-			attached, err := bpflink.AttachRawLink(bpflink.RawLinkOptions{
-				Program: loaded, Attach: ebpf.AttachXDP, Target: dev.index, Flags: uint32(mode),
-			})
-			if err == nil {
-				p.attachment = attached
-			}
-			return err
-		})
-	}
-	if err = attachIn(bpflink.XDPDriverMode); errors.Is(err, unix.EOPNOTSUPP) {
-		p.generic = true
-		err = attachIn(bpflink.XDPGenericMode)
-	}
-	switch err = cause(err); {
+	err = whileBusy(!o.NoWait, func() (err error) {
+		p.attachment, err = k.attachXDP(loaded, dev.index, h)
+		return err
+	})
+	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.EEXIST):
-		return fmt.Errorf("%w: the interface already has an XDP program; stop its owner or remove it (`ip link show %s` names it)", err, dev.name)
-	case errors.Is(err, unix.EPERM):
+		return hasProgramError(err, dev)
+	case errors.Is(err, unix.EPERM), h == genericHook:
 		return fmt.Errorf("attach the XDP program: %w", err)
 	default:
-		return fmt.Errorf("attach the XDP program: %w; it needs Linux 5.9, and some drivers fewer queues or a lower MTU (a veth at both ends)", err)
+		return fmt.Errorf("attach the XDP program: %w; %s", err, nativeNeeds(dev))
 	}
+}
+
+func hasProgramError(cause error, dev device) error {
+	return fmt.Errorf("%w: the interface already has an XDP program; stop its owner or remove it (`ip link show %s` names it)", cause, dev.name)
 }
 
 func explainLoad(step string, err error) error {
@@ -100,14 +93,39 @@ func (p *program) steer(queue int, s socket) error {
 	return nil
 }
 
-func (p *program) close() error {
-	defer p.tables.close()
+// anchor returns the descriptor that keeps the program attached. A tc filter needs none, so its program stands in.
+func (p *program) anchor() int {
 	if p.attachment == nil {
+		return p.ingress.dropper.FD()
+	}
+	return p.attachment.FD()
+}
+
+// packetSockets returns nil but on the tc hook.
+func (p *program) packetSockets() []int {
+	if p.ingress == nil {
 		return nil
 	}
-	// Closing alone would wait for any runner, and any child between fork and exec.
-	if !p.claimed {
-		_ = p.attachment.Detach()
+	return p.ingress.sockets
+}
+
+// detach takes the program off its hook, unless it is claimed.
+func (p *program) detach() (err error) {
+	if p.ingress != nil {
+		p.ingress.close(p.claimed)
 	}
-	return p.attachment.Close()
+	if p.attachment != nil {
+		// Closing alone would wait for any runner, and any child between fork and exec.
+		if !p.claimed {
+			_ = p.attachment.Detach()
+		}
+		err = p.attachment.Close()
+	}
+	p.attachment, p.ingress = nil, nil
+	return err
+}
+
+func (p *program) close() error {
+	defer p.tables.close()
+	return p.detach()
 }

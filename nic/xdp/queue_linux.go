@@ -20,6 +20,7 @@ type queue struct {
 	frames   []byte // the chunks, then the [inFlightTable]
 	zeroCopy bool
 	readable int              // the socket, or an epoll set of it and the ring buffers
+	ownsSet  bool             // readable is such a set
 	sleeper  *sleeper.Sleeper // nil in a holder
 	polled   atomic.Bool      // the user may sleep without calling Arm
 	receiver
@@ -29,7 +30,7 @@ type queue struct {
 // mapQueue maps a socket's memory, with extra flags for mmap, and changes
 // nothing in it. On success the queue owns the socket.
 func mapQueue(s socket, longestFrame int, checksum nic.ChecksumState, flags int) (*queue, error) {
-	q := &queue{socket: s, readable: s.fd}
+	q := &queue{socket: s}
 	if err := q.mapMemory(flags); err != nil {
 		q.unmapMemory()
 		return nil, err
@@ -74,18 +75,21 @@ func (q *queue) bytes(offset uint64, size int) []byte {
 // watch prepares Arm, Wait and Descriptor.
 func (q *queue) watch() (err error) {
 	watched := []int{q.socket.fd}
-	if q.copies != nil {
+	if q.packets != nil {
+		watched[0] = q.packets.fd
+	} else if q.copies != nil {
 		watched = append(watched, q.copies.ring.fd)
 	}
 	if q.captured != nil {
 		watched = append(watched, q.captured.ring.fd)
 	}
+	q.readable = watched[0]
 	if len(watched) > 1 {
 		set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 		if err != nil {
 			return os.NewSyscallError("epoll_create1", err)
 		}
-		q.readable = set
+		q.readable, q.ownsSet = set, true
 		for _, fd := range watched {
 			if err := unix.EpollCtl(set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
 				return os.NewSyscallError("epoll_ctl", err)
@@ -99,7 +103,7 @@ func (q *queue) watch() (err error) {
 func (q *queue) Arm() bool {
 	q.captured.beforeSleep()
 	// The socket does not report its frames while the interface is down.
-	return q.rx.producer.Load() == q.rx.next && !q.copies.waiting() && !q.captured.waiting() && !q.hasRefusals() && q.sleeper.Arm()
+	return !q.hasArrivals() && !q.copies.waiting() && !q.captured.waiting() && !q.hasRefusals() && q.sleeper.Arm()
 }
 
 func (q *queue) Wait() error { return q.sleeper.Wait() }
@@ -113,11 +117,14 @@ func (q *queue) close() {
 	if q.sleeper != nil {
 		q.sleeper.Close()
 	}
-	if q.readable != q.socket.fd {
+	if q.ownsSet {
 		_ = unix.Close(q.readable)
 	}
 	if q.copies != nil {
 		q.copies.close()
+	}
+	if q.packets != nil {
+		q.packets.close()
 	}
 	if q.outbound != nil {
 		q.outbound.owners.close()

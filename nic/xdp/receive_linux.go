@@ -1,12 +1,14 @@
 package xdp
 
 import (
+	"errors"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/driver"
 )
 
 // joinSpace bounds the bytes of multi-chunk frames in one batch.
@@ -24,6 +26,7 @@ type receiver struct {
 	checksum nic.ChecksumState
 	joined   []byte          // the batch's frames that came in several chunks
 	copies   *copyReader     // on the first queue only
+	packets  *packetReader   // on the tc hook, in place of the two rings
 	captured *capturedReader // nil unless ports alone are taken
 	oversize atomic.Uint64
 }
@@ -38,14 +41,18 @@ func (q *queue) initReceiver(checksum nic.ChecksumState) {
 // supplyFillRing gives a new socket its receive chunks.
 func (q *queue) supplyFillRing() {
 	layout := q.socket.layout
-	for i := range layout.receiveChunks {
+	for i := range layout.firstTransmitChunk() {
 		q.fill.put(uint64(i * layout.chunkSize))
 	}
 	q.fill.publish()
 }
 
 func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
-	q.fill.publish() // the last batch's chunks
+	q.releaseBatch()
+	// A link that must be opened again says so at once, even if this queue is never idle.
+	if err := q.sleeper.Err(); err != nil && errors.Is(err, driver.ErrReconfigured) {
+		return 0, err
+	}
 	if q.hasRefusals() {
 		return q.outbound.refusals.receive(batch), nil
 	}
@@ -55,27 +62,70 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 	if q.captured.waiting() {
 		return n + q.receiveInOrder(batch[n:]), nil
 	}
-	end := q.rx.producer.Load()
-	if end == q.rx.next {
-		if n > 0 {
-			return n, nil
+	if q.hasArrivals() {
+		end := q.rx.producer.Load()
+		if q.packets != nil {
+			end = q.packets.next + ringSlots // the reader stops at the first empty slot
 		}
-		if q.captured != nil && q.polled.Load() {
-			q.captured.beforeSleep()
-		}
-		if err := q.sleeper.Err(); err != nil {
-			return 0, err
-		}
-		if q.fill.needsWakeUp() {
-			q.wakeDriver()
-		}
-		return 0, nil
+		return n + q.receiveUpTo(end, batch[n:]), nil
 	}
-	return n + q.receiveUpTo(end, batch[n:]), nil
+	if n > 0 {
+		return n, nil
+	}
+	if q.captured != nil && q.polled.Load() {
+		q.captured.beforeSleep()
+	}
+	if err := q.sleeper.Err(); err != nil {
+		return 0, err
+	}
+	if q.packets != nil {
+		q.packets.foundNothing()
+	} else if q.fill.needsWakeUp() {
+		q.wakeDriver()
+	}
+	return 0, nil
 }
 
-// receiveUpTo takes frames from the rx ring, as far as that counter.
+// releaseBatch gives the kernel back the memory of the last batch.
+func (q *queue) releaseBatch() {
+	if q.packets != nil {
+		q.packets.release()
+	} else {
+		q.fill.publish()
+	}
+}
+
+func (q *queue) hasArrivals() bool {
+	if q.packets != nil {
+		return q.packets.waiting()
+	}
+	return q.rx.producer.Load() != q.rx.next
+}
+
+// arrived returns the counter of the frames that have arrived, and taken that of those that have been received.
+func (q *queue) arrived() uint32 {
+	if q.packets != nil {
+		return q.packets.arrived()
+	}
+	return q.rx.producer.Load()
+}
+
+func (q *queue) taken() uint32 {
+	if q.packets != nil {
+		return q.packets.next
+	}
+	return q.rx.next
+}
+
+// receiveUpTo takes the frames that have arrived, as far as that counter.
 func (q *queue) receiveUpTo(end uint32, batch []nic.Frame) (n int) {
+	if q.packets != nil {
+		n = q.packets.receive(end, batch)
+		if q.outbound != nil {
+			q.outbound.markUnadmitted(batch[:n])
+		}
+		return n
+	}
 	q.joined = q.joined[:0]
 	for n < len(batch) && q.rx.next != end {
 		var data []byte

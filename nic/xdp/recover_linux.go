@@ -12,6 +12,9 @@ var errCorrupt = fmt.Errorf("%w: an earlier runner has corrupted the rings; clos
 // Like recoverTransmitter, it may itself be cut short and repeated.
 func (q *queue) recoverReceiver() error {
 	layout := q.socket.layout
+	if layout.transmitOnly {
+		return nil
+	}
 	q.fill.next = q.fill.producer.Load()
 	q.rx.next = q.fill.next - uint32(layout.receiveChunks)
 	end := q.rx.producer.Load()

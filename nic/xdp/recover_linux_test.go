@@ -65,7 +65,7 @@ func requireEveryChunkOnce(t *testing.T, q *queue) {
 
 func TestLastBatchComesAgainAfterADeath(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{MTU: nic.MaxMTU})
-	h, wire := mustHold(t, rig.Server, options), nictest.PacketWire(t, rig.Client)
+	h, wire := mustHold(t, on(nativeHook, rig.Server), options), nictest.PacketWire(t, rig.Client)
 	frames := [][]byte{streamFrame(0, 9000), streamFrame(1, 9000)}
 	next := func(l *resumed) []byte {
 		var batch [1]nic.Frame
@@ -93,7 +93,7 @@ func TestLastBatchComesAgainAfterADeath(t *testing.T) {
 
 func TestFlushedFramesWaitOutADeathAndADownInterface(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{MTU: nic.MaxMTU})
-	h := mustHold(t, rig.Server, options)
+	h := mustHold(t, on(nativeHook, rig.Server), options)
 	require.NoError(t, rig.SetUp(false))
 	const deaths, chunksPerFrame = 10, 3
 	for i := range deaths {
@@ -130,7 +130,7 @@ func TestResumeRefusesCorruptRings(t *testing.T) {
 		"in flight":          func(q *queue) { q.inFlight.mark(q.free[0], q.tx.next-1) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := mustHold(t, testrig.Veth(t, testnet.VethOptions{}).Server, options)
+			h := mustHold(t, on(nativeHook, testrig.Veth(t, testnet.VethOptions{}).Server), options)
 			l := mustResume(t, h)
 			corrupt(l.queues[0])
 			l.abandon()
@@ -186,7 +186,7 @@ func TestSIGKILLAtRandomMoments(t *testing.T) {
 				return
 			}
 			rig := testrig.Veth(t, testnet.VethOptions{MTU: c.mtu})
-			h, wire := mustHold(t, rig.Server, options), nictest.PacketWire(t, rig.Client)
+			h, wire := mustHold(t, on(nativeHook, rig.Server), options), nictest.PacketWire(t, rig.Client)
 			newRunner := nictest.Runners(t, h.Handover())
 			sent, unanswered := 0, map[int]bool{}
 			collect := func() {

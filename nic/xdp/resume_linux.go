@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,19 +16,13 @@ import (
 	"github.com/duet/duet/nic/driver/vlan"
 )
 
-// removalPeriod is how long the removal of the interface may go unnoticed by a
-// runner that sends nothing. It has to poll: it may be in another network
-// namespace, where no notice comes.
-const removalPeriod = 200 * time.Millisecond
-
 // Resume runs a link that [Hold] opened, by the rules of [driver.Holder].
 func Resume(h driver.Handover) (nic.Link, error) {
-	l := &resumed{attachment: -1, stop: make(chan struct{})}
+	l := &resumed{attachment: -1}
 	if err := l.resume(h); err != nil {
 		l.release()
 		return nil, fmt.Errorf("resume an xdp: link: %w", err)
 	}
-	l.watching.Go(l.watchForRemoval)
 	return l, nil
 }
 
@@ -39,42 +31,73 @@ type resumed struct {
 	running
 	attachment int
 	listener   *handover.Listener
-	stop       chan struct{}
-	watching   sync.WaitGroup
 }
 
-// unpack takes the firewall's descriptors, if there are any, off the end of the handover.
-func unpack(h *driver.Handover) (state, *firewallDescriptors, error) {
-	if !bytes.HasPrefix(h.State, []byte(portsFormat)) {
-		s, err := handover.Unpack[state](format, *h)
-		return s, nil, err
+// A parcel is a handover in any format, unpacked.
+type parcel struct {
+	state
+	extras
+	queues        []int // a socket and a memfd for each
+	packetSockets []int
+	firewall      *firewallDescriptors
+}
+
+func unpack(h driver.Handover) (parcel, error) {
+	var full fullState
+	var err error
+	rest := h.Descriptors[min(queuesAt, len(h.Descriptors)):]
+	switch {
+	case bytes.HasPrefix(h.State, []byte(extrasFormat)):
+		full, err = handover.Unpack[fullState](extrasFormat, h)
+	case bytes.HasPrefix(h.State, []byte(portsFormat)):
+		full.Ports, err = handover.Unpack[portsState](portsFormat, h)
+	default:
+		full.Ports.State, err = handover.Unpack[state](format, h)
+		full.Ports.Queues = uint8(len(rest) / 2)
 	}
-	s, err := handover.Unpack[portsState](portsFormat, *h)
 	if err != nil {
-		return state{}, nil, err
+		return parcel{}, err
 	}
-	end := queuesAt + 2*int(s.Queues)
-	if s.Rings == 0 || len(h.Descriptors) < end+firewallFixed+int(s.Rings) {
-		return state{}, nil, handover.ErrState
+	p, queues, rings := parcel{state: full.Ports.State, extras: full.Extras}, int(full.Ports.Queues), int(full.Ports.Rings)
+	end := 2 * queues
+	if p.Hook == tcHook {
+		end += queues
 	}
-	firewall := firewallDescriptorsIn(h.Descriptors[end:], int(s.Rings))
-	h.Descriptors = h.Descriptors[:end]
-	return s.State, firewall, nil
+	if queues == 0 || rings == 0 && len(rest) != end || rings > 0 && len(rest) < end+firewallFixed+rings ||
+		p.MTU > nic.MaxMTU || p.VLAN > vlan.MaxID || p.Checksum > nic.ChecksumMaybeUnfinished || p.Hook > tcHook || int(p.Senders) > queues {
+		return parcel{}, handover.ErrState
+	}
+	p.queues, p.packetSockets = rest[:2*queues], rest[2*queues:end]
+	if rings > 0 {
+		p.firewall = firewallDescriptorsIn(rest[end:], rings)
+	}
+	return p, nil
+}
+
+// layout returns that of a queue for which locked memory did not run short.
+func (p parcel) layout() layout {
+	if p.Hook == tcHook {
+		return transmitLayout
+	}
+	l := fullLayout(int(p.MTU))
+	l.multiBuffer = l.multiBuffer || p.MultiBuffer
+	if p.LargeChunks {
+		l.chunkSize = largeChunk
+	}
+	return l
 }
 
 func (l *resumed) resume(h driver.Handover) error {
-	s, firewall, err := unpack(&h)
+	s, err := unpack(h)
 	if err != nil {
 		return err
-	}
-	if count := len(h.Descriptors) - queuesAt; count <= 0 || count%2 != 0 || s.MTU > nic.MaxMTU || s.VLAN > vlan.MaxID || s.Checksum > nic.ChecksumMaybeUnfinished {
-		return handover.ErrState
 	}
 	endSignal := h.Descriptors[endSignalAt]
 	if handover.HasEnded(endSignal) {
 		return handover.ErrEnded
 	}
-	l.info, l.generic, l.network.ID = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Generic, s.VLAN
+	l.info, l.hook, l.network.ID = nic.Info{MAC: s.MAC, MTU: int(s.MTU)}, s.Hook, s.VLAN
+	l.senders = int(s.Senders)
 	l.attachment, err = handover.Duplicate(h.Descriptors[attachmentAt])
 	if err != nil {
 		return err
@@ -83,20 +106,20 @@ func (l *resumed) resume(h driver.Handover) error {
 	if err != nil {
 		return err
 	}
-	for pair := range slices.Chunk(h.Descriptors[queuesAt:], 2) {
+	for pair := range slices.Chunk(s.queues, 2) {
 		if err := l.resumeQueue(s, pair[0], pair[1]); err != nil {
 			return err
 		}
 	}
-	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt], firewall); err != nil {
+	if err := l.start(int(s.Index), h.Descriptors[copiesAt], h.Descriptors[lostAt], s.packetSockets, s.firewall); err != nil {
 		return err
 	}
 	l.listener, err = handover.Listen(endSignal, func() { l.fail(handover.ErrEnded) })
 	return err
 }
 
-func (l *resumed) resumeQueue(s state, fd, memory int) error {
-	sock, err := adoptSocket(s, fd, memory)
+func (l *resumed) resumeQueue(s parcel, fd, memory int) error {
+	sock, err := adoptSocket(s.layout(), fd, memory)
 	if err != nil {
 		return err
 	}
@@ -120,13 +143,12 @@ func (l *resumed) resumeQueue(s state, fd, memory int) error {
 
 // adoptSocket duplicates a queue's descriptors. Queues differ in layout where
 // locked memory ran short, so it takes that from the size of the memfd.
-func adoptSocket(s state, fd, memory int) (socket, error) {
+func adoptSocket(full layout, fd, memory int) (socket, error) {
 	var file unix.Stat_t
 	if err := unix.Fstat(memory, &file); err != nil {
 		return socket{}, os.NewSyscallError("fstat", err)
 	}
-	sock := socket{layout: fullLayout(int(s.MTU))}
-	sock.layout.multiBuffer = sock.layout.multiBuffer || s.MultiBuffer
+	sock := socket{layout: full}
 	for int64(sock.layout.fileSize()) != file.Size {
 		if !sock.layout.shrink() {
 			return socket{}, handover.ErrState
@@ -145,27 +167,11 @@ func adoptSocket(s state, fd, memory int) (socket, error) {
 	return sock, nil
 }
 
-func (l *resumed) watchForRemoval() {
-	ticker := time.NewTicker(removalPeriod)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-l.stop:
-			return
-		case <-ticker.C:
-			if l.queues[0].socket.isUnbound() {
-				l.fail(errRemoved)
-				return
-			}
-		}
-	}
-}
-
 // Close does not wait for pending frames: the next runner or the holder sends them.
 func (l *resumed) Close() error {
 	l.closeOnce.Do(func() {
 		for _, q := range l.queues {
-			q.fill.publish() // the user has had the last batch
+			q.releaseBatch() // the user has had the last batch
 		}
 		l.release()
 	})
@@ -173,8 +179,7 @@ func (l *resumed) Close() error {
 }
 
 func (l *resumed) release() {
-	close(l.stop)
-	l.watching.Wait()
+	l.watcher.Close()
 	l.stopCounting()
 	l.listener.Close()
 	l.probe.Close()

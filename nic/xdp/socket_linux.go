@@ -89,19 +89,19 @@ func (s socket) createRings() error {
 
 // bind joins the socket to one of the device's queues. Asked for neither mode,
 // the kernel tries zero-copy and falls back to copying.
-func (s socket) bind(dev device, queue int, generic bool) (zeroCopy bool, err error) {
+func (s socket) bind(k kernel, dev device, queue int, copyMode bool) (zeroCopy bool, err error) {
 	address := &unix.SockaddrXDP{Flags: unix.XDP_USE_NEED_WAKEUP, Ifindex: uint32(dev.index), QueueID: uint32(queue)}
-	if generic {
+	if copyMode {
 		address.Flags |= unix.XDP_COPY
 	}
 	if s.layout.multiBuffer {
 		address.Flags |= unix.XDP_USE_SG
 	}
-	switch err := whileBusy(true, func() error { return unix.Bind(s.fd, address) }); {
+	switch err := whileBusy(true, func() error { return k.bind(s, address) }); {
 	case errors.Is(err, unix.EBUSY):
 		return false, fmt.Errorf("%w: another AF_XDP socket holds queue %d; stop its owner", err, queue)
 	case errors.Is(err, unix.EINVAL) && s.layout.multiBuffer:
-		return false, fmt.Errorf("bind to queue %d: %w; long frames need Linux 6.6, or else MTU 1500 on a device with native XDP", queue, err)
+		return false, fmt.Errorf("bind to queue %d: %w; long frames need Linux 6.6, or else hook=tc", queue, err)
 	case err != nil:
 		return false, fmt.Errorf("bind to queue %d: %w", queue, err)
 	}

@@ -50,10 +50,10 @@ type tables struct {
 }
 
 // newTables shares the tables of flows with the claim, if there is one.
-func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
+func newTables(k kernel, dev device, portsOnly bool, last *claim) (*tables, error) {
 	t := &tables{copySize: copySize(dev.mtu)}
 	specs := map[**ebpf.Map]ebpf.MapSpec{
-		&t.sockets: {Name: "duet_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(dev.queues)},
+		&t.sockets: {Name: "duet_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(dev.maxQueues)},
 		// An address may bring a solicited-node group, and each family its group of all nodes.
 		&t.addrs:  {Name: "duet_addrs", Type: ebpf.Hash, KeySize: 16, ValueSize: 8, MaxEntries: 2*maxAddrs + maxGroups + 2, Flags: unix.BPF_F_NO_PREALLOC},
 		&t.ports:  {Name: "duet_ports", Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: uint32(portSets) * wordsPerSet},
@@ -72,7 +72,7 @@ func newTables(dev device, portsOnly bool, last *claim) (*tables, error) {
 	}
 	for table, spec := range specs {
 		var err error
-		*table, err = ebpf.NewMap(&spec)
+		*table, err = k.newMap(&spec)
 		if err != nil {
 			t.close()
 			return nil, explainLoad("create the XDP program's tables", err)

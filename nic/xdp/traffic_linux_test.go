@@ -20,6 +20,7 @@ import (
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/nictest"
+	"github.com/duet/duet/nic/wire"
 )
 
 const udpPayload = nic.HeaderLen + 20 + 8
@@ -132,24 +133,22 @@ func TestFilterTakesOnlyItsOwn(t *testing.T) {
 
 func TestChecksumStates(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
-	frame := sendAndReceive(t, rig.Client, mustOpen(t, rig.Server, options), testnet.DuetAddr.Addr())
+	frame := sendAndReceive(t, rig.Client, mustOpen(t, on(nativeHook, rig.Server), options), testnet.DuetAddr.Addr())
 	assert.Equal(t, nic.ChecksumMaybeUnfinished, frame.Checksum)
-	assert.Equal(t, nic.ChecksumUnknown, device{kind: "ixgbe"}.checksumState(false))
-	assert.Equal(t, nic.ChecksumUnknown, device{kind: "e1000"}.checksumState(true))
+	rig = testrig.Veth(t, testnet.VethOptions{})
+	frame = sendAndReceive(t, rig.Client, mustOpen(t, rig.Server, options), testnet.DuetAddr.Addr())
+	assert.Equal(t, nic.ChecksumGood, frame.Checksum)
+	assert.Equal(t, nic.ChecksumUnknown, device{kind: "ixgbe", hardware: true}.checksumState(nativeHook))
+	assert.Equal(t, nic.ChecksumUnknown, device{kind: "e1000", hardware: true}.checksumState(genericHook))
 }
 
 // The peer keeps its default offloads and hands its device 63,000 bytes at once.
 func TestPeersSuperFrameArrives(t *testing.T) {
 	const segment, size = 1400, 45 * 1400
-	for mode, frames := range map[string]int{"native XDP, copy mode": size / segment, "generic XDP, copy mode": 1} {
-		t.Run(mode, func(t *testing.T) {
+	for h, frames := range map[hook]int{tcHook: size / segment, nativeHook: size / segment, genericHook: 1} {
+		t.Run(h.String(), func(t *testing.T) {
 			rig := testrig.Veth(t, testnet.VethOptions{})
-			server := rig.Server
-			if frames == 1 {
-				server = testrig.Bridge(t, rig.Server)
-			}
-			l := mustOpen(t, server, options)
-			require.Equal(t, mode, l.String())
+			l := mustOpen(t, on(h, rig.Server), options)
 			c := dial(t, rig.Client, l, testnet.DuetAddr.Addr())
 			raw, err := c.SyscallConn()
 			require.NoError(t, err)
@@ -169,6 +168,11 @@ func TestPeersSuperFrameArrives(t *testing.T) {
 				for _, frame := range received(t, l) {
 					got = append(got, frame.Data[udpPayload:]...)
 					count++
+					if packet := wire.IPv4(frame.Data[nic.HeaderLen:]); h != genericHook {
+						require.True(t, packet.ChecksumOK())
+						require.Equal(t, len(packet), packet.TotalLen())
+						require.Equal(t, wire.UDPLen+segment, wire.UDP(packet.Payload()).Length())
+					}
 				}
 				return len(got) >= writes*size
 			})
@@ -180,7 +184,7 @@ func TestPeersSuperFrameArrives(t *testing.T) {
 
 func TestReceptionResumesAfterTheFillRingRanDry(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
-	l := mustOpen(t, rig.Server, options)
+	l := mustOpen(t, on(nativeHook, rig.Server), options)
 	c := dial(t, rig.Client, l, testnet.DuetAddr.Addr())
 	q := l.queues[0]
 	for round := range uint32(3) {

@@ -22,6 +22,7 @@ type transmitter struct {
 	scratch    []byte          // as long as the longest frame
 	unsplit    int             // the length of a staged frame that is still in scratch
 	bulk       *bulkSender     // nil if the link has no offloads
+	bulkOnly   bool            // no frame goes on the tx ring
 	outbound   *outboundFilter // nil unless ports alone are taken
 	unsummed   []byte          // the staged frame's transport packet, if its checksum is yet to be finished
 	sumAt      int
@@ -43,7 +44,7 @@ func (q *queue) collectFree() {
 	layout := q.socket.layout
 	q.tx.next, q.free = q.tx.producer.Load(), q.free[:0]
 	for i := range layout.transmitChunks() {
-		if chunk := uint64((layout.receiveChunks + i) * layout.chunkSize); !q.inFlight.isPublished(chunk, q.tx.next) {
+		if chunk := uint64((layout.firstTransmitChunk() + i) * layout.chunkSize); !q.inFlight.isPublished(chunk, q.tx.next) {
 			q.inFlight.release(chunk)
 			q.free = append(q.free, chunk)
 		}
@@ -53,7 +54,7 @@ func (q *queue) collectFree() {
 func (q *queue) Stage(size int, offload nic.Offload) []byte {
 	q.finishStaged()
 	// Frames that follow a super-frame take its way, so that they stay behind it.
-	if q.bulk != nil && (offload.SegmentSize != 0 || q.bulk.waiting()) {
+	if q.bulk != nil && (offload.SegmentSize != 0 || q.bulk.waiting() || q.bulkOnly) {
 		if offload.SegmentSize == 0 && size > len(q.scratch) {
 			return nil
 		}

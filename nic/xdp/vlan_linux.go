@@ -8,32 +8,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/ethtool"
+	"github.com/duet/duet/nic/driver"
 	"github.com/duet/duet/nic/driver/vlan"
 )
 
-// checkVLAN refuses a device on which the program would not see the network's tags.
-func (d device) checkVLAN(id uint16) error {
+// checkVLANFilter refuses a device that would drop the network's frames before any hook sees them.
+func (d device) checkVLANFilter(id uint16) error {
 	if err := vlan.Check(id); id == 0 || err != nil {
 		return err
 	}
-	if slices.Contains([]string{"bridge", "macvlan", "ipvlan", "vlan"}, d.kind) {
-		return fmt.Errorf("%w: the kernel takes VLAN tags off before a %s device sees them; name the interface beneath it", unix.EINVAL, d.kind)
-	}
-	features, err := ethtool.Features(d.name)
-	if err != nil {
-		return fmt.Errorf("ask how the device treats VLAN tags: %w", err)
-	}
-	if strip := features[ethtool.StripsTags]; strip.On {
-		cure := fmt.Sprintf("run `ethtool -K %s rxvlan off`", d.name)
-		switch {
-		case !strip.Changeable:
-			cure = "make a VLAN device with `ip link add`, name that, and unset DUET_VLAN"
-		case d.kind == "veth": // whose sender decides
-			cure += ", and `ethtool -K PEER txvlan off` at the other end"
-		}
-		return fmt.Errorf("%w: the device takes VLAN tags off before XDP sees them; %s", unix.EINVAL, cure)
-	}
-	if filter := features[ethtool.FiltersTags]; filter.On && !d.hostIsOn(id) {
+	if filter := d.features[ethtool.FiltersTags]; filter.On && !slices.Contains(d.hostVLANs(), int(id)) {
 		command := fmt.Sprintf("`ip link add link %s type vlan id %d`", d.name, id)
 		if filter.Changeable {
 			command = fmt.Sprintf("`ethtool -K %s rx-vlan-filter off` or %s", d.name, command)
@@ -43,11 +27,43 @@ func (d device) checkVLAN(id uint16) error {
 	return nil
 }
 
-// hostIsOn reports whether a VLAN device of the host's has opened the device's filter.
-func (d device) hostIsOn(id uint16) bool {
+// checkTagsVisible refuses a device on which an XDP program could not tell the VLANs apart,
+// because it sees a tag only if that is still in the frame. If mustStop, the device can be told to leave them there.
+func (d device) checkTagsVisible(o driver.Options) (mustStop bool, err error) {
+	strip := d.features[ethtool.StripsTags]
+	switch {
+	case d.hardware && strip.On && strip.Changeable:
+		return true, nil
+	case o.VLAN == 0:
+		// A lent link has no better hook to go to.
+		if d.hardware && strip.On && !o.Lent && (!d.features[ethtool.FiltersTags].On || len(d.hostVLANs()) > 0) {
+			return false, fmt.Errorf("%w: the device always takes VLAN tags off, so XDP would take other VLANs' frames for untagged ones; use hook=tc", unix.EINVAL)
+		}
+	case slices.Contains([]string{"bridge", "macvlan", "macvtap", "ipvlan", "vlan", "bond"}, d.kind):
+		return false, fmt.Errorf("%w: the kernel takes VLAN tags off before XDP on a %s device sees them; use hook=tc, or name the interface beneath it", unix.EINVAL, d.kind)
+	case strip.On && d.kind == "veth": // whose sender decides
+		return false, fmt.Errorf("%w: the device takes VLAN tags off before XDP sees them; use hook=tc, or run `ethtool -K %s rxvlan off`, and `ethtool -K PEER txvlan off` at the other end", unix.EINVAL, d.name)
+	case strip.On:
+		return false, fmt.Errorf("%w: the device takes VLAN tags off before XDP sees them; use hook=tc, or make a VLAN device with `ip link add`, name that, and unset DUET_VLAN", unix.EINVAL)
+	}
+	return false, nil
+}
+
+// stopStripping leaves it to the kernel to take the tags off the host's frames.
+func (d device) stopStripping() error {
+	if err := ethtool.DisableTagStripping(d.name); err != nil {
+		return fmt.Errorf("turn rxvlan off, so that XDP sees VLAN tags: %w", err)
+	}
+	return nil
+}
+
+// hostVLANs returns the networks for which VLAN devices of the host's have opened the device's filter.
+func (d device) hostVLANs() (ids []int) {
 	links, _ := netlink.LinkList()
-	return slices.ContainsFunc(links, func(l netlink.Link) bool {
-		v, ok := l.(*netlink.Vlan)
-		return ok && v.ParentIndex == d.index && v.VlanId == int(id)
-	})
+	for _, l := range links {
+		if v, ok := l.(*netlink.Vlan); ok && v.ParentIndex == d.index {
+			ids = append(ids, v.VlanId)
+		}
+	}
+	return ids
 }

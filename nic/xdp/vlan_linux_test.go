@@ -1,11 +1,11 @@
 package xdp
 
 import (
+	"bytes"
 	"net/netip"
 	"testing"
 
-	"github.com/cilium/ebpf"
-	bpflink "github.com/cilium/ebpf/link"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -18,23 +18,30 @@ import (
 func TestVLANRefusals(t *testing.T) {
 	rig := testrig.Veth(t, testnet.VethOptions{})
 	nictest.RequireRefusal(t, unix.EINVAL, "DUET_VLAN", opener(rig.Server, driver.Options{VLAN: 4095}))
-	nictest.RequireRefusal(t, unix.EINVAL, "`ethtool -K server0 rxvlan off`, and `ethtool -K PEER txvlan off`", opener(rig.Server, driver.Options{VLAN: 1}))
+	nictest.RequireRefusal(t, unix.EINVAL, "`ethtool -K server0 rxvlan off`, and `ethtool -K PEER txvlan off`", opener(on(nativeHook, rig.Server), driver.Options{VLAN: 1}))
 }
 
-// The program is moved to the hook that a NIC without XDP would get.
 func TestVLANInTheGenericHook(t *testing.T) {
-	b := newBench(t, driver.Options{Addrs: []netip.Addr{own6}, VLAN: 9})
-	program, err := loadProgram(classifier{tables: b.program.tables, vlan: 9}, 1500)
-	require.NoError(t, err)
-	defer program.Close()
-	require.NoError(t, b.program.attachment.Detach())
-	attachment := testrig.In(t, b.rig.Server.Namespace, func() (*bpflink.RawLink, error) {
-		return bpflink.AttachRawLink(bpflink.RawLinkOptions{
-			Program: program, Attach: ebpf.AttachXDP, Target: b.device.index, Flags: uint32(bpflink.XDPGenericMode),
-		})
-	})
-	defer attachment.Close()
+	b := newBench(t, genericHook, driver.Options{Addrs: []netip.Addr{own6}, VLAN: 9})
 	b.expect(toStack, tcp(own6, 1))
 	b.expect(toBoth, numberedCopy(1))
 	b.expect(toHost, tagged(10, tcp(own6, 1)))
+}
+
+// The kernel takes a tag out of the frame before the tc hook, just as a NIC that strips tags does.
+func TestStrippedTagIsNotTakenForNone(t *testing.T) {
+	rig := testrig.Veth(t, testnet.VethOptions{})
+	l := mustOpen(t, rig.Server, options)
+	wire := nictest.PacketWire(t, rig.Client)
+	for _, frame := range [][]byte{tagged(10, tcp(own4, 1)), tagged(0xe000, tcp(own4, 2)), tcp(own4, 3)} {
+		require.NoError(t, wire.Inject(frame))
+	}
+	var got [][]byte
+	until(t, "the last frame", func() bool {
+		for _, frame := range received(t, l) {
+			got = append(got, frame.Data)
+		}
+		return len(got) > 0 && bytes.Equal(got[len(got)-1], tcp(own4, 3))
+	})
+	assert.Equal(t, [][]byte{tcp(own4, 2), tcp(own4, 3)}, got, "a tag that has only a priority names no VLAN")
 }

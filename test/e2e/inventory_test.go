@@ -15,7 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/nic/xdp"
 	"github.com/duet/duet/test/e2e/streamer/ledger"
 )
 
@@ -41,8 +43,19 @@ func inventoryOf(r *rig, namespace string) inventory {
 			found.addProcess(dir)
 		}
 	}
-	if attrs, err := r.server.Attrs(); err == nil && attrs.Xdp != nil && attrs.Xdp.Attached {
+	if hasClassifier(r.server) {
 		found["an XDP program"]++
+	}
+	return found
+}
+
+// hasClassifier reports whether an xdp: link has its program on any hook of the device.
+func hasClassifier(d testnet.Device) (found bool) {
+	if attrs, err := d.Attrs(); err == nil {
+		_ = d.Namespace.Do(func() error {
+			found = attrs.Xdp != nil && attrs.Xdp.Attached || xdp.InUse(attrs.Index)
+			return nil
+		})
 	}
 	return found
 }

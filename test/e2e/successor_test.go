@@ -92,9 +92,7 @@ func TestSuccessorThatFailsLeavesTheStreamsToTheFinisher(t *testing.T) {
 	assert.Contains(t, failing.stderr.String(), "is the host's")
 	requireWhole(t, stream)
 	r.awaitFinishers(t, 0)
-	attrs, err := r.server.Attrs()
-	require.NoError(t, err)
-	assert.False(t, attrs.Xdp != nil && attrs.Xdp.Attached)
+	assert.False(t, hasClassifier(r.server))
 }
 
 func TestLivingProgramKeepsItsLink(t *testing.T) {

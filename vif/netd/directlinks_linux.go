@@ -148,7 +148,7 @@ func (v *directLink) hold(t *registry.Tenant, vlan uint16) (driver.Handover, err
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.closeHolder()
-	holder, err := v.name.Hold(driver.Options{Addrs: t.Addrs(), VLAN: vlan})
+	holder, err := v.name.Hold(driver.Options{Addrs: t.Addrs(), VLAN: vlan, Lent: true})
 	if errors.Is(err, errors.ErrUnsupported) {
 		return driver.Handover{}, nil
 	}

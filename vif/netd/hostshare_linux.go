@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strings"
 
 	"github.com/duet/duet/internal/addressing/hostnet"
 	"github.com/duet/duet/internal/addressing/netconf"
@@ -19,15 +18,14 @@ type hostShare struct {
 }
 
 func (nw *network) followHost() error {
-	iface, ok := strings.CutPrefix(nw.setup.Link.String(), "xdp:")
-	if !ok {
+	if nw.setup.Link.Kind != "xdp" {
 		return fmt.Errorf("--addr host shares the kernel's interface, which %s cannot; use --link xdp:IFACE", nw.setup.Link)
 	}
 	if !mayActForOthers() {
 		nw.log.Warn("the host's rules on a packet's owner will see netd's user, and not each program's; give netd CAP_SETUID and CAP_SETGID")
 	}
 	// Each program has its own listener on the loopback address.
-	nw.hostShare = &hostShare{network: nw, Share: hostnet.NewShare(hostnet.ShareConfig{Interface: iface, LeaveLoopback: true, Logger: nw.log})}
+	nw.hostShare = &hostShare{network: nw, Share: hostnet.NewShare(hostnet.ShareConfig{Interface: nw.setup.Link.Interface(), LeaveLoopback: true, Logger: nw.log})}
 	return nw.hostShare.Follow(nw.hostShare)
 }
 

@@ -26,7 +26,7 @@ type hostObserver struct {
 // followHost completes config for streams on the kernel's own addresses.
 func followHost(config *finisher.Config, d *device) (stop func(), err error) {
 	o := &hostObserver{changes: make(chan func(*tcpip.Stack), maxChanges), config: config}
-	follower, err := hostnet.Follow(d.name.Device, o, nil)
+	follower, err := hostnet.Follow(d.name.Interface(), o, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ const markVariable = "DUET_IS_FINISHER"
 const AwaitedVariable = "DUET_FINISHER_AWAITED"
 
 // protocol must change with these messages, and with the format of any driver's handover or claim.
-const protocol = 1
+const protocol = 2
 
 // The descriptors that the process starts with.
 const (

@@ -11,6 +11,9 @@ import (
 // featureSet is ETH_SS_FEATURES, and nameLen ETH_GSTRING_LEN.
 const featureSet, nameLen = 4, 32
 
+// These are from enum ethtool_flags.
+const flagTxVLAN, flagRxVLAN, flagLRO = 1 << 7, 1 << 8, 1 << 15
+
 // The names of features, as `ethtool -K` takes them.
 const (
 	StripsTags  = "rx-vlan-hw-parse"
@@ -64,11 +67,15 @@ func featureNames(device string) (names []string, err error) {
 }
 
 // DisableTagOffloads makes a device leave VLAN tags in the frames, both ways.
-func DisableTagOffloads(device string) error {
-	const rxAndTx = 1<<8 | 1<<7 // ETH_FLAG_RXVLAN and ETH_FLAG_TXVLAN
+func DisableTagOffloads(device string) error { return clearFlags(device, flagRxVLAN|flagTxVLAN) }
+
+// DisableTagStripping makes a device leave VLAN tags in the frames that it receives.
+func DisableTagStripping(device string) error { return clearFlags(device, flagRxVLAN) }
+
+func clearFlags(device string, cleared uint32) error {
 	flags := value{cmd: unix.ETHTOOL_GFLAGS}
 	if err := ioctl(device, unsafe.Pointer(&flags)); err != nil {
 		return err
 	}
-	return ioctl(device, unsafe.Pointer(&value{cmd: unix.ETHTOOL_SFLAGS, data: flags.data &^ rxAndTx}))
+	return ioctl(device, unsafe.Pointer(&value{cmd: unix.ETHTOOL_SFLAGS, data: flags.data &^ cleared}))
 }

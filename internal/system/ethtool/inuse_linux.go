@@ -14,7 +14,6 @@ type InUse struct {
 
 // OffloadsInUse leaves out what the driver does not report.
 func OffloadsInUse(device string) InUse {
-	const flagRxVLAN, flagLRO = 1 << 8, 1 << 15 // enum ethtool_flags
 	flags := value{cmd: unix.ETHTOOL_GFLAGS}
 	_ = ioctl(device, unsafe.Pointer(&flags))
 	return InUse{LRO: flags.data&flagLRO != 0, TagStripping: flags.data&flagRxVLAN != 0}

@@ -46,6 +46,12 @@ func (s *Settings) setDown(down bool) {
 	s.Down = down
 }
 
+// Settings returns the interface's present settings. It needs no privilege.
+func (p *Probe) Settings() (s Settings) {
+	p.read(&s)
+	return s
+}
+
 // read updates s by ioctl (netdevice(7)), which works from any namespace and never waits for the kernel's lock.
 func (p *Probe) read(s *Settings) {
 	p.mu.RLock()

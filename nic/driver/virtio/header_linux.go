@@ -49,6 +49,14 @@ func linearPart(size int, headers uint16) uint16 {
 	return headers
 }
 
+// DatagramSize returns the length of each payload in a received UDP super-frame, or zero for any other frame.
+func (h *Header) DatagramSize() int {
+	if h[gsoTypeField] != unix.VIRTIO_NET_HDR_GSO_UDP_L4 {
+		return 0
+	}
+	return int(binary.NativeEndian.Uint16(h[segmentSizeField:]))
+}
+
 // ChecksumState returns what the kernel says of a received frame.
 func (h *Header) ChecksumState() nic.ChecksumState {
 	if h[flagsField]&(unix.VIRTIO_NET_HDR_F_NEEDS_CSUM|unix.VIRTIO_NET_HDR_F_DATA_VALID) != 0 {
