@@ -11,7 +11,7 @@ import (
 )
 
 // otherVariables are the user's settings that other parts of Duet read.
-var otherVariables = []string{"DUET_DPDK_ARGS", "DUET_EXCEPT", "DUET_GO_SOURCE", "DUET_OUTLIVE"}
+var otherVariables = []string{"DUET_DPDK_ARGS", "DUET_EXCEPT", "DUET_GO_SOURCE", "DUET_MOUNT", "DUET_OUTLIVE"}
 
 // notASetting matches the variables that Duet passes to its own processes and
 // tests, and those that Kubernetes and Docker define for a service named duet.

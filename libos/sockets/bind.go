@@ -159,7 +159,7 @@ func (s *socket) accept(flags int) (fd int, peer netip.AddrPort, errno syscall.E
 	case *engine.Conn:
 		accepted := &socket{conn: c, ipv6: s.ipv6, stream: true, options: s.currentOptions()}
 		accepted.applyOptions(&engineOptions)
-		if fd, errno = descriptors.add(accepted); errno != 0 {
+		if fd, errno = descriptors.Add(accepted); errno != 0 {
 			accepted.close()
 		}
 		_, peer = c.Ends()

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/hooked"
 	"github.com/duet/duet/internal/system/kernelsocket"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/tcpip"
@@ -33,7 +34,7 @@ func (s *socket) receiveDatagram(m *unix.Msghdr, v engine.Vector, flags int) (in
 		return 0, errnoOf(err)
 	}
 	s.putSockaddr(unsafe.Pointer(m.Name), &m.Namelen, d.From)
-	control := controlWriter{room: bytesAt(unsafe.Pointer(m.Control), uintptr(m.Controllen))}
+	control := controlWriter{room: hooked.BytesAt(unsafe.Pointer(m.Control), uintptr(m.Controllen))}
 	s.describe(&control, &d)
 	m.Controllen, m.Flags = uint64(control.used), 0
 	if control.truncated {
@@ -82,7 +83,7 @@ type outgoing struct {
 func (s *socket) addressMessage(m *unix.Msghdr) (out outgoing, errno syscall.Errno) {
 	out.to = s.remote
 	if m.Name != nil {
-		out.to, errno = s.parseSockaddr(bytesAt(unsafe.Pointer(m.Name), uintptr(m.Namelen)))
+		out.to, errno = s.parseSockaddr(hooked.BytesAt(unsafe.Pointer(m.Name), uintptr(m.Namelen)))
 		out.to = s.destination(out.to)
 	}
 	o, addr := s.currentOptions(), out.to.Addr()
@@ -95,7 +96,7 @@ func (s *socket) addressMessage(m *unix.Msghdr) (out outgoing, errno syscall.Err
 		return out, syscall.ENETUNREACH
 	}
 	out.SendOptions, out.segment = o.sendOptions(addr), int(o[optSegment])
-	errno = out.applyControl(bytesAt(unsafe.Pointer(m.Control), uintptr(m.Controllen)))
+	errno = out.applyControl(hooked.BytesAt(unsafe.Pointer(m.Control), uintptr(m.Controllen)))
 	return out, errno
 }
 
@@ -111,11 +112,11 @@ func (s *socket) sendDatagram(m *unix.Msghdr, v engine.Vector, more bool) (int, 
 		return 0, syscall.EINVAL
 	}
 	var payload []byte
-	if len(v) == 1 && !onStack(v.At(0)) {
+	if len(v) == 1 && !hooked.OnStack(v.At(0)) {
 		payload = v.At(0)
 	} else {
-		buffer := getScratch()
-		defer buffer.release()
+		buffer := hooked.GetScratch()
+		defer buffer.Release()
 		payload = buffer[:v.Gather(buffer[:])]
 	}
 	if out.segment > 0 && length > out.segment {

@@ -7,6 +7,6 @@
 // upwards, and use no descriptor of the kernel's. [Syscall] serves the calls on those numbers, and never blocks.
 // Package net waits through [Prepare] and [Wait], as it would through its poller. [Read] and [Write] are a shorter way for TCP.
 //
-// Any goroutine may call any function. A caller's buffers may lie on its goroutine's stack, although the compiler
-// cannot see that here. So no pointer to one may be stored in the heap, and bytes to be sent go through [scratch] if need be.
+// Any goroutine may call any function. The stack's fetch cache keeps a pointer to what it is reading, so bytes
+// to be sent that lie on a goroutine's stack go through a scratch buffer; see package hooked.
 package sockets

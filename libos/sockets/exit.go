@@ -17,9 +17,7 @@ var exiting atomic.Bool
 
 // BeforeExit closes the stack's sockets, and waits a bounded time for peers to acknowledge what was written.
 func BeforeExit() {
-	if exiting.Swap(true) {
-		select {} // the first caller's exit status counts
-	}
+	exiting.Store(true)
 	writeCounters()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	go func() {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/hooked"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/tcpip"
 )
@@ -55,8 +56,8 @@ func parseEnvelope(control []byte) (e tcpip.Envelope) {
 }
 
 func sendByKernel(kernel engine.KernelUDP, payload []byte, to netip.AddrPort, source netip.Addr, marks tcpip.Marks) error {
-	buffer := getScratch()
-	defer buffer.release()
+	buffer := hooked.GetScratch()
+	defer buffer.Release()
 	w := controlWriter{room: buffer[:kernelControlLen]}
 	level, tos, ttl := unix.IPPROTO_IP, unix.IP_TOS, unix.IP_TTL
 	if to.Addr().Is6() {

@@ -80,7 +80,7 @@ func stackFor(r request, proto int) (defaultstack.Stack, error) {
 
 func openOn(ctx context.Context, stack defaultstack.Stack, sotype int, r request, open func(proto int) error) error {
 	s := &socket{stream: sotype == syscall.SOCK_STREAM, options: defaultOptions, binding: &binding{stack: stack, listening: r.listening, anyPort: r.local.Port() == 0, ctx: ctx}}
-	fd, errno := descriptors.add(s)
+	fd, errno := descriptors.Add(s)
 	if errno != 0 {
 		return os.NewSyscallError("socket", errno)
 	}
@@ -89,7 +89,7 @@ func openOn(ctx context.Context, stack defaultstack.Stack, sotype int, r request
 	if err == nil {
 		return nil
 	}
-	descriptors.remove(fd, s)                                              // package net has closed it, unless it failed before socket(2)
+	descriptors.Remove(fd, s)                                              // package net has closed it, unless it failed before socket(2)
 	if _, fromCall := err.(*os.SyscallError); fromCall && s.cause != nil { //nolint:errorlint // an error of Control's is left as it is
 		return s.cause
 	}

@@ -88,23 +88,3 @@ func FuzzOptions(f *testing.F) {
 		assert.LessOrEqual(t, int(size), len(value))
 	})
 }
-
-func TestTheTableIsBoundedAndReusesDescriptors(t *testing.T) {
-	var full table
-	full.next = maxDescriptors - pageLen
-	s := new(socket)
-	var last int
-	for range pageLen {
-		last, _ = full.add(s)
-	}
-	_, errno := full.add(s)
-	assert.Equal(t, syscall.EMFILE, errno)
-	full.remove(last, new(socket))
-	assert.Same(t, s, full.get(last))
-	full.remove(last, s)
-	assert.Nil(t, full.get(last))
-	again, _ := full.add(s)
-	assert.Equal(t, last, again)
-	assert.Nil(t, full.get(last+1))
-	assert.Nil(t, full.get(3))
-}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/internal/system/hooked"
 	"github.com/duet/duet/libos/internal/engine"
 )
 
@@ -37,7 +38,7 @@ func waitableOf(s *socket) waitable {
 
 // Prepare comes before the first try of a call that may have to wait.
 func Prepare(fd, mode int) error {
-	w := waitableOf(descriptors.get(fd))
+	w := waitableOf(descriptors.Get(fd))
 	if w == nil {
 		return syscall.EBADF
 	}
@@ -46,7 +47,7 @@ func Prepare(fd, mode int) error {
 
 // Wait blocks until the call is worth trying again.
 func Wait(fd, mode int) error {
-	if w := waitableOf(descriptors.get(fd)); w != nil {
+	if w := waitableOf(descriptors.Get(fd)); w != nil {
 		return unlessExiting(w.Wait(mode == 'w'))
 	}
 	return syscall.EBADF
@@ -54,7 +55,7 @@ func Wait(fd, mode int) error {
 
 // SetDeadline bounds the waiting. The caller holds no reference to the descriptor, and the lowest bit of state says that it is being closed.
 func SetDeadline(fd int, state *uint64, t time.Time, mode int) (err error) {
-	s := descriptors.get(fd)
+	s := descriptors.Get(fd)
 	// That bit is set before the number is given up. So if it is clear after the lookup, the number still had its socket.
 	if atomic.LoadUint64(state)&1 != 0 {
 		return net.ErrClosed
@@ -77,14 +78,14 @@ func SetDeadline(fd int, state *uint64, t time.Time, mode int) (err error) {
 
 // Evict ends all waiting on a descriptor that is being closed.
 func Evict(fd int) {
-	if s := descriptors.get(fd); s != nil {
+	if s := descriptors.Get(fd); s != nil {
 		s.close()
 	}
 }
 
 // Read is a blocking read from a TCP connection. It returns [io.EOF] at the end of the stream.
 func Read(fd int, p []byte) (int, error) {
-	s := descriptors.get(fd)
+	s := descriptors.Get(fd)
 	if s == nil || s.conn == nil {
 		return 0, syscall.EBADF
 	}
@@ -94,16 +95,16 @@ func Read(fd int, p []byte) (int, error) {
 
 // Write is a blocking write of all of p to a TCP connection.
 func Write(fd int, p []byte) (int, error) {
-	s := descriptors.get(fd)
+	s := descriptors.Get(fd)
 	if s == nil || s.conn == nil {
 		return 0, syscall.EBADF
 	}
-	if !onStack(p) {
+	if !hooked.OnStack(p) {
 		n, err := s.conn.WriteRaw(p)
 		return n, unlessExiting(err)
 	}
-	buffer := getScratch()
-	defer buffer.release()
+	buffer := hooked.GetScratch()
+	defer buffer.Release()
 	for written := 0; ; {
 		n, err := s.conn.WriteRaw(buffer[:copy(buffer[:], p[written:])])
 		if written += n; err != nil || written == len(p) {

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/hooked"
 )
 
 // The offsets in struct sockaddr_in and struct sockaddr_in6.
@@ -62,16 +64,6 @@ func (s *socket) putSockaddr(p unsafe.Pointer, size *uint32, end netip.AddrPort)
 		copy(b[addr4At:], ip[12:])
 		length = unix.SizeofSockaddrInet4
 	}
-	copy(bytesAt(p, uintptr(*size)), b[:length])
+	copy(hooked.BytesAt(p, uintptr(*size)), b[:length])
 	*size = uint32(length)
-}
-
-// maxTransfer is the most that one call moves, as in Linux.
-const maxTransfer = 0x7ffff000
-
-func bytesAt(p unsafe.Pointer, length uintptr) []byte {
-	if p == nil {
-		return nil
-	}
-	return unsafe.Slice((*byte)(p), min(length, maxTransfer))
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/hooked"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -123,7 +124,7 @@ func (s *socket) getOption(name optionName, p unsafe.Pointer, size *uint32) sysc
 		value = append(value, congestionControl...)[:nameLen]
 	case optionName{unix.IPPROTO_TCP, unix.TCP_INFO}:
 		info := s.tcpInfo()
-		value = append(value, bytesAt(unsafe.Pointer(&info), unsafe.Sizeof(info))...)
+		value = append(value, hooked.BytesAt(unsafe.Pointer(&info), unsafe.Sizeof(info))...)
 	default:
 		number, ok := s.getInt(name)
 		if !ok {
@@ -131,7 +132,7 @@ func (s *socket) getOption(name optionName, p unsafe.Pointer, size *uint32) sysc
 		}
 		value = binary.NativeEndian.AppendUint32(value, uint32(number))
 	}
-	*size = uint32(copy(bytesAt(p, uintptr(*size)), value))
+	*size = uint32(copy(hooked.BytesAt(p, uintptr(*size)), value))
 	return 0
 }
 

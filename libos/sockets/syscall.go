@@ -8,66 +8,49 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/hooked"
 )
 
-// CallFlags describe a system call to the hook in package syscall, which has the same constants.
-type CallFlags uint16
-
-const (
-	// The argument is a pointer.
-	pointer1 CallFlags = 1 << iota
-	pointer2
-	pointer3
-	pointer4
-	pointer5
-	pointer6
-	// The call is Duet's if the argument is one of its descriptors.
-	descriptor1
-	descriptor2
-	descriptor3
-	// The call is Duet's if its array of struct pollfd has one of its descriptors.
-	pollSet
-	// A child makes the call between fork and exec, where no handler can run. So the raw form is left to the kernel.
-	afterFork
-)
+var descriptors = hooked.Table[socket]{First: hooked.FirstSocket}
 
 // Calls lists the system calls that [Syscall] serves. The kernel answers any other on one of Duet's descriptors with EBADF.
-func Calls() map[uintptr]CallFlags {
-	calls := map[uintptr]CallFlags{
-		unix.SYS_SOCKET:      descriptor3,
-		unix.SYS_BIND:        descriptor1 | pointer2,
-		unix.SYS_LISTEN:      descriptor1,
-		unix.SYS_CONNECT:     descriptor1 | pointer2,
-		unix.SYS_ACCEPT:      descriptor1 | pointer2 | pointer3,
-		unix.SYS_ACCEPT4:     descriptor1 | pointer2 | pointer3,
-		unix.SYS_GETSOCKNAME: descriptor1 | pointer2 | pointer3,
-		unix.SYS_GETPEERNAME: descriptor1 | pointer2 | pointer3,
-		unix.SYS_SETSOCKOPT:  descriptor1 | pointer4,
-		unix.SYS_GETSOCKOPT:  descriptor1 | pointer4 | pointer5,
-		unix.SYS_SHUTDOWN:    descriptor1,
-		unix.SYS_CLOSE:       descriptor1 | afterFork,
-		unix.SYS_READ:        descriptor1 | pointer2,
-		unix.SYS_READV:       descriptor1 | pointer2,
-		unix.SYS_RECVFROM:    descriptor1 | pointer2 | pointer5 | pointer6,
-		unix.SYS_RECVMSG:     descriptor1 | pointer2,
-		unix.SYS_RECVMMSG:    descriptor1 | pointer2,
-		unix.SYS_WRITE:       descriptor1 | pointer2,
-		unix.SYS_WRITEV:      descriptor1 | pointer2,
-		unix.SYS_SENDTO:      descriptor1 | pointer2 | pointer5,
-		unix.SYS_SENDMSG:     descriptor1 | pointer2,
-		unix.SYS_SENDMMSG:    descriptor1 | pointer2,
-		unix.SYS_SENDFILE:    descriptor1 | descriptor2 | pointer3,
-		unix.SYS_SPLICE:      descriptor1 | descriptor3,
-		unix.SYS_FCNTL:       descriptor1 | afterFork,
-		unix.SYS_IOCTL:       descriptor1 | pointer3 | afterFork,
-		unix.SYS_FSTAT:       descriptor1 | pointer2,
-		unix.SYS_LSEEK:       descriptor1,
-		unix.SYS_PREAD64:     descriptor1,
-		unix.SYS_PWRITE64:    descriptor1,
-		unix.SYS_DUP:         descriptor1,
-		unix.SYS_DUP3:        descriptor1 | afterFork,
-		unix.SYS_EPOLL_CTL:   descriptor3,
-		unix.SYS_PPOLL:       pollSet,
+func Calls() map[uintptr]hooked.CallFlags {
+	calls := map[uintptr]hooked.CallFlags{
+		unix.SYS_SOCKET:      hooked.Descriptor3,
+		unix.SYS_BIND:        hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_LISTEN:      hooked.Descriptor1,
+		unix.SYS_CONNECT:     hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_ACCEPT:      hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer3,
+		unix.SYS_ACCEPT4:     hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer3,
+		unix.SYS_GETSOCKNAME: hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer3,
+		unix.SYS_GETPEERNAME: hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer3,
+		unix.SYS_SETSOCKOPT:  hooked.Descriptor1 | hooked.Pointer4,
+		unix.SYS_GETSOCKOPT:  hooked.Descriptor1 | hooked.Pointer4 | hooked.Pointer5,
+		unix.SYS_SHUTDOWN:    hooked.Descriptor1,
+		unix.SYS_CLOSE:       hooked.Descriptor1,
+		unix.SYS_READ:        hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_READV:       hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_RECVFROM:    hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer5 | hooked.Pointer6,
+		unix.SYS_RECVMSG:     hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_RECVMMSG:    hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_WRITE:       hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_WRITEV:      hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_SENDTO:      hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer5,
+		unix.SYS_SENDMSG:     hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_SENDMMSG:    hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_SENDFILE:    hooked.Descriptor1 | hooked.Descriptor2 | hooked.Pointer3,
+		unix.SYS_SPLICE:      hooked.Descriptor1 | hooked.Descriptor3,
+		unix.SYS_FCNTL:       hooked.Descriptor1,
+		unix.SYS_IOCTL:       hooked.Descriptor1 | hooked.Pointer3,
+		unix.SYS_FSTAT:       hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_LSEEK:       hooked.Descriptor1,
+		unix.SYS_PREAD64:     hooked.Descriptor1,
+		unix.SYS_PWRITE64:    hooked.Descriptor1,
+		unix.SYS_DUP:         hooked.Descriptor1,
+		unix.SYS_DUP3:        hooked.Descriptor1,
+		unix.SYS_EPOLL_CTL:   hooked.Descriptor3,
+		unix.SYS_PPOLL:       hooked.PollSet,
 	}
 	addLegacyCalls(calls)
 	return calls
@@ -87,13 +70,13 @@ func Syscall(trap uintptr, args [6]uintptr, pointers [6]unsafe.Pointer) (uintptr
 
 func dispatch(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.Errno) {
 	fd := int(a[0])
-	s := descriptors.get(fd)
+	s := descriptors.Get(fd)
 	switch {
 	case trap == unix.SYS_SOCKET:
 		return claim(int(a[2]), int(a[0]))
-	case trap == unix.SYS_SPLICE, trap == unix.SYS_SENDFILE && a[1]/firstDescriptor == 1:
+	case trap == unix.SYS_SPLICE, trap == unix.SYS_SENDFILE && hooked.IsSocket(a[1]):
 		return 0, syscall.EINVAL // callers then copy through a buffer
-	case a[0]/firstDescriptor != 1: // a set that is being polled
+	case !hooked.IsSocket(a[0]): // a set that is being polled
 		return 0, errNeedsKernel
 	case s == nil:
 		return 0, syscall.EBADF
@@ -112,10 +95,10 @@ func dispatch(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.E
 	case unix.SYS_RECVMMSG, unix.SYS_SENDMMSG:
 		return s.transferBatch(trap == unix.SYS_SENDMMSG, (*batchEntry)(p[1]), uint32(a[2]), int(a[3]))
 	case unix.SYS_SENDFILE:
-		return s.sendFile(int(a[1]), (*int64)(p[2]), int(min(a[3], maxTransfer)))
+		return s.sendFile(int(a[1]), (*int64)(p[2]), a[3])
 	case unix.SYS_CLOSE:
 		s.close()
-		descriptors.remove(fd, s)
+		descriptors.Remove(fd, s)
 		return 0, 0
 	}
 	return s.manage(trap, a, p)
@@ -123,7 +106,7 @@ func dispatch(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.E
 
 // claim answers socket(2) with the descriptor that [Open] has reserved.
 func claim(fd, family int) (int, syscall.Errno) {
-	s := descriptors.get(fd)
+	s := descriptors.Get(fd)
 	if s == nil || s.binding == nil || s.ctx == nil {
 		return 0, syscall.EINVAL // as for any protocol that is out of range
 	}
@@ -135,7 +118,7 @@ func claim(fd, family int) (int, syscall.Errno) {
 func (s *socket) manage(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.Errno) {
 	switch trap {
 	case unix.SYS_BIND, unix.SYS_CONNECT:
-		addr, errno := s.parseSockaddr(bytesAt(p[1], a[2]))
+		addr, errno := s.parseSockaddr(hooked.BytesAt(p[1], a[2]))
 		if errno != 0 {
 			return 0, errno
 		}
@@ -165,7 +148,7 @@ func (s *socket) manage(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int,
 		}
 		return 0, errno
 	case unix.SYS_SETSOCKOPT:
-		return 0, s.setOption(optionName{int(a[1]), int(a[2])}, bytesAt(p[3], a[4]))
+		return 0, s.setOption(optionName{int(a[1]), int(a[2])}, hooked.BytesAt(p[3], a[4]))
 	case unix.SYS_GETSOCKOPT:
 		return 0, s.getOption(optionName{int(a[1]), int(a[2])}, p[3], (*uint32)(p[4]))
 	case unix.SYS_SHUTDOWN:

@@ -1,8 +1,12 @@
 package sockets
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/hooked"
+)
 
 // addLegacyCalls adds the calls that newer architectures do without.
-func addLegacyCalls(calls map[uintptr]CallFlags) {
+func addLegacyCalls(calls map[uintptr]hooked.CallFlags) {
 	calls[unix.SYS_DUP2], calls[unix.SYS_POLL] = calls[unix.SYS_DUP3], calls[unix.SYS_PPOLL]
 }

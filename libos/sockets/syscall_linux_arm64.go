@@ -1,3 +1,5 @@
 package sockets
 
-func addLegacyCalls(map[uintptr]CallFlags) {}
+import "github.com/duet/duet/internal/system/hooked"
+
+func addLegacyCalls(map[uintptr]hooked.CallFlags) {}

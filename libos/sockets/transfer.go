@@ -3,18 +3,14 @@
 package sockets
 
 import (
-	"errors"
-	"io"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/hooked"
 	"github.com/duet/duet/libos/internal/engine"
 )
-
-// maxVector bounds the buffers of a message, and the messages of a batch (UIO_MAXIOV).
-const maxVector = 1024
 
 // The flags that Duet cannot honour. Linux ignores those that it does not know, and so does Duet.
 const (
@@ -59,7 +55,7 @@ func (s *socket) transferBatch(sending bool, first *batchEntry, count uint32, fl
 	if first == nil && count > 0 {
 		return 0, syscall.EFAULT
 	}
-	batch := unsafe.Slice(first, min(count, maxVector))
+	batch := unsafe.Slice(first, min(count, hooked.MaxVector))
 	for ; done < len(batch); done++ {
 		var n int
 		if entry := &batch[done]; sending {
@@ -87,12 +83,12 @@ func vectorOf(m *unix.Msghdr) (engine.Vector, syscall.Errno) {
 	switch {
 	case m == nil || m.Iov == nil && m.Iovlen > 0:
 		return nil, syscall.EFAULT
-	case m.Iovlen > maxVector:
+	case m.Iovlen > hooked.MaxVector:
 		return nil, syscall.EMSGSIZE
 	}
 	v := engine.Vector(unsafe.Slice((*syscall.Iovec)(unsafe.Pointer(m.Iov)), m.Iovlen))
 	for i := range v {
-		if v[i].Len > maxTransfer {
+		if v[i].Len > hooked.MaxTransfer {
 			return nil, syscall.EINVAL
 		}
 		if v[i].Base == nil && v[i].Len > 0 {
@@ -140,55 +136,34 @@ func (s *socket) sendMessage(m *unix.Msghdr, flags int, more bool) (int, syscall
 	case m.Controllen > 0:
 		return 0, syscall.EINVAL
 	case anyOnStack(v):
-		buffer := getScratch()
-		defer buffer.release()
+		buffer := hooked.GetScratch()
+		defer buffer.Release()
 		v = engine.Vector{iovecOf(buffer[:v.Gather(buffer[:])])}
 	}
 	n, err := s.conn.WriteNow(v)
 	return n, errnoOf(err)
 }
 
-// sendFile is sendfile(2). It copies through a buffer, and leaves the file's position after the last byte that was queued.
-func (s *socket) sendFile(file int, offset *int64, count int) (sent int, errno syscall.Errno) {
+// sendFile is sendfile(2).
+func (s *socket) sendFile(file int, offset *int64, count uintptr) (int, syscall.Errno) {
 	if s.conn == nil {
 		return 0, syscall.EINVAL
 	}
-	if offset == nil {
-		if _, err := syscall.Seek(file, 0, io.SeekCurrent); errors.Is(err, syscall.ESPIPE) {
-			return 0, syscall.EINVAL // bytes that there is no room for could not be put back
-		}
-	}
-	buffer := getScratch()
-	defer buffer.release()
-	for sent < count && errno == 0 {
-		var n int
-		n, errno = s.sendChunk(file, offset, buffer[:min(count-sent, len(buffer))])
-		if sent += n; n < len(buffer) {
-			break
-		}
-	}
-	if sent > 0 {
-		errno = 0
-	}
-	return sent, errno
+	return hooked.SendFile(file, offset, count, func(chunk []byte) (int, syscall.Errno) {
+		n, err := s.conn.WriteNow(engine.Vector{iovecOf(chunk)})
+		return n, errnoOf(err)
+	})
 }
 
-func (s *socket) sendChunk(file int, offset *int64, chunk []byte) (int, syscall.Errno) {
-	var got int
-	var err error
-	if offset == nil {
-		got, err = syscall.Read(file, chunk)
-	} else {
-		got, err = syscall.Pread(file, chunk, *offset)
+func anyOnStack(v engine.Vector) bool {
+	for i := range v {
+		if hooked.OnStack(v.At(i)) {
+			return true
+		}
 	}
-	if got <= 0 {
-		return 0, errnoOf(err)
-	}
-	n, err := s.conn.WriteNow(engine.Vector{iovecOf(chunk[:got])})
-	if offset != nil {
-		*offset += int64(n)
-	} else if n < got {
-		_, _ = syscall.Seek(file, int64(n-got), io.SeekCurrent) // the file has just been that far back
-	}
-	return n, errnoOf(err)
+	return false
+}
+
+func iovecOf(p []byte) syscall.Iovec {
+	return syscall.Iovec{Base: unsafe.SliceData(p), Len: uint64(len(p))}
 }

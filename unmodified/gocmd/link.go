@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -28,6 +29,10 @@ func (t *toolCall) prepareLink() error {
 		return err
 	}
 	p := program{importConfig: imports}
+	if name := p.cgoPackage(t.goroot()); name != "" {
+		fmt.Fprintf(os.Stderr, "duet: note: %s has C code, which cannot see the volumes of DUET_MOUNT\n", name)
+		t.args = slices.Insert(t.args, 0, "-X="+preloadPackage+".cgoPackage="+name)
+	}
 	if !p.has(preloadPackage) {
 		packages, err := t.buildDuetFor(&p)
 		if err != nil {
@@ -46,6 +51,9 @@ func (t *toolCall) prepareLink() error {
 	t.args = slices.Insert(t.args, 0, order)
 	return t.setImports(p.importConfig)
 }
+
+// goroot is found from the tool, which is in GOROOT/pkg/tool/OS_ARCH.
+func (t *toolCall) goroot() string { return filepath.Join(t.path, "..", "..", "..", "..") }
 
 // buildDuetFor returns archives of preload and all that it needs, which fit those of the program.
 // It also finds out whether the program imports Duet.
@@ -142,7 +150,7 @@ func (t *toolCall) buildDuet(flags []string) (packages []builtPackage, err error
 	if err != nil {
 		return nil, err
 	}
-	goroot := filepath.Join(t.path, "..", "..", "..", "..") // It is GOROOT/pkg/tool/OS_ARCH/link.
+	goroot := t.goroot()
 	cmd := exec.Command(filepath.Join(goroot, "bin", "go"), slices.Concat(
 		[]string{"list", "-deps", "-export", "-json=ImportPath,Export,Imports", toolexec},
 		t.BuildFlags, flags, []string{preloadPackage})...)

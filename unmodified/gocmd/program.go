@@ -2,6 +2,10 @@ package gocmd
 
 import (
 	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -20,6 +24,22 @@ func (p program) has(path string) bool { return p.archives[path] != "" }
 // dependencies too, and their types may appear in its API.
 func (p program) supplies(path string) bool {
 	return p.has(path) && (p.importsDuet || !isThirdParty(path))
+}
+
+// cgoPackage names a package that has C code, apart from Duet's and the standard library's, or is empty.
+func (p program) cgoPackage(goroot string) string {
+	if !p.has("runtime/cgo") {
+		return ""
+	}
+	for _, path := range slices.Sorted(maps.Keys(p.archives)) {
+		// The linker reports an archive that cannot be read.
+		if o, _ := readObject(p.archives[path]); slices.Contains(o.imports, "runtime/cgo") && !inDuet(path) {
+			if _, err := os.Stat(filepath.Join(goroot, "src", path)); err != nil {
+				return path
+			}
+		}
+	}
+	return ""
 }
 
 // checkLayout refuses a version of Duet whose packages do without one that ours import. The compiler

@@ -29,23 +29,36 @@ func Packages() []stdedit.Package {
 }
 
 func syscallEdits() []stdedit.Edit {
-	// The first test is written out, so that a call on a file costs two branches and no function call.
+	// The first test is written out, so that a call on a kernel file costs two branches and no function call.
 	const mayClaim = "if (a1>>30 == 1 || duetCalls[trap%duetTraps]&duetNotFirst != 0) && "
 	direct := map[string]string{"RawSyscall6": "duetKernelSyscall"}
 	return []stdedit.Edit{{
 		Func:      "Syscall",
 		Signature: "func Syscall(trap, a1, a2, a3 uintptr) (r1, r2 uintptr, err Errno)",
-		Prologue:  mayClaim + "duetClaims(trap, a1, a2, a3, 0) { return duetSyscall(trap, a1, a2, a3, 0, 0, 0) }",
+		Prologue:  mayClaim + "duetClaims(trap, a1, a2, a3) { return duetSyscall(trap, a1, a2, a3, 0, 0, 0) }",
 		Calls:     direct,
 	}, {
 		Func:      "Syscall6",
 		Signature: "func Syscall6(trap, a1, a2, a3, a4, a5, a6 uintptr) (r1, r2 uintptr, err Errno)",
-		Prologue:  mayClaim + "duetClaims(trap, a1, a2, a3, 0) { return duetSyscall(trap, a1, a2, a3, a4, a5, a6) }",
+		Prologue:  mayClaim + "duetClaims(trap, a1, a2, a3) { return duetSyscall(trap, a1, a2, a3, a4, a5, a6) }",
 		Calls:     direct,
 	}, {
 		Func:      "RawSyscall6",
 		Signature: "func RawSyscall6(trap, a1, a2, a3, a4, a5, a6 uintptr) (r1, r2 uintptr, err Errno)",
-		Prologue:  mayClaim + "duetClaims(trap, a1, a2, a3, duetAfterFork) { return duetSyscall(trap, a1, a2, a3, a4, a5, a6) }",
+		Prologue:  mayClaim + "duetCanHandle() && duetClaims(trap, a1, a2, a3) { return duetSyscall(trap, a1, a2, a3, a4, a5, a6) }",
+	}, {
+		Func:      "forkExec",
+		Signature: "func forkExec(argv0 string, argv []string, attr *ProcAttr) (pid int, err error)",
+		Prologue:  "if duetCheckExec != nil { if err := duetCheckExec(argv0, attr); err != nil { return 0, err } }",
+	}, {
+		Func:      "Exec",
+		Signature: "func Exec(argv0 string, argv []string, envv []string) (err error)",
+		Prologue:  "if duetCheckExec != nil { if err := duetCheckExec(argv0, nil); err != nil { return err } }",
+	}, {
+		Func: "forkAndExecInChild1",
+		Signature: "func forkAndExecInChild1(argv0 *byte, argv, envv []*byte, chroot, dir *byte, attr *ProcAttr, sys *SysProcAttr, pipe int) " +
+			"(pid uintptr, pidfd int32, err1 Errno, mapPipe [2]int, locked bool)",
+		Calls: map[string]string{"runtime_AfterForkInChild": "duetAfterForkInChild"},
 	}, {
 		Func:      "Errno.Error",
 		Signature: "func (e Errno) Error() string",
@@ -74,7 +87,7 @@ func pollEdits() []stdedit.Edit {
 	return []stdedit.Edit{{
 		Func:      "pollDesc.init",
 		Signature: "func (pd *pollDesc) init(fd *FD) error",
-		Prologue:  "if fd.isDuet() { pd.setDuet(fd.Sysfd); return nil }",
+		Prologue:  "if fd.isDuet() { pd.setDuet(fd.Sysfd); return nil }; if fd.isOnVolume() { return syscall.EPERM }",
 	}, {
 		Func:      "pollDesc.close",
 		Signature: "func (pd *pollDesc) close()",
@@ -107,7 +120,7 @@ func pollEdits() []stdedit.Edit {
 		// The caller then copies through a buffer.
 		Func:      "Splice",
 		Signature: "func Splice(dst, src *FD, remain int64) (written int64, handled bool, err error)",
-		Prologue:  "if dst.isDuet() || src.isDuet() { return 0, false, nil }",
+		Prologue:  "if dst.isDuet() || src.isDuet() || dst.isOnVolume() || src.isOnVolume() { return 0, false, nil }",
 	}}
 }
 

@@ -7,20 +7,29 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
 
+	"github.com/duet/duet/ext4/files"
+	"github.com/duet/duet/internal/system/hooked"
 	"github.com/duet/duet/libos/sockets"
 )
 
 // The linker does not compare the types of these with their declarations in hooks/inject, so change both together.
 
 //go:linkname calls syscall.duetCalls
-var calls [512]sockets.CallFlags
+var calls [hooked.Traps]hooked.CallFlags
 
 //go:linkname handler syscall.duetHandler
 var handler func(uintptr, [6]uintptr, [6]unsafe.Pointer) (uintptr, syscall.Errno)
+
+//go:linkname checkExec syscall.duetCheckExec
+var checkExec func(string, *syscall.ProcAttr) error
+
+//go:linkname childCalls syscall.duetChildCalls
+var childCalls [][][6]uintptr
 
 //go:linkname read internal/poll.duetRead
 var read func(int, []byte) (int, error)
@@ -64,8 +73,15 @@ var leastStack uint32
 //go:linkname onStack runtime.duetOnStack
 func onStack(unsafe.Pointer) bool
 
+// bypass is duetBypass of package syscall.
+const bypass = 1 << 20
+
+// cgoPackage is set by the linker to a package outside the standard library that has C code, if there is one.
+var cgoPackage string
+
 func init() {
-	sockets.OnStack, sockets.LeastStack, handler = onStack, &leastStack, sockets.Syscall
+	hooked.PointsToStack, hooked.Bypass = onStack, bypass
+	sockets.LeastStack, handler = &leastStack, sockets.Syscall
 	for trap, flags := range sockets.Calls() {
 		calls[trap] = flags
 	}
@@ -73,9 +89,45 @@ func init() {
 	prepare, wait, evict = sockets.Prepare, sockets.Wait, sockets.Evict
 	open, resolves, dialNameServer = sockets.Open, sockets.Resolves, sockets.DialNameServer
 	interfaces, interfaceAddrs = sockets.Interfaces, sockets.InterfaceAddrs
-	if err := sockets.StartTestLoopback(); err != nil {
-		fmt.Fprintln(os.Stderr, "duet: DUET_TEST_LOOPBACK:", err)
+	exitIfWrong("DUET_TEST_LOOPBACK", sockets.StartTestLoopback())
+	if list := os.Getenv("DUET_MOUNT"); list != "" {
+		mount(list)
+	}
+	beforeExit = shutDown
+}
+
+func exitIfWrong(variable string, err error) {
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "duet: %s: %v\n", variable, err)
 		os.Exit(1)
 	}
-	beforeExit = sockets.BeforeExit
+}
+
+// mount turns on the hooks for files. Without it, no call on a path reaches a handler.
+func mount(list string) {
+	exitIfWrong("DUET_MOUNT", files.Mount(list))
+	if cgoPackage != "" {
+		fmt.Fprintf(os.Stderr, "duet: %s has C code, which cannot see the volumes of DUET_MOUNT; give it paths outside them\n", cgoPackage)
+	}
+	checkExec, childCalls = files.CheckExec, files.ChildCalls()
+	handler = func(trap uintptr, args [6]uintptr, pointers [6]unsafe.Pointer) (uintptr, syscall.Errno) {
+		if !files.Claims(trap, calls[trap], &args) {
+			return sockets.Syscall(trap, args, pointers)
+		}
+		return files.Syscall(&hooked.Call{Trap: trap, Args: args, Pointers: pointers})
+	}
+	for trap, flags := range files.Calls() {
+		calls[trap] |= flags
+	}
+}
+
+var exiting atomic.Bool
+
+// shutDown closes the volumes first, since the way to a drive may lead through the network stack.
+func shutDown() {
+	if exiting.Swap(true) {
+		select {} // the first caller's exit status counts
+	}
+	files.BeforeExit()
+	sockets.BeforeExit()
 }

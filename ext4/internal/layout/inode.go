@@ -81,18 +81,20 @@ func KindOf(mode fs.FileMode) Kind {
 // Mode is the type bits of a FileMode.
 func (k Kind) Mode() fs.FileMode { return kinds[k].mode }
 
-func (n Inode) Kind() Kind {
+func (n Inode) Kind() Kind { return kindIn(le.Uint16(n)) }
+
+func kindIn(raw uint16) Kind {
 	for i, kind := range kinds {
-		if kind.format == le.Uint16(n)&0xF000 {
+		if kind.format == raw&0xF000 {
 			return Kind(i)
 		}
 	}
 	return UnknownKind
 }
 
-func (n Inode) Mode() fs.FileMode {
-	raw := le.Uint16(n)
-	mode := n.Kind().Mode() | fs.FileMode(raw).Perm()
+// DecodeMode takes a mode as an inode holds it, which is also how Linux's system calls give it.
+func DecodeMode(raw uint16) fs.FileMode {
+	mode := kindIn(raw).Mode() | fs.FileMode(raw).Perm()
 	for _, special := range specialBits {
 		if raw&special.bit != 0 {
 			mode |= special.mode
@@ -101,15 +103,22 @@ func (n Inode) Mode() fs.FileMode {
 	return mode
 }
 
-// SetPermissions keeps the inode's type.
-func (n Inode) SetPermissions(mode fs.FileMode) {
-	raw := le.Uint16(n)&0xF000 | uint16(mode.Perm())
+// EncodeMode is the inverse of DecodeMode.
+func EncodeMode(mode fs.FileMode) uint16 {
+	raw := kinds[KindOf(mode)].format | uint16(mode.Perm())
 	for _, special := range specialBits {
 		if mode&special.mode != 0 {
 			raw |= special.bit
 		}
 	}
-	le.PutUint16(n, raw)
+	return raw
+}
+
+func (n Inode) Mode() fs.FileMode { return DecodeMode(le.Uint16(n)) }
+
+// SetPermissions keeps the inode's type.
+func (n Inode) SetPermissions(mode fs.FileMode) {
+	le.PutUint16(n, le.Uint16(n)&0xF000|EncodeMode(mode)&^0xF000)
 }
 
 // Reset makes an empty inode with no links.
