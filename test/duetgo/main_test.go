@@ -24,7 +24,7 @@ import (
 
 var (
 	allModes = flag.Bool("all-modes", false, "also test the modes that each compile the standard library again")
-	stdlib   = flag.Bool("stdlib", false, "run Go's own tests of its network packages on Duet (root)")
+	stdlib   = flag.Bool("stdlib", false, "run Go's own tests of its packages for networks and files on Duet (root)")
 )
 
 const (

@@ -16,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/duet/duet/internal/testkit/testdisk"
 )
 
 // standardPackages holds, for each package whose tests must pass on Duet, about three quarters of the
@@ -25,10 +27,10 @@ var standardPackages = map[string]int{"net": 7500, "net/http": 1500, "net/http/h
 // exceptionRow matches a row of the table of exceptions in the manual.
 var exceptionRow = regexp.MustCompile("(?m)^\\| `([a-z/]+)` \\| (`Test[^|]*)\\|")
 
-func documentedExceptions(t *testing.T) map[string][]string {
+func documentedExceptions(t *testing.T, page string, packages []string) map[string][]string {
 	exceptions := map[string][]string{}
-	for _, row := range exceptionRow.FindAllStringSubmatch(readFile(t, filepath.Join(moduleRoot, "docs/unmodified.md")), -1) {
-		require.Contains(t, standardPackages, row[1])
+	for _, row := range exceptionRow.FindAllStringSubmatch(readFile(t, filepath.Join(moduleRoot, page)), -1) {
+		require.Contains(t, packages, row[1])
 		exceptions[row[1]] = append(exceptions[row[1]], strings.Fields(strings.NewReplacer("`", "", ",", "").Replace(row[2]))...)
 	}
 	return exceptions
@@ -38,28 +40,54 @@ func TestGosOwnTestsPassOnDuet(t *testing.T) {
 	if !*stdlib {
 		t.Skip("takes minutes; pass -stdlib")
 	}
-	exceptions := documentedExceptions(t)
+	const page = "docs/unmodified.md"
+	packages := slices.Sorted(maps.Keys(standardPackages))
+	exceptions := documentedExceptions(t, page, packages)
 	assert.LessOrEqual(t, len(exceptions["net/http"]), 1)
-	for _, path := range slices.Sorted(maps.Keys(standardPackages)) {
+	for _, path := range packages {
 		t.Run(strings.ReplaceAll(path, "/", "-"), func(t *testing.T) {
 			p := emptyProject(t)
-			unfit := p.testsThatCannotRunHere(path)
-			run := p.runStandardTests(path, "-timeout=15m", "-skip="+anyOf(slices.Concat(unfit, exceptions[path])))
-			t.Logf("%d passed, %d skipped themselves, %d cannot run here, %d are exceptions; sockets: %+v",
-				len(run.tests["pass"]), len(run.tests["skip"]), len(unfit), len(exceptions[path]), run.counters)
-			for _, name := range run.tests["fail"] {
-				t.Errorf("%s fails, and docs/unmodified.md does not list it:\n%s", name, run.output[name])
-			}
-			assert.NoError(t, run.err, "%s\nunfinished: %s", run.output[""], run.unfinished())
+			run := p.checkStandardTests(path, page, exceptions[path], p.testsThatCannotRunHere(path))
 			assert.GreaterOrEqual(t, run.counters.Accepts, standardPackages[path])
-
-			// Each runs alone, because it may hang or end the process.
-			for _, name := range exceptions[path] {
-				passed := p.runStandardTests(path, "-timeout=20s", "-run="+anyOf([]string{name})).tests["pass"]
-				assert.False(t, slices.Contains(passed, name), "%s passes, so docs/unmodified.md should not list it", name)
-			}
 		})
 	}
+}
+
+func TestGosOwnTestsPassOnAVolume(t *testing.T) {
+	if !*stdlib {
+		t.Skip("takes minutes; pass -stdlib")
+	}
+	const page = "docs/unmodified-files.md"
+	packages := []string{"io/fs", "os"}
+	exceptions := documentedExceptions(t, page, packages)
+	for _, path := range packages {
+		t.Run(strings.ReplaceAll(path, "/", "-"), func(t *testing.T) {
+			r := newMountRig(t, "")
+			// The kernel has no such folder, so no test can get a temporary file but from the volume.
+			r.checkStandardTests(path, page, exceptions[path], nil, "-exec=env DUET_TEST_LOOPBACK= DUET_MOUNT="+r.data+"=file:"+r.image+" TMPDIR="+r.data)
+			assert.NoDirExists(t, r.data)
+			testdisk.Check(t, r.image)
+		})
+	}
+}
+
+// checkStandardTests requires that of a package's tests just the exceptions fail.
+func (p *project) checkStandardTests(path, page string, exceptions, unfit []string, flags ...string) standardRun {
+	t := p.t
+	run := p.runStandardTests(path, append(flags, "-timeout=15m", "-skip="+anyOf(slices.Concat(unfit, exceptions)))...)
+	t.Logf("%d passed, %d skipped themselves, %d cannot run here, %d are exceptions; sockets: %+v",
+		len(run.tests["pass"]), len(run.tests["skip"]), len(unfit), len(exceptions), run.counters)
+	for _, name := range run.tests["fail"] {
+		t.Errorf("%s fails, and %s does not list it:\n%s", name, page, run.output[name])
+	}
+	assert.NoError(t, run.err, "%s\nunfinished: %s", run.output[""], run.unfinished())
+
+	// Each runs alone, because it may hang or end the process.
+	for _, name := range exceptions {
+		passed := p.runStandardTests(path, append(flags, "-timeout=20s", "-run="+anyOf([]string{name}))...).tests["pass"]
+		assert.False(t, slices.Contains(passed, name), "%s passes, so %s should not list it", name, page)
+	}
+	return run
 }
 
 // anyOf returns the pattern for -run or -skip that matches just the named tests and subtests.
