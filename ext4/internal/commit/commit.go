@@ -85,6 +85,7 @@ func (c *Committer) commitRunningUnlocking() {
 	}
 	c.cache.EndCommit()
 	for _, r := range t.Freed() {
+		c.disk.Freed(r)
 		c.alloc.Unbusy(r)
 	}
 	c.committed = t.ID()

@@ -6,6 +6,9 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+
+	"github.com/duet/duet/ext4/internal/cow"
+	"github.com/duet/duet/ext4/internal/layout"
 )
 
 // A Device is a drive. Calls may be concurrent.
@@ -23,11 +26,14 @@ type Disk struct {
 	Overlay func(p []byte, block uint64) error
 	// OnDamage, if set, runs if damage is the first fault. Set it before the Disk is shared.
 	OnDamage func()
+	// Snapshots is told of every write.
+	Snapshots *cow.Tracker
 
 	device    Device
 	blockSize int
 	outage    outage
 	guard     guard
+	discards  discardQueue
 
 	fault atomic.Pointer[error]
 	// writing is held shared during each write, so that Amend can wait for those in progress.
@@ -40,7 +46,8 @@ type Disk struct {
 
 // New returns a Disk that neither waits for its device nor guards it.
 func New(device Device, blockSize int) *Disk {
-	d := &Disk{device: device, blockSize: blockSize}
+	d := &Disk{device: device, blockSize: blockSize, Snapshots: cow.NewTracker(device, blockSize)}
+	d.discards.device, _ = device.(discarder)
 	d.outage.ended = make(chan struct{})
 	d.written.Store(1) // whoever had the device before may have left writes in its cache
 	return d
@@ -101,7 +108,15 @@ func (d *Disk) Write(p []byte, block uint64) error {
 	})
 }
 
+// beginWrite must come before each write to the device. Call Done on the result after the write.
+func (d *Disk) beginWrite(block uint64, size int) *sync.WaitGroup {
+	r := layout.Run{Start: block, Count: uint64(size / d.blockSize)}
+	d.discards.cancel(r)
+	return d.Snapshots.BeginWrite(r)
+}
+
 func (d *Disk) writeDevice(p []byte, block uint64) error {
+	defer d.beginWrite(block, len(p)).Done()
 	defer d.written.Add(1)
 	if n, err := d.device.WriteAt(p, int64(block)*int64(d.blockSize)); err != nil || n < len(p) {
 		return fmt.Errorf("write block %d: %w", block, cmp.Or(err, io.ErrShortWrite))

@@ -151,13 +151,18 @@ func (d *Disk) checkBeforeRead(term uint64) error {
 	return d.compare(term)
 }
 
-func (d *Disk) writeGuarded(p []byte, block, term uint64) error {
-	g := &d.guard
-	if !g.undisturbed(term) && (term != 0 || g.expired()) {
-		if err := d.compare(term); err != nil {
-			return err
-		}
+func (d *Disk) checkBeforeWrite(term uint64) error {
+	if g := &d.guard; !g.undisturbed(term) && (term != 0 || g.expired()) {
+		return d.compare(term)
 	}
+	return nil
+}
+
+func (d *Disk) writeGuarded(p []byte, block, term uint64) error {
+	if err := d.checkBeforeWrite(term); err != nil {
+		return err
+	}
+	g := &d.guard
 	var covered []*watchedBlock
 	for _, w := range g.blocks {
 		if w.number >= block && w.number-block < uint64(len(p)/d.blockSize) {

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/duet/duet/ext4/internal/cow"
 	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/jbd2"
 	"github.com/duet/duet/ext4/internal/layout"
@@ -19,6 +20,8 @@ type deviceClaim struct {
 	geo  *layout.Geometry
 	disk *disk.Disk
 	mmp  *mmp.Claim // nil without the feature mmp
+	// snapshots is how other programs read the volume meanwhile. It may be nil.
+	snapshots *cow.Server
 }
 
 // acquire makes sure that no other program writes to the volume unnoticed. See disk.ExcludeOthers for prepare.
@@ -50,6 +53,8 @@ func (c *deviceClaim) watchSuper() error {
 // release must run without the volume's lock, because it waits for prepare.
 func (c *deviceClaim) release() error {
 	defer c.disk.Close()
+	c.snapshots.Close()
+	c.disk.FinishDiscards()
 	if c.mmp == nil {
 		return nil
 	}

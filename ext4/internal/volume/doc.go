@@ -22,6 +22,7 @@
 //	datacache   file contents that are yet to be written
 //	jbd2, mmp   the journal's format; the claim against other machines
 //	disk        the device, its outages and its other users
+//	cow         snapshots of the device for other programs
 //	layout      the on-disk format
 //
 // # Locking

@@ -82,6 +82,7 @@ func Open(device Device, options Options) (*Volume, error) {
 		return nil, err
 	}
 	v.closed = false
+	v.claim.offerSnapshots(device, v.Sync)
 	return v, nil
 }
 
