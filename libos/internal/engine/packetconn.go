@@ -18,6 +18,7 @@ type PacketConn struct {
 	claimed  bool // its port is held with the network server
 	received datagramQueue
 	refused  syscall.Errno
+	sentAt   tcpip.Instant // zero if it has sent nothing
 	kernel   kernelUDPSockets
 	shares   []*PortShare // if there are any, they get the datagrams
 }
@@ -110,19 +111,26 @@ func (r *packetReceiver) Enveloped(from netip.AddrPort, envelope tcpip.Envelope,
 
 func (r *packetReceiver) deliver(from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
 	if len(r.shares) == 0 {
-		r.enqueue(&r.received, from, envelope, payload)
+		r.enqueue(&r.socket, &r.received, from, envelope, payload)
 		return
 	}
 	for _, share := range (*PacketConn)(r).sharesFor(from, envelope.ToGroup) {
-		share.enqueue(&share.received, from, envelope, payload)
+		r.enqueue(&share.socket, &share.received, from, envelope, payload)
 	}
 }
 
-func (s *socket) enqueue(queue *datagramQueue, from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
+// exchangeMemory is how long after it has sent a UDP socket counts as one that answers. Such a socket is in no bulk
+// transfer, however much it reads: its reader must block, so that the goroutines which send the answers can run.
+const exchangeMemory = 100 * time.Millisecond
+
+func (r *packetReceiver) enqueue(s *socket, queue *datagramQueue, from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
 	if !queue.put(from, envelope, payload) {
 		s.loop.countDrop(dropSocketFull)
 	}
 	s.arrived()
+	if r.sentAt != 0 && since(s.loop.received, r.sentAt) < exchangeMemory {
+		s.noteWrite()
+	}
 	s.wake(&s.readers)
 }
 
@@ -296,6 +304,7 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort, options *tcpip.SendOpt
 		return c.kernel.toLoopback(to.Addr())
 	}
 	now := clock()
+	c.sentAt = now
 	l.stack.SetTime(now)
 	err := c.udp.SendWith(p, unzoned(to), options)
 	if err != nil {

@@ -104,7 +104,8 @@ func (t *Addresses) subnetOf(addr netip.Addr) (best netip.Prefix, found bool) {
 
 // IsBroadcast reports whether addr names every IPv4 host of the link or of a subnet of ours.
 func (t *Addresses) IsBroadcast(addr netip.Addr) bool {
-	if !addr.Is4() {
+	// A subnet that has a broadcast address has at least two host bits (RFC 3021), so most addresses need no search.
+	if !addr.Is4() || addr.As4()[3]&3 != 3 {
 		return false
 	}
 	subnet, _ := t.subnetOf(addr)
