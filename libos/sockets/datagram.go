@@ -144,6 +144,9 @@ func (s *socket) sendOne(payload []byte, out *outgoing, more bool) syscall.Errno
 		if to.IsLoopback() && !source.IsLoopback() {
 			source = netip.Addr{} // it may be one that the kernel does not have
 		}
+		if !to.IsLoopback() { // where nothing is fragmented or broadcast
+			s.currentOptions().copySendOptions(kernel)
+		}
 		err = sendByKernel(kernel, payload, out.to, source, out.Marks)
 	}
 	switch errno := errnoOf(err); {

@@ -55,6 +55,22 @@ func parseEnvelope(control []byte) (e tcpip.Envelope) {
 	return e
 }
 
+// copySendOptions gives a kernel socket those of the options that no control message can carry.
+func (o options) copySendOptions(kernel engine.KernelUDP) {
+	raw, err := kernel.SyscallConn()
+	if err != nil {
+		return // the send says so
+	}
+	_ = raw.Control(func(fd uintptr) {
+		for _, name := range [...]optionName{
+			{unix.SOL_SOCKET, unix.SO_BROADCAST}, {unix.IPPROTO_IP, unix.IP_MTU_DISCOVER},
+			{unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER}, {unix.IPPROTO_IPV6, unix.IPV6_DONTFRAG},
+		} {
+			_ = unix.SetsockoptInt(int(fd), name.level, name.name, int(o[intOptions[name].index])) // an IPv4 socket refuses those of IPv6
+		}
+	})
+}
+
 func sendByKernel(kernel engine.KernelUDP, payload []byte, to netip.AddrPort, source netip.Addr, marks tcpip.Marks) error {
 	buffer := hooked.GetScratch()
 	defer buffer.Release()

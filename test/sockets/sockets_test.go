@@ -141,7 +141,8 @@ func TestWhatDiffersFromLinux(t *testing.T) {
 			dial: 198.18.0.1:81 true
 			dial: [2001:2::1]:81 false
 			datagram from :0: 198.18.0.1 answer
-			datagram from :53: 198.18.0.2 answer`},
+			datagram from :53: 198.18.0.2 answer
+			too long for the kernel's path: true`},
 		{"logger", "DUET_MISSPELT=1", `
 			logged: first WARN`},
 		{"interfaces", "DUET_EXCEPT=", `

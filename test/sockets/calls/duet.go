@@ -74,6 +74,10 @@ func except() {
 		sendTo(peer, "answer", from.String())
 		show("datagram from "+local, from.Addr(), readText(c, 6))
 	}
+	c := listenUDP("udp", ":0")
+	setInt(c, unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO)
+	_, err := c.WriteToUDPAddrPort(make([]byte, 2000), netip.MustParseAddrPort("198.18.0.0:1000")) // unlike the peer, it is not behind loopback
+	show("too long for the kernel's path", errors.Is(err, unix.EMSGSIZE))
 }
 
 type remoteLog struct{}
