@@ -43,6 +43,8 @@ bench-programs: build
 unmodified-programs: build
 	@PATH="$$($(GO) env GOROOT)/bin:$$PATH" test/programs/build bin/duet bin/programs
 	@$(GO) build -C bench -trimpath -o ../bin/programs/libos/ ./cmd/server
+	@$(GO) build -C bench -trimpath -o ../bin/programs/plain/ ./cmd/exchange
+	@cd bench && PATH="$$($(GO) env GOROOT)/bin:$$PATH" ../bin/duet go build -trimpath -o ../bin/programs/duet/ ./cmd/exchange
 	@$(call disown,bin)
 
 test: ## run the tests of every module; those that need root skip without it

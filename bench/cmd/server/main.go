@@ -1,7 +1,7 @@
 //go:build linux
 
 // Server is the example hello with what only benchmarks need: the ring link,
-// gnet's edge-triggered mode, busy handlers, a bulk stream, and an echo on a
+// gnet's edge-triggered mode, busy handlers, JSON, a proxy, a bulk stream, and an echo on a
 // kernel socket. Bench starts it.
 package main
 
@@ -25,7 +25,7 @@ import (
 
 var (
 	address       = flag.String("listen", ":80", "the `address` to serve on")
-	kind          = flag.String("server", "http", "the `kind` of server: http, fasthttp, gnet or stream")
+	kind          = flag.String("server", "http", "the `kind` of server: http, json, proxy, fasthttp, gnet or stream")
 	onRing        = flag.Bool("ring", false, "use the inherited ring in place of DUET_LINK")
 	edgeTriggered = flag.Bool("edge-triggered", false, "run gnet edge-triggered")
 	steps         = flag.Int("work", 0, "`steps` of work for each request to the http server")
@@ -61,12 +61,16 @@ func run() error {
 	switch *kind {
 	case "http":
 		return http.Serve(ln, http.HandlerFunc(answer))
+	case "json":
+		return serveJSON(ln)
+	case "proxy":
+		return serveProxy(ln, stack)
 	case "fasthttp":
 		return (&fasthttp.Server{Handler: answerFast, NoDefaultServerHeader: true}).Serve(ln)
 	case "stream":
 		return stream.Serve(ln)
 	}
-	return fmt.Errorf("--server %q is unknown; use http, fasthttp, gnet or stream", *kind)
+	return fmt.Errorf("--server %q is unknown; use http, json, proxy, fasthttp, gnet or stream", *kind)
 }
 
 func openStack() (*libos.Stack, error) {

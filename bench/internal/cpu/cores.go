@@ -4,6 +4,7 @@ package cpu
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -50,6 +51,17 @@ func (c Cores) Load(before, after Times) measure.CoreLoad {
 		return measure.CoreLoad{}
 	}
 	return measure.CoreLoad{Busy: busy / total, Softirq: softirq / total, Stolen: stolen / total}
+}
+
+// Unused returns how long a core was idle or stolen between two readings, on average. The kernel
+// measures these times, whereas it only samples the others at each tick.
+func (c Cores) Unused(before, after Times) time.Duration {
+	var seconds float64
+	for _, core := range c {
+		b, a := before[int64(core)], after[int64(core)]
+		seconds += a.Idle + a.Iowait + a.Steal - b.Idle - b.Iowait - b.Steal
+	}
+	return time.Duration(seconds * float64(time.Second) / float64(len(c)))
 }
 
 // busyTime leaves guests out, as the kernel counts them in User and Nice too.

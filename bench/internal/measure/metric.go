@@ -35,6 +35,10 @@ var (
 	CPUPerRequest = &Metric{Name: "CPU/request", Format: formatSeconds, Of: func(s Sample) float64 {
 		return quotient(s.Usage.ServerCPU.Seconds(), float64(s.Traffic.Requests))
 	}}
+	// CorePerRequest counts all that the server's cores did, in the kernel's threads and interrupts too.
+	CorePerRequest = &Metric{Name: "core/request", Format: formatSeconds, Of: func(s Sample) float64 {
+		return quotient((s.Usage.Elapsed - s.Usage.ServerUnused).Seconds(), float64(s.Traffic.Requests))
+	}}
 	CPUShare = &Metric{Name: "CPU share", Format: formatFineShare, mayBeZero: true, Of: func(s Sample) float64 {
 		return quotient(s.Usage.ServerCPU.Seconds(), s.Usage.Elapsed.Seconds())
 	}}

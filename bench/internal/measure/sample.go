@@ -45,6 +45,8 @@ type Usage struct {
 	NetdCPU     time.Duration `json:"netd_cpu_ns,omitempty"`
 	ServerCores CoreLoad      `json:"server_cores"`
 	LoadCores   CoreLoad      `json:"load_cores"`
+	// ServerUnused is how long a server core was idle or stolen, on average.
+	ServerUnused time.Duration `json:"server_unused_ns"`
 	// ServerMemory adds up the resident sets of the server's processes, at the round's end.
 	ServerMemory int64 `json:"server_memory_bytes,omitempty"`
 }

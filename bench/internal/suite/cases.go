@@ -27,6 +27,9 @@ func Cases(w *Workspace) []Case {
 		group("contention", w.contentionCases()),
 		group("servers", w.webCases(), w.keyValueCases(), w.mixedCases(), w.pingPongCases()),
 		group("programs", w.programCases()),
+		group("everyday", w.everydayCases()),
+		group("core", w.coreCases()),
+		group("interfaces", w.interfaceCases()),
 		group("storage", w.diskCases(), w.durableCases(), w.nfsCases()),
 	)
 }

@@ -41,22 +41,24 @@ func contentions() []contention {
 	}
 }
 
+// transferLoad is an upload, a download or a UDP echo for the program contended.
+func (w *Workspace) transferLoad(kind string) load {
+	return programLoad{parse: parseSample, served: true, command: func(r *rig, d time.Duration) []string {
+		return w.program("bench/transfer", "--kind", kind, "--server", r.target(), "--duration", d.String()).Args
+	}}
+}
+
 // contentionCases are each kind of traffic beside each contention.
 func (w *Workspace) contentionCases() (cases []Case) {
-	transfer := func(kind string) load {
-		return programLoad{parse: parseSample, served: true, command: func(r *rig, d time.Duration) []string {
-			return w.program("bench/transfer", "--kind", kind, "--server", r.target(), "--duration", d.String()).Args
-		}}
-	}
 	traffic := []struct {
 		name, title string
 		main        *measure.Metric
 		load        load
 	}{
 		{"requests", "13 B, 256 connections", measure.Rate, wrkLoad{page: helloPage, connections: 256}},
-		{"upload", "one upload, timed in pieces of 16 MiB", measure.Throughput, transfer("upload")},
-		{"download", "one download, timed in pieces of 16 MiB", measure.Throughput, transfer("download")},
-		{"udp", "a UDP echo of 64 datagrams at a time", measure.Rate, transfer("udp")},
+		{"upload", "one upload, timed in pieces of 16 MiB", measure.Throughput, w.transferLoad("upload")},
+		{"download", "one download, timed in pieces of 16 MiB", measure.Throughput, w.transferLoad("download")},
+		{"udp", "a UDP echo of 64 datagrams at a time", measure.Rate, w.transferLoad("udp")},
 	}
 	for _, c := range contentions() {
 		server := withEnv(w.program("bench/contended", append([]string{"--listen", listenAddr}, c.args...)...), c.env...)

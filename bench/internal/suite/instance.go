@@ -208,6 +208,7 @@ func (s *instance) sample(ctx context.Context, d time.Duration) (measure.Sample,
 		ServerMemory: memory,
 		NetdCPU:      after.netd - before.netd,
 		ServerCores:  s.cores.Load(before.cores, after.cores),
+		ServerUnused: s.cores.Unused(before.cores, after.cores),
 		LoadCores:    loadCore.Load(before.cores, after.cores),
 	}
 	return sample, err

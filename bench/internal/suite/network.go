@@ -20,6 +20,7 @@ var dedicatedAddr = netip.MustParsePrefix("198.18.0.10/24")
 // A network is a network server on a rig's link.
 type network struct {
 	program string
+	args    []string
 	// lends offers dedicatedAddr and a bridged rig's vfLink.
 	lends bool
 	// direct moves the switchable program to the VF before any load.
@@ -30,7 +31,7 @@ type network struct {
 
 // start returns once netd answers and all bystanders listen.
 func (n *network) start(ctx context.Context, s *instance, wrapper []string) (err error) {
-	args := []string{n.program, "netd", "--link", s.rig.link, "--addr", s.rig.duetAddr()}
+	args := append([]string{n.program, "netd", "--link", s.rig.link, "--addr", s.rig.duetAddr()}, n.args...)
 	if n.lends {
 		args = append(args, "--vf", vfLink, "--pool", fmt.Sprintf("%s-%[1]s", dedicatedAddr.Addr()))
 	}

@@ -60,6 +60,9 @@ func (r *rig) duetAddr() string {
 	if r.addr == testnet.KernelAddr.Addr() && r.link != "kernel" {
 		return "host"
 	}
+	if r.addr.Is6() {
+		return testnet.DuetAddr6.String()
+	}
 	return testnet.DuetAddr.String()
 }
 

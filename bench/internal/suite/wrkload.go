@@ -4,6 +4,9 @@ package suite
 
 import (
 	"context"
+	"crypto/tls"
+	"net"
+	"strings"
 	"time"
 
 	"github.com/duet/duet/bench/internal/measure"
@@ -18,6 +21,7 @@ type wrkLoad struct {
 	page        page
 	connections int
 	headers     []string
+	tls         bool
 }
 
 func (wrkLoad) programs() []string            { return []string{"wrk"} }
@@ -28,11 +32,23 @@ type wrkDriver struct {
 	rig *rig
 }
 
-func (w wrkDriver) check(ctx context.Context) error { return w.page.check(ctx, w.rig) }
-func (wrkDriver) close()                            {}
+func (wrkDriver) close() {}
+
+func (w wrkDriver) check(ctx context.Context) error {
+	if !w.tls {
+		return w.page.check(ctx, w.rig)
+	}
+	return converse(ctx, w.rig, port, func(c net.Conn) error {
+		return w.page.fetch(tls.Client(c, &tls.Config{InsecureSkipVerify: true})) // the certificate is the case's own
+	})
+}
 
 func (w wrkDriver) drive(ctx context.Context, d time.Duration) (measure.Sample, error) {
-	command := wrk.Command(w.page.url(w.rig), w.connections, d+overtime, w.headers...)
+	url := w.page.url(w.rig)
+	if w.tls {
+		url = strings.Replace(url, "http", "https", 1)
+	}
+	command := wrk.Command(url, w.connections, d+overtime, w.headers...)
 	output, _, err := generateFor(ctx, w.rig, command, max(d-wrkLag, wrkLag))
 	if err != nil {
 		return measure.Sample{}, err
