@@ -22,7 +22,8 @@
 // not checked. New files belong to the process's user and group. They get
 // their directory's default access control list, or else [Config.Umask] applies.
 //
-// A change is durable once [File.Sync], [FS.Sync] or [FS.Close] has returned,
+// As on Linux, a change that has returned survives the death of the process. It
+// survives a power cut once [File.Sync], [FS.Sync] or [FS.Close] has returned,
 // and otherwise after about five seconds. While the device is away, calls on a
 // writable volume wait for it; see [Config.MaxOutage].
 //

@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/duet/duet/ext4/internal/finisher"
 	"github.com/duet/duet/ext4/internal/handle"
 	"github.com/duet/duet/ext4/internal/volume"
 )
@@ -48,6 +49,9 @@ type Config struct {
 	// Umask is taken from the permissions of new files and directories, except
 	// where a default access control list decides them. See umask(2).
 	Umask fs.FileMode
+	// Volatile lets changes that were not synced be lost when the process ends without [FS.Close].
+	// The volume then starts no finisher, and never commits a change only because it has none.
+	Volatile bool
 }
 
 type hidden = handle.Handle
@@ -72,13 +76,22 @@ var _ interface {
 // [Usage.ReadOnlyCause] says why. If another machine has a volume with the feature
 // mmp, the error matches [syscall.EBUSY].
 //
+// A writable volume starts a finisher process, which commits what the program
+// had not if the program ends without [FS.Close]. Where none can run, as on a
+// Device that is not an *nvme.Device, each change is committed before its call
+// returns, and a warning is logged once. See also [Config.Volatile].
+//
 // On an image file, the FS takes a lease (see fcntl(2)), so the process receives
 // SIGIO when another opens the file.
 func Open(dev Device) (*FS, error) { return Config{}.Open(dev) }
 
 // Open is [Open] with this configuration.
 func (c Config) Open(dev Device) (*FS, error) {
-	v, err := volume.Open(dev, volume.Options{ReadOnly: c.ReadOnly, CacheBytes: c.CacheBytes, MaxOutage: c.MaxOutage})
+	open := finisher.Open
+	if c.Volatile {
+		open = volume.Open
+	}
+	v, err := open(dev, volume.Options{ReadOnly: c.ReadOnly, CacheBytes: c.CacheBytes, MaxOutage: c.MaxOutage})
 	if err != nil {
 		return nil, err
 	}

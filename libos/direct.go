@@ -6,6 +6,7 @@ import (
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/internal/finisher/launch"
 	"github.com/duet/duet/internal/finisher/standby"
 	"github.com/duet/duet/libos/internal/engine"
 	"github.com/duet/duet/nic"
@@ -88,6 +89,6 @@ func (s *settings) startOnDirectLink(config engine.Config, prepare func(nic.Link
 		return nil, err
 	}
 	inheritance.Commit()
-	standby.WarnOfSupervisor(config.Logger)
+	launch.WarnOfSupervisor(config.Logger)
 	return e, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/duet/duet/internal/finisher/devices"
 	"github.com/duet/duet/nvme/internal/block"
 )
 
@@ -26,6 +27,7 @@ const (
 // A Device is an open drive, target or file. Any goroutine may call it.
 type Device struct {
 	labelled
+	inheritable
 	url     string
 	driver  block.Driver
 	info    Info
@@ -209,6 +211,7 @@ func (d *Device) forget(q *Queue) {
 // Close waits for the calls and commands in progress, closes every queue and
 // releases the device. It does not flush: call Sync first.
 func (d *Device) Close() error {
+	devices.Of(d).Closing()
 	d.inUse.Lock()
 	wasClosed := d.closed
 	d.closed = true

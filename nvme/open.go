@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/url"
 	"strconv"
 	"strings"
@@ -57,7 +58,14 @@ func (c Config) open(url string, claim bool) (*Device, error) {
 		return nil, err
 	}
 	config.Unclaimed = !claim || at.partition != 0
-	driver, err := transports[at.scheme](at.target, at.options, config)
+	if !claim {
+		return c.openTransport(url, at, config, false)
+	}
+	return openAfterFinisher(at, config.Timeout, func() (*Device, error) { return c.openTransport(url, at, config, true) })
+}
+
+func (c Config) openTransport(url string, at location, config block.Config, claim bool) (*Device, error) {
+	driver, err := transports[at.scheme](at.target, maps.Clone(at.options), config)
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +83,7 @@ func (c Config) open(url string, claim bool) (*Device, error) {
 		d.info.Discard, d.shared.splitter.info.Discard = false, false
 	}
 	d.attachLabel(at)
+	d.offerHandover(at, c.Dial != nil)
 	return d, nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/finisher/launch"
 	"github.com/duet/duet/internal/finisher/standby"
 )
 
@@ -72,8 +73,8 @@ func startProgram(args []string, terminal terminal) (pid int, err error) {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), standby.AwaitedVariable+"=1")
-	if os.Getpid() == 1 || !standby.IsService() { // systemd would still kill the finisher
-		cmd.Env = append(cmd.Env, standby.SetUpVariable+"=1")
+	if os.Getpid() == 1 || !launch.IsService() { // systemd would still kill the finisher
+		cmd.Env = append(cmd.Env, launch.SetUpVariable+"=1")
 	}
 	// In a group of its own, the program gets a terminal's signals once and not twice.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: terminal.owned}
@@ -102,7 +103,7 @@ func hasFinisher() bool {
 	self, _ := fs.ReadLink(proc, "self") // /proc may number processes as another namespace does
 	entries, _ := fs.ReadDir(proc, ".")
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		name, parent := standby.NameAndParent(proc, entry.Name())
-		return name == standby.ProcessName && parent == self
+		name, parent := launch.NameAndParent(proc, entry.Name())
+		return name == launch.ProcessName && parent == self
 	})
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/duet/duet/internal/finisher/standby"
+	"github.com/duet/duet/internal/finisher/launch"
 	"github.com/duet/duet/internal/testkit/testenv"
 	"github.com/duet/duet/internal/testkit/testnet"
 )
@@ -150,7 +150,7 @@ func TestPrivilegedExecutablesFinishAndGiveNothingAway(t *testing.T) {
 			cmd.Env = append(cmd.Env, "PATH="+binDir)
 			require.NoError(t, exec.Command(grant[0], append(grant[1:], cmd.Path)...).Run())
 
-			posing := asNobody(&exec.Cmd{Path: cmd.Path, Args: []string{standby.ProcessName}})
+			posing := asNobody(&exec.Cmd{Path: cmd.Path, Args: []string{launch.ProcessName}})
 			output, err := r.server.Namespace.Run(posing)
 			assert.Error(t, err)
 			assert.Contains(t, output, "only a Duet program starts this process")

@@ -19,7 +19,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/duet/duet/internal/finisher/standby"
+	"github.com/duet/duet/internal/finisher/launch"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 )
 
@@ -94,7 +94,7 @@ func (r *rig) finishers(t *testing.T) (pids []int) {
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
 		name, _ := os.ReadFile(dir + "/comm")
-		if its, _ := os.Readlink(dir + "/ns/net"); its == namespace && strings.TrimSpace(string(name)) == standby.ProcessName {
+		if its, _ := os.Readlink(dir + "/ns/net"); its == namespace && strings.TrimSpace(string(name)) == launch.ProcessName {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
 			pids = append(pids, pid)
 		}

@@ -2,8 +2,8 @@ package datacache
 
 import "github.com/duet/duet/ext4/internal/disk"
 
-// Write stores p at an offset on the disk. If the blocks are fresh, their parts
-// outside p become zeroes; otherwise those are kept.
+// Write stores p at an offset on the disk. If the blocks are fresh, their parts outside p become
+// zeroes; otherwise those are kept. If p is Large, the disk has its whole blocks when Write returns.
 func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 	direct := len(p) >= Large
 	for len(p) > 0 {
@@ -14,11 +14,9 @@ func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 		case skip > 0 || n == 0:
 			n = min(len(p), c.blockSize-skip)
 			err = c.writePart(p[:n], block, skip, fresh)
-		case direct && c.invalidate(block, n/c.blockSize):
-			err = c.disk.Write(p[:n], block)
-			c.InvalidateSnapshot()
+		case direct:
+			err = c.writeThrough(p[:n], block)
 		default:
-			n, direct = min(n, Large), false
 			err = c.writeWhole(p[:n], block)
 		}
 		if err != nil {
@@ -27,6 +25,16 @@ func (c *Cache) Write(p []byte, off int64, fresh bool) error {
 		p, off = p[n:], off+int64(n)
 	}
 	return nil
+}
+
+func (c *Cache) writeThrough(p []byte, block uint64) error {
+	for !c.invalidate(block, len(p)/c.blockSize) {
+		if err := c.Writeback(); err != nil {
+			return err
+		}
+	}
+	defer c.InvalidateSnapshot()
+	return c.disk.Write(p, block)
 }
 
 // invalidate forgets blocks that are about to be written past the cache. It refuses

@@ -28,6 +28,8 @@ type Disk struct {
 	OnDamage func()
 	// Snapshots is told of every write.
 	Snapshots *cow.Tracker
+	// BeforeWrite, if set, is told of each write before the device is. Set it before the Disk is shared.
+	BeforeWrite func(p []byte, block uint64)
 
 	device    Device
 	blockSize int
@@ -118,6 +120,9 @@ func (d *Disk) beginWrite(block uint64, size int) *sync.WaitGroup {
 func (d *Disk) writeDevice(p []byte, block uint64) error {
 	defer d.beginWrite(block, len(p)).Done()
 	defer d.written.Add(1)
+	if d.BeforeWrite != nil {
+		d.BeforeWrite(p, block)
+	}
 	if n, err := d.device.WriteAt(p, int64(block)*int64(d.blockSize)); err != nil || n < len(p) {
 		return fmt.Errorf("write block %d: %w", block, cmp.Or(err, io.ErrShortWrite))
 	}

@@ -7,11 +7,15 @@ import (
 	"github.com/duet/duet/ext4/internal/disk"
 	"github.com/duet/duet/ext4/internal/layout"
 	"github.com/duet/duet/ext4/internal/lru"
+	"github.com/duet/duet/ext4/internal/redo"
 )
 
 // A Cache is the metadata of one volume. The newest version of a block is the first that is found in: the
 // recently used buffers, the running transaction, the committing one, the logged blocks, and the disk.
 type Cache struct {
+	// Redo, if set before the first step, records every step until it is committed.
+	Redo *redo.Log
+
 	// OnEditInode runs before a step first changes an inode. Set it before the first step.
 	OnEditInode func(ino uint32)
 

@@ -79,6 +79,10 @@ func (c *Cache) keepStep() {
 	}
 	for _, e := range s.edits {
 		e.setChecksum(c.geo)
+		if t.dirty[e.Block] == nil {
+			e.before = nil // so that the log does not depend on what the disk has
+		}
+		c.Redo.Metadata(e.Block, e.Data, e.before)
 		t.dirty[e.Block] = e.Buffer
 	}
 	for _, r := range s.freed {
@@ -88,7 +92,11 @@ func (c *Cache) keepStep() {
 			delete(t.dirty, block)
 			t.revoked = append(t.revoked, block)
 		}
+		if r.metadata {
+			c.Redo.FreedMetadata(r.Run)
+		}
 	}
+	c.Redo.EndStep()
 }
 
 func (c *Cache) undoStep() {

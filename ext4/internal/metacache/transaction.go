@@ -72,6 +72,7 @@ func (c *Cache) BeginCommit() (blocks []disk.Block, revoked []uint64) {
 		blocks = append(blocks, disk.Block{Number: block, Data: t.images[block]})
 	}
 	t.dirty = nil
+	c.Redo.BeginCommit()
 	return blocks, t.revoked
 }
 
@@ -82,6 +83,7 @@ func (c *Cache) EndCommit() {
 		delete(c.logged, block)
 	}
 	c.committing = nil
+	c.Redo.EndCommit()
 }
 
 // LoggedLen is the length of Logged, and may be called in the same way.

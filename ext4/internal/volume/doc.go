@@ -20,6 +20,7 @@
 //	alloc       free blocks and inodes
 //	metacache   metadata in memory, and its changes in steps and transactions
 //	datacache   file contents that are yet to be written
+//	redo        uncommitted changes, for a process that outlives this one
 //	jbd2, mmp   the journal's format; the claim against other machines
 //	disk        the device, its outages and its other users
 //	cow         snapshots of the device for other programs

@@ -3,6 +3,7 @@ package volume
 import (
 	"cmp"
 	"errors"
+	"io"
 	"math"
 	"time"
 
@@ -33,9 +34,13 @@ type Options struct {
 	// MaxOutage is how long a call on a writable volume goes on trying while the
 	// device is away. Zero means without limit, and a negative value not at all.
 	MaxOutage time.Duration
+	// Survival may be nil.
+	Survival *Survival
 
 	// mmpSecond is the unit of time of the feature mmp, if it is not a second.
 	mmpSecond time.Duration
+	// finishes is the log of a dead program. Open commits it, and gives errRedone.
+	finishes *io.SectionReader
 }
 
 // An opener holds what only Open needs.
@@ -77,6 +82,7 @@ func Open(device Device, options Options) (*Volume, error) {
 	v := assemble(geo, disk.New(device, geo.BlockSize), budget)
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.survival = cmp.Or(options.Survival, new(Survival))
 	v.readOnly, v.closed = readOnly, true // prepareForWriter must not use a volume that is not ready
 	if err := (&opener{Volume: v, device: device, options: options}).openUnlocking(super); err != nil {
 		return nil, err

@@ -70,12 +70,17 @@ func (o *opener) locateJournal(ino uint32) ([]layout.Extent, error) {
 func (o *opener) recoverUnlocking() error {
 	o.maxDirty = min(o.journal.Capacity(), o.cache.Limit()) / 4
 	o.committer = commit.New(&o.mu, o.geo, o.disk, o.journal, o.cache, o.data, o.alloc)
-	if o.unclean {
-		if err := o.committer.Replay(o.recovery, alloc.ZonesOf(nil, o.journalExtents)); err != nil {
-			return err
-		}
+	if o.options.finishes != nil {
+		return o.redoUnlocking()
 	}
-	err := o.orphans.Load()
+	err := o.replay()
+	if err == nil {
+		err = o.startLog()
+	}
+	if err != nil {
+		return err
+	}
+	err = o.orphans.Load()
 	if err == nil {
 		err = o.clearOrphansUnlocking()
 	}
@@ -86,6 +91,13 @@ func (o *opener) recoverUnlocking() error {
 		o.readOnly, err = err, nil
 	}
 	return err
+}
+
+func (o *opener) replay() error {
+	if !o.unclean {
+		return nil
+	}
+	return o.committer.Replay(o.recovery, alloc.ZonesOf(nil, o.journalExtents))
 }
 
 // clearOrphanFileUnlocking empties the file in which newer versions of Linux record orphans, by way of the list.

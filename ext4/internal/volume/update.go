@@ -13,7 +13,7 @@ const commitInterval = 5 * time.Second
 // will free, it commits and runs change again. The lock is never released during change.
 func (v *Volume) updateUnlocking(change func() error) error {
 	for retried := false; ; retried = true {
-		for v.cache.Running().Size(v.geo) >= v.maxDirty && v.writable() == nil {
+		for (v.cache.Running().Size(v.geo) >= v.maxDirty || v.cache.Redo.Full()) && v.writable() == nil {
 			if err := v.committer.CommitUnlocking(); err != nil {
 				return err
 			}
@@ -22,6 +22,9 @@ func (v *Volume) updateUnlocking(change func() error) error {
 			return err
 		}
 		err := v.step(change)
+		if err == nil && (v.survival.CommitsEachChange.Load() || v.cache.Redo.Overflowed()) {
+			return v.committer.CommitUnlocking()
+		}
 		if retried || !errors.Is(err, syscall.ENOSPC) || !v.cache.Freeing() {
 			return err
 		}

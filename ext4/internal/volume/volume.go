@@ -52,6 +52,7 @@ type Volume struct {
 	data     *datacache.Cache
 	warm     warmCache
 	claim    deviceClaim
+	survival *Survival
 	root     Node
 	readOnly error // why the volume was not opened for writing
 	maxDirty int   // the blocks in a transaction, give or take a step
@@ -148,6 +149,9 @@ func (v *Volume) Close() error {
 		return fs.ErrClosed
 	}
 	v.closed = true
+	if v.survival.Closed != nil {
+		defer v.survival.Closed()
+	}
 	for v.calls > 0 {
 		v.callEnded.Wait()
 	}

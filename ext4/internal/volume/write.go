@@ -6,10 +6,12 @@ import (
 	"math"
 	"syscall"
 
+	"github.com/duet/duet/ext4/internal/datacache"
 	"github.com/duet/duet/ext4/internal/extent"
 	"github.com/duet/duet/ext4/internal/inode"
 	"github.com/duet/duet/ext4/internal/layout"
 	"github.com/duet/duet/ext4/internal/metacache"
+	"github.com/duet/duet/ext4/internal/redo"
 )
 
 // atEnd is the offset of an append.
@@ -119,6 +121,9 @@ func (v *Volume) widenRangeUnlocking(in inode.Inode, narrow *blockRange) (*block
 // writePieceUnlocking writes as much of p as is contiguous on the disk. New blocks
 // join the file only once they hold the data, so no commit can show their old contents.
 func (v *Volume) writePieceUnlocking(ino uint32, p []byte, off int64) (int, error) {
+	if v.survival.LogsLargeWrites {
+		p = p[:min(len(p), redo.MaxContents)]
+	}
 	m, err := v.planWrite(ino, v.geo.BlockOf(off), v.geo.BlocksFor(off+int64(len(p))))
 	if errors.Is(err, syscall.ENOSPC) && v.cache.Freeing() {
 		if err = v.committer.CommitUnlocking(); err == nil {
@@ -140,9 +145,16 @@ func (v *Volume) writePieceUnlocking(ino uint32, p []byte, off int64) (int, erro
 
 // storeUnlocking writes p at an offset of a file that m maps, and then runs record as a step.
 func (v *Volume) storeUnlocking(p []byte, m extent.Mapping, off int64, record func() error) error {
-	err := v.runUnlocking(func() error { return v.data.Write(p, v.geo.Bytes(m.Start)+off-v.geo.Bytes(m.Logical), !m.HasData()) })
+	at, fresh := v.geo.Bytes(m.Start)+off-v.geo.Bytes(m.Logical), !m.HasData()
+	err := v.runUnlocking(func() error { return v.data.Write(p, at, fresh) })
 	if err == nil {
-		err = v.updateUnlocking(record)
+		err = v.updateUnlocking(func() error {
+			err := record()
+			if err == nil { // nothing can undo the step now
+				v.cache.Redo.Contents(p, at, fresh, len(p) >= datacache.Large && !v.survival.LogsLargeWrites)
+			}
+			return err
+		})
 	}
 	if err != nil {
 		v.data.InvalidateSnapshot() // the blocks may be free again, and data journaling must not log them

@@ -4,21 +4,17 @@ package standby
 
 import (
 	"errors"
-	"log/slog"
 
 	"github.com/duet/duet/internal/system/unixmsg"
 )
 
 // No direct link opens on other systems.
 type child struct {
-	conn   *unixmsg.Conn[order, report]
-	exited chan struct{}
+	Conn   *unixmsg.Conn[order, report]
+	Exited chan struct{}
 }
 
 func (*Finisher) startChild() (*child, error) { return nil, errors.ErrUnsupported }
 
-func (*child) stop()   {}
-func (*child) hangUp() {}
-
-// WarnOfSupervisor does nothing.
-func WarnOfSupervisor(*slog.Logger) {}
+func (*child) Stop()   {}
+func (*child) HangUp() {}

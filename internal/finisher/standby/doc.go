@@ -2,7 +2,7 @@
 // handle on it. The process sleeps until the program has ended, finishes its
 // streams on its link, and gives both up to a successor if one comes.
 //
-// A program that imports this package can be that process: started under the name
-// [ProcessName], it enters the finisher while this package is initialised, and
+// A program that imports this package can be that process: started by package
+// launch, it enters the finisher while this package is initialised, and
 // never reaches main. Any goroutine may use a [Finisher].
 package standby

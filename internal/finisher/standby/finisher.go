@@ -58,7 +58,7 @@ func (f *Finisher) SetLink(link nic.Link) {
 		f.restart.Stop()
 	}
 	if f.child != nil {
-		f.child.stop()
+		f.child.Stop()
 	}
 	f.link, f.child, f.delay = link, nil, firstRestartDelay
 	f.start()
@@ -76,9 +76,9 @@ func (f *Finisher) Leave(blobs []*connmem.Hold) {
 	}
 	_ = link.Close()
 	if c != nil {
-		c.hangUp()
+		c.HangUp()
 		go func() {
-			<-c.exited
+			<-c.Exited
 			runtime.KeepAlive(blobs)
 		}()
 	}
@@ -92,8 +92,8 @@ func (f *Finisher) SetAddressing(n Addressing) {
 		return
 	}
 	f.addressing = n
-	if f.child != nil && f.child.conn.Send(order{Network: &n}) != nil {
-		f.child.stop() // its replacement is sent the new state
+	if f.child != nil && f.child.Conn.Send(order{Network: &n}) != nil {
+		f.child.Stop() // its replacement is sent the new state
 	}
 }
 
@@ -126,13 +126,13 @@ func (f *Finisher) startLater() {
 }
 
 func (f *Finisher) watch(c *child, began time.Time) {
-	<-c.exited
+	<-c.Exited
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.child != c {
 		return
 	}
-	c.stop()
+	c.Stop()
 	f.child = nil
 	if time.Since(began) > time.Second {
 		f.delay = firstRestartDelay

@@ -3,6 +3,7 @@ package standby
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"runtime"
 	"sync"
@@ -10,10 +11,10 @@ import (
 
 	"github.com/duet/duet/internal/finisher"
 	"github.com/duet/duet/internal/finisher/connmem"
+	"github.com/duet/duet/internal/finisher/launch"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/nic/dpdk"
 	"github.com/duet/duet/nic/driver"
-	"github.com/duet/duet/nic/driver/handover"
 	"github.com/duet/duet/nic/links"
 )
 
@@ -25,7 +26,7 @@ const (
 
 // A process is the state of the finisher itself.
 type process struct {
-	program    *program
+	program    *launch.Program
 	successors <-chan *links.Successor
 	successor  *links.Successor // the one that is waiting, if any
 	device     device
@@ -35,16 +36,8 @@ type process struct {
 }
 
 // standBy is the finisher process's main function.
-func standBy() error {
-	duplicate, err := handover.Duplicate(programSocketFD) // which stays open for program.Ending
-	if err != nil {
-		return err
-	}
-	socket, err := connOf(duplicate)
-	if err != nil {
-		return err
-	}
-	conn, p := unixmsg.AcceptingDescriptors[report, order](socket), &process{program: watchProgram()}
+func standBy(socket *net.UnixConn, program *launch.Program) error {
+	conn, p := unixmsg.AcceptingDescriptors[report, order](socket), &process{program: program}
 	if err := conn.Send(report{Protocol: protocol, Format: links.StreamFormat, DPDK: dpdk.Built}); err != nil {
 		return err
 	}
@@ -86,7 +79,7 @@ func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 	}
 	last := len(streams) - 1
 	p.streams = streams[:last]
-	predecessor, err := connOf(streams[last])
+	predecessor, err := launch.ConnOf(streams[last])
 	if err == nil {
 		links.Commit(predecessor)
 	}
@@ -104,7 +97,7 @@ func (p *process) follow(conn *unixmsg.Conn[report, order]) (leave bool) {
 		unixmsg.CloseAll(descriptors)
 		switch {
 		case err != nil:
-			p.program.end()
+			p.program.End()
 			return false
 		case o.Leave:
 			return true
@@ -129,7 +122,7 @@ func (p *process) finish() error {
 			_ = finisher.Run(context.Background(), p.device.link, p.stackConfig()) // or else the lease expires
 		}
 	}
-	p.program.awaitGone()
+	p.program.AwaitGone()
 	p.device.abandon()
 	runtime.KeepAlive(p.successor) // the successor takes the end of its connection to mean that the link is free
 	return err
@@ -180,7 +173,7 @@ func (p *process) flows() (flows []driver.Flow) {
 
 func (p *process) open() error {
 	if len(p.device.share.Descriptors) == 0 {
-		p.program.awaitGone()
+		p.program.AwaitGone()
 	}
 	return p.device.open()
 }
@@ -250,7 +243,7 @@ func (p *process) runUntil(ctx context.Context) error {
 
 // offer passes the streams and the link to the successor, and reports whether it took them.
 func (p *process) offer() (taken bool) {
-	p.program.awaitGone()
+	p.program.AwaitGone()
 	streams := links.Streams{Descriptors: p.streams, Addrs: p.addressing.Addrs, Routes: p.addressing.Routes}
 	return p.successor.Offer(streams, p.device.claim)
 }

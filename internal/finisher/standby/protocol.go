@@ -9,23 +9,11 @@ import (
 	"github.com/duet/duet/nic/links"
 )
 
-// ProcessName is the finisher's first argument, and its name in ps.
-const ProcessName = "duet-finisher"
-
-// markVariable marks the process too, since an emulator may replace the first argument.
-const markVariable = "DUET_IS_FINISHER"
-
 // AwaitedVariable is set by whoever waits for the finisher, which then does not wait long for peers to close.
 const AwaitedVariable = "DUET_FINISHER_AWAITED"
 
 // protocol must change with these messages, and with the format of any driver's handover or claim.
 const protocol = 2
-
-// The descriptors that the process starts with.
-const (
-	programSocketFD = 3 + iota
-	programStatusFD // the program's /proc/self/status
-)
 
 // A report is sent by the finisher when it starts, and again when it stands by.
 type report struct {

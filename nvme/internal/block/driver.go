@@ -72,6 +72,12 @@ type HealthReporter interface {
 	Health() (Health, error)
 }
 
+// A Sharer is a Driver on an open file, which a finisher can share with the program.
+type Sharer interface {
+	// Descriptors returns those of a devices.Handover. They are valid until Close.
+	Descriptors() []int
+}
+
 // A PartitionClaimer is a Driver whose partitions different programs can hold.
 type PartitionClaimer interface {
 	// ClaimPartition keeps others from the partition, and from the device as a whole, until Close.

@@ -22,6 +22,8 @@ type driver struct {
 	memory []byte
 	// kernelPartitions keep the kernel from mounting the partition that was claimed.
 	kernelPartitions []*os.File
+	// Each io_uring holds the write end of this pipe, so it ends only when no command of this process can still run.
+	pipeReader, pipeWriter *os.File
 }
 
 // Open opens the file or block device at path, which must exist.
@@ -75,7 +77,20 @@ func (d *driver) setUp(o options, config block.Config) error {
 	if err != nil {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", config.Memory, err)
 	}
-	return nil
+	d.pipeReader, d.pipeWriter, err = os.Pipe()
+	if err != nil {
+		_ = unix.Munmap(d.memory)
+	}
+	return err
+}
+
+// Descriptors implements [block.Sharer].
+func (d *driver) Descriptors() []int {
+	descriptors := []int{d.fd, int(d.pipeReader.Fd())}
+	for _, f := range d.kernelPartitions {
+		descriptors = append(descriptors, int(f.Fd()))
+	}
+	return descriptors
 }
 
 func (d *driver) Info() block.Info { return d.info }
@@ -93,6 +108,7 @@ func (d *driver) NewQueue() (block.Queue, error) {
 func (d *driver) Close() error {
 	d.releaseKernelPartitions()
 	release(d.file)
+	_, _ = d.pipeReader.Close(), d.pipeWriter.Close()
 	return unix.Munmap(d.memory)
 }
 

@@ -32,6 +32,7 @@ const (
 
 	registerBuffers   = 0
 	unregisterBuffers = 1
+	registerFiles     = 2
 
 	submissionsOffset = 0x10000000
 )
@@ -146,6 +147,11 @@ func (r *ring) register(memory []byte) bool {
 	buffer.SetLen(len(memory))
 	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_REGISTER, uintptr(r.fd), registerBuffers, uintptr(unsafe.Pointer(&buffer)), 1, 0, 0)
 	return errno == 0
+}
+
+// hold keeps a file open until the kernel frees the ring, which it does after the last command has ended.
+func (r *ring) hold(fd int32) {
+	_, _, _ = unix.Syscall6(unix.SYS_IO_URING_REGISTER, uintptr(r.fd), registerFiles, uintptr(unsafe.Pointer(&fd)), 1, 0, 0)
 }
 
 // next returns the entry to fill. The caller keeps within the ring's depth.

@@ -64,6 +64,7 @@ func newUringQueue(d *driver) (block.Queue, error) {
 		mayBlock: runtime.GOMAXPROCS(0) > 1,
 		armed:    make(chan struct{}, 1),
 	}
+	r.hold(int32(d.pipeWriter.Fd()))
 	if len(d.memory) <= maxPinned && r.register(d.memory) {
 		q.readOp, q.writeOp = opReadFixed, opWriteFixed
 	}

@@ -1,4 +1,4 @@
-package standby
+package launch
 
 import (
 	"os"
@@ -13,18 +13,19 @@ import (
 // closingTime is how long a process is assumed to take to close its descriptors, on kernels without pidfd_open (before 5.3).
 const closingTime = 50 * time.Millisecond
 
-// A program is the finisher's view of its parent. It implements links.Program.
-type program struct {
+// A Program is the finisher's view of its parent. It implements links.Program.
+type Program struct {
 	ended chan struct{}
-	end   func()
+	// End says that the program has ended. Call it when its socket has.
+	End func()
 	// gone is closed once the kernel has also closed all its descriptors.
 	gone chan struct{}
 }
 
 // watchProgram does not rely on the end of the socket alone, because a child that the program has forked may keep that open.
-func watchProgram() *program {
-	p := &program{ended: make(chan struct{}), gone: make(chan struct{})}
-	p.end = sync.OnceFunc(func() { close(p.ended) })
+func watchProgram() *Program {
+	p := &Program{ended: make(chan struct{}), gone: make(chan struct{})}
+	p.End = sync.OnceFunc(func() { close(p.ended) })
 	pidfd, err := unix.PidfdOpen(os.Getppid(), 0)
 	go func() {
 		defer close(p.gone)
@@ -36,14 +37,16 @@ func watchProgram() *program {
 		for ready := 0; ready <= 0; {
 			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
 		}
-		p.end()
+		p.End()
 	}()
 	return p
 }
 
-func (p *program) Ended() <-chan struct{} { return p.ended }
+// Ended is closed once the program has ended.
+func (p *Program) Ended() <-chan struct{} { return p.ended }
 
-func (p *program) Ending() bool {
+// Ending reports that the program has ended, or is about to.
+func (p *Program) Ending() bool {
 	select {
 	case <-p.ended:
 		return true
@@ -53,8 +56,8 @@ func (p *program) Ending() bool {
 	}
 }
 
-// awaitGone waits until the program no longer has the device open. One that has called exec closed it then.
-func (p *program) awaitGone() {
+// AwaitGone waits until the program no longer has the device open. One that has called exec closed it then.
+func (p *Program) AwaitGone() {
 	const limit = time.Second
 	if isExiting() {
 		select {

@@ -1,7 +1,8 @@
-package standby
+package launch
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -17,7 +18,8 @@ const (
 	containerWarning = "duet: this program's container ends with it, so data that is not yet acknowledged is then lost; " +
 		"start it as `duet run -- PROGRAM`, or use DUET_LINK=shared"
 	serviceWarning = "duet: systemd kills this service's finisher when the program ends, so data that is not yet acknowledged is then lost; " +
-		"give the unit KillMode=process and Environment=" + SetUpVariable + "=1, as packaging/duet-finisher.conf does"
+		serviceAdvice
+	serviceAdvice = "give the unit KillMode=process and Environment=" + SetUpVariable + "=1, as packaging/duet-finisher.conf does"
 )
 
 var warnOnce sync.Once
@@ -29,6 +31,17 @@ func WarnOfSupervisor(logger *slog.Logger) {
 			cmp.Or(logger, slog.Default()).Warn(warning)
 		}
 	})
+}
+
+// CheckSupervisor gives an error if this process's finishers will be killed when it ends.
+func CheckSupervisor() error {
+	switch supervisorWarning(os.Getpid(), os.Getenv, os.DirFS("/proc")) {
+	case containerWarning:
+		return errors.New("this program's container ends with it; start it as `duet run -- PROGRAM`")
+	case serviceWarning:
+		return errors.New("systemd kills what this service leaves behind; " + serviceAdvice)
+	}
+	return nil
 }
 
 func supervisorWarning(pid int, getenv func(string) string, proc fs.FS) string {
