@@ -20,6 +20,7 @@ import (
 
 	"github.com/duet/duet/ext4"
 	"github.com/duet/duet/internal/testkit/testdisk"
+	"github.com/duet/duet/nvme"
 )
 
 func exampleDevice() *testdisk.Memory { return testdisk.NewMemory(testdisk.Empty()) }
@@ -33,8 +34,10 @@ func exampleImage() (image string, remove func()) {
 	return image, func() { _ = os.RemoveAll(dir) }
 }
 
+// open does not let a device in memory commit each change, which would hide a missing sync.
 func open(t *testing.T, dev ext4.Device) *ext4.FS {
-	fsys, err := ext4.Open(dev)
+	_, hasFinisher := dev.(*nvme.Device)
+	fsys, err := ext4.Config{Volatile: !hasFinisher}.Open(dev)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = fsys.Close() })
 	return fsys

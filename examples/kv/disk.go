@@ -40,7 +40,7 @@ func openDisk(s settings, data *store.Store) (d disk, err error) {
 	if err != nil {
 		return d, err
 	}
-	d.volume, err = (ext4.Config{CacheBytes: cacheBytes}).Open(d.device)
+	d.volume, err = ext4.Config{CacheBytes: cacheBytes, Volatile: true}.Open(d.device) // the store syncs all that it writes
 	if err != nil {
 		return d, errors.Join(err, d.device.Close())
 	}

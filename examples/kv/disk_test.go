@@ -58,7 +58,7 @@ type mounted struct {
 
 func mount(t *testing.T, drive *faultdisk.Disk, config wal.Config) (m mounted) {
 	var err error
-	m.volume, err = ext4.Open(drive)
+	m.volume, err = ext4.Config{Volatile: true}.Open(drive)
 	require.NoError(t, err)
 	m.data = store.New(0)
 	m.log, err = openLog(m.volume, config, m.data, false)

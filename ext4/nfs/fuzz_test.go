@@ -86,7 +86,7 @@ func FuzzConnection(f *testing.F) {
 	scratch := &rewindingDisk{Memory: testdisk.NewMemory(image)}
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		defer scratch.rewind(image)
-		fsys, err := ext4.Open(scratch)
+		fsys, err := ext4.Config{Volatile: true}.Open(scratch)
 		require.NoError(t, err)
 		s := newServer(Config{}, fsys, 2049)
 		newConnection(s, scripted{Reader: bytes.NewReader(stream), t: t}, netip.MustParseAddrPort("127.0.0.1:700"), true).serve(t.Context())

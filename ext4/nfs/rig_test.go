@@ -39,7 +39,7 @@ func listen(t testing.TB) net.Listener {
 }
 
 func open(t testing.TB, dev ext4.Device) *ext4.FS {
-	fsys, err := ext4.Open(dev)
+	fsys, err := ext4.Config{Volatile: true}.Open(dev)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = fsys.Close() })
 	return fsys

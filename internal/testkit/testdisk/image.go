@@ -64,7 +64,7 @@ func With(t testing.TB, image string, use func(*ext4.FS)) {
 	dev, err := nvme.Open("file:" + image)
 	require.NoError(t, err)
 	defer dev.Close()
-	fsys, err := ext4.Open(dev)
+	fsys, err := ext4.Config{Volatile: true}.Open(dev)
 	require.NoError(t, err)
 	defer fsys.Close() // for a use that fails
 	use(fsys)
