@@ -163,6 +163,8 @@ func (l *Lease) admitWriter() {
 
 // acquire takes the lease unless another program has the file open. An error means that it never will.
 func (l *Lease) acquire() error {
+	// Without an owner, the kernel would signal the calling thread, which may have ended by then.
+	_, _ = l.fcntl(unix.F_SETOWN, os.Getpid())
 	_, err := l.fcntl(unix.F_SETLEASE, l.kind)
 	if errors.Is(err, unix.EAGAIN) {
 		return nil
