@@ -61,10 +61,14 @@ func (r *rig) adopt(t *testing.T, names map[guest.Slot]string) {
 	for slot, name := range names {
 		link, err := netlink.LinkByName(interfaceIn(t, slot))
 		require.NoError(t, err)
-		require.NoError(t, netlink.LinkSetName(link, name))
-		require.NoError(t, r.servers.Do(func() error { return r.client.Namespace.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
+		r.take(t, link, name)
 	}
 	require.NoError(t, r.servers.Do(func() error { return unix.Mount("sysfs", "/sys", "sysfs", 0, "") }))
+}
+
+func (r *rig) take(t *testing.T, link netlink.Link, name string) {
+	require.NoError(t, netlink.LinkSetName(link, name))
+	require.NoError(t, r.servers.Do(func() error { return r.client.Namespace.Netlink().LinkSetNsPid(link, unix.Gettid()) }))
 }
 
 // shell runs a script as root among the servers, and returns what it printed.

@@ -5,6 +5,7 @@ package guest
 import (
 	"flag"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/testkit/testnet/guest"
@@ -26,6 +28,7 @@ var switchCount = flag.Int("switches", 100, "switches between netd and the virtu
 const (
 	physicalFunction = "eth1"
 	firstVF          = "0000:01:10.0"
+	secondVF         = "0000:01:10.2"
 	firstVFHost      = "198.18.0.10"
 )
 
@@ -34,7 +37,7 @@ var vfMACs = []string{"02:00:00:00:01:00", "02:00:00:00:01:01"}
 // TestSRIOV follows docs/sriov.md on an igb, and runs each of the page's shell blocks as it is written.
 func TestSRIOV(t *testing.T) {
 	if !guest.Inside() {
-		m := networkMachine(t, guest.CurrentKernel, append([]string{"igb", "igbvf"}, guest.VFIOModules...), guest.IGB(igbSlot))
+		m := networkMachine(t, guest.CurrentKernel, append([]string{"igb", "igbvf", "8021q"}, guest.VFIOModules...), guest.IGB(igbSlot))
 		m.Programs = append(m.Programs, "bash", "basename", "chown", "modprobe", "readlink")
 		m.Files["/sriov.md"] = "../../docs/sriov.md"
 		guest.Run(t, m)
@@ -64,7 +67,11 @@ func TestSRIOV(t *testing.T) {
 		r.requireNeighbour(t, firstVFHost, true, vfMACs[0])
 		require.Zero(t, program.stop(t, syscall.SIGTERM))
 	})
-	t.Run("own", r.ownsVF)
+	t.Run("bulk", func(t *testing.T) {
+		r.echoesBulk(t, firstVFHost, "DUET_LINK=dpdk:"+firstVF, "DUET_ADDR="+firstVFHost+"/24")
+	})
+	t.Run("ipv6-and-vlan", r.joinsNetworks)
+	t.Run("resets", r.ownsVF)
 	t.Run("leased-http", func(t *testing.T) {
 		useDir(t)
 		r.awaitStatus(t, r.start(t, root, nil, netd...), firstVF+", free")
@@ -81,6 +88,40 @@ func TestSRIOV(t *testing.T) {
 		r.awaitStatus(t, r.start(t, root, nil, netd...), firstVF+", free")
 		r.leasesVFs(t)
 	})
+	t.Run("without-dpdk", r.usesKernelsVF)
+}
+
+// joinsNetworks needs the VF's filters: that for multicast to be found by IPv6's neighbour discovery, and that for VLANs.
+func (r *rig) joinsNetworks(t *testing.T) {
+	r.joinVLAN(t)
+	r.clientShell(t, "ip addr add 2001:2::1/64 nodad dev "+r.client.Name)
+	serves := func(host string, env ...string) {
+		useDir(t)
+		peer := r.start(t, root, append(env, "DUET_LINK=dpdk:"+firstVF), "peer")
+		// Duet's own announcement must not stand in for an answer.
+		require.NoError(t, dialEcho(t, peer, host).Close())
+		r.clientShell(t, "ip neigh flush to "+host)
+		conn := dialEcho(t, peer, host)
+		require.NoError(t, echo(conn, chunk(0)), "%v", env)
+		require.NoError(t, conn.Close())
+		peer.stop(t, syscall.SIGTERM)
+	}
+	serves("2001:2::10", "DUET_ADDR=2001:2::10/64")
+	serves("198.18.100.10", "DUET_ADDR=198.18.100.10/24", "DUET_VLAN=100")
+	r.shell(t, "ip link set "+physicalFunction+" vf 0 vlan 100")
+	defer r.shell(t, "ip link set "+physicalFunction+" vf 0 vlan 0")
+	serves("198.18.100.11", "DUET_ADDR=198.18.100.11/24")
+}
+
+// usesKernelsVF gives the second VF back to the kernel's driver, and runs xdp: on it.
+func (r *rig) usesKernelsVF(t *testing.T) {
+	r.shell(t, fmt.Sprintf("cd /sys/bus/pci; echo > devices/%s/driver_override; echo %[1]s > drivers/vfio-pci/unbind; echo %[1]s > drivers_probe", secondVF))
+	links, err := netlink.LinkList()
+	require.NoError(t, err)
+	i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().HardwareAddr.String() == vfMACs[1] })
+	require.NotEqual(t, -1, i, "the VF has no interface")
+	r.take(t, links[i], "eth1v1")
+	r.sharesWithHost(t, xdpCase{link: "eth1v1", setUp: "ip link set eth1v1 up", tearDown: "ip link set eth1v1 down"}, "198.18.0.30", "198.18.0.40")
 }
 
 // A tenant is a program with one connection that is idle and another that is busy.
@@ -93,6 +134,18 @@ type tenant struct {
 func (r *rig) startTenant(t *testing.T, link, host, addr string) *tenant {
 	peer := r.start(t, web, []string{"DUET_LINK=" + link, "DUET_ADDR=" + addr}, "peer")
 	return &tenant{host: host, idle: dialEcho(t, peer, host), busy: startTransfer(t, dialEcho(t, peer, host), retry)}
+}
+
+func (p *tenant) reaches(t *testing.T, other *tenant) {
+	conn, err := net.DialTimeout("tcp", p.host+":7000", patience)
+	require.NoError(t, err)
+	defer conn.Close()
+	require.NoError(t, conn.SetDeadline(time.Now().Add(2*patience)))
+	_, err = fmt.Fprintf(conn, "ask %s:7000\n", other.host)
+	require.NoError(t, err)
+	answer, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	assert.Regexp(t, " "+p.host+`:\d+ `+other.host+":7000$", string(answer))
 }
 
 func (p *tenant) finish(t *testing.T) {
@@ -128,6 +181,10 @@ func (r *rig) leasesVFs(t *testing.T) {
 	move(tenants[1], "direct")
 	output, err := r.run(t, root, nil, "duet", "switch", tenants[2].host, "direct")
 	require.Error(t, err, "both VFs are taken: %s", output)
+	// These frames stay inside the NIC: between two VFs, and between a VF and netd.
+	for i, from := range tenants {
+		from.reaches(t, tenants[(i+1)%len(tenants)])
+	}
 	for done := 2; done < *switchCount; done += 2 {
 		move(tenants[0], "shared")
 		move(tenants[2], "direct")

@@ -77,7 +77,7 @@ func (r *rig) move(t *testing.T, program, mode string) {
 }
 
 func dialEcho(t *testing.T, peer *server, host string) net.Conn {
-	conn := peer.dial(t, host+":7000")
+	conn := peer.dial(t, net.JoinHostPort(host, "7000"))
 	_, err := io.WriteString(conn, "echo\n")
 	require.NoError(t, err)
 	return conn

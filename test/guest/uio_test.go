@@ -28,7 +28,7 @@ func TestUIOWithoutIOMMU(t *testing.T) {
 	t.Run("refused-without-huge-pages", func(t *testing.T) { r.refuses(t, root, virtioSlot, "nr_hugepages") })
 	reserveHugePages(t, hugePages)
 	t.Run("refused-without-privilege", func(t *testing.T) { r.refuses(t, nobody, virtioSlot, "CAP_SYS_ADMIN") })
-	t.Run("bulk", func(t *testing.T) { r.echoesBulk(t, virtioSlot, "198.18.0.25") })
+	t.Run("bulk", func(t *testing.T) { r.echoesBulk(t, "198.18.0.25", onDevice(virtioSlot, "198.18.0.25")...) })
 }
 
 // TestUIOBesideIOMMU is the case in which DPDK, left to itself, picks virtual addresses.
@@ -46,12 +46,12 @@ func TestUIOBesideIOMMU(t *testing.T) {
 	require.NoError(t, virtioSlot.Bind(""))
 	require.NoError(t, os.WriteFile(sysfs.Host.Path(sysfs.PCIDevices, virtioSlot.Address(), "iommu_group/type"), []byte("identity"), 0))
 	require.NoError(t, virtioSlot.Bind(uio))
-	t.Run("bulk", func(t *testing.T) { r.echoesBulk(t, virtioSlot, "198.18.0.25") })
+	t.Run("bulk", func(t *testing.T) { r.echoesBulk(t, "198.18.0.25", onDevice(virtioSlot, "198.18.0.25")...) })
 }
 
-func (r *rig) echoesBulk(t *testing.T, slot guest.Slot, host string) {
+func (r *rig) echoesBulk(t *testing.T, host string, env ...string) {
 	useDir(t)
-	peer := r.start(t, root, onDevice(slot, host), "peer")
+	peer := r.start(t, root, env, "peer")
 	conn := dialEcho(t, peer, host)
 	echoBulk(t, conn)
 	require.NoError(t, conn.Close())

@@ -29,8 +29,9 @@ type xdpCase struct {
 	host            string // the interface of the host's own address, if not link
 	env             []string
 	subnet          int  // 198.18.subnet.0/24; that of the VLAN is 100
+	shareAddr       bool // DUET_ADDR=host
+	sockets         int  // the fewest AF_XDP sockets; zero where Duet may use another hook
 	zeroCopy        bool // on the current kernel
-	queues          int  // the fewest that must be served
 }
 
 const (
@@ -39,14 +40,16 @@ const (
 )
 
 var xdpCases = []xdpCase{
-	{name: "igb", link: "igb0", zeroCopy: true, queues: 1, setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
-	{name: "virtio", link: "virtio0", zeroCopy: true, queues: 2,
+	{name: "igb", link: "igb0", zeroCopy: true, sockets: 1, setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
+	{name: "host-address", link: "igb0", shareAddr: true, zeroCopy: true, sockets: 1,
+		setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
+	{name: "virtio", link: "virtio0", zeroCopy: true, sockets: 2,
 		setUp: "ethtool -L virtio0 combined 2; ip link set virtio0 up", tearDown: "ip link set virtio0 down"},
-	{name: "bond", link: "bond1", queues: 1, tearDown: "ip link del bond1",
+	{name: "bond", link: "bond1", tearDown: "ip link del bond1",
 		setUp: `ip link add bond1 type bond mode active-backup miimon 100
 			ip link set igb0 master bond1; ip link set igb1 master bond1; ip link set bond1 up`},
-	{name: "vlan-device", link: "vlan100", subnet: 100, queues: 1, setUp: addVLAN, tearDown: removeVLAN},
-	{name: "vlan-tagged", link: "igb0", host: "vlan100", env: []string{"DUET_VLAN=100"}, subnet: 100, zeroCopy: true, queues: 1,
+	{name: "vlan-device", link: "vlan100", subnet: 100, setUp: addVLAN, tearDown: removeVLAN},
+	{name: "vlan-tagged", link: "igb0", host: "vlan100", env: []string{"DUET_VLAN=100"}, subnet: 100, zeroCopy: true, sockets: 1,
 		setUp: "ethtool -K igb0 rxvlan off; " + addVLAN, tearDown: removeVLAN},
 }
 
@@ -65,7 +68,7 @@ func testXDP(t *testing.T, kernel guest.Kernel) {
 	}
 	r := newRig(t)
 	r.adopt(t, map[guest.Slot]string{virtioSlot: "virtio0", igbSlot: "igb0", secondIGBSlot: "igb1"})
-	r.clientShell(t, "ip link add link "+r.client.Name+" name tagged up type vlan id 100; ip addr add 198.18.100.1/24 dev tagged")
+	r.joinVLAN(t)
 	for i, c := range xdpCases {
 		c.zeroCopy = c.zeroCopy && kernel == guest.CurrentKernel
 		// The hub keeps frames for a NIC that is down, so each case has addresses of its own.
@@ -73,6 +76,11 @@ func testXDP(t *testing.T, kernel guest.Kernel) {
 			r.sharesWithHost(t, c, fmt.Sprintf("198.18.%d.%d", c.subnet, 30+i), fmt.Sprintf("198.18.%d.%d", c.subnet, 40+i))
 		})
 	}
+}
+
+// joinVLAN gives the client an address on VLAN 100, through Linux's own VLAN device.
+func (r *rig) joinVLAN(t *testing.T) {
+	r.clientShell(t, "ip link add link "+r.client.Name+" name tagged up type vlan id 100; ip addr add 198.18.100.1/24 dev tagged")
 }
 
 // sharesWithHost moves bulk data through Duet, while a stream of the host's own lasts from before Duet starts until after it has ended.
@@ -84,12 +92,20 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 	hosts := startTransfer(t, r.dialKernelEcho(t, hostAddr), retry)
 	hosts.awaitProgress(t)
 
-	peer := r.start(t, root, append(c.env, "DUET_LINK=xdp:"+c.link, "DUET_ADDR="+duetAddr+"/24"), "peer")
+	addr := duetAddr + "/24"
+	if c.shareAddr {
+		addr, duetAddr = "host", hostAddr
+	}
+	peer := r.start(t, root, append(c.env, "DUET_LINK=xdp:"+c.link, "DUET_ADDR="+addr), "peer")
 	conn := dialEcho(t, peer, duetAddr)
 	sockets, zeroCopy := xdpSockets(t, peer.cmd.Process.Pid)
 	t.Logf("%d AF_XDP sockets, %d of them in zero-copy mode", sockets, zeroCopy)
-	assert.GreaterOrEqual(t, sockets, c.queues)
-	assert.Equal(t, c.zeroCopy, zeroCopy >= c.queues, "zero-copy mode")
+	assert.GreaterOrEqual(t, sockets, c.sockets)
+	if c.zeroCopy {
+		assert.GreaterOrEqual(t, zeroCopy, c.sockets, "sockets in zero-copy mode")
+	} else {
+		assert.Zero(t, zeroCopy, "sockets in zero-copy mode")
+	}
 	echoBulk(t, conn)
 	// So many flows reach every queue.
 	for n := range 16 {
