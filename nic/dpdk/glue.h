@@ -66,6 +66,7 @@ int duet_port_start(uint16_t port, const struct duet_port_config *config);
 int duet_port_spread(uint16_t port, uint16_t queues, struct duet_rss *out);
 // duet_port_list_groups replaces the multicast list, if the device has one.
 void duet_port_list_groups(uint16_t port, void *macs, uint32_t count);
+void duet_port_take_all_groups(uint16_t port, bool on);
 // duet_port_drops leaves out alone if the driver does not count.
 void duet_port_drops(uint16_t port, struct duet_drops *out);
 int duet_port_interrupt_fd(uint16_t port, uint16_t queue);

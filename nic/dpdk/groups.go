@@ -27,6 +27,9 @@ func (l *link) SetFilter(f nic.Filter) error {
 		return l.err()
 	}
 	macs := multicast.MACs(append(multicast.Implied(f), f.Groups...)...)
+	if limit := l.port.quirks.groupsListed; limit != 0 {
+		C.duet_port_take_all_groups(l.port.id, len(macs) > limit)
+	}
 	if len(macs) > multicast.MaxListed {
 		// The groups of neighbour discovery take priority.
 		if macs = multicast.MACs(multicast.Implied(f)...); len(macs) > multicast.MaxListed {

@@ -164,6 +164,14 @@ void duet_port_list_groups(uint16_t port, void *macs, uint32_t count)
 	rte_eth_dev_set_mc_addr_list(port, macs, count);
 }
 
+void duet_port_take_all_groups(uint16_t port, bool on)
+{
+	if (on)
+		rte_eth_allmulticast_enable(port);
+	else
+		rte_eth_allmulticast_disable(port);
+}
+
 void duet_port_drops(uint16_t port, struct duet_drops *out)
 {
 	struct rte_eth_stats stats;

@@ -62,6 +62,8 @@ type quirks struct {
 	needsTimers      bool
 	// started may add to the profile, and has the last word on Open.
 	started func(*port) error
+	// groupsListed, if not zero, says that the device ignores its list of groups while it is asked for all multicast, and how long the list may be.
+	groupsListed int
 	// filtersVLANs asks for the VLAN filter even without a VLAN.
 	filtersVLANs bool
 }
@@ -69,7 +71,7 @@ type quirks struct {
 var driverQuirks = map[string]quirks{
 	// Its watchdog, which alone reports a reset, is an rte_timer.
 	"net_ena":          {segmentsOnlyIPv4: true, needsTimers: true},
-	"net_e1000_igb_vf": {started: watchIGBFunction, filtersVLANs: true},
+	"net_e1000_igb_vf": {started: watchIGBFunction, filtersVLANs: true, groupsListed: 30},
 	// It rounds a buffer down to 2 KiB, starts it with two bytes of padding, and does not join buffers.
 	"net_gve": {maxMTU: 2048 - 2 - nic.HeaderLen},
 }

@@ -19,13 +19,14 @@ import (
 
 	"github.com/duet/duet/internal/testkit/testnet/guest"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
+	"github.com/duet/duet/nic/xdp"
 )
 
 // An xdpCase is an interface that Duet shares with the host.
 type xdpCase struct {
 	name            string
 	setUp, tearDown string // scripts
-	link            string
+	link, options   string
 	host            string // the interface of the host's own address, if not link
 	env             []string
 	subnet          int  // 198.18.subnet.0/24; that of the VLAN is 100
@@ -43,6 +44,10 @@ var xdpCases = []xdpCase{
 	{name: "igb", link: "igb0", zeroCopy: true, sockets: 1, setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
 	{name: "host-address", link: "igb0", shareAddr: true, zeroCopy: true, sockets: 1,
 		setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
+	{name: "igb-copy", link: "igb0", options: ",copy", sockets: 1, setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
+	{name: "igb-tc", link: "igb0", options: ",hook=tc", setUp: "ip link set igb0 up", tearDown: "ip link set igb0 down"},
+	{name: "virtio-one-queue", link: "virtio0", zeroCopy: true, sockets: 1,
+		setUp: "ethtool -L virtio0 combined 1; ip link set virtio0 up", tearDown: "ip link set virtio0 down"},
 	{name: "virtio", link: "virtio0", zeroCopy: true, sockets: 2,
 		setUp: "ethtool -L virtio0 combined 2; ip link set virtio0 up", tearDown: "ip link set virtio0 down"},
 	{name: "bond", link: "bond1", tearDown: "ip link del bond1",
@@ -50,7 +55,7 @@ var xdpCases = []xdpCase{
 			ip link set igb0 master bond1; ip link set igb1 master bond1; ip link set bond1 up`},
 	{name: "vlan-device", link: "vlan100", subnet: 100, setUp: addVLAN, tearDown: removeVLAN},
 	{name: "vlan-tagged", link: "igb0", host: "vlan100", env: []string{"DUET_VLAN=100"}, subnet: 100, zeroCopy: true, sockets: 1,
-		setUp: "ethtool -K igb0 rxvlan off; " + addVLAN, tearDown: removeVLAN},
+		setUp: addVLAN, tearDown: removeVLAN},
 }
 
 func TestXDPOnCurrentKernel(t *testing.T) { testXDP(t, guest.CurrentKernel) }
@@ -61,7 +66,7 @@ func TestXDPOnStableKernel(t *testing.T) { testXDP(t, guest.StableKernel) }
 func testXDP(t *testing.T, kernel guest.Kernel) {
 	if !guest.Inside() {
 		virtio, network := guest.MultiQueueNIC(t, virtioSlot, 4)
-		m := networkMachine(t, kernel, []string{"igb", "bonding", "8021q"}, virtio, guest.IGB(igbSlot), guest.IGB(secondIGBSlot))
+		m := networkMachine(t, kernel, []string{"igb", "bonding", "8021q", "sch_ingress", "cls_bpf"}, virtio, guest.IGB(igbSlot), guest.IGB(secondIGBSlot))
 		m.Network = network
 		guest.Run(t, m)
 		return
@@ -96,7 +101,7 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 	if c.shareAddr {
 		addr, duetAddr = "host", hostAddr
 	}
-	peer := r.start(t, root, append(c.env, "DUET_LINK=xdp:"+c.link, "DUET_ADDR="+addr), "peer")
+	peer := r.start(t, root, append(c.env, "DUET_LINK=xdp:"+c.link+c.options, "DUET_ADDR="+addr), "peer")
 	conn := dialEcho(t, peer, duetAddr)
 	sockets, zeroCopy := xdpSockets(t, peer.cmd.Process.Pid)
 	t.Logf("%d AF_XDP sockets, %d of them in zero-copy mode", sockets, zeroCopy)
@@ -117,10 +122,17 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 
 	require.NoError(t, conn.Close())
 	peer.stop(t, syscall.SIGTERM)
+	attrs, err := r.servers.Device(c.link).Attrs()
+	require.NoError(t, err)
 	require.Eventually(t, func() bool {
-		attrs, err := r.servers.Device(c.link).Attrs()
-		return err == nil && (attrs.Xdp == nil || !attrs.Xdp.Attached)
-	}, patience, retry, "the XDP program stays")
+		now, err := r.servers.Device(c.link).Attrs()
+		taken := err != nil || now.Xdp != nil && now.Xdp.Attached
+		_ = r.servers.Do(func() error {
+			taken = taken || xdp.InUse(attrs.Index)
+			return nil
+		})
+		return !taken
+	}, patience, retry, "Duet's program stays on the interface")
 	hosts.awaitProgress(t)
 	hosts.finish(t)
 }
