@@ -18,7 +18,8 @@ type Description struct {
 func (d *Device) Describe() Description {
 	found := Description{Info: d.info, Partition: d.partition}
 	var err error
-	if found.Partitions, err = d.Partitions(); err != nil {
+	found.Partitions, err = d.Partitions()
+	if err != nil {
 		found.PartitionsError = err.Error()
 	}
 	switch health, err := d.Health(); {

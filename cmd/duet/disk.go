@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"path"
@@ -16,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/duet/duet/ext4"
+	volumesnapshot "github.com/duet/duet/ext4/snapshot"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/nvme"
 )
@@ -23,13 +26,18 @@ import (
 // stackDrain is how long peers have to acknowledge our last bytes.
 const stackDrain = 5 * time.Second
 
+// readConfig has a small cache, because a command reads each file once.
+var readConfig = ext4.Config{ReadOnly: true, CacheBytes: 64 << 20}
+
 func newDisk() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "disk", Short: "Inspect a drive, copy files to and from it, or serve it by NFS",
-		Long: "Inspect a drive, copy files to and from its ext4 volume, or serve it by NFS.\n\n" +
-			"URL is file:PATH, pci:ADDRESS, tcp://HOST:PORT/NQN or vhost-user:SOCKET.",
+		Use: "disk", Short: "Inspect a drive, copy files to and from it, back it up, or serve it by NFS",
+		Long: "Inspect a drive, copy files to and from its ext4 volume, back it up, or serve it by NFS.\n\n" +
+			"URL is file:PATH, pci:ADDRESS, tcp://HOST:PORT/NQN or vhost-user:SOCKET.\n" +
+			"Add ?partition=N for a partition. info, ls, get and backup also work while a program has the volume open.",
 	}
-	cmd.AddCommand(newDiskInfo(), newDiskList(), newDiskGet(), newDiskPut(), newDiskExport(), newDiskHostNQN())
+	cmd.AddCommand(newDiskInfo(), newDiskList(), newDiskGet(), newDiskPut(), newDiskRemove(), newDiskMkdir(), newDiskMove())
+	cmd.AddCommand(newDiskBackup(), newDiskExport(), newDiskHostNQN())
 	return cmd
 }
 
@@ -43,28 +51,104 @@ func newDiskHostNQN() *cobra.Command {
 	}
 }
 
-func withDevice(url string, readOnly bool, use func(*nvme.Device) error) error {
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.Background(), stackDrain)
-		defer cancel()
-		_ = libos.Shutdown(ctx) // a peer that has gone is no failure of the command
-	}()
-	dev, err := nvme.Config{Dial: libos.DialContext, ReadOnly: readOnly}.Open(url)
+// drainStack ends the network stack, if a tcp:// device or an export has started it.
+func drainStack() {
+	ctx, cancel := context.WithTimeout(context.Background(), stackDrain)
+	defer cancel()
+	_ = libos.Shutdown(ctx) // a peer that has gone is no failure of the command
+}
+
+func deviceConfig(readOnly bool) nvme.Config {
+	return nvme.Config{Dial: libos.DialContext, ReadOnly: readOnly}
+}
+
+func useVolume(url string, dev ext4.Device, config ext4.Config, use func(*ext4.FS) error) error {
+	fsys, err := config.Open(dev)
+	if err != nil {
+		return fmt.Errorf("%s: %w", url, err)
+	}
+	return cmp.Or(use(fsys), fsys.Close())
+}
+
+// withVolume opens the device itself, and so fails if a program has it.
+func withVolume(url string, config ext4.Config, use func(*ext4.FS) error) error {
+	defer drainStack()
+	dev, err := deviceConfig(config.ReadOnly).Open(url)
+	if err != nil {
+		return err
+	}
+	config.ReadOnly = dev.Info().ReadOnly
+	return cmp.Or(useVolume(url, dev, config, use), dev.Close())
+}
+
+// changeVolume runs a command that makes a few changes. They are durable when it returns.
+func changeVolume(url string, change func(*ext4.FS) error) error {
+	return withVolume(url, putConfig, func(fsys *ext4.FS) error {
+		if cause := fsys.Usage().ReadOnlyCause; cause != nil {
+			return fmt.Errorf("the volume takes no writes: %w", cause)
+		}
+		return change(fsys)
+	})
+}
+
+// A readable is a device that does not change while it is read: an *nvme.Device or a *volumesnapshot.Snapshot.
+type readable interface {
+	ext4.Device
+	io.Closer
+	Describe() nvme.Description
+}
+
+// readDevice reads a snapshot if a program has the volume open, and otherwise the device itself.
+func readDevice(url string, config volumesnapshot.Config, use func(readable) error) error {
+	defer drainStack()
+	dev, err := openReadable(url, config)
 	if err != nil {
 		return err
 	}
 	return cmp.Or(use(dev), dev.Close())
 }
 
-func withVolume(url string, config ext4.Config, use func(*ext4.FS) error) error {
-	return withDevice(url, config.ReadOnly, func(dev *nvme.Device) error {
-		config.ReadOnly = dev.Info().ReadOnly
-		fsys, err := config.Open(dev)
-		if err != nil {
-			return fmt.Errorf("%s: %w", url, err)
+func openReadable(url string, config volumesnapshot.Config) (readable, error) {
+	s, refusal := config.Take(url)
+	if refusal == nil {
+		return s, nil
+	}
+	dev, err := deviceConfig(true).Open(url)
+	switch {
+	case err == nil:
+		return dev, nil
+	case !errors.Is(refusal, volumesnapshot.ErrNoProgram):
+		return nil, fmt.Errorf("%s: %w", url, refusal)
+	case errors.Is(err, syscall.EBUSY):
+		// The program may have had the device, but not yet the volume.
+		if s, refusal = config.Take(url); refusal == nil {
+			return s, nil
 		}
-		return cmp.Or(use(fsys), fsys.Close())
-	})
+	}
+	return nil, err
+}
+
+func readVolume(url string, use func(*ext4.FS) error) error {
+	return readDevice(url, volumesnapshot.Config{}, func(dev readable) error { return useVolume(url, dev, readConfig, use) })
+}
+
+// takesBetween checks the number of a command's arguments, of which the last is optional.
+func takesBetween(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("%s takes %d or %d arguments, not %d; run `%s`", cmd.Name(), least, most, len(args), cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func takesAtLeast(count int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < count {
+			return fmt.Errorf("%s takes at least %d arguments, not %d; run `%s`", cmd.Name(), count, len(args), cmd.UseLine())
+		}
+		return nil
+	}
 }
 
 // untilSignal ends at the first SIGINT or SIGTERM. A second one ends the process.

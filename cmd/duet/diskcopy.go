@@ -25,54 +25,118 @@ const (
 )
 
 // putConfig makes files as a shell would. It does not wait for a device beyond
-// the device's own timeout, since a command should end and say why.
-var putConfig = ext4.Config{Umask: 0o022, MaxOutage: -1}
+// the device's own timeout, since a command should end and say why. It
+// needs no finisher, because a command promises nothing until it has closed the volume.
+var putConfig = ext4.Config{Umask: 0o022, MaxOutage: -1, Volatile: true}
+
+// standardStream is the name that stands for standard input or output.
+const standardStream = "-"
+
+func optionalPath(args []string) string {
+	if len(args) < 3 {
+		return standardStream
+	}
+	return args[2]
+}
+
+// isStream reports that a file, such as /dev/stdin, can only be read or written where it is.
+func isStream(name string, info fs.FileInfo) bool {
+	return !info.IsDir() && (!info.Mode().IsRegular() || strings.HasPrefix(name, "/dev/std") || strings.HasPrefix(name, "/dev/fd/"))
+}
 
 func newDiskGet() *cobra.Command {
 	return &cobra.Command{
-		Use: "get URL PATH", Short: "Copy a file to standard output", Args: takes(2),
-		Example: "  duet disk get file:disk.img /site/index.html > index.html",
+		Use: "get URL PATH [DESTINATION]", Short: "Copy a file or a tree out of the volume, or a file to standard output", Args: takesBetween(2, 3),
+		Example: "  duet disk get file:disk.img /site ./site\n  duet disk get file:disk.img /site/index.html > index.html",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withVolume(args[0], ext4.Config{ReadOnly: true}, func(fsys *ext4.FS) error {
-				f, err := fsys.Open(volumeName(args[1]))
+			url, destination := args[0], optionalPath(args)
+			if err := refuseImage(url, destination); err != nil {
+				return err
+			}
+			return readVolume(url, func(fsys *ext4.FS) error {
+				if destination == standardStream {
+					return getStream(fsys, args[1], cmd.OutOrStdout(), cmd.ErrOrStderr())
+				}
+				if info, err := os.Stat(destination); err == nil && isStream(destination, info) {
+					output, err := os.OpenFile(destination, os.O_WRONLY|os.O_APPEND, 0)
+					if err != nil {
+						return err
+					}
+					return cmp.Or(getStream(fsys, args[1], output, cmd.ErrOrStderr()), output.Close())
+				}
+				info, err := fsys.Stat(volumeName(args[1]))
 				if err != nil {
 					return err
 				}
-				defer f.Close()
-				if info, err := f.Stat(); err == nil && info.IsDir() {
-					return fmt.Errorf("%q is a directory; list it with duet disk ls, and get its files one by one", args[1])
-				}
-				return copyAll(cmd.OutOrStdout(), f, cmd.ErrOrStderr())
+				ctx, stop := untilSignal(cmd.Context())
+				defer stop()
+				return transfer{fsys, args[1], destination, info, cmd.ErrOrStderr()}.get(ctx)
 			})
 		},
 	}
 }
 
+func getStream(fsys *ext4.FS, arg string, output, messages io.Writer) error {
+	f, err := fsys.Open(volumeName(arg))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err == nil && info.IsDir() {
+		return fmt.Errorf("%q is a directory; give get a destination for it, or list it with duet disk ls", arg)
+	}
+	return copyAll(output, f, messages)
+}
+
 func newDiskPut() *cobra.Command {
 	return &cobra.Command{
-		Use: "put URL PATH", Short: "Copy standard input to a file, which is replaced only if that succeeds", Args: takes(2),
-		Example: "  duet disk put file:disk.img /site/index.html < index.html",
+		Use: "put URL PATH [SOURCE]", Short: "Copy a file, a tree or standard input into the volume", Args: takesBetween(2, 3),
+		Example: "  duet disk put file:disk.img /site ./site\n  duet disk put file:disk.img /site/index.html < index.html",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			input, err := awaitInput(cmd.InOrStdin())
-			if err != nil {
+			url, source := args[0], optionalPath(args)
+			if source == standardStream {
+				return putStream(cmd, url, args[1], cmd.InOrStdin())
+			}
+			info, err := os.Stat(source)
+			if err := cmp.Or(err, refuseImage(url, source)); err != nil {
 				return err
+			}
+			if isStream(source, info) {
+				input, err := os.Open(source)
+				if err != nil {
+					return err
+				}
+				defer input.Close()
+				return putStream(cmd, url, args[1], input)
 			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
-			return withVolume(args[0], putConfig, func(fsys *ext4.FS) error {
-				return put(ctx, fsys, args[1], func(w io.Writer) error {
-					copied := make(chan error, 1) // a read of standard input cannot be interrupted
-					go func() { copied <- copyAll(w, input, cmd.ErrOrStderr()) }()
-					select {
-					case err := <-copied:
-						return err
-					case <-ctx.Done():
-						return context.Cause(ctx)
-					}
-				})
+			return changeVolume(url, func(fsys *ext4.FS) error {
+				return transfer{fsys, args[1], source, info, cmd.ErrOrStderr()}.put(ctx, url)
 			})
 		},
 	}
+}
+
+func putStream(cmd *cobra.Command, url, arg string, input io.Reader) error {
+	input, err := awaitInput(input)
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilSignal(cmd.Context())
+	defer stop()
+	return changeVolume(url, func(fsys *ext4.FS) error {
+		return put(ctx, fsys, arg, func(w io.Writer) error {
+			copied := make(chan error, 1) // a read of standard input cannot be interrupted
+			go func() { copied <- copyAll(w, input, cmd.ErrOrStderr()) }()
+			select {
+			case err := <-copied:
+				return err
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		})
+	})
 }
 
 // awaitInput returns once a pipe has given its first byte. If put took the drive
@@ -94,9 +158,6 @@ func awaitInput(stdin io.Reader) (io.Reader, error) {
 
 // put replaces a file with what fill writes, and keeps its owner, mode and access control list.
 func put(ctx context.Context, fsys *ext4.FS, arg string, fill func(io.Writer) error) error {
-	if cause := fsys.Usage().ReadOnlyCause; cause != nil {
-		return fmt.Errorf("the volume takes no writes: %w", cause)
-	}
 	name := volumeName(arg)
 	old, err := fsys.Lstat(name)
 	switch {
@@ -149,7 +210,6 @@ func fillLike(f *ext4.File, model string, fill func(io.Writer) error) error {
 // copyAll copies in large writes, whatever the size of the reads.
 func copyAll(to io.Writer, from io.Reader, messages io.Writer) error {
 	bar := newProgress(messages, to, from)
-	bar.StartWithoutRender()
 	defer func() { _ = bar.Finish() }()
 	w := bufio.NewWriterSize(io.MultiWriter(to, lateWriter{Writer: bar}), copyBuffer)
 	_, err := w.ReadFrom(from)

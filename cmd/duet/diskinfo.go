@@ -1,35 +1,83 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/duet/duet/ext4"
+	volumesnapshot "github.com/duet/duet/ext4/snapshot"
 	"github.com/duet/duet/nvme"
 )
 
 func newDiskInfo() *cobra.Command {
 	return &cobra.Command{
-		Use: "info URL", Short: "Show a drive, its health and its file system", Args: takes(1),
+		Use: "info URL", Short: "Show a drive, its health, its partitions and its file system", Args: takes(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withDevice(args[0], true, func(dev *nvme.Device) error {
-				w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-				printDevice(w, dev.Info())
-				printHealth(w, dev)
+			defer drainStack()
+			w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			dev, err := openReadable(args[0], volumesnapshot.Config{})
+			if err != nil {
+				return cmp.Or(printBusyDisk(w, args[0], err), w.Flush())
+			}
+			found := dev.Describe()
+			printDescription(w, found)
+			if s, ok := dev.(*volumesnapshot.Snapshot); ok {
+				fmt.Fprintf(w, "open in\tprocess %d\n", s.PID())
+			}
+			if len(found.Partitions) == 0 {
 				printVolume(w, dev)
-				return w.Flush()
-			})
+			}
+			return cmp.Or(w.Flush(), dev.Close())
 		},
 	}
 }
 
+// printBusyDisk shows a disk that did not open because its partitions are in use. Otherwise it returns the reason.
+func printBusyDisk(w io.Writer, url string, reason error) error {
+	if !errors.Is(reason, syscall.EBUSY) {
+		return reason
+	}
+	found, err := deviceConfig(true).Inspect(url)
+	if err != nil || len(found.Partitions) == 0 {
+		return reason
+	}
+	printDescription(w, found)
+	return nil
+}
+
+func printDescription(w io.Writer, found nvme.Description) {
+	printDevice(w, found.Info)
+	if found.HealthError != "" {
+		printText(w, "health", "unknown: "+found.HealthError)
+	} else if found.Health != nil {
+		printHealth(w, found.Health)
+	}
+	if found.Partition.Number != 0 {
+		printPartition(w, found.Partition)
+	}
+	printText(w, "partitions", found.PartitionsError)
+	for _, p := range found.Partitions {
+		printPartition(w, p)
+	}
+}
+
+func printPartition(w io.Writer, p nvme.Partition) {
+	text := fmt.Sprintf("%s at byte %d, type %s", humanize.IBytes(uint64(p.Size)), p.Offset, p.Type)
+	if p.Name != "" {
+		text += ", name " + printable(p.Name)
+	}
+	printText(w, fmt.Sprint("partition ", p.Number), text)
+}
+
 func printDevice(w io.Writer, info nvme.Info) {
-	fmt.Fprintf(w, "transport\t%s\n", info.Transport)
+	printText(w, "transport", info.Transport)
 	printText(w, "model", info.Model)
 	printText(w, "serial", info.Serial)
 	printText(w, "firmware", info.Firmware)
@@ -41,17 +89,10 @@ func printDevice(w io.Writer, info nvme.Info) {
 	fmt.Fprintf(w, "write cache\t%s\nFUA\t%s\ndiscard\t%s\nwrite zeroes\t%s\n", yes[info.WriteCache], yes[info.FUA], yes[info.Discard], yes[info.WriteZeroes])
 }
 
-func printHealth(w io.Writer, dev *nvme.Device) {
-	h, err := dev.Health()
-	switch {
-	case errors.Is(err, errors.ErrUnsupported):
-		return
-	case err != nil:
-		printText(w, "health", "unknown: "+err.Error())
-		return
-	case h.CriticalWarning != 0:
+func printHealth(w io.Writer, h *nvme.Health) {
+	if h.CriticalWarning != 0 {
 		fmt.Fprintf(w, "health\tcritical warning %#02x\n", h.CriticalWarning)
-	default:
+	} else {
 		fmt.Fprintln(w, "health\tgood")
 	}
 	fmt.Fprintf(w, "temperature\t%d °C\n", h.Celsius)
@@ -60,8 +101,8 @@ func printHealth(w io.Writer, dev *nvme.Device) {
 	fmt.Fprintf(w, "hours on\t%d\nunsafe shutdowns\t%d\nmedia errors\t%d\n", h.PowerOnHours, h.UnsafeShutdowns, h.MediaErrors)
 }
 
-func printVolume(w io.Writer, dev *nvme.Device) {
-	fsys, err := ext4.Config{ReadOnly: true}.Open(dev)
+func printVolume(w io.Writer, dev ext4.Device) {
+	fsys, err := readConfig.Open(dev)
 	if err != nil {
 		printText(w, "file system", "none that opens: "+err.Error())
 		return

@@ -17,14 +17,9 @@ import (
 func newDiskList() *cobra.Command {
 	return &cobra.Command{
 		Use: "ls URL [PATH]", Short: "List a directory: mode, owner, group, size, time and name",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) < 1 || len(args) > 2 {
-				return fmt.Errorf("ls takes 1 or 2 arguments, not %d; run `%s`", len(args), cmd.UseLine())
-			}
-			return nil
-		},
+		Args: takesBetween(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withVolume(args[0], ext4.Config{ReadOnly: true}, func(fsys *ext4.FS) error {
+			return readVolume(args[0], func(fsys *ext4.FS) error {
 				w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 				return cmp.Or(list(w, fsys, volumeName(path.Join(args[1:]...))), w.Flush())
 			})

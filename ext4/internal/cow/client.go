@@ -131,7 +131,8 @@ func (c *Client) handle(m message) error {
 
 func (c *Client) keep(m message) (err error) {
 	if c.store == nil {
-		if c.store, err = os.CreateTemp(c.tempDir, ".duet-snapshot-"); err != nil {
+		c.store, err = os.CreateTemp(c.tempDir, ".duet-snapshot-")
+		if err != nil {
 			return err
 		}
 		_ = os.Remove(c.store.Name())

@@ -145,7 +145,8 @@ func (s *Server) begin(snapshot *session, requests *bufio.Reader) (greeting mess
 	}
 	described := snapshot.Greeting
 	described.Device = s.label.Describe()
-	if greeting.payload, err = json.Marshal(described); err != nil {
+	greeting.payload, err = json.Marshal(described)
+	if err != nil {
 		return greeting, err
 	}
 	// A volume that has stopped writing is worth saving too, and no sync can add to it.

@@ -76,7 +76,8 @@ func (d *driver) open(namespace uint32) error {
 	d.first = first
 	first.info.ReadOnly = first.info.ReadOnly || d.config.ReadOnly
 	if !d.config.Unclaimed {
-		if d.releaseClaim, err = claimWhole(d.claimName()); err != nil {
+		d.releaseClaim, err = claimWhole(d.claimName())
+		if err != nil {
 			return err
 		}
 	}
