@@ -60,7 +60,7 @@ const (
 	DropNoRoute      = drop.NoRoute      // there is no way to its destination
 	DropUnresolved   = drop.Unresolved   // its neighbour's hardware address was not found
 	DropLinkFull     = drop.LinkFull     // the link had no room for it
-	DropNoLink       = drop.NoLink       // no link was attached
+	DropNoLink       = drop.NoLink       // no link was attached, or none that can carry the packet
 	DropFragment     = drop.Fragment     // it was a fragment of a packet that was never completed
 	DropNoMemory     = drop.NoMemory     // the memory budget had no room for its data
 )

@@ -48,6 +48,9 @@ func LogLinkChange(logger *slog.Logger, link string, from, to driver.State) {
 	case !to.Down && from.Down:
 		logger.Info("duet: the link has a carrier", "link", link)
 	}
+	if !first && to.Interface != from.Interface {
+		logger.Info("duet: the interface has been renamed; use the new name from the next start", "link", link, "name", to.Interface)
+	}
 	if !first && to.Info != from.Info {
 		logger.Info("duet: the link's settings have changed", "link", link, "mac", to.MAC.String(), "mtu", to.MTU,
 			"checksum", to.Checksum, "segmentation", to.Segmentation)

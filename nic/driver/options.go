@@ -27,6 +27,9 @@ type Options struct {
 	// Lent says that the link is held for a program that is trusted with this device
 	// alone, so its descriptors must give no access to any other.
 	Lent bool
+	// EchoToken, unless zero, has a link that shares its device with the host also take the ICMP echo replies whose
+	// identifier and sequence number are this value, whatever address they are for. It is for trying a link out.
+	EchoToken uint32
 	// NoWait says that whoever has the device is known to be alive, so a busy device is an error at once.
 	NoWait bool
 }

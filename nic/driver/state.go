@@ -15,6 +15,8 @@ var ErrReconfigured = errors.New("the device's settings have changed")
 // State is what a link is like now.
 type State struct {
 	nic.Info
+	// Interface is the present name of the kernel's interface, if the link has one.
+	Interface string `json:",omitzero"`
 	// Down says that the device is down, or has no carrier.
 	Down bool `json:",omitzero"`
 	// Reconnects counts the events after which the network may not know where the link is: a carrier that came back,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver/vlan"
+	"github.com/duet/duet/nic/wire"
 )
 
 // Where a frame can go.
@@ -33,6 +34,7 @@ type classifier struct {
 	*tables
 	vlan      uint16
 	portsOnly bool
+	echoToken uint32
 	bytewise  bool // copy without the helpers of Linux 5.18
 	queues    int  // of the tc hook
 }
@@ -99,6 +101,7 @@ func (c *classifier) roleOf6(offset int16, none label) {
 
 func (c *classifier) ipv4() {
 	c.need(ipv4Len, toHost)
+	c.takeEchoReply(ipv4Protocol, ipv4Len, wire.ProtoICMP, wire.ICMPEchoReply)
 	if c.portsOnly { // broadcast and multicast stay the host's
 		c.roleOf4(ipv4Destination, toHost)
 		c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), "ports4"))
@@ -148,6 +151,7 @@ func (c *classifier) ipv6() {
 	const solicitation, target = 135, ipv6Len + 8 // RFC 4861 section 4.3
 	c.mark("ipv6")
 	c.need(ipv6Len, toHost)
+	c.takeEchoReply(ipv6Next, ipv6Len, wire.ProtoICMPv6, wire.ICMPv6EchoReply)
 	c.roleOf6(ipv6Destination, toHost)
 	if c.portsOnly {
 		c.emit(asm.JEq.Imm(asm.R0, int32(ownAddr), "ports6"))

@@ -65,7 +65,7 @@ func (p *program) attachTC(k kernel, dev device, o driver.Options, membership, q
 		return explainLoad("create the tc hook's table", err)
 	}
 	defer notes.Close() // the programs hold it
-	c := classifier{assembler: assembler{notes: notes}, tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly, queues: queues}
+	c := classifier{assembler: assembler{notes: notes}, tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly, echoToken: o.EchoToken, queues: queues}
 	filter, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: "duet", Type: ebpf.SocketFilter, Instructions: c.assemble()})
 	if err != nil {
 		return explainLoad("load the packet sockets' filter", err)

@@ -35,7 +35,7 @@ func loadProgram(c classifier, mtu int) (*ebpf.Program, error) {
 
 // attachXDP puts the program on the device. The stack's traffic is dropped until steer gives its queue a socket.
 func (p *program) attachXDP(k kernel, h hook, dev device, o driver.Options, last *claim) error {
-	c := classifier{tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly}
+	c := classifier{tables: p.tables, vlan: o.VLAN, portsOnly: o.PortsOnly, echoToken: o.EchoToken}
 	loaded, err := loadProgram(c, dev.mtu)
 	if errors.Is(err, unix.EINVAL) && dev.mtu <= maxSingleBufferMTU { // an unknown helper
 		c.bytewise = true

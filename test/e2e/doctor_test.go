@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,7 +42,6 @@ var (
 		{name: "not Ethernet", link: "xdp:lo", subject: "lo", fact: "no Ethernet"},
 		{name: "down", link: "xdp:near", breaks: "ip link set near down", subject: "near state", fact: "down", curable: true},
 		{name: "no carrier", link: "xdp:near", breaks: "ip link set far down", subject: "near carrier", fact: "none", opens: true},
-		{name: "uneven queues", link: "xdp:near", breaks: "ethtool -L near rx 2 tx 1", subject: "near queues", fact: "2 receive but only 1", curable: true},
 		{name: "the hook is taken", link: "xdp:near", occupied: true, subject: "near XDP hook", fact: "stop its owner"},
 		{name: "no privilege", link: "xdp:near", wrapper: asNobodyWrapper, subject: "capabilities", fact: "CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF"},
 		{name: "a container's default capabilities", link: "xdp:near", wrapper: []string{"setpriv", "--bounding-set=-bpf,-sys_admin"}, subject: "capabilities", fact: "lacks CAP_BPF"},
@@ -93,6 +93,21 @@ func TestDoctorNamesTheCause(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDoctorKnowsThatUnevenQueuesOnlyRuleOutNativeXDP(t *testing.T) {
+	t.Parallel()
+	ns, dir, s := testrig.Namespace(t), t.TempDir(), brokenSetUp{link: "xdp:near"}
+	ip(t, ns, "link add near numrxqueues 2 numtxqueues 2 type veth peer far\nlink set near up\nlink set far up")
+	runTool(t, ns, "ethtool", "-L", "near", "rx", "2", "tx", "1")
+	report := s.examine(t, ns, dir)
+	require.True(t, s.verdictIn(t, report).Works)
+	cure := trialReport(report).check(t, "near queues", doctor.Advice, "2 receive but only 1").Command
+	hello := s.hello(t, ns, dir)
+	hello.awaitReady(t)
+	hello.stopWith(t, syscall.SIGTERM)
+	runTool(t, ns, "sh", "-ec", "PATH=$0; "+cure, os.Getenv("PATH"))
+	trialReport(s.examine(t, ns, t.TempDir())).check(t, "near queues", doctor.OK, "2 each way")
 }
 
 func TestDoctorSaysWhatTheFirewallDoesNotCover(t *testing.T) {

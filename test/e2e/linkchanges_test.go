@@ -36,13 +36,20 @@ type follower struct {
 }
 
 var (
-	dedicatedIP6 = netip.MustParseAddr("2001:2::10")
+	dedicatedIP6   = netip.MustParseAddr("2001:2::10")
+	nativeHookLink = link{name: "xdp", duetLink: xdpLink.duetLink + ",hook=native"}
 
 	followers = []follower{
 		{name: "kernel", link: xdpLink, hostAddrs: true, env: []string{"DUET_LINK=kernel", "DUET_ADDR="}},
 		{name: "tap", link: tapLink},
+		{name: "xdp", link: xdpLink},
+		{name: "xdp on the host's addresses", link: xdpLink, hostAddrs: true, env: []string{"DUET_ADDR=host"}},
+		{name: "native XDP", link: nativeHookLink},
+		{name: "native XDP on the host's addresses", link: nativeHookLink, hostAddrs: true, env: []string{"DUET_ADDR=host"}},
+		{name: "netd on native XDP", link: nativeHookLink, netdFlags: []string{"--addr", dualAddrs}},
+		{name: "netd on the host's addresses", link: xdpLink, hostAddrs: true, netdFlags: []string{"--addr", "host"}},
 		{name: "netd on tap", link: tapLink, netdFlags: []string{"--addr", dualAddrs}},
-		{name: "dedicated on tap", link: tapLink, dedicated: true, env: []string{"DUET_LINK=shared:dedicated"}, netdFlags: poolFlags},
+		{name: "a dedicated address", link: xdpLink, dedicated: true, env: []string{"DUET_LINK=shared:dedicated"}, netdFlags: poolFlags},
 	}
 	poolFlags = []string{"--addr", dualAddrs, "--pool", dedicatedIP.String() + "," + dedicatedIP6.String()}
 )
@@ -106,8 +113,8 @@ func TestConnectionsOutliveChangesOfTheInterface(t *testing.T) {
 				r.changeMAC(t)
 				r.requireTraffic(t)
 				r.rename(t)
-				r.setMTU(t, 4000)
-				r.requireMTU(t, 4000, 1500) // The client has named its MSS for the open connections.
+				r.setMTU(t, 3000)
+				r.requireMTU(t, 3000, 1500) // The client has named its MSS for the open connections.
 
 				// The finisher, or Linux, has what is left of a stream.
 				slow := r.slowReader(t, r.addrs[0])

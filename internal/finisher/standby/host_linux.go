@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"cmp"
 	"net/netip"
 	"sync"
 
@@ -26,7 +27,8 @@ type hostObserver struct {
 // followHost completes config for streams on the kernel's own addresses.
 func followHost(config *finisher.Config, d *device) (stop func(), err error) {
 	o := &hostObserver{changes: make(chan func(*tcpip.Stack), maxChanges), config: config}
-	follower, err := hostnet.Follow(d.name.Interface(), o, nil)
+	state, _ := driver.StateOf(d.link) // The interface may have been renamed.
+	follower, err := hostnet.Follow(cmp.Or(state.Interface, d.name.Interface()), o, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func Examine(ctx context.Context, o Options) Report {
 	e.note(checkFolder(o.Dir))
 	e.judge("shared", e.note(checkNetd(ctx, o.Dir)))
 	e.tun, e.dpdk = e.note(checkTun()), e.note(checkBuild())
-	e.xdp = e.note(checkKernel(), e.self.checkCapabilities())
+	e.xdp = e.note(checkKernel(), e.self.checkCapabilities(), e.self.checkBPFMemory())
 	e.note(checkFirewall())
 
 	if address, err := sysfs.ParsePCIAddress(o.Device); err == nil {

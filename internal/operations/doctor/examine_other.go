@@ -18,3 +18,10 @@ func Examine(context.Context, Options) Report {
 	}
 	return r
 }
+
+// Try has no link to open.
+func Try(_ context.Context, o TrialOptions) Report {
+	var r Report
+	r.judge(o.Device, r.note(problem("system", "this is %s, and a link needs Linux", runtime.GOOS)))
+	return r
+}

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/ethtool"
-	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/links"
 	"github.com/duet/duet/nic/xdp"
 )
@@ -32,10 +31,12 @@ func (e *examination) examineInterface(found netlink.Link) {
 	if state[0].Verdict == OK {
 		state = e.note(checkCarrier(attrs))
 	}
-	queues, queueCheck := checkQueues(attrs)
-	least, ample := xdp.LockedMemory(min(attrs.MTU, nic.MaxMTU), queues)
-	e.judge("xdp:"+name, e.xdp, state, e.note(
-		checkHook(attrs), checkDriver(attrs), queueCheck, checkOffloads(name), e.self.checkLockLimit(name, uint64(least), uint64(ample))))
+	state = append(state, e.note(checkHook(attrs))...)
+	if plan, err := xdp.PlanFor(name); err == nil { // The error is that of an interface that is down, or has just gone.
+		state = append(state, e.note(
+			checkDriver(attrs, plan), checkQueues(attrs), checkOffloads(name), e.self.checkLockLimit(name, uint64(plan.LeastLocked), uint64(plan.AmpleLocked)))...)
+	}
+	e.judge("xdp:"+name, e.xdp, state)
 }
 
 func checkUp(attrs *netlink.LinkAttrs) Check {
@@ -70,41 +71,47 @@ func (p process) checkTAP(tap *netlink.Tuntap) Check {
 
 func checkHook(attrs *netlink.LinkAttrs) Check {
 	subject := attrs.Name + " XDP hook"
-	if attrs.Xdp == nil || !attrs.Xdp.Attached {
-		return ok(subject, "it is free")
-	}
-	if (links.Name{Kind: "xdp", Device: attrs.Name}).Finishing() {
+	switch name, attached := (links.Name{Kind: "xdp", Device: attrs.Name}), attrs.Xdp != nil && attrs.Xdp.Attached; {
+	case name.Finishing():
 		return ok(subject, finishing)
+	case attached:
+	case xdp.InUse(attrs.Index) || name.HasFinisher():
+		return problem(subject, "a Duet program has the interface by the tc hook; stop its owner, or share the interface through netd")
+	default:
+		return ok(subject, "it is free")
 	}
 	return problem(subject, "program %d has it; stop its owner. If that is a Duet program, share the interface through netd. If it has none, remove it", attrs.Xdp.ProgId).
 		run("ip link set %[1]s xdpdrv off; ip link set %[1]s xdpgeneric off", attrs.Name)
 }
 
-func checkDriver(attrs *netlink.LinkAttrs) Check {
+func checkDriver(attrs *netlink.LinkAttrs, plan xdp.Plan) Check {
+	const fallback = "if the driver refuses it, the slower tc hook is used; `duet doctor --try` shows which"
 	subject := attrs.Name + " driver"
 	driver, _ := ethtool.Driver(attrs.Name)
 	switch features, known := xdpFeaturesOf(attrs.Index); {
+	case plan.Hook != "native":
+		return ok(subject, "%s; the %s hook is used: %s", driver, plan.Hook, plan.Reason)
 	case !known:
-		return ok(subject, "%s; before Linux 6.3 only opening the link shows what it can do", driver)
+		return ok(subject, "%s; native XDP is tried, and %s", driver, fallback)
 	case features&xdpRedirect == 0:
-		return advice(subject, "%s offers no XDP as it is set up, so the kernel's slower generic hook is used", driver)
+		return advice(subject, "%s offers no XDP as it is set up; %s", driver, fallback)
 	case features&xdpZeroCopy == 0:
-		return ok(subject, "%s has XDP, with a copy of each frame", driver)
+		return ok(subject, "%s has XDP, with a copy of each frame; %s", driver, fallback)
 	}
-	return ok(subject, "%s has XDP without copies", driver)
+	return ok(subject, "%s has XDP without copies; %s", driver, fallback)
 }
 
-func checkQueues(attrs *netlink.LinkAttrs) (int, Check) {
+func checkQueues(attrs *netlink.LinkAttrs) Check {
 	subject := attrs.Name + " queues"
 	switch rx, tx, err := ethtool.Queues(attrs.Name); {
 	case err != nil || rx == 0:
-		return max(attrs.NumRxQueues, 1), ok(subject, "the driver does not say how many it uses")
+		return ok(subject, "the driver does not say how many it uses")
 	case tx < rx:
 		// A device with combined queues takes only the second command.
-		return rx, problem(subject, "%d receive but only %d transmit, and a socket needs one of each", rx, tx).
+		return advice(subject, "%d receive but only %d transmit, and native XDP needs one of each for a socket", rx, tx).
 			run("ethtool -L %[1]s tx %s || ethtool -L %[1]s rx 0", attrs.Name, strconv.Itoa(rx))
 	default:
-		return rx, ok(subject, "%d each way", rx)
+		return ok(subject, "%d each way", rx)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/duet/duet/internal/system/sysfs"
 )
 
@@ -31,12 +33,49 @@ func (e *examination) examinePCI(addresses []string) {
 			e.judge("pci:"+address, iommu, e.note(e.checkBinding(address), e.self.checkLockLimit(address, driveMemory, 0)))
 		case !e.isNIC(address):
 			e.judge("dpdk:"+address, e.note(problem(address, "there is no NIC or NVMe drive at this address").run("lspci -D")))
-		case sysfs.NeedsNoVFIO(e.root.Driver(address)):
-			e.judge("dpdk:"+address, e.dpdk, e.note(ok(address+" binding", "DPDK works with %s", e.root.Driver(address))))
+		case sysfs.IsBifurcated(e.root.Driver(address)):
+			e.judge("dpdk:"+address, e.dpdk, e.note(e.checkBifurcated(address)...))
+		case e.root.NeedsPhysicalAddresses(address):
+			e.judge("dpdk:"+address, e.dpdk, e.note(e.checkWithoutIOMMU(address)...))
 		default:
 			e.judge("dpdk:"+address, e.dpdk, iommu, e.note(e.checkBinding(address), e.self.checkLockLimit(address, dpdkMemory, 0)))
 		}
 	}
+}
+
+// checkBifurcated is for a driver that keeps its device, and gives DPDK queues through the verbs of RDMA.
+func (e *examination) checkBifurcated(address string) []Check {
+	const grant = "setcap cap_net_raw,cap_net_admin+ep PROGRAM"
+	driver, subject := e.root.Driver(address), address+" capabilities"
+	checks := []Check{ok(address+" binding", "DPDK works with %s", driver), ok(subject, "those that %s needs are held", driver)}
+	switch {
+	case !e.self.has(unix.CAP_NET_RAW):
+		checks[1] = problem(subject, "%s gives out raw Ethernet queues only with CAP_NET_RAW, which this user lacks", driver).run(grant)
+	case !e.self.has(unix.CAP_NET_ADMIN):
+		checks[1] = advice(subject, "without CAP_NET_ADMIN, %s cannot set the MTU or bring the port up", driver).run(grant)
+	}
+	for _, node := range e.root.Names(sysfs.PCIDevices, address, "infiniband_verbs/*") {
+		checks = append(checks, e.self.checkAccess(address+" verbs", e.root.Path("/dev/infiniband", node)))
+	}
+	return append(checks, e.self.checkLockLimit(address, dpdkMemory, 0))
+}
+
+// checkWithoutIOMMU is for a device on UIO or on VFIO's no-IOMMU mode, as on most cloud machines.
+func (e *examination) checkWithoutIOMMU(address string) []Check {
+	driver := e.root.Driver(address)
+	checks := []Check{ok(address+" binding", "DPDK works with %s, by physical addresses", driver)}
+	if sysfs.IsUIO(driver) && e.root.IsTranslated(address) {
+		checks[0] = problem(address+" binding", "%s cannot program the IOMMU that blocks the device's DMA; bind it to VFIO, or boot with iommu=pt", driver)
+		checks[0].Command = e.root.BindCommands(address)
+	}
+	if !e.self.has(unix.CAP_SYS_ADMIN) {
+		checks = append(checks, problem(address+" capabilities", "physical addresses can be read only with CAP_SYS_ADMIN; run as root"))
+	}
+	if pages := e.checkHugePages(); pages.Verdict != OK {
+		pages.Subject, pages.Verdict, pages.Fact = address+" memory", Problem, "without an IOMMU the device needs huge pages, and none is free"
+		checks = append(checks, pages)
+	}
+	return checks
 }
 
 func (e *examination) checkHugePages() Check {

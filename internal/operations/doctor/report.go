@@ -2,8 +2,11 @@ package doctor
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strings"
+
+	"github.com/duet/duet/internal/addressing/netconf"
 )
 
 // A Verdict is the outcome of a check.
@@ -45,6 +48,19 @@ type Options struct {
 	Device string
 	// Dir is the folder of control sockets, if not the usual one.
 	Dir string
+}
+
+// TrialOptions say what [Try] is to open, and whom it is to reach.
+type TrialOptions struct {
+	// Options' Device may also be a whole link, such as "dpdk:0000:01:10.0,mtu=9000".
+	Options
+	// Network has the addresses to use. If it is empty they are the host's on that interface, or else come from DHCP.
+	Network netconf.Config
+	VLAN    uint16
+	// Neighbours are machines that answer ping. If there are none, the gateways are tried.
+	Neighbours []netip.Addr
+	// Flags are the command's other words, for the trials that a report suggests.
+	Flags []string
 }
 
 func ok(subject, format string, args ...any) Check {

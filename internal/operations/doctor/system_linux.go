@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -16,6 +17,9 @@ import (
 	"github.com/duet/duet/internal/system/rundir"
 	"github.com/duet/duet/vif/netd/operator"
 )
+
+// netdTime bounds the wait for netd's answer.
+const netdTime = 5 * time.Second
 
 func kernelRelease() string {
 	var name unix.Utsname
@@ -103,6 +107,8 @@ func checkFolder(dir string) Check {
 
 func checkNetd(ctx context.Context, dir string) Check {
 	const subject = "netd"
+	ctx, cancel := context.WithTimeout(ctx, netdTime)
+	defer cancel()
 	status, err := operator.QueryStatus(ctx, dir)
 	if err != nil {
 		return problem(subject, "%v", err)

@@ -36,7 +36,7 @@ type Settings struct {
 // State returns the state of a link that is described by info, and has the interface's MTU and carrier.
 func (s Settings) State(info nic.Info) driver.State {
 	info.MTU = s.MTU
-	return driver.State{Info: info, Down: s.Down, Reconnects: s.Reconnects}
+	return driver.State{Info: info, Interface: s.Name, Down: s.Down, Reconnects: s.Reconnects}
 }
 
 func (s *Settings) setDown(down bool) {

@@ -49,10 +49,28 @@ func (l *Layer) inputICMP(p *Packet) {
 
 // sendICMP answers a packet of either family.
 func (l *Layer) sendICMP(cause *Packet, t wire.ICMPType, code uint8, rest uint32, payload []byte) {
-	p, ok := l.ReplyPath(cause)
-	if !ok {
-		return
+	if p, ok := l.ReplyPath(cause); ok {
+		l.sendICMPOn(p, t, code, rest, payload)
 	}
+}
+
+// SendEcho stages an echo request, whose identifier and sequence number are the token.
+func (l *Layer) SendEcho(remote netip.Addr, token uint32, payload []byte) error {
+	p, err := l.Route(netip.Addr{}, remote)
+	switch {
+	case err != nil:
+		return err
+	case wire.ICMPLen+len(payload) > p.MaxPayload():
+		return syscall.EMSGSIZE
+	case remote.Is4():
+		l.sendICMPOn(p, wire.ICMPEcho, 0, token, payload)
+	default:
+		l.sendICMPOn(p, wire.ICMPv6Echo, 0, token, payload)
+	}
+	return nil
+}
+
+func (l *Layer) sendICMPOn(p Path, t wire.ICMPType, code uint8, rest uint32, payload []byte) {
 	proto, length := wire.ProtoICMP, wire.ICMPLen+len(payload)
 	if p.Remote.Is6() {
 		proto = wire.ProtoICMPv6
