@@ -26,8 +26,10 @@ import (
 // stackDrain is how long peers have to acknowledge our last bytes.
 const stackDrain = 5 * time.Second
 
-// readConfig has a small cache, because a command reads each file once.
-var readConfig = ext4.Config{ReadOnly: true, CacheBytes: 64 << 20}
+// commandCacheBytes is small, because a command touches each file once, and fresh memory costs time.
+const commandCacheBytes = 32 << 20
+
+var readConfig = ext4.Config{ReadOnly: true, CacheBytes: commandCacheBytes}
 
 func newDisk() *cobra.Command {
 	cmd := &cobra.Command{

@@ -27,7 +27,7 @@ const (
 // putConfig makes files as a shell would. It does not wait for a device beyond
 // the device's own timeout, since a command should end and say why. It
 // needs no finisher, because a command promises nothing until it has closed the volume.
-var putConfig = ext4.Config{Umask: 0o022, MaxOutage: -1, Volatile: true}
+var putConfig = ext4.Config{Umask: 0o022, MaxOutage: -1, Volatile: true, CacheBytes: commandCacheBytes}
 
 // standardStream is the name that stands for standard input or output.
 const standardStream = "-"

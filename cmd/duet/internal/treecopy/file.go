@@ -25,7 +25,6 @@ type directoryPair struct {
 
 // copy copies a regular file or a symbolic link.
 func (d directoryPair) copy(ctx context.Context, s source, name string) error {
-	var create func(name string) error
 	switch s.info.Mode().Type() {
 	case 0:
 		in, err := d.from.open(s.name, os.O_RDONLY)
@@ -33,22 +32,20 @@ func (d directoryPair) copy(ctx context.Context, s source, name string) error {
 			return err
 		}
 		defer in.Close()
-		create = func(name string) error { return d.createFile(ctx, name, in, s) }
+		return d.replace(name, func(name string) error { return d.createFile(ctx, name, in, s) })
 	case fs.ModeSymlink:
 		target, err := d.from.Readlink(s.name)
 		if err != nil {
 			return err
 		}
-		create = func(name string) error { return d.to.Symlink(target, name) }
-	default:
-		return errSpecial
+		return d.replace(name, func(name string) error {
+			if err := d.to.Symlink(target, name); err != nil {
+				return err
+			}
+			return setAttributes(d.to, name, s)
+		})
 	}
-	return d.replace(name, func(name string) error {
-		if err := create(name); err != nil {
-			return err
-		}
-		return setAttributes(d.to, name, s)
-	})
+	return errSpecial
 }
 
 // replace has create make a file, which must fail if its name is taken. A file that has the name stays until the new one is complete.
@@ -79,10 +76,14 @@ func (d directoryPair) createFile(ctx context.Context, name string, in file, s s
 	} else {
 		err = d.copyRange(ctx, out, in, 0, math.MaxInt64)
 	}
+	if err == nil {
+		err = setOwnerAndMode(out, s)
+	}
 	if err = cmp.Or(err, out.Close()); err != nil {
 		_ = d.to.Remove(name)
+		return err
 	}
-	return err
+	return d.to.lchtimes(name, s.atime, s.info.ModTime())
 }
 
 func (d directoryPair) copySparse(ctx context.Context, out, in file, size int64) error {
@@ -124,19 +125,4 @@ func (d directoryPair) copyRange(ctx context.Context, out, in file, off, end int
 		off += int64(n)
 	}
 	return nil
-}
-
-// setAttributes gives a file the owner, mode and times of its source. As with cp -p,
-// a user who may not give it that owner keeps it, and it then loses its set-ID bits.
-func setAttributes(to Tree, name string, s source) error {
-	mode := s.info.Mode()
-	if err := to.Lchown(name, s.uid, s.gid); errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EINVAL) {
-		mode &^= fs.ModeSetuid | fs.ModeSetgid
-	} else if err != nil {
-		return err
-	}
-	if err := to.lchtimes(name, s.atime, s.info.ModTime()); err != nil || mode.Type() == fs.ModeSymlink {
-		return err
-	}
-	return to.Chmod(name, mode)
 }

@@ -34,6 +34,7 @@ type file interface {
 	io.WriterAt
 	io.Seeker
 	io.Closer
+	owned
 	Truncate(size int64) error
 	ReadDir(n int) ([]fs.DirEntry, error)
 }
