@@ -26,20 +26,19 @@ func (f interlude) Read([]byte) (int, error) {
 	return 0, io.EOF
 }
 
-func TestDiskPutOutlivesAKilledQcow2BackEnd(t *testing.T) {
+// qcow2BackEnd converts an image, and returns a function that starts to serve it by vhost-user.
+func qcow2BackEnd(t *testing.T, raw string) (socket, qcow2 string, start func() (kill func())) {
 	testenv.NeedPrograms(t, "qemu-img", "qemu-storage-daemon")
-	raw := testdisk.Format(t, 64<<20, 4096)
-	t.Chdir(t.TempDir())
 	dir, err := os.MkdirTemp("", "vhost") //nolint:usetesting // a socket's path must be short
 	require.NoError(t, err)
-	defer os.RemoveAll(dir)
-	socket, pidFile := filepath.Join(dir, "socket"), filepath.Join(dir, "pid")
-	testdisk.Tool(t, "qemu-img", "convert", "-O", "qcow2", raw, "disk.qcow2")
-
-	start := func() (kill func()) {
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	socket, qcow2 = filepath.Join(dir, "socket"), filepath.Join(dir, "disk.qcow2")
+	pidFile := filepath.Join(dir, "pid")
+	testdisk.Tool(t, "qemu-img", "convert", "-O", "qcow2", raw, qcow2)
+	return socket, qcow2, func() (kill func()) {
 		_ = os.Remove(pidFile) // the daemon writes it once it listens
 		daemon := exec.CommandContext(t.Context(), "qemu-storage-daemon", "--pidfile", pidFile,
-			"--blockdev", "driver=qcow2,node-name=disk,file.driver=file,file.filename=disk.qcow2",
+			"--blockdev", "driver=qcow2,node-name=disk,file.driver=file,file.filename="+qcow2,
 			"--export", "type=vhost-user-blk,id=e,node-name=disk,writable=on,addr.type=unix,addr.path="+socket)
 		assert.NoError(t, daemon.Start())
 		assert.Eventually(t, func() bool { _, err := os.Stat(pidFile); return err == nil }, time.Minute, 5*time.Millisecond)
@@ -48,16 +47,21 @@ func TestDiskPutOutlivesAKilledQcow2BackEnd(t *testing.T) {
 			_ = daemon.Wait()
 		}
 	}
+}
+
+func TestDiskPutOutlivesAKilledQcow2BackEnd(t *testing.T) {
+	raw := testdisk.Format(t, 64<<20, 4096)
+	socket, qcow2, start := qcow2BackEnd(t, raw)
 	kill, want := start(), testdisk.Bytes(1, 16<<20)
 	restart := interlude(func() {
 		kill()
 		kill = start()
 	})
-	_, err = runDisk(io.MultiReader(bytes.NewReader(want[:13<<20]), restart, bytes.NewReader(want[13<<20:])), "put", "vhost-user:"+socket, "file")
+	_, err := runDisk(io.MultiReader(bytes.NewReader(want[:13<<20]), restart, bytes.NewReader(want[13<<20:])), "put", "vhost-user:"+socket, "file")
 	kill()
 	require.NoError(t, err)
 
-	testdisk.Tool(t, "qemu-img", "convert", "-O", "raw", "disk.qcow2", raw)
+	testdisk.Tool(t, "qemu-img", "convert", "-O", "raw", qcow2, raw)
 	assert.True(t, string(want) == mustDisk(t, "", "get", raw, "file"))
 	testdisk.Check(t, raw)
 }

@@ -43,8 +43,8 @@ func TestDiskReadsAVolumeThroughItsProgram(t *testing.T) {
 	assert.Equal(t, []string{"alias", "backup.img", "backup.img2"}, namesIn(t, dir))
 }
 
-func TestDiskWorksOnTwoPartitionsAtOnce(t *testing.T) {
-	t.Parallel()
+// twoVolumes returns an image with two partitions, which start at 1 MiB and 9 MiB.
+func twoVolumes(t *testing.T) string {
 	testenv.NeedPrograms(t, "/sbin/sfdisk")
 	image := filepath.Join(t.TempDir(), "disk.img")
 	require.NoError(t, os.WriteFile(image, nil, 0o600))
@@ -55,6 +55,28 @@ func TestDiskWorksOnTwoPartitionsAtOnce(t *testing.T) {
 	for _, offset := range []int{1 << 20, 9 << 20} {
 		testdisk.Tool(t, "mke2fs", "-qF", "-t", "ext4", "-b", "4096", "-E", fmt.Sprint("offset=", offset), image, "8M")
 	}
+	return image
+}
+
+func TestDiskBacksUpAPartitionThatIsOpenOnVhostUser(t *testing.T) {
+	t.Parallel()
+	socket, _, start := qcow2BackEnd(t, twoVolumes(t))
+	defer start()()
+	url, backup := "vhost-user:"+socket+"?partition=2", filepath.Join(t.TempDir(), "backup.img")
+	require.NoError(t, withVolume(url, putConfig, func(fsys *ext4.FS) error {
+		require.NoError(t, fsys.WriteFile("file", []byte("text"), 0o644))
+		assert.Regexp(t, `(?s)transport +vhost-user.*partition 2 .*open in`, mustDisk(t, "", "info", url))
+		mustDisk(t, "", "backup", url, backup)
+		return nil
+	}))
+	assert.EqualValues(t, 8<<20, statOf(t, backup).Size())
+	assert.Equal(t, "text", mustDisk(t, "", "get", backup, "file"))
+	testdisk.Check(t, backup)
+}
+
+func TestDiskWorksOnTwoPartitionsAtOnce(t *testing.T) {
+	t.Parallel()
+	image := twoVolumes(t)
 	_, err := runDisk(nil, "ls", image)
 	assert.ErrorContains(t, err, "?partition=1")
 
