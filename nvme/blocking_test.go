@@ -56,3 +56,16 @@ func TestNoHealthWithoutALog(t *testing.T) {
 	_, err := newFake(plainInfo).device(t).Health()
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }
+
+func TestWriteBuffersAtJoinsItsBuffers(t *testing.T) {
+	dev := newFake(plainInfo).device(t)
+	for _, c := range []struct{ off, first, second int }{{0, 100, 8092}, {3, 4096, 4096}, {0, chunkSize, 4096}, {0, 0, 0}} {
+		buffers := [][]byte{bytes.Repeat([]byte{byte(c.off + 1)}, c.first), nil, bytes.Repeat([]byte{9}, c.second)}
+		require.NoError(t, dev.WriteBuffersAt(buffers, int64(c.off)))
+		got := make([]byte, c.first+c.second)
+		_, err := dev.ReadAt(got, int64(c.off))
+		require.NoError(t, err)
+		assert.Equal(t, bytes.Join(buffers, nil), got, c)
+	}
+	assert.ErrorIs(t, dev.WriteBuffersAt([][]byte{make([]byte, 4096)}, dev.Size()), block.StatusOutOfRange)
+}

@@ -56,6 +56,7 @@ func (w *logWriter) commitWithData(record jbd2.Transaction, frees bool) (done bo
 	}
 	j := &w.dataJournal
 	contents, small := w.data.Snapshot(w.maxLoggedData())
+	defer w.data.Return()
 	if small && !j.on {
 		j.smallCommits++
 	}

@@ -4,22 +4,24 @@ import (
 	"sync"
 
 	"github.com/duet/duet/ext4/internal/disk"
+	"github.com/duet/duet/ext4/internal/layout"
 	"github.com/duet/duet/ext4/internal/lru"
 )
 
 const (
 	// Large is the size from which a transfer gains nothing from the cache.
 	Large = 64 << 10
-	// ReadAhead is the most bytes that a read brings beyond those asked for.
-	ReadAhead = 256 << 10
 
 	maxDirtyBytes = 4 << 20
-	// maxFill is the most bytes that are read into the cache in one call.
-	maxFill = 1 << 20
+	maxBlockSize  = layout.MaxBlockSize
 )
 
 // A page is a block's contents. It is in exactly one of the sets clean, dirty and writing.
-type page struct{ data []byte }
+type page struct {
+	data []byte
+	// lent says that the caller of Snapshot is reading data, which therefore must not change.
+	lent bool
+}
 
 // A Cache holds blocks by their place on the disk.
 type Cache struct {
@@ -37,6 +39,8 @@ type Cache struct {
 	writing map[uint64]*page
 	// changed lists the dirty pages that have been written to since the last Snapshot.
 	changed map[uint64]*page
+	// lent lists the pages of the last Snapshot, until Return.
+	lent []*page
 	// snapshotInvalid says that, since the last WritebackForCommit, something was written that Snapshot does not know.
 	snapshotInvalid bool
 }
@@ -70,8 +74,8 @@ func (c *Cache) newPage() *page {
 	for c.clean.Len() > 0 && c.clean.Len()+len(c.dirty)+len(c.writing) >= c.maxPages {
 		p = c.clean.Evict()
 	}
-	if p == nil {
-		p = &page{make([]byte, c.blockSize)}
+	if p == nil || p.lent {
+		p = &page{data: make([]byte, c.blockSize)}
 	}
 	return p
 }

@@ -2,26 +2,18 @@ package datacache
 
 import "sync"
 
-var fillBuffers = sync.Pool{New: func() any { return new([maxFill]byte) }}
+var blockBuffers = sync.Pool{New: func() any { return new([maxBlockSize]byte) }}
 
-// Read fills p from an offset on the disk. If it has to ask the disk and the
-// reader looks sequential, it brings up to ahead bytes more, which nobody may be writing.
-func (c *Cache) Read(p []byte, off int64, ahead int) error { return c.read(p, off, ahead, true) }
-
-// Stream is Read for bytes that are not worth keeping: whole blocks go straight into p.
-func (c *Cache) Stream(p []byte, off int64) error { return c.read(p, off, 0, false) }
-
-func (c *Cache) read(p []byte, off int64, ahead int, keep bool) error {
+// Stream fills p from an offset on the disk, and sees the writes that the disk does not have yet. Whole blocks go straight into p.
+func (c *Cache) Stream(p []byte, off int64) error {
 	for len(p) > 0 {
-		n, missing := c.copyOut(p, off, ahead)
+		n, missing := c.copyOut(p, off)
 		block, skip := c.split(off)
 		var err error
 		switch {
 		case n > 0:
-		case keep:
-			n, err = c.fill(p, block, skip, min(missing, maxFill/c.blockSize))
 		case skip > 0 || len(p) < c.blockSize:
-			n, err = c.fill(p, block, skip, 1)
+			n, err = c.readPart(p, block, skip)
 		default:
 			n = min(missing, len(p)/c.blockSize) * c.blockSize
 			err = c.disk.Read(p[:n], block)
@@ -35,7 +27,7 @@ func (c *Cache) read(p []byte, off int64, ahead int, keep bool) error {
 }
 
 // copyOut copies the start of p that is cached. If none is, it counts the blocks to read.
-func (c *Cache) copyOut(p []byte, off int64, ahead int) (n, missing int) {
+func (c *Cache) copyOut(p []byte, off int64) (n, missing int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	block, skip := c.split(off)
@@ -49,31 +41,32 @@ func (c *Cache) copyOut(p []byte, off int64, ahead int) (n, missing int) {
 	if n > 0 {
 		return n, 0
 	}
-	if c.find(block-1) == nil {
-		ahead = 0
-	}
-	for missing*c.blockSize < skip+len(p)+ahead && c.find(block+uint64(missing)) == nil {
+	for missing*c.blockSize < skip+len(p) && c.find(block+uint64(missing)) == nil {
 		missing++
 	}
 	return 0, missing
 }
 
-// fill brings blocks that were missing into the cache, and copies from them.
-func (c *Cache) fill(p []byte, block uint64, skip, count int) (int, error) {
-	buffer := fillBuffers.Get().(*[maxFill]byte)
-	defer fillBuffers.Put(buffer)
-	data := buffer[:count*c.blockSize]
+// readPart keeps the block, since a file's last block is often appended to.
+func (c *Cache) readPart(p []byte, block uint64, skip int) (int, error) {
+	buffer := blockBuffers.Get().(*[maxBlockSize]byte)
+	defer blockBuffers.Put(buffer)
+	data := buffer[:c.blockSize]
 	if err := c.disk.Read(data, block); err != nil {
 		return 0, err
 	}
-	c.mu.Lock()
-	for i := range count {
-		if c.find(block+uint64(i)) == nil {
-			page := c.newPage()
-			copy(page.data, data[i*c.blockSize:])
-			c.clean.Put(block+uint64(i), page)
-		}
-	}
-	c.mu.Unlock()
+	c.Offer(block, func(page []byte) bool { return copy(page, data) > 0 })
 	return copy(p, data[skip:]), nil
+}
+
+// Offer calls fill if a block is not cached, and keeps the page if fill reports that it has stored the block's present contents there.
+func (c *Cache) Offer(block uint64, fill func(page []byte) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.find(block) != nil {
+		return
+	}
+	if p := c.newPage(); fill(p.data) {
+		c.clean.Put(block, p)
+	}
 }

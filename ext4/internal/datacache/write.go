@@ -53,17 +53,19 @@ func (c *Cache) invalidate(block uint64, count int) bool {
 
 func (c *Cache) writePart(p []byte, block uint64, skip int, fresh bool) error {
 	c.mu.Lock()
-	if !fresh && c.find(block) != nil {
-		copy(c.edit(block).data[skip:], p)
+	if fresh || c.find(block) != nil {
+		data := c.edit(block).data
+		if fresh {
+			clear(data)
+		}
+		copy(data[skip:], p)
 		return c.unlockAndThrottle()
 	}
 	c.mu.Unlock()
-	buffer := fillBuffers.Get().(*[maxFill]byte)
-	defer fillBuffers.Put(buffer)
+	buffer := blockBuffers.Get().(*[maxBlockSize]byte)
+	defer blockBuffers.Put(buffer)
 	whole := buffer[:c.blockSize]
-	if fresh {
-		clear(whole)
-	} else if err := c.disk.Read(whole, block); err != nil {
+	if err := c.disk.Read(whole, block); err != nil {
 		return err
 	}
 	copy(whole[skip:], p)
@@ -80,15 +82,11 @@ func (c *Cache) writeWhole(p []byte, block uint64) error {
 
 // edit returns a block's dirty page, with what the cache knew of its contents.
 func (c *Cache) edit(block uint64) *page {
-	if p := c.dirty[block]; p != nil {
-		c.changed[block] = p
-		return p
-	}
-	p := c.clean.Get(block)
+	p := c.find(block)
 	c.clean.Delete(block)
-	if p == nil {
+	if old := p; old == nil || old.lent || old == c.writing[block] {
 		p = c.newPage()
-		if old := c.writing[block]; old != nil {
+		if old != nil {
 			copy(p.data, old.data)
 		}
 	}

@@ -6,13 +6,15 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/duet/duet/nvme"
 )
 
 const (
 	// Parallel is the most calls that one batch has open on the device.
 	Parallel = 16
-	// maxGather is the most bytes of neighbouring blocks that go in one call.
-	maxGather = 512 << 10
+	// maxGather is the most bytes of neighbouring blocks that go in one call. It is what nvme.Device copies at once.
+	maxGather = 256 << 10
 )
 
 // A Block is the contents of one block, and its place.
@@ -44,7 +46,13 @@ func (d *Disk) WriteAll(blocks []Block) error {
 	return cmp.Or(calls.Wait(), err)
 }
 
+// gather writes neighbouring blocks in one call.
 func (d *Disk) gather(run []Block) error {
+	// Only the type itself will do: one that embeds it may change what WriteAt does.
+	drive, isDrive := d.device.(*nvme.Device)
+	if isDrive && d.guard.covered(run[0].Number, len(run)) == nil {
+		return d.writeUnlessStopped(func(term uint64) error { return d.writeScattered(drive, run, term) })
+	}
 	buffer := gatherBuffers.Get().(*[maxGather]byte)
 	defer gatherBuffers.Put(buffer)
 	p := buffer[:0]
@@ -52,4 +60,16 @@ func (d *Disk) gather(run []Block) error {
 		p = append(p, b.Data...)
 	}
 	return d.Write(p, run[0].Number)
+}
+
+// writeScattered lets the drive copy each block from where it is. None of them may be watched.
+func (d *Disk) writeScattered(drive *nvme.Device, run []Block, term uint64) error {
+	if err := d.checkBeforeWrite(term); err != nil {
+		return err
+	}
+	buffers := make([][]byte, len(run))
+	for i, b := range run {
+		buffers[i] = b.Data
+	}
+	return d.transfer(run, func(off int64) error { return drive.WriteBuffersAt(buffers, off) })
 }

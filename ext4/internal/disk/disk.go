@@ -100,31 +100,44 @@ func (d *Disk) readAligned(p []byte, off int64) error {
 
 // Write stores whole blocks.
 func (d *Disk) Write(p []byte, block uint64) error {
+	return d.writeUnlessStopped(func(term uint64) error { return d.writeGuarded(p, block, term) })
+}
+
+func (d *Disk) writeUnlessStopped(write func(term uint64) error) error {
 	return d.call(func(term uint64) error {
 		d.writing.RLock()
 		defer d.writing.RUnlock()
 		if err := d.Fault(); err != nil {
 			return final{err}
 		}
-		return d.writeGuarded(p, block, term)
+		return write(term)
 	})
 }
 
-// beginWrite must come before each write to the device. Call Done on the result after the write.
-func (d *Disk) beginWrite(block uint64, size int) *sync.WaitGroup {
-	r := layout.Run{Start: block, Count: uint64(size / d.blockSize)}
-	d.discards.cancel(r)
-	return d.Snapshots.BeginWrite(r)
+func (d *Disk) writeDevice(p []byte, block uint64) error {
+	return d.transfer([]Block{{block, p}}, func(off int64) error {
+		n, err := d.device.WriteAt(p, off)
+		if err == nil && n < len(p) {
+			err = io.ErrShortWrite
+		}
+		return err
+	})
 }
 
-func (d *Disk) writeDevice(p []byte, block uint64) error {
-	defer d.beginWrite(block, len(p)).Done()
-	defer d.written.Add(1)
-	if d.BeforeWrite != nil {
-		d.BeforeWrite(p, block)
+// transfer must enclose each write to the device. The pieces are neighbours, and write sends them to the offset of the first.
+func (d *Disk) transfer(pieces []Block, write func(off int64) error) error {
+	r := layout.Run{Start: pieces[0].Number}
+	for _, piece := range pieces {
+		r.Count += uint64(len(piece.Data) / d.blockSize)
+		if d.BeforeWrite != nil {
+			d.BeforeWrite(piece.Data, piece.Number)
+		}
 	}
-	if n, err := d.device.WriteAt(p, int64(block)*int64(d.blockSize)); err != nil || n < len(p) {
-		return fmt.Errorf("write block %d: %w", block, cmp.Or(err, io.ErrShortWrite))
+	d.discards.cancel(r)
+	defer d.Snapshots.BeginWrite(r).Done()
+	defer d.written.Add(1)
+	if err := write(int64(r.Start) * int64(d.blockSize)); err != nil {
+		return fmt.Errorf("write block %d: %w", r.Start, err)
 	}
 	return nil
 }

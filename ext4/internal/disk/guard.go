@@ -158,17 +158,22 @@ func (d *Disk) checkBeforeWrite(term uint64) error {
 	return nil
 }
 
+// covered returns the watched blocks among some neighbours.
+func (g *guard) covered(first uint64, count int) (covered []*watchedBlock) {
+	for _, w := range g.blocks {
+		if w.number >= first && w.number-first < uint64(count) {
+			covered = append(covered, w)
+		}
+	}
+	return covered
+}
+
 func (d *Disk) writeGuarded(p []byte, block, term uint64) error {
 	if err := d.checkBeforeWrite(term); err != nil {
 		return err
 	}
 	g := &d.guard
-	var covered []*watchedBlock
-	for _, w := range g.blocks {
-		if w.number >= block && w.number-block < uint64(len(p)/d.blockSize) {
-			covered = append(covered, w)
-		}
-	}
+	covered := g.covered(block, len(p)/d.blockSize)
 	if covered == nil {
 		return d.writeDevice(p, block)
 	}

@@ -14,12 +14,13 @@ import (
 	"github.com/duet/duet/ext4/internal/volume"
 	"github.com/duet/duet/internal/finisher/devices"
 	"github.com/duet/duet/internal/finisher/launch"
+	"github.com/duet/duet/nvme"
 )
 
 // A finisher that keeps dying, or cannot be started again, is tried at intervals that double between these.
 const firstRestartDelay, maxRestartDelay = 10 * time.Millisecond, time.Minute
 
-var errForeignDevice = errors.New("no other process can open the device, because it is not one of package nvme")
+var errForeignDevice = errors.New("no other process can open the device, because it is not an *nvme.Device")
 
 type child = launch.Child[order, report]
 
@@ -36,10 +37,12 @@ type standby struct {
 
 // prepare gives survival a log, unless it is clear already that no finisher can run.
 func prepare(device volume.Device, survival *volume.Survival) (*standby, error) {
-	s := &standby{handover: devices.Of(device), survival: survival, dismissed: make(chan struct{})}
-	if s.handover == nil {
+	// Only the type itself will do: one that embeds it may change what WriteAt does.
+	drive, isDrive := device.(*nvme.Device)
+	if !isDrive {
 		return nil, errForeignDevice
 	}
+	s := &standby{handover: devices.Of(drive), survival: survival, dismissed: make(chan struct{})}
 	if err := cmp.Or(s.handover.Refusal, launch.CheckSupervisor()); err != nil {
 		return nil, err
 	}

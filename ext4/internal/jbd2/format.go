@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
+	"sync"
 
 	"github.com/duet/duet/ext4/internal/layout"
 )
@@ -169,10 +170,14 @@ func (f format) dataChecksum(sequence uint32, data []byte) uint32 {
 	return sum
 }
 
+var mirrors = sync.Pool{New: func() any { return new([layout.MaxBlockSize]byte) }}
+
 // crc32MSB is the sum of checksumV1: CRC-32 with the highest bit first. It
 // mirrors the bytes of a block to use the fast hash/crc32, which has the lowest first.
 func crc32MSB(sum uint32, block []byte) uint32 {
-	mirrored := make([]byte, len(block))
+	buffer := mirrors.Get().(*[layout.MaxBlockSize]byte)
+	defer mirrors.Put(buffer)
+	mirrored := buffer[:len(block)]
 	for at := 0; at < len(block); at += 8 {
 		binary.LittleEndian.PutUint64(mirrored[at:], bits.Reverse64(be.Uint64(block[at:])))
 	}

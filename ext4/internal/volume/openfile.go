@@ -13,6 +13,8 @@ import (
 type openFiles struct {
 	mu    *sync.Mutex // the volume's lock
 	files map[uint32]*openFile
+	// spare is a range that nobody uses, or nil.
+	spare *blockRange
 }
 
 // An openFile keeps an inode from being deleted.
@@ -36,6 +38,19 @@ type blockRange struct {
 }
 
 var wholeFile = blockRange{to: math.MaxUint64, exclusive: true}
+
+// newRange is new(r), but allocates nothing for a writer that runs alone.
+func (t *openFiles) newRange(r blockRange) *blockRange {
+	s := t.spare
+	if s == nil {
+		s = new(blockRange)
+	}
+	*s, t.spare = r, nil
+	return s
+}
+
+// recycle takes a range that has been released.
+func (t *openFiles) recycle(r *blockRange) { t.spare = r }
 
 // get returns a file's entry, which it adds if need be.
 func (t *openFiles) get(ino uint32) *openFile {

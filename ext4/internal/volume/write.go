@@ -50,7 +50,12 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 	case off >= v.geo.MaxFileSize():
 		return 0, 0, syscall.EFBIG
 	}
+	if off != atEnd {
+		v.offerBlockAround(in, off)
+		v.offerBlockAround(in, off+int64(len(p)))
+	}
 	locked, size, err := v.lockForWriteUnlocking(in, off, len(p))
+	defer v.open.recycle(locked)
 	defer v.releaseRangeUnlocking(n.Ino, locked)
 	if err != nil {
 		return 0, 0, err
@@ -76,6 +81,20 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 	return written, off + int64(written), err
 }
 
+// offerBlockAround saves a write that starts or ends within a block from reading that, if the read cache has it.
+func (v *Volume) offerBlockAround(in inode.Inode, off int64) {
+	block := v.geo.BlockOf(off)
+	if off == v.geo.Bytes(block) || block >= v.geo.BlockOf(in.Size()) || v.open.changing(in.Ino, block, block+1) {
+		return
+	}
+	if m, err := v.extents.Map(in, block); err == nil && m.HasData() { // the write meets any error again
+		v.data.Offer(m.Start, func(page []byte) bool {
+			n, _ := v.warm.Read(in.Ino, page, v.geo.Bytes(block))
+			return n == len(page)
+		})
+	}
+}
+
 // rangeOfWrite is the range that a write must lock. It includes the file's last block if the tail of that may have to be zeroed.
 func (v *Volume) rangeOfWrite(size, off int64, count int) blockRange {
 	if off == atEnd {
@@ -91,7 +110,7 @@ func (v *Volume) rangeOfWrite(size, off int64, count int) blockRange {
 // lockForWriteUnlocking locks the range of a write, and returns the file's size.
 // The caller must release the range even after an error.
 func (v *Volume) lockForWriteUnlocking(in inode.Inode, off int64, count int) (*blockRange, int64, error) {
-	n, locked := in.Node(), new(v.rangeOfWrite(in.Size(), off, count))
+	n, locked := in.Node(), v.open.newRange(v.rangeOfWrite(in.Size(), off, count))
 	v.lockRangeUnlocking(n.Ino, locked)
 	in, err := v.loadFile(n)
 	if err != nil {

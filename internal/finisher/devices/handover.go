@@ -42,10 +42,5 @@ type Carrier struct{ handover Handover }
 
 func (c *Carrier) unwrapHandover() *Handover { return &c.handover }
 
-// Of returns the Handover of a device that embeds a Carrier, and otherwise nil.
-func Of(device interface{ Size() int64 }) *Handover {
-	if carrier, ok := device.(interface{ unwrapHandover() *Handover }); ok {
-		return carrier.unwrapHandover()
-	}
-	return nil
-}
+// Of returns the Handover of a device that embeds a Carrier.
+func Of(device interface{ unwrapHandover() *Handover }) *Handover { return device.unwrapHandover() }
