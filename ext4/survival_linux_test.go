@@ -53,6 +53,13 @@ func TestWritesToAPartitionOutliveTheProgram(t *testing.T) {
 	dyingwriter.RunEach(t, dyingwriter.Trial{URL: image + "?partition=1"}, *kills)
 }
 
+func TestWritesOutliveAContainer(t *testing.T) {
+	t.Parallel()
+	testenv.NeedRoot(t)
+	container := &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
+	dyingwriter.Run(t, dyingwriter.Trial{URL: testdisk.Format(t, 16<<20, 1024), Ending: dyingwriter.Kill, Container: container})
+}
+
 // finisherOf returns zero while a process has no finisher.
 func finisherOf(program int) int {
 	entries, _ := os.ReadDir("/proc")

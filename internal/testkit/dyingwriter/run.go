@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,6 +20,8 @@ import (
 type Trial struct {
 	URL    string
 	Ending Ending
+	// Container, if set, makes the writer the first process of a PID namespace, so that no finisher could outlive it.
+	Container *syscall.SysProcAttr
 	// BeforeKill, if set, runs when the writer has begun, with its process ID.
 	BeforeKill func(pid int)
 	// AfterEnd, if set, runs as soon as the writer has died, before the volume is opened again.
@@ -55,7 +58,7 @@ func (trial Trial) live(t *testing.T) (rounds [writers]int) {
 	cmd := exec.CommandContext(t.Context(), executable, "-test.run=^$")
 	// The test outlives the finisher, even in a container. Without PATH, no installed duet command is the finisher.
 	cmd.Env = append(os.Environ(), urlVariable+"="+trial.URL, endingVariable+"="+string(trial.Ending), "DUET_OUTLIVE=1", "PATH=")
-	cmd.Stderr = &stderr
+	cmd.Stderr, cmd.SysProcAttr = &stderr, trial.Container
 	_, err = cmd.StdinPipe()
 	require.NoError(t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -76,7 +79,9 @@ func (trial Trial) live(t *testing.T) (rounds [writers]int) {
 	}
 	_ = cmd.Wait()
 	require.True(t, rounds[0] == maxRounds || trial.Ending == Kill && left <= 0, "the writer failed: %s", &stderr)
-	require.NotContains(t, stderr.String(), "no finisher")
+	if trial.Container == nil {
+		require.NotContains(t, stderr.String(), "no finisher")
+	}
 	return rounds
 }
 

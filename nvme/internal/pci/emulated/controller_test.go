@@ -4,6 +4,7 @@ package emulated
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/testkit/dyingwriter"
+	"github.com/duet/duet/internal/testkit/testdisk"
 	"github.com/duet/duet/internal/testkit/testnet/guest"
 	"github.com/duet/duet/nvme"
 	"github.com/duet/duet/nvme/internal/block"
@@ -49,6 +52,7 @@ func TestController(t *testing.T) {
 	t.Run("media-errors", testMediaErrors)
 	t.Run("fatal-status", testFatalStatus)
 	t.Run("timeout", testTimeout)
+	t.Run("dying-writer", testDyingWriter)
 	for namespace, size := range blockSizes {
 		t.Run(fmt.Sprint("conformance-", size), func(t *testing.T) {
 			nvmetest.Run(t, nvmetest.Target{
@@ -177,4 +181,12 @@ func testTimeout(t *testing.T) {
 	_, err = device.WriteAt(data, 0)
 	require.NoError(t, err)
 	require.NoError(t, device.Close())
+}
+
+func testDyingWriter(t *testing.T) {
+	url := urlOf(mainSlot, smallBlocks)
+	device := open(t, url)
+	_, err := device.WriteAt(testdisk.Empty(), 0)
+	require.NoError(t, errors.Join(err, device.Sync(), device.Close()))
+	dyingwriter.Run(t, dyingwriter.Trial{URL: url, Ending: dyingwriter.Kill})
 }
