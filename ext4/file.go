@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/duet/duet/ext4/internal/volume"
@@ -30,15 +31,15 @@ type File struct {
 	offset   int64
 	cookie   uint64
 
-	life   sync.RWMutex // Close waits for calls in progress
-	closed bool
+	life   sync.RWMutex // Close waits for calls in progress, other than reads
+	closed atomic.Bool
 }
 
 // use runs an operation unless the file is closed.
 func (f *File) use(op string, do func() error) error {
 	f.life.RLock()
 	defer f.life.RUnlock()
-	if f.closed {
+	if f.closed.Load() {
 		return pathError(op, f.name, fs.ErrClosed)
 	}
 	err := do()
@@ -68,19 +69,25 @@ func (f *File) ReadAt(p []byte, off int64) (n int, err error) {
 	if off < 0 {
 		return 0, pathError("readat", f.name, errNegativeOffset)
 	}
-	err = f.use("read", func() (err error) {
-		switch {
-		case len(p) == 0:
-		case !readable(f.flag):
-			err = syscall.EBADF
-		case f.isDir:
-			err = syscall.EISDIR
-		default:
-			n, err = f.fsys.volume.ReadAt(f.node, p, off)
-		}
-		return err
-	})
-	return n, err
+	// This takes no lock, on which readers of one file would meet. The volume sees to a file that goes meanwhile.
+	switch {
+	case f.closed.Load():
+		err = fs.ErrClosed
+	case len(p) == 0:
+	case !readable(f.flag):
+		err = syscall.EBADF
+	case f.isDir:
+		err = syscall.EISDIR
+	default:
+		n, err = f.fsys.volume.ReadAt(f.node, p, off)
+	}
+	if err == nil || err == io.EOF { //nolint:errorlint // never wrapped
+		return n, err
+	}
+	if f.closed.Load() {
+		err = fs.ErrClosed
+	}
+	return n, pathError("read", f.name, err)
 }
 
 // Write implements [io.Writer].
@@ -245,9 +252,8 @@ func (f *File) Close() error {
 	}
 	f.life.Lock()
 	defer f.life.Unlock()
-	if f.closed {
+	if f.closed.Swap(true) {
 		return pathError("close", f.name, fs.ErrClosed)
 	}
-	f.closed = true
 	return pathError("close", f.name, f.fsys.volume.Release(f.node))
 }

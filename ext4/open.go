@@ -100,23 +100,34 @@ func readable(flag int) bool { return flag&os.O_WRONLY == 0 }
 func writable(flag int) bool { return flag&(os.O_WRONLY|os.O_RDWR) != 0 }
 
 // ReadFile is [os.ReadFile]. A file of 2 GiB or more gives EFBIG.
-func (fsys *FS) ReadFile(name string) ([]byte, error) {
-	f, err := fsys.OpenFile(name, os.O_RDONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
+func (fsys *FS) ReadFile(name string) (data []byte, err error) {
+	// The file is not held. If it goes before it has been read, the name is looked up again.
+	op := "open"
+	err = retryIfStale(func() error {
+		op, data = "open", nil
+		_, attr, err := fsys.find(name, follow)
+		switch {
+		case err != nil:
+			return err
+		case !attr.Mode.IsRegular() && !attr.Mode.IsDir():
+			return syscall.ENXIO
+		}
+		op = "read"
+		data, err = fsys.readAll(&attr)
+		return err
+	})
+	return data, pathError(op, name, err)
+}
+
+func (fsys *FS) readAll(attr *volume.Attr) ([]byte, error) {
 	switch {
-	case err != nil:
-		return nil, err
-	case info.IsDir():
-		return nil, pathError("read", name, syscall.EISDIR)
-	case info.Size() > maxReadFile:
-		return nil, pathError("read", name, syscall.EFBIG)
+	case attr.Mode.IsDir():
+		return nil, syscall.EISDIR
+	case attr.Size > maxReadFile:
+		return nil, syscall.EFBIG
 	}
-	data := make([]byte, info.Size())
-	n, err := f.ReadAt(data, 0)
+	data := make([]byte, attr.Size)
+	n, err := fsys.volume.ReadAt(attr.Node, data, 0)
 	if errors.Is(err, io.EOF) { // it has shrunk
 		err = nil
 	}

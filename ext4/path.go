@@ -34,7 +34,7 @@ const (
 
 // validName is fs.ValidPath, but admits the names that Linux stores in other encodings.
 func validName(name string) bool {
-	return fs.ValidPath(strings.ToValidUTF8(name, "?")) && strings.IndexByte(name, 0) < 0
+	return (fs.ValidPath(name) || fs.ValidPath(strings.ToValidUTF8(name, "?"))) && strings.IndexByte(name, 0) < 0
 }
 
 // A walk resolves one name.

@@ -32,7 +32,7 @@ func randomJob(device *nvme.Device) (measure.Sample, error) {
 	if err != nil {
 		return measure.Sample{}, err
 	}
-	sample, err := timed(l.run)
+	sample, err := measure.Timed(l.run)
 	sample.Traffic = l.recorder.Traffic(sample.Traffic.Elapsed)
 	sample.Traffic.Bytes = sample.Traffic.Requests * image.BlockSize
 	if err = errors.Join(err, l.queue.Close()); err != nil || !*write {

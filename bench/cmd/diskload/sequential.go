@@ -66,7 +66,7 @@ func onFile(device *nvme.Device, write bool) (_ measure.Sample, err error) {
 func sequence(s store, write bool) (measure.Sample, error) {
 	buffer := make([]byte, image.Chunk)
 	image.Noise(buffer)
-	sample, err := timed(func() error {
+	sample, err := measure.Timed(func() error {
 		if write {
 			return errors.Join(image.Write(s, *size, buffer), s.Sync())
 		}

@@ -50,7 +50,7 @@ func caseNames(cases []Case) (names []string) {
 func TestSelectByGroupAndPattern(t *testing.T) {
 	chosen, err := Select(Cases(&Workspace{}), []string{"storage", "redis-*-1000"}, []string{"shared-*", "ganesha"})
 	require.NoError(t, err)
-	assert.Equal(t, []string{"redis-get-1000", "redis-set-1000", "nfs-read", "nfs-write"}, caseNames(chosen))
+	assert.Equal(t, []string{"redis-get-1000", "redis-set-1000", "nfs-write"}, caseNames(chosen))
 	assert.Equal(t, []string{"shared-xdp", "shared-tap"}, chosen[0].Names())
 }
 

@@ -75,11 +75,14 @@ func (d disk) makeImage(name string, size int64) error {
 }
 
 // makeVolume puts a new file system in an image.
-func (d disk) makeVolume(name string) error {
-	if err := d.makeImage(name, d.fileSize+d.fileSize/image.Chunk/8*image.Chunk+volumeSlack); err != nil {
+func (d disk) makeVolume(name string) error { return d.makeVolumeFor(name, d.fileSize) }
+
+// makeVolumeFor is makeVolume with room for size bytes of files, and more arguments for mke2fs.
+func (d disk) makeVolumeFor(name string, size int64, args ...string) error {
+	if err := d.makeImage(name, (size+size/8)/image.Chunk*image.Chunk+volumeSlack); err != nil {
 		return err
 	}
-	mke2fs := exec.Command("mke2fs", "-q", "-F", "-t", "ext4", "-b", "4096", "-E", "nodiscard", d.path(name))
+	mke2fs := exec.Command("mke2fs", append(args, "-q", "-F", "-t", "ext4", "-b", "4096", "-E", "nodiscard", d.path(name))...)
 	mke2fs.Env = append(os.Environ(), "UNIX_IO_NOZEROOUT=1") // or it leaves unwritten ranges in the image
 	if output, err := mke2fs.CombinedOutput(); err != nil {
 		return fmt.Errorf("mke2fs: %w: %s", err, output)

@@ -205,7 +205,7 @@ func (s *instance) sample(ctx context.Context, d time.Duration) (measure.Sample,
 	sample.Usage = measure.Usage{
 		Elapsed:      after.at.Sub(before.at),
 		ServerCPU:    after.server - before.server + sample.Usage.ServerCPU,
-		ServerMemory: memory,
+		ServerMemory: memory + sample.Usage.ServerMemory,
 		NetdCPU:      after.netd - before.netd,
 		ServerCores:  s.cores.Load(before.cores, after.cores),
 		ServerUnused: s.cores.Unused(before.cores, after.cores),

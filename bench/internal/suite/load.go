@@ -22,7 +22,7 @@ type driver interface {
 	// check makes a request and compares the answer. It is repeated until the server is up.
 	check(context.Context) error
 	// drive loads the server for d, and leaves the sample's Usage to the caller, but
-	// for the ServerCPU of a program that does the measured work itself.
+	// for the ServerCPU and ServerMemory of a program that does the measured work itself.
 	drive(ctx context.Context, d time.Duration) (measure.Sample, error)
 	close()
 }

@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/duet/duet/bench/internal/cpu"
 	"github.com/duet/duet/bench/internal/measure"
+	"github.com/duet/duet/bench/internal/process"
 )
 
 // A programLoad runs a program for each turn, which checks its own work and prints a report.
@@ -16,6 +18,8 @@ type programLoad struct {
 	parse   func(output string) (measure.Sample, error)
 	// served says that a server must come up first.
 	served bool
+	// cores is loadCore if nil.
+	cores cpu.Cores
 }
 
 // parseSample reads the report of a program of ours.
@@ -44,7 +48,11 @@ func (p *programDriver) check(ctx context.Context) (err error) {
 }
 
 func (p *programDriver) drive(ctx context.Context, d time.Duration) (measure.Sample, error) {
-	output, err := generate(ctx, p.rig, p.command(p.rig, d))
+	cores := p.cores
+	if cores == nil {
+		cores = loadCore
+	}
+	output, err := process.Command{Args: p.command(p.rig, d)}.Run(ctx, p.rig.client, cores)
 	if err != nil {
 		return measure.Sample{}, err
 	}

@@ -3,6 +3,7 @@ package readcache
 import (
 	"cmp"
 	"math"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,8 +48,8 @@ var Shared = sync.OnceValues(func() (*Pool, error) { return NewPool(SharedBytes(
 // NewPool returns a pool of up to size bytes. It is smaller if the process may not reserve so many addresses.
 func NewPool(size int64) (*Pool, error) {
 	for size = min(size, math.MaxInt/2); ; size /= 2 {
-		pages, pagesErr := slab.New(size-size/recordDivisor, PageSize)
-		records, err := slab.New(size/recordDivisor, recordSize)
+		pages, pagesErr := slab.New(size-size/recordDivisor, PageSize, runtime.GOMAXPROCS(0)/2)
+		records, err := slab.New(size/recordDivisor, recordSize, 1) // they are stored under a volume's lock
 		if err = cmp.Or(pagesErr, err); err == nil {
 			p := &Pool{pages: pages, records: records, capacity: size, status: freemem.Read}
 			p.limit.Store(size)

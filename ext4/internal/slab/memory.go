@@ -28,12 +28,20 @@ func alignToHugePage(memory []byte) []byte {
 	return memory[-uintptr(unsafe.Pointer(&memory[0]))%hugePage:]
 }
 
-// carve takes n elements, which must hold no pointers, from the start of memory.
-func carve[T header | links | bucket | uint16](memory *[]byte, n int) []T {
-	var element T
-	taken := (*memory)[:n*int(unsafe.Sizeof(element))]
-	*memory = (*memory)[len(taken):]
-	return unsafe.Slice((*T)(unsafe.Pointer(&taken[0])), n)
+// An element holds no pointers.
+type element interface {
+	byte | uint16 | bucket | header | links
+}
+
+// carve takes n elements from the start of memory, and leaves the rest at the start of a huge page.
+func carve[T element](memory *[]byte, n int) []T {
+	first := (*T)(unsafe.Pointer(&(*memory)[0]))
+	*memory = (*memory)[roundUp(n*int(unsafe.Sizeof(*first)), hugePage):]
+	return unsafe.Slice(first, n)
+}
+
+func bytesOf[T element](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&s[0])), len(s)*int(unsafe.Sizeof(s[0])))
 }
 
 // release gives the pages from one offset to another back to the kernel. They stay readable.

@@ -6,5 +6,5 @@ import "golang.org/x/sys/unix"
 
 const giveBack = unix.MADV_FREE
 
-func avoidHugePages([]byte)  {}
-func preferHugePages([]byte) {}
+func avoidHugePages([]byte) {}
+func useHugePages([]byte)   {}

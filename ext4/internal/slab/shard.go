@@ -12,10 +12,11 @@ import (
 
 const (
 	maxSlots = 1 << 28
-	// slotOverhead is a header, its links, two buckets and a ghost.
-	slotOverhead = int64(unsafe.Sizeof(header{})+unsafe.Sizeof(links{})) + 2*4 + 2
+	// slotOverhead is a header, its links, up to four buckets and a ghost.
+	slotOverhead = int64(unsafe.Sizeof(header{})+unsafe.Sizeof(links{})) + 4*4 + 2
 	// maxChain ends a reader's walk along a chain that keeps changing under it.
-	maxChain = 64
+	maxChain      = 64
+	prefetchBytes = 1024
 )
 
 // A slot is a place for one value. Slots count from one, and zero means none.
@@ -69,17 +70,14 @@ type shard struct {
 // init returns the mapping, for the caller to unmap.
 func (s *shard) init(hash hasher, slots int64, valueSize int) ([]byte, error) {
 	n := int(slots)
-	buckets, valueBytes := 1<<bits.Len(uint(n)), roundUp(n*valueSize, hugePage)
-	memory, err := reserve(hugePage + valueBytes + (n+1)*int(slotOverhead))
+	const arrays = 5
+	memory, err := reserve((n+1)*(valueSize+int(slotOverhead)) + (arrays+1)*hugePage)
 	if err != nil {
 		return nil, err
 	}
 	rest := alignToHugePage(memory)
-	s.values, rest = rest[:n*valueSize], rest[valueBytes:]
-	// Random reads of a large cache would otherwise spend much of their time on misses of the TLB.
-	preferHugePages(s.values[min(len(s.values), hugePage):])
-	s.headers, s.links = carve[header](&rest, n+1), carve[links](&rest, n+1)
-	s.buckets, s.ghosts = carve[bucket](&rest, buckets), carve[uint16](&rest, n)
+	s.values, s.headers, s.links = carve[byte](&rest, n*valueSize), carve[header](&rest, n+1), carve[links](&rest, n+1)
+	s.buckets, s.ghosts = carve[bucket](&rest, 2<<bits.Len(uint(n))), carve[uint16](&rest, n)
 	s.hash, s.valueSize, s.limit = hash, valueSize, uint32(n)
 	return memory, nil
 }
@@ -91,6 +89,11 @@ func (s *shard) bucket(hash uint64) *bucket { return &s.buckets[uint32(hash)&s.m
 // read is the one method that runs without the lock.
 func (s *shard) read(k Key, hash uint64, p []byte, off int) (n int, mark uint8) {
 	for i, steps := s.bucket(hash).Load(), 0; i != 0 && steps < maxChain; steps++ {
+		// The value is likely to be the right one, so its first bytes can come from memory together with the header.
+		// In a longer read, that would only disturb the processor's own prefetching.
+		if len(p) <= s.valueSize {
+			prefetch(&s.value(i)[off], min(len(p), prefetchBytes))
+		}
 		h := &s.headers[i]
 		sequence := h.sequence.Load()
 		if h.key() != k {
@@ -101,7 +104,7 @@ func (s *shard) read(k Key, hash uint64, p []byte, off int) (n int, mark uint8) 
 		if sequence&1 != 0 || length <= off {
 			return 0, 0
 		}
-		n = copy(p, s.value(i)[off:length])
+		n = copyOut(p, s.value(i)[off:length])
 		orderLoads()
 		if h.sequence.Load() != sequence {
 			clear(p[:n]) // the bytes may be another owner's
@@ -140,17 +143,28 @@ func (s *shard) insert(k Key, value []byte, u usage) {
 	for s.count() >= s.limit {
 		s.evict()
 	}
-	if s.count() > s.mask.Load() {
+	if 2*s.count() > s.mask.Load() {
 		s.doubleBuckets()
 	}
 	i := s.queues[vacant].oldest
 	if i == 0 {
-		i = s.touched.Add(1)
+		i = s.touch()
 	} else {
 		s.dequeue(i)
 	}
 	s.fill(i, k, value, int32(len(value)), u)
 	s.enqueue(i, s.queueForNew(k))
+}
+
+// touch returns a slot that has no memory yet. A shard starts on small pages, so that a small one stays
+// small. It then changes to huge ones, or random reads would spend much of their time on misses of the TLB.
+func (s *shard) touch() slot {
+	i := s.touched.Add(1)
+	if int(i) == hugePage/s.valueSize && len(s.values) >= shardBytes/2 {
+		useHugePages(s.values)
+		useHugePages(bytesOf(s.headers))
+	}
+	return i
 }
 
 // fill gives a vacant slot a value, and makes it known to readers.

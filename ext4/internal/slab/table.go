@@ -27,9 +27,10 @@ type Table struct {
 }
 
 // New returns a table of up to size bytes, for values of up to valueSize bytes, which is at most 8 KiB. It only reserves addresses.
-func New(size int64, valueSize int) (*Table, error) {
+// The more writers it is to serve at once, the more shards it has.
+func New(size int64, valueSize, writers int) (*Table, error) {
 	t := &Table{hash: hasher{rand.Uint64(), rand.Uint64()}, slotBytes: int64(valueSize) + slotOverhead}
-	t.shards = make([]shard, 1<<(bits.Len(uint(min(max(size/shardBytes, 1), maxShards)))-1))
+	t.shards = make([]shard, 1<<(bits.Len(uint(max(min(size/shardBytes, int64(writers), maxShards), 1)))-1))
 	for i := range t.shards {
 		s := &t.shards[i]
 		memory, err := s.init(t.hash, min(t.slotsIn(size), maxSlots), valueSize)

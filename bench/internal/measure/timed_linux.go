@@ -1,16 +1,12 @@
-//go:build linux
-
-package main
+package measure
 
 import (
 	"syscall"
 	"time"
-
-	"github.com/duet/duet/bench/internal/measure"
 )
 
-// timed gives a sample with the wall time and the CPU time of work.
-func timed(work func() error) (sample measure.Sample, err error) {
+// Timed gives a sample with the wall time and the CPU time of work.
+func Timed(work func() error) (sample Sample, err error) {
 	start, used := time.Now(), cpuTime()
 	err = work()
 	sample.Traffic.Elapsed, sample.Usage.ServerCPU = time.Since(start), cpuTime()-used

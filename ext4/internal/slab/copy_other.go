@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package slab
+
+func copyOut(to, from []byte) int { return copy(to, from) }
+
+func prefetch(*byte, int) {}
