@@ -44,7 +44,7 @@ func (w *Workspace) fileCases() []Case {
 		w.pebbleCase("get", "gets among 100,000 keys of 1,000 B", 1.3),
 		w.pebbleCase("write", "synced writes of 1,000 B", 1),
 		w.nfsCase(directions[0]),
-		w.coldCase("cold-files", "ReadFile of each of 300,000 files of 1,500 B in random order, eight goroutines", many, 256<<20, "--job=readfile"),
+		w.coldCase("cold-files", "ReadFile of each of 300,000 files of 1,500 B in random order, eight goroutines", many, 512<<20, "--job=readfile"),
 		w.coldCase("cold-sequential", "a file in order, 32 KiB at a time, one goroutine", large, large.size/scale, "--job=sequential", "--workers=1"),
 		w.coldCase("cold-random", "each 4 KiB of a file in random order, eight goroutines", large, large.size/scale, "--job=random"),
 	}

@@ -144,11 +144,16 @@ func (ds *Directories) Lookup(dir inode.Inode, name string) (Place, inode.Inode,
 	if err != nil {
 		return p, inode.Inode{}, err
 	}
-	if p.Ino == dir.Ino || p.Ino == layout.RootInode {
-		return p, inode.Inode{}, ds.disk.Damaged("directory %d contains itself", p.Ino)
-	}
-	in, err := ds.inodes.LoadNamed(p.Ino)
+	in, err := ds.Follow(dir, p)
 	return p, in, err
+}
+
+// Follow loads the inode of a name that Find has located.
+func (ds *Directories) Follow(dir inode.Inode, p Place) (inode.Inode, error) {
+	if p.Ino == dir.Ino || p.Ino == layout.RootInode {
+		return inode.Inode{}, ds.disk.Damaged("directory %d contains itself", p.Ino)
+	}
+	return ds.inodes.LoadNamed(p.Ino)
 }
 
 // DotDot locates "..", which is the second entry of the first block.

@@ -60,18 +60,35 @@ func (t *Table) Locate(g, index uint32) (block uint64, offset int) {
 
 // slot returns an inode's place in the table, without checking what it holds.
 func (t *Table) slot(ino uint32) (Inode, error) {
-	g, index := t.geo.InodePlace(ino)
-	block, offset := t.Locate(g, index)
+	block, offset := t.Locate(t.geo.InodePlace(ino))
 	b := t.cache.Lookup(block)
 	if b == nil {
-		table := t.alloc.Group(g).InodeTable()
-		skip := (block - table) / inodeReadAhead * inodeReadAhead
-		if err := t.cache.Prefetch(layout.Run{Start: table + skip, Count: min(inodeReadAhead, t.geo.InodeTableBlocks()-skip)}); err != nil {
+		if err := t.cache.Prefetch(t.neighbourhood(ino)); err != nil {
 			return Inode{}, err
 		}
 		b = t.cache.Lookup(block)
 	}
 	return Inode{Inode: b.Data[offset:][:t.geo.InodeSize], Ino: ino, buffer: b}, nil
+}
+
+// neighbourhood is the blocks that are read together with an inode's own.
+func (t *Table) neighbourhood(ino uint32) layout.Run {
+	g, index := t.geo.InodePlace(ino)
+	block, _ := t.Locate(g, index)
+	table := t.alloc.Group(g).InodeTable()
+	skip := (block - table) / inodeReadAhead * inodeReadAhead
+	return layout.Run{Start: table + skip, Count: min(inodeReadAhead, t.geo.InodeTableBlocks()-skip)}
+}
+
+// Missing returns the blocks of the table that loading an inode would read from the disk, if there are any.
+func (t *Table) Missing(ino uint32) (r layout.Run, missing bool) {
+	if ino < t.geo.FirstInode || ino > t.geo.Inodes {
+		return r, false
+	}
+	if block, _ := t.Locate(t.geo.InodePlace(ino)); t.cache.Lookup(block) != nil {
+		return r, false
+	}
+	return t.neighbourhood(ino), true
 }
 
 // Check sets an inode's Sum, and checks its fields.

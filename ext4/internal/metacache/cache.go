@@ -30,6 +30,8 @@ type Cache struct {
 	running, committing *Transaction
 	// logged holds the committed blocks that are in the journal, but not yet in their places.
 	logged map[uint64][]byte
+	// checkpoints counts the calls of ClearLogged.
+	checkpoints uint64
 }
 
 // New returns a cache that keeps up to limit unchanged blocks.
@@ -99,8 +101,14 @@ func (c *Cache) Get(block uint64, as Role, check func([]byte) error) (*Buffer, e
 
 // Prefetch brings neighbouring blocks into memory with one read.
 func (c *Cache) Prefetch(r layout.Run) error {
-	data := make([]byte, int(r.Count)*c.geo.BlockSize)
-	if err := c.disk.Read(data, r.Start); err != nil {
+	return c.PrefetchBy(r, func(read func() error) error { return read() })
+}
+
+// PrefetchBy is Prefetch for blocks that are never freed, and has run make the read. So run may release
+// the volume's lock meanwhile. If a checkpoint has then made what was read out of date, nothing is kept.
+func (c *Cache) PrefetchBy(r layout.Run, run func(read func() error) error) error {
+	data, checkpoints := make([]byte, int(r.Count)*c.geo.BlockSize), c.checkpoints
+	if err := run(func() error { return c.disk.Read(data, r.Start) }); err != nil || c.checkpoints != checkpoints {
 		return err
 	}
 	block := r.Start

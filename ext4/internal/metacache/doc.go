@@ -6,6 +6,6 @@
 // next, and either joins the running Transaction whole or is undone. Package
 // commit writes transactions to the journal (transaction.go).
 //
-// Callers hold the volume's lock, and no method releases it. A Buffer is valid
+// Callers hold the volume's lock, and no method releases it by itself. A Buffer is valid
 // until the end of the step, or until that lock is released.
 package metacache

@@ -100,4 +100,7 @@ func (c *Cache) Logged() []disk.Block {
 }
 
 // ClearLogged records that the logged blocks have been written to their places.
-func (c *Cache) ClearLogged() { clear(c.logged) }
+func (c *Cache) ClearLogged() {
+	clear(c.logged)
+	c.checkpoints++
+}

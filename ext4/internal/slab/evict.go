@@ -1,5 +1,7 @@
 package slab
 
+import "math/rand/v2"
+
 // A new value starts on probation. If it is read a second time before it is the oldest there, it
 // moves to the protected queue, where each read earns it another round. Otherwise it is evicted, and leaves
 // a ghost, by which it enters the protected queue directly if it comes back soon.
@@ -74,8 +76,7 @@ func (s *shard) evict() {
 		h := &s.headers[i]
 		reads := usage(h.usage.Load()).reads()
 		if onProbation && reads < 2 {
-			ghost, fingerprint := s.ghost(h.key())
-			*ghost = fingerprint
+			s.leaveGhost(h.key())
 			reads = 0
 		}
 		if reads == 0 {
@@ -89,8 +90,15 @@ func (s *shard) evict() {
 }
 
 func (s *shard) ghost(k Key) (place *uint16, fingerprint uint16) {
-	hash := s.hash.of(k)
+	hash := fold(s.hash.of(k), odd)
 	return &s.ghosts[uint32(hash)%s.limit], uint16(hash>>32) | 1
+}
+
+// leaveGhost replaces another only by chance, or two keys that take turns at one place would keep each other out for ever.
+func (s *shard) leaveGhost(k Key) {
+	if ghost, fingerprint := s.ghost(k); *ghost == 0 || rand.IntN(2) == 0 {
+		*ghost = fingerprint
+	}
 }
 
 func (s *shard) queueForNew(k Key) queueID {

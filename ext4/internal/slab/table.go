@@ -13,6 +13,8 @@ const (
 	// Keys whose indexes differ only in their last runBits get neighbouring buckets in one
 	// shard, so that a reader who goes through them in order meets few cache misses.
 	runBits = 7
+	// odd spreads the bits of a hash. It is 2^64 over the golden ratio.
+	odd = 0x9E3779B97F4A7C15
 )
 
 // A Key names a value. Owner is never zero.
@@ -56,7 +58,6 @@ type hasher struct{ owner, index uint64 }
 
 // of has the bucket in its low half. Its high half is the same for a run of keys.
 func (seed hasher) of(k Key) uint64 {
-	const odd = 0x9E3779B97F4A7C15
 	h := fold(fold(k.Owner^seed.owner, k.Index>>runBits^seed.index), odd)
 	return h&^(1<<32-1) | uint64(uint32(h)+uint32(k.Index&(1<<runBits-1)))
 }

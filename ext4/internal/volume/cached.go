@@ -14,7 +14,7 @@ import (
 const (
 	minCacheBytes = 2 << 20
 	// The caches of metadata blocks and of unwritten contents are on Go's heap, and so are kept small.
-	maxMetadataBytes = 64 << 20
+	maxMetadataBytes = 128 << 20
 	maxWriteBytes    = 16 << 20
 
 	minorBits = 20

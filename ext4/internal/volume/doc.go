@@ -29,7 +29,7 @@
 // # Locking
 //
 // One mutex, the volume's lock, guards all metadata. Each exported method takes
-// it, unless the read cache has the answer. The lock is held while a block of metadata is read, but never while file
+// it, unless the read cache has the answer. The lock is held while most blocks of metadata are read, but never while file
 // contents move or the device flushes.
 //
 // A method whose name ends in Unlocking is called with the lock held, may release

@@ -18,45 +18,6 @@ func (v *Volume) directoryFor(n Node, name string) (inode.Inode, error) {
 	return dir, directory.CheckName(name)
 }
 
-// Lookup finds a name in a directory, "." and ".." too.
-func (v *Volume) Lookup(n Node, name string) (a Attr, err error) {
-	switch exists, known := v.warm.lookup(n, name, &a); {
-	case !known:
-		return v.lookupAndRemember(n, name)
-	case !exists:
-		return Attr{}, syscall.ENOENT
-	}
-	return a, nil
-}
-
-func (v *Volume) lookupAndRemember(n Node, name string) (Attr, error) {
-	if err := v.lockForCall(); err != nil {
-		return Attr{}, err
-	}
-	defer v.unlockAfterCall()
-	dir, err := v.directoryFor(n, name)
-	in := dir
-	switch {
-	case err != nil || name == ".":
-	case name == "..":
-		in, err = v.dirs.Parent(dir)
-	default:
-		if _, in, err = v.dirs.Lookup(dir, name); err == nil {
-			err = v.dirs.CheckParent(dir, in)
-		}
-		if err == nil {
-			v.warm.StoreName(n, name, in.Node())
-		} else if errors.Is(err, syscall.ENOENT) && v.disk.Fault() == nil {
-			v.warm.StoreName(n, name, Node{})
-			_, _ = v.attrAndRemember(dir) // without them the cache only misses
-		}
-	}
-	if err != nil {
-		return Attr{}, err
-	}
-	return v.attrAndRemember(in)
-}
-
 // directoryForNewName is directoryFor for a name that is to be added, and so must not exist.
 func (v *Volume) directoryForNewName(n Node, name string) (inode.Inode, error) {
 	dir, err := v.directoryFor(n, name)

@@ -33,6 +33,9 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 		return 0, err
 	}
 	defer v.unlockAfterCall()
+	if _, err := v.preloadUnlocking(n.Ino); err != nil {
+		return 0, err
+	}
 	in, err := v.loadFile(n)
 	switch {
 	case err != nil:
@@ -48,11 +51,11 @@ func (v *Volume) ReadAt(n Node, p []byte, off int64) (int, error) {
 	if len(within(p, off, in.Size())) == 0 {
 		return readResult(p, 0)
 	}
-	return v.readLockedUnlocking(n, p, off, r)
+	return v.readColdUnlocking(n, p, off, r)
 }
 
-// readLockedUnlocking finishes a read that the cache could not answer alone.
-func (v *Volume) readLockedUnlocking(n Node, p []byte, off int64, r cachedRead) (int, error) {
+// readColdUnlocking finishes a read that the cache could not answer alone.
+func (v *Volume) readColdUnlocking(n Node, p []byte, off int64, r cachedRead) (int, error) {
 	// Whoever reads the start of a file is likely to go on, so a miss there brings a little more.
 	end := max(off+int64(len(p)), smallFill)
 	locked := &blockRange{from: v.geo.BlockOf(off), to: v.geo.BlocksFor(end)}
@@ -97,11 +100,12 @@ func (v *Volume) readSomeUnlocking(n Node, p []byte, off, size int64) (count int
 		})
 	}
 	in, err := v.loadFile(n)
-	if err != nil || to == from {
-		if err == nil {
-			v.continueReadAhead(in, off+int64(count), mark)
-		}
-		return count, err
+	if err != nil {
+		return 0, err
+	}
+	if to == from {
+		v.continueReadAhead(in, off+int64(count), mark)
+		return count, nil
 	}
 	f, err := v.planFill(in, from, min(to, size))
 	if err != nil {

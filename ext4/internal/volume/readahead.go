@@ -8,7 +8,7 @@ import (
 	"github.com/duet/duet/ext4/internal/inode"
 )
 
-// A miss that starts where an earlier one ended shows a sequential reader, and starts prefetches of what follows.
+// Misses that each start where the last ended show a sequential reader, and start prefetches of what follows.
 // As in Linux, the first page of each prefetch carries a mark, and the reader who meets it starts the next ones. So a
 // reader that hits the cache records nothing. A mark is the logarithm of how far to read ahead, which doubles each time.
 
@@ -18,23 +18,34 @@ const (
 	readAheadDivisor = 16
 	// maxPrefetches bounds those of all of a volume's readers.
 	maxPrefetches = 32
-	// streamCount is how many places are remembered at which misses have ended.
-	streamCount = 251
+	// The volume remembers streamCount streams. One of minStream bytes counts as sequential.
+	streamCount, minStream = 251, 16 << 10
 )
 
 // readAhead is a volume's prefetches in progress, and its guesses at which readers are sequential.
 type readAhead struct {
 	prefetches []*prefetch
-	expected   [streamCount]filePlace
+	streams    [streamCount]stream
 }
 
-type filePlace struct {
-	ino uint32
-	off int64
+// A stream is a range of a file that misses have gone through in order.
+type stream struct {
+	ino      uint32
+	from, to int64
 }
 
-func (r *readAhead) expectation(at filePlace) *filePlace {
-	return &r.expected[(uint64(at.ino)<<32+uint64(at.off/pageSize))%streamCount]
+func (r *readAhead) streamEnding(ino uint32, to int64) *stream {
+	return &r.streams[(uint64(ino)<<32+uint64(to/pageSize))%streamCount]
+}
+
+// recordMiss reports whether a miss continues a stream, which is then too long to have come about by chance.
+func (r *readAhead) recordMiss(ino uint32, from, to int64) (sequential bool) {
+	s := stream{ino, from, to}
+	if last := r.streamEnding(ino, from); last.ino == ino && last.to == from {
+		s.from = last.from
+	}
+	*r.streamEnding(ino, to) = s
+	return s.from < from && to-s.from >= minStream
 }
 
 // A prefetch is a fill that nobody has asked for yet. It locks no range, so that it delays
@@ -76,16 +87,11 @@ func (r *readAhead) cancel(ino uint32, from, to uint64) {
 
 // readAheadOfMiss follows a miss of the pages between from and to, by a read that ends at readEnd.
 func (v *Volume) readAheadOfMiss(in inode.Inode, from, to, readEnd int64) {
-	start, end := filePlace{in.Ino, from}, filePlace{in.Ino, to}
-	sequential := *v.ahead.expectation(start) == start
-	*v.ahead.expectation(end) = end
 	switch {
-	case sequential || readEnd-from > maxReadAhead:
+	case v.ahead.recordMiss(in.Ino, from, max(to, roundUp(readEnd, pageSize))) || readEnd-from > maxReadAhead:
 		v.startReadAhead(in, to, max(4*(readEnd-from), minReadAhead), true)
 	case readEnd > to:
 		v.startReadAhead(in, to, readEnd-to, false)
-		end.off = (readEnd + pageSize - 1) / pageSize * pageSize
-		*v.ahead.expectation(end) = end
 	}
 }
 
@@ -106,7 +112,7 @@ func (v *Volume) startReadAhead(in inode.Inode, from, length int64, sequential b
 		// Whole units keep a reader who takes small steps from making small requests.
 		mark = uint8(bits.Len64(uint64(length)))
 		unit = min(maxFill, most/2, 1<<(mark-1))
-		end = (end + unit - 1) / unit * unit
+		end = roundUp(end, unit)
 	}
 	for end = min(end, size); from < end && len(v.ahead.prefetches) < maxPrefetches; {
 		to := min(from/unit*unit+unit, end)
@@ -114,11 +120,13 @@ func (v *Volume) startReadAhead(in inode.Inode, from, length int64, sequential b
 			for from+pageSize < to && !v.isMissing(in.Ino, from, size) {
 				from += pageSize
 			}
-			v.startPrefetch(in, from, min((to+pageSize-1)/pageSize*pageSize, size), mark)
+			v.startPrefetch(in, from, min(roundUp(to, pageSize), size), mark)
 		}
 		from = to
 	}
 }
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
 // startPrefetch ignores errors. A reader who needs the pages will meet them again.
 func (v *Volume) startPrefetch(in inode.Inode, from, to int64, mark uint8) {
