@@ -7,7 +7,7 @@ import (
 	"github.com/duet/duet/ext4/internal/volume"
 )
 
-// For a client that waits for each large READ, the drive fetches the next while the network carries the last.
+// For a client that waits for each large READ, the volume fetches the next while the network carries the last.
 
 const (
 	// maxAhead bounds the buffers, on all connections, that hold what nobody has asked for yet.

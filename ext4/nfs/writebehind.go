@@ -14,7 +14,7 @@ import (
 // Each keeps its call and buffer meanwhile, which bounds them.
 
 const (
-	// streamingSize is the transfer from which the volume goes past its cache to the drive.
+	// streamingSize is the size from which a write goes straight to the drive, and a read is worth fetching early.
 	streamingSize = 64 << 10
 	// spareSpace must stay free, so that the write that fills a volume is the one that hears of it.
 	spareSpace = 16 << 20

@@ -49,7 +49,9 @@ func (f fixture) readInSteps(n Node, want []byte, step int) {
 	p := make([]byte, step)
 	for off := 0; off < len(want); off += step {
 		count, _ := f.ReadAt(n, p, int64(off))
-		require.True(f.t, bytes.Equal(want[off:min(off+step, len(want))], p[:count]), "at %d", off)
+		if !bytes.Equal(want[off:min(off+step, len(want))], p[:count]) {
+			require.Failf(f.t, "wrong contents", "at %d", off)
+		}
 	}
 }
 
