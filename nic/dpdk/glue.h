@@ -108,7 +108,7 @@ struct duet_queue {
 	uint8_t supers[DUET_SUPER_BATCH][DUET_SUPER_LEN];
 
 	uint16_t port, index, tx_room;
-	bool interrupt_on, ip_checksum;
+	bool interrupt_on, ip_checksum, tagged;
 	void *rx_pool, *tx_pool;
 	void *held[DUET_RX_BURST], *spare[DUET_TX_BATCH], *backlog[DUET_TX_BATCH];
 };

@@ -53,6 +53,7 @@ int duet_queue_create(struct duet_queue *q, uint16_t port, uint16_t index,
 	q->port = port;
 	q->index = index;
 	q->tx_room = tx_room;
+	q->tagged = config->vlan != 0;
 	// Drivers refill their ring ahead of handing frames over, and keep sent
 	// mbufs until it wraps. The pools cover the worst case of both.
 	unsigned rx_count = config->rx_ring + 3 * DUET_RX_BURST;
@@ -80,6 +81,14 @@ int duet_queue_setup(struct duet_queue *q, const struct duet_port_config *config
 	return rte_eth_rx_queue_setup(q->port, q->index, config->rx_ring, socket, NULL, q->rx_pool);
 }
 
+// restore_tag undoes the work of a NIC that strips the tags of a virtual function unasked, as igb does.
+static void restore_tag(struct rte_mbuf *m)
+{
+	if ((m->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 &&
+	    rte_pktmbuf_mtod(m, struct rte_ether_hdr *)->ether_type != RTE_BE16(RTE_ETHER_TYPE_VLAN))
+		rte_vlan_insert(&m); // If it fails, the frame is counted as another network's.
+}
+
 void duet_queue_receive(struct duet_queue *q, bool interrupt)
 {
 	rte_pktmbuf_free_bulk(mbufs(q->held), q->received_count);
@@ -99,6 +108,8 @@ void duet_queue_receive(struct duet_queue *q, bool interrupt)
 	q->received_count = rte_eth_rx_burst(q->port, q->index, mbufs(q->held), DUET_RX_BURST);
 	for (unsigned i = 0; i < q->received_count; i++) {
 		struct rte_mbuf *m = q->held[i];
+		if (q->tagged)
+			restore_tag(m);
 		uint64_t checksum = m->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
 		q->received[i] = (struct duet_received){
 			.data = rte_pktmbuf_mtod(m, uint8_t *),

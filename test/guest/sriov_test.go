@@ -85,8 +85,7 @@ func TestSRIOV(t *testing.T) {
 	})
 	t.Run("leased-three", func(t *testing.T) {
 		useDir(t)
-		r.awaitStatus(t, r.start(t, root, nil, netd...), firstVF+", free")
-		r.leasesVFs(t)
+		r.leasesVFs(t, r.start(t, root, nil, netd...))
 	})
 	t.Run("without-dpdk", r.usesKernelsVF)
 }
@@ -166,7 +165,12 @@ func (r *rig) ownsVF(t *testing.T) {
 }
 
 // leasesVFs passes two VFs round three programs, so that each program has each VF in turn.
-func (r *rig) leasesVFs(t *testing.T) {
+func (r *rig) leasesVFs(t *testing.T, netd *server) {
+	awaitFree := func() {
+		r.awaitStatus(t, netd, firstVF+", free")
+		r.awaitStatus(t, netd, secondVF+", free")
+	}
+	awaitFree()
 	var tenants []*tenant
 	for i := range 3 {
 		host := fmt.Sprintf("198.18.0.%d", 11+i)
@@ -193,12 +197,11 @@ func (r *rig) leasesVFs(t *testing.T) {
 
 	for _, upset := range r.upsets() {
 		upset(t)
+		awaitFree() // A program whose VF has failed returns to netd by itself.
 		for _, p := range tenants {
 			p.busy.awaitProgress(t)
 		}
-		// A program whose VF has failed is back on netd, and can have a VF again.
 		for _, p := range tenants[:2] {
-			move(p, "shared")
 			move(p, "direct")
 		}
 	}
