@@ -54,7 +54,10 @@ func pciCure(err error) string {
 	if strings.Contains(err.Error(), "DMA remapping") {
 		return "raise ulimit -l or grant CAP_IPC_LOCK; failing that, reserve huge pages or raise vfio_iommu_type1's dma_entry_limit"
 	}
-	return "check the arguments, that DPDK has a driver for it, that no other process has it, " +
+	if strings.Contains(err.Error(), "resource busy") {
+		return "another process has the device or its IOMMU group; stop it, or wait until it has finished its connections"
+	}
+	return "check the arguments, that DPDK has a driver for it, " +
 		"that ulimit -l is unlimited, and that there is an IOMMU or free huge pages"
 }
 

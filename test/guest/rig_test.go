@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"syscall"
@@ -91,6 +92,18 @@ func useDir(t *testing.T) {
 	require.NoError(t, os.Chmod(dir+"/..", 0o755))
 	require.NoError(t, os.Chmod(dir, 0o777|os.ModeSticky))
 	t.Setenv("DUET_DIR", dir)
+}
+
+// awaitNoPrograms waits for the finishers of earlier programs, which do not give a device up to another user.
+func awaitNoPrograms(t *testing.T) {
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		links, _ := filepath.Glob("/proc/[0-9]*/exe")
+		for _, link := range links {
+			if program, err := os.Readlink(link); err == nil { // Zombies and the kernel's threads have none.
+				assert.Equal(c, "/init", program)
+			}
+		}
+	}, 2*patience, retry)
 }
 
 func reserveHugePages(t *testing.T, count int) {

@@ -57,23 +57,29 @@ func TestSRIOV(t *testing.T) {
 
 	hello := page.command(t, "DUET_LINK=dpdk:")
 	netd, leased := page.command(t, "duet netd"), page.command(t, "shared:dedicated")
-	switchHello := page.block(t, "duet switch")
+	switchHello, trial := page.block(t, "duet switch"), page.block(t, "doctor --try")
 	require.Empty(t, page.untaken(), "this test must run every block of the page")
 
-	t.Run("http", func(t *testing.T) {
-		useDir(t)
+	run := func(name string, test func(*testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			awaitNoPrograms(t)
+			useDir(t)
+			test(t)
+		})
+	}
+	run("doctor", func(t *testing.T) { t.Log(r.shell(t, trial)) })
+	run("http", func(t *testing.T) {
 		program := r.start(t, root, nil, hello...)
 		requireHello(t, program, firstVFHost+":80")
 		r.requireNeighbour(t, firstVFHost, true, vfMACs[0])
 		require.Zero(t, program.stop(t, syscall.SIGTERM))
 	})
-	t.Run("bulk", func(t *testing.T) {
+	run("bulk", func(t *testing.T) {
 		r.echoesBulk(t, firstVFHost, "DUET_LINK=dpdk:"+firstVF, "DUET_ADDR="+firstVFHost+"/24")
 	})
-	t.Run("ipv6-and-vlan", r.joinsNetworks)
-	t.Run("resets", r.ownsVF)
-	t.Run("leased-http", func(t *testing.T) {
-		useDir(t)
+	run("ipv6-and-vlan", r.joinsNetworks)
+	run("resets", r.ownsVF)
+	run("leased-http", func(t *testing.T) {
 		r.awaitStatus(t, r.start(t, root, nil, netd...), firstVF+", free")
 		const host = "198.18.0.19" // the pool's highest
 		program := r.start(t, web, nil, leased...)
@@ -83,11 +89,10 @@ func TestSRIOV(t *testing.T) {
 		requireHello(t, program, host+":8080")
 		require.Zero(t, program.stop(t, syscall.SIGTERM))
 	})
-	t.Run("leased-three", func(t *testing.T) {
-		useDir(t)
+	run("leased-three", func(t *testing.T) {
 		r.leasesVFs(t, r.start(t, root, nil, netd...))
 	})
-	t.Run("without-dpdk", r.usesKernelsVF)
+	run("without-dpdk", r.usesKernelsVF)
 }
 
 // joinsNetworks needs the VF's filters: that for multicast to be found by IPv6's neighbour discovery, and that for VLANs.
@@ -95,7 +100,6 @@ func (r *rig) joinsNetworks(t *testing.T) {
 	r.joinVLAN(t)
 	r.clientShell(t, "ip addr add 2001:2::1/64 nodad dev "+r.client.Name)
 	serves := func(host string, env ...string) {
-		useDir(t)
 		peer := r.start(t, root, append(env, "DUET_LINK=dpdk:"+firstVF), "peer")
 		// Duet's own announcement must not stand in for an answer.
 		require.NoError(t, dialEcho(t, peer, host).Close())
@@ -154,7 +158,6 @@ func (p *tenant) finish(t *testing.T) {
 }
 
 func (r *rig) ownsVF(t *testing.T) {
-	useDir(t)
 	p := r.startTenant(t, "dpdk:"+firstVF, firstVFHost, firstVFHost+"/24")
 	p.busy.awaitProgress(t)
 	for _, upset := range r.upsets() {

@@ -28,11 +28,11 @@ type xdpCase struct {
 	setUp, tearDown string // scripts
 	link, options   string
 	host            string // the interface of the host's own address, if not link
-	env             []string
-	subnet          int  // 198.18.subnet.0/24; that of the VLAN is 100
-	shareAddr       bool // DUET_ADDR=host
-	sockets         int  // the fewest AF_XDP sockets; zero where Duet may use another hook
-	zeroCopy        bool // on the current kernel
+	vlan            string // DUET_VLAN
+	subnet          int    // 198.18.subnet.0/24; that of the VLAN is 100
+	shareAddr       bool   // DUET_ADDR=host
+	sockets         int    // the fewest AF_XDP sockets; zero where Duet may use another hook
+	zeroCopy        bool   // on the current kernel
 }
 
 const (
@@ -54,7 +54,7 @@ var xdpCases = []xdpCase{
 		setUp: `ip link add bond1 type bond mode active-backup miimon 100
 			ip link set igb0 master bond1; ip link set igb1 master bond1; ip link set bond1 up`},
 	{name: "vlan-device", link: "vlan100", subnet: 100, setUp: addVLAN, tearDown: removeVLAN},
-	{name: "vlan-tagged", link: "igb0", host: "vlan100", env: []string{"DUET_VLAN=100"}, subnet: 100, zeroCopy: true, sockets: 1,
+	{name: "vlan-tagged", link: "igb0", host: "vlan100", vlan: "100", subnet: 100, zeroCopy: true, sockets: 1,
 		setUp: addVLAN, tearDown: removeVLAN},
 }
 
@@ -101,7 +101,11 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 	if c.shareAddr {
 		addr, duetAddr = "host", hostAddr
 	}
-	peer := r.start(t, root, append(c.env, "DUET_LINK=xdp:"+c.link+c.options, "DUET_ADDR="+addr), "peer")
+	link := "xdp:" + c.link + c.options
+	t.Log(r.shell(t, fmt.Sprintf("duet doctor --try %s --addr %s --vlan=%s --neighbour 198.18.%d.1", link, addr, c.vlan, c.subnet)))
+	hosts.awaitProgress(t)
+
+	peer := r.start(t, root, []string{"DUET_LINK=" + link, "DUET_ADDR=" + addr, "DUET_VLAN=" + c.vlan}, "peer")
 	conn := dialEcho(t, peer, duetAddr)
 	sockets, zeroCopy := xdpSockets(t, peer.cmd.Process.Pid)
 	t.Logf("%d AF_XDP sockets, %d of them in zero-copy mode", sockets, zeroCopy)
