@@ -102,12 +102,13 @@ func (r *rig) joinsNetworks(t *testing.T) {
 	serves := func(host string, env ...string) {
 		peer := r.start(t, root, append(env, "DUET_LINK=dpdk:"+firstVF), "peer")
 		// Duet's own announcement must not stand in for an answer.
-		require.NoError(t, dialEcho(t, peer, host).Close())
+		hangUp(t, dialEcho(t, peer, host))
 		r.clientShell(t, "ip neigh flush to "+host)
 		conn := dialEcho(t, peer, host)
 		require.NoError(t, echo(conn, chunk(0)), "%v", env)
-		require.NoError(t, conn.Close())
+		hangUp(t, conn)
 		peer.stop(t, syscall.SIGTERM)
+		awaitNoPrograms(t)
 	}
 	serves("2001:2::10", "DUET_ADDR=2001:2::10/64")
 	serves("198.18.100.10", "DUET_ADDR=198.18.100.10/24", "DUET_VLAN=100")

@@ -50,6 +50,15 @@ func echo(conn net.Conn, data []byte) error {
 	return expect(conn, data, make([]byte, len(data)))
 }
 
+// hangUp closes a connection, and waits until the other side has too, so that a program which then ends leaves no stream.
+func hangUp(t *testing.T, conn net.Conn) {
+	require.NoError(t, conn.(*net.TCPConn).CloseWrite())
+	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	_, err := conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
+	require.NoError(t, conn.Close())
+}
+
 func expect(conn net.Conn, data, buffer []byte) error {
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	if _, err := io.ReadFull(conn, buffer); err != nil {

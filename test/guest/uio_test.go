@@ -54,6 +54,6 @@ func (r *rig) echoesBulk(t *testing.T, host string, env ...string) {
 	peer := r.start(t, root, env, "peer")
 	conn := dialEcho(t, peer, host)
 	echoBulk(t, conn)
-	require.NoError(t, conn.Close())
+	hangUp(t, conn)
 	peer.stop(t, syscall.SIGTERM)
 }

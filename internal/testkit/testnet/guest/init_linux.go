@@ -6,9 +6,12 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/sysfs"
 )
 
 const (
@@ -29,11 +32,23 @@ func Main(m *testing.M) {
 	}
 	if err := setUp(); err != nil {
 		log.Print("set up the guest: ", err)
-	} else if m.Run() == 0 {
+	} else if code := m.Run(); kernelIsSound() && code == 0 {
 		fmt.Println(passMark)
 	}
 	_ = unix.IoctlSetInt(unix.Stdout, unix.TCSBRK, 1) // tcdrain
 	log.Fatal(unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF))
+}
+
+// kernelIsSound reports whether the kernel has had no cause to warn, and otherwise prints its log.
+func kernelIsSound() bool {
+	const taintWarn = 1 << 9 // Documentation/admin-guide/tainted-kernels.rst
+	if taints, err := strconv.Atoi(sysfs.Host.Read("/proc/sys/kernel/tainted")); err == nil && taints&taintWarn == 0 {
+		return true
+	}
+	text := make([]byte, 16<<10)
+	n, _ := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, text)
+	fmt.Printf("guest: the kernel has warned; its log ends:\n%s", text[:max(n, 0)])
+	return false
 }
 
 func setUp() error {

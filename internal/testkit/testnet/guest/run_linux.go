@@ -144,6 +144,6 @@ func commandLine(t *testing.T) string {
 	})
 	// On a busy host, the kernel's check of its timer fails for no fault of the timer.
 	// CI makes a test that lacks something fail, as a skip would count as a pass.
-	return "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check mitigations=off cryptomgr.notests " +
+	return "console=ttyS0 quiet panic=-1 oops=panic intel_iommu=on no_timer_check mitigations=off cryptomgr.notests " +
 		insideVariable + "=1 CI=true PATH=/bin -- -test.v -test.run=" + pattern + flags.String()
 }
