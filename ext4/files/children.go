@@ -3,10 +3,10 @@
 package files
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 	"unsafe"
 
@@ -18,9 +18,6 @@ import (
 
 // CheckExec refuses to start a program that would need a volume. attr is nil if the program is to replace this one.
 func CheckExec(program string, attr *syscall.ProcAttr) error {
-	refuse := func(what, cure string) error {
-		return fmt.Errorf("%w: %s is on a volume of DUET_MOUNT, which other programs cannot see; %s", syscall.EOPNOTSUPP, what, cure)
-	}
 	if attr == nil {
 		attr = new(syscall.ProcAttr)
 	}
@@ -29,20 +26,26 @@ func CheckExec(program string, attr *syscall.ProcAttr) error {
 	}
 	switch {
 	case slices.ContainsFunc(attr.Files, hooked.IsFile):
-		return refuse("a file for the child", "give it a pipe, as os/exec does for a reader or writer that is no *os.File")
+		return refusal("a file for the child", "give it a pipe, as os/exec does for a reader or writer that is no *os.File")
 	case attr.Sys != nil && attr.Sys.Chroot != "": // the paths then mean something else
-	case needsVolume(attr.Dir):
-		return refuse("the child's working directory", "choose another")
-	case needsVolume(program):
-		return refuse("the executable", "copy it elsewhere")
+		return nil
+	case program == "/proc/self/exe": // which the kernel finds even in a folder that a volume hides
+		program = ""
 	}
-	return nil
+	return cmp.Or(refuseOnVolume(attr.Dir, "the child's working directory", "choose another"), refuseOnVolume(program, "the executable", "copy it elsewhere"))
 }
 
-// needsVolume leaves it to the kernel to refuse a path that is wrong in some other way.
-func needsVolume(name string) bool {
+func refusal(what, cure string) error {
+	return fmt.Errorf("%w: %s is on a volume of DUET_MOUNT, which other programs cannot see; %s", syscall.EOPNOTSUPP, what, cure)
+}
+
+func refuseOnVolume(name, what, cure string) error {
 	var to mounts.Target
-	return !strings.Contains(name, "\x00") && locateName(name, mounts.Follow, &to) == nil && (to.Dir.Mount != nil || to.KernelPath != "")
+	err := locateName(name, mounts.Follow, &to)
+	if err == nil && (to.Dir.Mount != nil || to.KernelPath != "") {
+		return refusal(what, cure)
+	}
+	return err
 }
 
 // childStrings keeps alive what the calls of [ChildCalls] point to.

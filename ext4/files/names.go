@@ -29,6 +29,9 @@ func changeEntry(c *hooked.Call) error {
 		return err
 	}
 	if to.Dir.Mount == nil {
+		if c.Trap == unix.SYS_UNLINKAT && c.Int(2) == unix.AT_REMOVEDIR && argument.isAboveMount(c) {
+			return syscall.ENOTEMPTY // although the kernel may have nothing in it
+		}
 		_, err := kernel(c)
 		return err
 	}
@@ -104,6 +107,10 @@ func linkOrRename(c *hooked.Call) error {
 	}
 	switch {
 	case from.Dir.Mount == nil && to.Dir.Mount == nil:
+		// A mount is tied to its path, so this would move files into or out of the folder that it hides.
+		if c.Trap != unix.SYS_LINKAT && (source.isAboveMount(c) || entryAt(3).isAboveMount(c)) {
+			return syscall.EBUSY
+		}
 		_, err := kernel(c)
 		return err
 	case from.Dir.Mount != nil && from.Err != nil:

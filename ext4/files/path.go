@@ -37,10 +37,19 @@ var (
 )
 
 // borrowString returns a string of C without copying it. One that has no end within limit bytes is cut there.
+//
+//go:nocheckptr
 func borrowString(p unsafe.Pointer, limit int) string {
+	// A search may pass the string's end, but not the end of its page.
+	const leastPageSize = 4096
 	length := 0
-	for p != nil && length < limit && *(*byte)(unsafe.Add(p, length)) != 0 {
-		length++
+	for p != nil && length < limit {
+		next := unsafe.Add(p, length)
+		part := unsafe.String((*byte)(next), min(limit-length, leastPageSize-int(uintptr(next)%leastPageSize)))
+		if end := strings.IndexByte(part, 0); end >= 0 {
+			return unsafe.String((*byte)(p), length+end)
+		}
+		length += len(part)
 	}
 	return unsafe.String((*byte)(p), length)
 }
@@ -100,6 +109,11 @@ func (a pathArgument) locate(c *hooked.Call, to *mounts.Target) error {
 		c.Pointers[a.index] = mounts.CString(to.KernelPath)
 	}
 	return err
+}
+
+// isAboveMount reports whether a path that leads to the kernel names a folder above a mount point.
+func (a pathArgument) isAboveMount(c *hooked.Call) bool {
+	return table.IsAbove(c.Int(a.index-1), borrowString(c.Pointers[a.index], unix.PathMax))
 }
 
 // statInKernel tries a stat in the kernel first, which spares most of them a second system call. A path

@@ -119,6 +119,7 @@ func testLimits(t *testing.T, r mountRig) {
 	for _, line := range []string{
 		"mmap: [no such device]\nmmap: [no such device]\n",
 		"socket: [operation not permitted]\n",
+		"above: [device or resource busy <nil> device or resource busy]\n",
 		"inotify: [operation not supported]\n",
 		"true fork/exec " + r.data + "/script: operation not supported: the executable is on a volume",
 		"the child's working directory is on a volume",
@@ -150,7 +151,7 @@ func testStartOnVolume(t *testing.T, r mountRig) {
 func testMissingParents(t *testing.T, r mountRig) {
 	r.top += "/not/there"
 	r.data = r.top + "/data"
-	assert.Contains(t, r.run(r.onVolume("parent")), "parent: [<nil> <nil> <nil>]\n")
+	assert.Contains(t, r.run(r.onVolume("parent")), "parent: [<nil> <nil> <nil> directory not empty]\n")
 	assert.NoDirExists(t, r.data)
 }
 

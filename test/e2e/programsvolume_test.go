@@ -33,7 +33,7 @@ type mountedVolume struct{ path, image string }
 
 func (h host) withVolume(t *testing.T) (host, mountedVolume) {
 	v := mountedVolume{filepath.Join(t.TempDir(), "data"), testdisk.Format(t, 1<<30, 4096)}
-	h.env = append(h.env, "DUET_MOUNT="+v.path+"=file:"+v.image)
+	h.env = append(h.env, "DUET_OUTLIVE=1", "DUET_MOUNT="+v.path+"=file:"+v.image)
 	return h, v
 }
 

@@ -204,9 +204,12 @@ func (w *Workspace) hookCases() []Case {
 	fileCase := func(name, where string, args ...string) Case {
 		args = append(args, "--control", listenAddr, "--clients=1", "--size=4096")
 		onXDP := Contestant{Name: "xdp", newRig: xdpRig, servers: []process.Command{w.program(duetBuild+"fileio", args...)}}
+		// No call reaches this volume, so it is never opened.
+		mounted := withEnv(w.program(duetBuild+"fileio", args...), "DUET_MOUNT=/duet-bench-unused=file:/dev/null")
 		return Case{
-			Rules: serverRules(name, "32 writes and reads of 4 KiB on "+where+", with Duet off and with its stack idle", timesPeer(measure.Rate, times)),
-			load:  controlledLoad{}, pace: briefRounds, Contestants: append(onKernel("fileio", args...), onXDP),
+			Rules: serverRules(name, "32 writes and reads of 4 KiB on "+where+", with Duet off, with its stack idle, and with DUET_MOUNT set", timesPeer(measure.Rate, times)),
+			load:  controlledLoad{}, pace: briefRounds, Contestants: append(onKernel("fileio", args...), onXDP,
+				Contestant{Name: "mounted", newRig: kernelRig, servers: []process.Command{mounted}}),
 		}
 	}
 	return []Case{

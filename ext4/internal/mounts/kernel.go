@@ -40,6 +40,12 @@ func lstat(dir int, name string) (kernelFile, syscall.Errno) {
 	return kernelFile{fileID{stat.Dev, stat.Ino}, stat.Mode}, errno
 }
 
+func isSameFile(dir int, name, absolute string) bool {
+	one, errno := lstat(dir, name)
+	other, otherErrno := lstat(unix.AT_FDCWD, absolute)
+	return errno == 0 && otherErrno == 0 && one == other
+}
+
 func readlink(dir int, name string) (string, syscall.Errno) {
 	var target [unix.PathMax]byte
 	n, errno := callAt(unix.SYS_READLINKAT, dir, CString(name), unsafe.Pointer(&target), 0, unix.PathMax)

@@ -32,7 +32,8 @@ type Mount struct {
 	Covered bool
 
 	url           string
-	given, name   string // the path as it was written, and the last element of Path
+	given, name   string   // the path as it was written, and the last element of Path
+	above         []string // the folders above Path, without the root
 	parentMissing bool
 	coveredID     fileID
 

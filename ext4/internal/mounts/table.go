@@ -63,6 +63,9 @@ func parseMount(item string) (*Mount, error) {
 	m := &Mount{given: path.Clean(given), url: url}
 	m.Path = withoutLinks(m.given)
 	m.name = path.Base(m.Path)
+	for dir := path.Dir(m.Path); dir != "/"; dir = path.Dir(dir) {
+		m.above = append(m.above, dir)
+	}
 	if m.Path == "/" || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return isWithin(m.Path, dir) }) {
 		return nil, fmt.Errorf("a volume cannot be at %s, since Duet needs the kernel's /dev, /proc and /sys; choose a folder such as /data", given)
 	}
@@ -145,6 +148,18 @@ func isWithin(name, dir string) bool {
 // Covers reports whether a file of the kernel's is one that a volume has taken the place of.
 func (t *Table) Covers(device, inode uint64) bool {
 	return slices.ContainsFunc(t.Mounts, func(m *Mount) bool { return m.Covered && m.coveredID == fileID{device, inode} })
+}
+
+// IsAbove reports whether a path of the kernel's names one of the folders above a mount point. It does not keep name.
+func (t *Table) IsAbove(dir int, name string) bool {
+	for _, m := range t.Mounts {
+		for _, above := range m.above {
+			if path.Base(above) == path.Base(name) && isSameFile(dir, name, above) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // MayName reports whether a path could reach a volume without following a symbolic link. It makes no system call, and does not keep name.

@@ -227,18 +227,12 @@ func (w *walk) join(name string) string {
 	}
 	for _, m := range w.table.Mounts {
 		for above := m.Path; above != "/"; above = path.Dir(above) {
-			if path.Base(above) == name && w.isAt(path.Dir(above)) {
+			if path.Base(above) == name && isSameFile(w.fd, w.kernelDir, path.Dir(above)) {
 				return above
 			}
 		}
 	}
 	return w.kernelDir + "/" + name
-}
-
-func (w *walk) isAt(dir string) bool {
-	here, errno := lstat(w.fd, w.kernelDir)
-	there, otherErrno := lstat(unix.AT_FDCWD, dir)
-	return errno == 0 && otherErrno == 0 && here == there
 }
 
 func (t *Table) isAboveMount(dir string) bool {

@@ -20,6 +20,7 @@ func limits() {
 		show("mmap")(second(syscall.Mmap(int(file.Fd()), 0, 4096, syscall.PROT_READ, syscall.MAP_SHARED)))
 	}
 	show("socket")(second(net.Listen("unix", data+"/socket")))
+	show("above")(os.Rename(top, top+"2"), os.Mkdir(top+"3", 0o755), syscall.Rename(top+"3", top))
 	show("inotify")(second(syscall.InotifyAddWatch(get(syscall.InotifyInit()), data, syscall.IN_CREATE)))
 
 	inDir, withFile := exec.Command("true"), exec.Command("true")
@@ -52,5 +53,5 @@ func relative() {
 
 // parent syncs the folder above the volume, as a database does after it has made its own.
 func parent() {
-	show("parent")(os.MkdirAll(top+"/data/db", 0o755), second(filepath.EvalSymlinks(top+"/data/db")), get(os.Open(top)).Sync())
+	show("parent")(os.MkdirAll(top+"/data/db", 0o755), second(filepath.EvalSymlinks(top+"/data/db")), get(os.Open(top)).Sync(), os.Remove(top))
 }
