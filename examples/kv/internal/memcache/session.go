@@ -39,6 +39,8 @@ func NewSession(int64) protocol.Session { return new(session) }
 
 func (*session) TooManyClients() string { return "ERROR Too many open connections\r\n" }
 
+func (*session) State() protocol.ClientState { return protocol.ClientState{Command: "memcached"} }
+
 func (*session) Queued() int { return 0 }
 
 func (s *session) Authenticated() bool { return s.authenticated }

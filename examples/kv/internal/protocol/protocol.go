@@ -28,6 +28,8 @@ type Session interface {
 	Queued() int
 	// Authenticated tells whether the client has given the password.
 	Authenticated() bool
+	// State returns what CLIENT LIST shows of the session.
+	State() ClientState
 	// RequestTag returns what AppendFailure needs to know about the last request.
 	RequestTag() RequestTag
 	// AppendFailure appends the error reply for a request whose commit has failed.
@@ -58,6 +60,7 @@ type Service struct {
 	Sync    string
 	Started time.Time
 	Shared  SharedValues
+	Clients Clients
 
 	Open, Accepted, Requests atomic.Int64
 	// Parallel is set once a port is served by more than one loop.
@@ -68,6 +71,8 @@ type Service struct {
 type Worker struct {
 	*Service
 	Tx *store.Tx
+	// Serving is the connection whose batch is running.
+	Serving *Listing
 	// Out gathers the replies of a batch. Use AppendValue for an item's value, and Truncate to shorten it.
 	Out     []byte
 	splices []Splice // in order; a batch ends with the first reply that has any

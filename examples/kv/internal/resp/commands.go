@@ -97,6 +97,9 @@ func init() { // not an initializer, since some commands read the table
 		{"command", -1, (*session).describe, none, 0, 0},
 		{"config", -2, (*session).config, none, 0, 0},
 		{"info", -1, (*session).info, none, 0, 0},
+		{"memory", -2, (*session).memory, none, 0, 0},
+		{"object", -2, (*session).object, none, 0, 0},
+		{"readonly", 1, (*session).readOnly, none, 0, 0},
 		{"time", 1, (*session).time, none, 0, 0},
 	}
 	for i := range commands {

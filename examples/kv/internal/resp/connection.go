@@ -1,15 +1,11 @@
 package resp
 
 import (
-	"slices"
 	"strings"
 )
 
 // redisVersion is the release whose replies these follow. Clients choose commands by it.
 const redisVersion = "7.0.15"
-
-// maxName bounds what CLIENT SETNAME makes a connection hold.
-const maxName = 4 << 10
 
 func (s *session) ping(args [][]byte) {
 	switch len(args) {
@@ -53,20 +49,6 @@ func (s *session) auth(args [][]byte) {
 	}
 }
 
-// setName answers with an error if it fails.
-func (s *session) setName(name []byte) bool {
-	switch {
-	case slices.ContainsFunc(name, func(b byte) bool { return b < '!' || b > '~' }):
-		s.fail("ERR Client names cannot contain spaces, newlines or special characters.")
-	case len(name) > maxName:
-		s.fail("ERR client name exceeds maximum allowed size (4096 bytes)")
-	default:
-		s.name = string(name)
-		return true
-	}
-	return false
-}
-
 func (s *session) hello(args [][]byte) {
 	version := int64(2)
 	if s.resp3 {
@@ -107,7 +89,7 @@ func (s *session) helloOptions(options [][]byte) (ok bool) {
 		case is(options[0], "auth") && len(options) > 2:
 			ok, options = s.login(string(options[1]), options[2]), options[3:]
 		case is(options[0], "setname") && len(options) > 1:
-			ok, options = s.setName(options[1]), options[2:]
+			ok, options = s.setName(&s.name, options[1]), options[2:]
 		default:
 			s.fail("ERR Syntax error in HELLO option " + quoted(options[0]))
 			return false
@@ -145,22 +127,3 @@ func (s *session) runSubcommand(args [][]byte, table []subcommand) {
 		s.raw("+" + strings.ToUpper(parent+" "+sub.name) + "\r\n")
 	}
 }
-
-var clientSubcommands = []subcommand{
-	{"id", 2, func(s *session, _ [][]byte) { s.integer(s.id) }},
-	{"setinfo", 4, func(s *session, _ [][]byte) { s.ok() }}, // no command would show the information
-	{"setname", 3, func(s *session, args [][]byte) {
-		if s.setName(args[0]) {
-			s.ok()
-		}
-	}},
-	{"getname", 2, func(s *session, _ [][]byte) {
-		if s.name == "" {
-			s.null()
-		} else {
-			s.texts(s.name)
-		}
-	}},
-}
-
-func (s *session) client(args [][]byte) { s.runSubcommand(args, clientSubcommands) }

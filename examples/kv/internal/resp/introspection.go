@@ -126,7 +126,7 @@ func (s *session) info(args [][]byte) {
 	for _, section := range [][2]string{
 		{"Server", fmt.Sprintf("redis_version:%s\nserver_name:duet-kv\nredis_mode:standalone\narch_bits:%d\nprocess_id:%d\nuptime_in_seconds:%d\n",
 			redisVersion, strconv.IntSize, os.Getpid(), time.Since(w.Started)/time.Second)},
-		{"Clients", fmt.Sprintf("connected_clients:%d\n", w.Open.Load())},
+		{"Clients", fmt.Sprintf("connected_clients:%d\nblocked_clients:0\n", w.Open.Load())},
 		{"Memory", fmt.Sprintf("used_memory:%d\nmaxmemory:%d\nmaxmemory_policy:%s\n", w.Store.Used(), w.Store.Limit(), s.evictionPolicy())},
 		{"Persistence", fmt.Sprintf("loading:0\naof_enabled:%s\naof_last_write_status:%s\n",
 			choose(w.Sync != "", "1", "0"), choose(w.Admit(protocol.Storing) == nil, "ok", "err"))},

@@ -8,14 +8,14 @@ import (
 type session struct {
 	w *protocol.Worker
 	parser
-	id            int64
-	name          string
-	db            store.Database
-	resp3         bool
-	authenticated bool
-	transaction   *transaction // between MULTI and EXEC
+	id                            int64
+	name, library, libraryVersion string
+	db                            store.Database
+	resp3                         bool
+	authenticated                 bool
+	transaction                   *transaction // between MULTI and EXEC
 
-	command    *command // the one that is running
+	command    *command // the one that is running, or else the last
 	replyStart int
 	overflowed bool
 }

@@ -25,6 +25,7 @@ type client struct {
 	conn    gnet.Conn
 	loop    *loop
 	session protocol.Session
+	listing *protocol.Listing
 	input   input
 	held    heldReplies
 	charge  unreadCharge
@@ -119,6 +120,7 @@ func (c *client) yield() {
 func (c *client) batch(in []byte) (used int, more bool) {
 	w, log, replyBytes := c.loop.worker, c.server.Log, c.server.batchReplyBytes()
 	w.Tx.StartBatch()
+	w.Serving = c.listing
 	var requests int64
 	for used < len(in) && !w.Hangup && !more {
 		start := len(w.Out)
@@ -132,6 +134,7 @@ func (c *client) batch(in []byte) (used int, more bool) {
 		more = used < len(in) && (used >= batchBytes || w.Size() >= replyBytes || w.Tx.Work() >= batchWork || backlogged)
 	}
 	w.Requests.Add(requests)
+	c.listing.Update(w.Store.Seconds(), c.session.State())
 	c.finishing, w.Hangup, w.Ahead = w.Hangup, false, nil
 	if c.held.position == 0 {
 		c.send(w.Out, w.TakeSplices())

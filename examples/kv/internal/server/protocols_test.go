@@ -49,6 +49,7 @@ func (c *fakeConn) Context() any              { return c.context }
 func (c *fakeConn) SetContext(context any)    { c.context = context }
 func (c *fakeConn) EventLoop() gnet.EventLoop { return nil }
 func (c *fakeConn) RemoteAddr() net.Addr      { return nil }
+func (c *fakeConn) LocalAddr() net.Addr       { return nil }
 func (c *fakeConn) OutboundBuffered() int     { return c.unread }
 func (c *fakeConn) Next(int) ([]byte, error)  { return c.in, nil }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -86,7 +87,9 @@ func (h *Handler) OnOpen(c gnet.Conn) ([]byte, gnet.Action) {
 			h.Service.Parallel.Store(true)
 		}
 	}
-	c.SetContext(&client{server: h.Server, conn: c, loop: l.(*loop), session: h.NewSession(h.Service.Accepted.Add(1))})
+	id := h.Service.Accepted.Add(1)
+	listing := h.Service.Clients.Add(id, fmt.Sprint(c.RemoteAddr()), fmt.Sprint(c.LocalAddr()))
+	c.SetContext(&client{server: h.Server, conn: c, loop: l.(*loop), session: h.NewSession(id), listing: listing})
 	return nil, gnet.None
 }
 
@@ -107,6 +110,7 @@ func (h *Handler) OnTraffic(c gnet.Conn) gnet.Action {
 func (h *Handler) OnClose(c gnet.Conn, cause error) gnet.Action {
 	if client, ok := c.Context().(*client); ok {
 		h.Service.Open.Add(-1)
+		h.Service.Clients.Remove(client.listing)
 		client.close(cause != nil && !errors.Is(cause, io.EOF))
 	}
 	return gnet.None

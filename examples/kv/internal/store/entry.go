@@ -43,7 +43,7 @@ func (e *Entry) Size() int { return len(e.item) }
 
 // Idle returns the seconds since the item was written or used.
 func (e *Entry) Idle() int64 {
-	return max(0, int64(e.tx.store.seconds.Load())-int64(e.item.header().accessed))
+	return max(0, e.tx.store.Seconds()-int64(e.item.header().accessed))
 }
 
 // Use protects the item from the next round of eviction.

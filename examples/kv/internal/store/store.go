@@ -156,3 +156,6 @@ func (s *Store) shrinkIndex(p *partition, h hash) {
 		s.charge(p, -tableBytes)
 	}
 }
+
+// Seconds returns the Unix time as of the last round of Maintain, which costs no reading of the clock.
+func (s *Store) Seconds() int64 { return int64(s.seconds.Load()) }
