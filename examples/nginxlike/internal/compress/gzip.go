@@ -1,27 +1,25 @@
-package static
+package compress
 
 import (
 	"bytes"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
 )
 
 const (
-	gzipSuffix = ".gz"
-	// minGzipBytes is the size below which gzip's own framing eats the gain.
-	minGzipBytes = 256
-	// maxCompressors bounds the streams being compressed, which take about 1 MiB each. Others go out plain.
-	maxCompressors = 64
-	gzipStepBytes  = 32 << 10
+	// MinBytes is the size below which gzip's own framing eats the gain.
+	MinBytes  = 256
+	stepBytes = 32 << 10
 )
 
-var gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+var writers = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 
-// acceptsGzip reads an Accept-Encoding field (RFC 9110 12.5.3). Like nginx, it wants gzip named.
-func acceptsGzip(list []byte) bool {
+// Accepted reads an Accept-Encoding field (RFC 9110 12.5.3). Like nginx, it wants gzip named.
+func Accepted(list []byte) bool {
 	for len(list) > 0 {
 		var item []byte
 		item, list, _ = bytes.Cut(list, []byte{','})
@@ -33,44 +31,61 @@ func acceptsGzip(list []byte) bool {
 	return false
 }
 
-// compress returns content in gzip's format.
-func compress(content []byte) []byte {
+// Suits reports whether content of a type, given in lower case, is not compressed already.
+func Suits(contentType string) bool {
+	media, _, _ := strings.Cut(contentType, ";")
+	switch media = strings.TrimSpace(media); media {
+	case "application/javascript", "application/json", "application/xml", "application/wasm", "font/otf", "font/ttf":
+		return true
+	}
+	return strings.HasPrefix(media, "text/") || strings.HasSuffix(media, "+xml") || strings.HasSuffix(media, "+json")
+}
+
+// Whole returns content in gzip's format.
+func Whole(content []byte) []byte {
 	var out bytes.Buffer
-	w := gzipWriters.Get().(*gzip.Writer)
-	defer gzipWriters.Put(w)
+	w := writers.Get().(*gzip.Writer)
+	defer writers.Put(w)
 	w.Reset(&out)
 	_, _ = w.Write(content) // a Buffer takes anything
 	_ = w.Close()
 	return out.Bytes()
 }
 
-// A gzipStream compresses as it is read.
-type gzipStream struct {
-	plain       io.ReadCloser
-	writer      *gzip.Writer
-	ready       bytes.Buffer
-	ended       bool
-	compressors chan struct{}
-}
+// Slots bounds, by its capacity, the streams that are being compressed. Each takes about 1 MiB.
+type Slots chan struct{}
 
-// compressStream takes plain over, unless too many streams are being compressed.
-func (c *Cache) compressStream(plain io.ReadCloser) (io.ReadCloser, bool) {
+// Stream takes plain over and compresses it as it is read, unless no slot is free.
+// All that one read of plain has returned can be decompressed before the next.
+func (slots Slots) Stream(plain io.ReadCloser) (io.ReadCloser, bool) {
 	select {
-	case c.compressors <- struct{}{}:
+	case slots <- struct{}{}:
 	default:
 		return nil, false
 	}
-	s := &gzipStream{plain: plain, writer: gzipWriters.Get().(*gzip.Writer), compressors: c.compressors}
+	s := &stream{plain: plain, piece: make([]byte, stepBytes), writer: writers.Get().(*gzip.Writer), slots: slots}
 	s.writer.Reset(&s.ready)
 	return s, true
 }
 
-func (s *gzipStream) Read(p []byte) (int, error) {
+type stream struct {
+	plain  io.ReadCloser
+	piece  []byte
+	writer *gzip.Writer // nil once closed
+	ready  bytes.Buffer
+	ended  bool
+	slots  Slots
+}
+
+func (s *stream) Read(p []byte) (int, error) {
 	for s.ready.Len() == 0 && !s.ended {
-		_, err := io.CopyN(s.writer, s.plain, gzipStepBytes)
+		n, err := s.plain.Read(s.piece)
+		_, _ = s.writer.Write(s.piece[:n]) // a Buffer takes anything
 		s.ended = errors.Is(err, io.EOF)
 		if s.ended {
 			err = s.writer.Close()
+		} else if err == nil {
+			err = s.writer.Flush()
 		}
 		if err != nil {
 			return 0, err
@@ -79,9 +94,12 @@ func (s *gzipStream) Read(p []byte) (int, error) {
 	return s.ready.Read(p)
 }
 
-func (s *gzipStream) Close() error {
-	s.writer.Reset(nil)
-	gzipWriters.Put(s.writer)
-	<-s.compressors
+func (s *stream) Close() error {
+	if s.writer != nil {
+		s.writer.Reset(nil)
+		writers.Put(s.writer)
+		s.writer, s.ended = nil, true
+		<-s.slots
+	}
 	return s.plain.Close()
 }

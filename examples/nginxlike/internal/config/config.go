@@ -1,7 +1,7 @@
 package config
 
 import (
-	"net/url"
+	"net/netip"
 	"time"
 
 	"github.com/duet/duet/examples/nginxlike/internal/static"
@@ -11,9 +11,11 @@ import (
 type Config struct {
 	File      string // where it was read from; empty for the command line
 	AccessLog string // empty for none
-	Limits    Limits
-	Cache     static.Limits
-	Hosts     []VirtualHost
+	// TrustedProxies are those whose forwarding fields are believed.
+	TrustedProxies []netip.Prefix
+	Limits         Limits
+	Cache          static.Limits
+	Hosts          []VirtualHost
 }
 
 // Limits bounds what a client or an upstream can take.
@@ -39,16 +41,11 @@ type VirtualHost struct {
 	Listen, ListenTLS []string
 	Certificate, Key  string
 	// Root is on Disk if that is set. It is empty if the host serves no files.
-	Root, Disk string
-	Files      static.Options
-	Proxies    []Proxy
-}
-
-// A Proxy passes the requests at and below Path to its upstreams in turn.
-type Proxy struct {
-	Path      string
-	Upstreams []*url.URL
-	StripPath bool
+	Root, Disk    string
+	Files         static.Options
+	Proxies       []Proxy
+	Headers       []HeaderRule
+	RedirectHTTPS bool
 }
 
 // Default has every default, and no host.

@@ -48,6 +48,7 @@ func parse(path string, text []byte) (*Config, error) {
 	if c.AccessLog != accesslog.StandardOutput {
 		c.AccessLog = top.doc.resolve(c.AccessLog)
 	}
+	c.TrustedProxies = readTrustedProxies(top)
 	readLimits(top.table("limits"), &c.Limits)
 	cache := top.table("cache")
 	cache.size("total_size", &c.Cache.TotalBytes, 0, math.MaxInt64)

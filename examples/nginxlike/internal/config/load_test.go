@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/duet/duet/examples/nginxlike/internal/static"
 )
 
 const samplePath = "../../sample/nginxlike.toml"
@@ -28,9 +31,13 @@ func TestSample(t *testing.T) {
 	assert.Equal(t, Default().Cache, c.Cache)
 	require.Len(t, c.Hosts, 2)
 	assert.Equal(t, VirtualHost{
-		Place: samplePath + ":7", Names: []string{"*.example.com", "example.com", "localhost"}, Listen: []string{":8080"},
+		Place: samplePath + ":8", Names: []string{"*.example.com", "example.com", "localhost"}, Listen: []string{":8080"},
 		Root: "../../sample/www", Files: DefaultFiles(),
-		Proxies: []Proxy{{Path: "/api/", Upstreams: []*url.URL{{Scheme: "http", Host: "127.0.0.1:9001"}, {Scheme: "http", Host: "127.0.0.1:9002"}}}},
+		Proxies: []Proxy{{Path: "/api/", Upstreams: []*url.URL{{Scheme: "http", Host: "127.0.0.1:9001"}, {Scheme: "http", Host: "127.0.0.1:9002"}}, BodyBytes: 10 << 20}},
+		Headers: []HeaderRule{
+			{Fields: []static.Field{{Name: "X-Content-Type-Options", Value: "nosniff"}}},
+			{Patterns: []string{"/assets/*", "*.woff2"}, Fields: []static.Field{{Name: "Cache-Control", Value: "max-age=31536000, immutable"}}},
+		},
 	}, c.Hosts[0])
 	assert.True(t, c.Hosts[1].Files.Listings)
 }
@@ -87,12 +94,12 @@ func TestPathsAndNames(t *testing.T) {
 		names = ["Bücher.example", "[::0001]"]
 		listen = "*:80"
 		disk = "file:site.img?io=plain"
-		proxy = [{ upstreams = "HTTPS://Back.example/" }]`))
+		proxy = [{ upstreams = ["HTTPS://Back.example/", "UNIX:App.sock", "unix:///run/a", "unix:81"] }]`))
 	require.NoError(t, err)
 	h := c.Hosts[0]
 	assert.Equal(t, []string{"/etc/site/log", "file:/etc/site/site.img?io=plain", "/"}, []string{c.AccessLog, h.Disk, h.Root})
 	assert.Equal(t, []string{"[::1]", "xn--bcher-kva.example"}, h.Names)
-	assert.Equal(t, "https://back.example", h.Proxies[0].Upstreams[0].String())
+	assert.Equal(t, "[https://back.example unix:///etc/site/App.sock unix:///run/a http://unix:81]", fmt.Sprint(h.Proxies[0].Upstreams))
 }
 
 func TestImageIsRelativeToTheFileHoweverItIsWritten(t *testing.T) {
@@ -137,6 +144,21 @@ func TestMistakesNameTheirLineAndCure(t *testing.T) {
 		proxy + "upstreams = 'a:1/path'":      `5: "a:1/path" is not an upstream`,
 		proxy + "upstreams = 'ftp://a'":       `5: "ftp://a" is not an upstream`,
 		proxy + "path = '/api/*'":             `5: "/api/\*" is not the start of a path`,
+
+		host + "fallback = 'index.html'":             `4: "index.html" is not the path of a page`,
+		"[[host]]\nlisten = ':80'\nfallback = '/a'":  `3: the host has no files`,
+		host + "headers = 'Vary: a'":                 `4: headers cannot be`,
+		host + "headers = { 'Vary:' = 'a' }":         `4: "vary:" is not the name of a field`,
+		host + "[host.headers]\nAge = 1":             `5: the value of Age is not one line`,
+		host + `headers.A = "a\r\nB: b"`:             `4: the value of A is not one line`,
+		host + "headers.content-length = '1'":        `4: the server sets Content-Length itself`,
+		host + "[[host.path]]\nmatch = '/a'":         `4: the table does nothing`,
+		host + "[[host.path]]\nmatch = '*.{js,css}'": `5: ".*" is not a pattern`,
+		"trusted_proxies = 'balancer'\n" + host:      `1: "balancer" is not an address or a prefix`,
+		"trusted_proxies = '10.0.0.5/8'\n" + host:    `1: .* write "10.0.0.0/8" for all of it, or "10.0.0.5" alone`,
+		proxy + "upstreams = ['h2c://a:1', 'a:2']":   `5: only some of the upstreams are h2c`,
+		proxy + "upstreams = 'unix:'":                `5: "unix:" is not a Unix socket`,
+		proxy + "upstreams = 'a'\nbody_size = 0":     `6: body_size cannot be "0"`,
 
 		host + "[limits]\nconnections = 0":       `5: connections cannot be "0"`,
 		host + "[limits]\nidle_timeout = 30":     `5: idle_timeout cannot be "30"; write a time`,

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
-	"net/url"
-	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,6 +20,8 @@ func readVirtualHost(t *table, taken bindings) VirtualHost {
 		Certificate: t.doc.resolve(t.text("certificate")), Key: t.doc.resolve(t.text("key")),
 	}
 	readFiles(t, &h)
+	h.Headers = readHeaderRules(t)
+	t.flag("redirect_https", &h.RedirectHTTPS)
 	for _, sub := range t.tables("proxy") {
 		p := readProxy(sub)
 		if slices.ContainsFunc(h.Proxies, func(other Proxy) bool { return other.Path == p.Path }) {
@@ -36,7 +36,7 @@ func readVirtualHost(t *table, taken bindings) VirtualHost {
 		t.fail("listen_tls", "TLS needs both certificate and key; name their PEM files")
 	case !secure && h.Certificate+h.Key != "":
 		t.fail("certificate", `the certificate would go unused; add listen_tls = ":443"`)
-	case h.Root == "" && len(h.Proxies) == 0:
+	case h.Root == "" && len(h.Proxies) == 0 && !h.RedirectHTTPS:
 		t.fail("", "the host has nothing to serve; add root, disk or a [[host.proxy]]")
 	}
 	taken.add(t, "listen", h.Listen, false, h.Names)
@@ -61,6 +61,12 @@ func readFiles(t *table, h *VirtualHost) {
 		if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
 			t.fail("index", `%q is not the name of a file; write one such as "index.html"`, name)
 		}
+	}
+	h.Files.Fallback = t.text("fallback")
+	if h.Files.Fallback != "" && !isPlainPath(h.Files.Fallback) {
+		t.fail("fallback", `%q is not the path of a page; write one such as "/index.html"`, h.Files.Fallback)
+	} else if h.Files.Fallback != "" && h.Root == "" {
+		t.fail("fallback", "the host has no files to take it from; add root or disk")
 	}
 	t.flag("listings", &h.Files.Listings)
 	t.flag("dotfiles", &h.Files.Dotfiles)
@@ -118,44 +124,6 @@ func listenHost(written string) string {
 		return ip.String()
 	}
 	return strings.ToLower(written)
-}
-
-func readProxy(t *table) Proxy {
-	p := Proxy{Path: cmp.Or(t.text("path"), "/")}
-	if clean := path.Clean(p.Path); p.Path[0] != '/' || strings.ContainsAny(p.Path, "*?#%") || p.Path != clean && (p.Path != clean+"/" || clean == "/") {
-		t.fail("path", `%q is not the start of a path; write one such as "/api/", without patterns or escapes`, p.Path)
-	}
-	for _, written := range t.list("upstreams") {
-		upstream, ok := parseUpstream(written)
-		if !ok {
-			t.fail("upstreams", `%q is not an upstream; write it as "HOST:PORT", "http://HOST:PORT" or "https://HOST:PORT", without a path, and with an IPv6 address in brackets`, written)
-		}
-		p.Upstreams = append(p.Upstreams, upstream)
-	}
-	if len(p.Upstreams) == 0 {
-		t.fail("upstreams", `the proxy has no upstream; add upstreams = ["HOST:PORT"]`)
-	}
-	t.flag("strip_path", &p.StripPath)
-	return p
-}
-
-func parseUpstream(text string) (*url.URL, bool) {
-	scheme, authority, hasScheme := strings.Cut(text, "://")
-	if !hasScheme {
-		scheme, authority = "http", text
-	}
-	// A zone is written as anywhere else: in its own case, after a bare '%'.
-	address, zone, hasZone := strings.Cut(strings.TrimSuffix(authority, "/"), "%")
-	if authority = strings.ToLower(address); hasZone {
-		authority += "%25" + zone
-	}
-	u, err := url.Parse(scheme + "://" + authority)
-	if err != nil || (hasZone || strings.Count(authority, ":") > 1) && authority[0] != '[' {
-		return nil, false
-	}
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), "80"), 10, 16)
-	bare := url.URL{Scheme: u.Scheme, Host: u.Host}
-	return u, err == nil && port != 0 && *u == bare && u.Hostname() != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 type binding struct{ address, name string }

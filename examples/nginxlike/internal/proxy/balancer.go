@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/duet/duet/examples/nginxlike/internal/config"
 )
 
 // downTime is how long an upstream that could not be reached is tried only as a last resort.
@@ -25,13 +28,14 @@ type balancer struct {
 
 type upstream struct {
 	*url.URL
+	transport *http.Transport
 	downUntil time.Time
 }
 
 func newBalancer(pool *Pool, urls []*url.URL) *balancer {
 	b := &balancer{pool: pool}
 	for _, u := range urls {
-		b.upstreams = append(b.upstreams, upstream{URL: u})
+		b.upstreams = append(b.upstreams, upstream{URL: u, transport: pool.transportFor(u)})
 	}
 	return b
 }
@@ -65,20 +69,24 @@ func (b *balancer) markDown(i int) {
 }
 
 // RoundTrip moves on only from an upstream that it could not connect to.
-func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
-	body := &requestBody{source: r.Body}
+func (b *balancer) RoundTrip(r *http.Request) (_ *http.Response, err error) {
+	if r.ContentLength < 0 && b.upstreams[0].Scheme != config.H2C {
+		if r, err = b.pool.withLength(r); err != nil {
+			return nil, err
+		}
+	}
 	for tried := []int(nil); ; {
-		i := b.pick(tried)
+		i, body := b.pick(tried), &requestBody{source: r.Body}
 		target := b.upstreams[i].URL
-		response, err := b.pool.transport.RoundTrip(addressedTo(r, target, body))
+		response, err := b.upstreams[i].transport.RoundTrip(addressedTo(r, target, body))
 		if err == nil {
 			return b.pool.watch(response, target)
 		}
 		if fault := body.fault.Load(); fault != nil {
 			return nil, fault
 		}
-		err = fmt.Errorf("%s: %w", target.Host, err)
-		if _, unreached := errors.AsType[*dialError](err); !unreached || body.started.Load() || r.Context().Err() != nil {
+		err = fmt.Errorf("%s: %w", nameOf(target), err)
+		if _, unreached := errors.AsType[*dialError](err); !unreached || !body.withdraw() || r.Context().Err() != nil {
 			return nil, err
 		}
 		b.markDown(i)
@@ -89,9 +97,15 @@ func (b *balancer) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
+// nameOf is how the log names an upstream.
+func nameOf(upstream *url.URL) string { return cmp.Or(upstream.Host, upstream.Path) }
+
 func addressedTo(r *http.Request, target *url.URL, body *requestBody) *http.Request {
 	out, u := *r, *r.URL
-	u.Scheme, u.Host = target.Scheme, target.Host
+	u.Scheme, u.Host = "http", cmp.Or(target.Host, "localhost")
+	if target.Scheme == "https" {
+		u.Scheme = target.Scheme
+	}
 	out.URL = &u
 	if r.Body != nil {
 		out.Body = body

@@ -10,29 +10,53 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/duet/duet/examples/nginxlike/internal/config"
 )
 
 // A bodyError is a failure to read the request's body from the client.
 type bodyError struct{ error }
 
-// A requestBody can be sent to the next upstream after a failed dial. It remembers an error in
-// reading from the client.
+// The states of a requestBody.
+const (
+	unread int32 = iota
+	started
+	closedUnread
+	closedStarted
+)
+
+// A requestBody lends a client's body to one upstream. If that has read none of it, as after a
+// failed dial, it can be lent to the next. It remembers an error in reading from the client.
 type requestBody struct {
-	source  io.Reader
-	started atomic.Bool
-	fault   atomic.Pointer[bodyError]
+	source io.ReadCloser
+	state  atomic.Int32
+	fault  atomic.Pointer[bodyError]
 }
 
 func (b *requestBody) Read(p []byte) (int, error) {
-	b.started.Store(true)
+	if b.state.CompareAndSwap(unread, started); b.state.Load() != started {
+		return 0, http.ErrBodyReadAfterClose
+	}
 	n, err := b.source.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err != nil && !errors.Is(err, io.EOF) && b.state.Load() == started {
 		b.fault.Store(&bodyError{err})
 	}
 	return n, err
 }
 
-func (*requestBody) Close() error { return nil }
+// withdraw ends the loan if the client's body is still whole, and reports whether it is.
+func (b *requestBody) withdraw() bool {
+	return b.state.CompareAndSwap(unread, closedUnread) || b.state.Load() == closedUnread
+}
+
+// Close ends a read that waits, since an HTTP/2 transport cannot finish a response until then.
+func (b *requestBody) Close() error {
+	if b.withdraw() {
+		return nil
+	}
+	b.state.Store(closedStarted)
+	return b.source.Close()
+}
 
 // watch has a response's body closed if the upstream goes silent.
 func (p *Pool) watch(response *http.Response, from *url.URL) (*http.Response, error) {
@@ -42,13 +66,13 @@ func (p *Pool) watch(response *http.Response, from *url.URL) (*http.Response, er
 		asked := response.Request.Header.Get("Upgrade")
 		if !writable || asked == "" || !strings.EqualFold(asked, response.Header.Get("Upgrade")) {
 			_ = body.Close()
-			return nil, fmt.Errorf("%s: status %d does not answer the request", from.Host, status)
+			return nil, fmt.Errorf("%s: status %d does not answer the request", nameOf(from), status)
 		}
 		limit := p.limits.TunnelTimeout
 		response.Body = &tunnel{conn, limit, time.AfterFunc(limit, func() { _ = conn.Close() })}
 		return response, nil
 	}
-	if body != http.NoBody {
+	if body != http.NoBody && from.Scheme != config.H2C { // whose streams may pause for as long as they like
 		response.Body = &responseBody{ReadCloser: body, from: from, request: response.Request, limit: p.limits.UpstreamTimeout}
 	}
 	return response, nil
@@ -74,7 +98,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 		err = fmt.Errorf("nothing came for %v", b.limit)
 	}
 	if err != nil && !errors.Is(err, io.EOF) && b.request.Context().Err() == nil {
-		slog.Error("an upstream's response broke off", "upstream", b.from.Host, "error", err)
+		slog.Error("an upstream's response broke off", "upstream", nameOf(b.from), "error", err)
 	}
 	return n, err
 }

@@ -5,8 +5,10 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
+	"github.com/duet/duet/examples/nginxlike/internal/compress"
 	"github.com/duet/duet/examples/nginxlike/internal/config"
 )
 
@@ -21,9 +23,14 @@ type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 // A Pool keeps connections to upstreams between requests.
 type Pool struct {
-	transport *http.Transport
-	limits    config.Limits
-	buffers   bufferPool
+	dial    Dial
+	limits  config.Limits
+	trusted Trusted
+	// transports has one for each upstream. It changes only while handlers are made.
+	transports  map[url.URL]*http.Transport
+	buffers     bufferPool
+	compressors compress.Slots
+	measured    chan struct{} // a semaphore for the bodies that are held to learn their length
 }
 
 // A dialError means that the upstream has seen nothing of the request.
@@ -32,16 +39,39 @@ type dialError struct{ error }
 func (e *dialError) Unwrap() error { return e.error }
 
 // NewPool returns a pool without connections.
-func NewPool(dial Dial, limits config.Limits) *Pool {
-	return &Pool{limits: limits, transport: &http.Transport{
-		DialContext:            connector(dial, limits, false),
-		DialTLSContext:         connector(dial, limits, true),
+func NewPool(dial Dial, limits config.Limits, trusted Trusted) *Pool {
+	return &Pool{
+		dial: dial, limits: limits, trusted: trusted, transports: map[url.URL]*http.Transport{},
+		compressors: make(compress.Slots, maxCompressors), measured: make(chan struct{}, maxMeasured),
+	}
+}
+
+// transportFor returns the transport of an upstream, which all its routes share.
+func (p *Pool) transportFor(upstream *url.URL) *http.Transport {
+	if t := p.transports[*upstream]; t != nil {
+		return t
+	}
+	dial := p.dial
+	if upstream.Scheme == config.Unix {
+		dial = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", upstream.Path)
+		}
+	}
+	t := &http.Transport{
+		DialContext:            connector(dial, p.limits, false),
+		DialTLSContext:         connector(dial, p.limits, true),
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    maxIdlePerUpstream,
 		IdleConnTimeout:        idleUpstreamLife,
 		MaxResponseHeaderBytes: maxResponseHeader,
-		ResponseHeaderTimeout:  limits.UpstreamTimeout,
-	}}
+		ResponseHeaderTimeout:  p.limits.UpstreamTimeout,
+	}
+	if upstream.Scheme == config.H2C {
+		t.Protocols, t.ResponseHeaderTimeout = new(http.Protocols), 0 // a gRPC server sends its header with its first message
+		t.Protocols.SetUnencryptedHTTP2(true)
+	}
+	p.transports[*upstream] = t
+	return t
 }
 
 // connector counts the handshake as part of reaching an upstream, so that the next is tried if it fails.
@@ -68,7 +98,11 @@ func connector(dial Dial, limits config.Limits, secure bool) Dial {
 }
 
 // Retire closes the idle connections. Requests under way go on.
-func (p *Pool) Retire() { p.transport.CloseIdleConnections() }
+func (p *Pool) Retire() {
+	for _, t := range p.transports {
+		t.CloseIdleConnections()
+	}
+}
 
 // A timedWriter gives up on an upstream that stops reading, which a Transport never does.
 type timedWriter struct {

@@ -23,8 +23,8 @@ const copyBufferBytes = 32 << 10
 // them. It answers its own failures through refuse, and panics with
 // [http.ErrAbortHandler] if a response breaks off.
 func (p *Pool) Handler(route config.Proxy, refuse func(w http.ResponseWriter, status int)) http.Handler {
-	return &httputil.ReverseProxy{
-		Rewrite:    rewrite,
+	handler := &httputil.ReverseProxy{
+		Rewrite:    func(r *httputil.ProxyRequest) { rewrite(r, p.trusted, route.IsH2C()) },
 		Transport:  newBalancer(p, route.Upstreams),
 		BufferPool: &p.buffers,
 		ErrorLog:   log.New(io.Discard, "", 0), // ErrorHandler and responseBody log these errors with more detail
@@ -36,6 +36,10 @@ func (p *Pool) Handler(route config.Proxy, refuse func(w http.ResponseWriter, st
 			refuse(w, status)
 		},
 	}
+	if route.Gzip {
+		handler.ModifyResponse = p.compressResponse
+	}
+	return handler
 }
 
 // statusOf returns the status for a failed request: 4xx if the client caused the failure, and 5xx

@@ -40,7 +40,7 @@ func (s *session) hasBody() bool {
 func (s *session) newBody() *body {
 	s.readBy = time.Time{} // the body moves the deadline itself
 	if s.header.ContentLength() == chunkedLength {
-		return &body{s: s, content: httputil.NewChunkedReader(s.in), left: s.port.limits.BodyBytes, chunked: true}
+		return &body{s: s, content: httputil.NewChunkedReader(s.in), left: s.limits.BodyBytes, chunked: true}
 	}
 	length := max(int64(s.header.ContentLength()), 0)
 	b := &body{s: s, content: io.LimitReader(s.in, length), left: length}
@@ -52,14 +52,14 @@ func (b *body) Read(p []byte) (int, error) {
 	if b.ended.Load() {
 		return 0, io.EOF
 	}
-	if err := b.setDeadline(time.Now().Add(b.s.port.limits.BodyTimeout)); err != nil {
+	if err := b.setDeadline(time.Now().Add(b.s.limits.BodyTimeout)); err != nil {
 		return 0, err
 	}
 	n, err := b.content.Read(p)
 	b.left -= int64(n)
 	switch {
 	case b.left < 0:
-		return 0, &http.MaxBytesError{Limit: b.s.port.limits.BodyBytes}
+		return 0, &http.MaxBytesError{Limit: b.s.limits.BodyBytes}
 	case b.chunked && errors.Is(err, io.EOF):
 		err = b.skipTrailer()
 	case !b.chunked && b.left == 0:

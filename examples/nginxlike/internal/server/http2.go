@@ -2,9 +2,9 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/duet/duet/examples/nginxlike/internal/accesslog"
 	"github.com/duet/duet/examples/nginxlike/internal/config"
+	"github.com/duet/duet/examples/nginxlike/internal/proxy"
 	"github.com/duet/duet/examples/nginxlike/internal/static"
 )
 
@@ -31,42 +32,43 @@ var discardedLog = log.New(io.Discard, "", 0)
 // serveHTTP2 serves one connection, which package net/http offers no way to do.
 //
 //nolint:staticcheck // see above
-func (c *conn) serveHTTP2(secured *tls.Conn) {
+func (c *conn) serveHTTP2(stream net.Conn) {
 	limits := &c.port.limits
 	base := &http.Server{MaxHeaderBytes: limits.HeaderBytes, ErrorLog: discardedLog}
 	h2 := &http2.Server{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes, IdleTimeout: limits.IdleTimeout}
-	if http2.ConfigureServer(base, h2) != nil || secured.SetReadDeadline(time.Time{}) != nil || !c.phase.CompareAndSwap(idle, busy) {
+	if http2.ConfigureServer(base, h2) != nil || stream.SetReadDeadline(time.Time{}) != nil || !c.phase.CompareAndSwap(idle, busy) {
 		return
 	}
 	// The only way to have GOAWAY sent is to shut down a server, so each connection has its own.
 	goAway := func() { _ = base.Shutdown(context.Background()) }
 	c.goAway.Store(&goAway)
-	h2.ServeConn(secured, &http2.ServeConnOpts{Context: serverContext, BaseConfig: base, Handler: http.HandlerFunc(c.serveStream)})
+	h2.ServeConn(stream, &http2.ServeConnOpts{Context: serverContext, BaseConfig: base, Handler: http.HandlerFunc(c.serveStream)})
 }
 
 func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
 	arrived := time.Now()
 	port, open := c.current()
 	w := &streamWriter{ResponseWriter: inner, control: http.NewResponseController(inner), limits: &port.limits, last: !open, isHead: r.Method == http.MethodHead}
+	origin := func() proxy.Origin { return port.trusted.Origin(c.client(), c.port.secure, r.Header.Values) }
 	if log := &c.server.log; log.On() {
 		defer func() {
 			log.Add(&accesslog.Entry{
-				Client: c.client(), Time: arrived, RequestLine: []byte(r.Method + " " + r.RequestURI + " " + r.Proto),
+				Client: origin().Client, Time: arrived, RequestLine: []byte(r.Method + " " + r.RequestURI + " " + r.Proto),
 				Referer: []byte(r.Referer()), UserAgent: []byte(r.UserAgent()), Status: w.status, BodyBytes: w.bodyBytes,
 			})
 		}()
 	}
 	defer w.allowSend() // for what is still buffered
 	var t target
-	if status := checkStream(r, &t, &port.limits); status != 0 {
+	if status := checkStream(r, &t); status != 0 {
 		sendStatus(w, status)
 		return
 	}
-	host := port.virtualHostNamed(t.host)
-	if route := host.routeFor(t.path); route != nil {
+	d := port.decide(&t, r.ContentLength, origin)
+	if d.route != nil {
 		out := *r
-		out.URL, out.Host = host.upstreamURL(route, &t), string(t.authority)
-		w.forward(route.handler, &out)
+		out.URL, out.Host, w.limits = d.host.upstreamURL(d.route, &t), string(t.authority), d.limits
+		w.forward(d.handler(&t), &out)
 		return
 	}
 	request := static.Request{Method: []byte(r.Method), Path: t.path, Query: t.query}
@@ -75,12 +77,12 @@ func (c *conn) serveStream(inner http.ResponseWriter, r *http.Request) {
 			request.SetField([]byte(name), []byte(value))
 		}
 	}
-	response := host.respond(arrived, &request)
+	response := d.respond(arrived, &t, &request, new([]static.Field))
 	w.send(&response)
 }
 
 // checkStream fills in t, or returns the status that refuses the request.
-func checkStream(r *http.Request, t *target, limits *config.Limits) int {
+func checkStream(r *http.Request, t *target) int {
 	switch status := checkMethod([]byte(r.Method)); {
 	case status != 0:
 		return status
@@ -88,8 +90,6 @@ func checkStream(r *http.Request, t *target, limits *config.Limits) int {
 		return http.StatusRequestURITooLong
 	case r.Host == "" || !t.parse([]byte(r.RequestURI), []byte(r.Host)):
 		return http.StatusBadRequest
-	case r.ContentLength > limits.BodyBytes:
-		return http.StatusRequestEntityTooLarge
 	}
 	return 0
 }
@@ -166,7 +166,7 @@ func (w *streamWriter) forward(handler http.Handler, r *http.Request) {
 // A streamBody gives the client a time for each piece. A transport may read it
 // after the handler has returned, when the stream's controls must be left alone.
 type streamBody struct {
-	content io.Reader
+	content io.ReadCloser
 	limit   time.Duration
 
 	mu      sync.Mutex
@@ -191,5 +191,5 @@ func (b *streamBody) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.control = nil
-	return nil
+	return b.content.Close()
 }

@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -29,10 +31,13 @@ type loadedConfig struct {
 
 // A port is what one address serves.
 type port struct {
-	address  string
-	secure   bool
-	tls      *tls.Config
-	limits   config.Limits
+	address string
+	secure  bool
+	tls     *tls.Config
+	limits  config.Limits
+	trusted proxy.Trusted
+	// takesH2C says that a client may start HTTP/2 without TLS, because an upstream speaks it.
+	takesH2C bool
 	hosts    map[string]*virtualHost // a wildcard is under its suffix, which starts with a dot
 	fallback *virtualHost
 }
@@ -43,33 +48,55 @@ type virtualHost struct {
 	certificate tls.Certificate
 	site        *static.Site // nil if it has no root
 	routes      []route      // the longest first
+	headers     headerRules
+	index       []string
+
+	redirectsToHTTPS bool
+	httpsPort        string
 }
 
 type route struct {
 	path      string
 	stripPath bool
 	handler   http.Handler
+	limits    config.Limits
+}
+
+// noTimeout is longer than any server runs.
+const noTimeout = 100 * 365 * 24 * time.Hour
+
+func newRoute(wanted config.Proxy, limits config.Limits, upstreams *proxy.Pool) route {
+	if wanted.IsH2C() { // a gRPC stream may go on for ever, and pause in either direction
+		limits.BodyBytes, limits.BodyTimeout, limits.SendTimeout = math.MaxInt64, noTimeout, noTimeout
+	}
+	limits.BodyBytes = cmp.Or(wanted.BodyBytes, limits.BodyBytes)
+	return route{wanted.Path, wanted.StripPath, upstreams.Handler(wanted, sendStatus), limits}
 }
 
 func loadConfig(c *config.Config, env Environment) (*loadedConfig, error) {
-	p := &loadedConfig{upstreams: proxy.NewPool(env.Dial, c.Limits), cache: static.NewCache(c.Cache), logPath: c.AccessLog}
+	p := &loadedConfig{upstreams: proxy.NewPool(env.Dial, c.Limits, c.TrustedProxies), cache: static.NewCache(c.Cache), logPath: c.AccessLog}
 	private := privateFiles(c)
 	for _, wanted := range c.Hosts {
 		wanted.Files.Private = private
-		h := &virtualHost{place: wanted.Place}
+		h := &virtualHost{
+			place: wanted.Place, headers: newHeaderRules(wanted.Headers), index: wanted.Files.Index,
+			redirectsToHTTPS: wanted.RedirectHTTPS, httpsPort: httpsPortOf(wanted),
+		}
+		hasH2C := false
 		if err := h.load(wanted, env, p.cache); err != nil {
 			return nil, h.locate(err)
 		}
 		for _, r := range wanted.Proxies {
-			h.routes = append(h.routes, route{r.Path, r.StripPath, p.upstreams.Handler(r, sendStatus)})
+			h.routes, hasH2C = append(h.routes, newRoute(r, c.Limits, p.upstreams)), hasH2C || r.IsH2C()
 		}
 		slices.SortFunc(h.routes, func(a, b route) int { return cmp.Compare(len(b.path), len(a.path)) })
 		for i, address := range slices.Concat(wanted.Listen, wanted.ListenTLS) {
 			at := p.portAt(address)
 			if at == nil {
-				at = newPort(address, i >= len(wanted.Listen), c.Limits, h)
+				at = newPort(address, i >= len(wanted.Listen), c, h)
 				p.ports = append(p.ports, at)
 			}
+			at.takesH2C = at.takesH2C || hasH2C
 			for _, name := range wanted.Names {
 				at.hosts[strings.TrimPrefix(name, "*")] = h
 			}
@@ -105,8 +132,8 @@ func (p *loadedConfig) portAt(address string) *port {
 	return nil
 }
 
-func newPort(address string, secure bool, limits config.Limits, first *virtualHost) *port {
-	p := &port{address: address, secure: secure, limits: limits, hosts: map[string]*virtualHost{}, fallback: first}
+func newPort(address string, secure bool, c *config.Config, first *virtualHost) *port {
+	p := &port{address: address, secure: secure, limits: c.Limits, trusted: c.TrustedProxies, hosts: map[string]*virtualHost{}, fallback: first}
 	if secure {
 		p.tls = &tls.Config{
 			MinVersion: tls.VersionTLS12,

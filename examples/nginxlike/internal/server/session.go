@@ -11,6 +11,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/duet/duet/examples/nginxlike/internal/accesslog"
+	"github.com/duet/duet/examples/nginxlike/internal/config"
 	"github.com/duet/duet/examples/nginxlike/internal/proxy"
 	"github.com/duet/duet/examples/nginxlike/internal/static"
 	"github.com/duet/duet/libos"
@@ -31,13 +32,15 @@ type session struct {
 	date   dateField
 	header fasthttp.RequestHeader
 	target target
-	line   []byte // the request's first, if it is logged
+	fields []static.Field // scratch memory for a response
+	line   []byte         // the request's first, if it is logged
 	exchange
 }
 
 // An exchange is the state of one request.
 type exchange struct {
 	request        static.Request
+	limits         *config.Limits // those of its route
 	referer        []byte
 	isHead         bool
 	legacy         bool // HTTP/1.0
@@ -65,6 +68,11 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 		s.joins = joinedOnDuet
 	}
 	defer s.release()
+	if state == nil && c.port.takesH2C && s.startsHTTP2() {
+		c.serveHTTP2(keptOpen{s.handOver()})
+		linger(stream, &c.raw)
+		return true
+	}
 	for first := true; s.serveRequest(first); first = false {
 	}
 	if s.broken {
@@ -74,6 +82,32 @@ func (s *session) serve(c *conn, stream net.Conn, state *tls.ConnectionState) bo
 		linger(stream, &c.raw)
 	}
 	return true
+}
+
+// startsHTTP2 reports whether the client sends HTTP/2's preface, whose method no other request has (RFC 9113 3.3).
+func (s *session) startsHTTP2() bool {
+	const start = "PRI "
+	s.allowRead(s.now, s.port.limits.HeaderTimeout)
+	first, _ := s.in.Peek(len(start)) // the next read meets any error again
+	return string(first) == start
+}
+
+// handOver returns the connection with what has been read of it. Its new user may
+// outlast the request, so the session leaves it the buffer and goes on with another.
+func (s *session) handOver() *tunnelConn {
+	c := &tunnelConn{s.stream, s.in}
+	s.small = bufio.NewReaderSize(nil, firstBufferBytes)
+	s.in = s.small
+	return c
+}
+
+func (s *session) origin() proxy.Origin {
+	return s.port.trusted.Origin(s.conn.client(), s.tls != nil, func(name string) (lines []string) {
+		for _, line := range s.header.PeekAll(name) {
+			lines = append(lines, string(line))
+		}
+		return lines
+	})
 }
 
 // isOnDuet reports whether c is a connection of Duet's stack. On every link, a listener may also
@@ -127,7 +161,7 @@ func (s *session) serveRequest(first bool) bool {
 	}
 	if logged {
 		s.conn.server.log.Add(&accesslog.Entry{
-			Client: s.conn.client(), Time: arrived, RequestLine: s.line, Referer: s.referer, UserAgent: s.header.UserAgent(),
+			Client: s.origin().Client, Time: arrived, RequestLine: s.line, Referer: s.referer, UserAgent: s.header.UserAgent(),
 			Status: s.status, BodyBytes: s.bodyBytes,
 		})
 	}
@@ -164,29 +198,28 @@ func (s *session) readRequest(head []byte) int {
 	if !s.target.parse(h.RequestURI(), h.Host()) {
 		return http.StatusBadRequest
 	}
-	if int64(h.ContentLength()) > s.port.limits.BodyBytes {
-		return http.StatusRequestEntityTooLarge
-	}
 	s.request.Path, s.request.Query = s.target.path, s.target.query
 	s.keepAlive = s.keepAlive && !h.ConnectionClose()
 	return 0
 }
 
 func (s *session) answer(head []byte) {
-	host := s.port.virtualHostNamed(s.target.host)
-	if route := host.routeFor(s.target.path); route != nil {
-		s.forward(route.handler, host.upstreamURL(route, &s.target), head)
+	d := s.port.decide(&s.target, int64(s.header.ContentLength()), s.origin)
+	s.limits = d.limits
+	switch {
+	case d.route != nil:
+		s.forward(d.handler(&s.target), d.host.upstreamURL(d.route, &s.target), head)
 		return
-	}
-	if s.hasBody() {
-		if s.awaitsContinue {
-			s.keepAlive, s.unread = false, true // the body is not wanted, but may come all the same
-		} else if _, err := io.Copy(io.Discard, s.newBody()); err != nil {
+	case !s.hasBody():
+	case s.awaitsContinue || d.tooLarge:
+		s.keepAlive, s.unread = false, true // the body is not wanted, but may come all the same
+	default:
+		if _, err := io.Copy(io.Discard, s.newBody()); err != nil {
 			s.refuse(proxy.BodyStatus(err))
 			return
 		}
 	}
-	response := host.respond(s.now, &s.request)
+	response := d.respond(s.now, &s.target, &s.request, &s.fields)
 	s.send(&response)
 }
 

@@ -97,10 +97,7 @@ func (w *responseWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.stopReading()
 	s.status, s.keepAlive = http.StatusSwitchingProtocols, false
 	s.conn.phase.Store(idle) // a tunnel has no end for a shutdown to wait for
-	// The copy may outlast the handler, so the session leaves it this buffer and goes on with another.
-	tunnel := &tunnelConn{s.stream, s.in}
-	s.small = bufio.NewReaderSize(nil, firstBufferBytes)
-	s.in = s.small
+	tunnel := s.handOver()
 	return tunnel, bufio.NewReadWriter(tunnel.in, bufio.NewWriter(s.stream)), s.stream.SetReadDeadline(time.Time{})
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/duet/duet/examples/nginxlike/internal/compress"
 	"github.com/duet/duet/libos"
 )
 
@@ -58,9 +59,8 @@ type Cache struct {
 	epoch  time.Time
 	// held counts the bytes of files being read, and of large contents until they are freed. A slow
 	// client keeps a content alive after its eviction.
-	held *atomic.Int64
-	// compressors is a semaphore for the files that are being compressed.
-	compressors chan struct{}
+	held        *atomic.Int64
+	compressors compress.Slots
 	// listings is a semaphore for the large listings that are being sent.
 	listings chan struct{}
 
@@ -75,7 +75,7 @@ type Cache struct {
 func NewCache(limits Limits) *Cache {
 	return &Cache{
 		limits: limits, epoch: time.Now(), entries: map[key]*entry{},
-		held: new(atomic.Int64), compressors: make(chan struct{}, maxCompressors), listings: make(chan struct{}, maxLargeListings),
+		held: new(atomic.Int64), compressors: make(compress.Slots, maxCompressors), listings: make(chan struct{}, maxLargeListings),
 	}
 }
 

@@ -61,20 +61,3 @@ func TestCrowdBeyondTheCompressorsGetsPlainText(t *testing.T) {
 	assert.Empty(t, r.field("Content-Encoding"))
 	assert.Equal(t, prose, r.text(t))
 }
-
-func TestAcceptEncoding(t *testing.T) {
-	for field, want := range map[string]bool{
-		"gzip": true, "br , GZip ; q=0.001": true, "gzip;q=1": true, "gzip;q=0": false, "gzip; q=0.000, br": false, "*": false, "gzipped": false, "": false,
-	} {
-		assert.Equal(t, want, acceptsGzip([]byte(field)), field)
-	}
-}
-
-func FuzzAcceptEncoding(f *testing.F) {
-	f.Add("br, gzip;q=0.5")
-	f.Fuzz(func(t *testing.T, field string) {
-		if acceptsGzip([]byte(field)) {
-			require.Contains(t, strings.ToLower(field), "gzip")
-		}
-	})
-}

@@ -18,12 +18,3 @@ func typeOf(name string) string {
 	extension := strings.ToLower(path.Ext(name))
 	return cmp.Or(webTypes[extension], mime.TypeByExtension(extension), "application/octet-stream")
 }
-
-func isCompressible(contentType string) bool {
-	media, _, _ := strings.Cut(contentType, ";")
-	switch media {
-	case "application/javascript", "application/json", "application/xml", "application/wasm", "font/otf", "font/ttf":
-		return true
-	}
-	return strings.HasPrefix(media, "text/") || strings.HasSuffix(media, "+xml") || strings.HasSuffix(media, "+json")
-}

@@ -8,7 +8,11 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
+
+	"github.com/duet/duet/examples/nginxlike/internal/compress"
 )
+
+const gzipSuffix = ".gz"
 
 var (
 	errNeedsSlash = errors.New("the path names a directory")
@@ -53,7 +57,7 @@ func (s *Site) find(urlPath string, gzip bool) (source, error) {
 	}
 	f := representation{contentType: typeOf(name)}
 	precompressed := s.options.Precompressed && isRegular(s.fsys, name+gzipSuffix)
-	compressible := s.options.Gzip && isCompressible(f.contentType)
+	compressible := s.options.Gzip && compress.Suits(f.contentType)
 	f.varies = precompressed || compressible
 	if gzip && precompressed {
 		f.coding = fromGzipFile
@@ -71,7 +75,7 @@ func (s *Site) find(urlPath string, gzip bool) (source, error) {
 		return source{}, errNeedsSlash
 	case !info.Mode().IsRegular():
 		return source{}, fs.ErrPermission
-	case gzip && (!compressible || info.Size() < minGzipBytes):
+	case gzip && (!compressible || info.Size() < compress.MinBytes):
 		return source{}, errNoGzipForm
 	case gzip:
 		f.coding = gzipOnTheFly

@@ -1,6 +1,7 @@
 package static
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/duet/duet/examples/nginxlike/internal/compress"
 )
 
 // coarsestTimestamp is the step of modification times on FAT, the worst in use.
@@ -26,6 +29,8 @@ type Options struct {
 	Precompressed bool
 	// Dotfiles serves names that start with a dot. Otherwise only /.well-known is served.
 	Dotfiles bool
+	// Fallback, if set, is the path that is served in place of one that names no file.
+	Fallback string
 	// Private files are not found, whatever Dotfiles says.
 	Private *PrivateFiles
 }
@@ -49,7 +54,7 @@ func (s *Site) Respond(now time.Time, r *Request) Response {
 		return s.refuseMethod(r)
 	}
 	// Ranges are always of the plain file, so that a download can be resumed.
-	gzip := (s.options.Gzip || s.options.Precompressed) && len(r.Range) == 0 && acceptsGzip(r.AcceptEncoding)
+	gzip := (s.options.Gzip || s.options.Precompressed) && len(r.Range) == 0 && compress.Accepted(r.AcceptEncoding)
 	return s.respond(now, r, gzip)
 }
 
@@ -94,7 +99,7 @@ func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Re
 	case errors.Is(err, errNoIndex) && s.options.Listings:
 		return s.list(r)
 	case err != nil:
-		return refuse(r, err)
+		return s.fallBack(now, r, refuse(r, err), err)
 	case !s.cache.admits(src.info.Size()):
 		return s.stream(r, src)
 	}
@@ -107,6 +112,17 @@ func (s *Site) respondFromFile(now time.Time, r *Request, k key, kept *entry) Re
 	return loaded.(*entry).respond(r)
 }
 
+// fallBack serves the fallback in place of a refusal for want of a file, and leaves its path in r.
+// No application has a page with a dotted name, and those who ask for one must learn that it is missing.
+func (s *Site) fallBack(now time.Time, r *Request, refusal Response, cause error) Response {
+	missing := refusal.Status == http.StatusNotFound || errors.Is(cause, errNoIndex)
+	if !missing || s.options.Fallback == "" || string(r.Path) == s.options.Fallback || bytes.Contains(r.Path, []byte("/.")) {
+		return refusal
+	}
+	r.Path = []byte(s.options.Fallback)
+	return s.Respond(now, r)
+}
+
 func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
 	// Files count while they are read, or on a slow disk many requests could load theirs all at once.
 	s.cache.held.Add(src.info.Size())
@@ -117,7 +133,7 @@ func (s *Site) load(now time.Time, k key, src source) (*entry, error) {
 		return nil, err
 	}
 	if content = content[:n]; src.coding == gzipOnTheFly {
-		content = compress(content)
+		content = compress.Whole(content)
 	}
 	e := &entry{
 		version: newVersion(src.representation), key: k, content: s.cache.keep(content),

@@ -5,6 +5,9 @@ import (
 	"net/http"
 )
 
+// maxCompressors bounds the files that are being compressed as they are sent. Others go out plain.
+const maxCompressors = 64
+
 // A content is a file's bytes, wherever they are.
 type content interface {
 	io.ReaderAt
@@ -30,7 +33,7 @@ func (s *Site) stream(r *Request, src source) Response {
 	var whole io.ReadCloser = readCloser{io.NewSectionReader(src, 0, size), src}
 	length := size
 	if src.coding == gzipOnTheFly {
-		if compressed, ok := s.cache.compressStream(whole); ok {
+		if compressed, ok := s.cache.compressors.Stream(whole); ok {
 			whole, length = compressed, UnknownLength
 		} else {
 			src.coding = identity
