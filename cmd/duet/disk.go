@@ -93,7 +93,7 @@ func changeVolume(url string, change func(*ext4.FS) error) error {
 	})
 }
 
-// A readable is a device that does not change while it is read: an *nvme.Device or a *volumesnapshot.Snapshot.
+// A readable is a device that does not change while it is read: an *nvme.Device or a snapshot.
 type readable interface {
 	ext4.Device
 	io.Closer
@@ -126,6 +126,7 @@ func openReadable(url string, config volumesnapshot.Config) (readable, error) {
 		if s, refusal = config.Take(url); refusal == nil {
 			return s, nil
 		}
+		return nil, fmt.Errorf("%w; to read it through a Duet program in another network namespace, run as root or in that namespace", err)
 	}
 	return nil, err
 }
@@ -134,7 +135,7 @@ func readVolume(url string, use func(*ext4.FS) error) error {
 	return readDevice(url, volumesnapshot.Config{}, func(dev readable) error { return useVolume(url, dev, readConfig, use) })
 }
 
-// takesBetween checks the number of a command's arguments, of which the last is optional.
+// takesBetween is takes for a command whose last argument is optional.
 func takesBetween(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {

@@ -30,7 +30,7 @@ func Cases(w *Workspace) []Case {
 		group("everyday", w.everydayCases()),
 		group("core", w.coreCases()),
 		group("interfaces", w.interfaceCases()),
-		group("storage", w.diskCases(), w.durableCases(), []Case{w.nfsCase(directions[1])}),
+		group("storage", w.diskCases(), w.durableCases(), w.treeCases(), []Case{w.nfsCase(directions[1])}),
 		group("files", w.fileCases()),
 	)
 }
