@@ -12,8 +12,14 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// capturedRingSize has room for 5,000 SYNs, or 15 packets of the greatest size.
-const capturedRingSize = 1 << 20
+// capturedRingSize has room for 5,000 SYNs, or 15 packets of the greatest size. It is
+// four times that on the tc hook, where the streams that pass through the kernel come in super-frames.
+func capturedRingSize(h hook) int {
+	if h == tcHook {
+		return 4 << 20
+	}
+	return 1 << 20
+}
 
 // A capture is the kernel's half of the path through the firewall. An sk_lookup program steers the
 // stack's packets that the rules have accepted to sink sockets. Their filters copy each packet to
@@ -35,9 +41,9 @@ type capture struct {
 const sightingLife = 2 * time.Second
 
 // open leaves what it has made to close, if it fails.
-func (c *capture) open(t *tables, rings int) error {
+func (c *capture) open(t *tables, rings int, h hook) error {
 	for range rings {
-		ring, err := ebpf.NewMap(&ebpf.MapSpec{Name: "duet_captured", Type: ebpf.RingBuf, MaxEntries: capturedRingSize})
+		ring, err := ebpf.NewMap(&ebpf.MapSpec{Name: "duet_captured", Type: ebpf.RingBuf, MaxEntries: uint32(capturedRingSize(h))})
 		if err != nil {
 			return cause(err)
 		}

@@ -112,7 +112,7 @@ const (
 )
 
 // capturedSizes are the payloads for which a record has room. A program can reserve only a constant size.
-var capturedSizes = [...]int32{128, 2048, 16384, 1<<16 - 1}
+var capturedSizes = [...]int32{128, 2048, 4096, 8192, 16384, 32768, 1<<16 - 1}
 
 // A sinkFilter assembles the program of a sink socket. The kernel gives it a packet from
 // the transport header on, or for ICMP over IPv4 from the IP header on.

@@ -93,6 +93,17 @@ func (d device) checkXDP(o driver.Options) (mustStop bool, err error) {
 // refuses the frames of any device but its own. Azure may add a virtual function beneath hv_netvsc at any time.
 func (d device) passesProgramOn() bool { return d.kind == "bond" || d.kind == "hv_netvsc" }
 
+// whyNativeLosesFrames returns "" unless the driver accepts a native program that could not deliver.
+func (d device) whyNativeLosesFrames() string {
+	switch {
+	case d.passesProgramOn():
+		return d.kind + " would pass a native XDP program on to the devices beneath it, whose frames no socket of its own can take"
+	case slices.Contains([]string{"ixgbevf", "nicvf", "fbnic", "nfp"}, d.kind): // nfp can only with some firmware, and in zero-copy mode
+		return d.kind + " runs XDP programs, but cannot redirect their frames to a socket"
+	}
+	return ""
+}
+
 // roundsBuffersDown reports whether the driver, in zero-copy mode, uses only the whole KiB of
 // a chunk's room (SRRCTL.BSIZEPKT). That leaves 1,024 bytes of a small chunk, for the host's frames too.
 func (d device) roundsBuffersDown() bool {

@@ -1,21 +1,28 @@
-// Package xdp is a [nic.Link] on AF_XDP sockets, one for each receive queue of a Linux interface.
-// An XDP program hands them the packets, ARP and neighbour solicitations for the stack's addresses,
-// up to 4096 of them, or with PortsOnly just some ports. The host keeps all else, and the first
-// queue gets copies of the multicasts and broadcasts that the [nic.Filter] names. The program is
-// attached through a descriptor, so it goes with the last process that has that.
+// Package xdp is a [nic.Link] that shares a Linux interface with the host. A BPF program, the classifier,
+// hands the link the packets, ARP and neighbour solicitations for the stack's addresses,
+// up to 4096 of them, or with PortsOnly just some ports. The host keeps all else, and both get
+// the multicasts and broadcasts that the [nic.Filter] names. The classifier is
+// attached through descriptors, so it goes with the last process that has those.
 //
-// The program runs in the driver where the driver supports XDP, and in the kernel's generic hook
-// where not. Frames move without a copy where the driver supports that. The link's String method
-// says which it got.
+// # Hooks
 //
-// AF_XDP has no segmentation offload. On a veth, as in a container, the link offers it all the
-// same, by sending super-frames through a packet socket.
+// Open tries the hooks that suit the device (hookchoice_linux.go), and the link's String method says which it got and why.
 //
-// It needs Linux 5.9. It needs 6.6 for an MTU above 1774, and for a software device without native
-// XDP, such as a bridge or a macvlan.
+//   - On the native and generic hooks, the classifier is an XDP program, and each receive queue has an
+//     AF_XDP socket (receive_linux.go). Frames move without a copy where the driver supports that.
+//   - On the tc hook, the classifier is the filter of packet sockets (socketfilter_linux.go, packetreader_linux.go), and
+//     a tc program drops what they have taken (ingress_linux.go). This works on any device, sees VLAN
+//     tags that were stripped, and receives super-frames with one copy, where generic XDP makes three.
 //
-// It needs CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF, and before Linux 6.6 also CAP_PERFMON. Each
-// queue locks 6 MiB, or 12 MiB above that MTU. Without CAP_IPC_LOCK the queues shrink, to as little
+// Frames leave through the AF_XDP sockets, which have no offloads, or through packet sockets (bulk_linux.go, packetsender_linux.go).
+//
+// The link follows its interface's hardware address, carrier and MTU. If the MTU outgrows its
+// buffers, or XDP gets frames on a new queue, it fails with [driver.ErrReconfigured].
+//
+// # Needs
+//
+// It needs Linux 5.9, and CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF; before Linux 6.6 also CAP_PERFMON. Each
+// queue locks up to 12 MiB. Without CAP_IPC_LOCK the queues shrink, to as little
 // as a sixteenth, to fit in half of RLIMIT_MEMLOCK.
 //
 // [Hold] needs Linux 6.4, and [Resume] no privilege. The program of a held link goes when the
@@ -25,14 +32,14 @@
 //
 // # The host's firewall
 //
-// With PortsOnly the addresses are the host's, so its firewall must judge each flow. XDP comes
+// With PortsOnly the addresses are the host's, so its firewall must judge each flow. Every hook comes
 // before netfilter, so the link sends the first packet of a flow through the kernel.
 //
-//  1. The XDP program (byport_linux.go) passes a packet of an unknown flow to the kernel, and records a sighting of it.
+//  1. The classifier (byport_linux.go) passes a packet of an unknown flow to the kernel, and records a sighting of it.
 //  2. If the rules accept the packet, a socket lookup program steers it to a sink socket, whose filter
 //     copies it to a ring and drops it (capture_linux.go, captureprograms_linux.go).
 //  3. Receive delivers the packet (firewall_linux.go). If it still matches its sighting, no rule has translated it,
-//     and the flow is admitted in a table that the XDP program reads (flowtable_linux.go).
+//     and the flow is admitted in a table that the classifier reads (flowtable_linux.go).
 //  4. Conntrack will see no more of an admitted TCP flow, so its entry is deleted (conntrack_linux.go).
 //
 // In the other direction, Stage and Flush take back the frames that the rules must see

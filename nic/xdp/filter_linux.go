@@ -3,6 +3,7 @@ package xdp
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"net/netip"
 	"sync"
@@ -139,19 +140,32 @@ func (f *filter) refuseHostAddrs(addrs []netip.Addr) error {
 	if f.portsOnly || len(added) == 0 {
 		return nil
 	}
-	held, err := f.host.AddrList(nil, netlink.FAMILY_ALL)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return fmt.Errorf("list the host's addresses: %w", err)
+	held, err := f.hostAddrs()
+	if err != nil {
+		return err
 	}
-	for _, h := range held {
-		addr, _ := netip.AddrFromSlice(h.IP)
-		addr = addr.Unmap()
-		onAnotherLink := addr.Is6() && addr.IsLinkLocalUnicast() && h.LinkIndex != f.members.index
+	for addr, index := range held {
+		onAnotherLink := addr.Is6() && addr.IsLinkLocalUnicast() && index != f.members.index
 		if added[addr] && !onAnotherLink {
 			return fmt.Errorf("%w: %s is the host's, which would lose its traffic, SSH too; set DUET_ADDR to a free address, or to host", unix.EADDRINUSE, addr)
 		}
 	}
 	return nil
+}
+
+// hostAddrs lists the host's addresses, each with the index of its interface.
+func (f *filter) hostAddrs() (iter.Seq2[netip.Addr, int], error) {
+	held, err := f.host.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	return func(yield func(netip.Addr, int) bool) {
+		for _, h := range held {
+			if addr, _ := netip.AddrFromSlice(h.IP); !yield(addr.Unmap(), h.LinkIndex) {
+				return
+			}
+		}
+	}, nil
 }
 
 // writeRoles leaves alone the entries that stay, so that their frames never miss.
@@ -188,10 +202,10 @@ func (f *filter) writePorts(set portSet, want *portBitmap) error {
 }
 
 // inheritedPortsLife is how long the user of a link that replaces another has to take its ports again.
-const inheritedPortsLife = 2 * time.Second
+const inheritedPortsLife = 5 * time.Second
 
 // inheritPorts diverts the claim's ports for a while. The host would reset their connections, were it to see them before TakePorts.
-func (f *filter) inheritPorts(last *claim) (err error) {
+func (f *filter) inheritPorts(last *claim) error {
 	if last == nil || last.ports == nil || !f.portsOnly {
 		return nil
 	}
@@ -203,8 +217,31 @@ func (f *filter) inheritPorts(last *claim) (err error) {
 	if f.inherited == [portSets]portBitmap{} {
 		return nil
 	}
+	if len(f.roles) == 0 { // Until SetFilter names the addresses, the interface's stand in.
+		held, err := f.hostAddrs()
+		if err != nil {
+			return err
+		}
+		var addrs []netip.Addr
+		for addr, index := range held {
+			if index == f.members.index && len(addrs) < maxAddrs && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) {
+				addrs = append(addrs, addr)
+			}
+		}
+		if err := f.replace(nic.Filter{Addrs: addrs}); err != nil {
+			return err
+		}
+	}
+	return replacePorts(f.tables.ports, &f.inherited)
+}
+
+// expireInheritedPorts starts their time, which must not run while the link is being opened.
+func (f *filter) expireInheritedPorts() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.inherited == [portSets]portBitmap{} {
+		return
+	}
 	f.expiry = time.AfterFunc(inheritedPortsLife, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -213,7 +250,6 @@ func (f *filter) inheritPorts(last *claim) (err error) {
 			_ = replacePorts(f.tables.ports, &f.ports) // the same call has worked before
 		}
 	})
-	return replacePorts(f.tables.ports, &f.inherited)
 }
 
 func readPorts(table *ebpf.Map) (sets [portSets]portBitmap, err error) {

@@ -77,7 +77,7 @@ func (l *running) startFirewall(d *firewallDescriptors, index int) error {
 	for i, q := range l.queues {
 		q.outbound = &outboundFilter{firewall: f, owners: ownerSockets{}}
 		if i < len(d.rings) {
-			ring, err := mapRecordRing(d.rings[i], capturedRingSize)
+			ring, err := mapRecordRing(d.rings[i], capturedRingSize(l.hook))
 			if err != nil {
 				return err
 			}

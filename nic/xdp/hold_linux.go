@@ -50,6 +50,7 @@ type portsState struct {
 type extras struct {
 	Senders     int16 // see [running.senders]
 	LargeChunks bool  // although the MTU needs none
+	Reserve     bool  // see [layout.reserve]
 }
 
 // fullState is the state of a link with extras. It has no rings if it takes whole addresses.
@@ -111,9 +112,10 @@ func (l *link) Share() (driver.Handover, error) {
 		Checksum: first.checksum, Hook: l.hook, MultiBuffer: first.socket.layout.multiBuffer,
 	}
 	descriptors = append(descriptors, l.program.packetSockets()...)
+	chunks := first.socket.layout
 	full := fullState{
 		Ports:  portsState{State: s, Queues: uint8(len(l.queues))},
-		Extras: extras{Senders: int16(l.senders), LargeChunks: first.socket.layout.chunkSize > fullLayout(l.info.MTU).chunkSize},
+		Extras: extras{Senders: int16(l.senders), LargeChunks: chunks.chunkSize > fullLayout(l.info.MTU).chunkSize, Reserve: chunks.reserve},
 	}
 	if d := l.firewallDescriptors(); d != nil {
 		full.Ports.Rings, descriptors = uint8(len(d.rings)), append(descriptors, d.list()...)

@@ -10,16 +10,16 @@ import (
 
 // hooksToTry returns the hooks that can deliver a device's frames, the best first, and why that one is.
 func hooksToTry(name deviceName, dev device, lent, hasTCX bool) (hooks []hook, reason string, err error) {
-	passesOn := fmt.Sprintf("%s would pass a native XDP program on to the devices beneath it, whose frames no socket of its own can take", dev.kind)
+	nativeFault := dev.whyNativeLosesFrames()
 	switch {
-	case name.forced && name.hook == nativeHook && dev.passesProgramOn():
-		return nil, "", fmt.Errorf("%w: %s; leave hook=native out", unix.EINVAL, passesOn)
+	case name.forced && name.hook == nativeHook && nativeFault != "":
+		return nil, "", fmt.Errorf("%w: %s; leave hook=native out", unix.EINVAL, nativeFault)
 	case name.forced && name.hook == tcHook && lent:
 		return nil, "", fmt.Errorf("%w: a packet socket can send on any interface, so it is not lent to programs; leave hook=tc out", unix.EINVAL)
 	case name.forced:
 		return []hook{name.hook}, "the link's name asks for this hook", nil
-	case dev.passesProgramOn():
-		hooks, reason = []hook{tcHook, genericHook}, passesOn
+	case nativeFault != "":
+		hooks, reason = []hook{tcHook, genericHook}, nativeFault
 	case dev.kind == "veth" && lent:
 		hooks, reason = []hook{nativeHook, genericHook}, "a link that is lent to programs uses XDP"
 	case dev.kind == "veth" && hasTCX:

@@ -20,13 +20,16 @@ const (
 )
 
 // A layout divides one queue's frame memory into chunks: those for receiving,
-// then those for transmitting. Each ring has a slot for every chunk that can
-// be on it, so no ring can overflow.
+// then those for transmitting. Each ring that the link fills has a slot for
+// every chunk that can be on it, so none can overflow.
 type layout struct {
 	chunkSize     int
 	receiveChunks int
 	multiBuffer   bool // a frame may span chunks
-	transmitOnly  bool // the receive chunks do not exist, and their rings stay empty
+	// reserve halves the rx ring, so that a user who stops receiving cannot have every chunk.
+	// In zero-copy mode the host's frames arrive in the same chunks.
+	reserve      bool
+	transmitOnly bool // the receive chunks do not exist, and their rings stay empty
 }
 
 // transmitLayout is the full layout on the tc hook.
@@ -34,6 +37,13 @@ var transmitLayout = layout{chunkSize: smallChunk, receiveChunks: maxReceiveChun
 
 func (l layout) transmitChunks() int { return l.receiveChunks / 2 }
 func (l layout) size() int           { return (l.firstTransmitChunk() + l.transmitChunks()) * l.chunkSize }
+
+func (l layout) rxSlots() int {
+	if l.reserve {
+		return l.receiveChunks / 2
+	}
+	return l.receiveChunks
+}
 
 func (l layout) firstTransmitChunk() int {
 	if l.transmitOnly {

@@ -114,7 +114,7 @@ func (o *opening) run() (err error) {
 	if o.options.PortsOnly {
 		// A queue has a ring of its own as far as a handover has room for the descriptors.
 		rings := min(len(o.queues), max(2*(maxHeldQueues-len(o.queues))+1, 1))
-		if err := o.capture.open(tables, rings); err != nil {
+		if err := o.capture.open(tables, rings, o.hook); err != nil {
 			return fmt.Errorf("prepare to pass new flows through the host's firewall: %w; that needs Linux 5.9 with CONFIG_BPF_STREAM_PARSER", err)
 		}
 	}
@@ -123,6 +123,7 @@ func (o *opening) run() (err error) {
 	}
 	o.program.claimed = false
 	o.awaitCarrier()
+	o.expireInheritedPorts()
 	return nil
 }
 
@@ -192,20 +193,12 @@ func (o *opening) useXDP() error {
 		}
 		o.remarks = append(o.remarks, "rxvlan was turned off, so that XDP sees VLAN tags")
 	}
-	// virtio-net adds a queue for each processor when it gets a program. Those receive, but only XDP_TX can send on them.
-	count := dev.queues
-	if now, err := o.kernel.findDevice(dev.name); err == nil && now.queues > count {
-		count = now.queues
-	}
-	if cpus, _ := ebpf.PossibleCPU(); dev.kind == "virtio_net" && o.hook == nativeHook && o.program.claimed && count > cpus {
-		dev.queues = count - cpus // they may have been added for the last link
-	}
+	count := o.countQueues()
 	copyMode := o.name.copyMode || o.hook == genericHook
-	if err := o.bindQueues(count, planLayout(dev, o.hook, copyMode).fit(count, lockBudget()), copyMode); err != nil {
+	want := planLayout(dev, o.hook, copyMode).fit(count, lockBudget())
+	want.reserve = dev.hardware && !copyMode && !o.options.Lent // the host does not use a device that it lends
+	if err := o.bindQueues(count, want, copyMode); err != nil {
 		return err
-	}
-	if !dev.queuesGuessed && dev.queues < count {
-		o.senders = dev.queues
 	}
 	for id, q := range o.queues {
 		if err := o.program.steer(id, q.socket); err != nil {
@@ -216,6 +209,23 @@ func (o *opening) useXDP() error {
 		o.remarks = append(o.remarks, "the driver has no zero-copy mode as it is set up")
 	}
 	return nil
+}
+
+// countQueues returns the number of receive queues now that the XDP program is attached, and sets senders if the
+// driver has added some. virtio-net adds one for each processor. Those receive, but only XDP_TX can send on them.
+func (o *opening) countQueues() int {
+	dev := o.device
+	count, own := dev.queues, dev.queues
+	if now, err := o.kernel.findDevice(dev.name); err == nil {
+		count = max(count, now.queues)
+	}
+	if cpus, _ := ebpf.PossibleCPU(); dev.kind == "virtio_net" && o.hook == nativeHook && dev.hasProgram && count > cpus {
+		own = min(own, count-cpus) // they may have been added for the last link's program
+	}
+	if own < count {
+		o.senders = own
+	}
+	return count
 }
 
 // useTC receives on packet sockets. The queues still have AF_XDP sockets, which send small frames more cheaply.
@@ -266,7 +276,10 @@ func (o *opening) bindQueues(count int, want layout, copyMode bool) error {
 		}
 		q.supplyFillRing()
 		q.collectFree()
-		q.zeroCopy, err = s.bind(o.kernel, dev, id, copyMode)
+		// An added queue goes with the program, perhaps before its socket. virtio-net would then keep a pointer
+		// to the freed buffers of zero-copy mode (virtnet_xsk_pool_disable), and crash the kernel at the next attach.
+		isAdded := o.senders > 0 && id >= o.senders
+		q.zeroCopy, err = s.bind(o.kernel, dev, id, copyMode || isAdded)
 		if err != nil {
 			q.close()
 			if id > 0 && dev.queuesGuessed && errors.Is(err, unix.EINVAL) {

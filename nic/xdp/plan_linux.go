@@ -2,11 +2,7 @@ package xdp
 
 import "github.com/duet/duet/nic/driver"
 
-// LockedMemory returns the limits on locked memory below which a link cannot open, and below which its queues shrink.
-func LockedMemory(mtu, queues int) (least, ample int) {
-	return fullLayout(mtu).lockLimits(queues)
-}
-
+// lockLimits returns the limits on locked memory below which a link cannot open, and below which its queues shrink.
 func (l layout) lockLimits(queues int) (least, ample int) {
 	ample = 2 * queues * l.size() // a link takes half of the limit
 	for l.shrink() {
@@ -19,7 +15,7 @@ type Plan struct {
 	// Hook is "native", "tc" or "generic", and Reason says why. A driver may still refuse the native hook, and the link then goes on to tc.
 	Hook, Reason string
 	Queues       int
-	// LeastLocked and AmpleLocked are the limits that [LockedMemory] describes.
+	// Below a limit of LeastLocked bytes of locked memory the link cannot open, and below AmpleLocked its queues shrink.
 	LeastLocked, AmpleLocked int
 }
 

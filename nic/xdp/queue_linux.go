@@ -52,7 +52,7 @@ func (q *queue) mapMemory(flags int) error {
 	}
 	return cmp.Or(
 		q.fill.mapFrom(fd, unix.XDP_UMEM_PGOFF_FILL_RING, at.Fr, layout.receiveChunks),
-		q.rx.mapFrom(fd, unix.XDP_PGOFF_RX_RING, at.Rx, layout.receiveChunks),
+		q.rx.mapFrom(fd, unix.XDP_PGOFF_RX_RING, at.Rx, layout.rxSlots()),
 		q.tx.mapFrom(fd, unix.XDP_PGOFF_TX_RING, at.Tx, layout.transmitChunks()),
 		q.completion.mapFrom(fd, unix.XDP_UMEM_PGOFF_COMPLETION_RING, at.Cr, layout.transmitChunks()),
 	)

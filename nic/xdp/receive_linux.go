@@ -19,7 +19,8 @@ const joinSpace = 4 * nic.MaxSuperFrame
 //
 // With n chunks, fill entry k+n is the chunk of rx entry k. So the fill
 // producer alone says which frames the user has finished with, and the kernel
-// has no chunk with which to overwrite the rx entries of the others.
+// has no chunk with which to overwrite the rx entries of the others. With a
+// reserve it has, so the rx consumer then stays behind the user's batch.
 type receiver struct {
 	fill     ring[uint64]
 	rx       ring[unix.XDPDesc]
@@ -90,8 +91,11 @@ func (q *queue) Receive(batch []nic.Frame) (n int, err error) {
 func (q *queue) releaseBatch() {
 	if q.packets != nil {
 		q.packets.release()
-	} else {
-		q.fill.publish()
+		return
+	}
+	q.fill.publish()
+	if q.socket.layout.reserve && q.rx.consumer.Load() != q.rx.next {
+		q.rx.consumer.Store(q.rx.next)
 	}
 }
 
@@ -139,7 +143,9 @@ func (q *queue) receiveUpTo(end uint32, batch []nic.Frame) (n int) {
 		batch[n] = nic.Frame{Data: data, Checksum: q.checksum}
 		n++
 	}
-	q.rx.consumer.Store(q.rx.next)
+	if !q.socket.layout.reserve {
+		q.rx.consumer.Store(q.rx.next)
+	}
 	return n
 }
 

@@ -18,7 +18,7 @@ func (q *queue) recoverReceiver() error {
 	q.fill.next = q.fill.producer.Load()
 	q.rx.next = q.fill.next - uint32(layout.receiveChunks)
 	end := q.rx.producer.Load()
-	if end-q.rx.next > uint32(layout.receiveChunks) {
+	if end-q.rx.next > uint32(layout.rxSlots()) {
 		return errCorrupt
 	}
 	for i := q.rx.next; i != end; i++ {

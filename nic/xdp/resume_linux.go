@@ -80,7 +80,7 @@ func (p parcel) layout() layout {
 		return transmitLayout
 	}
 	l := fullLayout(int(p.MTU))
-	l.multiBuffer = l.multiBuffer || p.MultiBuffer
+	l.multiBuffer, l.reserve = l.multiBuffer || p.MultiBuffer, p.Reserve
 	if p.LargeChunks {
 		l.chunkSize = largeChunk
 	}

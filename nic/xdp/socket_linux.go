@@ -76,7 +76,7 @@ func (s socket) sealMemory() error {
 func (s socket) createRings() error {
 	for ring, slots := range map[int]int{
 		unix.XDP_UMEM_FILL_RING:       s.layout.receiveChunks,
-		unix.XDP_RX_RING:              s.layout.receiveChunks,
+		unix.XDP_RX_RING:              s.layout.rxSlots(),
 		unix.XDP_TX_RING:              s.layout.transmitChunks(),
 		unix.XDP_UMEM_COMPLETION_RING: s.layout.transmitChunks(),
 	} {

@@ -26,6 +26,11 @@ func Queues(device string) (rx, tx int, err error) {
 	return int(c.rx + c.combined), int(c.tx + c.combined), err
 }
 
+// SetQueues makes a device whose queues are not combined, such as a veth, use that many each way.
+func SetQueues(device string, count int) error {
+	return ioctl(device, unsafe.Pointer(&channels{cmd: unix.ETHTOOL_SCHANNELS, rx: uint32(count), tx: uint32(count)}))
+}
+
 // Driver returns the name of a device's driver.
 func Driver(device string) (string, error) {
 	info := unix.EthtoolDrvinfo{Cmd: unix.ETHTOOL_GDRVINFO}
