@@ -21,6 +21,7 @@ var helloPage = page{path: "/", body: gnethello.Body}
 func Cases(w *Workspace) []Case {
 	return slices.Concat(
 		group("stack", w.stackCases()),
+		group("hooks", w.receiveHookCases()),
 		group("ring", w.ringCases()),
 		group("netd", w.sharedCases()),
 		group("firewall", w.firewallCases()),

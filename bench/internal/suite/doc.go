@@ -4,7 +4,7 @@
 //
 // A [Case] pairs a load with its contestants and its rules. A contestant is some
 // commands on a kind of rig. Each gets a rig of its own, since a link changes
-// its rig: an XDP program, for one, turns off the segmentation offload of the
+// its rig: a native XDP program, for one, turns off the segmentation offload of the
 // veth's other end. All of a case's contestants stay up, frozen between their
 // turns, and take short bursts of load in rotation. So the turns of a round are
 // close in time, and their ratio is little moved by a machine whose speed drifts.
