@@ -15,6 +15,9 @@ var (
 	// of its size.
 	ErrUnaligned = errors.New("fetchcache: atomic word is not aligned")
 
+	// ErrFetched means that bytes cannot be lent, because the call has read some of them.
+	ErrFetched = errors.New("fetchcache: the bytes have been fetched in this call")
+
 	// ErrLimit is wrapped by the error for an operation that might take the call
 	// past Options.MaxBytes or Options.MaxRanges. The cache refuses instead of
 	// evicting, since an evicted byte could be fetched twice.

@@ -18,14 +18,14 @@ import (
 type attachment struct {
 	*orders.Attach
 	descriptors  []int
-	mappings     [][]byte
 	queues       []appQueue
 	subscription control.Subscription
 }
 
 type appQueue struct {
 	*forward.Queue
-	kick int
+	kick    int
+	mapping []byte
 }
 
 // attach serves a program's rings, and takes ownership of the descriptors. A failure is not fatal, because a program
@@ -47,10 +47,13 @@ func (a *attachment) addQueue(memory, kick int, doorbell *doorbell) error {
 	if err != nil {
 		return err
 	}
-	a.mappings = append(a.mappings, mapping)
 	q, err := forward.NewQueue(fetchcache.Wrap(mapping), doorbell.ring)
-	a.queues = append(a.queues, appQueue{q, kick})
-	return err
+	if err != nil {
+		_ = unix.Munmap(mapping)
+		return err
+	}
+	a.queues = append(a.queues, appQueue{q, kick, mapping})
+	return nil
 }
 
 // distribute gives each loop its share of a program's queues. The program's slot decides which loop gets the first
@@ -120,8 +123,10 @@ func (p *process) detach(slot portmap.Slot) {
 	}
 	delete(p.attached, slot)
 	p.withdraw(a)
-	for _, mapping := range a.mappings {
-		_ = unix.Munmap(mapping)
+	for index, l := range p.loops {
+		for _, q := range share(a.queues, index, len(p.loops), int(a.Slot)) {
+			l.betweenTurns(func() { q.WhenUnused(func() { _ = unix.Munmap(q.mapping) }) })
+		}
 	}
 	unixmsg.CloseAll(a.descriptors)
 }

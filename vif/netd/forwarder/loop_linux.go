@@ -14,6 +14,7 @@ type loop struct {
 	events   *eventSet
 	busyPoll bool
 	began    time.Time
+	slept    bool // The last step has waited for events.
 
 	// mu is held for each turn. Only the keeper's orders ever contend for it.
 	mu        sync.Mutex
@@ -28,7 +29,12 @@ func (l *loop) step() (ordered bool, err error) {
 	if err != nil {
 		return false, linkError{err}
 	}
-	l.pending = l.events.poll(wait)
+	// The turn after a wake-up has mostly done all that there is, so the next will wait, and need not be preceded by a poll.
+	skip := l.slept && wait == noWait
+	l.slept, l.pending = wait == longWait, nil
+	if !skip {
+		l.pending = l.events.poll(wait)
+	}
 	for _, event := range l.pending {
 		if slot, source := event.source(); slot == 0 && source == keeperSource {
 			ordered = true

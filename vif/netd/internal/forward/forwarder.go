@@ -47,6 +47,7 @@ type Forwarder struct {
 
 	info       nic.Info
 	nics       []nic.Queue // The forwarder receives on all of them, and sends on the first.
+	loans      loans
 	batch      [batchSize]nic.Frame
 	descriptor [ringmem.DescriptorLen]byte
 	header     [maxHeaders]byte // The fetch cache replays the headers from here, so it is never edited.
@@ -101,7 +102,8 @@ func (f *Forwarder) sendAs(owner *driver.Owner) {
 
 // Start takes over the queues and the rings. No other forwarder may be using them.
 func (f *Forwarder) Start(link driver.State, queues []nic.Queue, now time.Duration) {
-	f.info, f.nics, f.now = link.Info, queues, now
+	f.info, f.now = link.Info, now
+	f.useQueues(queues)
 	f.runsStack = f.state.stack == nil
 	if f.runsStack {
 		f.responder.start(link)
@@ -111,6 +113,13 @@ func (f *Forwarder) Start(link driver.State, queues []nic.Queue, now time.Durati
 		if app != nil {
 			f.resume(app)
 		}
+	}
+}
+
+func (f *Forwarder) useQueues(queues []nic.Queue) {
+	f.nics = queues
+	if !f.usesHostAddrs() { // There the link itself reads some payloads, to pass them through the host's firewall.
+		f.loans.gatherer, _ = queues[0].(driver.Gatherer)
 	}
 }
 
@@ -200,16 +209,24 @@ func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 		f.responder.send()
 	}
 	before := f.counts[sent]
-	work = max(work, f.serveActive())
+	if len(f.loans.lenders) == 0 { // Otherwise the link is behind, and more frames could keep it from ever catching up.
+		work = max(work, f.serveActive())
+	}
 	f.responder.sendsFirst = f.responder.sendsFirst || f.counts[sent] != before
 	f.responder.send()
 	f.publish()
 	pending, err := f.nics[0].Flush()
+	if !pending && err == nil {
+		f.loans.end()
+	}
 	if pending || len(f.responder.outgoing) > 0 {
 		work = max(work, Blocked)
 	}
 	// The rings are released only after the flush, for the same reason. After a crash some frames may be sent twice.
 	f.active = slices.DeleteFunc(f.active, func(q *Queue) bool {
+		if q.lent {
+			return false
+		}
 		q.release(f.cache)
 		return q.idle >= idleTurns && q.arm(f.cache)
 	})

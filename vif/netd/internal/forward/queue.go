@@ -42,6 +42,8 @@ type Queue struct {
 	unfinished     defrag.Table // It has the fragments so far, if they are for another program.
 	active         bool
 	idle           int
+	lent           bool   // The link has yet to read payloads from the ring.
+	onReturn       func() // It is called once the link has, if it is set.
 
 	written, published, freeUntil uint32
 }

@@ -21,6 +21,12 @@ func (f *Forwarder) sendWhole(q *Queue, p *checked) counter {
 	if p.segmentSize != 0 {
 		offload.SegmentSize, offload.PayloadStart = uint16(p.segmentSize), uint16(p.payloadStart)
 	}
+	if head, handled := f.stageLending(q, p, offload); head != nil {
+		f.finishChecksum(head, p.frame.Len(), p)
+		return forward
+	} else if handled {
+		return dropLinkFull
+	}
 	out := f.nics[0].Stage(p.frame.Len(), offload)
 	if out == nil {
 		return dropLinkFull
@@ -30,7 +36,7 @@ func (f *Forwarder) sendWhole(q *Queue, p *checked) counter {
 	if p.isFragment() {
 		p.renumber(out)
 	}
-	f.finishChecksum(out, p)
+	f.finishChecksum(out, len(out), p)
 	if p.proto == wire.ProtoUDP && wire.IsGroup(p.header.Dst()) {
 		f.fanOutSent(q, out)
 	}
@@ -60,7 +66,7 @@ func (f *Forwarder) sendInSegments(p *checked, done *int) counter {
 		if *done < payload {
 			tcp[flagsOffset] &^= byte(wire.FIN | wire.PSH)
 		}
-		f.finishChecksum(out, p)
+		f.finishChecksum(out, len(out), p)
 	}
 	return forward
 }
@@ -79,14 +85,15 @@ func (p *checked) shorten(ip []byte) {
 	}
 }
 
-// finishChecksum gives a staged frame its checksum, or what the link needs to finish it.
-func (f *Forwarder) finishChecksum(out []byte, p *checked) {
+// finishChecksum gives a staged frame of size bytes its checksum, or what the link needs to finish it. In that case out
+// need hold only the headers.
+func (f *Forwarder) finishChecksum(out []byte, size int, p *checked) {
 	f.counts[sent]++
 	if p.checksumOffset == 0 {
 		return
 	}
 	transport := out[p.transportStart():]
-	binary.BigEndian.PutUint16(transport[p.checksumOffset:], wire.PseudoSum(p.src, p.dst, p.proto, len(transport)))
+	binary.BigEndian.PutUint16(transport[p.checksumOffset:], wire.PseudoSum(p.src, p.dst, p.proto, size-p.transportStart()))
 	if !f.info.Checksum {
 		wire.Finish(transport, p.checksumOffset)
 	}
