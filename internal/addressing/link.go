@@ -13,6 +13,7 @@ import (
 func (m *Machine) SetLink(state driver.State) {
 	if m.client != nil {
 		m.client.SetMAC(state.MAC)
+		m.client.RepeatRenewal() // It may have been lost with the last link.
 	} else if m.socket != nil && !m.linked {
 		m.client = m.newDHCPClient(state.MAC)
 	}

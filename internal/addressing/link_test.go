@@ -65,3 +65,13 @@ func TestDHCPAsksAsSoonAsTheCarrierComes(t *testing.T) {
 	assert.True(t, l.pass(time.Second/2).Leased)
 	assert.Equal(t, requests+1, l.heard[dhcpv4.MessageTypeRequest], "the lease is confirmed")
 }
+
+func TestARenewalThatWasLostWithALinkIsRepeatedOnTheNext(t *testing.T) {
+	l := newLAN(t, "dhcp", "")
+	l.lease("198.18.0.2")
+	first := l.pass(time.Second).LeaseEnd
+	l.out.unplugged = true
+	l.pass(55 * time.Second)
+	l.setCarrier(true)
+	assert.Greater(t, l.pass(time.Second).LeaseEnd, first)
+}

@@ -119,6 +119,13 @@ func (c *Client) Reconnect() {
 	}
 }
 
+// RepeatRenewal has an unanswered request to renew the lease sent again at once, and not a minute later.
+func (c *Client) RepeatRenewal() {
+	if c.state == renewing {
+		c.next = 0
+	}
+}
+
 // Lease returns the present lease, or nil.
 func (c *Client) Lease() *Lease { return c.lease }
 

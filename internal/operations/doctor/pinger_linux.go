@@ -43,6 +43,7 @@ type pinger struct {
 
 	mu       sync.Mutex
 	stack    *tcpip.Stack
+	state    driver.State // the link's, as the stack and the machine were last told
 	echoes   []*echo
 	received int   // frames of any kind
 	err      error // the link's first
@@ -87,10 +88,12 @@ func (p *pinger) turn() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Since(p.began)
-	state, _ := driver.StateOf(p.link)
 	p.stack.Advance(tcpip.Instant(now))
-	p.stack.SetLinkState(state)
-	p.machine.SetLink(state)
+	if state, _ := driver.StateOf(p.link); state != p.state {
+		p.state = state
+		p.stack.SetLinkState(state)
+		p.machine.SetLink(state)
+	}
 	var batch [64]nic.Frame
 	for _, q := range p.link.Queues() {
 		n, err := q.Receive(batch[:])
