@@ -1,7 +1,7 @@
 //go:build linux
 
 // Fileload does one turn of a benchmark of reads, through package os in a folder or through
-// package ext4 on a volume, and prints the result as JSON. It first makes the files if they are missing. Bench starts it.
+// package ext4 on a volume, and prints the result as JSON. Bench starts it.
 package main
 
 import (
@@ -27,6 +27,7 @@ var (
 	size     = flag.Int64("size", 200<<20, "random and sequential: the `bytes` of the large file, in whole MiB")
 	workers  = flag.Int("workers", 8, "the `number` of goroutines")
 	duration = flag.Duration("duration", time.Second, "how long to go on, after an untimed pass over everything")
+	prepare  = flag.Bool("prepare", false, "only make the job's files, if they are missing")
 	cold     = flag.Bool("cold", false, "time one pass over contents that are not cached")
 )
 
@@ -48,8 +49,8 @@ func run() error {
 	case *files <= 0 || *size <= 0 || *workers <= 0:
 		return errors.New("--files, --size and --workers must be positive")
 	}
-	if err := withStore(j.data.ensure); err != nil {
-		return err
+	if *prepare {
+		return withStore(j.data.ensure)
 	}
 	var sample measure.Sample
 	err := withStore(func(s store) (err error) {

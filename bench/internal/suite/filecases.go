@@ -5,6 +5,7 @@ package suite
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -21,7 +22,7 @@ const (
 	bytesPerFile = 5 << 10
 )
 
-// A fileSet is what one or more cases read. Each contestant has a copy, which fileload makes at first use.
+// A fileSet is what one or more cases read. Each contestant has a copy.
 type fileSet struct {
 	name  string
 	files int
@@ -79,26 +80,33 @@ func (w *Workspace) coldCase(name, title string, set fileSet, cache int64, args 
 }
 
 func (w *Workspace) fileContestants(set fileSet, args []string) []Contestant {
-	load := func(place string) programLoad {
-		return programLoad{cores: bothCores, parse: parseSample, command: func(_ *rig, turn time.Duration) []string {
-			return slices.Concat([]string{w.path("bench/fileload"), place, "--duration=" + turn.String()}, set.args(), args)
-		}}
-	}
-	image := set.name + ".img"
-	return []Contestant{
-		{
-			Name: "ext4", newRig: diskRig, load: load("--url=" + w.disk.url(image)), tools: []string{"mke2fs"},
+	enter := func(name, place string, makePlace func() error) Contestant {
+		command := slices.Concat([]string{w.path("bench/fileload"), place}, set.args(), args)
+		return Contestant{
+			Name: name, newRig: diskRig, tools: []string{"mke2fs"},
+			load: programLoad{cores: bothCores, parse: parseSample, command: func(_ *rig, turn time.Duration) []string {
+				return slices.Concat(command, []string{"--duration=" + turn.String()})
+			}},
 			prepare: func() error {
-				if _, err := os.Stat(w.disk.path(image)); err == nil {
-					return nil
+				if err := makePlace(); err != nil {
+					return err
 				}
-				return w.disk.makeVolumeFor(image, set.size+int64(set.files)*bytesPerFile, "-N", fmt.Sprint(set.files+set.files/8+1000))
+				if output, err := exec.Command(command[0], slices.Concat(command[1:], []string{"--prepare"})...).CombinedOutput(); err != nil {
+					return fmt.Errorf("make the files: %w: %s", err, output)
+				}
+				return nil
 			},
-		},
-		{
-			Name: "os", isPeer: true, newRig: diskRig, load: load("--dir=" + w.disk.path(set.name)),
-			prepare: func() error { return os.MkdirAll(w.disk.path(set.name), 0o755) },
-		},
+		}
+	}
+	image, folder := set.name+".img", w.disk.path(set.name)
+	return []Contestant{
+		enter("ext4", "--url="+w.disk.url(image), func() error {
+			if _, err := os.Stat(w.disk.path(image)); err == nil {
+				return nil
+			}
+			return w.disk.makeVolumeFor(image, set.size+int64(set.files)*bytesPerFile, "-N", fmt.Sprint(set.files+set.files/8+1000))
+		}),
+		asPeer(enter("os", "--dir="+folder, func() error { return os.MkdirAll(folder, 0o755) })),
 	}
 }
 

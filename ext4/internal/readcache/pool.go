@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/duet/duet/ext4/internal/slab"
@@ -40,7 +41,17 @@ type Pool struct {
 }
 
 // SharedBytes is the capacity of the shared pool.
-var SharedBytes = sync.OnceValue(func() int64 { return min(freemem.Read().Limit, math.MaxInt) / sharedDivisor })
+var SharedBytes = sync.OnceValue(func() int64 {
+	limit := uint64(min(freemem.Read().Limit, math.MaxInt))
+	// These limits count the addresses that a pool reserves, even while it is empty.
+	for _, resource := range []int{syscall.RLIMIT_AS, syscall.RLIMIT_DATA} {
+		var r syscall.Rlimit
+		if syscall.Getrlimit(resource, &r) == nil {
+			limit = min(limit, r.Cur)
+		}
+	}
+	return int64(limit / sharedDivisor)
+})
 
 // Shared returns the pool of all volumes that have none of their own.
 var Shared = sync.OnceValues(func() (*Pool, error) { return NewPool(SharedBytes()) })
