@@ -431,7 +431,9 @@ func TestReadersAgainstRenames(t *testing.T) {
 			}
 			return err
 		})
-		require.Empty(t, f.open.files)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		require.Zero(t, f.orphans.First(), "each hold was released")
 	})
 }
 
