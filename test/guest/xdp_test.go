@@ -26,6 +26,7 @@ import (
 type xdpCase struct {
 	name            string
 	setUp, tearDown string // scripts
+	failover        string // a script after which Duet must announce its address, or ""
 	link, options   string
 	host            string // the interface of the host's own address, if not link
 	vlan            string // DUET_VLAN
@@ -50,7 +51,7 @@ var xdpCases = []xdpCase{
 		setUp: "ethtool -L virtio0 combined 1; ip link set virtio0 up", tearDown: "ip link set virtio0 down"},
 	{name: "virtio", link: "virtio0", zeroCopy: true, sockets: 2,
 		setUp: "ethtool -L virtio0 combined 2; ip link set virtio0 up", tearDown: "ip link set virtio0 down"},
-	{name: "bond", link: "bond1", tearDown: "ip link del bond1",
+	{name: "bond", link: "bond1", tearDown: "ip link del bond1", failover: "read active < /sys/class/net/bond1/bonding/active_slave; ip link set $active down",
 		setUp: `ip link add bond1 type bond mode active-backup miimon 100
 			ip link set igb0 master bond1; ip link set igb1 master bond1; ip link set bond1 up`},
 	{name: "vlan-device", link: "vlan100", subnet: 100, setUp: addVLAN, tearDown: removeVLAN},
@@ -120,11 +121,18 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 	for n := range 16 {
 		other := dialEcho(t, peer, duetAddr)
 		require.NoError(t, echo(other, chunk(n)))
-		require.NoError(t, other.Close())
+		hangUp(t, other)
 	}
 	hosts.awaitProgress(t)
 
-	require.NoError(t, conn.Close())
+	hangUp(t, conn)
+	if c.failover != "" {
+		// With no connection open, only an announcement can tell the client of the address.
+		r.clientShell(t, "echo 1 > /proc/sys/net/ipv4/conf/"+r.client.Name+"/arp_accept; ip neigh flush to "+duetAddr)
+		r.shell(t, c.failover)
+		r.requireNeighbour(t, duetAddr, true, igbSlot.MAC())
+		hangUp(t, dialEcho(t, peer, duetAddr))
+	}
 	peer.stop(t, syscall.SIGTERM)
 	attrs, err := r.servers.Device(c.link).Attrs()
 	require.NoError(t, err)

@@ -45,7 +45,7 @@ func kernelIsSound() bool {
 	if taints, err := strconv.Atoi(sysfs.Host.Read("/proc/sys/kernel/tainted")); err == nil && taints&taintWarn == 0 {
 		return true
 	}
-	text := make([]byte, 16<<10)
+	text := make([]byte, 8<<10)
 	n, _ := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, text)
 	fmt.Printf("guest: the kernel has warned; its log ends:\n%s", text[:max(n, 0)])
 	return false
