@@ -40,11 +40,15 @@ func (m *monitor) run() {
 	ticker := time.NewTicker(watchPeriod)
 	defer ticker.Stop()
 	port := m.link.port
-	for !port.isLost() {
+	for {
 		select {
 		case <-m.stop:
 			return
 		case <-ticker.C:
+		}
+		if port.isLost() {
+			m.link.fail(fmt.Errorf("dpdk:%s was reset or removed: %w", port.device.name, unix.ENODEV))
+			return
 		}
 		if port.quirks.needsTimers {
 			runTimers()
@@ -53,7 +57,6 @@ func (m *monitor) run() {
 			m.followPort()
 		}
 	}
-	m.link.fail(fmt.Errorf("dpdk:%s was reset or removed: %w", port.device.name, unix.ENODEV))
 }
 
 // followPort asks the driver.
@@ -61,9 +64,6 @@ func (m *monitor) followPort() {
 	l := m.link
 	l.asking.Lock()
 	defer l.asking.Unlock()
-	if l.port.isLost() {
-		return
-	}
 	last, _ := l.State()
 	state := driver.State{Info: l.port.info, Down: !l.port.hasCarrier(), Reconnects: last.Reconnects}
 	state.MAC = l.port.mac()
@@ -87,7 +87,5 @@ func (m *monitor) followKernel(s netdev.Settings) {
 func (m *monitor) close() {
 	close(m.stop)
 	m.running.Wait()
-	if m.kernel != nil {
-		m.kernel.Close()
-	}
+	m.kernel.Close()
 }

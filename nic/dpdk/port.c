@@ -194,7 +194,8 @@ void duet_port_mac(uint16_t port, uint8_t mac[6])
 bool duet_port_has_carrier(uint16_t port)
 {
 	struct rte_eth_link link;
-	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+	int err = rte_eth_link_get_nowait(port, &link);
+	return err == -ENOTSUP || (err == 0 && link.link_status == RTE_ETH_LINK_UP); // A driver need not know.
 }
 
 uint32_t duet_port_register(uint16_t port, unsigned index)
