@@ -125,6 +125,14 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 	}
 	hosts.awaitProgress(t)
 
+	if c.zeroCopy && !c.shareAddr {
+		// In this mode the host's frames too arrive in Duet's buffers, so a program that is stopped must not use them all up.
+		require.NoError(t, peer.cmd.Process.Signal(syscall.SIGSTOP))
+		sendDatagrams(t, duetAddr+":9", 8192)
+		hosts.awaitProgress(t)
+		require.NoError(t, peer.cmd.Process.Signal(syscall.SIGCONT))
+	}
+
 	hangUp(t, conn)
 	if c.failover != "" {
 		// With no connection open, only an announcement can tell the client of the address.
@@ -147,6 +155,16 @@ func (r *rig) sharesWithHost(t *testing.T, c xdpCase, hostAddr, duetAddr string)
 	}, patience, retry, "Duet's program stays on the interface")
 	hosts.awaitProgress(t)
 	hosts.finish(t)
+}
+
+func sendDatagrams(t *testing.T, address string, count int) {
+	conn, err := net.Dial("udp", address)
+	require.NoError(t, err)
+	defer conn.Close()
+	for range count {
+		_, err := conn.Write([]byte("unread"))
+		require.NoError(t, err)
+	}
 }
 
 // dialKernelEcho returns a connection to the kernel's stack in the servers' namespace, which echoes it.
