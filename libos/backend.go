@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 // A backend is what a Stack does on one kind of link. It opens sockets, and is
@@ -42,6 +43,7 @@ func openBackend(ctx context.Context, s *settings, services *services) (backend,
 	kernel := &kernelBackend{services: services}
 	switch {
 	case s.link.kind == kernelLink:
+		services.streams = nil
 		return kernel, nil
 	case s.link.kind == localLink:
 		return openLocal(s, kernel)
@@ -58,6 +60,7 @@ type services struct {
 	resolver *net.Resolver
 	logger   *slog.Logger // nil means slog.Default()
 	names    settingNames
+	streams  *shm.Group // nil on the kernel link
 }
 
 func (s *services) log() *slog.Logger { return cmp.Or(s.logger, slog.Default()) }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/loopback"
 	"github.com/duet/duet/libos/internal/relay"
 )
 
@@ -40,6 +41,7 @@ var (
 	_ TCPConn = (*net.TCPConn)(nil)
 	_ TCPConn = (*engine.Conn)(nil)
 	_ TCPConn = (*relay.Conn)(nil)
+	_ TCPConn = (*loopback.Conn)(nil)
 	_ UDPConn = (*net.UDPConn)(nil)
 	_ UDPConn = (*engine.PacketConn)(nil)
 )

@@ -59,7 +59,7 @@ func (c *control) Sockets() (iter.Seq[[]inspect.Socket], error) {
 	if err != nil {
 		return nil, err
 	}
-	return inspector.Sockets, nil
+	return streamsInspector{inspector, c.stack.services.streams}.Sockets, nil
 }
 
 // Tap implements [inspect.Subject].
@@ -68,5 +68,5 @@ func (c *control) Tap(r *capture.Recorder) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	return inspector.Tap(r), nil
+	return streamsInspector{inspector, c.stack.services.streams}.Tap(r), nil
 }

@@ -9,7 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/libos/internal/defaultstack"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 var defaultStack = newLazyStack(ConfigFromEnv)
@@ -25,10 +27,15 @@ type lazyStack struct {
 	warning sync.Once
 	opening sync.Mutex
 	stack   atomic.Pointer[Stack]
+
+	// Connections on loopback do not open the stack, so their group is there before it.
+	streams       shm.Group
+	streamsServer *inspect.Server // under opening
 }
 
 func newLazyStack(config func() (Config, error)) *lazyStack {
 	l := &lazyStack{config: config}
+	l.streams.OnPaired = l.showStreams
 	l.closing, l.close = context.WithCancel(context.Background())
 	return l
 }
@@ -40,6 +47,7 @@ func (l *lazyStack) get() (*Stack, error) {
 		return st, nil
 	}
 	if l.closing.Err() != nil {
+		l.hideStreams()
 		return nil, errDefaultClosed
 	}
 	config, err := l.config()
@@ -50,9 +58,12 @@ func (l *lazyStack) get() (*Stack, error) {
 		config.Logger = slog.New(boundedHandler{})
 	}
 	l.warning.Do(config.warnOfMistakes)
-	st, err := newStack(l.closing, config)
+	st, err := newStack(l.closing, config, &l.streams)
 	if err != nil && l.closing.Err() != nil {
 		return nil, errDefaultClosed
+	}
+	if err == nil {
+		l.hideStreams()
 	}
 	l.stack.Store(st)
 	return st, err
@@ -86,7 +97,7 @@ func (l *lazyStack) dialWithoutLink(ctx context.Context, network, address string
 	if err != nil || s.link.usesKernelSockets() {
 		return nil, errNeedsLink
 	}
-	return dialLoopback(ctx, &s, network, address)
+	return dialLoopback(ctx, &s, &l.streams, network, address)
 }
 
 func (l *lazyStack) shutdown(ctx context.Context) error {

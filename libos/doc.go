@@ -22,8 +22,9 @@
 //
 // # Loopback
 //
-// Loopback belongs to the kernel, so a dial to a loopback address and a listener
-// on one use kernel sockets. A wildcard listener or UDP socket also serves
+// A dial to a loopback address and a listener on one use kernel sockets. If both
+// ends are Duet programs, the bytes of a busy TCP connection go through shared
+// memory in place of the kernel, on every link but kernel. A wildcard listener or UDP socket also serves
 // 127.0.0.0/8 and ::1, through kernel sockets on the same port. If another user
 // has that port on loopback, listening fails with EADDRINUSE. If the program's
 // own user, root or another Duet stack has it, Duet listens on the link and logs a warning.

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/libos/internal/loopback"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic/ring"
 )
@@ -104,7 +105,7 @@ func TestDualStack(t *testing.T) {
 		ln, err := p.Server.Listen("tcp6", ":0")
 		require.NoError(t, err)
 		p.Dial(t, "tcp", fmt.Sprint("[::1]:", ln.Addr().(*net.TCPAddr).Port))
-		assert.IsType(t, new(net.TCPConn), tp.Accept(t, ln))
+		assert.IsType(t, new(loopback.Conn), tp.Accept(t, ln))
 	})
 	t.Run("names", func(t *testing.T) {
 		serveDNS(t, p.Server, serverHost6+":53", 0)

@@ -82,7 +82,7 @@ func (h *hostSplit) extendListener(ln *engine.Listener, at binding) error {
 	at.local = netip.AddrPortFrom(at.local.Addr(), engine.EndpointOf(ln.Addr()).Port())
 	kernel, err := h.share.Ports.Listen(at.network, at.local)
 	if err == nil {
-		ln.Include(kernel)
+		ln.Include(loopback.WrapListener(kernel, at.network, h.streams))
 	}
 	h.extended(ln, at, err)
 	return nil

@@ -12,9 +12,11 @@ import (
 
 	"github.com/duet/duet/internal/system/kernelsocket"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/loopback"
 )
 
-// A kernelBackend passes every call to package net. The other back ends use one for the sockets that they leave to the kernel.
+// A kernelBackend passes every call to package net, and on any link but kernel lets connections within the machine use shared memory.
+// The other back ends use one for the sockets that they leave to the kernel.
 type kernelBackend struct {
 	*services
 	sockets kernelSockets
@@ -32,7 +34,7 @@ func (b *kernelBackend) listen(network, address string) (net.Listener, error) {
 	if err := b.sockets.add(ln.(kernelSocket)); err != nil {
 		return nil, listenError(network, nil, err)
 	}
-	return ln, nil
+	return loopback.WrapListener(ln, network, b.streams), nil
 }
 
 func (b *kernelBackend) listenPacket(network, address string) (net.PacketConn, error) {
@@ -58,6 +60,11 @@ func (b *kernelBackend) listenMulticast(network string, ifi *net.Interface, grou
 }
 
 func (b *kernelBackend) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	c, err := b.dialKernel(ctx, network, address)
+	return loopback.Wrap(c, network, b.streams), err
+}
+
+func (b *kernelBackend) dialKernel(ctx context.Context, network, address string) (net.Conn, error) {
 	return (&net.Dialer{Resolver: b.resolver}).DialContext(kernelsocket.Context(ctx), network, address)
 }
 

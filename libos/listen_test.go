@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	tp "github.com/duet/duet/libos/internal/testpair"
+
+	"github.com/duet/duet/libos/internal/loopback"
 )
 
 func TestListenErrors(t *testing.T) {
@@ -79,7 +81,7 @@ func TestWildcardAlsoAcceptsOnLoopback(t *testing.T) {
 			port := strconv.Itoa(ln.Addr().(*net.TCPAddr).Port)
 			for host, kernel := range map[string]bool{p.Host: false, "127.0.0.1": true, "": true} {
 				client := p.Dial(t, "tcp", host+":"+port)
-				_, isKernel := client.(*net.TCPConn)
+				_, isKernel := client.(*loopback.Conn)
 				assert.Equal(t, kernel, isKernel, host)
 				tp.Send(t, client, "a")
 				tp.Expect(t, tp.Accept(t, ln), "a")
@@ -97,7 +99,7 @@ func TestWildcardLeavesABusyLoopbackPortAlone(t *testing.T) {
 		port := tp.FreePort(t)
 		sidecar, err := p.Server.Listen("tcp", "127.0.0.1:"+port)
 		require.NoError(t, err)
-		require.IsType(t, (*net.TCPListener)(nil), sidecar)
+		require.IsType(t, (*loopback.Listener)(nil), sidecar)
 		ln, err := p.Server.Listen("tcp4", ":"+port)
 		require.NoError(t, err)
 		tp.Send(t, p.Dial(t, "tcp", "127.0.0.1:"+port), "kernel")

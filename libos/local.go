@@ -30,7 +30,7 @@ func openLocal(s *settings, kernel *kernelBackend) (backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &localBackend{kernelBackend: kernel, relay: relay.New(s.budget), engine: e}, nil
+	return &localBackend{kernelBackend: kernel, relay: relay.New(s.budget, kernel.streams), engine: e}, nil
 }
 
 func (b *localBackend) logSpeedNotice() {
@@ -56,7 +56,7 @@ func (b *localBackend) listen(network, address string) (net.Listener, error) {
 }
 
 func (b *localBackend) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	kernel, err := b.kernelBackend.dial(ctx, network, address)
+	kernel, err := b.dialKernel(ctx, network, address)
 	if err != nil || !isTCP(network) {
 		return kernel, err
 	}

@@ -33,7 +33,8 @@ func (s loopbackSplit) extendListener(ln *engine.Listener, at binding) error {
 	if !at.isWildcard() {
 		return nil
 	}
-	return s.bindPort(ln, at, loopback.TCP(at.network, engine.EndpointOf(ln.Addr()).Port(), ln.Include))
+	include := func(kernel net.Listener) { ln.Include(loopback.WrapListener(kernel, at.network, s.streams)) }
+	return s.bindPort(ln, at, loopback.TCP(at.network, engine.EndpointOf(ln.Addr()).Port(), include))
 }
 
 func (s loopbackSplit) extendUDP(c *engine.PacketConn, at binding) error {

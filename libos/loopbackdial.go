@@ -8,12 +8,16 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/duet/duet/internal/system/kernelsocket"
+	"github.com/duet/duet/libos/internal/loopback"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 var errNeedsLink = errors.New("the destination cannot be reached without the link")
 
 // dialLoopback dials as a stack with these settings would, or returns errNeedsLink if that stack would use its link.
-func dialLoopback(ctx context.Context, s *settings, network, address string) (net.Conn, error) {
+func dialLoopback(ctx context.Context, s *settings, streams *shm.Group, network, address string) (net.Conn, error) {
 	if strings.HasPrefix(network, "unix") {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}
@@ -42,7 +46,8 @@ func dialLoopback(ctx context.Context, s *settings, network, address string) (ne
 		return nil, err
 	}
 	return dialInOrder(targets, func(target netip.AddrPort) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, target.String())
+		c, err := new(net.Dialer).DialContext(kernelsocket.Context(ctx), network, target.String())
+		return loopback.Wrap(c, network, streams), err
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/duet/duet/libos"
+	"github.com/duet/duet/libos/internal/loopback"
 	tp "github.com/duet/duet/libos/internal/testpair"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
@@ -113,7 +114,7 @@ func TestNamesResolveThroughTheStack(t *testing.T) {
 
 	ln, err := p.Client.Listen("tcp", "sidecar.test.:0")
 	require.NoError(t, err)
-	assert.IsType(t, (*net.TCPListener)(nil), ln)
+	assert.IsType(t, (*loopback.Listener)(nil), ln)
 }
 
 func TestOneLookupTriesEveryServer(t *testing.T) {

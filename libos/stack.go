@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 // handle is embedded under an unexported name, so that only gnetrun can reach the engine.
@@ -34,12 +35,12 @@ func New(config Config) (*Stack, error) { return NewContext(context.Background()
 // ctx's. The context has no effect on the stack once NewContext has returned.
 func NewContext(ctx context.Context, config Config) (*Stack, error) {
 	config.warnOfMistakes()
-	return newStack(ctx, config)
+	return newStack(ctx, config, new(shm.Group))
 }
 
 // newStack is NewContext without the warning.
-func newStack(ctx context.Context, config Config) (*Stack, error) {
-	st := &Stack{services: services{logger: config.Logger, names: config.names(), resolver: net.DefaultResolver}}
+func newStack(ctx context.Context, config Config, streams *shm.Group) (*Stack, error) {
+	st := &Stack{services: services{logger: config.Logger, names: config.names(), resolver: net.DefaultResolver, streams: streams}}
 	err := st.open(ctx, config)
 	if err == nil {
 		return st, nil

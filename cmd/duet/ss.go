@@ -100,7 +100,11 @@ func (p *socketTable) add(list []inspect.Socket) {
 		if s.Remote.IsValid() {
 			peer = s.Remote.String()
 		}
-		p.row(s.Proto, s.State, strconv.Itoa(s.ReceiveQueue), strconv.Itoa(s.SendQueue), s.Local.String(), peer, rtt, cwnd, retransmits)
+		proto := s.Proto
+		if s.SharedMemory {
+			proto = "shm"
+		}
+		p.row(proto, s.State, strconv.Itoa(s.ReceiveQueue), strconv.Itoa(s.SendQueue), s.Local.String(), peer, rtt, cwnd, retransmits)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/loopback"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -155,7 +156,7 @@ func (s *socket) accept(flags int) (fd int, peer netip.AddrPort, errno syscall.E
 	case flags&syscall.SOCK_NONBLOCK == 0:
 		return -1, peer, errNeedsKernel
 	}
-	switch c := s.listener.AcceptNow().(type) {
+	switch c := loopback.Unwrap(s.listener.AcceptNow()).(type) {
 	case *engine.Conn:
 		accepted := &socket{conn: c, ipv6: s.ipv6, stream: true, options: s.currentOptions()}
 		accepted.applyOptions(&engineOptions)

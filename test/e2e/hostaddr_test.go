@@ -77,7 +77,7 @@ func TestHostRunSharesPortsWithTheKernel(t *testing.T) {
 	serveEcho(t, r.server.Namespace, ssh)
 	r.start(t, "peer")
 	assert.Contains(t, consult(t, r.server.Namespace, "listen :22"), "address already in use")
-	assert.Contains(t, consult(t, r.server.Namespace, "ask ", ssh), "*net.TCPConn")
+	assert.Contains(t, consult(t, r.server.Namespace, "ask ", ssh), "*loopback.Conn")
 	requireEcho(t, r.dial(t, "tcp", ssh), 100)
 
 	assert.Equal(t, "ok", consult(t, r.server.Namespace, "listen :23"))

@@ -52,8 +52,10 @@ type Socket struct {
 	// accepted, and the most that may wait.
 	ReceiveQueue int `json:"recv_queue"`
 	SendQueue    int `json:"send_queue"`
-	// TCP is set for connections.
+	// TCP is set for connections, except those in shared memory.
 	TCP *TCPInfo `json:"tcp,omitzero"`
+	// SharedMemory marks a connection whose two programs share memory for its bytes. Its queues are the bytes there.
+	SharedMemory bool `json:"shared_memory,omitzero"`
 }
 
 // TCPInfo describes a connection's sending. Sizes are in bytes.

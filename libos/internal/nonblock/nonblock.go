@@ -48,6 +48,17 @@ func Of(c net.Conn) Stream {
 	return &blocking{conn: c}
 }
 
+// WriteAll waits until s has taken all of p, or has failed.
+func WriteAll(s Stream, p []byte) (written int, err error) {
+	for {
+		n, err := s.TryWrite(p[written:])
+		if written += n; err != nil || written == len(p) {
+			return written, err
+		}
+		s.AwaitWrite()
+	}
+}
+
 // blockingBytes bounds what a blocking stream holds in each direction.
 const blockingBytes = 32 << 10
 

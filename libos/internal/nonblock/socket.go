@@ -24,6 +24,8 @@ type Socket struct {
 	raw     syscall.RawConn
 	network string
 	in, out transfer
+	// These are the system calls, or what stands in for them.
+	readBytes, writeBytes func(fd int, p []byte) (int, error)
 
 	// The kernel reports a reset once, to whichever call comes first, and reads
 	// then find an end of file. So mu covers each write together with noting its error.
@@ -41,32 +43,41 @@ type transfer struct {
 
 // NewSocket wraps c. Its errors name the network.
 func NewSocket(c KernelConn, network string) *Socket {
-	s := &Socket{conn: c, network: network}
-	s.raw, _ = c.SyscallConn() // fails only for a nil connection
-	s.in.call, s.out.call = s.read, s.write
+	s := new(Socket)
+	s.init(c, network)
 	return s
 }
 
+func (s *Socket) init(c KernelConn, network string) {
+	s.conn, s.network, s.readBytes, s.writeBytes = c, network, syscall.Read, syscall.Write
+	s.raw, _ = c.SyscallConn() // fails only for a nil connection
+	s.in.call, s.out.call = s.read, s.write
+}
+
 func (s *Socket) read(fd uintptr) bool {
-	s.in.n, s.in.err = uninterrupted(syscall.Read, fd, s.in.bytes)
+	s.in.n, s.in.err = uninterrupted(s.readBytes, fd, s.in.bytes)
 	return true
 }
 
 func (s *Socket) write(fd uintptr) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.out.n, s.out.err = uninterrupted(syscall.Write, fd, s.out.bytes)
-	s.noteError(s.out.err)
+	s.out.n, s.out.err = uninterrupted(s.writeBytes, fd, s.out.bytes)
+	if s.out.err != nil {
+		s.noteError(s.out.err)
+	}
 	return true
 }
 
 func uninterrupted(call func(int, []byte) (int, error), fd uintptr, p []byte) (int, error) {
 	for {
-		if n, err := call(int(fd), p); !errors.Is(err, syscall.EINTR) {
+		if n, err := call(int(fd), p); err != syscall.EINTR { //nolint:errorlint // never wrapped
 			return max(n, 0), err
 		}
 	}
 }
+
+func wouldBlock(err error) bool { return err == syscall.EAGAIN } //nolint:errorlint // never wrapped
 
 // noteError keeps an error which says that incoming bytes may have been lost. EPIPE
 // does not: it follows the peer's FIN, our own, or an error that was reported before.
@@ -99,9 +110,9 @@ func (s *Socket) readError(err error) error {
 
 // TryRead implements [Stream].
 func (s *Socket) TryRead(p []byte) (int, error) {
-	n, err := s.in.run(s.raw.Read, p)
+	n, err := s.in.run(s.raw.Read, p, s.in.call)
 	switch {
-	case errors.Is(err, syscall.EAGAIN):
+	case wouldBlock(err):
 		return 0, nil
 	case err != nil:
 		return 0, s.readError(s.opError("read", err))
@@ -114,10 +125,10 @@ func (s *Socket) TryRead(p []byte) (int, error) {
 // TryWrite implements [Stream].
 func (s *Socket) TryWrite(p []byte) (written int, err error) {
 	for {
-		n, err := s.out.run(s.raw.Write, p[written:])
+		n, err := s.out.run(s.raw.Write, p[written:], s.out.call)
 		written += n
 		switch {
-		case errors.Is(err, syscall.EAGAIN):
+		case wouldBlock(err):
 			return written, nil
 		case err != nil:
 			return written, s.opError("write", err)
@@ -127,9 +138,9 @@ func (s *Socket) TryWrite(p []byte) (written int, err error) {
 	}
 }
 
-func (t *transfer) run(withDescriptor func(func(uintptr) bool) error, p []byte) (int, error) {
+func (t *transfer) run(withDescriptor func(func(uintptr) bool) error, p []byte, call func(uintptr) bool) (int, error) {
 	t.bytes = p
-	err := withDescriptor(t.call)
+	err := withDescriptor(call)
 	t.bytes = nil
 	if err != nil {
 		return 0, errors.Unwrap(err)

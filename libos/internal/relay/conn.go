@@ -7,20 +7,31 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/libos/internal/loopback"
 	"github.com/duet/duet/libos/internal/nonblock"
+	"github.com/duet/duet/libos/internal/shm"
 	"github.com/duet/duet/tcpip"
 )
+
+// A socket is a [nonblock.Socket] or a [nonblock.SharedSocket].
+type socket interface {
+	nonblock.Stream
+	io.Reader
+}
 
 // A Conn is a relayed connection. It behaves as its [net.TCPConn] does, except
 // that a stream which was reset never ends in [io.EOF].
 //
 // It does not embed that connection, or io.Copy would find a way round the hop.
 type Conn struct {
-	link   *Link
-	pair   *stackPair
-	hop    hop
-	kernel *net.TCPConn
-	socket *nonblock.Socket
+	link *Link
+	pair *stackPair
+	hop  hop
+	// raw is only for asking about the socket. The other two stand in front of it.
+	raw    *net.TCPConn
+	kernel loopback.TCPConn
+	socket socket
+	shared *shm.Stream // nil unless the peer is on this machine
 
 	// Each is held for a whole call, as package net holds its own, and is taken before the stack pair's lock.
 	reading, writing sync.Mutex
@@ -28,6 +39,9 @@ type Conn struct {
 
 	readShut, abortive, handedOver atomic.Bool
 }
+
+// isPaired reports whether the connection has shared memory. Its bytes then no longer cross the hop.
+func (c *Conn) isPaired() bool { return c.shared != nil && c.shared.Paired() }
 
 // Read implements [net.Conn].
 func (c *Conn) Read(p []byte) (int, error) {
@@ -39,6 +53,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // receive takes the result of a read from the kernel across the hop.
 func (c *Conn) receive(p []byte, readErr error) (int, error) {
+	if c.isPaired() {
+		return len(p), readErr
+	}
 	if err := c.pair.carry(&c.hop, kernelSide, p, source{bytes: p}); err != nil {
 		return 0, c.abort("read", err)
 	}
@@ -53,7 +70,13 @@ func (c *Conn) receive(p []byte, readErr error) (int, error) {
 func (c *Conn) Write(p []byte) (int, error) { return c.write(source{bytes: p}) }
 
 // WriteBlob is Write with one copy fewer.
-func (c *Conn) WriteBlob(b tcpip.Blob) (int, error) { return c.write(source{blob: b}) }
+func (c *Conn) WriteBlob(b tcpip.Blob) (int, error) {
+	if c.isPaired() {
+		n, err := b.WriteTo(struct{ io.Writer }{c}) // hides this method
+		return int(n), err
+	}
+	return c.write(source{blob: b})
+}
 
 func (c *Conn) write(src source) (written int, err error) {
 	c.writing.Lock()
@@ -69,6 +92,9 @@ func (c *Conn) write(src source) (written int, err error) {
 
 // tryWrite gives the kernel as much as it has room for. Only what the kernel has taken counts.
 func (c *Conn) tryWrite(src source) (written int, err error) {
+	if c.isPaired() && src.blob.Len() == 0 && len(c.chunk.unsent) == 0 {
+		return c.socket.TryWrite(src.bytes)
+	}
 	for {
 		if len(c.chunk.unsent) == 0 {
 			size := min(src.len()-written, chunkBytes)
@@ -143,6 +169,10 @@ type stream struct{ conn *Conn }
 
 func (s stream) AwaitRead()  { s.conn.socket.AwaitRead() }
 func (s stream) AwaitWrite() { s.conn.socket.AwaitWrite() }
+
+func (s stream) NotifyRead(ready func()) bool {
+	return s.conn.shared != nil && s.conn.shared.NotifyRead(ready)
+}
 
 func (s stream) TryRead(p []byte) (int, error) {
 	s.conn.reading.Lock()

@@ -16,7 +16,7 @@ type deliveries []int
 
 // closeAndFollow closes c, and keeps its socket if that has something to deliver.
 func (d *deliveries) closeAndFollow(c *Conn) {
-	control(c.kernel, func(fd int) {
+	control(c.raw, func(fd int) {
 		if c.abortive.Load() || !delivering(fd) {
 			return
 		}

@@ -8,6 +8,8 @@
 // byte that the program has not read, and does with them what it always does
 // when the program closes the connection or dies.
 //
+// A connection that has moved to shared memory (package shm) no longer uses its hop.
+//
 // The two stacks are a stack pair. A [Link] has several pairs, and spreads its
 // connections among them so that they do not all share one lock.
 //

@@ -9,7 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/duet/duet/libos/internal/loopback"
 	"github.com/duet/duet/libos/internal/nonblock"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 const (
@@ -22,6 +24,7 @@ const (
 // A Link relays the connections of one stack.
 type Link struct {
 	pairs    []*stackPair
+	streams  *shm.Group
 	nextPair atomic.Uint32
 	waiting  chunkBudget // for the chunks of writers that wait for the kernel
 
@@ -30,9 +33,10 @@ type Link struct {
 }
 
 // New returns a link whose buffers stay within budget bytes, beside one chunk for each running Write.
-func New(budget int) *Link {
+// Its connections join streams when they get shared memory.
+func New(budget int, streams *shm.Group) *Link {
 	count := max(min(pairsPerProcessor*runtime.GOMAXPROCS(0), maxPairs, budget/2/pairBytes), 1)
-	k := &Link{listeners: map[*Listener]struct{}{}}
+	k := &Link{streams: streams, listeners: map[*Listener]struct{}{}}
 	k.waiting.limit = int64(budget - count*pairBytes)
 	for index := range count {
 		k.pairs = append(k.pairs, &stackPair{index: index})
@@ -46,7 +50,14 @@ func (k *Link) Dialled(kernel *net.TCPConn, network string) (*Conn, error) {
 }
 
 func (k *Link) newConn(kernel *net.TCPConn, network string, opener side) (*Conn, error) {
-	c := &Conn{link: k, kernel: kernel, socket: nonblock.NewSocket(kernel, network)}
+	c := &Conn{link: k, raw: kernel}
+	if loopback.IsLocal(kernel) {
+		local := loopback.NewConn(kernel, network, k.streams)
+		socket := loopback.Socket(local)
+		c.kernel, c.socket, c.shared = local, socket, &socket.Shared
+	} else {
+		c.kernel, c.socket = kernel, nonblock.NewSocket(kernel, network)
+	}
 	c.pair = k.pairs[k.nextPair.Add(1)%uint32(len(k.pairs))]
 	if err := c.pair.add(c, opener); err != nil {
 		_ = kernel.SetLinger(0)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/libos/internal/shm"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/wire"
 	"github.com/duet/duet/tcpip"
@@ -45,7 +46,7 @@ func noise(size int) []byte {
 }
 
 func TestACaptureShowsEachByteOnceBetweenAHandshakeAndFINs(t *testing.T) {
-	k, recorder, data := New(testBudget), capture.NewRecorder(capture.Options{}), noise(600_000)
+	k, recorder, data := New(testBudget, new(shm.Group)), capture.NewRecorder(capture.Options{}), noise(600_000)
 	defer recorder.Close()
 	defer k.Tap(recorder)()
 	c, peer := connect(t, k)
@@ -82,7 +83,7 @@ func TestACaptureShowsEachByteOnceBetweenAHandshakeAndFINs(t *testing.T) {
 
 // The stacks have no timers, so no mix of sizes and directions may leave one waiting for a timeout.
 func TestAHopNeverStallsAndKeepsNothing(t *testing.T) {
-	k, data, got := New(testBudget), noise(3*pieceBytes), make([]byte, 3*pieceBytes)
+	k, data, got := New(testBudget, new(shm.Group)), noise(3*pieceBytes), make([]byte, 3*pieceBytes)
 	blob, random := tcpip.NewBlob(data), rand.New(rand.NewPCG(1, 2))
 	for range 20 {
 		c, _ := connect(t, k)
@@ -105,7 +106,7 @@ func TestAHopNeverStallsAndKeepsNothing(t *testing.T) {
 }
 
 func TestCloseReadLetsLaterBytesThroughAsOnTheKernel(t *testing.T) {
-	c, peer := connect(t, New(testBudget))
+	c, peer := connect(t, New(testBudget, new(shm.Group)))
 	require.NoError(t, c.CloseRead())
 	got := make([]byte, 1)
 	_, err := c.Read(got)

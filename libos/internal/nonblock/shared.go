@@ -1,0 +1,66 @@
+package nonblock
+
+import (
+	"io"
+	"net"
+
+	"github.com/duet/duet/libos/internal/shm"
+)
+
+// A SharedSocket is a [Socket] whose bytes go through shared memory while it is busy, if the peer is a Duet program.
+type SharedSocket struct {
+	Socket
+	// Shared must be told of deadlines, of shutdowns and of Close.
+	Shared shm.Stream
+
+	readOrWait func(fd uintptr) bool
+}
+
+// Init wraps c, on which nothing has been read or written. Its errors name the network.
+func (s *SharedSocket) Init(c *net.TCPConn, network string, group *shm.Group) {
+	s.init(c, network)
+	s.readBytes = func(_ int, p []byte) (int, error) { return s.Shared.Read(p, false) }
+	s.writeBytes = func(_ int, p []byte) (int, error) { return s.Shared.Write(p) }
+	s.readOrWait = func(fd uintptr) bool {
+		s.read(fd)
+		return !wouldBlock(s.in.err) || s.Shared.AwaitRead()
+	}
+	socket := -1
+	_ = s.raw.Control(func(fd uintptr) { socket = int(fd) }) // if it is closed, so is every later call
+	s.Shared.Init(shm.KernelSocket(socket), group)
+}
+
+// Read waits, as the connection's own does. It counts as a call of the stream's reader.
+func (s *SharedSocket) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return s.conn.Read(p)
+	}
+	for {
+		n, err := s.in.run(s.raw.Read, p, s.readOrWait)
+		switch {
+		case n > 0:
+			return n, nil
+		case err == nil:
+			return 0, s.readError(io.EOF)
+		case !wouldBlock(err):
+			return 0, s.readError(s.opError("read", err))
+		}
+	}
+}
+
+// AwaitRead implements [Stream].
+func (s *SharedSocket) AwaitRead() {
+	if !s.Shared.AwaitRead() {
+		s.Socket.AwaitRead()
+	}
+}
+
+// AwaitWrite implements [Stream].
+func (s *SharedSocket) AwaitWrite() {
+	if !s.Shared.AwaitWrite() {
+		s.Socket.AwaitWrite()
+	}
+}
+
+// NotifyRead implements [Notifier].
+func (s *SharedSocket) NotifyRead(ready func()) bool { return s.Shared.NotifyRead(ready) }

@@ -1,0 +1,192 @@
+package shm
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/duet/duet/internal/system/notify"
+	"github.com/duet/duet/libos/internal/netpoll"
+	"github.com/duet/duet/libos/internal/shm/ring"
+)
+
+const (
+	// maxIdle is how long the poller polls in vain before it seals every ring that is waited on.
+	maxIdle = 100 * time.Microsecond
+	// maxRoundCost is the most that one round adds to that time. A longer round has run other goroutines or processes.
+	maxRoundCost = 2 * time.Microsecond
+	// yieldAfter is the vain polling after which the poller offers its core to other processes, of which the peer may be one.
+	yieldAfter = 2 * time.Microsecond
+
+	// The kernel's sockets are polled at these intervals, while there is work and while there is none.
+	busyKernelInterval = 400 * time.Microsecond
+	idleKernelInterval = 20 * time.Microsecond
+
+	// A yield that takes longer than slowYield shows that a busy process shares the core. The kernel would give
+	// the core back at once to a process that it wakes, but not to one that polls. So no ring is opened for a multiple of that time.
+	slowYield        = 500 * time.Microsecond
+	contentionFactor = 20
+	maxContention    = 200 * time.Millisecond
+)
+
+// A poller watches the rings that readers and writers wait on. It has at most two watches for each mapping.
+type poller struct {
+	start sync.Once
+	wake  chan struct{}
+
+	crowded        atomic.Bool // more than one goroutine has been waiting
+	kernelPolled   atomic.Int64
+	contendedUntil atomic.Int64
+
+	mu      sync.Mutex
+	watches []*watch
+	added   bool // since the last round
+	running bool
+
+	// These belong to its goroutine.
+	watcher *ring.Watcher
+	probe   *netpoll.Probe
+	due     []dueWatch
+}
+
+type dueWatch struct{ giveUp, ready func() }
+
+var thePoller = poller{wake: make(chan struct{}, 1)}
+
+func (p *poller) isContended() bool { return int64(clock()) < p.contendedUntil.Load() }
+
+// allowsSpinning reports whether a goroutine may keep its processor, although the poller may need it.
+func (p *poller) allowsSpinning(now time.Duration) bool {
+	return !p.crowded.Load() && now-time.Duration(p.kernelPolled.Load()) < busyKernelInterval
+}
+
+// add has ready called once. It reports false, and does not, if the watch has been interrupted.
+func (p *poller) add(w *watch, mark ring.Mark, ready func()) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if w.interrupted {
+		w.interrupted = false
+		return false
+	}
+	w.mark, w.ready, w.index = mark, ready, len(p.watches)
+	p.watches, p.added = append(p.watches, w), true
+	if !p.running {
+		p.running = true
+		p.start.Do(func() { go p.run() })
+		notify.Send(p.wake)
+	}
+	return true
+}
+
+func (p *poller) remove(w *watch) (ready func()) {
+	last := len(p.watches) - 1
+	p.watches[w.index], p.watches[last].index = p.watches[last], w.index
+	p.watches[last] = nil
+	p.watches = p.watches[:last]
+	ready, w.ready = w.ready, nil
+	return ready
+}
+
+// interrupt ends the watch, or else the next. Afterwards the poller does not look at its mark.
+func (p *poller) interrupt(w *watch) {
+	ready := func() {}
+	p.mu.Lock()
+	if w.ready != nil {
+		ready = p.remove(w)
+	} else {
+		w.interrupted = true
+	}
+	p.mu.Unlock()
+	ready()
+}
+
+func (p *poller) run() {
+	p.watcher = ring.NewWatcher()
+	for range p.wake {
+		p.pollUntilEmpty()
+	}
+}
+
+func (p *poller) pollUntilEmpty() {
+	var idle time.Duration
+	for now := clock(); ; {
+		giveUp := !p.pollKernel(now, idle) || idle > maxIdle || int64(now) < p.contendedUntil.Load()
+		worked, more := p.round(giveUp)
+		if !more {
+			return
+		}
+		if worked {
+			idle = 0
+		} else if idle >= yieldAfter {
+			p.yield()
+		}
+		runtime.Gosched()
+		began := now
+		now = clock()
+		if !worked {
+			idle += min(now-began, maxRoundCost)
+		}
+	}
+}
+
+// round ends the watches whose marks have changed, and with giveUp all the others too.
+func (p *poller) round(giveUp bool) (worked, more bool) {
+	p.mu.Lock()
+	if crowded := len(p.watches) > 1; crowded != p.crowded.Load() {
+		p.crowded.Store(crowded)
+	}
+	for i := 0; i < len(p.watches); {
+		switch w := p.watches[i]; {
+		case p.watcher.Changed(&w.mark):
+			p.due = append(p.due, dueWatch{ready: p.remove(w)})
+		case giveUp:
+			p.due = append(p.due, dueWatch{w.giveUp, p.remove(w)})
+		default:
+			i++
+		}
+	}
+	worked, more = p.added || len(p.due) > 0, len(p.watches) > 0
+	p.added, p.running = false, more
+	p.mu.Unlock()
+	for _, due := range p.due {
+		if due.giveUp != nil {
+			due.giveUp()
+		}
+		due.ready()
+	}
+	clear(p.due)
+	p.due = p.due[:0]
+	return worked, more
+}
+
+// pollKernel keeps the program's other sockets, and the carriers, served. It reports false if it has no descriptor to do that with.
+func (p *poller) pollKernel(now, idle time.Duration) bool {
+	interval := busyKernelInterval
+	if idle >= idleKernelInterval {
+		interval = idleKernelInterval
+	}
+	if now-time.Duration(p.kernelPolled.Load()) < interval {
+		return true
+	}
+	if p.probe == nil {
+		probe, err := netpoll.NewProbe()
+		if err != nil {
+			return false
+		}
+		p.probe = probe
+	}
+	if !p.probe.Renew() {
+		p.probe.Await()
+	}
+	p.kernelPolled.Store(int64(clock()))
+	return true
+}
+
+func (p *poller) yield() {
+	began := clock()
+	yieldCore()
+	if now := clock(); now-began > slowYield {
+		p.contendedUntil.Store(int64(now + min(contentionFactor*(now-began), maxContention)))
+	}
+}
