@@ -7,6 +7,8 @@ import (
 
 	"github.com/duet/duet/libos/internal/defaultstack"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/netdconn"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 // This file serves package sockets, so that a program which `duet go` built has one stack for package net and for this package.
@@ -38,6 +40,8 @@ func (a defaultAccess) Settings() (defaultstack.Settings, error) {
 	}
 	return found, err
 }
+
+func (defaultAccess) Streams() *shm.Group { return &defaultStack.streams }
 
 func (defaultAccess) WarnOfMistakes() {
 	if config, err := defaultStack.config(); err == nil {
@@ -84,6 +88,7 @@ func (b *linkBackend) onLink() *linkBackend { return b }
 
 type linkAccess struct{ *linkBackend }
 
+func (a linkAccess) Netd() *netdconn.Netd                 { return a.netd }
 func (a linkAccess) Engine() *engine.Engine               { return a.engine }
 func (a linkAccess) KernelBinds(local netip.Addr) bool    { return a.split.kernelBinds(local) }
 func (a linkAccess) KernelReaches(remote netip.Addr) bool { return a.split.kernelReaches(remote) }

@@ -96,7 +96,7 @@ func (b *linkBackend) dialOne(ctx context.Context, network string, target netip.
 	}
 	switch {
 	case err == nil:
-		return c, nil
+		return b.netd.Wrap(c, network), nil
 	case b.split.kernelRetries(err):
 		return b.kernel.dial(ctx, network, target.String())
 	}

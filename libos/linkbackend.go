@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/netdconn"
 )
 
 // A linkBackend is a stack that has addresses on a network, and an engine that
@@ -16,6 +17,7 @@ type linkBackend struct {
 	// kernel opens the sockets that are not the engine's, and split says which those are.
 	kernel *kernelBackend
 	split  kernelSplit
+	netd   *netdconn.Netd // nil on a direct link
 
 	fixedMode Mode
 	learntDNS func() []netip.AddrPort

@@ -45,7 +45,7 @@ func (b *linkBackend) listen(network, address string) (net.Listener, error) {
 	if err != nil {
 		return nil, listenError(network, at.addr(), b.names.apply(err))
 	}
-	return ln, nil
+	return b.netd.WrapListener(ln, network), nil
 }
 
 func (b *linkBackend) listenPacket(network, address string) (net.PacketConn, error) {

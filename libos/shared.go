@@ -12,6 +12,7 @@ import (
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/netdconn"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/switcher"
 	"github.com/duet/duet/tcpip"
@@ -72,6 +73,7 @@ func openShared(s *settings, kernel *kernelBackend) (backend, error) {
 	client.OnLoss(func(lost vif.Loss) { e.LosePorts(lost.TCP, lost.UDP, lost.Blocks) })
 	b := newLinkBackend(e, kernel)
 	b.fixedMode, b.learntDNS = Shared, client.DNS
+	b.netd = &netdconn.Netd{Broker: client, Streams: b.streams}
 	if !s.shared.Dedicated {
 		b.split = loopbackSplit{services: kernel.services, takeover: s.shared.Takeover}
 		return b, nil

@@ -2,6 +2,7 @@ package libos
 
 import (
 	"iter"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -64,12 +65,19 @@ type streamsInspector struct {
 }
 
 func (s streamsInspector) Sockets(yield func([]inspect.Socket) bool) {
+	shared, isShared := s.streams.Sockets(), map[[2]netip.AddrPort]bool{}
+	for _, socket := range shared {
+		isShared[[2]netip.AddrPort{socket.Local, socket.Remote}] = true
+	}
 	for list := range s.inspector.Sockets {
-		if !yield(list) {
+		list = slices.DeleteFunc(list, func(carrier inspect.Socket) bool {
+			return carrier.TCP != nil && isShared[[2]netip.AddrPort{carrier.Local, carrier.Remote}]
+		})
+		if len(list) > 0 && !yield(list) {
 			return
 		}
 	}
-	slices.Chunk(s.streams.Sockets(), engine.DescribeBatch)(yield)
+	slices.Chunk(shared, engine.DescribeBatch)(yield)
 }
 
 func (s streamsInspector) Tap(r *capture.Recorder) (stop func()) {

@@ -46,6 +46,7 @@ type Client struct {
 	orders       chan order
 	networkState networkState
 	onLoss       atomic.Pointer[func(Loss)]
+	served       atomic.Pointer[[]control.AddrRange]
 	current      atomic.Pointer[session] // Messages that need no answer use it without mu.
 
 	mu       sync.Mutex // It is held for the whole of a call to the keeper.
@@ -158,6 +159,7 @@ func (c *Client) attach(s *session) (nic.Link, *control.Welcome, error) {
 	welcome := reply.Welcome
 	s.finishes, c.inherited = welcome.Finishes, append(c.inherited, inherited...)
 	c.networkState.setDNS(welcome.DNS)
+	c.served.Store(&welcome.Served)
 	c.token = welcome.Token
 	c.registerMemory(s)
 	return link, welcome, nil

@@ -139,6 +139,7 @@ func (s *socket) dial(local, remote netip.AddrPort) (err error) {
 	}
 	s.conn, err = e.StartDial(s.ctx, "tcp", local, remote, func(tcp *tcpip.Conn) { s.options.applyToTCP(tcp, &engineOptions) })
 	if err == nil {
+		s.viaNetd = s.stack.Netd().NewConn(s.conn, "tcp")
 		s.applyLinger(&engineOptions)
 		s.connecting.Store(true)
 		count(&counters.Dials)
@@ -158,7 +159,7 @@ func (s *socket) accept(flags int) (fd int, peer netip.AddrPort, errno syscall.E
 	}
 	switch c := loopback.Unwrap(s.listener.AcceptNow()).(type) {
 	case *engine.Conn:
-		accepted := &socket{conn: c, ipv6: s.ipv6, stream: true, options: s.currentOptions()}
+		accepted := &socket{conn: c, viaNetd: s.stack.Netd().NewConn(c, "tcp"), ipv6: s.ipv6, stream: true, options: s.currentOptions()}
 		accepted.applyOptions(&engineOptions)
 		if fd, errno = descriptors.Add(accepted); errno != 0 {
 			accepted.close()

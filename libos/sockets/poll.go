@@ -26,6 +26,8 @@ type waitable interface {
 func waitableOf(s *socket) waitable {
 	switch {
 	case s == nil:
+	case s.viaNetd != nil:
+		return s.viaNetd
 	case s.conn != nil:
 		return s.conn
 	case s.udp != nil:
@@ -89,7 +91,7 @@ func Read(fd int, p []byte) (int, error) {
 	if s == nil || s.conn == nil {
 		return 0, syscall.EBADF
 	}
-	n, err := s.conn.ReadRaw(p)
+	n, err := s.read(p)
 	return n, unlessExiting(err)
 }
 
@@ -100,13 +102,13 @@ func Write(fd int, p []byte) (int, error) {
 		return 0, syscall.EBADF
 	}
 	if !hooked.OnStack(p) {
-		n, err := s.conn.WriteRaw(p)
+		n, err := s.write(p)
 		return n, unlessExiting(err)
 	}
 	buffer := hooked.GetScratch()
 	defer buffer.Release()
 	for written := 0; ; {
-		n, err := s.conn.WriteRaw(buffer[:copy(buffer[:], p[written:])])
+		n, err := s.write(buffer[:copy(buffer[:], p[written:])])
 		if written += n; err != nil || written == len(p) {
 			return written, unlessExiting(err)
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/duet/duet/libos/internal/defaultstack"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/netdconn"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -26,6 +27,9 @@ type socket struct {
 	conn     *engine.Conn
 	listener *engine.ListenerShare
 	udp      *engine.PortShare
+
+	// viaNetd stands in front of conn if the peer is another of netd's programs.
+	viaNetd *netdconn.Conn
 
 	*binding // nil for a connection that was accepted
 
@@ -90,6 +94,9 @@ func (s *socket) close() {
 	switch {
 	case s.closed.Swap(true):
 	case s.conn != nil:
+		if s.viaNetd != nil {
+			s.viaNetd.Shared.Close()
+		}
 		_ = s.conn.Close() // it fails only if the stack has been shut down
 		if s.binding != nil && s.releasePort != nil {
 			s.releasePort()
@@ -107,6 +114,9 @@ func (s *socket) shutdown(how int) (errno syscall.Errno) {
 		return errNeedsKernel
 	case s.conn == nil:
 		return syscall.ENOTCONN
+	}
+	if s.viaNetd != nil {
+		s.viaNetd.Shared.Shutdown(how)
 	}
 	if how != syscall.SHUT_WR {
 		_ = s.conn.CloseRead() // the next call reports a closed socket

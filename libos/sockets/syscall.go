@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/hooked"
+	"github.com/duet/duet/libos/internal/followed"
 )
 
 var descriptors = hooked.Table[socket]{First: hooked.FirstSocket}
@@ -33,14 +34,14 @@ func Calls() map[uintptr]hooked.CallFlags {
 		unix.SYS_READV:       hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_RECVFROM:    hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer5 | hooked.Pointer6,
 		unix.SYS_RECVMSG:     hooked.Descriptor1 | hooked.Pointer2,
-		unix.SYS_RECVMMSG:    hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_RECVMMSG:    hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer5,
 		unix.SYS_WRITE:       hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_WRITEV:      hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_SENDTO:      hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer5,
 		unix.SYS_SENDMSG:     hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_SENDMMSG:    hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_SENDFILE:    hooked.Descriptor1 | hooked.Descriptor2 | hooked.Pointer3,
-		unix.SYS_SPLICE:      hooked.Descriptor1 | hooked.Descriptor3,
+		unix.SYS_SPLICE:      hooked.Descriptor1 | hooked.Descriptor3 | hooked.Pointer2 | hooked.Pointer4,
 		unix.SYS_FCNTL:       hooked.Descriptor1,
 		unix.SYS_IOCTL:       hooked.Descriptor1 | hooked.Pointer3,
 		unix.SYS_FSTAT:       hooked.Descriptor1 | hooked.Pointer2,
@@ -48,9 +49,12 @@ func Calls() map[uintptr]hooked.CallFlags {
 		unix.SYS_PREAD64:     hooked.Descriptor1,
 		unix.SYS_PWRITE64:    hooked.Descriptor1,
 		unix.SYS_DUP:         hooked.Descriptor1,
-		unix.SYS_DUP3:        hooked.Descriptor1,
-		unix.SYS_EPOLL_CTL:   hooked.Descriptor3,
-		unix.SYS_PPOLL:       hooked.PollSet,
+		unix.SYS_DUP3:        hooked.Descriptor1 | hooked.Descriptor2,
+		unix.SYS_EPOLL_CTL:   hooked.Descriptor3 | hooked.Pointer4,
+		unix.SYS_PPOLL:       hooked.PollSet | hooked.Pointer1 | hooked.Pointer3 | hooked.Pointer4,
+	}
+	for _, trap := range followed.Traps {
+		calls[trap] |= hooked.Followed
 	}
 	addLegacyCalls(calls)
 	return calls
@@ -74,10 +78,10 @@ func dispatch(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.E
 	switch {
 	case trap == unix.SYS_SOCKET:
 		return claim(int(a[2]), int(a[0]))
-	case trap == unix.SYS_SPLICE, trap == unix.SYS_SENDFILE && hooked.IsSocket(a[1]):
+	case trap == unix.SYS_SPLICE && (hooked.IsSocket(a[0]) || hooked.IsSocket(a[2])), trap == unix.SYS_SENDFILE && hooked.IsSocket(a[1]):
 		return 0, syscall.EINVAL // callers then copy through a buffer
-	case !hooked.IsSocket(a[0]): // a set that is being polled
-		return 0, errNeedsKernel
+	case !hooked.IsSocket(a[0]) || isPoll(trap):
+		return kernelCall(&hooked.Call{Trap: trap, Args: *a, Pointers: *p})
 	case s == nil:
 		return 0, syscall.EBADF
 	}
@@ -201,6 +205,10 @@ func (s *socket) ioctl(request uint32, result *int32) syscall.Errno {
 	case s.conn != nil:
 		info, _ := s.connInfo()
 		unread, unacknowledged = info.Unread, info.Unacknowledged
+		if s.viaNetd != nil {
+			inRing, _ := s.viaNetd.Shared.Buffered()
+			unread += inRing
+		}
 	}
 	*result = int32(unread)
 	if request == unix.SIOCOUTQ {

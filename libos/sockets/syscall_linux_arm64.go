@@ -1,5 +1,13 @@
 package sockets
 
-import "github.com/duet/duet/internal/system/hooked"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/duet/duet/internal/system/hooked"
+)
 
 func addLegacyCalls(map[uintptr]hooked.CallFlags) {}
+
+func isPoll(trap uintptr) bool { return trap == unix.SYS_PPOLL }
+
+func isDupOnto(trap uintptr) bool { return trap == unix.SYS_DUP3 }

@@ -13,6 +13,7 @@ import (
 	"github.com/duet/duet/internal/addressing"
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/netdconn"
 	"github.com/duet/duet/libos/internal/schedule"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/ring"
@@ -84,6 +85,7 @@ func (*loopbackStack) serves(r request) bool {
 }
 
 func (l *loopbackStack) Engine() *engine.Engine      { return l.engine }
+func (*loopbackStack) Netd() *netdconn.Netd          { return nil }
 func (*loopbackStack) KernelBinds(netip.Addr) bool   { return false }
 func (*loopbackStack) KernelReaches(netip.Addr) bool { return false }
 func (*loopbackStack) KernelRetries(error) bool      { return false }

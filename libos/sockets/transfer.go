@@ -114,7 +114,7 @@ func (s *socket) receiveMessage(m *unix.Msghdr, flags int) (int, syscall.Errno) 
 	case flags&unix.MSG_TRUNC != 0:
 		return 0, syscall.EOPNOTSUPP
 	}
-	n, err := s.conn.ReadNow(v, flags&unix.MSG_PEEK != 0)
+	n, err := s.readNow(v, flags&unix.MSG_PEEK != 0)
 	if errno = errnoOf(err); errno == 0 {
 		m.Namelen, m.Controllen, m.Flags = 0, 0, 0
 	}
@@ -140,7 +140,7 @@ func (s *socket) sendMessage(m *unix.Msghdr, flags int, more bool) (int, syscall
 		defer buffer.Release()
 		v = engine.Vector{iovecOf(buffer[:v.Gather(buffer[:])])}
 	}
-	n, err := s.conn.WriteNow(v)
+	n, err := s.writeNow(v)
 	return n, errnoOf(err)
 }
 
@@ -150,7 +150,7 @@ func (s *socket) sendFile(file int, offset *int64, count uintptr) (int, syscall.
 		return 0, syscall.EINVAL
 	}
 	return hooked.SendFile(file, offset, count, func(chunk []byte) (int, syscall.Errno) {
-		n, err := s.conn.WriteNow(engine.Vector{iovecOf(chunk)})
+		n, err := s.writeNow(engine.Vector{iovecOf(chunk)})
 		return n, errnoOf(err)
 	})
 }

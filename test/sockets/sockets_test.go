@@ -115,7 +115,7 @@ func (h host) run(scenario string, env ...string) string {
 
 func TestCallsAnswerAsOnLinux(t *testing.T) {
 	t.Parallel()
-	for scenario := range strings.FieldsSeq("stream options dial reuse copy timeout receive send batches loopback stack allocations goroutines") {
+	for scenario := range strings.FieldsSeq("stream options dial reuse copy timeout receive send batches loopback stack allocations goroutines busy") {
 		t.Run(scenario, func(t *testing.T) {
 			t.Parallel()
 			want := onLinux(t).run(scenario)
@@ -128,6 +128,10 @@ func TestCallsAnswerAsOnLinux(t *testing.T) {
 func TestWhatDiffersFromLinux(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct{ scenario, setting, want string }{
+		{"shared", "DUET_EXCEPT=", `
+			bytes that the kernel does not have: true
+			File while they are unread: true true
+			and afterwards: abc def`},
 		{"refusals", "DUET_EXCEPT=", `
 			options: protocol not available protocol not available
 			urgent data: operation not supported

@@ -29,7 +29,7 @@ func Packages() []stdedit.Package {
 }
 
 func syscallEdits() []stdedit.Edit {
-	// The first test is written out, so that a call on a kernel file costs two branches and no function call.
+	// The first test is written out, so that most kinds of call cost two branches and no function call.
 	const mayClaim = "if (a1>>30 == 1 || duetCalls[trap%duetTraps]&duetNotFirst != 0) && "
 	direct := map[string]string{"RawSyscall6": "duetKernelSyscall"}
 	return []stdedit.Edit{{
@@ -62,11 +62,11 @@ func syscallEdits() []stdedit.Edit {
 	}, {
 		Func:      "Errno.Error",
 		Signature: "func (e Errno) Error() string",
-		Prologue:  "if e == duetNeedsKernel { return duetNeedsKernelText }",
+		Prologue:  "if e == duetNeedsKernel { return duetNeedsKernelText }; if e == duetUnread { return duetUnreadText }",
 	}, {
 		Func:      "Errno.Is",
 		Signature: "func (e Errno) Is(target error) bool",
-		Prologue:  "if e == duetNeedsKernel { return target == EOPNOTSUPP || EOPNOTSUPP.Is(target) }",
+		Prologue:  "if e == duetNeedsKernel { return target == EOPNOTSUPP || EOPNOTSUPP.Is(target) }; if e == duetUnread { return target == EBUSY }",
 	}}
 }
 
@@ -75,7 +75,7 @@ func unixEdits() []stdedit.Edit {
 		// It would go to the kernel through the runtime, past package syscall.
 		Func:      "Fcntl",
 		Signature: "func Fcntl(fd int, cmd int, arg int) (int, error)",
-		Prologue: `if fd>>30 == 1 {
+		Prologue: `if fd>>30 == 1 || cmd == syscall.F_DUPFD_CLOEXEC {
 			r, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), uintptr(cmd), uintptr(arg))
 			if errno != 0 { return -1, errno }
 			return int(r), nil
@@ -95,7 +95,7 @@ func pollEdits() []stdedit.Edit {
 	}, {
 		Func:      "pollDesc.evict",
 		Signature: "func (pd *pollDesc) evict()",
-		Prologue:  "if pd.isDuet() { duetEvict(pd.duetFD()); return }",
+		Prologue:  "if pd.isDuet() { duetEvict(pd.duetFD()); return }; defer pd.duetDeadlineSet(time.Unix(1, 0), 'r'+'w')",
 	}, {
 		Func:      "pollDesc.prepare",
 		Signature: "func (pd *pollDesc) prepare(mode int, isFile bool) error",
@@ -103,11 +103,12 @@ func pollEdits() []stdedit.Edit {
 	}, {
 		Func:      "pollDesc.wait",
 		Signature: "func (pd *pollDesc) wait(mode int, isFile bool) error",
-		Prologue:  "if pd.isDuet() { return duetWait(pd.duetFD(), mode) }",
+		Prologue: `if pd.isDuet() { return duetWait(pd.duetFD(), mode) }
+			if duetAwaitShared != nil && duetAwaitShared(pd.duetKernelFD(), mode) { return pd.prepare(mode, isFile) }`,
 	}, {
 		Func:      "setDeadlineImpl",
 		Signature: "func setDeadlineImpl(fd *FD, t time.Time, mode int) error",
-		Prologue:  "if fd.isDuet() { return fd.duetSetDeadline(t, mode) }",
+		Prologue:  "if fd.isDuet() { return fd.duetSetDeadline(t, mode) }; defer fd.pd.duetDeadlineSet(t, mode)",
 	}, {
 		Func:      "FD.Read",
 		Signature: "func (fd *FD) Read(p []byte) (int, error)",
@@ -130,6 +131,10 @@ func netEdits() []stdedit.Edit {
 		Signature: "func internetSocket(ctx context.Context, net string, laddr, raddr sockaddr, sotype, proto int, mode string, " +
 			"ctrlCtxFn func(context.Context, string, string, syscall.RawConn) error) (fd *netFD, err error)",
 		Calls: map[string]string{"socket": "duetSocket"},
+	}, {
+		Func:      "netFD.accept",
+		Signature: "func (fd *netFD) accept() (netfd *netFD, err error)",
+		Rename:    "kernelAccept",
 	}, {
 		Func:      "Resolver.preferGo",
 		Signature: "func (r *Resolver) preferGo() bool",

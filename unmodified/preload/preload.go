@@ -49,6 +49,18 @@ var wait func(int, int) error
 //go:linkname evict internal/poll.duetEvict
 var evict func(int)
 
+//go:linkname marks syscall.duetMarks
+var marks [1 << 20]uint32
+
+//go:linkname awaitShared internal/poll.duetAwaitShared
+var awaitShared func(int, int) bool
+
+//go:linkname kernelDeadlineSet internal/poll.duetKernelDeadlineSet
+var kernelDeadlineSet func(int, time.Time, int)
+
+//go:linkname connected net.duetConnected
+var connected func(int, net.Addr, net.Addr, bool)
+
 //go:linkname open net.duetOpen
 var open func(context.Context, int, int, net.Addr, net.Addr, func(int) error) error
 
@@ -87,6 +99,8 @@ func init() {
 	}
 	read, write, setDeadline = sockets.Read, sockets.Write, sockets.SetDeadline
 	prepare, wait, evict = sockets.Prepare, sockets.Wait, sockets.Evict
+	sockets.StartFollowing(&marks)
+	connected, awaitShared, kernelDeadlineSet = sockets.Connected, sockets.AwaitShared, sockets.KernelDeadlineSet
 	open, resolves, dialNameServer = sockets.Open, sockets.Resolves, sockets.DialNameServer
 	interfaces, interfaceAddrs = sockets.Interfaces, sockets.InterfaceAddrs
 	exitIfWrong("DUET_TEST_LOOPBACK", sockets.StartTestLoopback())

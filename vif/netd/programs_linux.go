@@ -29,6 +29,7 @@ type programs struct {
 	finishers  *finishers
 	admission  *admission
 	switches   *switches
+	pairings   pairings
 }
 
 func (ps *programs) serve(ctx context.Context, c caller, attach *control.Attach) {
@@ -100,6 +101,8 @@ func (ps *programs) serveRequests(s *session) error {
 			if request.JoinID != 0 {
 				err = s.Send(control.Reply{Joined: &control.JoinResult{ID: request.JoinID, Refused: refused}})
 			}
+		case control.OpPair:
+			err = ps.pair(s, request.Pair)
 		case control.OpAcquire:
 			reply, descriptors := ps.direct.acquire(s.tenant)
 			err = s.Send(reply, descriptors...)

@@ -2,6 +2,7 @@ package netd
 
 import (
 	"crypto/rand"
+	"slices"
 	"syscall"
 	"time"
 
@@ -96,6 +97,7 @@ func (ts *tenants) welcome(s *session, t *registry.Tenant) control.Reply {
 	reply.Welcome = &control.Welcome{
 		Token: t.Token, Loops: s.loops, MAC: ts.network.link.MAC, MTU: ts.network.mtu(), DNS: ts.network.welcomed.dns,
 		Subscribes: ts.network.addressStack != nil, AnswersJoins: true, Finishes: len(ts.config.FinisherArgs) > 0, Dedicated: t.Addr.IsValid(),
+		Served: control.RangesOf(slices.Concat(ts.network.current.IPs(), ts.config.Pool)),
 	}
 	if t.Addr.IsValid() {
 		reply.Welcome.MTU = ts.direct.smallestMTU()

@@ -28,6 +28,7 @@ var (
 	connections = flag.Int("connections", 64, "how many connections to keep busy")
 	streaming   = flag.Bool("stream", false, "read one bulk stream in place of making requests")
 	onKernel    = flag.Bool("kernel", false, "use the kernel in place of the inherited ring")
+	onLocal     = flag.Bool("local", false, "use the local link in place of the inherited ring")
 )
 
 func main() {
@@ -71,6 +72,9 @@ func run() error {
 func openStack() (*libos.Stack, error) {
 	if *onKernel {
 		return libos.New(libos.Config{Link: "kernel"})
+	}
+	if *onLocal {
+		return libos.New(libos.Config{Link: "local", Dir: os.Getenv("DUET_DIR")})
 	}
 	return shmlink.Open(shmlink.Client)
 }

@@ -23,6 +23,7 @@ func Cases(w *Workspace) []Case {
 		group("stack", w.stackCases()),
 		group("hooks", w.receiveHookCases()),
 		group("ring", w.ringCases()),
+		group("machine", w.machineCases()),
 		group("netd", w.sharedCases()),
 		group("firewall", w.firewallCases()),
 		group("contention", w.contentionCases()),

@@ -27,6 +27,8 @@ const (
 	PollSet
 	// Always sends the call to the handler, which may pass it on to the kernel.
 	Always
+	// Followed also sends it there if one of its descriptors is a loopback connection of the kernel's that may use shared memory.
+	Followed
 )
 
 const (

@@ -6,12 +6,16 @@ import (
 	"net/netip"
 
 	"github.com/duet/duet/libos/internal/engine"
+	"github.com/duet/duet/libos/internal/netdconn"
+	"github.com/duet/duet/libos/internal/shm"
 )
 
 // Access is the default stack, which may not be open yet.
 var Access interface {
 	// Settings reads the environment, and opens nothing.
 	Settings() (Settings, error)
+	// Streams lists the connections in shared memory, and opens nothing.
+	Streams() *shm.Group
 	// WarnOfMistakes logs, once, the variables that are misspelt or have no effect.
 	WarnOfMistakes()
 	// Open opens the stack if need be. Its settings must not have KernelSockets.
@@ -43,6 +47,8 @@ type Settings struct {
 // A Stack is open on a link.
 type Stack interface {
 	Engine() *engine.Engine
+	// Netd is nil on a direct link.
+	Netd() *netdconn.Netd
 	// KernelBinds, KernelReaches and KernelRetries report whether a listener, a dial, or a dial that has failed is left to the kernel.
 	KernelBinds(local netip.Addr) bool
 	KernelReaches(remote netip.Addr) bool

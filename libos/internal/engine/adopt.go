@@ -22,6 +22,9 @@ type Adopted struct {
 	writer       sync.WaitGroup // the goroutine in AwaitWrite
 	done         chan struct{}  // closed when conn is
 
+	lingering     sync.Mutex // is taken before the loop's lock
+	appliedLinger int
+
 	// The loop's lock guards the rest.
 	events                      subscription
 	awaitingRead, awaitingWrite bool
@@ -34,7 +37,7 @@ type Adopted struct {
 // Adopt takes c over for one of the loops. On failure it closes it.
 func (e *Engine) Adopt(c net.Conn) (*Adopted, error) {
 	_ = c.SetDeadline(time.Time{}) // a task has no deadlines
-	a := &Adopted{loop: e.pickLoop(), conn: c, stream: nonblock.Of(c), done: make(chan struct{}), linger: -1}
+	a := &Adopted{loop: e.pickLoop(), conn: c, stream: nonblock.Of(c), done: make(chan struct{}), linger: -1, appliedLinger: -1}
 	a.notifier, _ = a.stream.(nonblock.Notifier)
 	a.onReadable = func() { a.update(func() { a.awaitingRead = false }) }
 	e.backgroundWriters.Add(1)
@@ -114,31 +117,33 @@ func (a *Adopted) TryWrite(p []byte) (int, error) {
 		return 0, nil
 	}
 	n, err := a.stream.TryWrite(p)
+	changed, err := a.endWrite(n < len(p), err)
+	if changed {
+		_ = a.applyLinger() // the next call reports a closed connection
+	}
+	return n, err
+}
+
+// endWrite reports whether it has changed hasUnsent.
+func (a *Adopted) endWrite(short bool, err error) (changed bool, _ error) {
 	a.loop.mu.Lock()
 	defer a.loop.mu.Unlock()
 	a.inTryWrite = false
 	if a.closed {
-		return n, net.ErrClosed
+		return false, net.ErrClosed
 	}
 	if err != nil {
-		return n, bare(err)
+		return false, bare(err)
 	}
-	if a.setHasUnsent(n < len(p)); a.hasUnsent {
+	changed, a.hasUnsent = a.hasUnsent != short, short
+	if short {
 		a.awaitingWrite = true
 		a.writer.Go(func() {
 			a.stream.AwaitWrite()
 			a.update(func() { a.awaitingWrite = false })
 		})
 	}
-	return n, nil
-}
-
-// setHasUnsent sets a linger time of zero while bytes are unsent, so that the peer gets a reset and no end of file even if the process is killed.
-func (a *Adopted) setHasUnsent(hasUnsent bool) {
-	if a.hasUnsent != hasUnsent {
-		a.hasUnsent = hasUnsent
-		_ = a.applyLinger()
-	}
+	return changed, nil
 }
 
 // Close is that of a [Conn] with a subscribed task, and so does not wait.
@@ -160,11 +165,12 @@ func (a *Adopted) finish(rest []byte) (wasOpen bool) {
 			rest = nil
 		}
 		if wasOpen && len(rest) > 0 {
-			a.setHasUnsent(true)
+			a.hasUnsent = true
 		}
 		a.closed = true
 	})
 	if wasOpen {
+		_ = a.applyLinger()
 		go a.closeAfter(rest)
 	}
 	return wasOpen
@@ -172,7 +178,8 @@ func (a *Adopted) finish(rest []byte) (wasOpen bool) {
 
 func (a *Adopted) closeAfter(rest []byte) {
 	if len(rest) > 0 && a.writeAll(rest) {
-		a.update(func() { a.setHasUnsent(false) })
+		a.update(func() { a.hasUnsent = false })
+		_ = a.applyLinger()
 	}
 	_ = a.conn.Close()
 	close(a.done)
@@ -234,7 +241,7 @@ func (a *Adopted) release(evenIfUnsent bool) {
 	a.update(func() {
 		hasUnsent = a.hasUnsent || a.inTryWrite || a.postedWrites.Load() > 0
 		if evenIfUnsent && !a.closed {
-			a.setHasUnsent(hasUnsent)
+			a.hasUnsent = hasUnsent
 		}
 	})
 	if evenIfUnsent || !hasUnsent {

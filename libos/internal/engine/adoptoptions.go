@@ -60,19 +60,32 @@ func (a *Adopted) SetKeepAliveConfig(config net.KeepAliveConfig) error {
 // SetLinger is that of net.TCPConn.
 func (a *Adopted) SetLinger(seconds int) error {
 	a.loop.mu.Lock()
-	defer a.loop.mu.Unlock()
-	if a.closed {
+	closed := a.closed
+	if !closed {
+		a.linger = seconds
+	}
+	a.loop.mu.Unlock()
+	if closed {
 		return net.ErrClosed
 	}
-	a.linger = seconds
 	return a.applyLinger()
 }
 
+// applyLinger sets a linger time of zero while bytes are unsent, so that the peer gets a reset and no end of file even if the
+// process is killed. The caller must not hold the loop's lock, since the adopted connection may rest on one of that loop's.
 func (a *Adopted) applyLinger() error {
+	a.lingering.Lock()
+	defer a.lingering.Unlock()
+	a.loop.mu.Lock()
 	seconds := a.linger
 	if a.hasUnsent {
 		seconds = 0
 	}
+	a.loop.mu.Unlock()
+	if seconds == a.appliedLinger {
+		return nil
+	}
+	a.appliedLinger = seconds
 	return setOption(a.conn, func(c tcpOptions) error { return c.SetLinger(seconds) })
 }
 

@@ -5,36 +5,19 @@ import (
 	"net"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/duet/duet/libos/internal/nonblock"
 	"github.com/duet/duet/libos/internal/shm"
 )
 
-// A TCPConn has those methods of [net.TCPConn] that do not get round its Read and Write.
-type TCPConn interface {
-	net.Conn
-	CloseRead() error
-	CloseWrite() error
-	SetKeepAlive(bool) error
-	SetKeepAliveConfig(net.KeepAliveConfig) error
-	SetKeepAlivePeriod(time.Duration) error
-	SetLinger(seconds int) error
-	SetNoDelay(bool) error
-	SetReadBuffer(bytes int) error
-	SetWriteBuffer(bytes int) error
-}
-
 // A Conn is a kernel connection within this machine. While it is busy and its peer
 // is a Duet program, its bytes go through shared memory. A stream that was reset never ends in [io.EOF].
 type Conn struct {
-	kernelConn
+	shm.Conn
 	socket nonblock.SharedSocket
 	// Each is held for a whole call, as package net holds its own.
 	reading, writing sync.Mutex
 }
-
-type kernelConn = TCPConn
 
 // IsLocal reports whether the far end of a connection is on this machine.
 func IsLocal(c *net.TCPConn) bool {
@@ -45,7 +28,8 @@ func IsLocal(c *net.TCPConn) bool {
 
 // NewConn takes over a connection on network that has just been opened.
 func NewConn(kernel *net.TCPConn, network string, group *shm.Group) *Conn {
-	c := &Conn{kernelConn: kernel}
+	c := new(Conn)
+	c.Conn = shm.Conn{TCPConn: kernel, Shared: &c.socket.Shared}
 	c.socket.Init(kernel, network, group)
 	return c
 }
@@ -61,13 +45,13 @@ func Wrap(c net.Conn, network string, group *shm.Group) net.Conn {
 // Unwrap returns the kernel's connection in place of one that [Wrap] has made, and that has not been used.
 func Unwrap(c net.Conn) net.Conn {
 	if wrapped, ok := c.(*Conn); ok {
-		return wrapped.kernelConn
+		return wrapped.TCPConn
 	}
 	return c
 }
 
 // Socket returns what Read and Write use, for a caller that takes their place.
-func Socket(c *Conn) *nonblock.SharedSocket { return &c.socket }
+func (c *Conn) Socket() *nonblock.SharedSocket { return &c.socket }
 
 // Stream implements [nonblock.Provider].
 func (c *Conn) Stream() nonblock.Stream { return &c.socket }
@@ -94,52 +78,16 @@ func (c *Conn) ReadFrom(r io.Reader) (n int64, err error) {
 	}
 	_, isFile := source.(*os.File)
 	c.writing.Lock()
-	if !isFile || c.socket.Shared.Paired() {
+	if !isFile || c.Shared.Paired() {
 		c.writing.Unlock()
 		return io.Copy(struct{ io.Writer }{c}, r) // hides this method from io.Copy
 	}
 	defer c.writing.Unlock()
-	c.socket.Shared.WriteCarrier(func() int64 {
-		n, err = c.kernelConn.(io.ReaderFrom).ReadFrom(r)
+	c.Shared.WriteCarrier(func() int64 {
+		n, err = c.TCPConn.(io.ReaderFrom).ReadFrom(r)
 		return n
 	})
 	return n, err
-}
-
-// Close implements [net.Conn].
-func (c *Conn) Close() error {
-	c.socket.Shared.Close()
-	return c.kernelConn.Close()
-}
-
-// CloseRead is that of [net.TCPConn].
-func (c *Conn) CloseRead() error {
-	c.socket.Shared.CloseRead()
-	return c.kernelConn.CloseRead()
-}
-
-// CloseWrite is that of [net.TCPConn].
-func (c *Conn) CloseWrite() error {
-	c.socket.Shared.CloseWrite()
-	return c.kernelConn.CloseWrite()
-}
-
-// SetDeadline implements [net.Conn].
-func (c *Conn) SetDeadline(t time.Time) error {
-	defer c.socket.Shared.DeadlineSet(t, true, true)
-	return c.kernelConn.SetDeadline(t)
-}
-
-// SetReadDeadline implements [net.Conn].
-func (c *Conn) SetReadDeadline(t time.Time) error {
-	defer c.socket.Shared.DeadlineSet(t, true, false)
-	return c.kernelConn.SetReadDeadline(t)
-}
-
-// SetWriteDeadline implements [net.Conn].
-func (c *Conn) SetWriteDeadline(t time.Time) error {
-	defer c.socket.Shared.DeadlineSet(t, false, true)
-	return c.kernelConn.SetWriteDeadline(t)
 }
 
 // A Listener is a kernel listener whose Accept applies [Wrap].

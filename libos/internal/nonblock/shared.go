@@ -16,6 +16,9 @@ type SharedSocket struct {
 	readOrWait func(fd uintptr) bool
 }
 
+// BeforeSharing is replaced in a program that `duet go` has built, where a socket may have a stream already.
+var BeforeSharing = func(fd int) {}
+
 // Init wraps c, on which nothing has been read or written. Its errors name the network.
 func (s *SharedSocket) Init(c *net.TCPConn, network string, group *shm.Group) {
 	s.init(c, network)
@@ -27,6 +30,7 @@ func (s *SharedSocket) Init(c *net.TCPConn, network string, group *shm.Group) {
 	}
 	socket := -1
 	_ = s.raw.Control(func(fd uintptr) { socket = int(fd) }) // if it is closed, so is every later call
+	BeforeSharing(socket)
 	s.Shared.Init(shm.KernelSocket(socket), group)
 }
 

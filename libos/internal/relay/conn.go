@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/duet/duet/libos/internal/loopback"
 	"github.com/duet/duet/libos/internal/nonblock"
 	"github.com/duet/duet/libos/internal/shm"
 	"github.com/duet/duet/tcpip"
@@ -29,7 +28,7 @@ type Conn struct {
 	hop  hop
 	// raw is only for asking about the socket. The other two stand in front of it.
 	raw    *net.TCPConn
-	kernel loopback.TCPConn
+	kernel shm.TCPConn
 	socket socket
 	shared *shm.Stream // nil unless the peer is on this machine
 

@@ -43,10 +43,10 @@ func (k *Link) Listeners() (list []inspect.Socket) {
 }
 
 // Conns yields the connections in lists, each valid until the next. Addresses, states
-// and queues are the kernel's, and the figures of TCP are the hop's. Those in shared memory are left to their group.
+// and queues are the kernel's, and the figures of TCP are the hop's.
 func (k *Link) Conns(yield func([]inspect.Socket) bool) {
 	list, infos := make([]inspect.Socket, engine.DescribeBatch), make([]inspect.TCPInfo, engine.DescribeBatch)
-	for conns := range slices.Chunk(slices.DeleteFunc(k.conns(), (*Conn).isPaired), engine.DescribeBatch) {
+	for conns := range slices.Chunk(k.conns(), engine.DescribeBatch) {
 		for i, c := range conns {
 			list[i] = c.describe(&infos[i])
 		}

@@ -53,8 +53,7 @@ func (k *Link) newConn(kernel *net.TCPConn, network string, opener side) (*Conn,
 	c := &Conn{link: k, raw: kernel}
 	if loopback.IsLocal(kernel) {
 		local := loopback.NewConn(kernel, network, k.streams)
-		socket := loopback.Socket(local)
-		c.kernel, c.socket, c.shared = local, socket, &socket.Shared
+		c.kernel, c.socket, c.shared = local, local.Socket(), local.Shared
 	} else {
 		c.kernel, c.socket = kernel, nonblock.NewSocket(kernel, network)
 	}

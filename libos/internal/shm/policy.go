@@ -18,6 +18,12 @@ const (
 	pairingWindows = 6
 )
 
+var eager bool
+
+// BeEager makes every stream pair as soon as it can, and open its ring whether or not that pays, so that
+// other people's test suites use shared memory. It must come before any stream.
+func BeEager() { eager = true }
+
 // A pace follows how often one direction of a carrier moves bytes.
 type pace struct {
 	calls, busyWindows uint8
@@ -28,7 +34,7 @@ type pace struct {
 func (p *pace) count() bool {
 	p.calls++
 	if p.calls < windowCalls {
-		return false
+		return eager
 	}
 	now := clock()
 	if now-p.windowBegan < busyWindow {
@@ -68,6 +74,9 @@ func (o *opener) sealed() {
 
 // shouldOpen is asked after each read of the carrier.
 func (o *opener) shouldOpen(busy bool) bool {
+	if eager {
+		return true
+	}
 	if o.skips > 0 {
 		o.skips--
 		return false

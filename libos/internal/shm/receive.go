@@ -109,7 +109,7 @@ func (s *Stream) readCarrier(m *sharedMemory, p []byte, peek bool) (int, error) 
 	if in.pace.count() && m == nil {
 		s.seek()
 	}
-	if m != nil && !in.shut && in.opener.shouldOpen(in.pace.isBusy()) && m.reader.Open() {
+	if m != nil && !in.shut && !s.detached && in.opener.shouldOpen(in.pace.isBusy()) && m.reader.Open() {
 		in.onRing, in.next = true, tryAgain
 		theSweeper.add(s)
 	}
@@ -163,8 +163,7 @@ func (s *Stream) sealIncoming() {
 	}
 }
 
-// CloseRead must come before that of the carrier.
-func (s *Stream) CloseRead() {
+func (s *Stream) closeRead() {
 	s.in.mu.Lock()
 	s.in.shut = true
 	s.in.mu.Unlock()

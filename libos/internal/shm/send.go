@@ -89,8 +89,7 @@ func (s *Stream) sealOutgoing() {
 	}
 }
 
-// CloseWrite must come before that of the carrier.
-func (s *Stream) CloseWrite() {
+func (s *Stream) closeWrite() {
 	s.out.mu.Lock()
 	s.out.shut = true
 	if m := s.shared.Load(); m != nil {

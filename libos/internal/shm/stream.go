@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/duet/duet/libos/internal/shm/ring"
@@ -42,7 +43,7 @@ type Stream struct {
 
 	// shared is set from pairing until Close. It changes under both the receiver's lock and the sender's.
 	shared atomic.Pointer[sharedMemory]
-	// detached says that the stream will never pair again. It changes under both locks too.
+	// detached says that the stream will never pair, or open its ring, again. It changes under both locks too.
 	detached bool
 	seeker   seeker
 	swept    atomic.Bool // the sweeper has it on its list
@@ -121,29 +122,42 @@ func (s *Stream) interrupt(reader, writer bool) {
 	}
 }
 
+// Shutdown must come before shutdown(2) on the carrier.
+func (s *Stream) Shutdown(how int) {
+	if how == syscall.SHUT_RD || how == syscall.SHUT_RDWR {
+		s.closeRead()
+	}
+	if how == syscall.SHUT_WR || how == syscall.SHUT_RDWR {
+		s.closeWrite()
+	}
+}
+
 // Close must come before the carrier is closed. The peer can still read what was
 // written. If bytes are unread, the connection is reset, as it is by Linux (RFC 2525 section 2.17).
 func (s *Stream) Close() { _ = s.detach(true) }
 
 // Release leaves the connection to the carrier for good, so that others may use
-// that directly. If bytes are unread in the memory, it fails with [ErrUnread] instead.
+// that directly. If bytes are unread in the memory, it fails with [ErrUnread].
+// No more bytes then enter the memory, so a call after they have been read succeeds.
 func (s *Stream) Release() error { return s.detach(false) }
 
 func (s *Stream) detach(discard bool) error {
 	s.lock()
 	m := s.shared.Load()
+	s.detached = true
+	if m != nil {
+		m.writer.End()
+	}
 	if m != nil && s.in.onRing && (!m.reader.Seal() || m.reader.Unread() > 0) {
 		if !discard {
 			s.unlock()
+			s.interrupt(false, true)
 			return ErrUnread
 		}
 		s.in.failed = net.ErrClosed // the carrier's next bytes would leave a hole
 		s.carrier.ResetOnClose()
 	}
-	if m != nil {
-		m.writer.End()
-	}
-	s.detached, s.in.onRing, s.in.next, s.out.full = true, false, awaitCarrier, false
+	s.in.onRing, s.in.next, s.out.full = false, awaitCarrier, false
 	s.shared.Store(nil)
 	s.unlock()
 	s.seeker.stop()

@@ -35,7 +35,7 @@ type conn struct {
 
 func wrap(c net.Conn) *conn {
 	wrapped := loopback.NewConn(c.(*net.TCPConn), "tcp", new(shm.Group))
-	return &conn{Conn: wrapped, stream: &loopback.Socket(wrapped).Shared}
+	return &conn{Conn: wrapped, stream: wrapped.Shared}
 }
 
 func (c *conn) Read(p []byte) (int, error) {

@@ -13,6 +13,8 @@ const (
 	// A ring that has used more than keptBytes gives its pages back after so many quiet sweeps.
 	keptBytes  = 16 << 10
 	trimSweeps = 100
+	// trimRetry is how soon the sweeper returns to such a ring that still held bytes.
+	trimRetry = 2 * time.Second
 )
 
 // A sweeper visits the streams that have used a ring lately, so that reads and writes need no clock.
@@ -30,6 +32,7 @@ type sweepState struct {
 	wasOpen  bool
 	progress [2]uint32
 	unread   bool
+	retry    *time.Timer
 	quiet    int // sweeps since the peer last read
 }
 
@@ -74,9 +77,24 @@ func (s *Stream) sweep() (again bool) {
 	writing, stalled := m.sweepOutgoing()
 	again = reading || writing
 	s.swept.Store(again)
+	if !again && m.writer.Touched() > keptBytes {
+		s.sweepLater(&m.sweep)
+	}
 	s.unlock()
 	s.interrupt(false, stalled)
 	return again
+}
+
+func (s *Stream) sweepLater(state *sweepState) {
+	if state.retry != nil {
+		state.retry.Reset(trimRetry)
+		return
+	}
+	state.retry = time.AfterFunc(trimRetry, func() {
+		s.out.mu.Lock()
+		defer s.out.mu.Unlock()
+		theSweeper.add(s)
+	})
 }
 
 // sweepIncoming seals a ring that has not been read since the last sweep. That also ends the reader's watch.

@@ -47,6 +47,8 @@ const (
 	OpReleaseDirect Op = "yield"   // The program has closed its direct link.
 	OpAuto          Op = "auto"    // It says whether netd may order switches as the load changes.
 
+	OpPair Op = "pair" // It asks for memory to share with the program at the far end of a connection.
+
 	OpRegisterMemory Op = "entrust" // It has the descriptors of the program's connection memory, which replace any earlier ones.
 	OpReport         Op = "report"  // It comes from a finisher, and the answer is its next order.
 
@@ -84,6 +86,7 @@ type Request struct {
 	// Port is the subject of the port operations. For OpReturn its number is a block's first.
 	Port Port `json:"port,omitzero"`
 
+	Pair         *Pair         `json:"pair,omitzero"`
 	Subscription *Subscription `json:"interest,omitzero"`
 	JoinID       uint64        `json:"join_id,omitzero"`
 	Report       *FinishReport `json:"report,omitzero"`
@@ -191,6 +194,8 @@ type Welcome struct {
 	AnswersJoins bool `json:"answers_joins,omitzero"`
 	// Finishes says that netd takes OpRegisterMemory and OpLeave.
 	Finishes bool `json:"finishes,omitzero"`
+	// Served, if netd takes OpPair, has the addresses that its programs may have.
+	Served []AddrRange `json:"served,omitzero"`
 	// Inherited is how many descriptors of a predecessor's connection memory follow those of the queues.
 	Inherited int `json:"inherited,omitzero"`
 	// Dedicated tells a finisher that the addresses are its own.

@@ -65,6 +65,9 @@ func (w *Writer) publishCarrier(sent uint32) {
 // ReportCarrier follows each write to the carrier, in case the reader has opened the ring meanwhile.
 // The ring cannot be opened before the first, since the counts wrap and so zero is no safe guess.
 func (w *Writer) ReportCarrier(carrierSent uint32) {
+	if w.ended {
+		return
+	}
 	w.store(carrierAllAt, carrierSent)
 	if w.Unread() == 0 {
 		w.publishCarrier(carrierSent)

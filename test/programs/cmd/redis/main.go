@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"flag"
 
 	"github.com/redis/go-redis/v9"
@@ -14,14 +15,17 @@ import (
 var (
 	server   = flag.String("server", "", "the `address` of Redis")
 	password = flag.String("password", "", "the server's password")
+	useTLS   = flag.Bool("tls", true, "use TLS")
 )
 
 func main() { load.Main(run) }
 
-func run() error {
-	config, err := load.TLS()
-	if err != nil {
-		return err
+func run() (err error) {
+	var config *tls.Config
+	if *useTLS {
+		if config, err = load.TLS(); err != nil {
+			return err
+		}
 	}
 	// Without retries, every failure of a connection shows.
 	pool := redis.NewClient(&redis.Options{

@@ -1,0 +1,63 @@
+package shm
+
+import (
+	"net"
+	"syscall"
+	"time"
+)
+
+// A TCPConn has those methods of [net.TCPConn] that do not get round its Read and Write.
+type TCPConn interface {
+	net.Conn
+	CloseRead() error
+	CloseWrite() error
+	SetKeepAlive(bool) error
+	SetKeepAliveConfig(net.KeepAliveConfig) error
+	SetKeepAlivePeriod(time.Duration) error
+	SetLinger(seconds int) error
+	SetNoDelay(bool) error
+	SetReadBuffer(bytes int) error
+	SetWriteBuffer(bytes int) error
+}
+
+// A Conn tells a stream of the calls on its carrier that it must know of. A type that embeds it must replace Read and Write.
+type Conn struct {
+	TCPConn
+	Shared *Stream
+}
+
+// Close implements [net.Conn].
+func (c *Conn) Close() error {
+	c.Shared.Close()
+	return c.TCPConn.Close()
+}
+
+// CloseRead is that of [net.TCPConn].
+func (c *Conn) CloseRead() error {
+	c.Shared.Shutdown(syscall.SHUT_RD)
+	return c.TCPConn.CloseRead()
+}
+
+// CloseWrite is that of [net.TCPConn].
+func (c *Conn) CloseWrite() error {
+	c.Shared.Shutdown(syscall.SHUT_WR)
+	return c.TCPConn.CloseWrite()
+}
+
+// SetDeadline implements [net.Conn].
+func (c *Conn) SetDeadline(t time.Time) error {
+	defer c.Shared.DeadlineSet(t, true, true)
+	return c.TCPConn.SetDeadline(t)
+}
+
+// SetReadDeadline implements [net.Conn].
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	defer c.Shared.DeadlineSet(t, true, false)
+	return c.TCPConn.SetReadDeadline(t)
+}
+
+// SetWriteDeadline implements [net.Conn].
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	defer c.Shared.DeadlineSet(t, false, true)
+	return c.TCPConn.SetWriteDeadline(t)
+}
