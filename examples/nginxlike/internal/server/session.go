@@ -114,7 +114,7 @@ func (s *session) origin() proxy.Origin {
 // return the kernel's connections.
 func isOnDuet(c net.Conn) bool {
 	_, tcp := c.(libos.TCPConn)
-	_, kernels := c.(*net.TCPConn)
+	_, kernels := c.(io.ReaderFrom) // only those can use sendfile
 	return tcp && !kernels
 }
 
