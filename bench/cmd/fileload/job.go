@@ -100,16 +100,14 @@ func (j job) run(s store) (sample measure.Sample, err error) {
 	}
 	requests := make([]request, *workers)
 	for i := range requests {
-		if requests[i], err = j.newWorker(s, shared); err != nil {
+		requests[i], err = j.newWorker(s, shared)
+		if err != nil {
 			return sample, err
 		}
 	}
 	order := make([]int32, j.items)
 	for i := range order {
 		order[i] = int32(i)
-	}
-	if !j.inOrder {
-		rand.Shuffle(len(order), func(a, b int) { order[a], order[b] = order[b], order[a] })
 	}
 	var stop atomic.Bool
 	goOn := func(done int) bool { return done < (j.items+*workers-1) / *workers }
@@ -124,6 +122,9 @@ func (j job) run(s store) (sample measure.Sample, err error) {
 	}
 	if err != nil {
 		return sample, err
+	}
+	if !j.inOrder {
+		rand.Shuffle(len(order), func(a, b int) { order[a], order[b] = order[b], order[a] })
 	}
 	var count int64
 	sample, err = measure.Timed(func() (err error) {

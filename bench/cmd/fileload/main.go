@@ -60,7 +60,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	if sample.Usage.ServerMemory, err = peakMemory(); err != nil {
+	sample.Usage.ServerMemory, err = peakMemory()
+	if err != nil {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(sample)

@@ -174,7 +174,7 @@ func (t *Table) scan(match func(Key) bool, do func(*shard, slot)) {
 	for n := range t.shards {
 		s := &t.shards[n]
 		s.mu.Lock()
-		for i := range slot(s.touched.Load()) {
+		for i := range s.touched.Load() {
 			if k := s.headers[i+1].key(); k.Owner != 0 && match(k) {
 				do(s, i+1)
 			}
