@@ -187,6 +187,8 @@ func (b bench) fateAs(frame, delivered []byte) label {
 	// A copy is made before the host gets the frame, but a redirect ends only with the device's round.
 	var got []nic.Frame
 	until(b.T, "the frame to reach one side", func() bool {
+		late, _ := b.host.Capture() // on the tc hook, a marker that another processor sent can overtake the frame
+		hostGot = hostGot || late != nil
 		got = received(b.T, b.link)
 		return hostGot || len(got) > 0
 	})

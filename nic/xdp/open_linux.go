@@ -104,7 +104,7 @@ func (o *opening) run() (err error) {
 	if err := o.filter.open(tables, dev, o.options); err != nil {
 		return err
 	}
-	if err := o.filter.inheritPorts(o.last); err != nil {
+	if err := o.inheritPorts(o.last); err != nil {
 		return err
 	}
 	o.network.ID, o.info = o.options.VLAN, nic.Info{MAC: dev.mac, MTU: dev.mtu}

@@ -180,7 +180,7 @@ func TestStoppedProgramLeavesChunksForTheHost(t *testing.T) {
 			return now[driver.DropRingFull]+now[driver.DropNoBuffer] > before[driver.DropRingFull]+before[driver.DropNoBuffer]
 		})
 		assert.Zero(t, l.Drops()[driver.DropNoBuffer])
-		assert.EqualValues(t, maxReceiveChunks/2, q.rx.producer.Load()-q.rx.next)
+		until(t, "the ring to be full with half of the chunks", func() bool { return q.rx.producer.Load()-q.rx.next == maxReceiveChunks/2 })
 		assert.GreaterOrEqual(t, len(received(t, l)), maxReceiveChunks/2)
 	}
 }
