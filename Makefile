@@ -58,8 +58,8 @@ test-programs: unmodified-programs ## test duet go at length: Caddy, nats-server
 	@$(GO) test -C bench -tags '$(TAGS)' -count=1 -run TestProgramCases ./internal/suite -bin '$(CURDIR)/bin'
 	@$(GO) test -count=1 -timeout 2h -v ./test/duetgo -all-modes -stdlib
 
-test-guest: ## run the tests that need a QEMU guest: PCI devices, and Linux as the other side
-	@$(GO) test -tags dpdk,guest -p 1 -count=1 -timeout 30m -v ./test/guest ./nvme/internal/interop ./nvme/internal/pci/emulated
+test-guest: ## run the tests that need a QEMU guest: PCI devices, virtual functions, and Linux as the other side (root)
+	@$(GO) test -tags dpdk,guest -p 1 -count=1 -timeout 90m -v ./test/guest ./nvme/internal/interop ./nvme/internal/pci/emulated
 
 lint: ## check formatting, and run go vet and golangci-lint
 	@command -v golangci-lint >/dev/null || { echo 'golangci-lint is not on PATH; install it from https://golangci-lint.run' >&2; exit 1; }
@@ -104,9 +104,10 @@ E2E = $(GO) test -tags '$(TAGS)' -count=1 -v -timeout 1h ./test/e2e
 bench-paths: ## goodput against Linux with loss and delay (root)
 	@$(E2E) -run '^$$' -bench Path -benchtime 1x -path-time 12s
 
-bench-faults: ## crashes, upgrades and switches under load (root)
+bench-faults: ## crashes, upgrades, switches and backups under load (root)
 	@$(E2E) -parallel 1 -run 'TestShared(Forwarder|Upgrades|Replacement|KeeperIsKilled)|TestSwitchingUnderLoad|TestDirectLinkFollowsTheLoad' \
 		-forwarder-kills 1000 -forwarder-stops 5 -keeper-kills 5 -upgrades 100 -replacements 100 -switches 150
+	@$(GO) test -count=1 -v ./ext4/snapshot -run UnderLoad -backups 100 -max-pause 100ms
 
 bench-endings: ## how soon idle peers hear that a program has ended, on each link (root)
 	@$(E2E) -parallel 1 -run 'TestEndingsOn(Local|DirectLinks)$$|TestSharedEndings$$' -endings 100 -prompt-endings

@@ -77,7 +77,8 @@ func run() (measure.Traffic, error) {
 	poller, err := unix.EpollCreate1(0)
 	conns := make([]connection, *connections)
 	for i := 0; i < len(conns) && err == nil; i++ {
-		if conns[i].fd, err = connect(); err == nil {
+		conns[i].fd, err = connect()
+		if err == nil {
 			err = unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, conns[i].fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(i)})
 		}
 	}

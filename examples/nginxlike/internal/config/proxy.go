@@ -40,7 +40,8 @@ func readProxy(t *table) Proxy {
 	}
 	for _, written := range t.list("upstreams") {
 		upstream := readUpstream(t, written)
-		if p.Upstreams = append(p.Upstreams, upstream); p.IsH2C() != (upstream.Scheme == H2C) {
+		p.Upstreams = append(p.Upstreams, upstream)
+		if p.IsH2C() != (upstream.Scheme == H2C) {
 			t.fail("upstreams", "only some of the upstreams are h2c://; make them all so, or none")
 		}
 	}
