@@ -25,7 +25,7 @@ func (w *Workspace) treeCases() []Case {
 			Main:  measure.Throughput, Others: []*measure.Metric{measure.CPUPerMB},
 			Targets: []report.Target{timesPeer(measure.Throughput, 1.0/3)},
 		},
-		pace:        pace{rounds: 6, turn: 4 * time.Second, fixed: true},
+		pace:        pace{rounds: 6, turn: 8 * time.Second, fixed: true},
 		Contestants: []Contestant{contestant("put"), contestant("get"), asPeer(contestant("mke2fs"))},
 	}}
 }
