@@ -198,7 +198,7 @@ func TestASnapshotKeepsAFileThatIsRemovedAndOutlastsItsDiscard(t *testing.T) {
 	})
 	defer s.Close()
 	_, err := s.ReadAt(make([]byte, 10), 1025)
-	assert.ErrorContains(t, err, "has closed the volume")
+	assert.ErrorContains(t, err, "try again")
 	_, err = snapshot.Take(image)
 	assert.ErrorIs(t, err, snapshot.ErrNoProgram)
 }

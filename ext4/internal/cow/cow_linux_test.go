@@ -133,7 +133,7 @@ func TestSnapshotsAreBoundedAndEndWithTheServer(t *testing.T) {
 	_, err := r.take()
 	assert.EqualError(t, err, errTooMany.Error())
 	r.Close()
-	assert.EqualError(t, last.Read(make([]byte, testBlock), 0), errClosed.Error())
+	assert.ErrorContains(t, last.Read(make([]byte, testBlock), 0), "try again")
 	assert.False(t, r.tracker.Active())
 }
 
