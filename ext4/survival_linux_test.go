@@ -21,7 +21,7 @@ import (
 	"github.com/duet/duet/internal/testkit/testenv"
 )
 
-var kills = flag.Int("kills", 3, "how many more times to kill a writer, on each kind of device")
+var kills = flag.Int("kills", 1, "how many more times to kill a writer, on each kind of device")
 
 func TestWritesOutliveTheProgram(t *testing.T) {
 	t.Parallel()

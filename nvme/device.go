@@ -211,7 +211,7 @@ func (d *Device) forget(q *Queue) {
 // Close waits for the calls and commands in progress, closes every queue and
 // releases the device. It does not flush: call Sync first.
 func (d *Device) Close() error {
-	devices.Of(d).Closing()
+	devices.Of(&d.inheritable).Closing()
 	d.inUse.Lock()
 	wasClosed := d.closed
 	d.closed = true

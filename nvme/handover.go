@@ -18,7 +18,7 @@ var errOwnDial = errors.New("only this program can reach the target, because it 
 
 // offerHandover records how the finisher of a volume on the device can reach it.
 func (d *Device) offerHandover(at location, ownDial bool) {
-	h := devices.Of(d)
+	h := devices.Of(&d.inheritable)
 	id, err := at.identify()
 	h.Name, h.Refusal = id.Name, err
 	if file, ok := d.driver.(block.Sharer); ok {
