@@ -115,11 +115,17 @@ func testPaths(t *testing.T, r mountRig, seed int) {
 func testLimits(t *testing.T, r mountRig) {
 	testenv.NeedRoot(t)
 	require.NoError(t, os.Mkdir(r.data, 0o755))
-	out := r.run(r.onVolume("limits"))
+	var log strings.Builder
+	cmd := r.onVolume("limits")
+	cmd.Env[len(cmd.Env)-1] += ";" + r.top + "/other=file:" + testdisk.Format(t, 4<<20, 1024) + "?readonly"
+	cmd.Stderr = &log
+	out, err := cmd.Output()
+	require.NoError(t, err, log.String())
 	for _, line := range []string{
 		"mmap: [no such device]\nmmap: [no such device]\n",
 		"socket: [operation not permitted]\n",
 		"above: [device or resource busy <nil> device or resource busy]\n",
+		"other volume: [invalid cross-device link read-only file system 1]\n",
 		"inotify: [operation not supported]\n",
 		"true fork/exec " + r.data + "/script: operation not supported: the executable is on a volume",
 		"the child's working directory is on a volume",
@@ -127,9 +133,9 @@ func testLimits(t *testing.T, r mountRig) {
 		"\nchild: [exit status 1]\nrelative child: [exit status 1]\n",
 		"allocations: [0]\n",
 	} {
-		assert.Contains(t, out, line)
+		assert.Contains(t, string(out), line)
 	}
-	assert.Equal(t, 1, strings.Count(out, "duet: mmap of a file on a volume"), out)
+	assert.Equal(t, 1, strings.Count(log.String(), "duet: mmap of a file on a volume"), log.String())
 	assert.Equal(t, "[] <nil>", namesIn(r.data))
 }
 

@@ -68,6 +68,11 @@ func transfers() {
 	show("writev")(vectored(SYS_WRITEV, fd, 0, []byte("ab"), nil, []byte("cde")), vectored(SYS_PWRITEV, fd, 8, []byte("x"), []byte("y")), contents("t"))
 	show("readv")(vectored(SYS_PREADV, fd, 1, a, nil, b), a, b, vectored(SYS_READV, fd, 0, a, b), vectored(SYS_READV, fd, 0, a), vectored(SYS_PREADV, fd, -2, a))
 	show("lseek")(call(SYS_LSEEK, fd, -3, 2), call(SYS_LSEEK, fd, 1, 1), call(SYS_LSEEK, fd, -99, 1), call(SYS_LSEEK, fd, 0, 9), call(SYS_LSEEK, fd, 0, 1))
+	const rwfDataSync, rwfAppend = 2, 16
+	withFlags := func(trap uintptr, offset, flags int) string {
+		return outcome(Syscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&Iovec{Base: &a[0], Len: 2})), 1, uintptr(offset), 0, uintptr(flags)))
+	}
+	show("flags")(withFlags(sysPreadv2, -1, 0), withFlags(sysPwritev2, 0, rwfAppend|rwfDataSync), withFlags(sysPwritev2, 0, 1<<30), call(SYS_LSEEK, fd, 0, 1), contents("t"))
 	copied := get(Dup(fd))
 	show("dup")(call(SYS_LSEEK, copied, 2, 0), call(SYS_LSEEK, fd, 0, 1), call(SYS_FCNTL, copied, F_SETFL, O_APPEND), Close(copied))
 	show("append")(second(Pwrite(fd, []byte("P"), 0)), call(SYS_LSEEK, fd, 0, 1), second(Write(fd, []byte("W"))), call(SYS_LSEEK, fd, 0, 1), contents("t"))

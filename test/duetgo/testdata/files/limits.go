@@ -21,6 +21,7 @@ func limits() {
 	}
 	show("socket")(second(net.Listen("unix", data+"/socket")))
 	show("above")(os.Rename(top, top+"2"), os.Mkdir(top+"3", 0o755), syscall.Rename(top+"3", top))
+	show("other volume")(os.Link(data+"/script", top+"/other/x"), os.WriteFile(data+"/../other/x", nil, 0o644), len(get(os.ReadDir(top+"/other"))))
 	show("inotify")(second(syscall.InotifyAddWatch(get(syscall.InotifyInit()), data, syscall.IN_CREATE)))
 
 	inDir, withFile := exec.Command("true"), exec.Command("true")
@@ -35,7 +36,7 @@ func limits() {
 
 	// Whatever a handler moved to the heap might hold a pointer to the stack.
 	fd := int(file.Fd())
-	show("allocations")(testing.AllocsPerRun(100, func() {
+	show("allocations")(testing.AllocsPerRun(100_000, func() {
 		var stat syscall.Stat_t
 		must(syscall.Fstat(fd, &stat))
 		get(syscall.Seek(fd, 0, 0))

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 )
 
-const sysRenameat2, sysCopyFileRange, sysStatx, sysSyncfs = 316, 326, 332, 306
+const sysRenameat2, sysCopyFileRange, sysStatx, sysSyncfs, sysPreadv2, sysPwritev2 = 316, 326, 332, 306, 327, 328
 
 func legacyCalls() {
 	one := func(trap uintptr, name string, second, third uintptr) string {
