@@ -85,7 +85,8 @@ func (f *doctorFlags) trialOptions(options doctor.Options) (trial doctor.TrialOp
 	}
 	if f.addr != "" {
 		trial.Flags = append(trial.Flags, "--addr", f.addr)
-		if trial.Network, err = netconf.Parse(netconf.Setting{Name: "--addr", Text: f.addr}, netconf.Setting{}, netconf.Setting{}); err != nil {
+		trial.Network, err = netconf.Parse(netconf.Setting{Name: "--addr", Text: f.addr}, netconf.Setting{}, netconf.Setting{})
+		if err != nil {
 			return trial, err
 		}
 	}

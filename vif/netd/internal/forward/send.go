@@ -21,10 +21,11 @@ func (f *Forwarder) sendWhole(q *Queue, p *checked) counter {
 	if p.segmentSize != 0 {
 		offload.SegmentSize, offload.PayloadStart = uint16(p.segmentSize), uint16(p.payloadStart)
 	}
-	if head, handled := f.stageLending(q, p, offload); head != nil {
+	switch head, handled := f.stageLending(q, p, offload); {
+	case head != nil:
 		f.finishChecksum(head, p.frame.Len(), p)
 		return forward
-	} else if handled {
+	case handled:
 		return dropLinkFull
 	}
 	out := f.nics[0].Stage(p.frame.Len(), offload)
