@@ -45,7 +45,8 @@ func Prepare(socket, memorySize int) (_ *End, err error) {
 	if !e.Remote.IsValid() || e.Local == e.Remote {
 		return nil, errNotLocal
 	}
-	if e.socket, err = identityOf(socket); err != nil {
+	e.socket, err = identityOf(socket)
+	if err != nil {
 		return nil, err
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
@@ -53,7 +54,8 @@ func Prepare(socket, memorySize int) (_ *End, err error) {
 		return nil, err
 	}
 	e.inbox, e.mailbox = pair[0], pair[1]
-	if e.proof, err = newProof(socket, e.mailbox); err != nil {
+	e.proof, err = newProof(socket, e.mailbox)
+	if err != nil {
 		unixmsg.CloseAll(pair[:])
 		return nil, err
 	}
