@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -16,37 +17,48 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/nettest"
 
+	"github.com/duet/duet/internal/operations/inspect"
 	"github.com/duet/duet/libos"
 	"github.com/duet/duet/libos/gnetrun"
 )
 
-// leaveTheLink returns once most of a run of messages has sent no frame.
-func leaveTheLink(t *testing.T, st *libos.Stack, exchange func()) {
-	const messages = 200
-	for began := time.Now(); ; require.Less(t, time.Since(began), patience) {
-		before := st.Stats().SentFrames
-		for range messages {
-			exchange()
+// keepBusyUntilShared returns once both ends of a connection are listed as having shared memory.
+// It sends bursts, since on a loaded machine round trips through netd are too slow to count as busy.
+func keepBusyUntilShared(t *testing.T, dir string, from, to net.Conn) {
+	const burst = 200
+	for began, ends := time.Now(), 0; ends < 2; {
+		require.Less(t, time.Since(began), patience)
+		for i := range burst {
+			_, err := from.Write([]byte{byte(i)})
+			require.NoError(t, err)
 		}
-		if st.Stats().SentFrames-before < messages/2 {
-			return
+		for i, got := 0, make([]byte, 1); i < burst; i++ {
+			_, err := io.ReadFull(to, got)
+			require.NoError(t, err)
+			require.Equal(t, byte(i), got[0])
+		}
+		ends = 0
+		for _, target := range inspect.Find(dir) {
+			_ = target.Sockets(func(list []inspect.Socket) error { // one that has ended lists nothing
+				for _, s := range list {
+					if end := from.LocalAddr().String(); s.SharedMemory && (s.Local.String() == end || s.Remote.String() == end) {
+						ends++
+					}
+				}
+				return nil
+			})
 		}
 	}
 }
 
-func pass(t *testing.T, from, to net.Conn) {
-	_, err := from.Write([]byte("ping"))
-	require.NoError(t, err)
-	got := make([]byte, 4)
-	_, err = io.ReadFull(to, got)
-	require.NoError(t, err)
-	require.Equal(t, "ping", string(got))
-}
-
+// An echoHandler writes short input a byte at a time, so that a burst makes its end busy too.
 type echoHandler struct{ gnet.BuiltinEventEngine }
 
 func (*echoHandler) OnTraffic(c gnet.Conn) gnet.Action {
-	_, _ = c.WriteTo(c)
+	input, _ := c.Next(-1)
+	for piece := range slices.Chunk(input, 1+len(input)/256) {
+		_, _ = c.Write(piece)
+	}
 	return gnet.None
 }
 
@@ -60,7 +72,7 @@ func TestProgramsOfOneNetdShareMemory(t *testing.T) {
 		require.NoError(t, err)
 		b, err = ln.Accept()
 		require.NoError(t, err)
-		leaveTheLink(t, client, func() { pass(t, a, b) })
+		keepBusyUntilShared(t, n.dir, a, b)
 		return a, b
 	}
 	t.Run("nettest", func(t *testing.T) {
@@ -93,7 +105,7 @@ func TestProgramsOfOneNetdShareMemory(t *testing.T) {
 			return err == nil
 		}, patience, pollStep)
 		defer c.Close()
-		leaveTheLink(t, client, func() { pass(t, c, c) })
+		keepBusyUntilShared(t, n.dir, c, c)
 		sent := make([]byte, 4*mib)
 		_, _ = rand.Read(sent)
 		go c.Write(sent) //nolint:errcheck // the read fails if it does
