@@ -14,7 +14,7 @@ import (
 	"github.com/duet/duet/nic/driver/multicast"
 )
 
-// SetFilter only lists the groups. The port is the stack's alone and has asked
+// SetFilter lists the groups. The port is the stack's alone and has usually asked
 // for all multicast, but a NIC denies that to a VF that it does not trust, often
 // silently. A device that has no list has no filter either.
 func (l *link) SetFilter(f nic.Filter) error {

@@ -60,9 +60,10 @@ type quirks struct {
 	maxMTU           int
 	segmentsOnlyIPv4 bool // A link offers segmentation for both families or for none.
 	needsTimers      bool
-	// started may add to the profile, and has the last word on Open.
+	// started may add to the profile, or fail Open.
 	started func(*port) error
-	// groupsListed, if not zero, says that the device ignores its list of groups while it is asked for all multicast, and how long the list may be.
+	// groupsListed, if not zero, is the longest list of groups. Such a device uses either its
+	// list or all multicast, so it is asked for the second only when the list is too short.
 	groupsListed int
 	// filtersVLANs asks for the VLAN filter even without a VLAN.
 	filtersVLANs bool
