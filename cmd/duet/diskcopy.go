@@ -70,7 +70,7 @@ func newDiskGet() *cobra.Command {
 				}
 				ctx, stop := untilSignal(cmd.Context())
 				defer stop()
-				return transfer{fsys, args[1], destination, info, cmd.ErrOrStderr()}.get(ctx)
+				return transfer{fsys, args[1], destination, info, cmd.ErrOrStderr()}.get(ctx, url)
 			})
 		},
 	}

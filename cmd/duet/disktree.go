@@ -55,8 +55,8 @@ func (t transfer) put(ctx context.Context, url string) error {
 	return t.run(ctx, c, filepath.Base(source), path.Base(name), old == nil)
 }
 
-// get copies a file or a tree out of the volume.
-func (t transfer) get(ctx context.Context) error {
+// get copies a file or a tree out of the volume at url.
+func (t transfer) get(ctx context.Context, url string) error {
 	name, destination := volumeName(t.inside), t.outside
 	old, _ := os.Stat(destination)
 	fromDir, toDir := name, destination
@@ -74,7 +74,7 @@ func (t transfer) get(ctx context.Context) error {
 		return err
 	}
 	defer to.Close()
-	c := &treecopy.Copier{From: treecopy.InVolume(t.fsys, fromDir), To: to, PartialName: ".duet-get.partial"}
+	c := &treecopy.Copier{From: treecopy.InVolume(t.fsys, fromDir), To: to, PartialName: ".duet-get.partial", Image: imageOf(url)}
 	c.Ignore = func(name string, _ fs.FileInfo) bool { return fromDir == "." && t.isEmptyLostAndFound(name) }
 	return t.run(ctx, c, path.Base(name), filepath.Base(destination), old == nil)
 }

@@ -100,6 +100,19 @@ func TestDiskPutGoesOnPastWhatItCannotCopy(t *testing.T) {
 	assert.Equal(t, []string{"last"}, namesIn(t, out), "neither the image itself nor an empty lost+found is copied")
 }
 
+func TestDiskGetDoesNotReplaceTheImage(t *testing.T) {
+	t.Parallel()
+	image := testdisk.Format(t, 8<<20, 1024)
+	dir, name := filepath.Split(image)
+	mustDisk(t, "text", "put", image, name)
+	_, err := runDisk(nil, "get", image, name, dir)
+	assert.ErrorContains(t, err, "would replace the disk itself")
+	output, err := runDisk(nil, "get", image, "/", dir)
+	assert.ErrorContains(t, err, "1 name could not be copied")
+	assert.Contains(t, output, "would replace the disk itself")
+	assert.Equal(t, "text", mustDisk(t, "", "get", image, name))
+}
+
 func TestDiskGetWritesNothingOutsideItsDestination(t *testing.T) {
 	t.Parallel()
 	image, parent := testdisk.Format(t, 8<<20, 1024, "-O", "^metadata_csum"), t.TempDir()

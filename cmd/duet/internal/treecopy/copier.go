@@ -22,6 +22,9 @@ import (
 // workers is how many directories are copied at once, which hides the time that a drive takes to answer.
 const workers = 8
 
+// ownerMay is the mode of a new directory until all that is in it has been copied.
+const ownerMay = 0o700
+
 // A refusal is a reason to leave one name out and go on.
 type refusal string
 
@@ -32,6 +35,7 @@ const (
 	errLoop     = refusal("the directory has another name too")
 	errSpecial  = refusal("pipes, sockets and devices are not copied")
 	errInTheWay = refusal("only one of the source and the destination is a directory; remove the destination first")
+	errImage    = refusal("the copy would replace the disk itself; choose another destination")
 )
 
 // A Copier copies from one tree to another. Its functions are called concurrently, and none may be nil.
@@ -39,6 +43,8 @@ type Copier struct {
 	From, To Tree
 	// PartialName is what a file is called until it is complete, if it replaces another.
 	PartialName string
+	// Image, if it is not nil, is the file that holds From. It is never replaced.
+	Image fs.FileInfo
 	// Ignore chooses the files that are not meant to be copied.
 	Ignore func(name string, info fs.FileInfo) bool
 	// Progress is told of the bytes as they are copied.
@@ -80,6 +86,10 @@ func (c *Copier) CopyFile(ctx context.Context, from string, info fs.FileInfo, to
 func (c *Copier) CopyTree(ctx context.Context, top fs.FileInfo) error {
 	c.seen, c.firstNames = map[inodeID]bool{}, map[inodeID]string{}
 	if top != nil {
+		// Its mode may be all that keeps others from the files in it.
+		if err := c.judge(".", c.To.Chmod(".", ownerMay)); err != nil {
+			return err
+		}
 		c.directories = append(c.directories, c.describe(".", top))
 	}
 	c.group, ctx = errgroup.WithContext(ctx)
@@ -199,7 +209,6 @@ func (c *Copier) copyEntry(ctx context.Context, here directoryPair, name string,
 }
 
 func (c *Copier) makeDirectory(parent Tree, s source, name string) error {
-	const ownerMay = 0o700
 	err := parent.Mkdir(s.name, ownerMay)
 	if errors.Is(err, fs.ErrExist) {
 		var old fs.FileInfo
@@ -240,5 +249,5 @@ func (c *Copier) copyOrLink(ctx context.Context, here directoryPair, s source, n
 }
 
 func (c *Copier) pair(from, to Tree) directoryPair {
-	return directoryPair{from: from, to: to, partialName: c.PartialName, progress: c.Progress}
+	return directoryPair{from: from, to: to, partialName: c.PartialName, image: c.Image, progress: c.Progress}
 }

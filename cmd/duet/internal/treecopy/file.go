@@ -20,6 +20,7 @@ var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 type directoryPair struct {
 	from, to    Tree
 	partialName string
+	image       fs.FileInfo
 	progress    func(bytes int)
 }
 
@@ -53,8 +54,12 @@ func (d directoryPair) replace(name string, create func(name string) error) erro
 	if err := create(name); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if old, err := d.to.Lstat(name); err == nil && old.IsDir() {
+	switch old, err := d.to.Lstat(name); {
+	case err != nil:
+	case old.IsDir():
 		return errInTheWay
+	case os.SameFile(old, d.image):
+		return errImage
 	}
 	_ = d.to.Remove(d.partialName) // left by a copy that was killed
 	err := create(d.partialName)
