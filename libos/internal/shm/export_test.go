@@ -25,3 +25,6 @@ func (s *Stream) UseMemory(f func([]byte)) {
 		f(m.mapping)
 	}
 }
+
+// SealRing does what the sweeper does to an incoming ring that is not being read.
+func (s *Stream) SealRing() { s.sealIncoming() }

@@ -53,6 +53,10 @@ func (s *Stream) read(m *sharedMemory, p []byte, peek bool) (int, error) {
 	switch {
 	case !ok:
 		return 0, s.failRead(m)
+	case !pending.Open && pending.Buffered == 0: // all the rest is the carrier's, whether it is owed or not
+		in.onRing = false
+		in.opener.sealed()
+		return s.readCarrier(m, p, peek)
 	case pending.Owed > 0:
 		return s.readOwed(m, p[:min(len(p), pending.Owed)], peek)
 	case pending.Buffered > 0:
@@ -68,13 +72,9 @@ func (s *Stream) read(m *sharedMemory, p []byte, peek bool) (int, error) {
 			}
 		}
 		return n, nil
-	case pending.Open:
-		in.next = awaitRing
-		return 0, syscall.EAGAIN
 	}
-	in.onRing = false
-	in.opener.sealed()
-	return s.readCarrier(m, p, peek)
+	in.next = awaitRing
+	return 0, syscall.EAGAIN
 }
 
 // readOwed reads bytes that the writer gave to the carrier before it saw the ring open.

@@ -78,7 +78,8 @@ func paired(t testing.TB) (a, b *conn) {
 
 // leaveInRing returns once text, and nothing else, is unread in the ring.
 func leaveInRing(t *testing.T, from, to *conn, text []byte) {
-	for {
+	for began := time.Now(); ; {
+		require.Less(t, time.Since(began), patience)
 		to.stream.OpenRing()
 		_, err := from.Write(text)
 		require.NoError(t, err)
@@ -148,6 +149,15 @@ func TestABusyConnectionLeavesTheKernelByItself(t *testing.T) {
 		_, _ = a.Conn.Write(message)
 		_, _ = b.Conn.Read(message)
 	}))
+}
+
+func TestAReaderThatNeverWaitsReopensItsRing(t *testing.T) {
+	a, b := paired(t)
+	leaveInRing(t, a, b, []byte("one"))
+	_, err := io.ReadFull(b, make([]byte, 3))
+	require.NoError(t, err)
+	b.stream.SealRing()
+	leaveInRing(t, a, b, []byte("two"))
 }
 
 func TestAPeerThatIsNotDuetSeesPlainTCP(t *testing.T) {
