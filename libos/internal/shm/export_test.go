@@ -28,3 +28,10 @@ func (s *Stream) UseMemory(f func([]byte)) {
 
 // SealRing does what the sweeper does to an incoming ring that is not being read.
 func (s *Stream) SealRing() { s.sealIncoming() }
+
+// WriterInterrupted reports whether the writer's next wait would end at once.
+func (s *Stream) WriterInterrupted() bool {
+	thePoller.mu.Lock()
+	defer thePoller.mu.Unlock()
+	return s.shared.Load().writeWatch.interrupted
+}

@@ -226,6 +226,27 @@ func TestReleaseLosesNothing(t *testing.T) {
 	exchange(t, loopback.Unwrap(b.Conn), a, "three")
 }
 
+// filled returns a connection on which a's last write has found the ring full.
+func filled(t *testing.T) (a, b *conn) {
+	for began := time.Now(); ; {
+		require.Less(t, time.Since(began), patience)
+		a, b = paired(t)
+		leaveInRing(t, a, b, []byte("x"))
+		_, err := a.stream.Write(make([]byte, ring.Size))
+		require.NoError(t, err)
+		if unread, _ := b.stream.Buffered(); unread == ring.Size {
+			return a, b
+		}
+	}
+}
+
+// The poller does not give up on such a writer for as long as other connections keep it busy.
+func TestAWriterIsWokenWhenTheReaderSealsAFullRing(t *testing.T) {
+	a, b := filled(t)
+	b.stream.SealRing()
+	require.Eventually(t, a.stream.WriterInterrupted, patience, time.Millisecond)
+}
+
 func TestAFullRingOverflowsIntoTheKernel(t *testing.T) {
 	a, b := paired(t)
 	leaveInRing(t, a, b, []byte("x"))

@@ -74,14 +74,16 @@ func (s *Stream) sweep() (again bool) {
 		return false
 	}
 	reading := m.sweepIncoming(&s.in)
-	writing, stalled := m.sweepOutgoing()
+	writing, draining := m.sweepOutgoing()
+	// A writer watches only the reader's position, so it would not notice a seal.
+	waitsInVain := s.out.full && !draining
 	again = reading || writing
 	s.swept.Store(again)
 	if !again && m.writer.Touched() > keptBytes {
 		s.sweepLater(&m.sweep)
 	}
 	s.unlock()
-	s.interrupt(false, stalled)
+	s.interrupt(false, waitsInVain)
 	return again
 }
 
@@ -106,7 +108,8 @@ func (m *sharedMemory) sweepIncoming(in *receiver) (open bool) {
 }
 
 // sweepOutgoing seals a ring whose reader has stalled, and may be dead, and frees the pages of one that has long been quiet.
-func (m *sharedMemory) sweepOutgoing() (again, stalled bool) {
+// A ring is draining while it is open and holds bytes.
+func (m *sharedMemory) sweepOutgoing() (again, draining bool) {
 	last, w := &m.sweep, m.writer
 	progress, unread := w.Progress(), w.Unread() > 0 && w.IsOpen()
 	last.quiet++
@@ -114,12 +117,12 @@ func (m *sharedMemory) sweepOutgoing() (again, stalled bool) {
 		last.quiet = 0
 	} else if unread && last.unread {
 		w.Seal()
-		stalled = true
+		unread = false
 	}
 	last.progress, last.unread = progress, unread
 	large := w.Touched() > keptBytes
 	if large && last.quiet >= trimSweeps {
 		w.Trim(freePages)
 	}
-	return unread || large && last.quiet < trimSweeps, stalled
+	return unread || large && last.quiet < trimSweeps, unread
 }
