@@ -38,7 +38,16 @@ func Add(fd int, group *shm.Group) {
 	atomic.StoreUint32(&Marks[fd], 1)
 }
 
+// streamOf returns nil unless the descriptor is followed.
 func streamOf(fd int) *shm.Stream {
+	if s := lastStreamOf(fd); s != nil && atomic.LoadUint32(&Marks[fd]) != 0 {
+		return s
+	}
+	return nil
+}
+
+// lastStreamOf also finds a stream that has been released.
+func lastStreamOf(fd int) *shm.Stream {
 	if uint(fd) >= MaxDescriptors {
 		return nil
 	}
@@ -62,13 +71,13 @@ func Release(fd int) bool {
 	if s.Release() != nil {
 		return false
 	}
-	forget(fd)
+	atomic.StoreUint32(&Marks[fd], 0) // Await still needs the stream
 	return true
 }
 
 // Await comes before package net waits in the netpoller. If it reports true, the call should be tried again instead.
 func Await(fd int, writing bool) bool {
-	switch s := streamOf(fd); {
+	switch s := lastStreamOf(fd); {
 	case s == nil:
 		return false
 	case writing:

@@ -136,6 +136,9 @@ func (s *Stream) AwaitRead() bool {
 	s.in.mu.Lock()
 	step, m := s.in.next, s.shared.Load()
 	if step != awaitRing {
+		if m == nil { // after Release, the next read may go round the stream
+			s.in.next = awaitCarrier
+		}
 		s.in.mu.Unlock()
 		return step == tryAgain
 	}

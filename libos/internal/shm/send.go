@@ -73,7 +73,8 @@ func (s *Stream) WriteCarrier(write func() int64) {
 func (s *Stream) AwaitWrite() bool {
 	s.out.mu.Lock()
 	m := s.shared.Load()
-	if full := s.out.full; !full || !m.writer.IsOpen() {
+	if full := s.out.full; !full || m == nil || !m.writer.IsOpen() {
+		s.out.full = full && m != nil // after Release, the next write may go round the stream
 		s.out.mu.Unlock()
 		return full
 	}

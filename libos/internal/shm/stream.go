@@ -139,6 +139,7 @@ func (s *Stream) Close() { _ = s.detach(true) }
 // Release leaves the connection to the carrier for good, so that others may use
 // that directly. If bytes are unread in the memory, it fails with [ErrUnread].
 // No more bytes then enter the memory, so a call after they have been read succeeds.
+// A reader or writer that the ring has just refused must still call its Await method, which has it try the carrier.
 func (s *Stream) Release() error { return s.detach(false) }
 
 func (s *Stream) detach(discard bool) error {
@@ -157,7 +158,10 @@ func (s *Stream) detach(discard bool) error {
 		s.in.failed = net.ErrClosed // the carrier's next bytes would leave a hole
 		s.carrier.ResetOnClose()
 	}
-	s.in.onRing, s.in.next, s.out.full = false, awaitCarrier, false
+	s.in.onRing = false
+	if s.in.next == awaitRing {
+		s.in.next = tryAgain
+	}
 	s.shared.Store(nil)
 	s.unlock()
 	s.seeker.stop()

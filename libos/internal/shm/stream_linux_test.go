@@ -247,6 +247,14 @@ func TestAWriterIsWokenWhenTheReaderSealsAFullRing(t *testing.T) {
 	require.Eventually(t, a.stream.WriterInterrupted, patience, time.Millisecond)
 }
 
+// The carrier has had room all along, so the netpoller would never wake that writer.
+func TestReleaseHasARefusedWriterTryOnceMore(t *testing.T) {
+	a, _ := filled(t)
+	require.NoError(t, a.stream.Release())
+	assert.True(t, a.stream.AwaitWrite())
+	assert.False(t, a.stream.AwaitWrite())
+}
+
 func TestAFullRingOverflowsIntoTheKernel(t *testing.T) {
 	a, b := paired(t)
 	leaveInRing(t, a, b, []byte("x"))
