@@ -99,7 +99,9 @@ func init() {
 	}
 	read, write, setDeadline = sockets.Read, sockets.Write, sockets.SetDeadline
 	prepare, wait, evict = sockets.Prepare, sockets.Wait, sockets.Evict
-	sockets.StartFollowing(&marks)
+	if cgoPackage == "" { // C code that is given a descriptor would miss the bytes in shared memory
+		sockets.StartFollowing(&marks)
+	}
 	connected, awaitShared, kernelDeadlineSet = sockets.Connected, sockets.AwaitShared, sockets.KernelDeadlineSet
 	open, resolves, dialNameServer = sockets.Open, sockets.Resolves, sockets.DialNameServer
 	interfaces, interfaceAddrs = sockets.Interfaces, sockets.InterfaceAddrs
