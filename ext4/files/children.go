@@ -39,9 +39,10 @@ func refusal(what, cure string) error {
 	return fmt.Errorf("%w: %s is on a volume of DUET_MOUNT, which other programs cannot see; %s", syscall.EOPNOTSUPP, what, cure)
 }
 
+// refuseOnVolume opens no volume. The child may be the finisher of one that is being opened, and the two would wait for each other.
 func refuseOnVolume(name, what, cure string) error {
 	var to mounts.Target
-	err := locateName(name, mounts.Follow, &to)
+	err := locateName(name, mounts.UntilMount, &to)
 	if err == nil && (to.Dir.Mount != nil || to.KernelPath != "") {
 		return refusal(what, cure)
 	}

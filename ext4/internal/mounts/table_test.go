@@ -39,3 +39,15 @@ func FuzzParseMount(f *testing.F) {
 		}
 	})
 }
+
+func TestAWalkUntilAMountOpensNoVolume(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Symlink("data/bin/duet", dir+"/link"))
+	table, err := New(dir + "/data=file:" + dir + "/absent.img")
+	require.NoError(t, err)
+	for name, want := range map[string]*Mount{"/data/bin/duet": table.Mounts[0], "/link": table.Mounts[0], "/other": nil} {
+		var to Target
+		assert.NoError(t, table.Walk(table.WorkingDirectory(), dir+name, UntilMount, &to), name)
+		assert.Same(t, want, to.Dir.Mount, name)
+	}
+}

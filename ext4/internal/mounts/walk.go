@@ -29,6 +29,8 @@ const (
 	NoFollow
 	// Follow follows a symbolic link.
 	Follow
+	// UntilMount is Follow, but ends at a mount point without opening its volume. Only the target's Mount is then set.
+	UntilMount
 	// Create is Follow, but does not look up a name that a slash follows, since no file can be made there.
 	Create
 	// CreateNoFollow is Create, but takes a symbolic link for itself.
@@ -37,7 +39,7 @@ const (
 
 // Follows reports whether a symbolic link at the end of a path is followed.
 func (l Last) Follows(slash bool) bool {
-	return l == Follow || l == NoFollow && slash || l == Create && !slash
+	return l == Follow || l == UntilMount || l == NoFollow && slash || l == Create && !slash
 }
 
 // A Target is where a path leads.
@@ -136,6 +138,10 @@ func (w *walk) skipFrom(dir string, to *Target) error {
 }
 
 func (w *walk) enter(m *Mount, rest string, to *Target) (err error) {
+	if w.last == UntilMount {
+		w.done, to.Dir = true, File{Mount: m}
+		return nil
+	}
 	w.dir, err = m.root()
 	w.rest, to.KernelPath, to.MountPoint = rest, "", strings.TrimLeft(rest, "/") == ""
 	return err
