@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -66,6 +67,20 @@ func TestSpaceIsReservedAndGivenBack(t *testing.T) {
 		require.ErrorIs(t, reader.Allocate(0, 1), syscall.EBADF)
 	})
 	testdisk.Check(t, image)
+}
+
+// A program that copies only the files that have changed goes by their times.
+func TestAHoleWithinABlockChangesTheFilesTime(t *testing.T) {
+	fsys, old := open(t, exampleDevice()), time.Unix(1000, 0)
+	f, err := fsys.Create("file")
+	require.NoError(t, err)
+	_, err = f.Write([]byte("contents"))
+	require.NoError(t, err)
+	require.NoError(t, fsys.Chtimes("file", old, old))
+	require.NoError(t, f.PunchHole(1, 2))
+	info, err := f.Stat()
+	require.NoError(t, err)
+	require.True(t, info.ModTime().After(old))
 }
 
 // With blocks of 1 KiB, a thousand extents need a tree of two levels below the inode.

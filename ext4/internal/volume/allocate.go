@@ -124,7 +124,14 @@ func (v *Volume) punchUnlocking(ino uint32, off, end int64) error {
 	if err := v.zeroUnlocking(ino, max(headEnd, v.geo.Bytes(to)), end); err != nil {
 		return err
 	}
-	return v.editBlocksUnlocking(ino, from, to, v.extents.Punch)
+	if from < to {
+		return v.editBlocksUnlocking(ino, from, to, v.extents.Punch)
+	}
+	// No block is freed, but the contents have changed all the same.
+	return v.updateUnlocking(func() error {
+		_, err := v.loadToModify(ino)
+		return err
+	})
 }
 
 // SeekData is lseek(2) with SEEK_DATA. Blocks that are only preallocated count as a hole.
