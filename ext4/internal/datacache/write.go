@@ -1,6 +1,12 @@
 package datacache
 
-import "github.com/duet/duet/ext4/internal/disk"
+import (
+	"sync"
+
+	"github.com/duet/duet/ext4/internal/disk"
+)
+
+var blockBuffers = sync.Pool{New: func() any { return new([maxBlockSize]byte) }}
 
 // Write stores p at an offset on the disk. If the blocks are fresh, their parts outside p become
 // zeroes; otherwise those are kept. If p is Large, the disk has its whole blocks when Write returns.

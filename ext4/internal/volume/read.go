@@ -141,8 +141,8 @@ type fill struct {
 // A readPiece is whole blocks that are contiguous on the disk.
 type readPiece struct {
 	p []byte
-	// off is on the disk, and zero for a hole.
-	off int64
+	// start is the first block on the disk, and zero for a hole.
+	start uint64
 }
 
 // planFill maps up to maxFill bytes that start at a page. Unless it fails, the caller must free the fill.
@@ -162,7 +162,7 @@ func (v *Volume) planFill(in inode.Inode, from, to int64) (*fill, error) {
 		next := min(m.LogicalEnd(), end)
 		piece := readPiece{p: (*f.buffer)[v.geo.Bytes(block)-from : v.geo.Bytes(next)-from]}
 		if m.HasData() {
-			piece.off = v.geo.Bytes(m.Start)
+			piece.start = m.Start
 		}
 		f.pieces, block = append(f.pieces, piece), next
 	}
@@ -185,9 +185,9 @@ func (f *fill) read(data *datacache.Cache) error {
 }
 
 func (piece readPiece) read(data *datacache.Cache) error {
-	if piece.off == 0 {
+	if piece.start == 0 {
 		clear(piece.p)
 		return nil
 	}
-	return data.Stream(piece.p, piece.off)
+	return data.Read(piece.p, piece.start)
 }
