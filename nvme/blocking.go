@@ -78,7 +78,7 @@ func (d *Device) Discard(off, n int64) error {
 	}
 	defer d.leave()
 	head, body := d.cutAtBlocks(off, n)
-	if body == 0 || !d.info.Discard {
+	if body == 0 || !d.info.Discard || d.shared.refusedDiscard() {
 		return nil
 	}
 	return d.failed("discard", c.do(Command{Op: Discard, Offset: off + head, Length: body}))

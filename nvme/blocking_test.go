@@ -69,3 +69,18 @@ func TestWriteBuffersAtJoinsItsBuffers(t *testing.T) {
 	}
 	assert.ErrorIs(t, dev.WriteBuffersAt([][]byte{make([]byte, 4096)}, dev.Size()), block.StatusOutOfRange)
 }
+
+// A volume discards each run of blocks that it frees, so on such a device each must cost nothing.
+func TestNothingIsSentForADiscardOnceOneWasRefused(t *testing.T) {
+	d, sent := newFake(plainInfo), 0
+	d.info.Discard = true
+	d.outcome = func(block.Command) error {
+		sent++
+		return block.StatusInvalidOpcode
+	}
+	dev := d.device(t)
+	for range 3 {
+		require.NoError(t, dev.Discard(0, 4096))
+	}
+	assert.Equal(t, 1, sent)
+}

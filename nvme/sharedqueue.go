@@ -245,3 +245,10 @@ func (q *sharedQueue) close() error {
 	}
 	return q.splitter.transport.Close()
 }
+
+// refusedDiscard reports that the device has turned out to lack the command, for which the splitter would send a Flush.
+func (q *sharedQueue) refusedDiscard() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.splitter != nil && !q.splitter.info.Discard
+}
