@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/duet/duet/examples/nginxlike/internal/config"
 	"github.com/duet/duet/examples/nginxlike/internal/static"
@@ -79,6 +80,11 @@ func describesContent(name string) bool {
 	return false
 }
 
+// separatesRanges reports whether a field names the boundary between the parts of a response (RFC 9110 14.6), so that no rule may change it.
+func separatesRanges(field static.Field) bool {
+	return field.Name == "Content-Type" && strings.HasPrefix(field.Value, "multipart/byteranges")
+}
+
 // A ruledWriter applies a virtual host's rules to what a proxy sends.
 type ruledWriter struct {
 	http.ResponseWriter
@@ -91,6 +97,9 @@ func (w *ruledWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 func (w *ruledWriter) WriteHeader(status int) {
 	if header := w.Header(); status >= http.StatusOK {
 		w.rules.each(w.path, nil, status, func(field static.Field) {
+			if separatesRanges(static.Field{Name: field.Name, Value: header.Get(field.Name)}) {
+				return
+			}
 			if header.Del(field.Name); field.Value != "" {
 				header.Set(field.Name, field.Value)
 			}

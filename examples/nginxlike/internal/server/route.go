@@ -67,6 +67,9 @@ func (d *decision) respond(now time.Time, t *target, r *static.Request, scratch 
 	}
 	fields := append((*scratch)[:0], response.Fields...)
 	d.host.headers.each(r.Path, d.host.index, response.Status, func(field static.Field) {
+		if field.Name == "Content-Type" && slices.ContainsFunc(fields, separatesRanges) {
+			return
+		}
 		fields = slices.DeleteFunc(fields, func(old static.Field) bool { return strings.EqualFold(old.Name, field.Name) })
 		if field.Value != "" {
 			fields = append(fields, field)

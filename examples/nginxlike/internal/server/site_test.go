@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -61,6 +62,19 @@ func TestFallbackAndHeaders(t *testing.T) {
 	h.Files.Fallback = "/absent.html"
 	r.apply(t, configOf(h))
 	assert.Equal(t, http.StatusNotFound, r.client(t, protocols[0]).get(t, "site/users/42").StatusCode)
+}
+
+func TestARuleLeavesTheTypeOfSeveralRanges(t *testing.T) {
+	h := hostOf(t, "files")
+	h.Proxies = []config.Proxy{{Path: "/api/", Upstreams: upstreamsOf(t, func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "a.txt", time.Time{}, strings.NewReader("some text"))
+	})}}
+	h.Headers = []config.HeaderRule{ruleOf("", "Content-Type", "application/pdf")}
+	c := newRig(t, configOf(h)).client(t, protocols[0])
+	for _, path := range []string{"site/8k", "site/api/"} {
+		assert.Equal(t, "application/pdf", c.get(t, path, "Range", "bytes=0-1").Header.Get("Content-Type"), path)
+		assert.Contains(t, c.get(t, path, "Range", "bytes=0-1,5-6").Header.Get("Content-Type"), "multipart/byteranges; boundary=", path)
+	}
 }
 
 func TestPatterns(t *testing.T) {
