@@ -13,8 +13,8 @@ import (
 const (
 	maxMeasuredBytes = 1 << 20
 	maxMeasuringTime = 100 * time.Millisecond
-	// maxMeasured bounds the requests that hold such a body. The bodies of any others stream.
-	maxMeasured = 1024
+	// maxMeasured bounds the requests that hold such a body, each in up to 2 MiB. The bodies of any others stream.
+	maxMeasured = 512
 )
 
 // withLength returns the request with a length if its body ends soon enough, and otherwise as it was.

@@ -211,7 +211,7 @@ func (s *session) answer(head []byte) {
 		s.forward(d.handler(&s.target), d.host.upstreamURL(d.route, &s.target), head)
 		return
 	case !s.hasBody():
-	case s.awaitsContinue || d.tooLarge:
+	case s.awaitsContinue || d.tooLarge || d.toHTTPS:
 		s.keepAlive, s.unread = false, true // the body is not wanted, but may come all the same
 	default:
 		if _, err := io.Copy(io.Discard, s.newBody()); err != nil {
