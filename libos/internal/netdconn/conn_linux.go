@@ -2,6 +2,7 @@ package netdconn
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -154,10 +155,10 @@ func iovecOf(p []byte) (v syscall.Iovec) {
 }
 
 func asSystemCall(n int, err error) (int, error) {
-	switch err { //nolint:errorlint // never wrapped
-	case tcpip.ErrWouldBlock:
+	switch {
+	case errors.Is(err, tcpip.ErrWouldBlock):
 		return n, syscall.EAGAIN
-	case io.EOF:
+	case errors.Is(err, io.EOF):
 		return n, nil
 	}
 	return n, err

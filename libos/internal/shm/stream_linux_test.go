@@ -146,7 +146,7 @@ func TestABusyConnectionLeavesTheKernelByItself(t *testing.T) {
 	}
 	message := make([]byte, 13)
 	assert.Zero(t, testing.AllocsPerRun(1000, func() {
-		_, _ = a.Conn.Write(message)
+		_, _ = a.Write(message)
 		_, _ = b.Conn.Read(message)
 	}))
 }
