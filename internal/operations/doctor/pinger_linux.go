@@ -19,9 +19,9 @@ import (
 
 const (
 	turnPause = time.Millisecond
-	// releaseTime lets the message that gives a DHCP lease back wait for the server's hardware address.
-	releaseTime = 50 * time.Millisecond
-	numberLen   = 4
+	// releaseTurns let the message that gives a DHCP lease back wait for the server's hardware address.
+	releaseTurns = 50
+	numberLen    = 4
 )
 
 // An echo is a request that has been sent. Its payload begins with its place in the pinger's list.
@@ -77,11 +77,13 @@ func (p *pinger) close() {
 	p.mu.Lock()
 	released := p.machine.StopDHCP(true)
 	p.mu.Unlock()
-	if released {
-		time.Sleep(releaseTime)
-	}
 	p.stop()
 	p.running.Wait()
+	// The turns are counted and not timed, so that a busy machine cannot skip them.
+	for turns := 0; released && turns < releaseTurns; turns++ {
+		p.turn()
+		time.Sleep(turnPause)
+	}
 }
 
 func (p *pinger) turn() {
