@@ -47,4 +47,7 @@ type Offload struct {
 	SegmentSize uint16
 	// PayloadStart is the offset of the TCP payload, if SegmentSize is set.
 	PayloadStart uint16
+	// MayJoin lets the link pass a UDP datagram on in one frame with its neighbours of the same flow. It is only for
+	// a sender that has asked for UDP_SEGMENT, since some receivers on the same machine would not cut that frame up.
+	MayJoin bool
 }

@@ -162,7 +162,7 @@ func (u *UDPSocket) SendWith(payload []byte, to netip.AddrPort, o *SendOptions) 
 	case toGroup || length > room:
 		b = s.ip.StartMessage(p, wire.ProtoUDP, length, toGroup)
 	default:
-		offload := nic.Offload{ChecksumStart: uint16(p.TransportStart()), ChecksumOffset: wire.UDPChecksumOffset}
+		offload := nic.Offload{ChecksumStart: uint16(p.TransportStart()), ChecksumOffset: wire.UDPChecksumOffset, MayJoin: o.Segment}
 		b, offloaded = s.ip.Stage(&p, wire.ProtoUDP, length, offload, nil, false)
 	}
 	if b == nil {

@@ -41,6 +41,8 @@ type SendOptions struct {
 	// Source, if valid, is the address to send from. It must be one of the stack's.
 	Source netip.Addr
 	Limit  SizeLimit
+	// Segment says that the program gave this datagram and others in one buffer, so that the link may join them again.
+	Segment bool
 	// NoLoop keeps a datagram for a multicast group from the stack's own sockets.
 	NoLoop bool
 	// NoBroadcast makes a datagram for a broadcast address fail with EACCES.

@@ -120,7 +120,7 @@ func (s *socket) sendDatagram(m *unix.Msghdr, v engine.Vector, more bool) (int, 
 		payload = buffer[:v.Gather(buffer[:])]
 	}
 	if out.segment > 0 && length > out.segment {
-		out.Limit = max(out.Limit, tcpip.PathMTU) // segments are never fragmented
+		out.Segment, out.Limit = true, max(out.Limit, tcpip.PathMTU) // segments are never fragmented
 		for ; len(payload) > out.segment; payload = payload[out.segment:] {
 			if errno := s.sendOne(payload[:out.segment], &out, true); errno != 0 {
 				return 0, errno

@@ -83,6 +83,7 @@ func testRunsOfDatagrams(f *fixture) {
 		{1, 400, nic.MaxSegments + 2}, {0, f.maxFrame, nic.MaxSuperFrame/f.maxFrame + 2},
 	}
 	offload := f.checksumOffload(udpField)
+	offload.MayJoin = true
 	var want, staged [][]byte
 	for _, r := range runs {
 		for range r.count {

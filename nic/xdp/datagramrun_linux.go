@@ -9,7 +9,7 @@ import (
 	"github.com/duet/duet/nic/wire"
 )
 
-// A ringDatagram is a UDP frame that has been staged on the tx ring, and leaves its checksum to the link.
+// A ringDatagram is a UDP frame that has been staged on the tx ring, and may be joined.
 type ringDatagram struct {
 	frame     []byte // nil if there is none
 	offload   nic.Offload
@@ -23,7 +23,7 @@ type datagramRun struct{ previous, last ringDatagram }
 // stagedOnRing notes the frame that the user is about to fill.
 func (r *datagramRun) stagedOnRing(frame []byte, offload nic.Offload) {
 	r.previous, r.last = r.last, ringDatagram{}
-	if offload.ChecksumOffset == wire.UDPChecksumOffset {
+	if offload.MayJoin {
 		r.last = ringDatagram{frame: frame, offload: offload}
 	}
 }

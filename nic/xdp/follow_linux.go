@@ -15,7 +15,9 @@ func (l *running) follow(s netdev.Settings) {
 	case s.Gone:
 		l.fail(errRemoved) // the sockets would never poll as ready or in error
 	case s.MTU > l.info.MTU:
-		l.fail(fmt.Errorf("xdp: the MTU has grown from %d to %d: %w", l.info.MTU, s.MTU, driver.ErrReconfigured))
+		if !l.openedHere || isPrivileged() { // otherwise nobody could open the link again
+			l.fail(fmt.Errorf("xdp: the MTU has grown from %d to %d: %w", l.info.MTU, s.MTU, driver.ErrReconfigured))
+		}
 		s.MTU = l.info.MTU
 	}
 	info := l.info

@@ -31,6 +31,8 @@ type running struct {
 	steering  rss.Table
 	firewall  *firewall // nil unless ports alone are taken
 	closeOnce sync.Once
+	// openedHere is false for a link that was resumed, whose holder opens it again if need be.
+	openedHere bool
 
 	counting sync.Mutex
 	counters netdev.Counters
@@ -51,7 +53,7 @@ type link struct {
 
 func newLink(k kernel) (*link, error) {
 	endSignal, err := handover.NewEndSignal()
-	return &link{kernel: k, endSignal: endSignal}, err
+	return &link{running: running{openedHere: true}, kernel: k, endSignal: endSignal}, err
 }
 
 func (l *running) Info() nic.Info { return l.info }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/wire"
 )
 
 // HeaderLen is the length of struct virtio_net_hdr without num_buffers.
@@ -30,6 +31,9 @@ func (h *Header) Set(o nic.Offload, size int) {
 		h[flagsField] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM
 		binary.NativeEndian.PutUint16(h[checksumStartField:], o.ChecksumStart)
 		binary.NativeEndian.PutUint16(h[checksumOffsetField:], o.ChecksumOffset)
+	}
+	if o.MayJoin { // to the kernel this is only a hint, and [JoinLast] looks for it
+		binary.NativeEndian.PutUint16(h[linearField:], o.ChecksumStart+wire.UDPLen)
 	}
 	if o.SegmentSize != 0 {
 		h[gsoTypeField] = unix.VIRTIO_NET_HDR_GSO_TCPV4 // until [Record.Finish] has seen the frame

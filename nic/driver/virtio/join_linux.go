@@ -20,8 +20,7 @@ var cutsDatagrams = sync.OnceValue(func() bool {
 })
 
 // Continues reports whether the kernel could make a frame by cutting up a longer form of the one before it. Both must
-// leave a UDP checksum at start to the link. Short datagrams never continue, since a filter that reads the payloads
-// of such protocols as DNS would see only the first of those that were joined.
+// leave a UDP checksum at start to the link.
 func Continues(before, frame []byte, start int) bool {
 	headers := start + wire.UDPLen
 	if len(before) < headers+nic.MinSegmentSize || len(frame) <= headers {
@@ -40,7 +39,7 @@ func Continues(before, frame []byte, start int) bool {
 }
 
 // JoinLast moves the last of the records, which must have been filled, into the one before it if they hold consecutive
-// UDP datagrams of one flow. The kernel then handles one frame for the whole run, and cuts it up as late as it can
+// UDP datagrams of one flow that may be joined. The kernel then handles one frame for the whole run, and cuts it up as late as it can
 // (virtio 1.2 section 5.1.6.2). JoinLast reports whether it did so, and the caller then forgets the last record.
 func JoinLast(space *[]byte, records []Record) bool {
 	if len(records) < 2 {
@@ -87,9 +86,9 @@ func lengthen(frame []byte, start, added int) {
 	udp.Put(udp.SrcPort(), udp.DstPort(), wire.Add(udp.Checksum(), uint16(added)))
 }
 
-// datagramStart returns the offset of the UDP header, or zero unless the frame leaves a UDP checksum to the link.
+// datagramStart returns the offset of the UDP header, or zero unless the frame has datagrams that may be joined.
 func (h *Header) datagramStart() int {
-	if binary.NativeEndian.Uint16(h[checksumOffsetField:]) != wire.UDPChecksumOffset {
+	if binary.NativeEndian.Uint16(h[checksumOffsetField:]) != wire.UDPChecksumOffset || binary.NativeEndian.Uint16(h[linearField:]) == 0 {
 		return 0
 	}
 	return int(binary.NativeEndian.Uint16(h[checksumStartField:]))
