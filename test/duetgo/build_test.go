@@ -78,7 +78,7 @@ func TestAnotherDuetReusesTheStandardLibrary(t *testing.T) {
 	p.buildAndProbe()
 
 	checkout := t.TempDir()
-	for _, name := range []string{"go.mod", "go.sum", "fetchcache", "internal", "libos", "nic", "switcher", "tcpip", "unmodified", "vif"} {
+	for _, name := range []string{"go.mod", "go.sum", "ext4", "fetchcache", "internal", "libos", "nic", "nvme", "switcher", "tcpip", "unmodified", "vif"} {
 		p.run(p.command("cp", "-R", filepath.Join(absoluteRoot(t), name), checkout))
 	}
 	extra := "package preload\n\nfunc init() { println(" + strconv.Quote(checkout) + ") }\n"

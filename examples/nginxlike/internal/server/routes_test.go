@@ -52,7 +52,7 @@ func TestTrustedProxiesAreBelievedAsFarAsTheyGo(t *testing.T) {
 }
 
 func TestUnixUpstream(t *testing.T) {
-	dir, err := os.MkdirTemp("", "") // that of t.TempDir can be too long for a socket
+	dir, err := os.MkdirTemp("", "") //nolint:usetesting // the path of t.TempDir can be too long for a socket
 	require.NoError(t, err)
 	defer os.RemoveAll(dir)
 	ln, err := net.Listen("unix", filepath.Join(dir, "up"))
