@@ -325,12 +325,15 @@ func goroutines() {
 	listenUDP("udp", ":53")
 	connect()
 	go func() { select {} }()
-	count := func() int {
-		b := make([]byte, 1<<20)
-		return bytes.Count(b[:runtime.Stack(b, true)], []byte("\n\ngoroutine ")) + 1
-	}
-	for tries := 0; count() > 2 && tries < 100; tries++ {
+	// A goroutine that is on its way out may be seen at any one moment.
+	var stacks []byte
+	for tries := 0; tries < 1000 && bytes.Count(stacks, []byte("\n\ngoroutine ")) != 1; tries++ {
 		time.Sleep(10 * time.Millisecond)
+		stacks = make([]byte, 1<<20)
+		stacks = stacks[:runtime.Stack(stacks, true)]
 	}
-	show("goroutines", count())
+	count := bytes.Count(stacks, []byte("\n\ngoroutine ")) + 1
+	if show("goroutines", count); count != 2 {
+		show("stacks", string(stacks))
+	}
 }
