@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// maxIdle is how long the poller polls in vain before it seals every ring that is waited on.
-	maxIdle = 100 * time.Microsecond
+	// The poller polls in vain for a time before it seals every ring that is waited on. Each of those then costs
+	// calls to the kernel, and a peer that serves many connections in turn pauses for longer, so the time grows with their number.
+	leastIdle, idlePerWatch, mostIdle = 100 * time.Microsecond, 30 * time.Microsecond, time.Millisecond
 	// maxRoundCost is the most that one round adds to that time. A longer round has run other goroutines or processes.
 	maxRoundCost = 2 * time.Microsecond
 	// yieldAfter is the vain polling after which the poller offers its core to other processes, of which the peer may be one.
@@ -110,12 +111,13 @@ func (p *poller) run() {
 
 func (p *poller) pollUntilEmpty() {
 	var idle time.Duration
-	for now := clock(); ; {
+	for now, maxIdle := clock(), leastIdle; ; {
 		giveUp := !p.pollKernel(now, idle) || idle > maxIdle || int64(now) < p.contendedUntil.Load()
-		worked, more := p.round(giveUp)
-		if !more {
+		worked, left := p.round(giveUp)
+		if left == 0 {
 			return
 		}
+		maxIdle = min(max(time.Duration(left)*idlePerWatch, leastIdle), mostIdle)
 		if worked {
 			idle = 0
 		} else if idle >= yieldAfter {
@@ -131,7 +133,7 @@ func (p *poller) pollUntilEmpty() {
 }
 
 // round ends the watches whose marks have changed, and with giveUp all the others too.
-func (p *poller) round(giveUp bool) (worked, more bool) {
+func (p *poller) round(giveUp bool) (worked bool, left int) {
 	p.mu.Lock()
 	if crowded := len(p.watches) > 1; crowded != p.crowded.Load() {
 		p.crowded.Store(crowded)
@@ -146,8 +148,8 @@ func (p *poller) round(giveUp bool) (worked, more bool) {
 			i++
 		}
 	}
-	worked, more = p.added || len(p.due) > 0, len(p.watches) > 0
-	p.added, p.running = false, more
+	worked, left = p.added || len(p.due) > 0, len(p.watches)
+	p.added, p.running = false, left > 0
 	p.mu.Unlock()
 	for _, due := range p.due {
 		if due.giveUp != nil {
@@ -157,7 +159,7 @@ func (p *poller) round(giveUp bool) (worked, more bool) {
 	}
 	clear(p.due)
 	p.due = p.due[:0]
-	return worked, more
+	return worked, left
 }
 
 // pollKernel keeps the program's other sockets, and the carriers, served. It reports false if it has no descriptor to do that with.
