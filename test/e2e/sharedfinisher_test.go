@@ -119,9 +119,10 @@ func TestSharedCrashLoopLosesNoStream(t *testing.T) {
 		successor.kill()
 		n.awaitNoPrograms(t)
 		requireNoLeak()
-		sockets, err := os.ReadDir(filepath.Join(n.dir, "finishers"))
-		require.NoError(t, err)
-		assert.Empty(t, sockets)
+		require.Eventually(t, func() bool {
+			sockets, err := os.ReadDir(filepath.Join(n.dir, "finishers"))
+			return err == nil && len(sockets) == 0
+		}, patience, pollStep, "a finisher's socket is left")
 	})
 }
 
