@@ -84,8 +84,8 @@ func (c *conntrackCleaner) run() {
 				if more = record != nil; !more {
 					break
 				}
-				// Conntrack goes on seeing a detoured flow.
-				if key := (*flowKey)(record); wanted && !c.flows.isDetoured(c.flows.multipliers.hash(key)) {
+				// Conntrack goes on seeing a rerouted flow.
+				if key := (*flowKey)(record); wanted && !c.flows.isRerouted(c.flows.multipliers.hash(key)) {
 					requests = appendDeletion(requests, key)
 				}
 				c.ring.consume(record)

@@ -233,14 +233,14 @@ func blameRemote(src, dst netip.Addr, message wire.ICMP) netip.Addr {
 	return src
 }
 
-// isDetoured is called for the answer to a dial, which may arrive on one queue before another has read the report on its SYN.
-func (f *firewall) isDetoured(h flowHash) bool {
-	if !f.flows.isDetoured(h) {
+// isRerouted is called for the answer to a dial, which may arrive on one queue before another has read the report on its SYN.
+func (f *firewall) isRerouted(h flowHash) bool {
+	if !f.flows.isRerouted(h) {
 		return false
 	}
 	f.watching.Lock()
 	defer f.watching.Unlock()
-	return f.flows.isDetoured(h)
+	return f.flows.isRerouted(h)
 }
 
 // learn updates the flow table for a packet that the firewall has accepted, and reports whether
@@ -264,7 +264,7 @@ func (f *firewall) learn(protocol wire.Protocol, src, dst netip.Addr, transport 
 		return false
 	}
 	switch flags := wire.TCP(transport).Flags(); {
-	case flags.Has(wire.SYN) && unchanged && (!flags.Has(wire.ACK) || !f.isDetoured(h)):
+	case flags.Has(wire.SYN) && unchanged && (!flags.Has(wire.ACK) || !f.isRerouted(h)):
 		f.flows.admit(h, port)
 	case f.flows.isRouted(h, port):
 		f.flows.track(h, flags, receivedFIN, f.period())

@@ -85,7 +85,7 @@ type flowMemory struct {
 	// admitted nor broken: UDP passes the firewall again, and for TCP the stack's connections decide.
 	verdicts [1 << verdictBits]atomic.Uint64
 	// routed has the hashes of the TCP flows that the stack sends through the kernel: dials that
-	// have had no answer yet, and flows that the kernel translates or detours. Zero marks a free slot.
+	// have had no answer yet, and flows that the kernel translates or reroutes. Zero marks a free slot.
 	routed      [maxRouted]atomic.Uint64
 	routedState [maxRouted]atomic.Uint64 // each a routedState
 	multipliers multipliers
@@ -131,15 +131,15 @@ func (m *flowMemory) has(h flowHash, verdict uint64) bool {
 func (m *flowMemory) put(h flowHash, verdict uint64) { m.slot(h).Store(uint64(h) + verdict) }
 
 // A routedState holds a routed flow's local port in its low 16 bits, then the ends that have sent
-// a FIN and the bit detoured, and in its top half the period from which its slot may be given to another flow.
+// a FIN and the bit rerouted, and in its top half the period from which its slot may be given to another flow.
 type routedState uint64
 
 const (
 	sentFIN routedState = 1 << (16 + iota)
 	receivedFIN
-	// detoured marks a dial whose SYN is not known to have left by the link, to the next hop that the stack
+	// rerouted marks a dial whose SYN is not known to have left by the link, to the next hop that the stack
 	// chose. The kernel routes it another way, so it stays a routed flow wherever its answer arrives.
-	detoured
+	rerouted
 )
 
 // How many periods a routed flow keeps its slot after a segment, if slots are short.
@@ -212,20 +212,20 @@ func (t *flowTable) route(h flowHash, port uint16, now uint64) bool {
 	return true
 }
 
-func (m *flowMemory) isDetoured(h flowHash) bool {
+func (m *flowMemory) isRerouted(h flowHash) bool {
 	slot := m.find(h)
-	return slot >= 0 && routedState(m.routedState[slot].Load())&detoured != 0
+	return slot >= 0 && routedState(m.routedState[slot].Load())&rerouted != 0
 }
 
-func (t *flowTable) setDetoured(h flowHash, on bool) {
+func (t *flowTable) setRerouted(h flowHash, on bool) {
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	switch slot := t.find(h); {
 	case slot < 0:
 	case on:
-		t.routedState[slot].Or(uint64(detoured))
+		t.routedState[slot].Or(uint64(rerouted))
 	default:
-		t.routedState[slot].And(^uint64(detoured))
+		t.routedState[slot].And(^uint64(rerouted))
 	}
 }
 

@@ -160,7 +160,7 @@ func (o *outboundFilter) noteOutcome(p *outgoing, leftUnchanged bool) {
 		*o.fragmentedSlot(h) = fragmentedDatagram{h, throughKernel}
 	case !leftUnchanged:
 	case p.protocol == wire.ProtoTCP:
-		o.flows.setDetoured(h, false)
+		o.flows.setRerouted(h, false)
 	default:
 		o.setDatagramState(h, o.period(), direct)
 	}
@@ -235,7 +235,7 @@ func (f *firewall) segmentPath(key *flowKey, flags wire.Flags) path {
 			return nowhere // the stack sends it again
 		}
 		f.flows.put(h, kernels)
-		f.flows.setDetoured(h, true)
+		f.flows.setRerouted(h, true)
 		return watchedInKernel
 	case f.flows.isRouted(h, port):
 		f.flows.track(h, flags, sentFIN, f.period())

@@ -37,11 +37,11 @@ func TestFlowsTakeTheKernelsRouteOrFail(t *testing.T) {
 			runTool(t, ns, "sysctl", "-q", "-e", "net.ipv6.conf.vpn0.accept_dad=0", "net.ipv6.conf.vpn0.disable_ipv6=0",
 				"net.ipv4.conf.all.rp_filter=0", "net.ipv4.conf.vpn0.rp_filter=0", "net.ipv4.conf."+r.server.Name+".rp_filter=0")
 		}
-		const detoured, narrow, blocked = 1, 2, 3
+		const rerouted, narrow, blocked = 1, 2, 3
 		far := func(n int) [2]netip.Addr {
 			return [2]netip.Addr{netip.MustParseAddr(fmt.Sprint("198.19.0.", n)), netip.MustParseAddr(fmt.Sprint("2001:2:0:19::", n))}
 		}
-		for _, addr := range append(new(far(detoured))[:], new(far(narrow))[:]...) {
+		for _, addr := range append(new(far(rerouted))[:], new(far(narrow))[:]...) {
 			ip(t, client, fmt.Sprint("address add ", addr, " dev ", r.client.Name, " nodad"))
 		}
 		ip(t, client, "address add 198.18.7.1/24 dev vpn0\naddress add 2001:2:0:7::1/64 dev vpn0 nodad")
@@ -71,17 +71,17 @@ route add %v via 2001:2:0:7::1
 			return r.near.try(network, netip.AddrPortFrom(addr, 7000), patience/4)
 		}
 		awaitRoutes := func() {
-			for _, addr := range far(detoured) {
+			for _, addr := range far(rerouted) {
 				require.Eventually(t, func() bool { return try("tcp", addr) == "7000" }, patience, pollStep)
 			}
 		}
 		requireRefusal := func(addr netip.Addr) {
 			require.Regexp(t, "unreachable|no route|denied|invalid argument", try("tcp", addr), addr)
 		}
-		requireKernelsWay := func(detours ...int) {
+		requireKernelsWay := func(reroutes ...int) {
 			before := strays()
 			for family := range 2 {
-				for _, n := range detours {
+				for _, n := range reroutes {
 					assert.Equal(t, "7000", try("tcp", far(n)[family]), far(n)[family])
 					// The answers come from another address, so only the way out is checked.
 					r.near.try("udp", netip.AddrPortFrom(far(n)[family], 7000), silence/10)
@@ -95,7 +95,7 @@ route add %v via 2001:2:0:7::1
 		}
 		rule := func(action, selector string) {
 			for family, flag := range []string{"-4", "-6"} {
-				runTool(t, server, "ip", append([]string{flag, "rule", action, "to", far(detoured)[family].String()}, strings.Fields(selector)...)...)
+				runTool(t, server, "ip", append([]string{flag, "rule", action, "to", far(rerouted)[family].String()}, strings.Fields(selector)...)...)
 			}
 		}
 		awaitRoutes()
@@ -110,13 +110,13 @@ route add %v via 2001:2:0:7::1
 		ip(t, server, routes.String())
 		rule("add", "lookup 100")
 		time.Sleep(silence) // within which Duet follows the rules
-		requireKernelsWay(narrow, detoured)
+		requireKernelsWay(narrow, rerouted)
 
 		rule("del", "lookup 100")
 		rule("add", "dport 7000 lookup 100")
 		time.Sleep(silence) // within which Duet follows the rules
 		before := strays()
-		for _, addr := range far(detoured) {
+		for _, addr := range far(rerouted) {
 			if r.netd != nil {
 				requireRefusal(addr)
 			} else {
