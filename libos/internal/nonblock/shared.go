@@ -40,6 +40,12 @@ func (s *SharedSocket) Read(p []byte) (int, error) {
 		return s.conn.Read(p)
 	}
 	for {
+		if n, served := s.Shared.ReadRing(p); n > 0 {
+			return n, nil
+		} else if served {
+			s.Shared.AwaitRead()
+			continue
+		}
 		n, err := s.in.run(s.raw.Read, p, s.readOrWait)
 		switch {
 		case n > 0:
@@ -50,6 +56,24 @@ func (s *SharedSocket) Read(p []byte) (int, error) {
 			return 0, s.readError(s.opError("read", err))
 		}
 	}
+}
+
+// TryRead implements [Stream].
+func (s *SharedSocket) TryRead(p []byte) (int, error) {
+	if n, served := s.Shared.ReadRing(p); served {
+		return n, nil
+	}
+	return s.Socket.TryRead(p)
+}
+
+// TryWrite implements [Stream].
+func (s *SharedSocket) TryWrite(p []byte) (int, error) {
+	inRing := s.Shared.WriteRing(p)
+	if inRing > 0 && inRing == len(p) {
+		return inRing, nil
+	}
+	n, err := s.Socket.TryWrite(p[inRing:])
+	return inRing + n, err
 }
 
 // AwaitRead implements [Stream].

@@ -46,18 +46,23 @@ func (c *Conn) CloseWrite() error {
 
 // SetDeadline implements [net.Conn].
 func (c *Conn) SetDeadline(t time.Time) error {
-	defer c.Shared.DeadlineSet(t, true, true)
-	return c.TCPConn.SetDeadline(t)
+	return c.setDeadline(TCPConn.SetDeadline, t, true, true)
 }
 
 // SetReadDeadline implements [net.Conn].
 func (c *Conn) SetReadDeadline(t time.Time) error {
-	defer c.Shared.DeadlineSet(t, true, false)
-	return c.TCPConn.SetReadDeadline(t)
+	return c.setDeadline(TCPConn.SetReadDeadline, t, true, false)
 }
 
 // SetWriteDeadline implements [net.Conn].
 func (c *Conn) SetWriteDeadline(t time.Time) error {
-	defer c.Shared.DeadlineSet(t, false, true)
-	return c.TCPConn.SetWriteDeadline(t)
+	return c.setDeadline(TCPConn.SetWriteDeadline, t, false, true)
+}
+
+func (c *Conn) setDeadline(set func(TCPConn, time.Time) error, t time.Time, reader, writer bool) error {
+	if t.IsZero() && c.Shared.mayBypassCarrier() { // clients clear theirs for each request, although they never set any
+		return nil
+	}
+	defer c.Shared.DeadlineSet(t, reader, writer)
+	return set(c.TCPConn, t)
 }

@@ -1,6 +1,9 @@
 package shm
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // This file decides when shared memory is worth its set-up, and when a ring is worth polling.
 
@@ -77,9 +80,67 @@ func (o *opener) shouldOpen(busy bool) bool {
 	if eager {
 		return true
 	}
-	if o.skips > 0 {
+	now := clock()
+	if heavy := theCarrierLoad.count(now); o.skips > 0 && !heavy {
 		o.skips--
 		return false
 	}
-	return (busy || o.paid) && !thePoller.isContended()
+	return (busy || o.paid) && !thePoller.contention.holds(now)
+}
+
+const (
+	// The load is heavy if a window of reads came closer together, on average, than the poller is always ready to wait.
+	loadWindowReads = 256
+	heavyWindow     = loadWindowReads * leastIdle
+	// heavyTime is how long it then counts as heavy, although the rings take it away.
+	heavyTime = 100 * time.Millisecond
+)
+
+// A carrierLoad follows how often a program's paired streams, all together, read their carriers.
+//
+// No opener backs off under a heavy load. A peer that serves its connections in turn leaves each of them waiting for long,
+// so a ring that is opened alone never pays, although the poller would always have work if all were open.
+type carrierLoad struct {
+	reads                   atomic.Uint32
+	windowBegan, heavyUntil atomic.Int64
+}
+
+var theCarrierLoad carrierLoad
+
+// count notes a read, and reports whether the load is heavy.
+func (l *carrierLoad) count(now time.Duration) (heavy bool) {
+	if l.reads.Add(1)%loadWindowReads == 0 && now-time.Duration(l.windowBegan.Swap(int64(now))) < heavyWindow {
+		l.heavyUntil.Store(int64(now + heavyTime))
+	}
+	return int64(now) < l.heavyUntil.Load()
+}
+
+const (
+	// A yield that takes longer than slowYield shows that another process has used the core.
+	slowYield = 500 * time.Microsecond
+	// Polling then stops for a multiple of that time.
+	contentionFactor = 20
+	maxContention    = 200 * time.Millisecond
+)
+
+// A contention says when a busy process shares the core. The kernel would give the core back at once
+// to a process that it wakes, but not to one that polls. So no ring is opened meanwhile.
+type contention struct {
+	until atomic.Int64
+	// One slow yield may be a passing task of the kernel's, so it takes a second before this time. Only the poller uses it.
+	suspectedUntil time.Duration
+}
+
+func (c *contention) holds(now time.Duration) bool { return int64(now) < c.until.Load() }
+
+func (c *contention) yielded(began, now time.Duration) {
+	if now-began <= slowYield {
+		return
+	}
+	pause := min(contentionFactor*(now-began), maxContention)
+	if began < c.suspectedUntil {
+		now += pause
+		c.until.Store(int64(now))
+	}
+	c.suspectedUntil = now + pause
 }

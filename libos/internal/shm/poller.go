@@ -2,6 +2,7 @@ package shm
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +15,7 @@ import (
 const (
 	// The poller polls in vain for a time before it seals every ring that is waited on. Each of those then costs
 	// calls to the kernel, and a peer that serves many connections in turn pauses for longer, so the time grows with their number.
-	leastIdle, idlePerWatch, mostIdle = 100 * time.Microsecond, 30 * time.Microsecond, time.Millisecond
+	leastIdle, idlePerWatch, mostIdle = 100 * time.Microsecond, 60 * time.Microsecond, 2 * time.Millisecond
 	// maxRoundCost is the most that one round adds to that time. A longer round has run other goroutines or processes.
 	maxRoundCost = 2 * time.Microsecond
 	// yieldAfter is the vain polling after which the poller offers its core to other processes, of which the peer may be one.
@@ -24,11 +25,11 @@ const (
 	busyKernelInterval = 400 * time.Microsecond
 	idleKernelInterval = 20 * time.Microsecond
 
-	// A yield that takes longer than slowYield shows that a busy process shares the core. The kernel would give
-	// the core back at once to a process that it wakes, but not to one that polls. So no ring is opened for a multiple of that time.
-	slowYield        = 500 * time.Microsecond
-	contentionFactor = 20
-	maxContention    = 200 * time.Millisecond
+	// crowdedTime is how long nobody spins after the poller has had several watches. It must outlast the turns of the goroutines
+	// that were woken, or each would spin for its own answer, and the two programs would never work at the same time.
+	crowdedTime = 5 * time.Millisecond
+	// prefetchBatch is how many watches' cache misses overlap.
+	prefetchBatch = 16
 )
 
 // A poller watches the rings that readers and writers wait on. It has at most two watches for each mapping.
@@ -36,9 +37,8 @@ type poller struct {
 	start sync.Once
 	wake  chan struct{}
 
-	crowded        atomic.Bool // more than one goroutine has been waiting
-	kernelPolled   atomic.Int64
-	contendedUntil atomic.Int64
+	crowdedUntil, kernelPolled atomic.Int64
+	contention                 contention
 
 	mu      sync.Mutex
 	watches []*watch
@@ -55,11 +55,9 @@ type dueWatch struct{ giveUp, ready func() }
 
 var thePoller = poller{wake: make(chan struct{}, 1)}
 
-func (p *poller) isContended() bool { return int64(clock()) < p.contendedUntil.Load() }
-
 // allowsSpinning reports whether a goroutine may keep its processor, although the poller may need it.
 func (p *poller) allowsSpinning(now time.Duration) bool {
-	return !p.crowded.Load() && now-time.Duration(p.kernelPolled.Load()) < busyKernelInterval
+	return int64(now) >= p.crowdedUntil.Load() && now-time.Duration(p.kernelPolled.Load()) < busyKernelInterval
 }
 
 // add has ready called once. It reports false, and does not, if the watch has been interrupted.
@@ -85,8 +83,7 @@ func (p *poller) remove(w *watch) (ready func()) {
 	p.watches[w.index], p.watches[last].index = p.watches[last], w.index
 	p.watches[last] = nil
 	p.watches = p.watches[:last]
-	ready, w.ready = w.ready, nil
-	return ready
+	return w.end()
 }
 
 // interrupt ends the watch, or else the next. Afterwards the poller does not look at its mark.
@@ -112,8 +109,8 @@ func (p *poller) run() {
 func (p *poller) pollUntilEmpty() {
 	var idle time.Duration
 	for now, maxIdle := clock(), leastIdle; ; {
-		giveUp := !p.pollKernel(now, idle) || idle > maxIdle || int64(now) < p.contendedUntil.Load()
-		worked, left := p.round(giveUp)
+		giveUp := !p.pollKernel(now, idle) || idle > maxIdle || p.contention.holds(now)
+		worked, left := p.round(now, giveUp)
 		if left == 0 {
 			return
 		}
@@ -133,21 +130,29 @@ func (p *poller) pollUntilEmpty() {
 }
 
 // round ends the watches whose marks have changed, and with giveUp all the others too.
-func (p *poller) round(giveUp bool) (worked bool, left int) {
+func (p *poller) round(now time.Duration, giveUp bool) (worked bool, left int) {
 	p.mu.Lock()
-	if crowded := len(p.watches) > 1; crowded != p.crowded.Load() {
-		p.crowded.Store(crowded)
+	if len(p.watches) > 1 && now+crowdedTime/2 > time.Duration(p.crowdedUntil.Load()) { // other cores read it, so it changes seldom
+		p.crowdedUntil.Store(int64(now + crowdedTime))
 	}
-	for i := 0; i < len(p.watches); {
-		switch w := p.watches[i]; {
-		case p.watcher.Changed(&w.mark):
-			p.due = append(p.due, dueWatch{ready: p.remove(w)})
-		case giveUp:
-			p.due = append(p.due, dueWatch{w.giveUp, p.remove(w)})
-		default:
-			i++
+	kept := p.watches[:0]
+	for batch := range slices.Chunk(p.watches, prefetchBatch) {
+		for _, w := range batch {
+			w.mark.Prefetch()
+		}
+		for _, w := range batch {
+			switch {
+			case p.watcher.Changed(&w.mark):
+				p.due = append(p.due, dueWatch{ready: w.end()})
+			case giveUp:
+				p.due = append(p.due, dueWatch{w.giveUp, w.end()})
+			default:
+				w.index, kept = len(kept), append(kept, w)
+			}
 		}
 	}
+	clear(p.watches[len(kept):])
+	p.watches = kept
 	worked, left = p.added || len(p.due) > 0, len(p.watches)
 	p.added, p.running = false, left > 0
 	p.mu.Unlock()
@@ -188,7 +193,5 @@ func (p *poller) pollKernel(now, idle time.Duration) bool {
 func (p *poller) yield() {
 	began := clock()
 	yieldCore()
-	if now := clock(); now-began > slowYield {
-		p.contendedUntil.Store(int64(now + min(contentionFactor*(now-began), maxContention)))
-	}
+	p.contention.yielded(began, clock())
 }

@@ -3,6 +3,8 @@ package shm
 import (
 	"sync"
 	"syscall"
+
+	"github.com/duet/duet/libos/internal/shm/ring"
 )
 
 // A nextStep is what a reader or a writer should do when it has got no further.
@@ -59,22 +61,51 @@ func (s *Stream) read(m *sharedMemory, p []byte, peek bool) (int, error) {
 		return s.readCarrier(m, p, peek)
 	case pending.Owed > 0:
 		return s.readOwed(m, p[:min(len(p), pending.Owed)], peek)
-	case pending.Buffered > 0:
-		n := min(len(p), pending.Buffered)
-		m.reader.Peek(p[:n])
-		orderAfterWrites()
-		in.next = tryAgain
-		if !peek {
-			m.reader.Discard(n)
-			in.opener.reads++
-			if n == pending.Buffered && pending.Open {
-				in.next = awaitRing
-			}
-		}
+	}
+	if n := in.readRing(m, pending, p, peek); n > 0 {
 		return n, nil
 	}
-	in.next = awaitRing
 	return 0, syscall.EAGAIN
+}
+
+// ReadRing is Read for a caller that has neither checked the carrier's deadline nor kept it from closing.
+// It returns zero if the ring is open but empty. If it reports false it has done nothing, and Read must take over.
+func (s *Stream) ReadRing(p []byte) (n int, served bool) {
+	if !s.mayBypassCarrier() || len(p) == 0 {
+		return 0, false
+	}
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	if !s.in.onRing || s.in.failed != nil {
+		return 0, false
+	}
+	m := s.shared.Load()
+	pending, ok := m.reader.Look(s.in.carried)
+	if !ok || pending.Owed > 0 || !pending.Open {
+		return 0, false
+	}
+	n = s.in.readRing(m, pending, p, false)
+	s.group.record(m, p[:n], false)
+	return n, true
+}
+
+func (in *receiver) readRing(m *sharedMemory, pending ring.Pending, p []byte, peek bool) int {
+	if pending.Buffered == 0 {
+		in.next = awaitRing
+		return 0
+	}
+	n := min(len(p), pending.Buffered)
+	m.reader.Peek(p[:n])
+	orderAfterWrites()
+	in.next = tryAgain
+	if !peek {
+		m.reader.Discard(n)
+		in.opener.reads++
+		if n == pending.Buffered && pending.Open {
+			in.next = awaitRing
+		}
+	}
+	return n
 }
 
 // readOwed reads bytes that the writer gave to the carrier before it saw the ring open.

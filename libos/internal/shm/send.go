@@ -27,22 +27,44 @@ func (s *Stream) Write(p []byte) (int, error) {
 }
 
 func (s *Stream) write(m *sharedMemory, p []byte) (int, error) {
-	s.out.full = false
-	if m != nil && len(p) > 0 {
-		orderAfterWrites()
-		n, open := m.writer.Write(p, s.out.carried)
-		if n > 0 || open {
-			theSweeper.add(s)
-			s.out.full = n < len(p)
-			if n == 0 {
-				return 0, syscall.EAGAIN
-			}
-			return n, nil
-		}
+	if n := s.writeRing(m, p); n > 0 {
+		return n, nil
+	}
+	if s.out.full {
+		return 0, syscall.EAGAIN
 	}
 	n, err := s.carrier.Write(p)
 	s.carried(m, int64(n))
 	return n, err
+}
+
+// WriteRing is to Write as ReadRing is to Read. Write must follow unless it has taken all of p.
+func (s *Stream) WriteRing(p []byte) int {
+	if !s.mayBypassCarrier() {
+		return 0
+	}
+	s.out.mu.Lock()
+	defer s.out.mu.Unlock()
+	m := s.shared.Load()
+	n := s.writeRing(m, p)
+	if n > 0 {
+		s.group.record(m, p[:n], true)
+	}
+	return n
+}
+
+func (s *Stream) writeRing(m *sharedMemory, p []byte) int {
+	s.out.full = false
+	if m == nil || len(p) == 0 {
+		return 0
+	}
+	orderAfterWrites()
+	n, open := m.writer.Write(p, s.out.carried)
+	if n > 0 || open {
+		theSweeper.add(s)
+		s.out.full = n < len(p)
+	}
+	return n
 }
 
 func (s *Stream) carried(m *sharedMemory, n int64) {

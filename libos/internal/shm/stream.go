@@ -47,6 +47,7 @@ type Stream struct {
 	detached bool
 	seeker   seeker
 	swept    atomic.Bool // the sweeper has it on its list
+	timed    atomic.Bool // the carrier has had a deadline
 }
 
 // Init must come before any other call.
@@ -54,6 +55,8 @@ func (s *Stream) Init(carrier Carrier, group *Group) { s.carrier, s.group = carr
 
 // Paired reports whether the stream has shared memory.
 func (s *Stream) Paired() bool { return s.shared.Load() != nil }
+
+func (s *Stream) mayBypassCarrier() bool { return s.Paired() && !s.timed.Load() }
 
 // A sharedMemory is what a stream has only once it is paired.
 type sharedMemory struct {
@@ -105,7 +108,13 @@ func (s *Stream) attach(mapping []byte, local, remote netip.AddrPort) {
 // DeadlineSet must follow each change of the carrier's deadline for the reader, the writer or both.
 // Only one that has passed needs to end a wait, since none lasts longer than two sweeps.
 func (s *Stream) DeadlineSet(t time.Time, reader, writer bool) {
-	if s.Paired() && !t.IsZero() && time.Until(t) <= 0 {
+	if t.IsZero() {
+		return
+	}
+	if !s.timed.Load() {
+		s.timed.Store(true)
+	}
+	if s.Paired() && time.Until(t) <= 0 {
 		s.interrupt(reader, writer)
 	}
 }

@@ -13,6 +13,8 @@ const (
 	spinTime = 4 * time.Microsecond
 	// maxSpinPause bounds the waits that go straight to the poller after spinning has failed.
 	maxSpinPause = 255
+	// crowdedSkips is how many do so, without reading the clock, after the poller has forbidden spinning.
+	crowdedSkips = 3
 )
 
 // A watch is the wait of a stream's reader or writer for the peer to act.
@@ -38,6 +40,12 @@ func (w *watch) init(giveUp func()) {
 	w.wake = func() { notify.Send(w.woken) }
 }
 
+// end needs the poller's lock.
+func (w *watch) end() (ready func()) {
+	ready, w.ready = w.ready, nil
+	return ready
+}
+
 // await returns once the mark has changed, the wait is interrupted, or the poller has given up.
 // It releases held, which keeps the memory mapped until the poller has the watch.
 func (w *watch) await(mark ring.Mark, held *sync.Mutex) {
@@ -56,6 +64,7 @@ func (w *watch) spin(mark *ring.Mark) (changed bool) {
 	}
 	began := clock()
 	if !thePoller.allowsSpinning(began) {
+		w.spinSkips = crowdedSkips
 		return false
 	}
 	const looksPerClock = 16

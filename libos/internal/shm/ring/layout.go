@@ -1,10 +1,6 @@
 package ring
 
-import (
-	"encoding/binary"
-
-	"github.com/duet/duet/fetchcache"
-)
+import "github.com/duet/duet/fetchcache"
 
 const (
 	// Size is the most bytes that a ring holds.
@@ -69,7 +65,11 @@ const (
 func Ends(memory []byte, side Side) (*Reader, *Writer) {
 	w := &Writer{view: newView(memory, side)}
 	w.pages = dataOf(memory, side)
-	return &Reader{view: newView(memory, 1-side)}, w
+	return &Reader{view: newView(memory, 1-side), lines: newCacheLines(memory, side)}, w
+}
+
+func controlOf(memory []byte, writer Side) []byte {
+	return memory[int(writer)*controlSize:][:controlSize]
 }
 
 func dataOf(memory []byte, writer Side) []byte { return memory[headerSize+int(writer)*Size:][:Size] }
@@ -83,7 +83,7 @@ type view struct {
 func newCache() *fetchcache.Cache { return fetchcache.New(fetchcache.Options{BufferSize: 64}) }
 
 func newView(memory []byte, writer Side) view {
-	return view{fetchcache.Wrap(memory[int(writer)*controlSize:][:controlSize]), fetchcache.Wrap(dataOf(memory, writer)), newCache()}
+	return view{fetchcache.Wrap(controlOf(memory, writer)), fetchcache.Wrap(dataOf(memory, writer)), newCache()}
 }
 
 func (v *view) load(at int) uint32 {
@@ -116,27 +116,4 @@ func (v *view) seal(flags uint32) bool {
 		}
 	}
 	return false
-}
-
-// A Mark is the two words of the other end's as one end last saw them. That end has nothing to do until they change.
-type Mark struct {
-	control fetchcache.Memory
-	at      int
-	seen    [2]uint32
-}
-
-// A Watcher looks for changes on behalf of any number of rings.
-type Watcher struct {
-	cache *fetchcache.Cache
-	words [8]byte
-}
-
-// NewWatcher returns a watcher.
-func NewWatcher() *Watcher { return &Watcher{cache: newCache()} }
-
-// Changed reports whether the words differ from the mark. Its memory must still be mapped.
-func (w *Watcher) Changed(m *Mark) bool {
-	_ = w.cache.FetchZeroCopy(w.words[:], m.control, m.at) // a torn read is a change too
-	w.cache.End()
-	return binary.NativeEndian.Uint32(w.words[:]) != m.seen[0] || binary.NativeEndian.Uint32(w.words[4:]) != m.seen[1]
 }

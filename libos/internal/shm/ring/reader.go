@@ -3,10 +3,13 @@ package ring
 // A Reader is the receiving end of a ring.
 type Reader struct {
 	view
-	head cursor
+	lines cacheLines
+	head  cursor
 	// open is false from when this end has sealed the ring, whatever the peer then stores.
 	open bool
 	seen [2]uint32
+	// used says that the ring has had bytes since it was opened. The carrier's count then stays as it is until the seal.
+	used bool
 	// backlog counts the bytes that the carrier had been given when the ring was opened. The writer
 	// may not have published them, if they followed the ring's last bytes and it has slept since.
 	backlog uint32
@@ -25,7 +28,7 @@ func (r *Reader) Open() bool {
 	if r.load(joinedAt) == 0 {
 		return false
 	}
-	r.backlog = r.load(carrierAllAt)
+	r.backlog, r.used = r.load(carrierAllAt), false
 	r.open = r.swapState(uint32(r.head), uint32(r.head)|flagOpen)
 	return r.open
 }
@@ -41,16 +44,21 @@ func (r *Reader) Seal() bool {
 // Look is given the number of bytes that have been read from the carrier. It reports false if the writer's position is impossible.
 func (r *Reader) Look(carrierRead uint32) (_ Pending, ok bool) {
 	state := r.load(stateAt) // first, so that the count covers all that precedes these bytes
-	sent := r.load(carrierSentAt)
+	sent := r.seen[1]
+	if !r.used || state&flagOpen == 0 {
+		sent = r.load(carrierSentAt)
+	}
 	r.seen = [2]uint32{state, sent}
 	tail := cursor(state & cursorMask)
 	r.head = r.head.following(tail)
 	p := Pending{Owed: int(max(int32(sent-carrierRead), int32(r.backlog-carrierRead), 0)), Buffered: tail.since(r.head), Open: r.open && state&flagOpen != 0}
+	r.used = r.used || p.Buffered > 0
 	return p, p.Buffered <= Size
 }
 
 // Peek fills p, which must be no longer than Look found buffered.
 func (r *Reader) Peek(p []byte) {
+	prefetchToWrite(r.lines.outgoingState) // no sooner, since a peer that polls it would take it back
 	first := min(len(p), Size-r.head.offset())
 	_ = r.cache.FetchZeroCopy(p[:first], r.data, r.head.offset())
 	_ = r.cache.FetchZeroCopy(p[first:], r.data, 0)
@@ -73,4 +81,4 @@ func (r *Reader) Unread() int { return min(cursor(r.load(stateAt)&cursorMask).si
 func (r *Reader) WriterEnded() bool { return r.load(stateAt)&flagEnded != 0 }
 
 // Mark returns what the last Look saw.
-func (r *Reader) Mark() Mark { return Mark{r.control, stateAt, r.seen} }
+func (r *Reader) Mark() Mark { return Mark{r.control, stateAt, r.seen, &r.lines, r.head} }

@@ -17,14 +17,17 @@ type Writer struct {
 	carrierRead   uint32 // as seen when the ring was last full
 	touched       int
 	joined, ended bool
+	// wasOpen says that the last write went through, and that this end has not sealed the ring since. The swap finds any other seal.
+	wasOpen bool
 }
 
 // Write is given the number of bytes that have been written to the carrier. It takes
 // as much of p as there is room for. If the ring is not open, the rest must go to the carrier.
 func (w *Writer) Write(p []byte, carrierSent uint32) (n int, open bool) {
-	if !w.IsOpen() {
+	if !w.wasOpen && !w.IsOpen() {
 		return 0, false
 	}
+	w.wasOpen = false
 	w.publishCarrier(carrierSent)
 	for n < len(p) {
 		size := min(len(p)-n, maxPiece)
@@ -46,6 +49,7 @@ func (w *Writer) Write(p []byte, carrierSent uint32) (n int, open bool) {
 		}
 		w.tail, n = at.add(size), n+size
 	}
+	w.wasOpen = true
 	return n, true
 }
 
@@ -65,6 +69,7 @@ func (w *Writer) publishCarrier(sent uint32) {
 // ReportCarrier follows each write to the carrier, in case the reader has opened the ring meanwhile.
 // The ring cannot be opened before the first, since the counts wrap and so zero is no safe guess.
 func (w *Writer) ReportCarrier(carrierSent uint32) {
+	w.wasOpen = false
 	if w.ended {
 		return
 	}
@@ -89,17 +94,20 @@ func (w *Writer) Progress() [2]uint32 { return [2]uint32{w.load(headAt), w.load(
 
 // Seal must come before any write to the carrier that Write has not asked for.
 // An honest reader cannot prevent it, and another only disorders its own stream.
-func (w *Writer) Seal() { w.seal(0) }
+func (w *Writer) Seal() {
+	w.wasOpen = false
+	w.seal(0)
+}
 
 // End seals the ring for good.
 func (w *Writer) End() {
-	w.ended = true
+	w.ended, w.wasOpen = true, false
 	w.seal(flagEnded)
 }
 
 // Mark returns what Write saw when it found no room.
 func (w *Writer) Mark() Mark {
-	return Mark{w.control, headAt, [2]uint32{uint32(w.head), w.carrierRead}}
+	return Mark{control: w.control, at: headAt, seen: [2]uint32{uint32(w.head), w.carrierRead}}
 }
 
 // Touched returns how many of the ring's bytes have been used since the last Trim.
