@@ -110,7 +110,11 @@ func (c *Cache) undoStep() {
 	for _, undo := range slices.Backward(c.step.undo) {
 		undo()
 	}
+	c.Redo.UndoStep()
 }
+
+// StepFitsLog reports that Redo has room for what the step has changed so far.
+func (c *Cache) StepFitsLog() bool { return c.Redo.Fits(len(c.step.edits), len(c.step.freed)) }
 
 // Now is when the step began, which is the time of all its changes.
 func (c *Cache) Now() time.Time { return c.step.now }

@@ -26,8 +26,11 @@ type Log struct {
 	running uint32 // the number of the running transaction
 	// records is the used part of that transaction's half.
 	records []byte
-	// overflowed says that a step did not fit, and that the log has been empty since.
-	overflowed bool
+	// stepStart is where the records of the step in progress begin. If truncated is set, some of those did not fit.
+	stepStart int
+	truncated bool
+	// overflowed says, for each half, that a step of its transaction did not fit.
+	overflowed [2]bool
 }
 
 // New starts a log in zeroed memory of at least MinSize bytes.
@@ -56,16 +59,25 @@ func (l *Log) BeforeWrite(p []byte, block uint64) {
 }
 
 // Full reports that the running transaction must be committed before the next step.
-func (l *Log) Full() bool { return l != nil && cap(l.records)-len(l.records) < maxStep }
+func (l *Log) Full() bool { return l != nil && l.room() < maxStep }
 
-// Overflowed reports that the log protects nothing any more, because one step was longer than all its room.
-func (l *Log) Overflowed() bool { return l != nil && l.overflowed }
+func (l *Log) room() int { return cap(l.records) - len(l.records) }
+
+// Fits reports that the step in progress has room, with its records of so many blocks of metadata and so many freed runs.
+func (l *Log) Fits(blocks, freed int) bool {
+	if l == nil {
+		return true
+	}
+	const superblock = 1 // which the first commit changes in a step of its own
+	return !l.truncated && (blocks+superblock)*(l.blockSize/chunkSize)*(recordHeaderSize+chunkSize)+freed*recordHeaderSize <= l.room()
+}
+
+// Overflowed reports that the log protects no new step, because one that did not fit is not yet committed.
+func (l *Log) Overflowed() bool { return l != nil && (l.overflowed[0] || l.overflowed[1]) }
 
 func (l *Log) add(k kind, off int64, length int, p []byte) {
-	l.overflowed = l.overflowed || recordHeaderSize+len(p) > cap(l.records)-len(l.records)
-	if l.overflowed {
-		// The start of a transaction must not be replayed over the whole of it.
-		l.header.halves[l.running%2].Store(0)
+	l.truncated = l.truncated || recordHeaderSize+len(p) > l.room()
+	if l.truncated {
 		return
 	}
 	l.records = native.AppendUint64(native.AppendUint32(native.AppendUint32(l.records, uint32(k)), uint32(length)), uint64(off))
@@ -120,8 +132,29 @@ func (l *Log) Contents(p []byte, off int64, fresh, onDevice bool) {
 
 // EndStep makes the records since the last call a part of the log.
 func (l *Log) EndStep() {
-	if l != nil && !l.overflowed {
-		l.header.halves[l.running%2].Store(uint64(l.running)<<32 | uint64(len(l.records)))
+	if l == nil {
+		return
+	}
+	if l.truncated {
+		// The start of a transaction must not be replayed over the whole of it.
+		l.header.halves[l.running%2].Store(0)
+		l.overflowed[l.running%2] = true
+	}
+	l.stepStart, l.truncated = len(l.records), false
+	l.publish()
+}
+
+// UndoStep drops the records since the last EndStep.
+func (l *Log) UndoStep() {
+	if l != nil {
+		l.records, l.truncated = l.records[:l.stepStart], false
+	}
+}
+
+// publish shows the running transaction to a replay, unless it builds on a step that is neither recorded nor committed.
+func (l *Log) publish() {
+	if !l.Overflowed() {
+		l.header.halves[l.running%2].Store(uint64(l.running)<<32 | uint64(l.stepStart))
 	}
 }
 
@@ -129,7 +162,7 @@ func (l *Log) EndStep() {
 func (l *Log) BeginCommit() {
 	if l != nil {
 		l.running++
-		l.records = halfOf(l.memory, l.running)
+		l.records, l.stepStart = halfOf(l.memory, l.running), 0
 	}
 }
 
@@ -137,5 +170,7 @@ func (l *Log) BeginCommit() {
 func (l *Log) EndCommit() {
 	if l != nil {
 		l.header.halves[(l.running-1)%2].Store(0)
+		l.overflowed[(l.running-1)%2] = false
+		l.publish()
 	}
 }

@@ -49,6 +49,19 @@ func TestOnlyWholeStepsCount(t *testing.T) {
 	l.EndStep()
 	require.True(t, l.Overflowed())
 	requireBlock(nil)
+
+	l.BeginCommit()
+	l.Metadata(7, second, nil)
+	l.EndStep()
+	requireBlock(nil) // since it builds on the step that did not fit
+	l.EndCommit()
+	require.False(t, l.Overflowed())
+	requireBlock(second)
+
+	l.Metadata(7, first, nil)
+	l.UndoStep()
+	l.EndStep()
+	requireBlock(second)
 }
 
 func FuzzParse(f *testing.F) {

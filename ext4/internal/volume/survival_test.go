@@ -135,6 +135,32 @@ func TestFullLogIsCommitted(t *testing.T) {
 	mount(t, d.disk, Options{}).holds(n, want)
 }
 
+func TestLogGoesOnAfterAStepThatOverflowsIt(t *testing.T) {
+	f := mountWithLog(t, small4K, false)
+	before := f.create("before", []byte("one"))
+	var deaths []death
+	f.mu.Lock()
+	err := f.updateUnlocking(func() error {
+		deaths = append(deaths, f.die(0, 0))
+		f.cache.Redo.Contents(make([]byte, redo.MinSize), 0, false, false)
+		_, err := f.loadToModify(before.Ino)
+		return err
+	})
+	f.mu.Unlock()
+	require.NoError(t, err)
+	require.Len(t, deaths, 2, "the earlier steps are committed before the log gives them up")
+
+	var after Node
+	require.Zero(t, f.cost(func() { after = f.create("after", []byte("two")) }).Flushes)
+	last := f.die(0, 0)
+	for _, d := range append(deaths, last) {
+		require.NoError(t, d.finish())
+		mount(t, d.disk, Options{ReadOnly: true}).holds(before, []byte("one"))
+	}
+	mount(t, last.disk, Options{ReadOnly: true}).holds(after, []byte("two"))
+	e2fs.Check(t, last.disk)
+}
+
 func TestFinishLeavesAVolumeThatAnotherHasOpened(t *testing.T) {
 	for _, committed := range []bool{false, true} {
 		f := mountWithLog(t, small1K, false)

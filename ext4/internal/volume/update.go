@@ -9,8 +9,11 @@ import (
 // commitInterval is how long a change waits for a commit that nobody asks for.
 const commitInterval = 5 * time.Second
 
-// updateUnlocking runs change as one step. If the step lacked space that a commit
-// will free, it commits and runs change again. The lock is never released during change.
+// errLogFull undoes a step that would overflow the redo log, and so take the earlier steps out of that.
+var errLogFull = errors.New("the redo log has no room for the step")
+
+// updateUnlocking runs change as one step. If the step lacked space that a commit will free, on
+// the volume or in the redo log, it commits and runs change again. The lock is never released during change.
 func (v *Volume) updateUnlocking(change func() error) error {
 	for retried := false; ; retried = true {
 		for (v.cache.Running().Size(v.geo) >= v.maxDirty || v.cache.Redo.Full()) && v.writable() == nil {
@@ -21,11 +24,18 @@ func (v *Volume) updateUnlocking(change func() error) error {
 		if err := v.writable(); err != nil {
 			return err
 		}
-		err := v.step(change)
+		err := v.step(func() error {
+			err := change()
+			if err == nil && !retried && !v.cache.StepFitsLog() {
+				return errLogFull
+			}
+			return err
+		})
 		if err == nil && (v.survival.CommitsEachChange.Load() || v.cache.Redo.Overflowed()) {
 			return v.committer.CommitUnlocking()
 		}
-		if retried || !errors.Is(err, syscall.ENOSPC) || !v.cache.Freeing() {
+		commitHelps := errors.Is(err, errLogFull) || errors.Is(err, syscall.ENOSPC) && v.cache.Freeing()
+		if retried || !commitHelps {
 			return err
 		}
 		if err := v.committer.CommitUnlocking(); err != nil {
