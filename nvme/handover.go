@@ -26,6 +26,7 @@ func (d *Device) offerHandover(at location, ownDial bool) {
 		return
 	}
 	h.URL = d.url
+	h.Fencer, _ = d.driver.(devices.Fencer)
 	switch {
 	case at.scheme == "vhost-user": // a finisher has another working directory
 		path, err := filepath.Abs(at.target)

@@ -1,6 +1,7 @@
 package finisher
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -54,7 +55,8 @@ func standBy(socket *net.UnixConn, program *launch.Program) error {
 		}
 		program.End()
 	}
-	log := io.NewSectionReader(os.NewFile(uintptr(descriptors[0]), "log"), 0, redo.DefaultSize)
+	shared := os.NewFile(uintptr(descriptors[0]), "log")
+	log := io.NewSectionReader(shared, 0, redo.DefaultSize)
 	if first.Device.URL == "" {
 		return volume.Finish(inherit(*first.Device, descriptors[1], descriptors[2]), log)
 	}
@@ -63,7 +65,24 @@ func standBy(socket *net.UnixConn, program *launch.Program) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(volume.Finish(device, log), device.Close())
+	err = awaitLastWrites(device, shared)
+	if err == nil {
+		err = volume.Finish(device, log)
+	}
+	return errors.Join(err, device.Close())
+}
+
+// awaitLastWrites keeps a write that the target still has of the dead program from landing on a newer one.
+func awaitLastWrites(device *nvme.Device, shared io.ReaderAt) error {
+	fencer := devices.Of(device).Fencer
+	if fencer == nil {
+		return nil
+	}
+	var session [8]byte
+	if _, err := shared.ReadAt(session[:], sessionOffset); err != nil {
+		return err
+	}
+	return fencer.AwaitSessionEnd(binary.NativeEndian.Uint64(session[:]))
 }
 
 // accept gives an error unless this process will be able to finish the volume.

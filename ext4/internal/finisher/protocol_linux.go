@@ -1,9 +1,15 @@
 package finisher
 
-import "github.com/duet/duet/internal/finisher/devices"
+import (
+	"github.com/duet/duet/ext4/internal/redo"
+	"github.com/duet/duet/internal/finisher/devices"
+)
 
-// protocol must change with these messages.
-const protocol = 1
+// protocol must change with these messages, and with the layout of the shared memory.
+const protocol = 2
+
+// The shared memory holds the redo log, and then the latest session of the device's devices.Fencer.
+const sessionOffset, sharedSize = redo.DefaultSize, redo.DefaultSize + 8
 
 // A report is sent by the finisher when it starts, and again when it stands by.
 type report struct {

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +31,7 @@ type standby struct {
 	handover *devices.Handover
 	survival *volume.Survival
 	logFD    int
+	shared   []byte
 
 	dismiss   func()
 	dismissed chan struct{}
@@ -47,7 +50,10 @@ func prepare(device volume.Device, survival *volume.Survival) (*standby, error) 
 		return nil, err
 	}
 	if err := s.makeLog(); err != nil {
-		return nil, fmt.Errorf("make %d bytes of shared memory: %w", redo.DefaultSize, err)
+		return nil, fmt.Errorf("make %d bytes of shared memory: %w", sharedSize, err)
+	}
+	if fencer := s.handover.Fencer; fencer != nil {
+		fencer.WatchSession((*atomic.Uint64)(unsafe.Pointer(&s.shared[sessionOffset])).Store)
 	}
 	// Only the kernel is sure to keep a write that was not flushed. A drive is reset, and a target may restart.
 	survival.LogsLargeWrites = s.handover.URL != ""
@@ -60,25 +66,26 @@ func prepare(device volume.Device, survival *volume.Survival) (*standby, error) 
 
 func (s *standby) makeLog() (err error) {
 	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) == nil && limit.Cur < redo.DefaultSize {
+	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) == nil && limit.Cur < sharedSize {
 		return fmt.Errorf("%w; raise the limit (ulimit -f)", unix.EFBIG)
 	}
 	s.logFD, err = unix.MemfdCreate("duet-redo", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return os.NewSyscallError("memfd_create", err)
 	}
-	err = unix.Ftruncate(s.logFD, redo.DefaultSize)
+	err = unix.Ftruncate(s.logFD, sharedSize)
 	if err == nil { // a file that shrank under the mapping would be a SIGBUS
 		_, err = unix.FcntlInt(uintptr(s.logFD), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err == nil {
-		s.survival.Log, err = unix.Mmap(s.logFD, 0, redo.DefaultSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		s.shared, err = unix.Mmap(s.logFD, 0, sharedSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
 		_ = unix.Close(s.logFD)
 		return err
 	}
-	_ = unix.Madvise(s.survival.Log, unix.MADV_DONTDUMP) // a core dump would fill every hole
+	s.survival.Log = s.shared[:redo.DefaultSize]
+	_ = unix.Madvise(s.shared, unix.MADV_DONTDUMP) // a core dump would fill every hole
 	return nil
 }
 
@@ -155,5 +162,8 @@ func (s *standby) close() {
 	}
 	s.handover.BeforeClose(nil)
 	s.dismiss()
-	_, _ = unix.Munmap(s.survival.Log), unix.Close(s.logFD)
+	if fencer := s.handover.Fencer; fencer != nil {
+		fencer.WatchSession(nil)
+	}
+	_, _ = unix.Munmap(s.shared), unix.Close(s.logFD)
 }

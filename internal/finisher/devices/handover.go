@@ -15,6 +15,15 @@ type Route struct {
 	BlockSize    int
 }
 
+// A Fencer is a device whose target may go on with a session's writes after the program has died.
+type Fencer interface {
+	// WatchSession calls f with the present session, and with each later one before that
+	// writes. It replaces the earlier function, and given nil only removes that.
+	WatchSession(f func(session uint64))
+	// AwaitSessionEnd returns once no write of another process's session can land any more.
+	AwaitSessionEnd(session uint64) error
+}
+
 // A Handover is what an open device offers to a finisher.
 type Handover struct {
 	Route
@@ -23,6 +32,8 @@ type Handover struct {
 	Descriptors []int
 	// Refusal, if not nil, says why no other process can reach the device.
 	Refusal error
+	// Fencer is nil unless the program's writes may still land after the finisher has opened the device.
+	Fencer Fencer
 
 	beforeClose atomic.Pointer[func()]
 }

@@ -40,6 +40,9 @@ type driver struct {
 	// current is the latest association that was complete, and replaced is closed at the next.
 	current  *association
 	replaced chan struct{}
+	// session is the latest that may have written, and onSession, if not nil, is told of the next.
+	session   session
+	onSession func(uint64)
 }
 
 // Open connects to target, which is "HOST[:PORT][/NQN]".
@@ -59,6 +62,7 @@ func Open(target string, options url.Values, config block.Config) (block.Driver,
 		_ = d.release()
 		return nil, err
 	}
+	d.beginSession(d.current)
 	d.attach(d.current)
 	d.supervisor.Go(d.supervise)
 	return d, nil

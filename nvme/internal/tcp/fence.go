@@ -26,6 +26,11 @@ type fence struct {
 	since time.Time
 }
 
+// controllerLifetime is the longest that a target keeps a controller which hears nothing.
+func (e endpoint) controllerLifetime() time.Duration {
+	return 2 * max(e.keepAlive, leastTargetKeepAlive)
+}
+
 // check returns nil once the old controller is gone.
 func (f *fence) check(ctx context.Context, e endpoint) error {
 	const noSuchQueue = 0xffff // so that the Connect cannot join anyone's controller
@@ -44,7 +49,7 @@ func (f *fence) check(ctx context.Context, e endpoint) error {
 		return err
 	case f.since.IsZero():
 		f.since = time.Now()
-	case time.Since(f.since) > 2*max(e.keepAlive, leastTargetKeepAlive):
+	case time.Since(f.since) > e.controllerLifetime():
 		return nil
 	}
 	return errFenced

@@ -49,6 +49,7 @@ func (d *driver) reconnect(pending *fence) (*association, *fence, error) {
 		a.end()
 		return nil, nil, err
 	}
+	d.beginSession(a)
 	if err := a.io[0].replay(d.log, d.first, d.config.Timeout); err != nil {
 		a.end()
 		return nil, &fence{controller: a.controller}, err
