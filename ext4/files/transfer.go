@@ -130,36 +130,39 @@ func (f *openFile) readAt(p []byte, offset int64) (total int, err error) {
 	return total, err
 }
 
-// write joins small buffers, so that a record that is appended in parts stays whole.
-func (f *openFile) write(r *request, length uint64) (total int, err error) {
-	if length <= uint64(len(hooked.Scratch{})) && (len(r.buffers) > 1 || hooked.OnStack(r.buffers.at(0))) {
-		buffer := hooked.GetScratch()
-		defer buffer.Release()
-		for i := range r.buffers {
-			total += copy(buffer[total:], r.buffers.at(i))
-		}
-		return f.writeBuffer(r, buffer[:total])
+// write makes one call of the volume, so that no other write comes between the buffers. It joins small ones, which is quicker.
+func (f *openFile) write(r *request, length uint64) (int, error) {
+	if len(r.buffers) == 1 && !hooked.OnStack(r.buffers.at(0)) {
+		return f.writeBuffers(r, r.buffers.at(0))
 	}
-	for i := 0; i < len(r.buffers) && err == nil; i++ {
+	if length <= uint64(len(hooked.Scratch{})) {
+		scratch := hooked.GetScratch()
+		defer scratch.Release()
+		joined := scratch[:0]
+		for i := range r.buffers {
+			joined = append(joined, r.buffers.at(i)...)
+		}
+		return f.writeBuffers(r, joined)
+	}
+	buffers := make([][]byte, len(r.buffers))
+	for i := range buffers {
 		p := r.buffers.at(i)
 		if hooked.OnStack(p) {
 			p = bytes.Clone(p)
 		}
-		var n int
-		n, err = f.writeBuffer(r, p)
-		total += n
+		buffers[i] = p
 	}
-	return total, err
+	return f.writeBuffers(r, buffers...)
 }
 
-// writeBuffer moves the request's offset. As in Linux, O_APPEND applies to pwrite too.
-func (f *openFile) writeBuffer(r *request, p []byte) (n int, err error) {
+// writeBuffers moves the request's offset. As in Linux, O_APPEND applies to pwrite too.
+func (f *openFile) writeBuffers(r *request, buffers ...[]byte) (n int, err error) {
 	if !f.has(unix.O_APPEND) && r.flags&unix.RWF_APPEND == 0 {
-		n, err = f.Volume.WriteAt(f.Node, p, r.offset)
+		n, err = f.Volume.WriteBuffersAt(f.Node, buffers, r.offset)
 		r.offset += int64(n)
 		return n, err
 	}
-	n, end, err := f.Volume.Append(f.Node, p)
+	n, end, err := f.Volume.Append(f.Node, buffers...)
 	if n > 0 {
 		r.offset = end
 	}

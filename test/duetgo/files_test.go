@@ -123,6 +123,7 @@ func testLimits(t *testing.T, r mountRig) {
 	require.NoError(t, err, log.String())
 	for _, line := range []string{
 		"mmap: [no such device]\nmmap: [no such device]\n",
+		"tmpfile: [operation not supported operation not supported]\n",
 		"socket: [operation not permitted]\n",
 		"above: [device or resource busy <nil> device or resource busy]\n",
 		"other volume: [invalid cross-device link read-only file system 1]\n",

@@ -19,20 +19,29 @@ const atEnd = -1
 
 // WriteAt follows the rules of io.WriterAt. A write that reaches MaxFileSize is cut short with EFBIG.
 func (v *Volume) WriteAt(n Node, p []byte, off int64) (int, error) {
+	return v.WriteBuffersAt(n, [][]byte{p}, off)
+}
+
+// WriteBuffersAt is one WriteAt of the bytes of several buffers.
+func (v *Volume) WriteBuffersAt(n Node, buffers [][]byte, off int64) (int, error) {
 	if off < 0 {
 		return 0, syscall.EINVAL
 	}
-	written, _, err := v.write(n, p, off)
+	written, _, err := v.write(n, buffers, off)
 	return written, err
 }
 
-// Append writes at the end of the file, with no other write between its parts.
+// Append writes buffers at the end of the file, with no other write between their bytes.
 // It returns the offset after the last byte written.
-func (v *Volume) Append(n Node, p []byte) (written int, end int64, err error) {
-	return v.write(n, p, atEnd)
+func (v *Volume) Append(n Node, buffers ...[]byte) (written int, end int64, err error) {
+	return v.write(n, buffers, atEnd)
 }
 
-func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err error) {
+func (v *Volume) write(n Node, buffers [][]byte, off int64) (written int, end int64, err error) {
+	length := 0
+	for _, p := range buffers {
+		length += len(p)
+	}
 	if err := v.lockForCall(); err != nil {
 		return 0, 0, err
 	}
@@ -45,16 +54,16 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 		return 0, 0, v.writable()
 	case in.Flags()&layout.Immutable != 0 || in.Protected() && off != atEnd:
 		return 0, 0, syscall.EPERM
-	case len(p) == 0:
+	case length == 0:
 		return 0, in.Size(), nil
 	case off >= v.geo.MaxFileSize():
 		return 0, 0, syscall.EFBIG
 	}
 	if off != atEnd {
 		v.offerBlockAround(in, off)
-		v.offerBlockAround(in, off+int64(len(p)))
+		v.offerBlockAround(in, off+int64(length))
 	}
-	locked, size, err := v.lockForWriteUnlocking(in, off, len(p))
+	locked, size, err := v.lockForWriteUnlocking(in, off, length)
 	defer v.open.recycle(locked)
 	defer v.releaseRangeUnlocking(n.Ino, locked)
 	if err != nil {
@@ -66,17 +75,19 @@ func (v *Volume) write(n Node, p []byte, off int64) (written int, end int64, err
 	if off > size {
 		err = v.zeroTailUnlocking(n.Ino)
 	}
-	fits := int(max(0, min(int64(len(p)), v.geo.MaxFileSize()-off)))
-	for err == nil && written < fits {
-		var count int
-		count, err = v.writePieceUnlocking(n.Ino, p[written:fits], off+int64(written))
-		written += count
+	for _, p := range buffers {
+		for p = within(p, off+int64(written), v.geo.MaxFileSize()); err == nil && len(p) > 0; {
+			var count int
+			count, err = v.writePieceUnlocking(n.Ino, p, off+int64(written))
+			p, written = p[count:], written+count
+		}
 	}
-	if err == nil && written < len(p) {
+	if err == nil && written < length {
 		err = syscall.EFBIG
 	}
-	if err == nil {
-		v.cacheWriteUnlocking(locked, p, off)
+	// With several buffers the cache forgets the pages, since readers would see one buffer's bytes before the next one's.
+	if err == nil && len(buffers) == 1 {
+		v.cacheWriteUnlocking(locked, buffers[0], off)
 	}
 	return written, off + int64(written), err
 }
@@ -169,7 +180,7 @@ func (v *Volume) storeUnlocking(p []byte, m extent.Mapping, off int64, record fu
 	if err == nil {
 		err = v.updateUnlocking(func() error {
 			err := record()
-			if err == nil { // nothing can undo the step now
+			if err == nil {
 				v.cache.Redo.Contents(p, at, fresh, len(p) >= datacache.Large && !v.survival.LogsLargeWrites)
 			}
 			return err

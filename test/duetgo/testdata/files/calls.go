@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	. "syscall"
@@ -22,7 +23,7 @@ const (
 
 func calls() {
 	must(os.Chdir(top + "/data"))
-	for _, group := range []func(){opening, transfers, stackBuffers, space, attributes, directories, locks, copies, legacyCalls} {
+	for _, group := range []func(){opening, transfers, longAppends, stackBuffers, space, attributes, directories, locks, copies, legacyCalls} {
 		group()
 	}
 }
@@ -79,6 +80,28 @@ func transfers() {
 	show("truncate")(Ftruncate(fd, 3), Ftruncate(fd, -1), Truncate("t", 5), Truncate("d", 0), Ftruncate(get(Open("t", 0, 0)), 0), contents("t"))
 	show("sync")(Fsync(fd), Fdatasync(fd), call(sysSyncfs, fd), SyncFileRange(fd, 0, 0, 2), SyncFileRange(fd, 0, 0, 7), SyncFileRange(fd, 0, 0, 8))
 	show("fadvise")(call(SYS_FADVISE64, fd, 0, 0, 1), call(SYS_FADVISE64, fd, 0, 0, 77), call(SYS_READAHEAD, fd, 0, 10))
+}
+
+// longAppends has several writers append records of many buffers to one file, and counts the records that stay whole.
+func longAppends() {
+	const writers, records, parts, partSize = 4, 10, 20, 5000
+	var running sync.WaitGroup
+	for writer := range writers {
+		fd := get(Open("appended", O_CREAT|O_WRONLY|O_APPEND, 0o644))
+		running.Go(func() {
+			for range records {
+				vectored(SYS_WRITEV, fd, 0, slices.Repeat([][]byte{bytes.Repeat([]byte{byte(writer)}, partSize)}, parts)...)
+			}
+		})
+	}
+	running.Wait()
+	whole := 0
+	for record := range slices.Chunk(get(os.ReadFile("appended")), parts*partSize) {
+		if bytes.Count(record, record[:1]) == parts*partSize {
+			whole++
+		}
+	}
+	show("whole records")(whole)
 }
 
 // stackBuffers uses buffers on stacks that have to grow during the call.

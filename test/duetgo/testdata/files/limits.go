@@ -19,6 +19,9 @@ func limits() {
 	for i := 0; i < 2; i++ {
 		show("mmap")(second(syscall.Mmap(int(file.Fd()), 0, 4096, syscall.PROT_READ, syscall.MAP_SHARED)))
 	}
+	const oTmpfile = 0x400000 | syscall.O_DIRECTORY
+	must(os.Mkdir(data+"/dir", 0o755))
+	show("tmpfile")(second(syscall.Open(data, oTmpfile|syscall.O_RDWR, 0o600)), second(syscall.Open(data+"/dir", oTmpfile|syscall.O_RDWR, 0o600)))
 	show("socket")(second(net.Listen("unix", data+"/socket")))
 	show("above")(os.Rename(top, top+"2"), os.Mkdir(top+"3", 0o755), syscall.Rename(top+"3", top))
 	show("other volume")(os.Link(data+"/script", top+"/other/x"), os.WriteFile(data+"/../other/x", nil, 0o644), len(get(os.ReadDir(top+"/other"))))
