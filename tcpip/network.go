@@ -12,15 +12,30 @@ import (
 // carry on, and frames for the former hardware address are still taken. With a
 // nil sink, frames are lost until the next Attach.
 func (s *Stack) Attach(sink Sink, link nic.Info) {
+	oldMTU := s.ip.Link.Info().MTU
 	s.ip.Attach(sink, link)
-	s.pool.SetMTU(s.ip.Link.Info().MTU)
+	s.followMTU(oldMTU)
 }
 
 // SetLinkState follows a change of the attached link: its hardware address, MTU, offloads or carrier. Connections
 // carry on. The stack announces its addresses when the network may have lost sight of it.
 func (s *Stack) SetLinkState(state driver.State) {
+	oldMTU := s.ip.Link.Info().MTU
 	s.ip.SetLinkState(state)
-	s.pool.SetMTU(s.ip.Link.Info().MTU)
+	s.followMTU(oldMTU)
+}
+
+// followMTU forgets the paths' MTUs when the link's grows, as Linux does, since the link itself may have been their limit.
+func (s *Stack) followMTU(old int) {
+	mtu := s.ip.Link.Info().MTU
+	s.pool.SetMTU(mtu)
+	if mtu <= old {
+		return
+	}
+	s.ip.ForgetPathMTUs()
+	for _, c := range s.conns.byKey {
+		c.snd.ExpireLowerMSS(s.clock.Now())
+	}
 }
 
 // Expect makes the stack take frames for a link that it receives on and has yet to send on.

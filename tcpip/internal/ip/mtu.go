@@ -94,3 +94,6 @@ func (l *Layer) LowerPathMTU(remote netip.Addr, mtu int) {
 	}
 	l.mtus.byHost[remote] = pathMTU{mtu, l.clock.Now().Add(PathMTULifetime)}
 }
+
+// ForgetPathMTUs undoes every [Layer.LowerPathMTU].
+func (l *Layer) ForgetPathMTUs() { l.mtus.byHost = nil }

@@ -51,6 +51,13 @@ func (s *Sender) LowerMSS(mss int, z Sizes, now clock.Instant) bool {
 	return true
 }
 
+// ExpireLowerMSS ends the time of a LowerMSS early.
+func (s *Sender) ExpireLowerMSS(now clock.Instant) {
+	if s.raiseAt != clock.Never {
+		s.raiseAt = min(s.raiseAt, now)
+	}
+}
+
 // SuspectBlackHole is called at each timeout. A plain outage looks the same as a black hole, so segments
 // stay small only until data gets through. If the next full one times out as well, the black hole is real.
 func (s *Sender) SuspectBlackHole(z Sizes, now clock.Instant) {
