@@ -204,8 +204,10 @@ func (s *Stack) stageSegment(path *ip.Path, h *wire.TCPHeader, data payload) boo
 	offload := nic.Offload{ChecksumStart: uint16(path.TransportStart()), ChecksumOffset: wire.TCPChecksumOffset}
 	var tail []byte
 	if data.length > data.mss {
-		if blob := data.from.BlobTail(data.offset, data.length); s.ip.Link.Gathers() && s.unflushed.keep(blob.Hold) {
-			tail = blob.Bytes
+		if s.ip.Link.Gathers() {
+			if piece := data.from.Tail(&s.pool, data.offset, data.length); s.unflushed.keep(piece.Hold) {
+				tail = piece.Bytes
+			}
 		}
 		offload.SegmentSize, offload.PayloadStart = uint16(data.mss), offload.ChecksumStart+uint16(headerLen)
 	}

@@ -235,3 +235,21 @@ func TestABlobLastsUntilItsFramesAreFlushed(t *testing.T) {
 	s.process.Flushed()
 	assert.Eventually(t, collected, time.Minute, time.Millisecond)
 }
+
+func TestASendQueueIsNotReusedUntilItsFramesAreFlushed(t *testing.T) {
+	s := newStage(t, 1, false)
+	listener := s.startProgram(Config{})
+	first, second := s.connect(listener), s.connect(listener)
+	link := &tailKeeper{Sink: &s.down}
+	s.process.Attach(link, nic.Info{MAC: ourMAC, MTU: 1500, Checksum: true, Segmentation: true})
+	_, err := first.ours.Write(streamAt(0, 9000))
+	require.NoError(t, err)
+	s.process.Output()
+	first.ours.Abort()
+	_, err = second.ours.Write(make([]byte, 9000))
+	require.NoError(t, err)
+	assert.Equal(t, [][]byte{streamAt(0, 9000)}, link.tails)
+	second.ours.Abort()
+	s.process.Flushed()
+	assert.Zero(t, s.process.pool.InUse())
+}

@@ -73,6 +73,7 @@ type simHost struct {
 
 // A simQueue is a stack with its Sink and its Siblings.
 type simQueue struct {
+	tails []func() // each reads the tail of a staged frame, which is left as late as a link may leave it
 	*Stack
 	host            *simHost
 	index           int
@@ -145,7 +146,7 @@ func (q *simQueue) StageHead(size int, tail []byte, offload nic.Offload) []byte 
 	if frame == nil {
 		return nil
 	}
-	copy(frame[size:], tail)
+	q.tails = append(q.tails, func() { copy(frame[size:], tail) })
 	return frame[:size:size]
 }
 
@@ -278,10 +279,14 @@ func (w *simWire) runQueue(q *simQueue, application func(*simQueue)) Instant {
 	if q.host.forwarderAway() {
 		return q.NextTimer()
 	}
+	for _, read := range q.tails {
+		read()
+	}
 	for _, frame := range q.staged {
 		w.transmit(q.host, frame)
 	}
-	q.staged = q.staged[:0]
+	q.staged, q.tails = q.staged[:0], q.tails[:0]
+	q.Flushed()
 	if work != Idle {
 		return min(q.NextTimer(), w.now.Add(10*time.Microsecond))
 	}

@@ -33,9 +33,10 @@ func (u *unflushed) keepRecord(arena *connmem.Arena, id connmem.RecordID) {
 	}
 }
 
-// Flushed says that every frame staged so far has left the stack's links. A stack that sends
-// blobs or has a Memory needs to be told.
+// Flushed says that every frame staged so far has left the stack's links. A stack that has a Memory, or
+// whose link is a driver.Gatherer, needs to be told.
 func (s *Stack) Flushed() {
+	s.pool.EndLoans()
 	if len(s.unflushed.blobs)+len(s.unflushed.records) > 0 {
 		s.unflushed.release(s.pool.Arena())
 	}

@@ -17,7 +17,8 @@ type Carrier interface {
 // A Gatherer is a [nic.Queue] that can send the end of a super-frame from where it is.
 type Gatherer interface {
 	// StageHead is Stage for a frame of size bytes and then tail. The head holds
-	// at least the headers, offload has a SegmentSize, and tail stays valid until a Flush leaves nothing pending.
+	// at least the headers, offload has a SegmentSize, and tail stays valid until a Flush leaves nothing pending,
+	// or until the last Flush before the link is closed.
 	// Unless the link takes only ports, nothing but the kernel reads tail, and it does so once.
 	StageHead(size int, tail []byte, offload nic.Offload) []byte
 }

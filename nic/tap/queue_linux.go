@@ -3,6 +3,7 @@ package tap
 import (
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -142,9 +143,13 @@ func (q *queue) Arm() bool       { return q.sleeper.Arm() }
 func (q *queue) Wait() error     { return q.sleeper.Wait() }
 func (q *queue) Descriptor() int { return q.fd }
 
-// drain offers again the frames that a Flush left pending, and drops those only staged.
+// drain offers again the frames that a Flush left pending, and drops those only staged. It stops at a
+// frame with a tail, since that memory may have other contents by now.
 func (q *queue) drain(deadline time.Time) {
 	q.staged = q.staged[:q.flushed]
+	if i := slices.IndexFunc(q.staged[q.sent:], func(r virtio.Record) bool { return r.Pieces() > 1 }); i >= 0 {
+		q.staged, q.flushed = q.staged[:q.sent+i], q.sent+i
+	}
 	for pending, _ := q.Flush(); pending && time.Now().Before(deadline); pending, _ = q.Flush() {
 		time.Sleep(time.Millisecond)
 	}

@@ -91,7 +91,10 @@ func (d *secondaryLink) Use(on bool) (pause time.Duration, err error) {
 	}
 	deadline := began + tcpip.Instant(drainTimeout)
 	for _, l := range loops {
-		l.drainSent(deadline)
+		// Frames that are left refer to memory that the stack will use again, so that link must never send them.
+		if l.drainSent(deadline) && l.sending == d.attachment && !on {
+			l.linkFailed(l.sending, errors.New("it has stopped sending"))
+		}
 	}
 	for _, l := range loops {
 		l.sendOn(to)
@@ -102,16 +105,19 @@ func (d *secondaryLink) Use(on bool) (pause time.Duration, err error) {
 	return since(clock(), began), nil
 }
 
-// drainSent waits until what the loop has staged is on the wire.
-func (l *Loop) drainSent(deadline tcpip.Instant) {
+// drainSent waits until what the loop has staged is on the wire, and reports whether some is left at the deadline.
+func (l *Loop) drainSent(deadline tcpip.Instant) (pending bool) {
 	for l.tx != nil {
-		if pending, err := l.tx.Flush(); !pending || err != nil || clock() > deadline {
+		var err error
+		pending, err = l.tx.Flush()
+		if !pending || err != nil || clock() > deadline {
 			break
 		}
 	}
 	if s, ok := l.tx.(drainer); ok {
 		s.Drain(since(deadline, clock()))
 	}
+	return pending
 }
 
 // readOldLink reads what peers sent to the old link before they learnt of the new one. It stops when it has found the

@@ -36,6 +36,8 @@ type Pool struct {
 	spareLists []*blobList
 	trim       clock.Timer
 	held       heldData
+	lending    bool     // a link may have yet to read from some send queues
+	onLoan     [][]byte // the buffers that came back meanwhile, which still count as in use
 }
 
 type sizeClass struct {
@@ -111,6 +113,10 @@ func (p *Pool) makeRoom(size int) {
 
 // put takes a buffer back. Its bytes stay as they are until the next call of another method.
 func (p *Pool) put(b []byte) {
+	if p.lending {
+		p.onLoan = append(p.onLoan, b)
+		return
+	}
 	p.inUse, p.spare = p.inUse-len(b), p.spare+len(b)
 	classes := &p.classes
 	if p.arena.Holds(b) {
@@ -121,6 +127,16 @@ func (p *Pool) put(b []byte) {
 	if !p.trim.Running() {
 		p.trimLater()
 	}
+}
+
+// EndLoans says that the link has read all that [SendQueue.Tail] has returned.
+func (p *Pool) EndLoans() {
+	p.lending = false
+	for i, b := range p.onLoan {
+		p.put(b)
+		p.onLoan[i] = nil
+	}
+	p.onLoan = p.onLoan[:0]
 }
 
 // dropSpares lets go of at least some bytes if it can, the largest buffers first.

@@ -175,6 +175,21 @@ func (q *SendQueue) BlobTail(offset, n int) connmem.Blob {
 	return connmem.Blob{}
 }
 
+// Tail returns as much of the end of n bytes at offset as lies in one piece, for a link to read from where it is. If
+// that is the queue's own memory, no other queue gets it until [Pool.EndLoans]. This queue overwrites only bytes that
+// the peer has acknowledged, and would therefore discard.
+func (q *SendQueue) Tail(p *Pool, offset, n int) connmem.Blob {
+	if q.blobs != nil || n < MinBlobRef {
+		return q.BlobTail(offset, n)
+	}
+	p.lending = true
+	first, second := q.own.span(offset, n)
+	if second != nil {
+		return connmem.Blob{Bytes: second}
+	}
+	return connmem.Blob{Bytes: first}
+}
+
 // Discard drops the first n bytes.
 func (q *SendQueue) Discard(p *Pool, n int) {
 	q.length -= n
