@@ -4,6 +4,7 @@ package sockets
 
 import (
 	"net"
+	"net/netip"
 	"os"
 	"syscall"
 	"time"
@@ -30,19 +31,44 @@ func StartFollowing(marks *[followed.MaxDescriptors]uint32) {
 	}
 }
 
+// BeforeControl is told of each socket that a dialer's Control function is about to get.
+// That function may already hand the socket to epoll, so it is followed from here on.
+func BeforeControl(fd int, remoteAddr net.Addr) {
+	if _, isTCP := remoteAddr.(*net.TCPAddr); isTCP && !hooked.IsSocket(uintptr(fd)) {
+		followed.Add(fd, defaultstack.Access.Streams())
+	}
+}
+
 // Connected is told of each connection that package net has dialled or accepted, before the program has it.
-func Connected(fd int, localAddr, remoteAddr net.Addr, dialled bool) {
+func Connected(fd int, localAddr, remoteAddr net.Addr, dialled, controlled bool) {
 	if _, isTCP := remoteAddr.(*net.TCPAddr); !isTCP || hooked.IsSocket(uintptr(fd)) {
 		return
 	}
-	env, local, remote := currentEnvironment(), engine.EndpointOf(localAddr), engine.EndpointOf(remoteAddr)
-	switch {
-	case !remote.Addr().IsLoopback() && remote.Addr() != local.Addr():
-	case env.KernelSockets && !env.Local:
-	case dialled && env.except.hasDestination(remote.Addr()), !dialled && env.except.hasPort(local.Port()):
-	default:
+	switch may := maySharedMemoryServe(engine.EndpointOf(localAddr), engine.EndpointOf(remoteAddr), dialled); {
+	case may && !controlled:
 		followed.Add(fd, defaultstack.Access.Streams())
+	case !may && controlled:
+		followed.Release(fd)
 	}
+}
+
+func maySharedMemoryServe(local, remote netip.AddrPort, dialled bool) bool {
+	switch env := currentEnvironment(); {
+	case !remote.Addr().IsLoopback() && remote.Addr() != local.Addr(), env.KernelSockets && !env.Local:
+		return false
+	case dialled:
+		return !env.except.hasDestination(remote.Addr())
+	default:
+		return !env.except.hasPort(local.Port())
+	}
+}
+
+// CheckExec comes before a program is started. attr is nil if that is to replace this one.
+func CheckExec(_ string, attr *syscall.ProcAttr) error {
+	if attr == nil {
+		return nil
+	}
+	return followed.ReleaseForChild(attr.Files)
 }
 
 // AwaitShared comes before each wait in the netpoller. If it reports true, the call should be tried again instead.
@@ -63,6 +89,9 @@ func kernelCall(c *hooked.Call) (int, syscall.Errno) {
 			}
 		}
 		return followed.Poll(c, set)
+	}
+	if isSelect(c.Trap) {
+		return followed.Select(c)
 	}
 	if isDupOnto(c.Trap) {
 		return followed.DupOnto(c)

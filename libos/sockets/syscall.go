@@ -38,8 +38,6 @@ func Calls() map[uintptr]hooked.CallFlags {
 		unix.SYS_WRITE:       hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_WRITEV:      hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_SENDTO:      hooked.Descriptor1 | hooked.Pointer2 | hooked.Pointer5,
-		unix.SYS_SENDMSG:     hooked.Descriptor1 | hooked.Pointer2,
-		unix.SYS_SENDMMSG:    hooked.Descriptor1 | hooked.Pointer2,
 		unix.SYS_SENDFILE:    hooked.Descriptor1 | hooked.Descriptor2 | hooked.Pointer3,
 		unix.SYS_SPLICE:      hooked.Descriptor1 | hooked.Descriptor3 | hooked.Pointer2 | hooked.Pointer4,
 		unix.SYS_FCNTL:       hooked.Descriptor1,
@@ -52,6 +50,12 @@ func Calls() map[uintptr]hooked.CallFlags {
 		unix.SYS_DUP3:        hooked.Descriptor1 | hooked.Descriptor2,
 		unix.SYS_EPOLL_CTL:   hooked.Descriptor3 | hooked.Pointer4,
 		unix.SYS_PPOLL:       hooked.PollSet | hooked.Pointer1 | hooked.Pointer3 | hooked.Pointer4,
+
+		// Any of these may reach a followed descriptor that is not among its arguments.
+		unix.SYS_SENDMSG:        hooked.Always | hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_SENDMMSG:       hooked.Always | hooked.Descriptor1 | hooked.Pointer2,
+		unix.SYS_PSELECT6:       hooked.Always | hooked.Pointer2 | hooked.Pointer3 | hooked.Pointer4 | hooked.Pointer5 | hooked.Pointer6,
+		unix.SYS_IO_URING_SETUP: hooked.Always | hooked.Pointer2,
 	}
 	for _, trap := range followed.Traps {
 		calls[trap] |= hooked.Followed

@@ -115,7 +115,7 @@ func (h host) run(scenario string, env ...string) string {
 
 func TestCallsAnswerAsOnLinux(t *testing.T) {
 	t.Parallel()
-	for scenario := range strings.FieldsSeq("stream options dial reuse copy timeout receive send batches loopback stack allocations goroutines busy") {
+	for scenario := range strings.FieldsSeq("stream options dial reuse copy timeout receive send batches loopback stack allocations goroutines busy handed") {
 		t.Run(scenario, func(t *testing.T) {
 			t.Parallel()
 			want := onLinux(t).run(scenario)

@@ -28,6 +28,9 @@ func (p program) supplies(path string) bool {
 
 // cgoPackage names a package that has C code, apart from Duet's and the standard library's, or is empty.
 func (p program) cgoPackage(goroot string) string {
+	if loader := "github.com/ebitengine/purego"; p.has(loader) { // it calls C libraries without cgo
+		return loader
+	}
 	if !p.has("runtime/cgo") {
 		return ""
 	}

@@ -3,6 +3,7 @@
 package preload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -59,7 +60,10 @@ var awaitShared func(int, int) bool
 var kernelDeadlineSet func(int, time.Time, int)
 
 //go:linkname connected net.duetConnected
-var connected func(int, net.Addr, net.Addr, bool)
+var connected func(int, net.Addr, net.Addr, bool, bool)
+
+//go:linkname beforeControl net.duetBeforeControl
+var beforeControl func(int, net.Addr)
 
 //go:linkname open net.duetOpen
 var open func(context.Context, int, int, net.Addr, net.Addr, func(int) error) error
@@ -103,6 +107,7 @@ func init() {
 		sockets.StartFollowing(&marks)
 	}
 	connected, awaitShared, kernelDeadlineSet = sockets.Connected, sockets.AwaitShared, sockets.KernelDeadlineSet
+	beforeControl, checkExec = sockets.BeforeControl, sockets.CheckExec
 	open, resolves, dialNameServer = sockets.Open, sockets.Resolves, sockets.DialNameServer
 	interfaces, interfaceAddrs = sockets.Interfaces, sockets.InterfaceAddrs
 	exitIfWrong("DUET_TEST_LOOPBACK", sockets.StartTestLoopback())
@@ -125,14 +130,19 @@ func mount(list string) {
 	if cgoPackage != "" {
 		fmt.Fprintf(os.Stderr, "duet: %s has C code, which cannot see the volumes of DUET_MOUNT; give it paths outside them\n", cgoPackage)
 	}
-	checkExec, childCalls = files.CheckExec, files.ChildCalls()
+	childCalls = files.ChildCalls()
+	checkExec = func(program string, attr *syscall.ProcAttr) error {
+		return cmp.Or(files.CheckExec(program, attr), sockets.CheckExec(program, attr))
+	}
+	var fileCalls [hooked.Traps]hooked.CallFlags
 	handler = func(trap uintptr, args [6]uintptr, pointers [6]unsafe.Pointer) (uintptr, syscall.Errno) {
-		if !files.Claims(trap, calls[trap], &args) {
+		if !files.Claims(trap, fileCalls[trap], &args) {
 			return sockets.Syscall(trap, args, pointers)
 		}
 		return files.Syscall(&hooked.Call{Trap: trap, Args: args, Pointers: pointers})
 	}
 	for trap, flags := range files.Calls() {
+		fileCalls[trap] = flags
 		calls[trap] |= flags
 	}
 }

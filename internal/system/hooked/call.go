@@ -40,9 +40,6 @@ const (
 	MaxVector = 1024
 )
 
-// Bypass is added to the number of a call to take it past the hook. Package preload sets it.
-var Bypass uintptr
-
 // A Call is a system call. An argument that is a pointer is valid only in Pointers, so a Call must stay on the stack.
 type Call struct {
 	Trap     uintptr

@@ -12,10 +12,10 @@ import (
 	"github.com/duet/duet/libos/internal/shm"
 )
 
-// Traps lists the system calls that [Syscall] must see, besides those that poll a set.
+// Traps lists the system calls that [Syscall] must see when they name a followed descriptor.
 var Traps = []uintptr{
 	unix.SYS_READ, unix.SYS_READV, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG,
-	unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG,
+	unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO,
 	unix.SYS_SENDFILE, unix.SYS_SPLICE, unix.SYS_SHUTDOWN, unix.SYS_CLOSE, unix.SYS_SETSOCKOPT,
 	unix.SYS_FCNTL, unix.SYS_IOCTL, unix.SYS_DUP, unix.SYS_DUP3, unix.SYS_EPOLL_CTL,
 }
@@ -39,6 +39,14 @@ func Syscall(c *hooked.Call) (int, syscall.Errno) {
 		return transferInKernel(c, c.Int(1), fd)
 	case unix.SYS_EPOLL_CTL:
 		return releasing(c, c.Int(2))
+	case unix.SYS_IO_URING_SETUP:
+		return setUpRing(c)
+	case unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
+		Release(fd) // which ends the use of the outgoing ring even if it fails
+		if !releaseRights(c) {
+			return 0, ErrUnread
+		}
+		return c.Kernel()
 	}
 	s := streamOf(fd)
 	if s == nil {
@@ -74,9 +82,7 @@ func Syscall(c *hooked.Call) (int, syscall.Errno) {
 		if c.Int(3)&^plainSendFlags == 0 {
 			return result(s.Write(hooked.BytesAt(buffer, c.Args[2])))
 		}
-		fallthrough
-	case unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
-		Release(fd) // which ends the use of the outgoing ring even if it fails
+		Release(fd) // as for sendmsg
 		return c.Kernel()
 	default:
 		return manage(s, fd, c)
@@ -97,7 +103,8 @@ func manage(s *shm.Stream, fd int, c *hooked.Call) (int, syscall.Errno) {
 			return releasing(c, fd)
 		}
 	case unix.SYS_FCNTL:
-		if arg == unix.F_DUPFD || arg == unix.F_DUPFD_CLOEXEC || arg == unix.F_SETFL && c.Int(2)&unix.O_NONBLOCK == 0 {
+		blocks, inherited := arg == unix.F_SETFL && c.Int(2)&unix.O_NONBLOCK == 0, arg == unix.F_SETFD && c.Int(2)&unix.FD_CLOEXEC == 0
+		if arg == unix.F_DUPFD || arg == unix.F_DUPFD_CLOEXEC || blocks || inherited {
 			return releasing(c, fd)
 		}
 	case unix.SYS_IOCTL:
@@ -145,21 +152,6 @@ func writeInKernel(s *shm.Stream, c *hooked.Call) (n int, errno syscall.Errno) {
 		return int64(n)
 	})
 	return n, errno
-}
-
-// Poll serves poll and ppoll on a set of the kernel's descriptors.
-func Poll(c *hooked.Call, set []unix.PollFd) (ready int, _ syscall.Errno) {
-	for i := range set {
-		set[i].Revents = 0
-		if !Release(int(set[i].Fd)) && set[i].Events&unix.POLLIN != 0 {
-			set[i].Revents = unix.POLLIN
-			ready++
-		}
-	}
-	if ready > 0 {
-		return ready, 0
-	}
-	return c.Kernel()
 }
 
 func read(s *shm.Stream, p []byte, peek bool) (int, syscall.Errno) {

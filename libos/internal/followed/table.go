@@ -21,6 +21,9 @@ type page = [pageLen]atomic.Pointer[shm.Stream]
 
 var pages [MaxDescriptors / pageLen]atomic.Pointer[page]
 
+// stopped says that new connections stay in the kernel.
+var stopped atomic.Bool
+
 // pastHook is added to a descriptor to take a call past the hook. The kernel ignores a descriptor's upper half.
 const pastHook = 1 << 32
 
@@ -36,6 +39,20 @@ func Add(fd int, group *shm.Group) {
 	}
 	pages[fd/pageLen].Load()[fd%pageLen].Store(s)
 	atomic.StoreUint32(&Marks[fd], 1)
+	if stopped.Load() { // only now, since descriptors may have missed the mark
+		Release(fd)
+	}
+}
+
+// descriptors yields those that are followed.
+func descriptors(yield func(fd int) bool) {
+	for i := range pages {
+		for fd := i * pageLen; fd < (i+1)*pageLen && pages[i].Load() != nil; fd++ {
+			if atomic.LoadUint32(&Marks[fd]) != 0 && !yield(fd) {
+				return
+			}
+		}
+	}
 }
 
 // streamOf returns nil unless the descriptor is followed.

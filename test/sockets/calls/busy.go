@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,10 +18,12 @@ import (
 // A busyPair is a loopback connection that has made enough calls for Duet to move it to shared memory.
 type busyPair struct{ a, b *net.TCPConn }
 
-func newBusyPair(address string) busyPair {
+func newBusyPair(address string) busyPair { return dialBusyPair(address, net.Dialer{}) }
+
+func dialBusyPair(address string, dialer net.Dialer) busyPair {
 	ln := must(net.Listen("tcp", address))
 	defer ln.Close()
-	a := must(net.Dial("tcp", "127.0.0.1:81")).(*net.TCPConn)
+	a := must(dialer.Dial("tcp", "127.0.0.1:81")).(*net.TCPConn)
 	p := busyPair{a, must(ln.Accept()).(*net.TCPConn)}
 	p.keepBusy(3000)
 	return p
@@ -100,6 +103,16 @@ func busyLoopback() {
 	})
 
 	p = newBusyPair("127.0.0.1:81")
+	must(p.a.Write([]byte("select")))
+	control(p.b, func(fd int) {
+		var set unix.FdSet
+		for ready := 0; ready <= 0; ready, _ = unix.Select(fd+1, &set, nil, nil, nil) { // it may be interrupted
+			set.Set(fd)
+		}
+		show("select", set.IsSet(fd), must(unix.Read(fd, buffer)), string(buffer))
+	})
+
+	p = newBusyPair("127.0.0.1:81")
 	must(p.a.Write([]byte("unread")))
 	readExactly(p.b, 1)
 	check(p.b.Close())
@@ -107,13 +120,16 @@ func busyLoopback() {
 	show("closing with unread bytes", err)
 }
 
+// unreadInKernel sets the upper half of the descriptor, which hides it from the hooks.
+func unreadInKernel(fd int) int { return must(unix.IoctlGetInt(fd+1<<32, unix.SIOCINQ)) }
+
 // sharedMemory shows that bytes leave the kernel, and that File cannot lose them.
 func sharedMemory() {
 	for {
 		p := newBusyPair("127.0.0.1:81")
 		must(p.a.Write([]byte("abc")))
 		var inKernel int
-		control(p.b, func(fd int) { inKernel = must(unix.IoctlGetInt(fd+1<<32, unix.SIOCINQ)) }) // the upper half hides it from the hooks
+		control(p.b, func(fd int) { inKernel = unreadInKernel(fd) })
 		_, err := p.b.File()
 		if err == nil { // a loaded machine has kept the connection in the kernel
 			check(errors.Join(p.a.Close(), p.b.Close()))
@@ -127,4 +143,42 @@ func sharedMemory() {
 		show("and afterwards", first, readExactly(file, 3))
 		return
 	}
+}
+
+// kernelHasAll reports whether the next bytes for a are in the kernel, where another process or a ring would look for them.
+func (p busyPair) kernelHasAll() (has bool) {
+	p.keepBusy(3000)
+	must(p.b.Write([]byte("abc")))
+	control(p.a, func(fd int) {
+		for tries := 0; !has && tries < 1000; tries++ {
+			has = unreadInKernel(fd) == 3
+			time.Sleep(time.Millisecond)
+		}
+	})
+	return has
+}
+
+// handedOn gives busy connections to readers that no hook can see.
+func handedOn() {
+	poller := must(unix.EpollCreate1(0))
+	p := dialBusyPair("127.0.0.1:81", net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { check(unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, int(fd), &unix.EpollEvent{})) })
+	}})
+	show("epoll in Control", p.kernelHasAll())
+
+	p = newBusyPair("127.0.0.1:81")
+	messenger := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0))
+	control(p.a, func(fd int) { check(unix.Sendmsg(messenger[0], nil, unix.UnixRights(poller, fd), nil, 0)) })
+	show("SCM_RIGHTS", p.kernelHasAll())
+
+	p = newBusyPair("127.0.0.1:81")
+	control(p.a, func(fd int) {
+		child := must(syscall.ForkExec("/bin/true", nil, &syscall.ProcAttr{Files: []uintptr{uintptr(fd)}}))
+		must(unix.Wait4(child, nil, 0, nil))
+	})
+	show("a child", p.kernelHasAll())
+
+	p = newBusyPair("127.0.0.1:81")
+	_, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 0, 0, 0)
+	show("io_uring", errno != 0, p.kernelHasAll(), newBusyPair("127.0.0.1:81").kernelHasAll())
 }

@@ -25,7 +25,7 @@ const (
 var scenarios = map[string]func(){
 	"stream": stream, "options": options, "dial": dial, "reuse": reuse, "copy": copies, "timeout": userTimeout,
 	"receive": receive, "send": send, "batches": batches, "loopback": loopback, "stack": stackBuffers, "allocations": allocations,
-	"goroutines": goroutines, "busy": busyLoopback,
+	"goroutines": goroutines, "busy": busyLoopback, "handed": handedOn,
 
 	"refusals": refusals, "except": except, "interfaces": interfaces, "resolver": resolver, "multicast": multicast,
 	"host": hostAddrs, "logger": dialingLogger, "lease": lease, "many": many, "local": localOnly, "exit": exit, "shared": sharedMemory,
