@@ -188,7 +188,7 @@ func TestSharedAbusedDescriptorsDoNotBlockNetd(t *testing.T) {
 
 	// It reads neither its frames nor the keeper's answers.
 	toIt, c := n.dial(t, "udp", netip.AddrPortFrom(duetIP, 9000)), n.openEcho(t)
-	for range 20 {
+	for range 80 {
 		for range 100 {
 			_, err = toIt.Write(make([]byte, 1400))
 			require.NoError(t, err)

@@ -111,12 +111,11 @@ func (q *Queue) Stage(size int, offload nic.Offload) []byte {
 	if q.staged-q.flushed >= earlyFlush {
 		_, _ = q.Flush() // never fails
 	}
-	record, need, skipped := q.tx.from(q.staged), ringmem.RecordLen(size), uint32(0)
-	if need > uint32(len(record)) {
-		skipped = uint32(len(record))
-	}
+	// The stack keeps what a full ring refuses, so a longer lap would only add delay.
+	record, need, ringSize := q.tx.from(q.staged), ringmem.RecordLen(size), uint32(len(q.tx.data))
+	skipped := ringmem.Skipped(q.staged&(ringSize-1), need, ringmem.ShortLap, ringSize)
 	if skipped+need > q.freeUntil-q.staged {
-		q.freeUntil = q.tx.tail.Load() + uint32(len(q.tx.data))
+		q.freeUntil = q.tx.tail.Load() + ringSize
 		if skipped+need > q.freeUntil-q.staged {
 			return nil
 		}

@@ -29,6 +29,8 @@ const (
 	MinData = 256 << 10
 	// MaxData keeps distances between indices unambiguous.
 	MaxData = 1 << 30
+	// ShortLap is how much of a larger ring a producer uses unless it needs more. Pages beyond it then stay untouched.
+	ShortLap = 1 << 20
 )
 
 // Size returns the memory for a pair of rings with the given bytes of data each.
@@ -42,6 +44,15 @@ func DataLen(size int) (int, bool) {
 
 // RecordLen returns the room that a frame takes.
 func RecordLen(frameLen int) uint32 { return uint32(DescriptorLen+frameLen+Align-1) &^ (Align - 1) }
+
+// Skipped returns how many bytes a producer must skip at an offset, before a record of need bytes, to stay within the
+// first lap bytes of a ring of the given size.
+func Skipped(offset, need, lap, size uint32) uint32 {
+	if offset+need > min(lap, size) {
+		return size - offset
+	}
+	return 0
+}
 
 // A Descriptor describes the frame that follows it.
 type Descriptor struct {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/internal/system/unixmsg"
-	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/vif/internal/control"
 	"github.com/duet/duet/vif/netd/internal/forward"
 	"github.com/duet/duet/vif/netd/internal/orders"
@@ -43,7 +42,11 @@ func (p *process) attach(o *orders.Attach, descriptors []int) {
 }
 
 func (a *attachment) addQueue(memory, kick int, doorbell *doorbell) error {
-	mapping, err := mapMemory(memory, ringmem.Size(orders.RingBytes), unix.PROT_READ|unix.PROT_WRITE)
+	var stat unix.Stat_t // The keeper has sealed the size.
+	if err := unix.Fstat(memory, &stat); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	mapping, err := mapMemory(memory, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/vif/netd/internal/forward"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -11,10 +13,11 @@ import (
 
 // A loop moves frames between its share of the link's queues and its share of each program's.
 type loop struct {
-	events   *eventSet
-	busyPoll bool
-	began    time.Time
-	slept    bool // The last step has waited for events.
+	events     *eventSet
+	busyPoll   bool
+	sharesCore bool // The programs may be waiting for the only core.
+	began      time.Time
+	slept      bool // The last step has waited for events.
 
 	// mu is held for each turn. Only the keeper's orders ever contend for it.
 	mu        sync.Mutex
@@ -28,6 +31,9 @@ func (l *loop) step() (ordered bool, err error) {
 	wait, err := l.turn()
 	if err != nil {
 		return false, linkError{err}
+	}
+	if l.sharesCore && l.forwarder.ProgramBehind() {
+		unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) // The program then reads its frames while they are still in the cache.
 	}
 	// The turn after a wake-up has mostly done all that there is, so the next will wait, and need not be preceded by a poll.
 	skip := l.slept && wait == noWait

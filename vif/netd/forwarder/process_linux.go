@@ -194,7 +194,7 @@ func (p *process) handleOrder() error {
 }
 
 func (p *process) configure(s *orders.Setup, descriptors []int) error {
-	if s.Version != orders.Version || len(descriptors) != 1 {
+	if s.Version < orders.OldestVersion || s.Version > orders.Version || len(descriptors) != 1 {
 		return fmt.Errorf("the keeper speaks version %d and this program %d; restart netd to upgrade, which keeps connections too", s.Version, orders.Version)
 	}
 	memory, err := mapMemory(descriptors[0], portmap.Size, unix.PROT_READ)
@@ -261,7 +261,7 @@ func (p *process) filterOwnLink() {
 func (p *process) addLoop(f *forward.Forwarder, began time.Time) error {
 	events, err := newEventSet()
 	if err == nil {
-		p.loops = append(p.loops, &loop{events: events, forwarder: f, busyPoll: p.setup.BusyPoll, began: began})
+		p.loops = append(p.loops, &loop{events: events, forwarder: f, busyPoll: p.setup.BusyPoll, sharesCore: runtime.NumCPU() == 1, began: began})
 	}
 	return err
 }

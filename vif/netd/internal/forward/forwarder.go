@@ -60,6 +60,7 @@ type Forwarder struct {
 	first         int      // It is the index of the active queue that is served first.
 	spent         int      // It is how much of its quantum the queue being served has used.
 	filled        []*Queue // These queues have frames that are not yet published to their program.
+	programBehind bool
 
 	owner         *driver.Owner // It is that of the frames that were last staged.
 	onOwnerChange func(*driver.Owner)
@@ -189,7 +190,7 @@ const (
 // Turn moves a batch from each of the link's queues, and a fair share from
 // each program. An error is the link's.
 func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
-	f.now = now
+	f.now, f.programBehind = now, false
 	if f.runsStack {
 		f.responder.advance()
 	}
@@ -233,6 +234,9 @@ func (f *Forwarder) Turn(now time.Duration) (work Work, err error) {
 	return work, err
 }
 
+// ProgramBehind reports whether the last turn gave frames to a program that has many unread.
+func (f *Forwarder) ProgramBehind() bool { return f.programBehind }
+
 func (f *Forwarder) serveActive() (work Work) {
 	for i := range f.active {
 		index := (f.first + i) % len(f.active)
@@ -260,7 +264,7 @@ func (f *Forwarder) Arm() bool {
 
 func (f *Forwarder) publish() {
 	for i, q := range f.filled {
-		q.publish(f.cache)
+		f.programBehind = q.publish(f.cache, f.now) || f.programBehind
 		f.filled[i] = nil
 	}
 	f.filled = f.filled[:0]

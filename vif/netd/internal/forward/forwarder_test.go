@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"bytes"
 	"slices"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/duet/duet/nic"
+	"github.com/duet/duet/nic/ring/ringmem"
 	"github.com/duet/duet/nic/wire"
 )
 
@@ -78,6 +80,35 @@ func TestANonReaderLosesOnlyItsOwn(t *testing.T) {
 	assert.Len(t, kept, 500-int(dropped))
 	r.arrive(forDeaf)
 	assert.Len(t, deaf.got(), 1)
+}
+
+func TestOnlyABurstUsesTheWholeRing(t *testing.T) {
+	r := newRig(t, true)
+	r.ringBytes = 4 * ringmem.ShortLap
+	e, frame := r.attach(1, shared, 80), inward(udp(at(peer, 9), at(shared, 80), pattern(1400)))
+	answer := outward(udp(at(shared, 80), at(peer, 9), pattern(1400)))
+	for range 2000 {
+		r.arrive(frame)
+		require.Equal(t, [][]byte{frame}, e.got())
+		e.send(answer)
+		require.Len(t, r.sent(), 1)
+	}
+	for _, ring := range [][]byte{e.memory[:len(e.memory)/2], e.memory[len(e.memory)/2:]} {
+		beyond := ring[ringmem.Data+ringmem.ShortLap+ringmem.Align:]
+		require.Equal(t, len(beyond), bytes.Count(beyond, []byte{0}), "a program that keeps up touches no more pages")
+	}
+
+	for _, burst := range []int{400, 2000} { // The first makes netd expect the second, which a short lap cannot hold.
+		for range burst {
+			r.arrive(frame)
+		}
+		r.link.arrived = append(r.link.arrived, nic.Frame{Data: frame})
+		r.turn()
+		assert.True(t, r.ProgramBehind())
+		assert.Zero(t, r.TakeCounters()["drop_ring_full"])
+		received := len(e.got())
+		assert.Equal(t, burst+1, received)
+	}
 }
 
 func TestBellsRingOnlyForSleepers(t *testing.T) {

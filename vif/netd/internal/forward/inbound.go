@@ -126,7 +126,7 @@ func (f *Forwarder) deliver(app *App, frame nic.Frame, p *packet) {
 
 func (f *Forwarder) put(q *Queue, frame nic.Frame) {
 	unlisted := q.written == q.published
-	if !q.put(f.cache, frame) {
+	if !q.put(f.cache, frame, f.now) {
 		f.drop(q.app, dropRingFull)
 	} else if unlisted {
 		f.filled = append(f.filled, q)

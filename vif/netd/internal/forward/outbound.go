@@ -31,7 +31,7 @@ func (f *Forwarder) serve(q *Queue) (moved, full bool) {
 		f.cache.End()
 		if !full {
 			q.read, q.sentOfFrame = q.read+size, 0
-			f.spend(int(size))
+			f.spend(min(int(size), nic.MaxSuperFrame)) // A skip may be far longer.
 		}
 	}
 	return q.read != start || q.sentOfFrame != startOfFrame, full

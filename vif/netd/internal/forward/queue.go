@@ -3,6 +3,7 @@ package forward
 import (
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/duet/duet/fetchcache"
 	"github.com/duet/duet/nic"
@@ -46,7 +47,15 @@ type Queue struct {
 	onReturn       func() // It is called once the link has, if it is set.
 
 	written, published, freeUntil uint32
+	skipEnd, skipLen              uint32        // These describe the last skip.
+	burstyUntil                   time.Duration // Until then the whole ring is used, and not only its short lap.
 }
+
+const (
+	// A program that is behind by burstBytes gets the whole of its ring, for burstMemory.
+	burstBytes  = ringmem.ShortLap / 4
+	burstMemory = 10 * time.Second
+)
 
 // NewQueue makes netd's end in memory that the program also maps.
 func NewQueue(memory fetchcache.Memory, ring func()) (*Queue, error) {
@@ -106,12 +115,14 @@ func (q *Queue) release(c *fetchcache.Cache) {
 }
 
 // put writes a frame to the program's ring, and reports false if that is full.
-func (q *Queue) put(c *fetchcache.Cache, frame nic.Frame) bool {
-	offset, room := q.place(q.written)
-	need, skipped := ringmem.RecordLen(len(frame.Data)), uint32(0)
-	if need > room {
-		skipped = room
+func (q *Queue) put(c *fetchcache.Cache, frame nic.Frame, now time.Duration) bool {
+	lap := uint32(ringmem.ShortLap)
+	if now < q.burstyUntil {
+		lap = q.size
 	}
+	offset, room := q.place(q.written)
+	need := ringmem.RecordLen(len(frame.Data))
+	skipped := ringmem.Skipped(q.size-room, need, lap, q.size)
 	if skipped+need > q.freeUntil-q.written {
 		used := q.written - loadIndex(c, q.rx, ringmem.Tail)
 		if used > q.size || skipped+need > q.size-used {
@@ -123,7 +134,7 @@ func (q *Queue) put(c *fetchcache.Cache, frame nic.Frame) bool {
 	if skipped > 0 {
 		(&ringmem.Descriptor{Length: ringmem.Skip}).Put(&descriptor)
 		_ = c.Write(q.rx, offset, descriptor[:])
-		offset = ringmem.Data
+		offset, q.skipEnd, q.skipLen = ringmem.Data, q.written+skipped, skipped
 	}
 	(&ringmem.Descriptor{Length: uint32(len(frame.Data)), Checksum: frame.Checksum}).Put(&descriptor)
 	_ = c.Write(q.rx, offset, descriptor[:])
@@ -132,11 +143,20 @@ func (q *Queue) put(c *fetchcache.Cache, frame nic.Frame) bool {
 	return true
 }
 
-func (q *Queue) publish(c *fetchcache.Cache) {
+// publish shows the program the frames that were put, and reports whether it is now far behind.
+func (q *Queue) publish(c *fetchcache.Cache, now time.Duration) (behind bool) {
 	store(c, q.rx, ringmem.Head, q.written)
 	q.published = q.written
 	if load(c, q.rx, ringmem.Sleeping) != 0 {
 		store(c, q.rx, ringmem.Sleeping, 0)
 		q.ring()
 	}
+	unread := q.written - loadIndex(c, q.rx, ringmem.Tail)
+	if unread > q.written-q.skipEnd {
+		unread -= min(unread, q.skipLen)
+	}
+	if unread >= burstBytes {
+		q.burstyUntil = now + burstMemory
+	}
+	return unread >= burstBytes
 }

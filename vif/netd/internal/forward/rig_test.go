@@ -104,6 +104,8 @@ type rig struct {
 	wire     []stagedFrame
 	time     time.Duration
 	settings Config
+
+	ringBytes int // for the programs that attach next
 }
 
 func newRig(t testing.TB, offloads bool) *rig {
@@ -148,7 +150,7 @@ func (e *end) Close() error { return nil }
 // attach adds a program that holds the given TCP and UDP ports. Its
 // memory is mapped, as in netd, which also hides it from the race detector.
 func (r *rig) attach(slot portmap.Slot, addr netip.Addr, ports ...uint16) *end {
-	memory, err := syscall.Mmap(-1, 0, ringmem.Size(ringmem.MinData), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_SHARED)
+	memory, err := syscall.Mmap(-1, 0, ringmem.Size(max(r.ringBytes, ringmem.MinData)), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_SHARED)
 	require.NoError(r, err)
 	r.Cleanup(func() { _ = syscall.Munmap(memory) })
 	e := &end{rig: r, addr: addr, memory: memory, app: &App{Slot: slot, Generation: r.ports.Generation(slot)}}

@@ -13,9 +13,9 @@ import (
 	"github.com/duet/duet/vif/netd/internal/portmap"
 )
 
-// Version covers orders, reports, the port map and the rings. A keeper and
-// a forwarder may be of different releases as long as it is the same.
-const Version = 3
+// Version covers orders, reports, the port map and the rings. A forwarder serves a keeper of any
+// release whose version is from OldestVersion to its own. Version 3 differs only in having smaller rings.
+const Version, OldestVersion = 4, 3
 
 // The descriptors that a forwarder starts with.
 const (
@@ -70,7 +70,7 @@ func (s *Setup) WithPool(f nic.Filter) nic.Filter {
 }
 
 // RingBytes is the size of each ring. Pages are taken as they are first used.
-const RingBytes = 1 << 20
+const RingBytes = 8 << 20
 
 // MaxRelayed bounds the frames that wait to pass between the keeper and a forwarder, in each direction.
 const MaxRelayed = 256
