@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/duet/duet/internal/operations/capture"
+	"github.com/duet/duet/internal/system/cpu"
 	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/libos/internal/netpoll"
 	"github.com/duet/duet/libos/internal/schedule"
@@ -158,6 +159,10 @@ func (l *Loop) pause(action schedule.Action, now tcpip.Instant, work tcpip.Work)
 		l.withoutLock(polling, l.requeue)
 		l.policy.Requeued(left, clock())
 	case schedule.Yield:
+		return l.yieldBy(polling, runtime.Gosched)
+	case schedule.YieldCore:
+		l.withoutLock(paused, cpu.Yield)
+		l.policy.YieldedCore(now, clock())
 		return l.yieldBy(polling, runtime.Gosched)
 	case schedule.PollKernel:
 		if !l.netpoll.Renew() {

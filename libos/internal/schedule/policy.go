@@ -3,6 +3,7 @@ package schedule
 import (
 	"time"
 
+	"github.com/duet/duet/internal/system/cpu"
 	"github.com/duet/duet/tcpip"
 )
 
@@ -30,6 +31,8 @@ const (
 	Yield
 	// PollKernel makes sure that Go has polled the kernel's sockets.
 	PollKernel
+	// YieldCore lets the other processes on this core run, and then does as Yield.
+	YieldCore
 	// ShortSleep stops the thread for some tens of microseconds, and keeps the processor.
 	ShortSleep
 	// Sleep waits for a frame, a timer or a call.
@@ -59,6 +62,7 @@ type Policy struct {
 	streams      streams
 	traffic      traffic
 	kernelPolled tcpip.Instant
+	contention   cpu.Contention
 }
 
 func since(now, then tcpip.Instant) time.Duration { return time.Duration(now - then) }
@@ -72,12 +76,26 @@ func (p *Policy) Next(now tcpip.Instant, t Turn) Action {
 	case p.share.holding:
 		return p.nextInSlice(now, t)
 	case t.Worked:
-	case p.Mode == Sleepy, p.Mode == Adaptive && (t.PeerNeedsCore || p.traffic.hasPaused(now)):
+	case p.Mode == Sleepy, p.Mode == Adaptive && p.traffic.hasPaused(now):
 		return Sleep
+	case p.Mode == Adaptive && t.PeerNeedsCore:
+		return p.nextOnSharedCore(now)
 	case p.Mode == Adaptive && !t.Urgent && p.traffic.takeShortSleep(now):
 		return ShortSleep
 	}
 	return p.StayAwake(now, t)
+}
+
+// nextOnSharedCore follows a turn without work, when frames can come only while another process has the core.
+// Yielding it costs less than to sleep and be woken, but with many peers a sleep makes for larger batches.
+func (p *Policy) nextOnSharedCore(now tcpip.Instant) Action {
+	switch {
+	case p.traffic.hasManyPeers() || p.contention.Holds(time.Duration(now)):
+		return Sleep
+	case p.StayAwake(now, Turn{}) == PollKernel:
+		return PollKernel
+	}
+	return YieldCore
 }
 
 // StayAwake is Next for a loop that cannot sleep.
@@ -97,4 +115,9 @@ func (p *Policy) StayAwake(now tcpip.Instant, t Turn) Action {
 func (p *Policy) Woke(now tcpip.Instant) {
 	p.traffic.woke(now)
 	p.kernelPolled = now // Go polls whenever a processor is idle
+}
+
+// YieldedCore records how long a YieldCore took.
+func (p *Policy) YieldedCore(left, now tcpip.Instant) {
+	p.contention.Yielded(time.Duration(left), time.Duration(now))
 }

@@ -23,6 +23,8 @@ type machine struct {
 
 	// others is how long the program's other goroutines keep the processor whenever they get it.
 	others time.Duration
+	// otherProcess is how long another process keeps the core when the loop yields that.
+	otherProcess time.Duration
 	// Requests come one every gap, from peers that take turns, and each costs the loop and its handler cost.
 	gap, cost time.Duration
 	peers     int
@@ -71,6 +73,11 @@ func (m *machine) run(d time.Duration) {
 		case Requeue:
 			m.Requeued(left, m.now)
 			queued = m.now
+		case YieldCore:
+			m.pass(m.otherProcess)
+			m.YieldedCore(left, m.now)
+			left = m.now
+			fallthrough
 		case Yield, PollKernel:
 			m.pass(m.others)
 			m.othersRan += m.others
@@ -150,6 +157,17 @@ func TestASliceWaitsForAPeerThatAnswersSoon(t *testing.T) {
 			assert.Less(t, m.fraction(m.polled), 0.02, "and leaves the core to a peer that needs it")
 		}
 	}
+}
+
+func TestPausesOnACoreThatThePeerNeeds(t *testing.T) {
+	run := func(peers int, gap, otherProcess time.Duration) map[Action]int {
+		m := &machine{peers: peers, gap: gap, cost: 2 * time.Microsecond, otherProcess: otherProcess, turn: Turn{PeerNeedsCore: true}}
+		m.run(time.Second)
+		return m.actions
+	}
+	assert.Less(t, run(1, 50*time.Microsecond, 10*time.Microsecond)[Sleep], 3, "for one peer the core is yielded")
+	assert.Greater(t, run(100, 20*time.Microsecond, 0)[Sleep], 10_000, "for a crowd the loop sleeps")
+	assert.LessOrEqual(t, run(1, 50*time.Microsecond, 3*time.Millisecond)[YieldCore], 30, "and so it does beside a process that computes")
 }
 
 func TestPausesOnAFreeProcessor(t *testing.T) {

@@ -45,9 +45,12 @@ func (t *traffic) woke(now tcpip.Instant) {
 	}
 }
 
+// hasManyPeers reports that the work comes from many sockets, each of which is seldom active.
+func (t *traffic) hasManyPeers() bool { return t.score >= shortSleepScore }
+
 // takeShortSleep reports whether a short sleep should follow a turn without work.
 func (t *traffic) takeShortSleep(now tcpip.Instant) bool {
-	t.sleptShort = since(now, t.lastIdleTurn) < quickTurn && t.score >= shortSleepScore
+	t.sleptShort = since(now, t.lastIdleTurn) < quickTurn && t.hasManyPeers()
 	t.lastIdleTurn = now
 	return t.sleptShort
 }

@@ -85,7 +85,7 @@ func (o *opener) shouldOpen(busy bool) bool {
 		o.skips--
 		return false
 	}
-	return (busy || o.paid) && !thePoller.contention.holds(now)
+	return (busy || o.paid) && !thePoller.contention.Holds(now)
 }
 
 const (
@@ -113,34 +113,4 @@ func (l *carrierLoad) count(now time.Duration) (heavy bool) {
 		l.heavyUntil.Store(int64(now + heavyTime))
 	}
 	return int64(now) < l.heavyUntil.Load()
-}
-
-const (
-	// A yield that takes longer than slowYield shows that another process has used the core.
-	slowYield = 500 * time.Microsecond
-	// Polling then stops for a multiple of that time.
-	contentionFactor = 20
-	maxContention    = 200 * time.Millisecond
-)
-
-// A contention says when a busy process shares the core. The kernel would give the core back at once
-// to a process that it wakes, but not to one that polls. So no ring is opened meanwhile.
-type contention struct {
-	until atomic.Int64
-	// One slow yield may be a passing task of the kernel's, so it takes a second before this time. Only the poller uses it.
-	suspectedUntil time.Duration
-}
-
-func (c *contention) holds(now time.Duration) bool { return int64(now) < c.until.Load() }
-
-func (c *contention) yielded(began, now time.Duration) {
-	if now-began <= slowYield {
-		return
-	}
-	pause := min(contentionFactor*(now-began), maxContention)
-	if began < c.suspectedUntil {
-		now += pause
-		c.until.Store(int64(now))
-	}
-	c.suspectedUntil = now + pause
 }

@@ -23,20 +23,6 @@ func TestOnlyFrequentReadsAreAHeavyLoad(t *testing.T) {
 	}
 }
 
-func TestOneSlowYieldIsNoContention(t *testing.T) {
-	var c contention
-	slowYieldAt := func(began time.Duration) bool {
-		c.yielded(began, began+time.Millisecond)
-		return c.holds(began + time.Millisecond)
-	}
-	assert.False(t, slowYieldAt(time.Second))
-	assert.False(t, slowYieldAt(2*time.Second))
-	assert.True(t, slowYieldAt(2*time.Second+5*time.Millisecond))
-	end := time.Duration(c.until.Load())
-	assert.False(t, c.holds(end))
-	assert.True(t, slowYieldAt(end+time.Millisecond), "the other process is still there")
-}
-
 // The first goroutine of a batch to wait again is the poller's only watch, while the others are still to run.
 func TestNobodySpinsWhileABatchIsServed(t *testing.T) {
 	p, now := poller{watcher: ring.NewWatcher(), running: true}, time.Hour

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/duet/duet/internal/system/cpu"
 	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/libos/internal/netpoll"
 	"github.com/duet/duet/libos/internal/shm/ring"
@@ -38,7 +39,7 @@ type poller struct {
 	wake  chan struct{}
 
 	crowdedUntil, kernelPolled atomic.Int64
-	contention                 contention
+	contention                 cpu.Contention
 
 	mu      sync.Mutex
 	watches []*watch
@@ -109,7 +110,7 @@ func (p *poller) run() {
 func (p *poller) pollUntilEmpty() {
 	var idle time.Duration
 	for now, maxIdle := clock(), leastIdle; ; {
-		giveUp := !p.pollKernel(now, idle) || idle > maxIdle || p.contention.holds(now)
+		giveUp := !p.pollKernel(now, idle) || idle > maxIdle || p.contention.Holds(now)
 		worked, left := p.round(now, giveUp)
 		if left == 0 {
 			return
@@ -192,6 +193,6 @@ func (p *poller) pollKernel(now, idle time.Duration) bool {
 
 func (p *poller) yield() {
 	began := clock()
-	yieldCore()
-	p.contention.yielded(began, clock())
+	cpu.Yield()
+	p.contention.Yielded(began, clock())
 }

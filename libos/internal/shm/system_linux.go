@@ -28,6 +28,3 @@ func mapSealed(fd, size int) ([]byte, error) {
 }
 
 func freePages(pages []byte) { _ = unix.Madvise(pages, unix.MADV_REMOVE) }
-
-// yieldCore lets another process run on this core, if one is waiting.
-func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -8,4 +8,3 @@ import "errors"
 
 func mapSealed(int, int) ([]byte, error) { return nil, errors.ErrUnsupported }
 func freePages([]byte)                   {}
-func yieldCore()                         {}

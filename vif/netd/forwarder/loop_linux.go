@@ -4,8 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/duet/duet/internal/system/cpu"
 	"github.com/duet/duet/internal/system/notify"
 	"github.com/duet/duet/vif/netd/internal/forward"
 	"github.com/duet/duet/vif/netd/internal/portmap"
@@ -33,7 +32,7 @@ func (l *loop) step() (ordered bool, err error) {
 		return false, linkError{err}
 	}
 	if l.sharesCore && l.forwarder.ProgramBehind() {
-		unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) // The program then reads its frames while they are still in the cache.
+		cpu.Yield() // The program then reads its frames while they are still in the cache.
 	}
 	// The turn after a wake-up has mostly done all that there is, so the next will wait, and need not be preceded by a poll.
 	skip := l.slept && wait == noWait
