@@ -30,15 +30,20 @@ func parseMemory(text string) (int, error) {
 	return int(size), nil
 }
 
-// budgetFor checks Config.Memory, and applies its default.
-func budgetFor(memory int) (int, error) {
-	switch {
-	case memory == 0:
-		return defaultBudget(memlimit.FromSystem, memlimit.FromCgroup), nil
-	case memory < minBudget:
-		return 0, fmt.Errorf("DUET_MEMORY=%d bytes is too little; %s", memory, memoryCure)
+// checkMemory checks Config.Memory.
+func checkMemory(memory int) error {
+	if memory != 0 && memory < minBudget {
+		return fmt.Errorf("DUET_MEMORY=%d bytes is too little; %s", memory, memoryCure)
 	}
-	return memory, nil
+	return nil
+}
+
+// budget is Config.Memory or its default. That takes several files to find, so it is not a part of parse, which each dial to loopback calls.
+func (s *settings) budget() int {
+	if s.memory != 0 {
+		return s.memory
+	}
+	return defaultBudget(memlimit.FromSystem, memlimit.FromCgroup)
 }
 
 // defaultBudget is a share of the least of GOMEMLIMIT and those limits that are known.

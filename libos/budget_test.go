@@ -27,6 +27,6 @@ func TestTheBudgetAsPeopleWriteIt(t *testing.T) {
 		require.NoError(t, err)
 		s, err := config.parse()
 		require.NoError(t, err)
-		assert.Equal(t, want, s.budget, text)
+		assert.Equal(t, want, s.budget(), text)
 	}
 }

@@ -144,7 +144,7 @@ type settings struct {
 	addrTimeout time.Duration // how long the network may take to supply addresses
 	dns         []netip.AddrPort
 	queues      int
-	budget      int
+	memory      int
 	polling     schedule.Mode
 	shared      vif.Config
 	logger      *slog.Logger // nil means slog.Default()
@@ -167,8 +167,8 @@ func (c Config) parse() (s settings, err error) {
 	if s.queues < 0 || s.queues > maxQueues {
 		return s, fmt.Errorf("DUET_QUEUES=%d is out of range; %s", s.queues, queuesCure)
 	}
-	s.budget, err = budgetFor(c.Memory)
-	if err != nil {
+	s.memory = c.Memory
+	if err := checkMemory(c.Memory); err != nil {
 		return s, err
 	}
 	switch strings.ToLower(strings.TrimSpace(c.Poll)) {

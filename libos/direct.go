@@ -37,7 +37,7 @@ func openDirect(ctx context.Context, s *settings, kernel *kernelBackend) (_ back
 
 func (s *settings) engineConfig() engine.Config {
 	return engine.Config{
-		Name: s.link.String(), Zone: s.link.zone(), Logger: s.logger, Loops: s.queues, Budget: s.budget, Polling: s.polling,
+		Name: s.link.String(), Zone: s.link.zone(), Logger: s.logger, Loops: s.queues, Budget: s.budget(), Polling: s.polling,
 		Addressing: addressing.Config{Asked: s.network, Identity: s.name, AddrSetting: "DUET_ADDR", VLANSetting: "DUET_VLAN"},
 	}
 }

@@ -30,7 +30,7 @@ func openLocal(s *settings, kernel *kernelBackend) (backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &localBackend{kernelBackend: kernel, relay: relay.New(s.budget, kernel.streams), engine: e}, nil
+	return &localBackend{kernelBackend: kernel, relay: relay.New(s.budget(), kernel.streams), engine: e}, nil
 }
 
 func (b *localBackend) logSpeedNotice() {

@@ -49,7 +49,7 @@ func openShared(s *settings, kernel *kernelBackend) (backend, error) {
 	config := engine.Config{
 		Name: s.link.String(), Zone: "shared", Logger: s.logger, Role: tcpip.RoleDedicated,
 		Addressing: addressing.Config{Asked: netconf.Config{Addrs: network.Addrs, Routes: network.Routes}},
-		Loops:      max(s.shared.Queues, 1), Budget: s.budget, Polling: s.polling,
+		Loops:      max(s.shared.Queues, 1), Budget: s.budget(), Polling: s.polling,
 		Open: func() (nic.Link, error) {
 			if link := first; link != nil {
 				first = nil
