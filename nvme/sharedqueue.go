@@ -13,16 +13,16 @@ import (
 
 const (
 	maxSlots = 256
-	// spinLimit is how long a lone caller polls before it sleeps, if the device
-	// has lately been that quick. It covers a read from flash.
-	spinLimit = 150 * time.Microsecond
+	// spinLimit is how long a caller polls in vain before it sleeps, if the device
+	// has lately been that quick. It covers a read from flash, of up to maxSpinBytes.
+	spinLimit, maxSpinBytes = 150 * time.Microsecond, 64 << 10
 )
 
 // A sharedQueue is the one queue that all of a device's blocking calls use. It
 // has no goroutine. One of the waiting callers polls for all of them, and passes
 // that job on when its own command ends, so a lone caller is woken by the device itself.
 //
-// The lock order is acquiring, then mu. The polling caller releases mu while it sleeps.
+// The lock order is acquiring, then mu. The polling caller releases mu while it sleeps, and the sending caller while it submits.
 type sharedQueue struct {
 	info        Info
 	newSplitter func() (*splitter, error)
@@ -40,6 +40,10 @@ type sharedQueue struct {
 	unused     []*slot
 	room       sync.Cond
 	wanted     bool // the holder of acquiring waits for a slot or a buffer
+
+	sending bool      // a caller uses the splitter without mu
+	unsent  []Command // what that caller will send next
+	sent    sync.Cond
 
 	polling  bool
 	sleepers []*slot
@@ -71,7 +75,7 @@ func newSharedQueue(info Info, staging []byte, newSplitter func() (*splitter, er
 		// Spinning must not keep the CPU from the goroutines that carry the answer.
 		maySpin: runtime.GOMAXPROCS(0) > 1 && info.Transport != "tcp",
 	}
-	q.room.L = &q.mu
+	q.room.L, q.sent.L = &q.mu, &q.mu
 	for i := range q.slots {
 		s := &q.slots[i]
 		s.tag, s.wake.L, s.cache = uint64(i), &q.mu, fetchcache.New(fetchcache.Options{})
@@ -143,14 +147,29 @@ func (q *sharedQueue) release(s *slot) {
 	q.room.Signal()
 }
 
-// start submits c, with the buffer of s as its data.
+// start submits c, with the buffer of s as its data. A submission rings the device's doorbell, which can take
+// longer than all the rest of a read. So the commands that come meanwhile are left to the same caller, and share the next.
 func (q *sharedQueue) start(s *slot, c Command) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	c.Tag, c.Data = s.tag, s.data
 	s.ended = false
-	q.splitter.add(&c)
-	q.splitter.send()
+	q.unsent = append(q.unsent, c)
+	if q.sending {
+		return
+	}
+	q.sending = true
+	for len(q.unsent) > 0 {
+		for i := range q.unsent {
+			q.splitter.add(&q.unsent[i])
+		}
+		q.unsent = q.unsent[:0]
+		q.mu.Unlock()
+		q.splitter.send()
+		q.mu.Lock()
+	}
+	q.sending = false
+	q.sent.Signal()
 }
 
 // await returns the outcome of the command of s.
@@ -176,22 +195,33 @@ func (q *sharedQueue) await(s *slot) error {
 }
 
 func (q *sharedQueue) pollUntil(s *slot) {
-	began := time.Now()
-	for q.reap(); !s.ended; q.reap() {
+	for lastEnd := time.Now(); ; {
+		spin := q.maySpin && q.quick && len(s.data) <= maxSpinBytes && time.Since(lastEnd) < spinLimit
+		for q.sending && !spin {
+			q.sent.Wait()
+		}
+		if !q.sending && q.reap() > 0 {
+			now := time.Now()
+			q.quick, lastEnd = now.Sub(lastEnd) < spinLimit, now
+		}
+		if s.ended {
+			return
+		}
 		alone := len(q.unused) == len(q.slots)-1
-		spin := q.maySpin && q.quick && alone && time.Since(began) < spinLimit
 		sleep := !spin && q.splitter.arm()
 		q.mu.Unlock()
 		if sleep {
 			_ = q.splitter.transport.Wait() // the queue is open while a slot is held
+		} else if !alone {
+			runtime.Gosched() // to the callers whose commands have ended
 		}
 		q.mu.Lock()
 	}
-	q.quick = time.Since(began) < spinLimit
 }
 
-func (q *sharedQueue) reap() {
-	for _, c := range q.done[:q.splitter.poll(q.done)] {
+func (q *sharedQueue) reap() (ended int) {
+	ended = q.splitter.poll(q.done)
+	for _, c := range q.done[:ended] {
 		s := &q.slots[c.Tag]
 		s.ended, s.err = true, c.Err
 		s.wake.Signal()
@@ -199,6 +229,7 @@ func (q *sharedQueue) reap() {
 			q.stalls.Add(1)
 		}
 	}
+	return ended
 }
 
 func (q *sharedQueue) ensureSplitter() (err error) {

@@ -15,7 +15,7 @@ import (
 const (
 	minReadAhead, maxReadAhead = 64 << 10, 4 << 20
 	// A reader is ahead by at most one part in readAheadDivisor of the cache, or its pages would be evicted unread.
-	readAheadDivisor = 16
+	readAheadDivisor = 8
 	// maxPrefetches bounds those of all of a volume's readers.
 	maxPrefetches = 32
 	// The volume remembers streamCount streams. One of minStream bytes counts as sequential.

@@ -77,6 +77,7 @@ func (d *driver) setUp(o options, config block.Config) error {
 	if err != nil {
 		return fmt.Errorf("map %d bytes for buffers: %w; ask for less memory", config.Memory, err)
 	}
+	preferHugePages(d.memory)
 	d.pipeReader, d.pipeWriter, err = os.Pipe()
 	if err != nil {
 		_ = unix.Munmap(d.memory)

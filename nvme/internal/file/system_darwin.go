@@ -19,6 +19,7 @@ func bypassCache(fd int) error {
 
 func leastBlockSize(int) int              { return 512 }
 func lockBytes(*os.File, bool) error      { return nil }
+func preferHugePages([]byte)              {}
 func unlockBytes(*os.File)                {}
 func refuseLoopBacking(fs.FileInfo) error { return nil }
 func erase(int, *block.Command) error     { return unix.ENOTSUP }

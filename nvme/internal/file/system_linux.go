@@ -85,3 +85,6 @@ func erase(fd int, c *block.Command) error {
 }
 
 func flush(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }
+
+// preferHugePages makes the buffer of a long command a few pieces of physical memory, which the kernel and the disk handle faster than many.
+func preferHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) } // only advice
