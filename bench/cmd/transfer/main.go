@@ -11,6 +11,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/duet/duet/bench/internal/measure"
@@ -24,8 +25,9 @@ func main() {
 	server := flag.String("server", "", "the server's `address`")
 	kind := flag.String("kind", "", "upload, download or udp")
 	duration := flag.Duration("duration", time.Second, "how long to go on")
+	congestion := flag.String("congestion", "", "the `name` of the congestion control, if not the machine's default")
 	flag.Parse()
-	traffic, err := run(*kind, *server, *duration)
+	traffic, err := run(*kind, *server, *congestion, *duration)
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(measure.Sample{Traffic: traffic})
 	}
@@ -34,7 +36,7 @@ func main() {
 	}
 }
 
-func run(kind, server string, d time.Duration) (measure.Traffic, error) {
+func run(kind, server, congestion string, d time.Duration) (measure.Traffic, error) {
 	network, transfer := "tcp", upload
 	switch kind {
 	case "upload":
@@ -45,7 +47,16 @@ func run(kind, server string, d time.Duration) (measure.Traffic, error) {
 	default:
 		return measure.Traffic{}, fmt.Errorf("--kind %q is unknown; use upload, download or udp", kind)
 	}
-	c, err := net.DialTimeout(network, server, patience)
+	dialer := net.Dialer{Timeout: patience}
+	if congestion != "" {
+		dialer.Control = func(_, _ string, c syscall.RawConn) (err error) {
+			_ = c.Control(func(fd uintptr) { // fails only for a closed socket
+				err = syscall.SetsockoptString(int(fd), syscall.IPPROTO_TCP, syscall.TCP_CONGESTION, congestion)
+			})
+			return err
+		}
+	}
+	c, err := dialer.Dial(network, server)
 	if err != nil {
 		return measure.Traffic{}, err
 	}

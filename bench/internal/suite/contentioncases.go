@@ -42,9 +42,9 @@ func contentions() []contention {
 }
 
 // transferLoad is an upload, a download or a UDP echo for the program contended.
-func (w *Workspace) transferLoad(kind string) load {
+func (w *Workspace) transferLoad(kind string, args ...string) load {
 	return programLoad{parse: parseSample, served: true, command: func(r *rig, d time.Duration) []string {
-		return w.program("bench/transfer", "--kind", kind, "--server", r.target(), "--duration", d.String()).Args
+		return append(w.program("bench/transfer", "--kind", kind, "--server", r.target(), "--duration", d.String()).Args, args...)
 	}}
 }
 

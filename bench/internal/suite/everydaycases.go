@@ -35,20 +35,21 @@ func (w *Workspace) linksAndKernel(server process.Command) []Contestant {
 
 func (w *Workspace) streamCases() []Case {
 	server := w.program("bench/contended", "--listen", listenAddr)
-	stream := func(name, title, kind string) Case {
+	stream := func(name, title, kind string, args ...string) Case {
 		return Case{
 			Rules: report.Rules{
 				Name: name, Title: "veth, net/http, " + title, Targets: onXDPTarget(measure.Throughput, 1),
 				Main: measure.Throughput, Others: []*measure.Metric{measure.CPUPerMB},
 			},
-			load: w.transferLoad(kind), pace: fewRounds, Contestants: w.linksAndKernel(server),
+			load: w.transferLoad(kind, args...), pace: fewRounds, Contestants: w.linksAndKernel(server),
 		}
 	}
 	lossy := stream("download-loss", "one download that loses 2% of its frames", "download")
 	lossy.tune = loseFrames
 	// A TAP device takes super-frames whatever its limit, so it would lose them whole.
 	lossy.Contestants = preparing(append(lossy.Contestants[:1], lossy.Contestants[2:]...), nil, "nft")
-	return []Case{stream("upload", "one upload", "upload"), stream("download", "one download", "download"), lossy}
+	cubic := stream("upload-cubic", "one upload from a client with CUBIC, whatever the machine's default", "upload", "--congestion", "cubic")
+	return []Case{stream("upload", "one upload", "upload"), cubic, stream("download", "one download", "download"), lossy}
 }
 
 func (w *Workspace) jsonCases() []Case {
