@@ -21,6 +21,9 @@ const (
 	batchSize = 32
 	// maxBatches bounds a turn that takes all that is waiting, above what any link's queue holds.
 	maxBatches = 256
+	// maxBehind is how long a loop goes on taking full batches one by one. Frames then come faster than the program
+	// answers them, and must wait in their sockets, since the link's queue would overflow.
+	maxBehind = 2 * time.Millisecond
 )
 
 type loopState uint8
@@ -70,6 +73,7 @@ type Loop struct {
 	connAllocator    Allocator[Conn]
 	received         tcpip.Instant
 	flushed          tcpip.Instant
+	caughtUp         tcpip.Instant // when a turn last took all that was waiting
 }
 
 func newLoop(e *Engine, config tcpip.Config) (*Loop, error) {
@@ -122,10 +126,13 @@ func (l *Loop) run() {
 // takeTurn receives, lets the application answer, and transmits once. It returns the time of that.
 func (l *Loop) takeTurn(now tcpip.Instant) (schedule.Turn, tcpip.Work, tcpip.Instant) {
 	batches := 1
-	if l.policy.InSlice() {
+	if l.policy.InSlice() || since(now, l.caughtUp) > maxBehind {
 		batches = maxBatches
 	}
 	frames := l.receive(now, batches)
+	if frames < batchSize || batches > 1 {
+		l.caughtUp = now
+	}
 	served := l.hasCallers()
 	if served {
 		now = l.serve(now)
