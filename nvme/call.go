@@ -1,6 +1,9 @@
 package nvme
 
-import "github.com/duet/duet/fetchcache"
+import (
+	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/nvme/internal/block"
+)
 
 // A transfer keeps up to window chunks open, so that the device works while others are copied.
 const (
@@ -24,6 +27,15 @@ func (c call) do(command Command) error {
 	defer c.shared.release(s)
 	c.shared.start(s, command)
 	return c.shared.await(s)
+}
+
+func (c call) flush() error {
+	if flusher, ok := c.driver.(block.DirectFlusher); ok {
+		if done, err := flusher.FlushDirectly(); done {
+			return c.flushes.result(err)
+		}
+	}
+	return c.do(Command{Op: Flush})
 }
 
 // writePartial writes p, which lies within one block, by reading the block and writing it back.

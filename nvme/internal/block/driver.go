@@ -78,6 +78,12 @@ type Sharer interface {
 	Descriptors() []int
 }
 
+// A DirectFlusher is a Driver for which a Flush can be quicker as a blocking system call than through a queue.
+type DirectFlusher interface {
+	// FlushDirectly reports false if it has done nothing, and a queue should be used.
+	FlushDirectly() (done bool, err error)
+}
+
 // A PartitionClaimer is a Driver whose partitions different programs can hold.
 type PartitionClaimer interface {
 	// ClaimPartition keeps others from the partition, and from the device as a whole, until Close.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -92,6 +93,15 @@ func (d *driver) Descriptors() []int {
 		descriptors = append(descriptors, int(f.Fd()))
 	}
 	return descriptors
+}
+
+// FlushDirectly implements [block.DirectFlusher]. io_uring would pass a flush to a thread of its own, which takes two more wake-ups.
+// But a thread in a system call keeps its P for a while, and the network may need the only one.
+func (d *driver) FlushDirectly() (done bool, err error) {
+	if runtime.GOMAXPROCS(0) == 1 {
+		return false, nil
+	}
+	return true, statusOf(block.Flush, flush(d.file))
 }
 
 func (d *driver) Info() block.Info { return d.info }
