@@ -95,7 +95,7 @@ func (d *Device) Sync() error {
 	if d.info.ReadOnly {
 		return nil
 	}
-	return d.failed("sync", c.flush())
+	return d.failed("sync", c.do(Command{Op: Flush}))
 }
 
 // begin starts a call, which leave ends.

@@ -25,17 +25,13 @@ func (c call) do(command Command) error {
 		return err
 	}
 	defer c.shared.release(s)
-	c.shared.start(s, command)
-	return c.shared.await(s)
-}
-
-func (c call) flush() error {
-	if flusher, ok := c.driver.(block.DirectFlusher); ok {
+	if flusher, ok := c.driver.(block.DirectFlusher); ok && command.Op == Flush {
 		if done, err := flusher.FlushDirectly(); done {
 			return c.flushes.result(err)
 		}
 	}
-	return c.do(Command{Op: Flush})
+	c.shared.start(s, command)
+	return c.shared.await(s)
 }
 
 // writePartial writes p, which lies within one block, by reading the block and writing it back.
