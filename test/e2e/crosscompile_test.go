@@ -8,16 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// One build covers another system and another processor. Linux on arm64 is built by make dist.
 func TestProgramsCrossCompile(t *testing.T) {
 	if testing.Short() {
-		t.Skip("compiles the standard library twice")
+		t.Skip("compiles the standard library again")
 	}
 	t.Parallel()
 	dependOnSources()
-	for _, system := range []string{"darwin", "linux"} {
-		t.Run(system+"-arm64", func(t *testing.T) {
-			env := []string{"CGO_ENABLED=0", "GOOS=" + system, "GOARCH=arm64"}
-			require.NoError(t, goBuild(env, "-gcflags=all=-N -l", "-ldflags=-s -w", "-o", t.TempDir(), "./examples/...", "./cmd/..."))
-		})
-	}
+	env := []string{"CGO_ENABLED=0", "GOOS=darwin", "GOARCH=arm64"}
+	require.NoError(t, goBuild(env, "-gcflags=all=-N -l", "-ldflags=-s -w", "-o", t.TempDir(), "./examples/...", "./cmd/..."))
 }
