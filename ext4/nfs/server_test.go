@@ -172,17 +172,17 @@ func TestTheReplyCacheIsBoundedInSizeAndAge(t *testing.T) {
 
 func TestACallDoesNotWaitForAnothersFlush(t *testing.T) {
 	var stalled atomic.Bool
-	gate, disk := make(chan struct{}), emptyDisk()
+	proceed, disk := make(chan struct{}), emptyDisk()
 	disk.BeforeSync = func() error {
 		if stalled.Load() {
-			<-gate
+			<-proceed
 		}
 		return nil
 	}
 	r := export(t, Config{}, open(t, disk))
 	file := r.create(r.root, "file", 0o644)
 	stalled.Store(true) // before the write, which the periodic commit might flush
-	release := sync.OnceFunc(func() { close(gate) })
+	release := sync.OnceFunc(func() { close(proceed) })
 	defer release()
 	r.Write(file, 0, unstable, []byte("x"))
 	r.Send(r.Record(v3.NFS, 3, v3.Commit, file, uint64(0), 0))

@@ -54,10 +54,10 @@ func (d *watchedDisk) WriteAt(p []byte, off int64) (int, error) {
 
 func TestAWriteThatWasAnsweredEarlyKeepsItsTurn(t *testing.T) {
 	slow, later := testdisk.Bytes(1, chunk), testdisk.Bytes(2, chunk)
-	disk, gate := newWatchedDisk(t, slow), make(chan struct{})
-	disk.write = func() error { <-gate; return nil }
+	disk, proceed := newWatchedDisk(t, slow), make(chan struct{})
+	disk.write = func() error { <-proceed; return nil }
 	r := export(t, Config{}, open(t, disk))
-	release := sync.OnceFunc(func() { close(gate) })
+	release := sync.OnceFunc(func() { close(proceed) })
 	defer release()
 	file := r.create(r.root, "file", 0o644)
 	r.Write(file, 0, unstable, later)
@@ -106,10 +106,10 @@ func TestOnlyAWriterTakesTheNewsOfAFailedWrite(t *testing.T) {
 
 func TestTruncatingComesAfterAWriteThatWasAnsweredEarly(t *testing.T) {
 	slow := testdisk.Bytes(1, chunk)
-	disk, gate := newWatchedDisk(t, slow), make(chan struct{})
-	disk.write = func() error { <-gate; return nil }
+	disk, proceed := newWatchedDisk(t, slow), make(chan struct{})
+	disk.write = func() error { <-proceed; return nil }
 	r := export(t, Config{}, open(t, disk))
-	release := sync.OnceFunc(func() { close(gate) })
+	release := sync.OnceFunc(func() { close(proceed) })
 	defer release()
 	file := r.create(r.root, "file", 0o644)
 	r.Write(file, 0, unstable, make([]byte, chunk))

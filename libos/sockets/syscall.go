@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/hooked"
+	"github.com/duet/duet/internal/system/mmsg"
 	"github.com/duet/duet/libos/internal/followed"
 )
 
@@ -101,7 +102,7 @@ func dispatch(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointer) (int, syscall.E
 	case unix.SYS_SENDMSG:
 		return s.sendMessage((*unix.Msghdr)(p[1]), int(a[2]), false)
 	case unix.SYS_RECVMMSG, unix.SYS_SENDMMSG:
-		return s.transferBatch(trap == unix.SYS_SENDMMSG, (*batchEntry)(p[1]), uint32(a[2]), int(a[3]))
+		return s.transferBatch(trap == unix.SYS_SENDMMSG, (*mmsg.Header)(p[1]), uint32(a[2]), int(a[3]))
 	case unix.SYS_SENDFILE:
 		return s.sendFile(int(a[1]), (*int64)(p[2]), a[3])
 	case unix.SYS_CLOSE:

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/hooked"
+	"github.com/duet/duet/internal/system/mmsg"
 	"github.com/duet/duet/libos/internal/engine"
 )
 
@@ -44,14 +45,8 @@ func (s *socket) transferBuffer(trap uintptr, a *[6]uintptr, p *[6]unsafe.Pointe
 	return n, errno
 }
 
-// A batchEntry is struct mmsghdr.
-type batchEntry struct {
-	message unix.Msghdr
-	length  uint32
-}
-
 // transferBatch serves recvmmsg and sendmmsg, which fail only if their first message does.
-func (s *socket) transferBatch(sending bool, first *batchEntry, count uint32, flags int) (done int, errno syscall.Errno) {
+func (s *socket) transferBatch(sending bool, first *mmsg.Header, count uint32, flags int) (done int, errno syscall.Errno) {
 	if first == nil && count > 0 {
 		return 0, syscall.EFAULT
 	}
@@ -59,14 +54,14 @@ func (s *socket) transferBatch(sending bool, first *batchEntry, count uint32, fl
 	for ; done < len(batch); done++ {
 		var n int
 		if entry := &batch[done]; sending {
-			n, errno = s.sendMessage(&entry.message, flags, true)
+			n, errno = s.sendMessage(&entry.Msghdr, flags, true)
 		} else {
-			n, errno = s.receiveMessage(&entry.message, flags)
+			n, errno = s.receiveMessage(&entry.Msghdr, flags)
 		}
 		if errno != 0 {
 			break
 		}
-		batch[done].length = uint32(n)
+		batch[done].Length = uint32(n)
 	}
 	if done == 0 {
 		return 0, errno

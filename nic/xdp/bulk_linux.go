@@ -7,6 +7,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/duet/duet/internal/system/mmsg"
 	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver/virtio"
 )
@@ -48,13 +49,8 @@ type bulkSender struct {
 	to           unix.RawSockaddrLinklayer
 	space        []byte
 	records      [bulkFrames]virtio.Record
-	messages     [bulkFrames]mmsghdr
+	messages     [bulkFrames]mmsg.Header
 	staged, sent int
-}
-
-type mmsghdr struct {
-	unix.Msghdr
-	sent uint32
 }
 
 func newBulkSender(index, longest int) (*bulkSender, error) {

@@ -9,11 +9,6 @@ import (
 //go:noescape
 func moveString(to, from *byte, n int)
 
-// prefetch starts to load n bytes into the processor's caches.
-//
-//go:noescape
-func prefetch(from *byte, n int)
-
 // copyOut is copy. For pages that are not in the processor's caches, the string instruction, which Linux also uses, beats
 // the loop that Go chooses on some processors. It is slow for short strings, and on some of AMD's for misaligned ones.
 func copyOut(to, from []byte) int {

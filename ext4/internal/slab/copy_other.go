@@ -3,5 +3,3 @@
 package slab
 
 func copyOut(to, from []byte) int { return copy(to, from) }
-
-func prefetch(*byte, int) {}

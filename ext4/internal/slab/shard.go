@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/duet/duet/internal/system/prefetch"
 )
 
 const (
@@ -92,7 +94,7 @@ func (s *shard) read(k Key, hash uint64, p []byte, off int) (n int, mark uint8) 
 		// The value is likely to be the right one, so its first bytes can come from memory together with the header.
 		// In a longer read, that would only disturb the processor's own prefetching.
 		if len(p) <= s.valueSize {
-			prefetch(&s.value(i)[off], min(len(p), prefetchBytes))
+			prefetch.ToRead(uintptr(unsafe.Pointer(&s.value(i)[off])), min(len(p), prefetchBytes))
 		}
 		h := &s.headers[i]
 		sequence := h.sequence.Load()

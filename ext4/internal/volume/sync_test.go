@@ -122,7 +122,7 @@ func TestChangesAreCommittedUnasked(t *testing.T) {
 
 // stall blocks the device's next call of one kind. It returns once work has made that call.
 func (f fixture) stall(kind faultdisk.Op, work func() error) (resume func()) {
-	reached, gate, done := make(chan struct{}), make(chan struct{}), make(chan error)
+	reached, proceed, done := make(chan struct{}), make(chan struct{}), make(chan error)
 	first := make(chan struct{}, 1)
 	first <- struct{}{}
 	f.dev.SetHook(func(op faultdisk.Op, _ int64, _ int) error {
@@ -132,7 +132,7 @@ func (f fixture) stall(kind faultdisk.Op, work func() error) (resume func()) {
 		select {
 		case <-first:
 			close(reached)
-			<-gate
+			<-proceed
 		default:
 		}
 		return nil
@@ -140,7 +140,7 @@ func (f fixture) stall(kind faultdisk.Op, work func() error) (resume func()) {
 	go func() { done <- work() }()
 	<-reached
 	return func() {
-		close(gate)
+		close(proceed)
 		require.NoError(f.t, <-done)
 	}
 }

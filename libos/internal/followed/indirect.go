@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/duet/duet/internal/system/hooked"
+	"github.com/duet/duet/internal/system/mmsg"
 )
 
 // This file serves the calls that name their descriptors in memory, or not at all.
@@ -61,14 +62,10 @@ func Select(c *hooked.Call) (int, syscall.Errno) {
 
 // releaseRights releases the descriptors that a call of sendmsg or sendmmsg passes on.
 func releaseRights(c *hooked.Call) bool {
-	type batchEntry struct {
-		unix.Msghdr
-		_ uint32
-	}
 	if c.Trap == unix.SYS_SENDMSG || c.Pointers[1] == nil {
 		return releaseRightsOf((*unix.Msghdr)(c.Pointers[1]))
 	}
-	batch := unsafe.Slice((*batchEntry)(c.Pointers[1]), min(uint32(c.Args[2]), hooked.MaxVector))
+	batch := unsafe.Slice((*mmsg.Header)(c.Pointers[1]), min(uint32(c.Args[2]), hooked.MaxVector))
 	for i := range batch {
 		if !releaseRightsOf(&batch[i].Msghdr) {
 			return false

@@ -92,7 +92,7 @@ func (p *Policy) nextOnSharedCore(now tcpip.Instant) Action {
 	switch {
 	case p.traffic.hasManyPeers() || p.contention.Holds(time.Duration(now)):
 		return Sleep
-	case p.StayAwake(now, Turn{}) == PollKernel:
+	case p.takeKernelPoll(now):
 		return PollKernel
 	}
 	return YieldCore
@@ -101,14 +101,22 @@ func (p *Policy) nextOnSharedCore(now tcpip.Instant) Action {
 // StayAwake is Next for a loop that cannot sleep.
 func (p *Policy) StayAwake(now tcpip.Instant, t Turn) Action {
 	switch {
-	case since(now, p.kernelPolled) >= kernelPollInterval:
-		p.kernelPolled = now
+	case p.takeKernelPoll(now):
 		return PollKernel
 	case t.Served:
 		return Continue
 	}
 	// Even with frames to read, or a flood that wakes no one would keep others from the lock.
 	return Yield
+}
+
+// takeKernelPoll reports whether a poll of the kernel's sockets is due, and if so counts it as made.
+func (p *Policy) takeKernelPoll(now tcpip.Instant) bool {
+	due := since(now, p.kernelPolled) >= kernelPollInterval
+	if due {
+		p.kernelPolled = now
+	}
+	return due
 }
 
 // Woke records that the loop's sleep has ended.

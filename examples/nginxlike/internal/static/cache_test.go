@@ -152,34 +152,34 @@ func TestRetiredCacheKeepsNothing(t *testing.T) {
 	assert.Empty(t, site.cache.entries)
 }
 
-// A gatedFS holds every read of a file until its gate closes.
-type gatedFS struct {
+// A heldFS holds every read of a file until proceed is closed.
+type heldFS struct {
 	fstest.MapFS
-	waiting, gate chan struct{}
+	waiting, proceed chan struct{}
 }
 
-type gatedFile struct {
+type heldFile struct {
 	seekableFile
-	fsys gatedFS
+	fsys heldFS
 }
 
-func (g gatedFS) Open(name string) (fs.File, error) {
+func (g heldFS) Open(name string) (fs.File, error) {
 	file, err := g.MapFS.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	return gatedFile{file.(seekableFile), g}, nil
+	return heldFile{file.(seekableFile), g}, nil
 }
 
-func (f gatedFile) ReadAt(p []byte, offset int64) (int, error) {
+func (f heldFile) ReadAt(p []byte, offset int64) (int, error) {
 	f.fsys.waiting <- struct{}{}
-	<-f.fsys.gate
+	<-f.fsys.proceed
 	return f.seekableFile.ReadAt(p, offset)
 }
 
 func TestFilesBeingReadCountAgainstTheCache(t *testing.T) {
 	const size = 2 * trackedBytes
-	fsys := gatedFS{fstest.MapFS{}, make(chan struct{}), make(chan struct{})}
+	fsys := heldFS{fstest.MapFS{}, make(chan struct{}), make(chan struct{})}
 	for i := range 6 {
 		fsys.MapFS[fmt.Sprint(i)] = file(strings.Repeat("x", size))
 	}
@@ -190,7 +190,7 @@ func TestFilesBeingReadCountAgainstTheCache(t *testing.T) {
 		<-fsys.waiting
 	}
 	assert.False(t, site.cache.admits(size))
-	close(fsys.gate)
+	close(fsys.proceed)
 	clients.Wait()
 }
 

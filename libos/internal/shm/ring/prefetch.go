@@ -4,13 +4,11 @@ import (
 	"unsafe"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/system/prefetch"
 )
 
-const (
-	cacheLine = 64
-	// These bound what is prefetched of a message, and of the room for its answer. The processor finds the rest by itself.
-	messageBytes, answerBytes = 256, 192
-)
+// These bound what is prefetched of a message, and of the room for its answer. The processor finds the rest by itself.
+const messageBytes, answerBytes = 256, 192
 
 // cacheLines locates what one end touches to read a message and answer it. The peer's core has had all of those lines
 // since, so each would stall this core in turn. Prefetching makes them come together, while it serves other connections.
@@ -30,10 +28,7 @@ func newCacheLines(memory []byte, side Side) cacheLines {
 
 func (c *cacheLines) prefetchMessage(head, tail cursor) {
 	start := head.following(tail).offset()
-	end := min(start+min(tail.since(head), messageBytes), Size)
-	for at := start &^ (cacheLine - 1); at < end; at += cacheLine {
-		prefetch(c.incomingData + uintptr(at))
-	}
+	prefetch.ToRead(c.incomingData+uintptr(start), int(min(tail.since(head), messageBytes, Size-start)))
 }
 
 // prefetchAnswer expects the writer to find its ring empty.
@@ -42,7 +37,5 @@ func (c *cacheLines) prefetchAnswer(tail cursor) {
 	if start >= rewindAfter {
 		start = 0
 	}
-	for at := start &^ (cacheLine - 1); at < start+answerBytes; at += cacheLine {
-		prefetchToWrite(c.outgoingData + uintptr(at))
-	}
+	prefetch.ToWrite(c.outgoingData+uintptr(start), answerBytes)
 }

@@ -1,5 +1,7 @@
 package ring
 
+import "github.com/duet/duet/internal/system/prefetch"
+
 // A Reader is the receiving end of a ring.
 type Reader struct {
 	view
@@ -58,7 +60,7 @@ func (r *Reader) Look(carrierRead uint32) (_ Pending, ok bool) {
 
 // Peek fills p, which must be no longer than Look found buffered.
 func (r *Reader) Peek(p []byte) {
-	prefetchToWrite(r.lines.outgoingState) // no sooner, since a peer that polls it would take it back
+	prefetch.ToWrite(r.lines.outgoingState, 1) // no sooner, since a peer that polls it would take it back
 	first := min(len(p), Size-r.head.offset())
 	_ = r.cache.FetchZeroCopy(p[:first], r.data, r.head.offset())
 	_ = r.cache.FetchZeroCopy(p[first:], r.data, 0)

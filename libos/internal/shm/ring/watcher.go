@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/duet/duet/fetchcache"
+	"github.com/duet/duet/internal/system/prefetch"
 )
 
 // A Mark is the two words of the other end's as one end last saw them. That end has nothing to do until they change.
@@ -20,7 +21,7 @@ type Mark struct {
 // Prefetch starts to fetch a reader's words, so that the cache misses of several marks overlap.
 func (m *Mark) Prefetch() {
 	if m.lines != nil {
-		prefetch(m.lines.incomingState)
+		prefetch.ToRead(m.lines.incomingState, 1)
 	}
 }
 
