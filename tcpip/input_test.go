@@ -77,6 +77,16 @@ func TestChallengesAreLimited(t *testing.T) {
 	s.out(pkt{seq: 1, ack: 1})
 }
 
+// A peer that believes our window to be closed numbers its ACKs before data that it has sent and we have dropped.
+func TestAnswerToAProbeOpensTheWindowWhateverItsNumber(t *testing.T) {
+	s := established(t)
+	s.in(pkt{seq: 2001, ack: 1, window: shut})
+	s.write("x")
+	s.outAfter(rto, pkt{seq: 0, ack: 1})
+	s.in(pkt{seq: 1, ack: 1})
+	s.out(pkt{seq: 1, ack: 1, data: "x"})
+}
+
 func TestOldSegmentDoesNotSetTheWindow(t *testing.T) {
 	s := established(t)
 	s.in(pkt{seq: 4, ack: 1, window: shut}, pkt{seq: 1, ack: 1, data: "abc"})

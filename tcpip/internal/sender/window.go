@@ -45,6 +45,9 @@ func (s *Sender) OnAck(g *segment.Segment, anyOrder bool, buffers *buffer.Pool, 
 	una, window := f.Una(), int32(g.Window)<<s.scale
 	acked := g.Ack.Since(una)
 	duplicate := acked == 0 && f.Outstanding() != 0 && g.Empty() && window == s.window // RFC 5681 section 2
+	// A peer that takes our window to be closed numbers its ACKs before data that it has sent. If
+	// each end ignored such an answer to its probes, both windows would stay closed for ever.
+	anyOrder = anyOrder || s.window == 0 && g.Empty()
 	if acked > 0 || anyOrder || g.Seq.After(s.windowSeq) || g.Seq == s.windowSeq && (window > s.window || window == 0) {
 		s.SetWindow(g.Seq, int(window))
 	}
