@@ -45,7 +45,7 @@ func (h happening) String() string {
 		"frames lost to a partition", "frames lost with netd", "frames for a released link", "frames passed to a sibling",
 		"partitions", "netd crashes", "switches", "sequence wraps", "windows shut by a slow reader", "segments refused for memory",
 		"SYN cookies",
-		"streams over IPv4", "streams over IPv6", "streams from a other", "streams from a sibling",
+		"streams over IPv4", "streams over IPv6", "streams from a program behind netd", "streams from a sibling",
 	}[h]
 }
 

@@ -10,7 +10,7 @@ import (
 
 const (
 	netdDelay = 20 * time.Microsecond
-	// netdRing is how many frames outlive a forwarder in each ring: the link's, and each other's.
+	// netdRing is how many frames outlive a forwarder in each ring: the link's, and each program's.
 	netdRing = 32
 )
 
