@@ -149,14 +149,18 @@ func TestAnEndedRingCannotBeOpened(t *testing.T) {
 // FuzzControlBlock rewrites the peer's words between calls, none of which may go outside the ring.
 func FuzzControlBlock(f *testing.F) {
 	f.Add([]byte{0, 1, 2, 3, 0x80, 1, 255, 255, 255, 255, 2, 0, 0, 8, 0, 0, 0, 0, 8, 0xa0})
+	f.Add([]byte("\x9200\x00\x80")) // a head that is ahead of the tail
 	buffer := make([]byte, 2*Size)
 	f.Fuzz(func(t *testing.T, script []byte) {
 		m := newModel()
 		for ; len(script) >= 5; script = script[5:] {
 			m.onRing = m.onRing || m.r.Open()
 			copy(m.memory[[]int{stateAt, carrierSentAt, headAt, carrierReadAt}[script[0]%4]:], script[1:5])
-			n, _ := m.w.Write(buffer[:1<<(script[0]%21)], 0)
-			assert.LessOrEqual(t, n, Size)
+			// A reader that reports progress, truly or not, lets one call write more than the ring holds.
+			message := buffer[:1<<(script[0]%21)]
+			n, _ := m.w.Write(message, 0)
+			assert.LessOrEqual(t, n, len(message))
+			assert.LessOrEqual(t, m.w.Touched(), Size)
 			n, _ = m.readSome(buffer)
 			assert.LessOrEqual(t, max(n, m.r.Unread(), m.w.Unread()), Size)
 		}
