@@ -82,6 +82,9 @@ func (s *Settings) applyNotices(datagram []byte, index uint32) (concerned bool) 
 		if len(m.Data) < unix.SizeofIfInfomsg || m.Data[0] != unix.AF_UNSPEC || binary.NativeEndian.Uint32(m.Data[4:]) != index {
 			continue
 		}
+		if len(m.Data)%unix.RTA_ALIGNTO != 0 { // The kernel pads each attribute, and package syscall panics if the last is not padded.
+			continue
+		}
 		switch m.Header.Type {
 		case unix.RTM_DELLINK:
 			s.Gone, s.Down = true, true

@@ -85,9 +85,10 @@ func TestNoticesThatCallForAnAnnouncement(t *testing.T) {
 
 func FuzzNotices(f *testing.F) {
 	f.Add(notice(unix.AF_UNSPEC, 1, unix.IFLA_MTU, 1<<31))
+	f.Add([]byte("'\x00\x00\x00\x10\x000000000000\x00000\x01\x00\x00\x0000000000\a\x0000000\x00")) // an attribute without padding
 	f.Fuzz(func(t *testing.T, datagram []byte) {
 		var s Settings
-		s.applyNotices(append(datagram, make([]byte, -len(datagram)&3)...), 1) // The kernel pads its messages.
+		s.applyNotices(datagram, 1)
 		assert.LessOrEqual(t, s.MTU, nic.MaxMTU)
 	})
 }
