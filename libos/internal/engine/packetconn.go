@@ -111,26 +111,34 @@ func (r *packetReceiver) Enveloped(from netip.AddrPort, envelope tcpip.Envelope,
 
 func (r *packetReceiver) deliver(from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
 	if len(r.shares) == 0 {
-		r.enqueue(&r.socket, &r.received, from, envelope, payload)
+		r.enqueue(&r.received, from, envelope, payload)
 		return
 	}
 	for _, share := range (*PacketConn)(r).sharesFor(from, envelope.ToGroup) {
-		r.enqueue(&share.socket, &share.received, from, envelope, payload)
+		share.enqueue(&share.received, from, envelope, payload)
 	}
 }
 
-// exchangeMemory is how long after it has sent a UDP socket counts as one that answers. Such a socket is in no bulk
-// transfer, however much it reads: its reader must block, so that the goroutines which send the answers can run.
+// exchangeMemory is how long after it has sent a UDP socket counts as one that answers.
 const exchangeMemory = 100 * time.Millisecond
 
-func (r *packetReceiver) enqueue(s *socket, queue *datagramQueue, from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
+// noteTaken records that a datagram has been read from the port, through reader.
+func (c *PacketConn) noteTaken(reader *socket) {
+	reader.owesAnswer = c.sentAt != 0 && since(c.loop.received, c.sentAt) < exchangeMemory
+}
+
+func (c *PacketConn) noteSent(now tcpip.Instant) {
+	c.sentAt, c.owesAnswer = now, false
+	for _, share := range c.shares {
+		share.owesAnswer = false
+	}
+}
+
+func (s *socket) enqueue(queue *datagramQueue, from netip.AddrPort, envelope tcpip.Envelope, payload []byte) {
 	if !queue.put(from, envelope, payload) {
 		s.loop.countDrop(dropSocketFull)
 	}
 	s.arrived()
-	if r.sentAt != 0 && since(s.loop.received, r.sentAt) < exchangeMemory {
-		s.noteWrite()
-	}
 	s.wake(&s.readers)
 }
 
@@ -165,6 +173,7 @@ func (c *PacketConn) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) 
 		}
 		if !c.received.empty() {
 			n, from := c.received.take(p)
+			c.noteTaken(&c.socket)
 			return n, from, nil
 		}
 		c.await(&c.readers)
@@ -304,7 +313,7 @@ func (c *PacketConn) trySend(p []byte, to netip.AddrPort, options *tcpip.SendOpt
 		return c.kernel.toLoopback(to.Addr())
 	}
 	now := clock()
-	c.sentAt = now
+	c.noteSent(now)
 	l.stack.SetTime(now)
 	err := c.udp.SendWith(p, unzoned(to), options)
 	if err != nil {

@@ -140,6 +140,7 @@ func (s *PortShare) ReadNow(v Vector, peek bool) (Datagram, error) {
 	d := Datagram{Envelope: header.envelope, From: header.from, Copied: v.scatter(payload), Length: len(payload)}
 	if !peek {
 		s.received.discard()
+		s.port.noteTaken(&s.socket)
 	}
 	return d, nil
 }

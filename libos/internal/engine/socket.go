@@ -18,6 +18,7 @@ type socket struct {
 	readers, writers waitQueue
 	closed           bool
 	portLost         bool   // only a UDP socket's is ever set
+	owesAnswer       bool   // a UDP socket that answers has read since it last sent
 	bytesSinceBlock  uint16 // bytes read since it last wrote or blocked; it saturates
 	network          string
 	*ends            // a Conn fills these in when they are first wanted
@@ -46,10 +47,13 @@ func (s *socket) noteRead(n int) {
 }
 func (s *socket) noteWrite() { s.bytesSinceBlock = 0 }
 
+// isBulkReader is false while an answer is owed. Another goroutine is then to send it, and can run only if the reader blocks.
+func (s *socket) isBulkReader() bool { return s.bytesSinceBlock >= bulkBytes && !s.owesAnswer }
+
 // await waits for data to read or for space to write. In a bulk transfer it may take the loop's turns instead
 // of blocking. It may return early.
 func (s *socket) await(q *waitQueue) {
-	if (q == &s.writers || s.bytesSinceBlock >= bulkBytes) && s.loop.stream(q) {
+	if (q == &s.writers || s.isBulkReader()) && s.loop.stream(q) {
 		return
 	}
 	s.block(q)
