@@ -28,7 +28,7 @@ func newCacheLines(memory []byte, side Side) cacheLines {
 
 func (c *cacheLines) prefetchMessage(head, tail cursor) {
 	start := head.following(tail).offset()
-	prefetch.ToRead(c.incomingData+uintptr(start), int(min(tail.since(head), messageBytes, Size-start)))
+	prefetch.ToRead(c.incomingData+uintptr(start), min(tail.since(head), messageBytes, Size-start))
 }
 
 // prefetchAnswer expects the writer to find its ring empty.
