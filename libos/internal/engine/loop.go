@@ -258,7 +258,8 @@ func (l *Loop) receiveFrom(p rxQueue) (int, bool) {
 func (l *Loop) serve(now tcpip.Instant) tcpip.Instant {
 	inSlice := l.policy.InSlice()
 	if !inSlice {
-		l.shouldYield = l.waiters.wakeAll() || l.shouldYield
+		// Go lets a computing goroutine cut in after every 61 others, so the rest of a backlog waits for the next turns.
+		l.shouldYield = l.waiters.wakeOldest(batchSize) || l.shouldYield
 	} else if l.waiters.ready.Len() > 0 {
 		l.serveInOrder()
 		now = clock()

@@ -39,9 +39,12 @@ type waiterPool struct {
 	ready     fifo.Queue[*waiter] // holds a waiter once, however many frames its socket got
 }
 
-// wakeAll makes the deferred wake-ups, and reports whether there were any.
-func (p *waiterPool) wakeAll() (woke bool) {
-	for p.ready.Len() > 0 {
+// wakeAll makes the deferred wake-ups.
+func (p *waiterPool) wakeAll() { p.wakeOldest(p.ready.Len()) }
+
+// wakeOldest makes up to n deferred wake-ups, and reports whether they had any goroutine to wake.
+func (p *waiterPool) wakeOldest(n int) (woke bool) {
+	for range min(n, p.ready.Len()) {
 		woke = p.wakeFirst() || woke
 	}
 	return woke
