@@ -58,10 +58,16 @@ func (e *Engine) supervise(primary *attachment) {
 	}
 }
 
+// nextReopenDelay grows by a quarter. Connections wait for the link, and if the delay doubled they could wait twice
+// as long as the link was away.
+func nextReopenDelay(delay time.Duration) time.Duration {
+	return min(max(delay+delay/4, firstReopenDelay), maxReopenDelay)
+}
+
 // reopen tries until it succeeds, or returns nil once the engine has stopped.
 func (e *Engine) reopen(delay time.Duration) *attachment {
 	var reported string
-	for ; ; delay = min(max(2*delay, firstReopenDelay), maxReopenDelay) {
+	for ; ; delay = nextReopenDelay(delay) {
 		select {
 		case <-e.running.Done():
 			return nil

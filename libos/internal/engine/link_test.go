@@ -232,3 +232,14 @@ func TestDHCPAsksFromTheLinkThatReplacedAnother(t *testing.T) {
 	close(first.broken)
 	require.Equal(t, identifier, awaitQuestionFrom(<-opened), "it is still the same client")
 }
+
+func TestALinkIsTriedSoonAfterItHasReturned(t *testing.T) {
+	var waited time.Duration
+	delay := firstReopenDelay
+	for range 30 {
+		require.LessOrEqual(t, delay, firstReopenDelay+waited/4)
+		waited += delay
+		delay = nextReopenDelay(delay)
+	}
+	require.Equal(t, maxReopenDelay, delay)
+}
