@@ -66,6 +66,9 @@ func TestUnmodifiedNATSCluster(t *testing.T) {
 				j := (i + 1) % clusterSize
 				// Each request and each reply enters the member once, and leaves it once.
 				carried := 2 * largeMessage * s.client.runLoad(t, t.TempDir(), "natsload", "--server", h.at(natsPort+i), "--responder", s.hosts[j].at(natsPort+j), largeMessages)
+				if h.mode == "shared" {
+					carried /= 2 // A route within one netd may use shared memory, which is not on the link.
+				}
 				h.requireCarried(t, members[i], carried, carried)
 			}
 		}
