@@ -70,12 +70,13 @@ fuzz: ## run each fuzz target for FUZZTIME (10s)
 	@$(call each_module,$(fuzz_module))
 
 # go test fuzzes one target of one package at a time. It lists a package's targets, then "ok PACKAGE".
+# The rest still run after a failure, since Go now and then reports the end of FUZZTIME as "context deadline exceeded".
 fuzz_module = listing=$$($(GO) test -tags '$(TAGS)' -list '^Fuzz' ./...) || { echo "$$listing"; exit 1; }; \
 	echo "$$listing" | awk '/^Fuzz/ { names[n++] = $$1 } /^ok/ { while (n) print $$2, names[--n] }' | \
-	while read -r package name; do \
+	{ failed=; while read -r package name; do \
 		echo "$$name in $$package"; \
-		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || exit 1; \
-	done
+		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || failed="$$failed $$name"; \
+	done; [ -z "$$failed" ] || { echo "failed:$$failed" >&2; exit 1; }; }
 
 # Without ARGS, every part runs, one after another. With ARGS, the slow builds of the group programs are left to bench-unmodified.
 bench: bench-programs $(if $(ARGS),,unmodified-programs) ## measure all of docs/measurements.md (root); with ARGS, only cases against peers: see ARGS=--list and ARGS=--help
