@@ -49,12 +49,12 @@ func (s *settings) startOnDirectLink(config engine.Config, prepare func(nic.Link
 	name, options := s.directLink()
 	inheritance := name.Inherit(options)
 	defer inheritance.Close()
-	next := inheritance.Apply(options)
+	open := inheritance.Open
 	var kept links.KeptClaim
 	config.KeepClaim, config.Stopped = kept.Keep, func() { kept.Abandon(name) }
 	config.Open = func() (nic.Link, error) {
-		link, err := name.Open(kept.Apply(next))
-		next = options
+		link, err := open(kept.Apply(options))
+		open = name.Open
 		if err != nil {
 			return nil, err
 		}

@@ -24,23 +24,28 @@ var drivers = map[string]opener{
 	"dpdk": {open: dpdk.Open},
 }
 
-// Open opens the link for this process alone.
-func (n Name) Open(o driver.Options) (nic.Link, error) {
+// Open opens the link for this process alone. A dead program's finisher resets its streams and gives the link up.
+func (n Name) Open(o driver.Options) (nic.Link, error) { return n.open(o, n.evictFinisher) }
+
+// open calls acquire, which settles with the link's finisher, only if the link has a driver.
+func (n Name) open(o driver.Options, acquire func(driver.Options) driver.Options) (nic.Link, error) {
 	d, known := drivers[n.Kind]
 	if !known {
 		return nil, errNoLink(n.String())
 	}
-	return d.open(n.Device, n.evictFinisher(o))
+	return d.open(n.Device, acquire(o))
 }
 
 // Hold opens the link for runners to resume. If the error matches
 // [errors.ErrUnsupported], each runner must open the link itself.
-func (n Name) Hold(o driver.Options) (driver.Holder, error) {
+func (n Name) Hold(o driver.Options) (driver.Holder, error) { return n.hold(o, n.evictFinisher) }
+
+func (n Name) hold(o driver.Options, acquire func(driver.Options) driver.Options) (driver.Holder, error) {
 	d, err := n.holdingDriver()
 	if err != nil {
 		return nil, err
 	}
-	return d.hold(n.Device, n.evictFinisher(o))
+	return d.hold(n.Device, acquire(o))
 }
 
 // Resume runs a held link, by the rules of [driver.Holder]. The descriptors in h

@@ -8,6 +8,7 @@ import (
 	"github.com/duet/duet/internal/addressing/netconf"
 	"github.com/duet/duet/internal/finisher/connmem"
 	"github.com/duet/duet/internal/system/unixmsg"
+	"github.com/duet/duet/nic"
 	"github.com/duet/duet/nic/driver"
 )
 
@@ -67,6 +68,7 @@ type Inheritance struct {
 	// UID is the user whose streams they are.
 	UID int
 
+	link     Name
 	claim    driver.Handover
 	inUse    bool
 	finisher *unixmsg.Conn[Request, answer]
@@ -74,11 +76,20 @@ type Inheritance struct {
 
 // Inherit has the finisher of a dead program give the link up, if there is one, and asks for its
 // streams. Only those of the same user come, or anyone's to root, and only if the options let them
-// go on. The finisher resets any others. The caller opens the link with [Inheritance.Apply], and must call Close.
-func (n Name) Inherit(o driver.Options) *Inheritance { return n.succeed(o, StreamFormat) }
+// go on. The finisher resets any others. The caller opens the link through the result, and must call its Close.
+func (n Name) Inherit(o driver.Options) *Inheritance {
+	i := n.succeed(o, StreamFormat)
+	i.link = n
+	return i
+}
 
-// Apply returns the options with which to open the link.
-func (i *Inheritance) Apply(o driver.Options) driver.Options {
+// Open is [Name.Open] for the heir. It evicts no finisher, since one that Inherit has missed may have streams to pass on.
+func (i *Inheritance) Open(o driver.Options) (nic.Link, error) { return i.link.open(o, i.apply) }
+
+// Hold is to [Name.Hold] what Open is to [Name.Open].
+func (i *Inheritance) Hold(o driver.Options) (driver.Holder, error) { return i.link.hold(o, i.apply) }
+
+func (i *Inheritance) apply(o driver.Options) driver.Options {
 	o.Claim, o.NoWait = i.claim, o.NoWait || i.inUse
 	return o
 }
@@ -125,7 +136,7 @@ func (i *Inheritance) Close() {
 // evictFinisher has any finisher reset its streams and close the link.
 func (n Name) evictFinisher(o driver.Options) driver.Options {
 	if o.NoWait || len(o.Claim.Descriptors) > 0 {
-		return o // Inherit has asked
+		return o // the holder is known to be alive, or has given the caller its claim
 	}
 	i := n.succeed(o, 0)
 	defer i.Close()

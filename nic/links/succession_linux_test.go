@@ -1,6 +1,7 @@
 package links
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/duet/duet/internal/system/peercred"
 	"github.com/duet/duet/internal/system/unixmsg"
 	"github.com/duet/duet/internal/testkit/testenv"
+	"github.com/duet/duet/internal/testkit/testnet"
 	"github.com/duet/duet/internal/testkit/testnet/testrig"
 	"github.com/duet/duet/nic/driver"
 )
@@ -58,7 +60,7 @@ func TestStreamsOfAFinisherWithoutRightsAreNotTaken(t *testing.T) {
 	}()
 	require.NoError(t, ns.Do(func() error {
 		assert.Len(t, name.finisherSockets(), 1)
-		assert.Equal(t, new(Inheritance), name.Inherit(driver.Options{}))
+		assert.Equal(t, &Inheritance{link: name}, name.Inherit(driver.Options{}))
 		assert.False(t, name.Finishing())
 		return nil
 	}))
@@ -94,6 +96,112 @@ func TestSuccessorWaitsForAProgramThatIsBeingTornDown(t *testing.T) {
 		heir.Close()
 		assert.Equal(t, commit, <-taken)
 	}
+}
+
+// offerOnce is a finisher whose program has ended. The channel gets whether a successor took its streams.
+func offerOnce(t *testing.T, ns *testnet.Namespace, name Name) <-chan bool {
+	t.Helper()
+	ended, taken := make(slowProgram), make(chan bool, 1)
+	close(ended)
+	l := testrig.In(t, ns, func() (*Listener, error) { return name.Listen(driver.Options{}, ended) })
+	t.Cleanup(func() { _ = l.socket.Close() })
+	go func() {
+		select {
+		case s := <-l.Successors:
+			taken <- s.Inherits() && s.Offer(Streams{Descriptors: []int{0}}, driver.Handover{})
+			_ = s.conn.Close()
+		case <-t.Context().Done():
+		}
+	}()
+	return taken
+}
+
+// startInherit runs a successor that commits to what it is offered. The channel gets its number of descriptors.
+func startInherit(t *testing.T, ns *testnet.Namespace, name Name) <-chan int {
+	inherited := make(chan int, 1)
+	go func() {
+		assert.NoError(t, ns.Do(func() error {
+			heir := name.Inherit(driver.Options{})
+			defer heir.Close()
+			heir.Commit()
+			inherited <- len(heir.Descriptors)
+			return nil
+		}))
+	}()
+	return inherited
+}
+
+func listenAsMock(t *testing.T, ns *testnet.Namespace, name Name) *net.UnixListener {
+	t.Helper()
+	mock := testrig.In(t, ns, func() (*net.UnixListener, error) {
+		return net.ListenUnix(socketKind, &net.UnixAddr{Name: name.socketPrefix() + randomPart()})
+	})
+	t.Cleanup(func() { _ = mock.Close() })
+	return mock
+}
+
+// takeRequest greets a successor and reads its request.
+func takeRequest(t *testing.T, conn *net.UnixConn) *unixmsg.Conn[answer, Request] {
+	t.Helper()
+	own := provePrivilege(conn.RemoteAddr().String())
+	defer unixmsg.CloseAll(own)
+	require.NoError(t, unixmsg.DiscardingDescriptors[greeting, Request](conn).Send(greeting{Ended: true}, own...))
+	asked := unixmsg.AcceptingDescriptors[answer, Request](conn)
+	_, proofs, err := asked.Receive()
+	require.NoError(t, err)
+	unixmsg.CloseAll(proofs)
+	return asked
+}
+
+func TestSuccessorFollowsTheLinkWhenAListedFinisherExits(t *testing.T) {
+	for moment, greets := range map[string]bool{"before its greeting": false, "before its answer": true} {
+		t.Run(moment, func(t *testing.T) {
+			ns, name := testrig.Namespace(t), Name{"tap", "duet9"}
+			old := listenAsMock(t, ns, name)
+			inherited := startInherit(t, ns, name)
+			conn, err := old.AcceptUnix()
+			require.NoError(t, err)
+			if greets {
+				takeRequest(t, conn)
+			}
+			taken := offerOnce(t, ns, name)
+			require.NoError(t, errors.Join(old.Close(), conn.Close()))
+			require.Equal(t, 1, <-inherited)
+			assert.True(t, <-taken)
+		})
+	}
+}
+
+func TestSuccessorWaitsWhileTheLinkIsSlowToPass(t *testing.T) {
+	t.Parallel()
+	ns, name := testrig.Namespace(t), Name{"tap", "duet9"}
+	old := listenAsMock(t, ns, name)
+	inherited := startInherit(t, ns, name)
+	require.NoError(t, old.SetDeadline(time.Now().Add(1500*time.Millisecond)))
+	for conn, err := old.AcceptUnix(); err == nil; conn, err = old.AcceptUnix() {
+		require.NoError(t, takeRequest(t, conn).Send(answer{InUse: true, Passing: true}))
+		require.NoError(t, conn.Close())
+	}
+	taken := offerOnce(t, ns, name)
+	require.NoError(t, old.Close())
+	require.Equal(t, 1, <-inherited)
+	assert.True(t, <-taken)
+}
+
+func TestHeirEvictsNoFinisherThatItHasMissed(t *testing.T) {
+	ns, name := testrig.Namespace(t), Name{"xdp", "eth9"}
+	heir := testrig.In(t, ns, func() (*Inheritance, error) { return name.Inherit(driver.Options{}), nil })
+	defer heir.Close()
+	taken := offerOnce(t, ns, name)
+	require.NoError(t, ns.Do(func() error {
+		_, openErr := heir.Open(driver.Options{})
+		_, holdErr := heir.Hold(driver.Options{})
+		assert.Error(t, openErr, "there is no such interface")
+		assert.Error(t, holdErr)
+		return nil
+	}))
+	require.Equal(t, 1, <-startInherit(t, ns, name))
+	assert.True(t, <-taken)
 }
 
 func TestPacketSocketsWithOtherAddressesCoexist(t *testing.T) {

@@ -3,6 +3,7 @@ package links
 import (
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/duet/duet/internal/system/unixmsg"
@@ -19,6 +20,10 @@ const (
 	signalGrace = 100 * time.Millisecond
 	// teardownLimit bounds the wait for a program that is ending, which may have much memory to free or a core to dump.
 	teardownLimit = 30 * time.Second
+	// passingPause is the time between questions to a finisher that is offering the link to another process.
+	passingPause = 5 * time.Millisecond
+	// maxRelistings bounds how often a successor turns to sockets that have appeared while it asked, since any user can make those.
+	maxRelistings = 3
 )
 
 // A contact is a finisher that has greeted, or something that poses as one.
@@ -32,16 +37,15 @@ type contact struct {
 
 // Finishing reports whether a finisher has the link, and will give it up to this process.
 func (n Name) Finishing() (finishing bool) {
-	for _, c := range n.contactFinishers() {
+	for _, c := range n.contactFinishers(n.finisherSockets()) {
 		finishing = finishing || c.trusted && c.Ended
 		_ = c.Close()
 	}
 	return finishing
 }
 
-// contactFinishers returns those that greet in time.
-func (n Name) contactFinishers() (contacts []*contact) {
-	names := n.finisherSockets()
+// contactFinishers returns those of the named sockets that greet in time.
+func (n Name) contactFinishers(names []string) (contacts []*contact) {
 	if len(names) == 0 {
 		return nil
 	}
@@ -100,25 +104,40 @@ func (c *contact) greet(rights accessRights, patience time.Duration) *contact {
 	return c
 }
 
-// succeed asks again while the link is between two other processes, of which the later may have died.
+// succeed follows the link from one finisher to the next. A finisher may pass the link on and exit between being listed and
+// being asked. The next one listens before that, so a new listing has it.
 func (n Name) succeed(o driver.Options, format int) *Inheritance {
-	const patience, pause = time.Second, 5 * time.Millisecond
-	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
-		heir, passing := n.askFinishers(o, format)
-		if !passing || heir.finisher != nil || time.Now().After(deadline) {
+	names, deadline := n.finisherSockets(), time.Now().Add(teardownLimit)
+	asked := map[string]bool{}
+	for relistings := 0; ; {
+		heir, passing := n.askFinishers(names, o, format)
+		if heir.finisher == nil && passing && time.Now().Before(deadline) {
+			time.Sleep(passingPause)
+			clear(asked)
+			names = n.finisherSockets()
+			continue
+		}
+		if heir.finisher != nil || heir.inUse || relistings == maxRelistings {
 			return heir
 		}
+		for _, name := range names {
+			asked[name] = true
+		}
+		if names = slices.DeleteFunc(n.finisherSockets(), func(name string) bool { return asked[name] }); len(names) == 0 {
+			return heir
+		}
+		relistings++
 	}
 }
 
-func (n Name) askFinishers(o driver.Options, format int) (heir *Inheritance, passing bool) {
+func (n Name) askFinishers(names []string, o driver.Options, format int) (heir *Inheritance, passing bool) {
 	request := Request{Link: n, Addrs: o.Addrs, VLAN: o.VLAN, PortsOnly: o.PortsOnly, Timeout: signalGrace}
 	if n.Kind == "xdp" {
 		request.Timeout = xdp.ReleaseGrace
 	}
 	heir = new(Inheritance)
 	var otherUsersDeadline time.Time
-	for _, c := range n.contactFinishers() {
+	for _, c := range n.contactFinishers(names) {
 		if !c.trusted {
 			// On a device that anyone may open, this may still be a real finisher. It is asked to leave, but its answer is ignored.
 			if otherUsersDeadline.IsZero() {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -112,12 +113,20 @@ func (r *rig) awaitFinishers(t *testing.T, count int) (pids []int) {
 	}
 }
 
-// awaitStandby returns the finisher once it has the program's memory and listens for successors.
+// awaitStandby returns the finisher once it has the program's memory, which is the last thing that it is sent.
 func (r *rig) awaitStandby(t *testing.T) int {
 	t.Helper()
 	pid := r.awaitFinishers(t, 1)[0]
-	require.Eventually(t, func() bool { return len(finisherSockets(pid)) > 0 }, patience, pollStep)
+	require.Eventually(t, func() bool { return hasConnectionMemory(pid) }, patience, pollStep)
 	return pid
+}
+
+func hasConnectionMemory(pid int) bool {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	return slices.ContainsFunc(descriptors, func(path string) bool {
+		target, _ := os.Readlink(path)
+		return strings.HasPrefix(target, "/memfd:duet-streams")
+	})
 }
 
 // finisherSockets lists the names on which finishers listen in a process's network namespace.

@@ -60,7 +60,9 @@ func TestSuccessorsThatAreKilledWhileStartingLoseNothing(t *testing.T) {
 				starting := spawn(t, r.server.Namespace, r.leaver(t))
 				time.Sleep(startUp * time.Duration(step) / steps)
 				starting.kill()
-				r.startCommand(t, r.leaver(t)).kill()
+				next := r.startCommand(t, r.leaver(t))
+				next.kill()
+				starting.cleared, next.cleared = true, true
 			}
 			requireWhole(t, stream)
 			r.awaitFinishers(t, 0)

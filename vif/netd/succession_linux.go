@@ -29,9 +29,10 @@ func (fs *finishers) holdAsSuccessor(options driver.Options) (driver.Holder, err
 		served = options.Addrs
 	}
 	if len(left.Descriptors) > 0 && len(served) == 0 {
-		left.Close() // Opening the link then makes the old finisher reset the streams.
+		left.Close()
+		return link.Hold(options) // This makes the old finisher reset the streams.
 	}
-	holder, err := link.Hold(left.Apply(options))
+	holder, err := left.Hold(options)
 	if len(left.Descriptors) > 0 && (err == nil || errors.Is(err, errors.ErrUnsupported)) {
 		fs.inherit(left, served)
 		left.Commit()

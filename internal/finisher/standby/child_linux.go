@@ -25,6 +25,12 @@ func (f *Finisher) instruct(c *child) error {
 	case f.name.Kind == "dpdk" && !r.DPDK:
 		return errors.New("it was built without DPDK")
 	}
+	if err := c.Conn.Send(order{Link: &linkOrder{Name: f.name, Options: f.options}}); err != nil {
+		return err
+	}
+	if _, err := receive(c); err != nil {
+		return err
+	}
 	var share, claim driver.Handover
 	if sharer, ok := f.link.(driver.Sharer); ok {
 		var err error
@@ -34,7 +40,7 @@ func (f *Finisher) instruct(c *child) error {
 		share, _ = sharer.Share() // without it, the finisher opens the link afresh
 	}
 	err := errors.Join(
-		c.Conn.Send(order{Link: &linkOrder{Name: f.name, Options: f.options, Claim: claim.State}}, claim.Descriptors...),
+		c.Conn.Send(order{Claim: claim.State}, claim.Descriptors...),
 		c.Conn.Send(order{Share: share.State}, share.Descriptors...),
 		c.Conn.Send(order{Network: &f.addressing, Commit: len(f.predecessor) > 0}, slices.Concat(f.memory, f.predecessor)...))
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,11 +42,17 @@ func standBy(socket *net.UnixConn, program *launch.Program) error {
 	if err := conn.Send(report{Protocol: protocol, Format: links.StreamFormat, DPDK: dpdk.Built}); err != nil {
 		return err
 	}
-	if err := p.takeOrders(conn); err != nil {
-		_ = conn.Send(report{Error: err.Error()})
-		return err
+	go func() {
+		<-program.Ended()
+		_ = conn.CloseRead() // orders that were sent are still read
+	}()
+	for _, step := range []func(*unixmsg.Conn[report, order]) error{p.listen, p.takeOrders} {
+		if err := step(conn); err != nil {
+			_ = conn.Send(report{Error: err.Error()})
+			return err
+		}
+		_ = conn.Send(report{}) // the program may have ended already
 	}
-	_ = conn.Send(report{}) // the program may have ended already
 	p.device.name.Warm()
 	if leave := p.follow(conn); leave {
 		return nil
@@ -53,27 +60,40 @@ func standBy(socket *net.UnixConn, program *launch.Program) error {
 	return p.finish()
 }
 
-// takeOrders reads the first three orders, which describe the link and the streams.
+// listen reads the order that names the link, and lets successors find this process.
+func (p *process) listen(conn *unixmsg.Conn[report, order]) error {
+	o, _, err := conn.Receive()
+	if err != nil {
+		return err
+	}
+	if o.Link == nil {
+		return errIncompleteOrders
+	}
+	p.device = device{name: o.Link.Name, options: o.Link.Options}
+	listener, err := p.device.name.Listen(p.device.options, p.program)
+	if err == nil {
+		p.successors = listener.Successors
+	}
+	return err
+}
+
+var errIncompleteOrders = errors.New("the program's orders are incomplete")
+
+// takeOrders reads the three orders that bring the descriptors of the link and the streams.
 func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 	first, claim, firstErr := conn.Receive()
 	second, share, secondErr := conn.Receive()
 	third, streams, thirdErr := conn.Receive()
-	if err := errors.Join(firstErr, secondErr, thirdErr); err != nil {
-		return err
+	err := errors.Join(firstErr, secondErr, thirdErr)
+	if err == nil && (third.Network == nil || third.Commit && len(streams) == 0) {
+		err = errIncompleteOrders
 	}
-	if first.Link == nil || third.Network == nil || third.Commit && len(streams) == 0 {
-		return errors.New("the program's orders are incomplete")
+	if err != nil {
+		unixmsg.CloseAll(slices.Concat(claim, share, streams)) // a successor takes the end of its connection to mean that the link is free
+		return err
 	}
 	p.addressing, p.streams = *third.Network, streams
-	p.device = device{
-		name: first.Link.Name, options: first.Link.Options,
-		claim: driver.Handover{Descriptors: claim, State: first.Link.Claim}, share: driver.Handover{Descriptors: share, State: second.Share},
-	}
-	listener, err := p.device.name.Listen(p.device.options, p.program)
-	if err != nil {
-		return err
-	}
-	p.successors = listener.Successors
+	p.device.claim, p.device.share = driver.Handover{Descriptors: claim, State: first.Claim}, driver.Handover{Descriptors: share, State: second.Share}
 	if !third.Commit {
 		return nil
 	}
@@ -88,10 +108,6 @@ func (p *process) takeOrders(conn *unixmsg.Conn[report, order]) error {
 
 // follow sleeps until the program has ended, or tells the finisher to leave.
 func (p *process) follow(conn *unixmsg.Conn[report, order]) (leave bool) {
-	go func() {
-		<-p.program.Ended()
-		_ = conn.CloseRead() // orders that were sent are still read
-	}()
 	for {
 		o, descriptors, err := conn.Receive()
 		unixmsg.CloseAll(descriptors)

@@ -13,18 +13,20 @@ import (
 const AwaitedVariable = "DUET_FINISHER_AWAITED"
 
 // protocol must change with these messages, and with the format of any driver's handover or claim.
-const protocol = 2
+const protocol = 3
 
-// A report is sent by the finisher when it starts, and again when it stands by.
+// A report is sent by the finisher when it starts, when it listens for successors, and when it stands by.
 type report struct {
 	Protocol, Format int
 	DPDK             bool
 	Error            string
 }
 
-// An order is sent by the program. The first three orders have one of the first three fields each, in turn.
+// An order is sent by the program. The first four orders have one of the first four fields each, in turn.
+// The program sends no descriptor until the finisher listens, so that a successor can find whoever has the link or the streams.
 type order struct {
-	Link    *linkOrder  // with the descriptors of the claim
+	Link    *linkOrder
+	Claim   []byte      // the state of the claim, with its descriptors
 	Share   []byte      // the state of the link's handover, with its descriptors
 	Network *Addressing // the first time, with the descriptors of package connmem
 	// Commit says that the last of those descriptors is the socket of the finisher whose streams the program has inherited.
@@ -35,7 +37,6 @@ type order struct {
 type linkOrder struct {
 	Name    links.Name
 	Options driver.Options
-	Claim   []byte
 }
 
 // Addressing is what the program's stack has at present. With the host's addresses it is empty.
